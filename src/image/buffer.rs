@@ -1,0 +1,102 @@
+//! An image in host memory.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::{Layout, PixelFormat};
+
+/// Pixels in host memory: the codestream's own components, before any palette or colour conversion.
+#[derive(Clone)]
+pub struct Image {
+    format: PixelFormat,
+    /// Words, so that 16-bit samples are aligned.
+    storage: Vec<u16>,
+}
+
+/// The samples of one component, row by row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Samples<'a> {
+    /// Unsigned, in an image of up to 8 bits.
+    U8(&'a [u8]),
+    /// Signed, in an image of up to 8 bits.
+    I8(&'a [i8]),
+    /// Unsigned, in an image with a component of over 8 bits.
+    U16(&'a [u16]),
+    /// Signed, in an image with a component of over 8 bits.
+    I16(&'a [i16]),
+}
+
+impl Image {
+    /// Takes over `storage` if it is large enough. The samples are left for the caller to write.
+    pub(crate) fn reusing(format: PixelFormat, mut storage: Vec<u16>) -> Self {
+        let words = format.byte_len().div_ceil(2) as usize;
+        if storage.capacity() < words {
+            // Fresh zero pages cost nothing until they are written.
+            storage = vec![0; words];
+        }
+        storage.resize(words, 0);
+        Self { format, storage }
+    }
+
+    /// The size, components and layout.
+    pub fn format(&self) -> &PixelFormat {
+        &self.format
+    }
+
+    /// All samples, laid out as [`format`](Self::format) says.
+    pub fn as_bytes(&self) -> &[u8] {
+        &cast_slice(&self.storage)[..self.format.byte_len() as usize]
+    }
+
+    /// One component of a planar image. `None` if there is no such component, or if it is
+    /// interleaved with others.
+    pub fn plane(&self, index: usize) -> Option<Samples<'_>> {
+        if self.format.layout != Layout::Planar && self.format.components.len() > 1 {
+            return None;
+        }
+        let component = self.format.components.get(index)?;
+        let first = self.format.placements().nth(index)?.first;
+        let range = first..first + component.sample_count() as usize;
+        Some(match (self.format.bytes_per_sample(), component.signed) {
+            (1, false) => Samples::U8(&self.as_bytes()[range]),
+            (1, true) => Samples::I8(cast_slice(&self.as_bytes()[range])),
+            (_, false) => Samples::U16(&self.storage[range]),
+            (_, true) => Samples::I16(cast_slice(&self.storage[range])),
+        })
+    }
+
+    pub(crate) fn as_bytes_mut(&mut self) -> &mut [u8] {
+        &mut cast_slice_mut(&mut self.storage)[..self.format.byte_len() as usize]
+    }
+
+    pub(crate) fn into_storage(self) -> Vec<u16> {
+        self.storage
+    }
+}
+
+impl PartialEq for Image {
+    fn eq(&self, other: &Self) -> bool {
+        self.format == other.format && self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl std::fmt::Debug for Image {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Image").field("format", &self.format).finish_non_exhaustive()
+    }
+}
+
+impl Samples<'_> {
+    /// A copy of the samples in one type, whatever their own.
+    pub fn to_i32(&self) -> Vec<i32> {
+        fn widen<T: Copy + Into<i32>>(samples: &[T]) -> Vec<i32> {
+            samples.iter().map(|&sample| sample.into()).collect()
+        }
+        match *self {
+            Self::U8(samples) => widen(samples),
+            Self::I8(samples) => widen(samples),
+            Self::U16(samples) => widen(samples),
+            Self::I16(samples) => widen(samples),
+        }
+    }
+}

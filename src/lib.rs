@@ -1,0 +1,7 @@
+//! HTJ2K (JPEG 2000 Part 15) on CUDA and the CPU, with a profiler in every stage.
+
+mod error;
+mod image;
+
+pub use error::{Error, ErrorKind, Result};
+pub use image::{Component, Image, Layout, PixelFormat, Samples};
