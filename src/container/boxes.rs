@@ -1,0 +1,70 @@
+//! The box structure of JP2 and its relatives (T.800 I.4).
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+
+/// One box. Positions count from the start of the file.
+pub struct FileBox {
+    pub name: [u8; 4],
+    pub offset: usize,
+    pub content: Range<usize>,
+}
+
+/// The boxes that fill a range of a file. It ends after the first error.
+pub struct Boxes<'a> {
+    file: &'a [u8],
+    rest: Range<usize>,
+}
+
+impl<'a> Boxes<'a> {
+    pub fn within(file: &'a [u8], range: Range<usize>) -> Self {
+        Self { file, rest: range }
+    }
+
+    fn read(&self) -> Result<FileBox> {
+        let offset = self.rest.start;
+        let bytes = &self.file[self.rest.clone()];
+        let Some(&[a, b, c, d, name @ ..]) = bytes.first_chunk::<8>() else {
+            return Err(self.overrun("a box header"));
+        };
+        let (header_length, length) = match u32::from_be_bytes([a, b, c, d]) {
+            0 => (8, bytes.len() as u64),
+            1 => {
+                let extended = bytes[8..].first_chunk();
+                (16, u64::from_be_bytes(*extended.ok_or_else(|| self.overrun("a box header"))?))
+            }
+            length => (8, length.into()),
+        };
+        let shown = name.escape_ascii();
+        if length < header_length as u64 {
+            let fault = format_args!("the '{shown}' box is shorter than its own header");
+            return Err(Error::corrupt(offset, fault));
+        }
+        if length > bytes.len() as u64 {
+            return Err(self.overrun(&format!("the '{shown}' box of {length} bytes")));
+        }
+        Ok(FileBox { name, offset, content: offset + header_length..offset + length as usize })
+    }
+
+    fn overrun(&self, what: &str) -> Error {
+        if self.rest.end == self.file.len() {
+            Error::truncated(self.file.len(), what)
+        } else {
+            Error::corrupt(self.rest.start, format_args!("{what} overruns the box around it"))
+        }
+    }
+}
+
+impl Iterator for Boxes<'_> {
+    type Item = Result<FileBox>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.rest.is_empty() {
+            return None;
+        }
+        let found = self.read();
+        self.rest.start = found.as_ref().map_or(self.rest.end, |found| found.content.end);
+        Some(found)
+    }
+}

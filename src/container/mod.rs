@@ -1,0 +1,163 @@
+//! The wrappers around a codestream: JP2, JPH and JPX boxes.
+
+mod boxes;
+mod foreign;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use boxes::{Boxes, FileBox};
+
+/// The SOC marker and the SIZ marker that must follow it.
+const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];
+/// The whole signature box.
+const BOXED_START: &[u8] = b"\0\0\0\x0CjP  \r\n\x87\n";
+
+/// What holds the codestream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ContainerKind {
+    /// Nothing: the file is a bare codestream.
+    Codestream,
+    /// The boxes of JPEG 2000 Part 1.
+    Jp2,
+    /// The boxes of Part 15.
+    Jph,
+    /// The boxes of Part 2. Only the first codestream is read.
+    Jpx,
+}
+
+/// Where a file keeps its codestream.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Located {
+    pub kind: ContainerKind,
+    pub codestream: Range<usize>,
+}
+
+/// Finds the first codestream, by the file's content. Reads box headers only.
+pub fn locate(file: &[u8]) -> Result<Located> {
+    if file.starts_with(CODESTREAM_START) {
+        return Ok(Located { kind: ContainerKind::Codestream, codestream: 0..file.len() });
+    }
+    if !file.starts_with(BOXED_START) {
+        return Err(if could_be_jpeg2000(file) && !file.is_empty() {
+            Error::truncated(file.len(), "its signature")
+        } else {
+            foreign::refusal(file)
+        });
+    }
+    let mut boxes = Boxes::within(file, BOXED_START.len()..file.len());
+    let file_type =
+        boxes.next().ok_or_else(|| Error::truncated(file.len(), "its file type box"))??;
+    let kind = kind_from_brands(file, &file_type)?;
+    for found in boxes {
+        let found = found?;
+        match &found.name {
+            b"jp2c" => return Ok(Located { kind, codestream: found.content }),
+            b"ftbl" => {
+                return Err(Error::unsupported(
+                    "a JPX codestream stored in fragments",
+                    "save the image as JP2 or JPH",
+                ));
+            }
+            _ => {}
+        }
+    }
+    Err(Error::truncated(file.len(), "its boxes, before the codestream"))
+}
+
+/// Whether `start` agrees with a JPEG 2000 signature as far as both go.
+pub fn could_be_jpeg2000(start: &[u8]) -> bool {
+    [CODESTREAM_START, BOXED_START].iter().any(|magic| magic.iter().zip(start).all(|(a, b)| a == b))
+}
+
+fn kind_from_brands(file: &[u8], file_type: &FileBox) -> Result<ContainerKind> {
+    let (words, _) = file[file_type.content.clone()].as_chunks::<4>();
+    let (b"ftyp", [brand, _minor_version, compatible @ ..]) = (&file_type.name, words) else {
+        return Err(Error::corrupt(file_type.offset, "no file type box follows the signature"));
+    };
+    std::iter::once(brand)
+        .chain(compatible)
+        .find_map(|brand| match brand {
+            b"jp2 " => Some(ContainerKind::Jp2),
+            b"jph " => Some(ContainerKind::Jph),
+            b"jpx " | b"jpxb" => Some(ContainerKind::Jpx),
+            _ => None,
+        })
+        .ok_or_else(|| {
+            Error::unsupported(
+                format_args!("JPEG 2000 files of the brand '{}'", brand.escape_ascii()),
+                "extract the video frames or document pages as JP2, JPH or bare codestreams",
+            )
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    pub(super) fn boxed(name: &[u8; 4], content: &[u8]) -> Vec<u8> {
+        [&(content.len() as u32 + 8).to_be_bytes(), name, content].concat()
+    }
+
+    pub(super) fn file_of(brands: &[u8], rest: &[u8]) -> Vec<u8> {
+        [BOXED_START, &boxed(b"ftyp", brands), rest].concat()
+    }
+
+    #[test]
+    fn finds_the_codestream_behind_every_form_of_length() {
+        let plain = boxed(b"jp2c", b"data");
+        let to_the_end = b"\0\0\0\0jp2cdata".to_vec();
+        let extended = b"\0\0\0\x01jp2c\0\0\0\0\0\0\0\x14data".to_vec();
+        for codestream_box in [plain, to_the_end, extended] {
+            let file = file_of(b"jph \0\0\0\0", &[boxed(b"what", b"?"), codestream_box].concat());
+            let located = locate(&file).unwrap();
+            assert_eq!(located.kind, ContainerKind::Jph);
+            assert_eq!(&file[located.codestream], b"data");
+        }
+    }
+
+    #[test]
+    fn a_compatible_brand_is_enough() {
+        let kind = |brands| locate(&file_of(brands, &boxed(b"jp2c", b""))).map(|at| at.kind);
+        assert_eq!(kind(b"jpx \0\0\0\0jp2 "), Ok(ContainerKind::Jpx));
+        assert_eq!(kind(b"new!\0\0\0\0old!jp2 "), Ok(ContainerKind::Jp2));
+        assert_eq!(kind(b"mjp2\0\0\0\0mjp2").unwrap_err().kind(), ErrorKind::Unsupported);
+    }
+
+    #[test]
+    fn every_cut_is_reported_where_the_file_ends() {
+        let file = file_of(b"jp2 \0\0\0\0", &boxed(b"jp2c", b"data"));
+        for length in 1..file.len() {
+            let error = locate(&file[..length]).unwrap_err();
+            assert_eq!((error.kind(), error.offset()), (ErrorKind::Truncated, Some(length as u64)));
+        }
+    }
+
+    #[test]
+    fn a_box_shorter_than_its_header_is_damage() {
+        let error = locate(&file_of(b"jp2 \0\0\0\0", b"\0\0\0\x07jp2cdata")).unwrap_err();
+        assert_eq!((error.kind(), error.offset()), (ErrorKind::Corrupt, Some(28)));
+    }
+
+    #[test]
+    fn other_formats_are_named() {
+        let dicom = [&[0; 128][..], b"DICM"].concat();
+        let cases: [(&[u8], &str); 6] = [
+            (b"", "empty"),
+            (b"\x89PNG\r\n\x1A\n", "a PNG"),
+            (b"\xFF\xD8\xFF\xE0", "a JPEG"),
+            (b"II*\0", "a TIFF"),
+            (&dicom, "DICOM"),
+            (b"hello", "not a JPEG 2000"),
+        ];
+        for (file, words) in cases {
+            let message = locate(file).unwrap_err().to_string();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+}
