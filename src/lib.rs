@@ -3,7 +3,12 @@
 mod container;
 mod error;
 mod image;
+mod profile;
 
 pub use container::ContainerKind;
 pub use error::{Error, ErrorKind, Result};
 pub use image::{Component, Image, Layout, PixelFormat, Samples};
+pub use profile::{
+    ActivityTime, Bound, DecodeReport, EncodeReport, KeySummary, Launch, RanOn, Residency, Summary,
+    Verdict, flush_profile, profile_summaries,
+};

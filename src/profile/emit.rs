@@ -1,0 +1,72 @@
+//! Hands a report to the outputs that the switches name.
+
+use super::details::RanOn;
+use super::keys::{Keys, Value};
+use super::switches::{Lines, SWITCHES};
+use super::timeline::Timeline;
+use super::{row, summary, trace};
+
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    Decode,
+    Encode,
+}
+
+pub(super) struct Stage {
+    pub name: &'static str,
+    pub us: u64,
+    /// Drawn inside the stage before it, whose dispatch it shares.
+    pub nested: bool,
+}
+
+impl Stage {
+    pub fn new(name: &'static str, us: u64) -> Self {
+        Self { name, us, nested: false }
+    }
+
+    pub fn within_previous(name: &'static str, us: u64) -> Self {
+        Self { name, us, nested: true }
+    }
+}
+
+/// Either kind of report, as the outputs see it.
+pub(super) struct Operation<'a> {
+    pub direction: Direction,
+    pub backend: RanOn,
+    pub path: &'a str,
+    pub keys: Keys,
+    pub stages: &'a [Stage],
+    /// A report that was filled in by its user, or read from JSON, has none.
+    pub timeline: Option<&'a Timeline>,
+}
+
+impl Operation<'_> {
+    pub fn op(&self) -> &'static str {
+        match (self.backend, self.direction) {
+            (RanOn::Cpu, Direction::Decode) => "cpu_htj2k",
+            (RanOn::Cpu, Direction::Encode) => "cpu_htj2k_encode",
+            (RanOn::Cuda, Direction::Decode) => "cuda_htj2k",
+            (RanOn::Cuda, Direction::Encode) => "cuda_htj2k_encode",
+        }
+    }
+
+    /// Keeps the row true to its format when the report's user has set or changed a stage.
+    pub fn with_stage_sum_as(mut self, totals: &[&str]) -> Self {
+        let sum = self.stages.iter().map(|stage| stage.us).fold(0, u64::saturating_add);
+        for (_, value) in self.keys.iter_mut().filter(|(key, _)| totals.contains(key)) {
+            *value = Value::Integer(sum);
+        }
+        self
+    }
+
+    pub fn emit(&self) {
+        match SWITCHES.lines {
+            Lines::Off => {}
+            Lines::Rows => row::print(row::format(self.op(), self.path, &self.keys)),
+            Lines::Summaries => summary::add(self),
+        }
+        if let Some(pattern) = &SWITCHES.trace {
+            trace::append(pattern, self);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Makes a report's fields its row's key table, so that each key is spelled once.
+
+use super::details::{RanOn, Residency};
+
+pub(super) enum Value {
+    Integer(u64),
+    Text(String),
+}
+
+/// A row's keys in order, without those that were not measured.
+pub(super) type Keys = Vec<(&'static str, Value)>;
+
+pub(super) trait RowValue {
+    fn row_value(&self) -> Option<Value>;
+}
+
+impl RowValue for u64 {
+    fn row_value(&self) -> Option<Value> {
+        Some(Value::Integer(*self))
+    }
+}
+
+impl RowValue for String {
+    fn row_value(&self) -> Option<Value> {
+        Some(Value::Text(self.clone()))
+    }
+}
+
+impl RowValue for Vec<String> {
+    fn row_value(&self) -> Option<Value> {
+        Some(Value::Text(self.join(",")))
+    }
+}
+
+impl RowValue for Residency {
+    fn row_value(&self) -> Option<Value> {
+        Some(Value::Text(format!("{self:?}")))
+    }
+}
+
+impl RowValue for RanOn {
+    fn row_value(&self) -> Option<Value> {
+        Some(Value::Text(format!("{self:?}")))
+    }
+}
+
+impl<T: RowValue> RowValue for Option<T> {
+    fn row_value(&self) -> Option<Value> {
+        self.as_ref()?.row_value()
+    }
+}
+
+/// Declares a report: its row's keys in order, any fields of its own, then the shared details.
+macro_rules! report {
+    (
+        $(#[$doc:meta])* $name:ident
+        row { $($(#[$key_doc:meta])* $key:ident: $key_type:ty,)* }
+        $($(#[$field_doc:meta])* $field:ident: $field_type:ty,)*
+    ) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$key_doc])* pub $key: $key_type,)*
+            $($(#[$field_doc])* pub $field: $field_type,)*
+            /// The time in which at least one upload was running.
+            pub gpu_upload_us: Option<u64>,
+            /// The time in which at least one kernel was running.
+            pub gpu_kernel_us: Option<u64>,
+            /// The time in which at least one download was running.
+            pub gpu_download_us: Option<u64>,
+            /// What limited the operation, if it used the GPU.
+            pub verdict: Option<super::Verdict>,
+            /// Host, thread and device time of everything that ran.
+            pub activities: Vec<super::ActivityTime>,
+            /// Every kernel and copy that was timed.
+            pub launches: Vec<super::Launch>,
+            #[serde(skip)]
+            pub(super) timeline: super::timeline::AttachedTimeline,
+        }
+
+        impl $name {
+            fn keys(&self) -> super::keys::Keys {
+                use super::keys::RowValue;
+                let all = [$((stringify!($key), self.$key.row_value()),)*];
+                all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+            }
+        }
+    };
+}
+
+pub(super) use report;

@@ -1,0 +1,112 @@
+//! The one place that an operation's stages write to.
+
+use std::time::Instant;
+
+use super::activity::{Activity, ActivitySet};
+use super::details::{RanOn, Residency};
+use super::ledger::Ledger;
+use super::region::Region;
+use super::report::{DecodeReport, EncodeReport};
+use super::timeline::{DeviceSpan, HostSpan, HostThread, SpanKind, nanos};
+
+/// What only the decoder knows about a finished operation.
+#[derive(Clone, Copy, Debug)]
+pub struct DecodeFacts {
+    pub backend: RanOn,
+    pub residency: Residency,
+    pub route_reason: &'static str,
+    pub image_count: u64,
+    pub block_count: u64,
+    pub payload_bytes: u64,
+}
+
+/// What only the encoder knows about a finished operation.
+#[derive(Clone, Copy, Debug)]
+pub struct EncodeFacts {
+    pub backend: RanOn,
+    pub route_reason: &'static str,
+    pub image_count: u64,
+    pub block_count: u64,
+    pub input_bytes: u64,
+    pub codestream_bytes: u64,
+}
+
+/// Records one operation. A disabled one times, allocates and records nothing.
+pub struct Recorder(Option<Box<Ledger>>);
+
+impl Recorder {
+    /// Starts the wall clock.
+    pub fn start(enabled: bool) -> Self {
+        Self(enabled.then(|| Box::new(Ledger::start())))
+    }
+
+    pub fn enabled(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Times `work` on the calling thread.
+    pub fn host<T>(&mut self, activity: Activity, work: impl FnOnce() -> T) -> T {
+        let start = self.enabled().then(Instant::now);
+        let result = work();
+        if let (Some(ledger), Some(start)) = (&mut self.0, start) {
+            let end = Instant::now();
+            ledger.host_ns[activity] += nanos(end - start);
+            ledger.thread_ns[activity] += nanos(end - start);
+            let kind = SpanKind::Work(ActivitySet::of(activity));
+            ledger.timeline.host.push(HostSpan { thread: HostThread::current(), kind, start, end });
+        }
+        result
+    }
+
+    /// Times `work`, and splits its wall time among activities as its threads' laps are split.
+    pub fn region<T>(&mut self, work: impl FnOnce(&Region) -> T) -> T {
+        let Some(ledger) = &mut self.0 else { return work(&Region::DISABLED) };
+        let (result, times) = Region::measure(work);
+        ledger.host_ns.add(&times.wall_ns);
+        ledger.thread_ns.add(&times.thread_ns);
+        ledger.dispatches.add(&times.dispatches);
+        let (thread, start, end) = (HostThread::current(), times.start, times.end);
+        ledger.timeline.host.push(HostSpan { thread, kind: SpanKind::Region, start, end });
+        ledger.timeline.host.extend(times.spans);
+        result
+    }
+
+    /// Notes that this stage ran inside another's dispatch.
+    pub fn fused(&mut self, activity: Activity) {
+        if let Some(ledger) = &mut self.0 {
+            ledger.fused = ledger.fused.union(ActivitySet::of(activity));
+        }
+    }
+
+    /// Records a copy, or a kernel, which counts one dispatch under its activity.
+    pub fn device(&mut self, span: DeviceSpan) {
+        if let Some(ledger) = &mut self.0 {
+            ledger.dispatches[span.activity] += u64::from(span.is_kernel());
+            ledger.timeline.device.push(span);
+        }
+    }
+
+    /// Counts a kernel whose timing failed.
+    pub fn untimed_launch(&mut self, activity: Activity) {
+        if let Some(ledger) = &mut self.0 {
+            ledger.dispatches[activity] += 1;
+        }
+    }
+
+    /// Keeps the first timing fault. The message should end with a remedy.
+    pub fn timing_error(&mut self, message: String) {
+        if let Some(ledger) = &mut self.0 {
+            ledger.timing_error.get_or_insert(message);
+        }
+    }
+
+    /// Stops the wall clock. Gives `None` when disabled, and emits nothing.
+    pub fn finish_decode(self, facts: DecodeFacts) -> Option<DecodeReport> {
+        self.0.map(|ledger| ledger.into_decode_report(facts))
+    }
+
+    /// Stops the wall clock. Gives `None` when disabled, and emits nothing.
+    pub fn finish_encode(self, facts: EncodeFacts) -> Option<EncodeReport> {
+        self.0.map(|ledger| ledger.into_encode_report(facts))
+    }
+}

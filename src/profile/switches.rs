@@ -1,0 +1,54 @@
+//! The two environment variables, read once per process.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use super::row;
+
+const ROWS: &[&str] = &["1", "true", "t", "yes", "y", "on", "enable", "enabled"];
+const SUMMARIES: &[&str] = &["summary", "summaries", "aggregate", "aggregates"];
+const OFF: &[&str] = &["0", "false", "f", "no", "n", "off", "disable", "disabled"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lines {
+    Off,
+    Rows,
+    Summaries,
+}
+
+pub(super) struct Switches {
+    pub lines: Lines,
+    /// Still holds its `%p`, which a forked child expands anew.
+    pub trace: Option<PathBuf>,
+}
+
+pub(super) static SWITCHES: LazyLock<Switches> =
+    LazyLock::new(|| Switches { lines: read_lines(), trace: read_trace() });
+
+/// Whether either switch asks for recording.
+pub fn switched_on() -> bool {
+    SWITCHES.lines != Lines::Off || SWITCHES.trace.is_some()
+}
+
+fn read_lines() -> Lines {
+    let given = std::env::var_os("J2K_PROFILE_STAGES").unwrap_or_default();
+    match given.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+        value if ROWS.contains(&value) => Lines::Rows,
+        value if SUMMARIES.contains(&value) => Lines::Summaries,
+        value if value.is_empty() || OFF.contains(&value) => Lines::Off,
+        _ => {
+            let [rows, summaries, off] = [ROWS, SUMMARIES, OFF].map(|values| values.join(", "));
+            row::print(format!(
+                "htscope: warning: J2K_PROFILE_STAGES={given:?} is not understood, so it is off; \
+                 use one of {rows} for rows; {summaries} for summaries; {off} for neither"
+            ));
+            Lines::Off
+        }
+    }
+}
+
+fn read_trace() -> Option<PathBuf> {
+    let given = std::env::var_os("J2K_CUDA_TRACE")?;
+    let path = given.to_str().map_or_else(|| PathBuf::from(&given), |text| text.trim().into());
+    (!path.as_os_str().is_empty()).then_some(path)
+}
