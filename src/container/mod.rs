@@ -1,6 +1,8 @@
 //! The wrappers around a codestream: JP2, JPH and JPX boxes.
 
 mod boxes;
+#[cfg(feature = "cli")]
+mod colour;
 mod foreign;
 
 use std::ops::Range;
@@ -9,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use boxes::{Boxes, FileBox};
+#[cfg(feature = "cli")]
+pub use colour::colour_description;
 
 /// The SOC marker and the SIZ marker that must follow it.
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];

@@ -1,6 +1,10 @@
 //! Pixel buffers and their layout.
 
 mod buffer;
+#[cfg(feature = "cli")]
+pub mod colour;
+#[cfg(feature = "cli")]
+pub mod files;
 mod format;
 
 pub use buffer::{Image, Samples};

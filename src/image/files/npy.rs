@@ -1,0 +1,47 @@
+//! NumPy arrays: samples as they are, in the smallest type that holds every channel.
+
+use std::io::{self, Write};
+
+use super::Picture;
+use super::channels::Depth;
+use super::packing::{ByteOrder, bytes_for};
+
+const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
+const ALIGNMENT: usize = 64;
+/// NumPy refuses long headers.
+const MAX_LISTED_DEPTHS: usize = 1024;
+
+pub fn write(out: &mut impl Write, picture: &Picture) -> io::Result<()> {
+    let mut depths: Vec<Depth> = picture.channels.iter().map(|channel| channel.depth).collect();
+    let signed = depths.iter().any(|depth| depth.signed);
+    let bits_needed = depths.iter().map(|depth| depth.bits + u8::from(signed && !depth.signed));
+    let bytes = bytes_for(bits_needed.max().unwrap_or(1));
+
+    let order = if bytes == 1 { '|' } else { '<' };
+    let kind = if signed { 'i' } else { 'u' };
+    let shape = match depths.len() {
+        1 => format!("{}, {}", picture.height, picture.width),
+        count => format!("{}, {}, {count}", picture.height, picture.width),
+    };
+    let mut header = format!(
+        "{{'descr': '{order}{kind}{bytes}', 'fortran_order': False, 'shape': ({shape}), }}"
+    );
+
+    if depths.iter().all(|&depth| depth == depths[0]) {
+        depths.truncate(1);
+    }
+    // The dictionary admits no further key, but a Python expression may end in a comment.
+    if depths != [Depth { bits: 8 * bytes as u8, signed }] && depths.len() <= MAX_LISTED_DEPTHS {
+        header.push_str(" # htscope:depths");
+        for Depth { bits, signed } in depths {
+            header.push_str(&format!(" {}{bits}", if signed { '-' } else { '+' }));
+        }
+    }
+
+    let prefix = MAGIC_AND_VERSION.len() + size_of::<u16>();
+    let length = (prefix + header.len() + 1).next_multiple_of(ALIGNMENT) - prefix;
+    out.write_all(MAGIC_AND_VERSION)?;
+    out.write_all(&(length as u16).to_le_bytes())?;
+    writeln!(out, "{header:0$}", length - 1)?;
+    picture.write_rows(out, bytes, ByteOrder::Little)
+}
