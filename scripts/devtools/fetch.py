@@ -1,0 +1,80 @@
+"""Finds the peers and the workloads, or fetches them into target/tools."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from .commands import ToolError, run, say
+from .project import ROOT
+
+TOOLS = ROOT / "target/tools"
+OPENJPH = "openjph=0.31"
+NVJPEG2K_VERSION = "0.11.0.51"
+WORKLOAD_PACKAGES = {
+    "numpy": "numpy",
+    "skimage": "scikit-image",
+    "pydicom": "pydicom",
+    "PIL": "pillow",
+}
+
+
+def _supplied(variable: str, proof: str) -> Path | None:
+    if not (value := os.environ.get(variable)):
+        return None
+    if not Path(value, proof).exists():
+        raise ToolError(f"{variable} is {value}, which holds no {proof}")
+    return Path(value).resolve()
+
+
+def _pip_install(target: Path, *arguments: str) -> None:
+    say(f"installing {arguments[-1]} into {target}")
+    run([sys.executable, "-m", "pip", "install", "--upgrade", "--target", target, *arguments])
+
+
+def openjph() -> Path:
+    """Return a prefix with OpenJPH's bin, include and lib."""
+    proof = "bin/ojph_compress"
+    prefix = _supplied("OPENJPH_PREFIX", proof) or TOOLS / "openjph"
+    if not (prefix / proof).exists():
+        installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+        if installer is None:
+            raise ToolError("OpenJPH is needed: install micromamba, or set OPENJPH_PREFIX")
+        say(f"installing {OPENJPH} into {prefix}")
+        run([installer, "create", "-y", "-p", prefix, "-c", "conda-forge", OPENJPH])
+    return prefix
+
+
+def nvjpeg2k(cuda_major: int) -> Path:
+    """Return a prefix with nvJPEG2000's include and lib."""
+    proof = "include/nvjpeg2k.h"
+    target = TOOLS / f"nvjpeg2k-cu{cuda_major}"
+    prefix = _supplied("NVJPEG2K_PREFIX", proof) or target / "nvidia/nvjpeg2k"
+    if not (prefix / proof).exists():
+        _pip_install(target, "--no-deps", f"nvidia-nvjpeg2k-cu{cuda_major}=={NVJPEG2K_VERSION}")
+    return prefix
+
+
+def workloads(seed: int) -> Path:
+    """Return a folder with a folder of codestreams for each workload."""
+    if supplied := _supplied("HTSCOPE_WORKLOADS", "slide-tiles"):
+        return supplied
+    folder = TOOLS / f"workloads-{seed}"
+    if folder.exists():
+        return folder
+    env = {"PATH": f"{openjph() / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    if not all(map(importlib.util.find_spec, WORKLOAD_PACKAGES)):
+        packages = TOOLS / "workload-packages"
+        if not packages.exists():
+            _pip_install(packages, *WORKLOAD_PACKAGES.values())
+        env["PYTHONPATH"] = str(packages)
+    say(f"making the workloads in {folder}")
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
+        made = Path(scratch, "workloads")
+        maker = ROOT / "benches/peers/make_workloads.py"
+        run([sys.executable, maker, made, "--seed", str(seed)], env)
+        made.rename(folder)
+    return folder

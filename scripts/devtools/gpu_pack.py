@@ -1,0 +1,132 @@
+"""Builds into a folder all that the GPU checks need, to be run on another machine."""
+
+import argparse
+import json
+import lzma
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from . import corpus, fetch, project
+from .commands import ToolError, run, say
+from .gpu_run import CONTENTS, PACKED_SUFFIX, PARTS, parse_parts
+from .project import ROOT
+
+RUN_SCRIPT = """\
+#!/bin/sh
+PYTHONPATH="$(dirname "$0")" exec python3 -B -P -m devtools.gpu_run "$@"
+"""
+
+
+class Pack:
+    """A folder that remembers where its files came from, and so redoes only what changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.stamps: dict[str, str] = {}
+        self.old_stamps: dict[str, str] = {}
+        if (folder / CONTENTS).exists():
+            self.old_stamps = json.loads((folder / CONTENTS).read_text())["files"]
+        elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise ToolError(f"{folder} holds something else; name a new or empty folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        # Until it is whole, it offers no part.
+        self._write_contents([], self.old_stamps)
+
+    def _write_contents(self, parts: list[str], stamps: dict[str, str]) -> None:
+        (self.folder / CONTENTS).write_text(json.dumps({"parts": parts, "files": stamps}))
+
+    def _add(self, source: Path, name: str, convert: Callable[[Path, Path], object]) -> None:
+        status, target = source.stat(), self.folder / name
+        stamp = f"{status.st_size} {status.st_mtime_ns}"
+        if stamp != self.stamps.get(name, self.old_stamps.get(name)) or not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            convert(source, target)
+        self.stamps[name] = stamp
+
+    def add_file(self, source: Path, name: str) -> None:
+        self._add(source, name, shutil.copyfile)
+
+    def add_tree(self, source: Path, name: str, pattern: str = "*") -> None:
+        for path in source.rglob(pattern):
+            if path.is_file():
+                self.add_file(path, f"{name}/{path.relative_to(source)}")
+
+    def add_program(self, source: Path, name: str) -> None:
+        def strip_and_compress(source: Path, target: Path) -> None:
+            with tempfile.TemporaryDirectory() as scratch:
+                stripped = Path(scratch, "stripped")
+                run(["strip", "-o", stripped, source])
+                _compress(stripped, target)
+
+        self._add(source, name + PACKED_SUFFIX, strip_and_compress)
+
+    def add_library(self, source: Path, name: str) -> None:
+        self._add(source, name + PACKED_SUFFIX, _compress)
+
+    def finish(self, parts: list[str]) -> None:
+        for name in self.old_stamps.keys() - self.stamps.keys():
+            (self.folder / name).unlink(missing_ok=True)
+        (self.folder / "run").write_text(RUN_SCRIPT)
+        (self.folder / "run").chmod(0o755)
+        self._write_contents(parts, self.stamps)
+
+
+def _compress(source: Path, target: Path) -> None:
+    target.write_bytes(lzma.compress(source.read_bytes(), preset=1))
+
+
+def _pack_tests(pack: Pack) -> None:
+    for name, program in project.build_tests().items():
+        pack.add_program(program, f"tests/{name}")
+
+
+def _pack_corpus(pack: Pack, with_references: bool) -> None:
+    source = corpus.location(ROOT)
+    cases = corpus.decodable_cases(source)
+    names = {"manifest.json", "check.py", "NOTICES.txt", *(case["file"] for case in cases)}
+    if with_references:
+        components = [component for case in cases for component in case["components"]]
+        names |= {each["reference"] for each in components if "reference" in each}
+    for name in names:
+        pack.add_file(source / name, f"corpus/{name}")
+
+
+def _pack_bench(pack: Pack, cuda_major: int, seed: int) -> None:
+    pack.add_program(project.build_workloads_bench(), "bin/workloads")
+    pack.add_tree(fetch.workloads(seed), "workloads")
+    pack.add_tree(ROOT / "benches/peers", "peers", "*_bench.*")
+    nvjpeg2k, openjph = fetch.nvjpeg2k(cuda_major), fetch.openjph()
+    pack.add_tree(nvjpeg2k / "include", "peers/include", "*.h")
+    pack.add_library(nvjpeg2k / "lib/libnvjpeg2k.so.0", "peers/lib/libnvjpeg2k.so.0")
+    pack.add_tree(openjph / "include/openjph", "peers/include/openjph")
+    for library in (openjph / "lib").glob("libopenjph.so*"):
+        pack.add_library(library, f"peers/lib/{library.name}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=f"{__doc__} DIR/run [PART...] runs them.")
+    add = parser.add_argument
+    add("folder", metavar="DIR", type=Path, help="a new folder, or one made by this script")
+    add("parts", metavar="PART", nargs="*", help=f"{', '.join(PARTS)} (default: all)")
+    add("--cuda-major", type=int, default=13, help="the other machine's toolkit (default: 13)")
+    add("--seed", type=int, default=0, help="of the workloads (default: 0)")
+    arguments = parser.parse_intermixed_args()
+    parts = parse_parts(parser, arguments.parts, PARTS)
+
+    pack = Pack(arguments.folder)
+    pack.add_tree(Path(__file__).parent, "devtools", "*.py")
+    if "corpus" in parts or "sanitizer" in parts:
+        _pack_corpus(pack, with_references="corpus" in parts)
+    pack.add_program(project.build_command_line(), "bin/htscope")
+    pack.add_tree(ROOT / "testdata", "testdata")
+    if "tests" in parts:
+        _pack_tests(pack)
+    if "bench" in parts:
+        _pack_bench(pack, arguments.cuda_major, arguments.seed)
+    pack.finish(parts)
+
+    size = sum((pack.folder / name).stat().st_size for name in pack.stamps)
+    say(f"packed {', '.join(parts)} in {size / 1e6:.1f} MB; on the GPU machine: {pack.folder}/run")
+    return 0

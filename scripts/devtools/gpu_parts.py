@@ -1,0 +1,144 @@
+"""The GPU checks. Each takes an unpacked folder and returns a verdict."""
+
+import argparse
+import filecmp
+import re
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from . import corpus, peers
+from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
+
+TIME_LIMIT_S = 240
+# Racecheck is by far the slower, and every process pays for starting CUDA.
+SANITIZER_PROCESSES = {"memcheck": 2, "racecheck": 8}
+CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
+LEAST_SPEED_RATIO = {("cpu", "decode"): 0.7}
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    figures: str
+    details: str = ""
+
+
+def _link_folder(folder: Path, files: Iterable[Path]) -> Path:
+    folder.mkdir(parents=True)
+    for file in files:
+        (folder / f"{file.parent.name}-{file.name}").symlink_to(file)
+    return folder
+
+
+def tests(root: Path) -> Verdict:
+    env: dict[str, str | Path] = {
+        "HTSCOPE_REQUIRE_CUDA": "1",
+        "HTSCOPE_TESTDATA": root / "testdata",
+        "HTSCOPE_BIN": root / "bin/htscope",
+    }
+    programs = sorted((root / "tests").iterdir())
+    with ThreadPoolExecutor(len(programs)) as pool:
+        results = list(pool.map(lambda test: attempt([test], env, root, TIME_LIMIT_S), programs))
+    output = "\n".join(result.output for result in results)
+    counts = re.findall(r"(\d+) passed; (\d+) failed; (\d+) ignored", output)
+    passed, failed, ignored = (sum(int(count[index]) for count in counts) for index in range(3))
+    broken = {p.name: r for p, r in zip(programs, results, strict=True) if r.status != 0}
+    details = sorted(set(re.findall(r"skipped[: ].*", output)))
+    details += [f"{name}:\n{result.tail(40)}" for name, result in broken.items()]
+    figures = f"{passed} passed, {failed} failed, {ignored} ignored, in {len(programs)} programs"
+    if broken:
+        figures += f"; not clean: {', '.join(broken)}"
+    return Verdict(passed > 0 and not broken, figures, "\n".join(details))
+
+
+def conformance(root: Path) -> Verdict:
+    """Check each case alone on the GPU, then all files as batches against the CPU."""
+    cases = corpus.decodable_cases(root / "corpus")
+    decode: Command = [root / "bin/htscope", "decode", "--backend"]
+    files = {root / "corpus" / case["file"] for case in cases}
+    inputs = _link_folder(root / "compared/inputs", files)
+    cpu, cuda = root / "compared/cpu", root / "compared/cuda"
+
+    def decode_all(out: Path) -> Finished:
+        command = [*decode, out.name, inputs, "-o", out, "--format", "raw"]
+        return attempt(command, timeout=TIME_LIMIT_S)
+
+    with ThreadPoolExecutor() as pool:
+        batches = pool.map(decode_all, (cpu, cuda))
+        tally = corpus.check(root / "corpus", cases, [*decode, "cuda"])
+    details = tally.failures + [batch.tail(10) for batch in batches if batch.status != 0]
+    names = sorted(path.name for path in cpu.glob("*.raw"))
+    same, different, missing = filecmp.cmpfiles(cpu, cuda, names, shallow=False)
+    details += [f"the backends differ on {name}" for name in different + missing]
+    figures = (
+        f"{tally.passed} of {len(cases)} cases pass; "
+        f"in batches, {len(same)} of {len(files)} files are identical on both backends"
+    )
+    passed = tally.passed == len(cases) and len(same) == len(files)
+    return Verdict(passed, figures, "\n".join(details))
+
+
+def sanitizer(root: Path) -> Verdict:
+    program = cuda_tool("compute-sanitizer")
+    if program is None:
+        raise ToolError("compute-sanitizer is needed: put it on PATH, or set CUDA_HOME")
+    cases = [case for case in corpus.decodable_cases(root / "corpus") if "reduce" not in case]
+    weights = {root / "corpus" / case["file"]: corpus.sample_count(case) for case in cases}
+    for file in (root / "testdata").glob("*.j[2p][ch]"):
+        if not file.name.startswith("part1"):
+            weights[file] = file.stat().st_size
+
+    jobs: dict[str, tuple[str, Command]] = {}
+    for tool, count in SANITIZER_PROCESSES.items():
+        for index, shard in enumerate(corpus.shards(weights, weights.__getitem__, count)):
+            folder = _link_folder(root / f"sanitized/{tool}-{index}", shard)
+            jobs[folder.name] = (tool, [folder])
+    window = ["--reduce", "1", "--region", "67,33,101,150"]
+    jobs["memcheck-region"] = ("memcheck", [root / "testdata/rgb8-lossless.j2c", *window])
+
+    def sanitize(job: tuple[str, Command]) -> Finished:
+        options = ["--tool", job[0], "--error-exitcode", "9", "--print-limit", "3"]
+        decode: Command = [root / "bin/htscope", "decode", "--backend", "cuda", *job[1]]
+        command = [program, *options, "--show-backtrace", "device", *decode]
+        return attempt(command, timeout=TIME_LIMIT_S)
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        results = dict(zip(jobs, pool.map(sanitize, jobs.values()), strict=True))
+    dirty = [
+        f"{name}:\n{result.tail(14)}"
+        for name, result in results.items()
+        if result.status != 0 or not CLEAN_SUMMARY.search(result.output)
+    ]
+    clean = f"{len(jobs) - len(dirty)} of {len(jobs)} processes are clean"
+    figures = f"{' and '.join(SANITIZER_PROCESSES)} on {len(weights)} files: {clean}"
+    return Verdict(not dirty, figures, "\n".join(dirty))
+
+
+def start_building_peers(
+    root: Path, arguments: argparse.Namespace, pool: ThreadPoolExecutor
+) -> dict[str, Future[Path]]:
+    folder = root / "peers"
+    builders = {"cuda": peers.build_nvjpeg2k_bench, "cpu": peers.build_openjph_bench}
+    return {
+        backend: pool.submit(build, folder, folder, folder)
+        for backend, build in builders.items()
+        if arguments.backend in (None, backend)
+    }
+
+
+def bench(root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]]) -> Verdict:
+    rows: list[peers.Row] = []
+    errors = []
+    for backend, peer in built.items():
+        measure = peers.time_cuda if backend == "cuda" else peers.time_cpu
+        for workload in peers.chosen_workloads(arguments):
+            try:
+                rows += measure(root / "bin/workloads", peer.result(), root / "workloads", workload)
+            except ToolError as error:
+                errors.append(str(error))
+    met = sum(r.speed_ratio >= LEAST_SPEED_RATIO.get((r.backend, r.operation), 1) for r in rows)
+    figures = f"{met} of {len(rows)} speed targets are met; {len(errors)} runs failed"
+    machine = run([root / "bin/htscope", "devices"]) + peers.processor_name()
+    details = [*dict.fromkeys(errors), machine, peers.table(rows)]
+    return Verdict(met == len(rows) and not errors, figures, "\n".join(details))

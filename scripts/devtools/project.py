@@ -1,0 +1,46 @@
+"""Builds the project's programs with cargo."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from .commands import ToolError
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def _executables(*arguments: str) -> list[dict[str, Any]]:
+    command = ["cargo", *arguments, "--message-format=json-render-diagnostics"]
+    try:
+        built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise ToolError(f"cargo {' '.join(arguments)} failed: {error}") from error
+    messages = [json.loads(line) for line in built.stdout.splitlines() if line.startswith("{")]
+    return [message for message in messages if message.get("executable")]
+
+
+def _named(name: str, *arguments: str) -> Path:
+    built = _executables(*arguments)
+    return next(Path(each["executable"]) for each in built if each["target"]["name"] == name)
+
+
+def build_command_line() -> Path:
+    return _named("htscope", "build", "--release", "--bin", "htscope")
+
+
+def build_workloads_bench() -> Path:
+    return _named("workloads", "bench", "--bench", "workloads", "--no-run")
+
+
+def build_tests() -> dict[str, Path]:
+    """Return the library's and the integration tests' programs, by name."""
+    return {
+        each["target"]["name"]: Path(each["executable"])
+        for each in _executables("test", "--no-run", "--lib", "--test", "*")
+        if each["profile"]["test"]
+    }
+
+
+def build_testdata_maker() -> Path:
+    return _named("make-testdata", "build", "--example", "make-testdata")
