@@ -14,6 +14,8 @@ mod report;
 mod row;
 mod summary;
 mod switches;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod trace;
 

@@ -4,6 +4,8 @@ mod event;
 mod file;
 mod lanes;
 mod stage_track;
+#[cfg(test)]
+mod tests;
 mod timeline_tracks;
 
 use std::io;
