@@ -1,0 +1,73 @@
+// Modules and launches. The PTX is never run: a name leads to the kernel compiled for the host.
+#include "driver.h"
+
+namespace sim {
+namespace {
+
+std::map<std::string, Kernel>& kernels() {
+    static auto* const by_name = new std::map<std::string, Kernel>;
+    return *by_name;
+}
+
+}  // namespace
+
+bool register_kernel(const Kernel& kernel) { return kernels().emplace(kernel.name, kernel).second; }
+
+SIM_EXPORT Result cuModuleLoadData(Handle* handle, const char* ptx) {
+    SIM_ENTER(HealthyContext);
+    if (!handle || !ptx) return INVALID_VALUE;
+    *handle = driver().modules.add({ptx, {}});
+    return SUCCESS;
+}
+
+SIM_EXPORT Result cuModuleUnload(Handle handle) {
+    SIM_ENTER(Context);
+    auto module = driver().modules.find(handle);
+    if (!module) return INVALID_HANDLE;
+    for (auto& [name, function] : module->functions) driver().functions.remove(function);
+    return driver().modules.remove(handle);
+}
+
+SIM_EXPORT Result cuModuleGetFunction(Handle* function, Handle handle, const char* c_name) {
+    SIM_ENTER(HealthyContext);
+    auto module = driver().modules.find(handle);
+    if (!module) return INVALID_HANDLE;
+    if (!function || !c_name) return INVALID_VALUE;
+    std::string name = c_name;
+    auto kernel = kernels().find(name);
+    if (kernel == kernels().end()) return refuse(NOT_FOUND, ("no kernel is named " + name).c_str());
+    if (module->ptx.find(".entry " + name + "(") == std::string::npos) {
+        return refuse(NOT_FOUND, ("the PTX lacks " + name + "; run scripts/build-kernels").c_str());
+    }
+    Handle& known = module->functions[name];
+    if (!known) known = driver().functions.add(&kernel->second);
+    *function = known;
+    return SUCCESS;
+}
+
+SIM_EXPORT Result cuLaunchKernel(Handle function_handle, unsigned blocks, unsigned grid_y,
+                                 unsigned grid_z, unsigned threads, unsigned block_y,
+                                 unsigned block_z, unsigned dynamic_shared, Handle stream_handle,
+                                 void** arguments, void** extra) {
+    SIM_ENTER(HealthyContext);
+    auto function = driver().functions.find(function_handle);
+    auto stream = find_stream(stream_handle);
+    if (!function || !stream) return INVALID_HANDLE;
+    const Kernel* kernel = *function;
+    if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || dynamic_shared || extra) {
+        return refuse(NOT_SUPPORTED, "only 1-D launches with static shared memory are simulated");
+    }
+    if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > kernel->max_threads) {
+        return refuse(INVALID_VALUE, "a launch is empty, or over its kernel's bounds");
+    }
+    if (!arguments || !arguments[0]) return INVALID_VALUE;
+    std::string params(static_cast<const char*>(arguments[0]), kernel->params_size);
+    auto run = [=] {
+        driver().kernel_launches++;
+        SIM_TRY(next_kernel_fault());
+        return run_grid(*kernel, blocks, threads, params.data());
+    };
+    return submit(stream, {Work::Launch, run});
+}
+
+}  // namespace sim
