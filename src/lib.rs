@@ -1,11 +1,21 @@
 //! HTJ2K (JPEG 2000 Part 15) on CUDA and the CPU, with a profiler in every stage.
 
+mod codec;
+mod codestream;
 mod container;
+mod cpu;
+mod cuda;
 mod error;
 mod image;
+mod limits;
+mod plan;
 mod profile;
+mod workers;
 
+pub use codec::{Backend, Decoder, DecoderOptions, ImageInfo, Request, inspect};
+pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;
+pub use cuda::{DeviceBuffer, DeviceImage, DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use image::{Component, Image, Layout, PixelFormat, Samples};
 pub use profile::{

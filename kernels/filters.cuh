@@ -1,0 +1,55 @@
+// The arithmetic of the two pipelines. src/cpu/filter.rs does the same operations in the same
+// order, so both backends give the same pixels.
+#pragma once
+
+#include <stdint.h>
+
+// The 5/3 wavelet and RCT. Sums are unsigned, because damaged data can overflow.
+struct Integer {
+    using Sample = uint32_t;
+    // Pairs of lifting steps, which is also how many pairs of samples an output looks ahead.
+    static constexpr int REACH = 1;
+
+    static __device__ __forceinline__ Sample from_bits(uint32_t bits) { return bits; }
+    static __device__ __forceinline__ uint32_t to_bits(Sample sample) { return sample; }
+
+    // Undoes one lifting step. Even steps change low-pass samples, odd ones high-pass samples.
+    static __device__ __forceinline__ Sample unlift(int step, Sample own, Sample before, Sample after) {
+        return step == 0 ? own - (int(before + after + 2) >> 2) : own + (int(before + after) >> 1);
+    }
+
+    static __device__ __forceinline__ void to_rgb(Sample &y, Sample &cb, Sample &cr) {
+        const Sample green = y - (int(cb + cr) >> 2), blue = green + cb;
+        y = green + cr, cb = green, cr = blue;
+    }
+
+    // The nearest integer within the bounds, plus `shift`. Only its low 16 bits are right.
+    static __device__ __forceinline__ uint32_t round(Sample sample, int low, int high, int shift) {
+        return min(max(int(sample), low), high) + shift;
+    }
+};
+
+// The 9/7 wavelet and ICT.
+struct Float {
+    using Sample = float;
+    static constexpr int REACH = 2;
+
+    static __device__ __forceinline__ Sample from_bits(uint32_t bits) { return __uint_as_float(bits); }
+    static __device__ __forceinline__ uint32_t to_bits(Sample sample) { return __float_as_uint(sample); }
+
+    static __device__ __forceinline__ Sample unlift(int step, Sample own, Sample before, Sample after) {
+        const float weight = step == 0 ? 0.44350687f : step == 1 ? 0.8829111f : step == 2 ? -0.052980117f : -1.5861343f;
+        return __fmaf_rn(__fadd_rn(before, after), -weight, own);
+    }
+
+    static __device__ __forceinline__ void to_rgb(Sample &y, Sample &cb, Sample &cr) {
+        const Sample green = __fmaf_rn(cr, -0.7141363f, __fmaf_rn(cb, -0.3441363f, y));
+        const Sample blue = __fmaf_rn(cb, 1.772f, y);
+        y = __fmaf_rn(cr, 1.402f, y), cb = green, cr = blue;
+    }
+
+    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits, faster than a conversion.
+    static __device__ __forceinline__ uint32_t round(Sample sample, int low, int high, int shift) {
+        return __float_as_uint(__fadd_rn(fminf(fmaxf(sample, float(low)), float(high)), 12582912.0f)) + shift;
+    }
+};

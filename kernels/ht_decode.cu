@@ -1,0 +1,72 @@
+// The HT block decoder's two kernels.
+#include "ht_magsgn.cuh"
+#include "ht_quads.cuh"
+#include "ht_refine.cuh"
+
+// MEL, VLC, SigProp and MagRef: all that is serial within a block.
+extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const BlockParams params) {
+    __shared__ CleanupTables cleanup_tables;
+    __shared__ RefinementTables refinement_tables;
+    __shared__ QuadMemory memory;
+    const long long started = clock64();
+    load_table(cleanup_tables, params.tables->cleanup);
+    if (params.has_refinement) load_table(refinement_tables, params.tables->refinement);
+
+    const uint32_t index = warp_id() * params.blocks_per_warp + lane_id();
+    const bool has_block = lane_id() < int(params.blocks_per_warp) && index < params.count;
+    const DeviceBlock &block = params.blocks[has_block ? index : 0];
+    const uint8_t *cleanup = params.payload + block.offsets[0];
+    const uint32_t length = block.lengths[0], passes = has_block ? block.passes : 0;
+    const uint32_t suffix = passes > 0 ? suffix_length(cleanup, length) : 0;
+    __syncthreads();
+
+    uint4 *scratch = params.scratch + block.scratch;
+    if (suffix > 0) {
+        QuadDecoder decoder(cleanup + (length - suffix), suffix, cleanup_tables, memory);
+        if (!decoder.decode(BlockShape(block), scratch)) params.results->report(block, FAULT_VLC_OVERRUN);
+    } else if (passes > 0) {
+        params.results->report(block, FAULT_SUFFIX_LENGTH);
+    }
+    if (!params.has_refinement) return;
+
+    const bool refined = suffix > 0 && passes > 1, any_refined = __any_sync(ALL_LANES, refined);
+    const long long cleaned = clock64();
+    if (refined) {
+        Refiner(block, params.payload, refinement_tables, &memory.above[0][threadIdx.x], QUAD_THREADS).refine(scratch);
+    }
+    __syncwarp();
+    if (lane_id() == 0) {
+        atomicAdd(&params.results->cleanup_cycles, static_cast<unsigned long long>(cleaned - started));
+        if (any_refined) atomicAdd(&params.results->refinement_cycles, static_cast<unsigned long long>(clock64() - cleaned));
+    }
+}
+
+constexpr int SAMPLE_THREADS = 128;
+
+// MagSgn and dequantisation.
+extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(const BlockParams params) {
+    __shared__ uint32_t rings[SAMPLE_THREADS / WARP][MAGSGN_RING_WORDS];
+    if (warp_id() >= params.count) return;
+    const DeviceBlock block = params.blocks[warp_id()];
+    const uint8_t *cleanup = params.payload + block.offsets[0];
+    const uint32_t suffix = block.passes > 0 ? suffix_length(cleanup, block.lengths[0]) : 0;
+    if (suffix == 0) {
+        const BlockShape shape(block);
+        const QuadWriter writer(block, params.arena);
+        for (uint32_t y = 0; y < shape.quads_down; ++y) {
+            for (uint32_t x = lane_id(); x < shape.quads_across; x += WARP) writer.write(x, y, {0, 0, 0, 0});
+        }
+        return;
+    }
+
+    MagSgnBits bits(cleanup, block.lengths[0] - suffix, rings[threadIdx.x / WARP]);
+    uint32_t fault;
+    if (block.passes > 1 || block.roi_shift > 0 || block.width > 2 * WARP) {
+        fault = block.reversible ? decode_samples<true, true>(block, params, bits)
+                                 : decode_samples<false, true>(block, params, bits);
+    } else {
+        fault = block.reversible ? decode_samples<true, false>(block, params, bits)
+                                 : decode_samples<false, false>(block, params, bits);
+    }
+    if (fault != 0 && lane_id() == 0) params.results->report(block, BlockFault(fault));
+}

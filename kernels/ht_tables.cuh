@@ -1,0 +1,49 @@
+// The HT decoder's look-up tables, which src/codestream/ht_tables.rs derives and explains, and the
+// scratch memory through which its two kernels talk.
+#pragma once
+
+#include "jobs.cuh"
+
+struct __align__(16) CleanupTables {
+    uint32_t quad[2][1024];
+    uint32_t residual[512];
+};
+
+struct __align__(16) RefinementTables {
+    uint16_t sigprop[4096];
+    uint8_t deposit[256];
+};
+
+struct DecodeTables {
+    CleanupTables cleanup;
+    RefinementTables refinement;
+};
+
+constexpr uint32_t U_OFF = 1 << 6;
+constexpr uint32_t CONTEXT_SHIFT = 7;
+constexpr uint32_t BOTTOM_SHIFT = 10;
+constexpr uint32_t PAIR_BOTH = 3;
+constexpr uint32_t PAIR_FIRST_ROW_BOTH = 4;
+
+// A block's scratch has a vector for each run of eight quads, row by row. A quad's 16 bits are
+// e_k, then e_1 where e_k is set and rho elsewhere, then the residual u.
+//
+// If the block is refined, a vector for each 16x4 samples follows, with a word for each 4x4 group:
+// the bit that SigProp or MagRef gave each sample, then the signs of the newly significant ones.
+// Both masks have a nibble for each column, top row lowest.
+struct BlockShape {
+    uint32_t width, height;
+    uint32_t quads_across, quads_down, runs_across;
+
+    __device__ explicit BlockShape(const DeviceBlock &block)
+        : width(block.width), height(block.height), quads_across((width + 1) / 2),
+          quads_down((height + 1) / 2), runs_across((width + 15) / 16) {}
+
+    __device__ uint32_t quad_runs() const { return runs_across * quads_down; }
+};
+
+// The length of a cleanup segment's MEL and VLC bytes, or 0 if the one it gives is impossible.
+__device__ __forceinline__ uint32_t suffix_length(const uint8_t *cleanup, uint32_t length) {
+    const uint32_t suffix = __ldg(cleanup + length - 1) << 4 | (__ldg(cleanup + length - 2) & 15);
+    return suffix >= 2 && suffix <= min(length, 4079u) ? suffix : 0;
+}

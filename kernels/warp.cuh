@@ -1,0 +1,55 @@
+// Small helpers for warps and bits.
+#pragma once
+
+#include <stdint.h>
+
+constexpr int WARP = 32;
+constexpr uint32_t ALL_LANES = 0xFFFFFFFFu;
+
+__device__ __forceinline__ int lane_id() { return threadIdx.x % WARP; }
+
+__device__ __forceinline__ uint32_t warp_id() {
+    return blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
+}
+
+// For counts below 32.
+__device__ __forceinline__ uint32_t low_bits(uint32_t count) { return (1u << count) - 1; }
+
+// Shifts by the low five bits of `count`, which saves masking a table entry.
+__device__ __forceinline__ uint32_t shift_right(uint32_t value, uint32_t count) {
+    return __funnelshift_r(value, 0u, count);
+}
+
+// The sum over this lane and those before it.
+__device__ __forceinline__ uint32_t running_sum(uint32_t value) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const uint32_t before = __shfl_up_sync(ALL_LANES, value, distance);
+        if (lane_id() >= distance) value += before;
+    }
+    return value;
+}
+
+// All threads of the thread block copy a table into shared memory.
+template <typename Table> __device__ __forceinline__ void load_table(Table &to, const Table &from) {
+    static_assert(sizeof(Table) % sizeof(uint4) == 0, "copied in vectors");
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x; i < sizeof(Table) / sizeof(uint4); i += blockDim.x) {
+        reinterpret_cast<uint4 *>(&to)[i] = __ldg(reinterpret_cast<const uint4 *>(&from) + i);
+    }
+}
+
+// The top bit of each byte whose other bits are all set.
+__device__ __forceinline__ uint32_t low_seven_set(uint32_t word) {
+    return ((word & 0x7F7F7F7Fu) + 0x01010101u) & 0x80808080u;
+}
+
+// Takes the bits that are set in `stuffed` out of `word`, and closes the gaps.
+__device__ __forceinline__ uint32_t remove_bits(uint32_t word, uint32_t stuffed) {
+    while (stuffed != 0) {
+        const uint32_t below = low_bits(31 - __clz(stuffed));
+        word = (word & below) | (word >> 1 & ~below);
+        stuffed &= below;
+    }
+    return word;
+}

@@ -1,0 +1,262 @@
+//! The decoder.
+
+use super::batch::{Batch, Foreign, Gpu, MakeOutput, Output};
+use super::open::open_all;
+use super::options::{Backend, DecoderOptions, Request};
+use super::route::Route;
+use crate::codestream::Header;
+use crate::container;
+use crate::cpu::CpuDecoder;
+use crate::cuda::{self, CudaDecoder, DeviceBuffer, DeviceImage};
+use crate::error::Result;
+use crate::image::{Image, ImagePool, PixelFormat};
+use crate::plan::ImagePlan;
+use crate::profile::{self, Activity, DecodeFacts, DecodeReport, RanOn, Recorder, Residency};
+use crate::workers::Workers;
+
+const SINGLE: &str = "decode";
+const BATCH: &str = "decode_batch";
+
+/// Decodes HTJ2K images. It keeps its threads and memory between calls, so reuse it.
+///
+/// In a batch the images share their launches, and each succeeds or fails alone.
+///
+/// ```
+/// use htscope::{Decoder, DecoderOptions};
+///
+/// let file = std::fs::read("testdata/rgb8-lossless.j2c")?;
+/// let mut decoder = Decoder::new(DecoderOptions::default().profile(true))?;
+/// let image = decoder.decode(&file)?;
+/// assert_eq!(image.format().components.len(), 3);
+/// assert!(decoder.report().is_some_and(|report| report.block_count > 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Decoder {
+    options: DecoderOptions,
+    workers: Workers,
+    spare: ImagePool,
+    cpu: CpuDecoder,
+    cuda: Option<CudaDecoder>,
+    /// `Auto` looks for a GPU only once.
+    no_gpu: bool,
+    report: Option<DecodeReport>,
+}
+
+impl Decoder {
+    /// With [`Backend::Cuda`], this starts CUDA, and fails if there is no GPU.
+    pub fn new(options: DecoderOptions) -> Result<Self> {
+        let mut decoder = Self {
+            workers: Workers::new(options.threads),
+            spare: ImagePool::new(options.max_memory),
+            cpu: CpuDecoder::new(options.unfused),
+            cuda: None,
+            no_gpu: false,
+            report: None,
+            options,
+        };
+        if decoder.options.backend == Backend::Cuda {
+            decoder.cuda = Some(start_cuda(&decoder.options)?);
+        }
+        Ok(decoder)
+    }
+
+    /// Decodes one image into host memory.
+    pub fn decode<'a>(&mut self, request: impl Into<Request<'a>>) -> Result<Image> {
+        self.run(SINGLE, &[request.into()], host_image).remove(0)
+    }
+
+    /// Decodes images into host memory.
+    pub fn decode_batch<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = impl Into<Request<'a>>>,
+    ) -> Vec<Result<Image>> {
+        self.run(BATCH, &Vec::from_iter(requests.into_iter().map(Into::into)), host_image)
+    }
+
+    /// Decodes one image and leaves it on the GPU.
+    pub fn decode_to_device<'a>(&mut self, request: impl Into<Request<'a>>) -> Result<DeviceImage> {
+        self.run(SINGLE, &[request.into()], device_image).remove(0)
+    }
+
+    /// Decodes images and leaves them on the GPU.
+    pub fn decode_batch_to_device<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = impl Into<Request<'a>>>,
+    ) -> Vec<Result<DeviceImage>> {
+        self.run(BATCH, &Vec::from_iter(requests.into_iter().map(Into::into)), device_image)
+    }
+
+    /// Decodes one image into the caller's device memory, whose contents are undefined on error.
+    pub fn decode_into_device<'a>(
+        &mut self,
+        request: impl Into<Request<'a>>,
+        buffer: &mut DeviceBuffer,
+    ) -> Result<PixelFormat> {
+        self.run_into(SINGLE, &[request.into()], &[buffer]).remove(0)
+    }
+
+    /// Decodes each image into its own part of the caller's device memory.
+    pub fn decode_batch_into_device<'a, 'b>(
+        &mut self,
+        pairs: impl IntoIterator<Item = (impl Into<Request<'a>>, &'b mut DeviceBuffer)>,
+    ) -> Vec<Result<PixelFormat>> {
+        let (requests, buffers): (Vec<_>, Vec<_>) =
+            pairs.into_iter().map(|(request, buffer)| (request.into(), buffer)).unzip();
+        self.run_into(BATCH, &requests, &buffers)
+    }
+
+    /// The shape that decoding would give, from the main header alone.
+    pub fn format_of<'a>(&self, request: impl Into<Request<'a>>) -> Result<PixelFormat> {
+        let Request { file, selection } = request.into();
+        let header = Header::read_main(file, container::locate(file)?.codestream)?;
+        Ok(ImagePlan::new(&header.size, selection, self.options.layout)?.format)
+    }
+
+    /// Takes back an image's memory for later calls, which spares them the cost of fresh pages.
+    pub fn recycle(&mut self, image: Image) {
+        self.spare.recycle(image);
+    }
+
+    /// The report of the last call, if it was profiled and decoded at least one image.
+    pub fn report(&self) -> Option<&DecodeReport> {
+        self.report.as_ref()
+    }
+
+    fn run_into(
+        &mut self,
+        path: &str,
+        requests: &[Request],
+        buffers: &[&mut DeviceBuffer],
+    ) -> Vec<Result<PixelFormat>> {
+        let foreign = |number: usize, format, _: &mut ImagePool, gpu: Option<&Gpu>| {
+            buffers[number].prepare(&format, &present(gpu).current)?;
+            Ok(Foreign(buffers[number].address, format))
+        };
+        let format = |result: Result<Foreign>| result.map(|Foreign(_, format)| format);
+        self.run(path, requests, foreign).into_iter().map(format).collect()
+    }
+
+    fn run<T: Output>(
+        &mut self,
+        path: &str,
+        requests: &[Request],
+        make_output: impl MakeOutput<T>,
+    ) -> Vec<Result<T>> {
+        self.report = None;
+        let mut recorder = Recorder::start(self.options.profile || profile::switched_on());
+        let (mut results, mut images) =
+            (Vec::with_capacity(requests.len()), Vec::with_capacity(requests.len()));
+        for (number, opened) in
+            open_all(requests, &self.options, &self.workers, &mut recorder).into_iter().enumerate()
+        {
+            results.push(opened.map(|image| images.push((number, image))).err().map(Err));
+        }
+        let samples = images.iter().map(|(_, image)| image.samples()).fold(0, u64::saturating_add);
+        let (route, started) = self.route(T::ON_DEVICE, samples, &mut recorder);
+
+        let (workers, spare) = (&self.workers, &mut self.spare);
+        let mut batch = Batch {
+            workers,
+            recorder: &mut recorder,
+            spare,
+            make_output,
+            results,
+            block_count: 0,
+            payload_bytes: 0,
+        };
+        let gpu = started.and_then(|()| match &mut self.cuda {
+            Some(decoder) if route.on_gpu || T::ON_DEVICE => {
+                Ok(Some(Gpu { current: decoder.start_operation(batch.recorder)?, decoder }))
+            }
+            _ => Ok(None),
+        });
+        match gpu {
+            Ok(Some(gpu)) if route.on_gpu => batch.run_on_gpu(images, gpu, self.options.max_memory),
+            Ok(gpu) => batch.run_on_cpu(images, &mut self.cpu, gpu),
+            Err(error) => images
+                .iter()
+                .for_each(|(number, _)| batch.results[*number] = Some(Err(error.clone()))),
+        }
+
+        let Batch { results, block_count, payload_bytes, .. } = batch;
+        let results: Vec<_> =
+            results.into_iter().map(|result| result.expect("every image is settled")).collect();
+        let image_count = results.iter().flatten().count() as u64;
+        if image_count > 0 {
+            let (backend, residency) = match (route.on_gpu, T::ON_DEVICE) {
+                (true, true) => (RanOn::Cuda, Residency::CudaResidentDecode),
+                (true, false) => (RanOn::Cuda, Residency::Host),
+                (false, true) => (RanOn::Cpu, Residency::CpuStagedCudaUpload),
+                (false, false) => (RanOn::Cpu, Residency::Host),
+            };
+            let route_reason = route.reason;
+            let facts = DecodeFacts {
+                backend,
+                residency,
+                route_reason,
+                image_count,
+                block_count,
+                payload_bytes,
+            };
+            self.report = recorder.finish_decode(facts);
+            self.report.iter().for_each(|report| report.emit(path));
+        }
+        results
+    }
+
+    /// Chooses the backend, and starts CUDA if that or the destination needs it.
+    fn route(
+        &mut self,
+        stays_on_device: bool,
+        samples: u64,
+        recorder: &mut Recorder,
+    ) -> (Route, Result<()>) {
+        let DecoderOptions { backend, device, .. } = self.options;
+        let route = Route::choose(backend, stays_on_device, samples, cuda::has_started(device));
+        if self.cuda.is_some() || !(route.on_gpu || stays_on_device) {
+            return (route, Ok(()));
+        }
+        if self.no_gpu && !stays_on_device {
+            return (Route::NO_GPU, Ok(()));
+        }
+        let started = recorder.host(Activity::Alloc, || start_cuda(&self.options));
+        self.no_gpu = started.is_err();
+        match started {
+            Err(_) if !stays_on_device => (Route::NO_GPU, Ok(())),
+            started => (route, started.map(|cuda| self.cuda = Some(cuda))),
+        }
+    }
+}
+
+impl std::fmt::Debug for Decoder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Decoder").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+fn start_cuda(options: &DecoderOptions) -> Result<CudaDecoder> {
+    CudaDecoder::new(options.device, options.max_memory, options.unfused)
+}
+
+fn host_image(
+    _: usize,
+    format: PixelFormat,
+    spare: &mut ImagePool,
+    _: Option<&Gpu>,
+) -> Result<Image> {
+    Ok(spare.image(format))
+}
+
+fn device_image(
+    _: usize,
+    format: PixelFormat,
+    _: &mut ImagePool,
+    gpu: Option<&Gpu>,
+) -> Result<DeviceImage> {
+    let Gpu { decoder, current } = present(gpu);
+    decoder.new_image(format, current)
+}
+
+fn present<'a, 'b>(gpu: Option<&'a Gpu<'b>>) -> &'a Gpu<'b> {
+    gpu.expect("CUDA is started for outputs on the device")
+}

@@ -1,0 +1,87 @@
+//! What a file's headers say, without decoding it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::codestream::{BlockCoder, Header, PacketOrder, Wavelet};
+use crate::container::{self, ContainerKind};
+use crate::error::Result;
+use crate::image::Component;
+
+/// The registration value of a comment in ISO 8859-15, as opposed to binary data.
+const TEXT_COMMENT: [u8; 2] = [0, 1];
+
+/// A file's structure. The coding parameters are those of the first component in the main header;
+/// other components and tiles can override them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ImageInfo {
+    /// What holds the codestream.
+    pub container: ContainerKind,
+    /// Pixels in a row.
+    pub width: u32,
+    /// Rows of pixels.
+    pub height: u32,
+    /// The top left pixel on the reference grid.
+    pub origin: [u32; 2],
+    /// The codestream's components.
+    pub components: Vec<Component>,
+    /// A tile's width and height.
+    pub tile_size: [u32; 2],
+    /// Tiles across and down.
+    pub tiles: [u32; 2],
+    /// The coder of the code-blocks.
+    pub block_coder: BlockCoder,
+    /// The wavelet.
+    pub wavelet: Wavelet,
+    /// Whether the first three components are coded as luma and chroma.
+    pub colour_transform: bool,
+    /// Wavelet levels: the most that a request can reduce by.
+    pub levels: u8,
+    /// A code-block's width and height.
+    pub block_size: [u32; 2],
+    /// A precinct's width and height in each resolution, from the lowest.
+    pub precinct_sizes: Vec<[u32; 2]>,
+    /// Quality layers.
+    pub layers: u16,
+    /// The order of the packets.
+    pub order: PacketOrder,
+    /// The main header's text comments.
+    pub comments: Vec<String>,
+    /// The length of the codestream.
+    pub codestream_bytes: u64,
+}
+
+/// Reads the main header of a JPH or JP2 file or a bare codestream.
+pub fn inspect(file: &[u8]) -> Result<ImageInfo> {
+    let located = container::locate(file)?;
+    let Header { size, params, comments, range, .. } = Header::read_main(file, located.codestream)?;
+    let style = &params.components[0].style;
+    let sizes = |log2: &[u8; 2]| log2.map(|log2| 1 << log2);
+    let texts = comments.into_iter().filter_map(|range| file[range].strip_prefix(&TEXT_COMMENT));
+    Ok(ImageInfo {
+        container: located.kind,
+        width: size.image.width(),
+        height: size.image.height(),
+        origin: [size.image.x0, size.image.y0],
+        components: size.components.iter().map(|each| each.within(size.image, 0)).collect(),
+        tile_size: size.tile_size,
+        tiles: [size.tile_grid().width(), size.tile_grid().height()],
+        block_coder: style.block_coder(),
+        wavelet: style.wavelet,
+        colour_transform: params.tile.colour_transform,
+        levels: style.levels,
+        block_size: sizes(&style.block_log2),
+        precinct_sizes: style.precinct_log2[..=style.levels.into()].iter().map(sizes).collect(),
+        layers: params.tile.layers,
+        order: params.tile.order,
+        comments: texts.map(comment_text).collect(),
+        codestream_bytes: range.len() as u64,
+    })
+}
+
+/// Encoders write UTF-8 as often as the standard's Latin alphabet.
+fn comment_text(bytes: &[u8]) -> String {
+    let latin = |_| bytes.iter().copied().map(char::from).collect();
+    let text: String = std::str::from_utf8(bytes).map_or_else(latin, str::to_owned);
+    text.trim_end_matches('\0').to_owned()
+}

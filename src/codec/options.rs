@@ -1,0 +1,131 @@
+//! What to decode, and how.
+
+use crate::image::Layout;
+use crate::limits::DEFAULT_MAX_MEMORY;
+use crate::plan::Selection;
+
+/// Where the work runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// On the GPU if the pixels stay there, or if the request is large enough to repay starting
+    /// CUDA and copying them back. The report's `route_reason` says which.
+    #[default]
+    Auto,
+    /// On the processor.
+    Cpu,
+    /// On the GPU, or not at all.
+    Cuda,
+}
+
+/// The settings of a [`Decoder`](crate::Decoder).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct DecoderOptions {
+    pub(super) backend: Backend,
+    pub(super) device: usize,
+    pub(super) threads: usize,
+    pub(super) max_memory: u64,
+    pub(super) layout: Layout,
+    pub(super) profile: bool,
+    pub(super) unfused: bool,
+}
+
+impl Default for DecoderOptions {
+    fn default() -> Self {
+        Self {
+            backend: Backend::Auto,
+            device: 0,
+            threads: 0,
+            max_memory: DEFAULT_MAX_MEMORY,
+            layout: Layout::Planar,
+            profile: false,
+            unfused: false,
+        }
+    }
+}
+
+impl DecoderOptions {
+    /// [`Backend::Auto`] by default.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
+    pub fn device(self, device: usize) -> Self {
+        Self { device, ..self }
+    }
+
+    /// The most threads to use, the caller's included. 0, the default, is one for each processor.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// The bytes that one image's pixels and working memory may take. 8 GiB by default.
+    pub fn max_memory(self, max_memory: u64) -> Self {
+        Self { max_memory, ..self }
+    }
+
+    /// [`Layout::Planar`] by default.
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// Keeps a [report](crate::Decoder::report) of each call, whatever the environment says.
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
+    }
+
+    /// Runs each stage on its own, so that each has its own time. Slower, with the same pixels.
+    pub fn unfused(self, unfused: bool) -> Self {
+        Self { unfused, ..self }
+    }
+}
+
+/// A JPH or JP2 file or a bare codestream, and the part of it to decode.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Request<'a> {
+    pub(super) file: &'a [u8],
+    pub(super) selection: Selection,
+}
+
+impl<'a> Request<'a> {
+    /// The whole image.
+    pub fn new(file: &'a [u8]) -> Self {
+        Self { file, selection: Selection::WHOLE }
+    }
+
+    /// Halves the width and height this many times, by leaving out wavelet levels.
+    pub fn reduce(self, reduce: u8) -> Self {
+        Self { selection: Selection { reduce, ..self.selection }, ..self }
+    }
+
+    /// Only this rectangle, in full-resolution pixels from the image's top left corner.
+    pub fn region(self, x: u32, y: u32, width: u32, height: u32) -> Self {
+        Self {
+            selection: Selection { region: Some([x, y, width, height]), ..self.selection },
+            ..self
+        }
+    }
+
+    /// At most this many quality layers.
+    pub fn layers(self, layers: u16) -> Self {
+        Self { selection: Selection { layers, ..self.selection }, ..self }
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Request<'a> {
+    fn from(file: &'a T) -> Self {
+        Self::new(file.as_ref())
+    }
+}
+
+impl std::fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request")
+            .field("bytes", &self.file.len())
+            .field("selection", &self.selection)
+            .finish()
+    }
+}

@@ -1,0 +1,200 @@
+//! Look-up tables for decoding HT blocks, derived from the standard's codes. Both backends use
+//! them; `kernels/ht_tables.cuh` mirrors their layout.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::cxtvlc;
+
+/// The exponent of the MEL coder's run length in each of its states.
+pub const MEL_EXPONENTS: [u8; 13] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5];
+
+/// The fields of a [`DecodeTables::quad`] entry. Its low six bits are the codeword's length.
+pub mod quad {
+    pub const U_OFF_SHIFT: u32 = 6;
+    /// What the quad adds to its right neighbour's context, in place for the next index.
+    pub const CONTEXT_MASK: u32 = 7 << CONTEXT_SHIFT;
+    pub const CONTEXT_SHIFT: u32 = 7;
+    /// Whether the two bottom samples are significant.
+    pub const BOTTOM_SHIFT: u32 = 10;
+    pub const RHO_SHIFT: u32 = 12;
+    pub const E_K_SHIFT: u32 = 16;
+    /// ε_1 where ε_k is set and ρ elsewhere, so that these and ε_k say all in eight bits.
+    pub const E_1_OR_RHO_SHIFT: u32 = 20;
+}
+
+/// Which quarter of [`DecodeTables::residual`] applies to a pair of quads is `u_off` of the first
+/// plus twice that of the second. In the first row, two more cases replace "both".
+pub mod pair_mode {
+    pub const BOTH: u32 = 3;
+    /// The MEL symbol is 0: at least one residual is 2 or less. With 1, the next mode applies.
+    pub const FIRST_ROW_BOTH: u32 = 4;
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DecodeTables {
+    /// For the first and for later rows: context × 128 + the next 7 VLC bits.
+    pub quad: [[u32; 1024]; 2],
+    /// Pair mode × 64 + the next 6 VLC bits. From the lowest byte: the length of all U-VLC bits,
+    /// that of the prefixes + 8 × that of the first suffix, and each residual less its suffix.
+    pub residual: [u32; 512],
+    /// One SigProp column: insignificant samples × 256 + candidates × 16 + the next 4 bits.
+    /// From the lowest nibble: new samples, those with their vertical neighbours, bits used.
+    pub sigprop: [u16; 4096],
+    /// Mask × 16 + bits: the bits spread over the mask's ones, + 16 × their number.
+    pub deposit: [u8; 256],
+}
+
+pub static DECODE_TABLES: DecodeTables = DecodeTables {
+    quad: [quad_table(&cxtvlc::FIRST_ROW, true), quad_table(&cxtvlc::OTHER_ROWS, false)],
+    residual: residual_table(),
+    sigprop: sigprop_table(),
+    deposit: deposit_table(),
+};
+
+/// One row of a CxtVLC table.
+#[derive(Clone, Copy)]
+struct Code {
+    context: u32,
+    rho: u32,
+    u_off: u32,
+    e_k: u32,
+    e_1: u32,
+    length: u32,
+    word: u32,
+}
+
+impl Code {
+    const fn unpack(row: u32) -> Self {
+        Self {
+            context: row >> 28,
+            rho: row >> 24 & 15,
+            u_off: row >> 20 & 15,
+            e_k: row >> 16 & 15,
+            e_1: row >> 12 & 15,
+            length: row >> 8 & 15,
+            word: row & 255,
+        }
+    }
+}
+
+const fn quad_table(rows: &[u32], first_row: bool) -> [u32; 1024] {
+    let mut table = [0; 1024];
+    let mut row = 0;
+    while row < rows.len() {
+        let Code { context, rho, u_off, e_k, e_1, length, word } = Code::unpack(rows[row]);
+        let next_context =
+            if first_row { rho >> 1 | rho & 1 } else { ((rho >> 2 != 0) as u32) << 1 };
+        let entry = length
+            | u_off << quad::U_OFF_SHIFT
+            | next_context << quad::CONTEXT_SHIFT
+            | (rho >> 1 & 1 | rho >> 2 & 2) << quad::BOTTOM_SHIFT
+            | rho << quad::RHO_SHIFT
+            | e_k << quad::E_K_SHIFT
+            | (e_1 | rho & !e_k) << quad::E_1_OR_RHO_SHIFT;
+        let mut bits = word;
+        while bits < 128 {
+            table[(context << 7 | bits) as usize] = entry;
+            bits += 1 << length;
+        }
+        row += 1;
+    }
+    table
+}
+
+/// The U-VLC prefix at the start of `bits`: its value, its length and its suffix's length.
+const fn residual_prefix(bits: u32) -> (u32, u32, u32) {
+    match bits.trailing_zeros() {
+        0 => (1, 1, 0),
+        1 => (2, 2, 0),
+        2 => (3, 3, 1),
+        _ => (5, 3, 5),
+    }
+}
+
+const fn residual_table() -> [u32; 512] {
+    let mut table = [0; 512];
+    let mut index = 0;
+    while index < 6 * 64 {
+        let (mode, bits) = (index / 64, index % 64);
+        let first = if mode == 0 || mode == 2 { (0, 0, 0) } else { residual_prefix(bits) };
+        let rest = bits >> first.1;
+        let second = match mode {
+            0 | 1 => (0, 0, 0),
+            pair_mode::FIRST_ROW_BOTH if first.0 > 2 => (1 + (rest & 1), 1, 0),
+            _ => residual_prefix(rest),
+        };
+        let bias = if mode > pair_mode::FIRST_ROW_BOTH { 2 } else { 0 };
+        let prefixes = first.1 + second.1;
+        table[index as usize] = (prefixes + first.2 + second.2)
+            | (prefixes | first.2 << 3) << 8
+            | (first.0 + bias) << 16
+            | (second.0 + bias) << 24;
+        index += 1;
+    }
+    table
+}
+
+const fn sigprop_table() -> [u16; 4096] {
+    let mut table = [0; 4096];
+    let mut index = 0;
+    while index < 4096 {
+        let (free, mut candidates) = (index >> 8, index >> 4 & 15);
+        let (mut new, mut used, mut sample) = (0, 0, 1);
+        while sample < 16 {
+            if free & candidates & sample != 0 {
+                if index >> used & 1 != 0 {
+                    new |= sample;
+                    candidates |= sample << 1;
+                }
+                used += 1;
+            }
+            sample <<= 1;
+        }
+        table[index as usize] = new | ((new | new << 1 | new >> 1) & 15) << 4 | used << 8;
+        index += 1;
+    }
+    table
+}
+
+const fn deposit_table() -> [u8; 256] {
+    let mut table = [0; 256];
+    let mut index = 0;
+    while index < 256 {
+        let (mut spread, mut used, mut place) = (0, 0, 0);
+        while place < 4 {
+            if index >> (4 + place) & 1 != 0 {
+                spread |= (index >> used & 1) << place;
+                used += 1;
+            }
+            place += 1;
+        }
+        table[index] = (spread | used << 4) as u8;
+        index += 1;
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_context_has_a_complete_prefix_code() {
+        for (rows, table) in
+            [&cxtvlc::FIRST_ROW[..], &cxtvlc::OTHER_ROWS].iter().zip(DECODE_TABLES.quad)
+        {
+            let covered: u32 = rows.iter().map(|&row| 128 >> Code::unpack(row).length).sum();
+            assert_eq!(covered, 1024);
+            assert!(table.iter().all(|entry| entry & 63 != 0));
+        }
+    }
+
+    #[test]
+    fn embedded_bits_belong_to_significant_samples() {
+        for &row in cxtvlc::FIRST_ROW.iter().chain(&cxtvlc::OTHER_ROWS) {
+            let code = Code::unpack(row);
+            assert_eq!((code.e_1 & !code.e_k, code.e_k & !code.rho), (0, 0));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Marker codes, and the walk over a header's marker segments.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+
+pub const SOC: u16 = 0xFF4F;
+pub const SIZ: u16 = 0xFF51;
+pub const COD: u16 = 0xFF52;
+pub const COC: u16 = 0xFF53;
+pub const QCD: u16 = 0xFF5C;
+pub const QCC: u16 = 0xFF5D;
+pub const RGN: u16 = 0xFF5E;
+pub const POC: u16 = 0xFF5F;
+pub const PPM: u16 = 0xFF60;
+pub const PPT: u16 = 0xFF61;
+pub const COM: u16 = 0xFF64;
+pub const SOT: u16 = 0xFF90;
+pub const SOP: u16 = 0xFF91;
+pub const EPH: u16 = 0xFF92;
+pub const SOD: u16 = 0xFF93;
+pub const EOC: u16 = 0xFFD9;
+
+/// Reserved markers that carry no length.
+const BARE: std::ops::RangeInclusive<u16> = 0xFF30..=0xFF3F;
+
+/// A marker and the parameters that have yet to be read from its segment.
+#[derive(Debug, Clone, Copy)]
+pub struct Segment<'a> {
+    pub marker: u16,
+    /// Where the marker is in the file.
+    pub offset: usize,
+    pub rest: &'a [u8],
+}
+
+pub fn marker_at(file: &[u8], offset: usize) -> Option<u16> {
+    file.get(offset..)?.first_chunk().map(|&bytes| u16::from_be_bytes(bytes))
+}
+
+impl<'a> Segment<'a> {
+    /// Reads the segment at `*offset` and moves past it.
+    pub fn read(file: &'a [u8], offset: &mut usize) -> Result<Self> {
+        let start = *offset;
+        let cut = || Error::truncated(file.len(), "a header");
+        let marker = marker_at(file, start).ok_or_else(cut)?;
+        if marker < *BARE.start() || matches!(marker, SOC | EOC | SOD | EPH | 0xFFFF) {
+            return Err(Error::corrupt(start, format!("{marker:04X} is no header marker")));
+        }
+        let mut body = start + 2..start + 2;
+        if !BARE.contains(&marker) {
+            let length = usize::from(marker_at(file, start + 2).ok_or_else(cut)?);
+            if length < 2 {
+                return Err(Error::corrupt(start, format!("marker {marker:04X} has no length")));
+            }
+            body = start + 4..start + 2 + length;
+        }
+        *offset = body.end;
+        Ok(Self { marker, offset: start, rest: file.get(body).ok_or_else(cut)? })
+    }
+
+    /// Reads segments from `*offset` on, and stops at the marker `until`.
+    pub fn read_until(file: &'a [u8], offset: &mut usize, until: u16) -> Result<Vec<Self>> {
+        let mut segments = Vec::new();
+        while marker_at(file, *offset) != Some(until) {
+            segments.push(Self::read(file, offset)?);
+        }
+        Ok(segments)
+    }
+
+    /// Where the parameters of a segment that has not been read from are in the file.
+    pub fn range(&self) -> Range<usize> {
+        self.offset + 4..self.offset + 4 + self.rest.len()
+    }
+
+    pub fn u8(&mut self) -> Result<u8> {
+        self.take().map(u8::from_be_bytes)
+    }
+
+    pub fn u16(&mut self) -> Result<u16> {
+        self.take().map(u16::from_be_bytes)
+    }
+
+    pub fn u32(&mut self) -> Result<u32> {
+        self.take().map(u32::from_be_bytes)
+    }
+
+    /// An error unless `holds`. `fault` completes "the … marker …".
+    pub fn require(&self, holds: bool, fault: &str) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.fault(fault)) }
+    }
+
+    pub fn fault(&self, fault: &str) -> Error {
+        let name = match self.marker {
+            SIZ => "SIZ",
+            COD => "COD",
+            COC => "COC",
+            QCD => "QCD",
+            QCC => "QCC",
+            RGN => "RGN",
+            POC => "POC",
+            PPM => "PPM",
+            PPT => "PPT",
+            SOT => "SOT",
+            _ => "next",
+        };
+        Error::corrupt(self.offset, format!("the {name} marker {fault}"))
+    }
+
+    fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (bytes, rest) =
+            self.rest.split_first_chunk().ok_or_else(|| self.fault("is too short"))?;
+        self.rest = rest;
+        Ok(*bytes)
+    }
+}
+
+/// Joins the contents of the PPM or PPT segments among `segments`, in the order of their indices.
+pub fn join_packed_headers(segments: &[Segment], marker: u16, joined: &mut Vec<u8>) -> Result<()> {
+    let mut pieces = Vec::new();
+    for mut segment in segments.iter().copied().filter(|segment| segment.marker == marker) {
+        pieces.push((segment.u8()?, segment.rest));
+    }
+    pieces.sort_by_key(|&(index, _)| index);
+    pieces.iter().for_each(|(_, piece)| joined.extend_from_slice(piece));
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! The order of a tile's packets.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::geometry::TileGeometry;
+use super::marker::Segment;
+use super::params::Params;
+use crate::error::Result;
+
+/// How packets are nested, from the outermost: by layer, resolution, component and position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum PacketOrder {
+    /// Layer, resolution, component, position.
+    Lrcp,
+    /// Resolution, layer, component, position.
+    Rlcp,
+    /// Resolution, position, component, layer.
+    Rpcl,
+    /// Position, component, resolution, layer.
+    Pcrl,
+    /// Component, position, resolution, layer.
+    Cprl,
+}
+
+/// A run of packets in one order. Those that an earlier run held are left out.
+#[derive(Debug, Clone)]
+pub struct Progression {
+    pub order: PacketOrder,
+    pub resolutions: Range<u8>,
+    pub components: Range<u16>,
+    pub layer_end: u16,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Precinct {
+    /// Its number in the tile.
+    pub number: u32,
+    /// Its resolution's place in [`TileGeometry::resolutions`].
+    pub resolution: u32,
+    pub cell: [u32; 2],
+    level: u8,
+    component: u16,
+    /// Row and column of its corner on the reference grid.
+    position: u64,
+    next_layer: u16,
+}
+
+impl PacketOrder {
+    pub(crate) fn read(segment: &mut Segment) -> Result<Self> {
+        let orders = [Self::Lrcp, Self::Rlcp, Self::Rpcl, Self::Pcrl, Self::Cprl];
+        let order = orders.get(usize::from(segment.u8()?)).copied();
+        order.ok_or_else(|| segment.fault("gives an unknown packet order"))
+    }
+
+    fn sort_key(self, precinct: &Precinct) -> u128 {
+        let (level, component) = (u128::from(precinct.level), u128::from(precinct.component));
+        let position = u128::from(precinct.position);
+        match self {
+            Self::Lrcp | Self::Rlcp => level << 80 | component << 64 | position,
+            Self::Rpcl => level << 80 | position << 16 | component,
+            Self::Pcrl => position << 24 | component << 8 | level,
+            Self::Cprl => component << 72 | position << 8 | level,
+        }
+    }
+
+    /// Whether two neighbours in the sorted list take turns layer by layer.
+    fn share_layer_loop(self, first: &Precinct, second: &Precinct) -> bool {
+        self == Self::Lrcp || self == Self::Rlcp && first.level == second.level
+    }
+}
+
+/// Calls `visit` with the precinct and layer of each packet of a tile, in codestream order.
+pub fn for_each_packet(
+    geometry: &TileGeometry,
+    params: &Params,
+    mut visit: impl FnMut(&Precinct, u16) -> Result<()>,
+) -> Result<()> {
+    let whole = [Progression {
+        order: params.tile.order,
+        resolutions: 0..u8::MAX,
+        components: 0..u16::MAX,
+        layer_end: params.tile.layers,
+    }];
+    let mut precincts = list_precincts(geometry);
+    for run in if params.progressions.is_empty() { &whole } else { &params.progressions[..] } {
+        precincts.sort_unstable_by_key(|precinct| run.order.sort_key(precinct));
+        for group in precincts.chunk_by_mut(|a, b| run.order.share_layer_loop(a, b)) {
+            for layer in 0..run.layer_end.min(params.tile.layers) {
+                for precinct in &mut *group {
+                    if precinct.next_layer == layer
+                        && run.resolutions.contains(&precinct.level)
+                        && run.components.contains(&precinct.component)
+                    {
+                        precinct.next_layer += 1;
+                        visit(precinct, layer)?;
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn list_precincts(geometry: &TileGeometry) -> Vec<Precinct> {
+    let mut precincts = Vec::with_capacity(geometry.precinct_count);
+    let tile_origin = [geometry.area.x0, geometry.area.y0];
+    for (index, component) in geometry.components.iter().enumerate() {
+        for (level, place) in component.resolutions.clone().enumerate() {
+            let resolution = &geometry.resolutions[place];
+            let halvings = component.style.levels - level as u8;
+            for cell in resolution.precincts.points() {
+                let [x, y] = [0, 1].map(|axis| {
+                    let corner =
+                        u64::from(cell[axis]) << (resolution.precinct_log2[axis] + halvings);
+                    (corner * u64::from(component.subsampling[axis])).max(tile_origin[axis].into())
+                });
+                precincts.push(Precinct {
+                    number: precincts.len() as u32,
+                    resolution: place as u32,
+                    cell,
+                    level: level as u8,
+                    component: index as u16,
+                    position: y << 32 | x,
+                    next_layer: 0,
+                });
+            }
+        }
+    }
+    precincts
+}

@@ -1,0 +1,94 @@
+//! The SIZ marker: the image, its tiles and its components on the reference grid.
+
+use super::marker::Segment;
+use super::rect::Rect;
+use crate::error::{Error, Result};
+use crate::image::Component;
+
+/// The Rsiz bit that announces extensions of Part 2.
+const PART_2: u16 = 0x8000;
+const MAX_COMPONENTS: usize = 16384;
+const MAX_TILES: u64 = 65535;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ComponentSize {
+    pub bit_depth: u8,
+    pub signed: bool,
+    pub subsampling: [u8; 2],
+}
+
+#[derive(Debug, Clone)]
+pub struct Size {
+    pub image: Rect,
+    pub tile_origin: [u32; 2],
+    pub tile_size: [u32; 2],
+    pub components: Vec<ComponentSize>,
+}
+
+impl ComponentSize {
+    /// Its samples in an area of the reference grid, after `reduce` halvings.
+    pub fn window(&self, area: Rect, reduce: u8) -> Rect {
+        area.subsampled(self.subsampling).reduced(reduce)
+    }
+
+    pub fn within(&self, area: Rect, reduce: u8) -> Component {
+        let (window, Self { bit_depth, signed, subsampling }) = (self.window(area, reduce), *self);
+        Component { width: window.width(), height: window.height(), bit_depth, signed, subsampling }
+    }
+}
+
+impl Size {
+    pub fn read(mut siz: Segment) -> Result<Self> {
+        if siz.u16()? & PART_2 != 0 {
+            let remedy = "encode the image again without them";
+            return Err(Error::unsupported("extensions of JPEG 2000 Part 2", remedy).at(siz.offset));
+        }
+        let image = Rect { x1: siz.u32()?, y1: siz.u32()?, x0: siz.u32()?, y0: siz.u32()? };
+        siz.require(image.x0 < image.x1 && image.y0 < image.y1, "gives an empty image")?;
+        let tile_size = [siz.u32()?, siz.u32()?];
+        let tile_origin = [siz.u32()?, siz.u32()?];
+        for (axis, start) in [image.x0, image.y0].into_iter().enumerate() {
+            let covered = start.checked_sub(tile_origin[axis]).is_some_and(|d| d < tile_size[axis]);
+            siz.require(covered, "puts the first tile outside the image")?;
+        }
+
+        let count = usize::from(siz.u16()?);
+        siz.require((1..=MAX_COMPONENTS).contains(&count), "has an impossible component count")?;
+        siz.require(siz.rest.len() == 3 * count, "has the wrong length for its components")?;
+        let mut components = Vec::with_capacity(count);
+        for _ in 0..count {
+            let (depth, subsampling) = (siz.u8()?, [siz.u8()?, siz.u8()?]);
+            let bit_depth = (depth & 0x7F) + 1;
+            siz.require(bit_depth <= 38, "gives a depth of over 38 bits")?;
+            siz.require(!subsampling.contains(&0), "gives a subsampling of 0")?;
+            components.push(ComponentSize { bit_depth, signed: depth >= 0x80, subsampling });
+        }
+
+        let size = Self { image, tile_origin, tile_size, components };
+        siz.require(size.tile_grid().area() <= MAX_TILES, "gives over 65,535 tiles")?;
+        Ok(size)
+    }
+
+    pub fn tile_grid(&self) -> Rect {
+        self.tiles_in(self.image)
+    }
+
+    /// The part of the tile grid that `area`, within the image, touches.
+    pub fn tiles_in(&self, area: Rect) -> Rect {
+        let ([x, y], [width, height]) = (self.tile_origin, self.tile_size);
+        Rect {
+            x0: (area.x0 - x) / width,
+            y0: (area.y0 - y) / height,
+            x1: (area.x1 - x).div_ceil(width),
+            y1: (area.y1 - y).div_ceil(height),
+        }
+    }
+
+    pub fn tile_area(&self, tile: usize) -> Rect {
+        let across = self.tile_grid().width();
+        let x0 = self.tile_origin[0] + tile as u32 % across * self.tile_size[0];
+        let y0 = self.tile_origin[1] + tile as u32 / across * self.tile_size[1];
+        let (x1, y1) = (x0.saturating_add(self.tile_size[0]), y0.saturating_add(self.tile_size[1]));
+        Rect { x0, y0, x1, y1 }.intersect(self.image)
+    }
+}

@@ -1,0 +1,268 @@
+//! Shares out a batch's tiles, blocks and windows among the threads.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::grid::{BlockRows, Ring, Shared};
+use super::ht::{BlockContext, BlockDecoder, Failure};
+use super::routines::Routines;
+use super::strips::{BlockTask, Schedule};
+use super::synthesis::{Group, Synthesiser};
+use crate::codestream::{Rect, Wavelet};
+use crate::error::Result;
+use crate::plan::{BlockJob, ComponentJob, ImageWork, TilePlan};
+use crate::profile::{Activity, Laps, Recorder, Region};
+use crate::workers::Workers;
+
+/// The samples of a strip, for each thread that works on it: about what its cache holds.
+const STRIP_SAMPLES: u64 = 1 << 18;
+/// Bounds the rings of a strip that many threads share.
+const MAX_STRIP_SAMPLES: u64 = 3 << 20;
+/// Below this, waking other threads costs more than they save.
+const SAMPLES_PER_THREAD: u64 = 1 << 15;
+const WINDOW_WIDTH: u32 = 1024;
+/// The shape of a window when threads share a strip. Smaller ones repeat more of the wavelet's work.
+const SHARED_WINDOW: [u32; 2] = [256, 128];
+
+/// The CPU backend, with the working memory that it keeps between calls.
+pub struct CpuDecoder {
+    routines: &'static Routines,
+    unfused: bool,
+    threads: Vec<ThreadState>,
+}
+
+#[derive(Default)]
+struct ThreadState {
+    arena: Arena,
+    tools: Tools,
+}
+
+/// What a group of components needs while it is decoded.
+#[derive(Default)]
+struct Arena {
+    schedule: Schedule,
+    jobs: Vec<BlockJob>,
+    coefficients: Vec<u32>,
+}
+
+/// What a thread needs to do any task.
+#[derive(Default)]
+struct Tools {
+    blocks: BlockDecoder,
+    integer: Synthesiser<i32>,
+    float: Synthesiser<f32>,
+}
+
+/// A group of components of a tile: what is decoded independently of all else.
+#[derive(Clone, Copy)]
+struct Unit<'a> {
+    context: BlockContext<'a>,
+    tile: &'a TilePlan,
+    components: &'a [ComponentJob],
+    output: Shared<'a, u8>,
+    bytes_per_sample: usize,
+    /// The image's first fault.
+    failure: &'a Mutex<Option<Failure>>,
+}
+
+impl CpuDecoder {
+    pub fn new(unfused: bool) -> Self {
+        Self { routines: Routines::best(), unfused, threads: Vec::new() }
+    }
+
+    /// Decodes each of `work` into the image at the same place.
+    pub fn decode<'a>(
+        &mut self,
+        work: &[ImageWork],
+        images: impl Iterator<Item = &'a mut [u8]>,
+        workers: &Workers,
+        recorder: &mut Recorder,
+    ) -> Vec<Result<()>> {
+        let failures: Vec<_> = work.iter().map(|_| Mutex::new(None)).collect();
+        let mut units = Vec::new();
+        for ((work, image), failure) in work.iter().zip(images).zip(&failures) {
+            let context =
+                BlockContext { file: work.file, routines: self.routines, unfused: self.unfused };
+            let bytes_per_sample = work.plan.format.bytes_per_sample();
+            let output = Shared::new(image);
+            for tile in &work.tiles {
+                let unit = |components| Unit {
+                    context,
+                    tile,
+                    components,
+                    output,
+                    bytes_per_sample,
+                    failure,
+                };
+                units.extend(tile.groups().map(unit));
+            }
+        }
+        note_fused_stages(&units, recorder);
+
+        let samples: u64 = units.iter().map(Unit::samples).sum();
+        let threads = workers.count().min(samples.div_ceil(SAMPLES_PER_THREAD).max(1) as usize);
+        if self.threads.len() < threads {
+            recorder
+                .host(Activity::Alloc, || self.threads.resize_with(threads, ThreadState::default));
+        }
+        let states = &mut self.threads[..threads];
+        // A unit is shared if, left to one thread, it would keep the others waiting.
+        let fair_share = (samples / (2 * threads as u64)).max(2 * SAMPLES_PER_THREAD);
+        let (shared, single): (Vec<_>, Vec<_>) =
+            units.into_iter().partition(|unit| threads > 1 && unit.samples() > fair_share);
+        recorder.region(|region| {
+            workers.run(region, states, single.into_iter(), |unit, state, laps| {
+                unit.run_alone(state, laps)
+            });
+            for unit in shared {
+                let threads = threads.min((unit.samples() / SAMPLES_PER_THREAD) as usize);
+                unit.run_shared(workers, region, &mut states[..threads]);
+            }
+        });
+
+        let first_fault =
+            |failure: Mutex<_>| failure.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let outcome = |failure: Option<Failure>| {
+            failure.map_or(Ok(()), |(offset, fault)| Err(fault.at(offset)))
+        };
+        failures.into_iter().map(first_fault).map(outcome).collect()
+    }
+}
+
+fn note_fused_stages(units: &[Unit], recorder: &mut Recorder) {
+    if !recorder.enabled() {
+        return;
+    }
+    for unit in units {
+        let fused = [
+            (unit.tile.has_refinement, Activity::HtRefine),
+            (true, Activity::Dequant),
+            (unit.components.len() == 3, Activity::Mct),
+            (unit.first_window_stage() != Activity::Store, Activity::Store),
+        ];
+        fused.into_iter().filter(|&(is, _)| is).for_each(|(_, stage)| recorder.fused(stage));
+    }
+}
+
+/// `area` in about equal pieces of at most `size`.
+fn windows(area: Rect, size: [u32; 2]) -> impl ExactSizeIterator<Item = Rect> {
+    let (across, down) = (area.width().div_ceil(size[0]), area.height().div_ceil(size[1]));
+    let (width, height) =
+        (area.width().div_ceil(across).next_multiple_of(64), area.height().div_ceil(down));
+    let across = area.width().div_ceil(width);
+    (0..across * area.height().div_ceil(height)).map(move |index| {
+        let (x0, y0) = (area.x0 + index % across * width, area.y0 + index / across * height);
+        Rect { x0, y0, x1: x0.saturating_add(width), y1: y0.saturating_add(height) }.intersect(area)
+    })
+}
+
+impl Unit<'_> {
+    fn samples(&self) -> u64 {
+        self.components[0].window.area() * self.components.len() as u64
+    }
+
+    fn first_window_stage(&self) -> Activity {
+        match self.components {
+            all if all.iter().any(|component| !component.levels.is_empty()) => Activity::Idwt,
+            [_] => Activity::Store,
+            _ => Activity::Mct,
+        }
+    }
+
+    fn run_alone(&self, ThreadState { arena, tools }: &mut ThreadState, laps: &mut Laps) {
+        self.prepare(arena, STRIP_SAMPLES, laps);
+        let Arena { schedule, jobs, coefficients } = arena;
+        for strip in &schedule.strips {
+            let memory = Shared::new(coefficients);
+            for task in &schedule.tasks[strip.tasks.clone()] {
+                self.decode_blocks(task, jobs, &schedule.rings, memory, tools, laps);
+            }
+            for window in windows(strip.area, [WINDOW_WIDTH, u32::MAX]) {
+                self.synthesise(window, &schedule.rings, coefficients, tools, laps);
+            }
+        }
+    }
+
+    fn run_shared(&self, workers: &Workers, region: &Region, states: &mut [ThreadState]) {
+        let mut arena = std::mem::take(&mut states[0].arena);
+        let strip_samples = (2 * STRIP_SAMPLES * states.len() as u64).min(MAX_STRIP_SAMPLES);
+        self.prepare(&mut arena, strip_samples, &mut region.laps());
+        let Arena { schedule, jobs, coefficients } = &mut arena;
+        for strip in &schedule.strips {
+            let (memory, tasks) = (Shared::new(coefficients), &schedule.tasks[strip.tasks.clone()]);
+            workers.run(region, states, tasks.iter(), |task, state, laps| {
+                self.decode_blocks(task, jobs, &schedule.rings, memory, &mut state.tools, laps);
+            });
+            workers.run(
+                region,
+                states,
+                windows(strip.area, SHARED_WINDOW),
+                |window, state, laps| {
+                    self.synthesise(window, &schedule.rings, coefficients, &mut state.tools, laps);
+                },
+            );
+        }
+        states[0].arena = arena;
+    }
+
+    fn prepare(&self, arena: &mut Arena, strip_samples: u64, laps: &mut Laps) {
+        arena.schedule.plan(self.tile, self.components, strip_samples);
+        laps.lap(Activity::Plan);
+        let bands =
+            self.components[0].bands.start..self.components[self.components.len() - 1].bands.end;
+        arena.jobs.clear();
+        self.tile.flatten(bands, |_, job| arena.jobs.push(job));
+        laps.lap(Activity::Flatten);
+        if arena.coefficients.len() < arena.schedule.memory {
+            arena.coefficients = vec![0; arena.schedule.memory];
+            laps.lap(Activity::Alloc);
+        }
+    }
+
+    fn decode_blocks(
+        &self,
+        task: &BlockTask,
+        jobs: &[BlockJob],
+        rings: &[Ring],
+        memory: Shared<u32>,
+        tools: &mut Tools,
+        laps: &mut Laps,
+    ) {
+        laps.dispatched(Activity::HtCleanup);
+        let target = |job: &BlockJob| {
+            // SAFETY: each block is in one task, and its ring has room for all rows of the strip.
+            unsafe {
+                BlockRows::in_ring(memory, &rings[task.ring], job.corner, [job.width, job.height])
+            }
+        };
+        if let Err(failure) =
+            tools.blocks.decode(self.context, &jobs[task.jobs.clone()], target, laps)
+        {
+            let mut first = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+            *first = Some(first.map_or(failure, |earlier| earlier.min(failure)));
+        }
+    }
+
+    fn synthesise(
+        &self,
+        window: Rect,
+        rings: &[Ring],
+        coefficients: &[u32],
+        tools: &mut Tools,
+        laps: &mut Laps,
+    ) {
+        laps.dispatched(self.first_window_stage());
+        let Self { tile, components, output, bytes_per_sample, context, .. } = *self;
+        let group = Group { tile, components, coefficients, rings, output, bytes_per_sample };
+        // SAFETY: units, strips and windows each divide the image without overlap.
+        unsafe {
+            match components[0].wavelet {
+                Wavelet::Reversible53 => {
+                    tools.integer.run(&context.routines.integer, group, window, laps)
+                }
+                Wavelet::Irreversible97 => {
+                    tools.float.run(&context.routines.float, group, window, laps)
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The arithmetic of the two pipelines: integers with the 5/3 wavelet and RCT, and floats with
+//! the 9/7 wavelet and ICT. `kernels/filters.cuh` does the same operations in the same order.
+
+use bytemuck::Pod;
+
+pub trait Sample: Pod + Default + Send + Sync {
+    /// Pairs of lifting steps, which is also how many pairs of samples an output looks ahead.
+    const REACH: usize;
+
+    /// Undoes one lifting step. Even steps change low-pass samples, odd ones high-pass samples.
+    fn unlift(self, step: usize, before: Self, after: Self) -> Self;
+
+    fn to_rgb(ycbcr: [Self; 3]) -> [Self; 3];
+
+    /// The nearest integer within the bounds.
+    fn round(self, low: i32, high: i32) -> i32;
+}
+
+// Damaged data can overflow, which must not panic.
+impl Sample for i32 {
+    const REACH: usize = 1;
+
+    #[inline(always)]
+    fn unlift(self, step: usize, before: Self, after: Self) -> Self {
+        let sum = before.wrapping_add(after);
+        if step == 0 {
+            self.wrapping_sub(sum.wrapping_add(2) >> 2)
+        } else {
+            self.wrapping_add(sum >> 1)
+        }
+    }
+
+    #[inline(always)]
+    fn to_rgb([y, cb, cr]: [Self; 3]) -> [Self; 3] {
+        let green = y.wrapping_sub(cb.wrapping_add(cr) >> 2);
+        [green.wrapping_add(cr), green, green.wrapping_add(cb)]
+    }
+
+    #[inline(always)]
+    fn round(self, low: i32, high: i32) -> i32 {
+        self.max(low).min(high)
+    }
+}
+
+/// δ, γ, β and α of the 9/7 wavelet.
+const LIFTING: [f32; 4] = [0.443_506_87, 0.882_911_1, -0.052_980_117, -1.586_134_3];
+/// Adding this leaves a float's nearest integer in the low bits of its mantissa.
+const ROUNDER: f32 = 12_582_912.0;
+
+impl Sample for f32 {
+    const REACH: usize = 2;
+
+    #[inline(always)]
+    fn unlift(self, step: usize, before: Self, after: Self) -> Self {
+        (before + after).mul_add(-LIFTING[step], self)
+    }
+
+    #[inline(always)]
+    fn to_rgb([y, cb, cr]: [Self; 3]) -> [Self; 3] {
+        let green = cr.mul_add(-0.714_136_3, cb.mul_add(-0.344_136_3, y));
+        [cr.mul_add(1.402, y), green, cb.mul_add(1.772, y)]
+    }
+
+    #[inline(always)]
+    fn round(self, low: i32, high: i32) -> i32 {
+        let (low, high) = (low as f32, high as f32);
+        let raised = if self > low { self } else { low };
+        let clamped = if raised < high { raised } else { high };
+        (clamped + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32
+    }
+}

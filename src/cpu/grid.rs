@@ -1,0 +1,119 @@
+//! Two-dimensional views of coefficient and pixel memory that threads share.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+/// Memory of which several threads write different parts.
+#[derive(Clone, Copy)]
+pub struct Shared<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: it stands for a `&mut [T]`, and users of `slice` and `block` promise not to overlap.
+unsafe impl<T: Send> Send for Shared<'_, T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Send> Sync for Shared<'_, T> {}
+
+impl<'a, T> Shared<'a, T> {
+    pub fn new(memory: &'a mut [T]) -> Self {
+        Self { start: memory.as_mut_ptr(), len: memory.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// Nothing else may use `range` while the slice lives.
+    #[inline(always)]
+    pub unsafe fn slice(&self, range: Range<usize>) -> &'a mut [T] {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: the range is within the memory, and the caller has it to itself.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
+    }
+}
+
+/// Where the rows of a subband are kept. Only `rows` of them fit, and each later one takes the
+/// place of the oldest.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ring {
+    pub offset: usize,
+    pub stride: usize,
+    pub rows: u32,
+    /// The coordinates of the coefficient that is first kept at `offset`.
+    pub origin: [u32; 2],
+}
+
+impl Ring {
+    /// The row `y`, from column `x` on.
+    #[inline]
+    pub fn row<'a, T: Pod>(&self, memory: &'a [u32], x: u32, y: u32) -> &'a [T] {
+        let start = self.offset + ((y - self.origin[1]) % self.rows) as usize * self.stride;
+        bytemuck::cast_slice(&memory[start + (x - self.origin[0]) as usize..])
+    }
+}
+
+/// The rows of one code-block.
+pub struct BlockRows<'a> {
+    memory: Shared<'a, u32>,
+    /// The block's first column in the ring's first row.
+    offset: usize,
+    stride: usize,
+    ring_rows: usize,
+    first_row: usize,
+    width: usize,
+    height: usize,
+}
+
+impl<'a> BlockRows<'a> {
+    /// The block of `size` at `corner` from the ring's origin.
+    ///
+    /// # Safety
+    /// Nothing else may use that part of the ring while the view lives.
+    pub unsafe fn in_ring(
+        memory: Shared<'a, u32>,
+        ring: &Ring,
+        corner: [u32; 2],
+        size: [u16; 2],
+    ) -> Self {
+        let (offset, [width, height]) = (ring.offset + corner[0] as usize, size.map(usize::from));
+        let (ring_rows, first_row) = (ring.rows as usize, (corner[1] % ring.rows) as usize);
+        assert!(height <= ring_rows && corner[0] as usize + width <= ring.stride);
+        Self { memory, offset, stride: ring.stride, ring_rows, first_row, width, height }
+    }
+
+    /// All of `memory`, in rows of `width`.
+    pub fn packed(memory: &'a mut [u32], width: usize) -> Self {
+        let height = memory.len() / width;
+        let memory = Shared::new(memory);
+        Self { memory, offset: 0, stride: width, ring_rows: height, first_row: 0, width, height }
+    }
+
+    /// Empty below the block.
+    #[inline(always)]
+    pub fn row(&mut self, y: usize) -> &mut [u32] {
+        // SAFETY: the view owns its rows, and lends one for as long as it is borrowed itself.
+        unsafe { self.memory.slice(self.range(y)) }
+    }
+
+    /// The row `y` and the one after it.
+    #[inline(always)]
+    pub fn pair(&mut self, y: usize) -> [&mut [u32]; 2] {
+        // SAFETY: as in `row`. The block is no higher than the ring, so its rows do not overlap.
+        unsafe { [self.memory.slice(self.range(y)), self.memory.slice(self.range(y + 1))] }
+    }
+
+    pub fn clear(&mut self) {
+        (0..self.height).for_each(|y| self.row(y).fill(0));
+    }
+
+    #[inline(always)]
+    fn range(&self, y: usize) -> Range<usize> {
+        if y >= self.height {
+            return 0..0;
+        }
+        let row = self.first_row + y;
+        let start = self.offset + row.checked_sub(self.ring_rows).unwrap_or(row) * self.stride;
+        start..start + self.width
+    }
+}

@@ -1,0 +1,133 @@
+//! The parallel half of the cleanup pass: MagSgn bits to samples, in plain code.
+
+use bytemuck::Zeroable;
+
+use super::quads::{Quads, RESIDUAL_SHIFT};
+use super::unstuff::{self, peek};
+use crate::codestream::ht_tables::quad;
+use crate::cpu::grid::BlockRows;
+use crate::plan::{BlockFault, BlockJob};
+
+/// 4096 samples of 30 bits, which this many stuffed bytes surely hold.
+const MAX_BYTES: usize = 17_600;
+/// 512 quads, with a zero before them and a vector's length after.
+pub const EDGE_LENGTH: usize = 512 + 16;
+
+/// The working memory for one block.
+#[derive(Zeroable)]
+pub struct MagSgn {
+    pub(super) stream: [u8; 32768 + 8],
+    /// For two rows of quads in turn, the MagSgn values of the bottom left and right samples.
+    pub(super) edges: [[[u32; EDGE_LENGTH]; 2]; 2],
+}
+
+/// What to make of each sample's `t` (see [`BlockJob`]).
+#[derive(Debug, Clone, Copy)]
+pub enum Output {
+    Integer {
+        plane: u32,
+    },
+    Float {
+        factor: f32,
+    },
+    /// `t` itself, with the sign in the top bit.
+    SignMagnitude,
+}
+
+impl Output {
+    pub fn of(job: &BlockJob) -> Self {
+        match job.reversible {
+            0 => Self::Float { factor: job.float_factor() },
+            _ => Self::Integer { plane: job.plane.into() },
+        }
+    }
+
+    /// `sign` is the top bit or 0.
+    #[inline(always)]
+    pub fn convert(self, t: u32, sign: u32) -> u32 {
+        match self {
+            Self::Integer { plane } => {
+                let negative = (sign as i32 >> 31) as u32;
+                ((t << plane >> 1) ^ negative).wrapping_sub(negative)
+            }
+            Self::Float { factor } => (t as i32 as f32 * factor).to_bits() | sign,
+            Self::SignMagnitude => t | sign,
+        }
+    }
+}
+
+/// How far a block's decoding went.
+pub(super) struct Used {
+    pub bits: usize,
+    pub exponent: u32,
+}
+
+impl MagSgn {
+    /// Prepares for a block, and returns the number of bits that it has.
+    #[inline(always)]
+    pub(super) fn start(&mut self, bytes: &[u8], quads: Quads) -> Result<usize, BlockFault> {
+        const { assert!(MAX_BYTES + unstuff::SLACK < 32768) };
+        let (bits, marker) =
+            unstuff::forward(&bytes[..bytes.len().min(MAX_BYTES)], 0xFF, &mut self.stream);
+        for edge in self.edges.as_flattened_mut() {
+            edge[..quads.grid.across.next_multiple_of(8) + 2].fill(0);
+        }
+        if marker { Err(BlockFault::Stuffing) } else { Ok(bits) }
+    }
+}
+
+impl Used {
+    /// Bits past the end are left over from other blocks, so that fault has to come first.
+    pub fn check(self, bits: usize, max_exponent: u32) -> Result<(), BlockFault> {
+        if self.bits > bits {
+            Err(BlockFault::MagSgnOverrun)
+        } else if self.exponent > max_exponent {
+            Err(BlockFault::Exponent)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub fn decode(
+    state: &mut MagSgn,
+    bytes: &[u8],
+    quads: Quads,
+    max_exponent: u32,
+    output: Output,
+    rows: &mut BlockRows,
+) -> Result<(), BlockFault> {
+    let bits = state.start(bytes, quads)?;
+    let mut used = Used { bits: 0, exponent: 0 };
+    let [mut above, mut current] = state.edges.each_mut();
+    for y in 0..quads.grid.down {
+        let pair = rows.pair(2 * y);
+        for (x, &word) in quads.row(y)[..quads.grid.across].iter().enumerate() {
+            let rho = word >> quad::RHO_SHIFT & 15;
+            let neighbours = above[1][x] | above[0][x + 1] | above[1][x + 1] | above[0][x + 2];
+            let kappa = if rho.count_ones() > 1 { (neighbours | 2).ilog2() } else { 1 };
+            let bound = kappa + (word >> RESIDUAL_SHIFT);
+            used.exponent = used.exponent.max(bound);
+            for sample in 0..4 {
+                let (mut value, mut converted) = (0, 0);
+                if rho >> sample & 1 != 0 {
+                    let known = word >> (quad::E_K_SHIFT + sample) & 1;
+                    let count = bound.min(max_exponent) - known;
+                    value = peek(&state.stream, used.bits) as u32 & ((1 << count) - 1)
+                        | (word >> (quad::E_1_OR_RHO_SHIFT + sample) & known) << count;
+                    used.bits += count as usize;
+                    converted = output.convert((value | 1) + 2, value << 31);
+                }
+                let (right, bottom) = (sample as usize / 2, sample as usize % 2);
+                if bottom == 1 {
+                    current[right][x + 1] = value;
+                }
+                if let Some(place) = pair[bottom].get_mut(2 * x + right) {
+                    *place = converted;
+                }
+            }
+        }
+        std::mem::swap(&mut above, &mut current);
+    }
+    used.check(bits, max_exponent)
+}

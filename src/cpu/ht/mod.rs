@@ -1,0 +1,161 @@
+//! The HT block decoder. MEL and VLC give a word for each quad; MagSgn turns the words into
+//! samples; SigProp and MagRef, which need only the words, refine them.
+
+pub mod dequantise;
+pub mod magsgn;
+#[cfg(target_arch = "x86_64")]
+pub mod magsgn_avx2;
+mod mel;
+pub mod quads;
+pub mod refine;
+pub mod unstuff;
+
+use self::magsgn::{MagSgn, Output};
+use self::quads::{QuadGrid, QuadLane};
+use self::refine::Refinement;
+use super::grid::BlockRows;
+use super::routines::Routines;
+use crate::plan::{BlockFault, BlockJob};
+use crate::profile::{Activity, Laps};
+
+/// How many blocks' VLC streams are decoded in turns, to hide the latency of their look-ups.
+pub const LANES: usize = 2;
+const MAX_SUFFIX: usize = 4079;
+/// A block of 4 columns, with its rows padded to 8.
+const MAX_PADDED_SAMPLES: usize = 8192;
+
+/// A block's fault, with the file offset of its bytes. The least is the one reported.
+pub type Failure = (u64, BlockFault);
+
+/// One thread's working memory.
+pub struct BlockDecoder {
+    lanes: Box<[QuadLane; LANES]>,
+    magsgn: Box<MagSgn>,
+    refinement: Box<Refinement>,
+    samples: Vec<u32>,
+}
+
+/// What a run of blocks needs besides its jobs.
+#[derive(Clone, Copy)]
+pub struct BlockContext<'a> {
+    pub file: &'a [u8],
+    pub routines: &'a Routines,
+    /// Dequantise in a loop of its own, so that it can be timed.
+    pub unfused: bool,
+}
+
+impl Default for BlockDecoder {
+    fn default() -> Self {
+        Self {
+            lanes: bytemuck::zeroed_box(),
+            magsgn: bytemuck::zeroed_box(),
+            refinement: bytemuck::zeroed_box(),
+            samples: vec![0; MAX_PADDED_SAMPLES],
+        }
+    }
+}
+
+impl BlockDecoder {
+    /// Decodes each job into the rows that `target` gives for it, and stops at the first fault.
+    pub fn decode<'t>(
+        &mut self,
+        context: BlockContext,
+        jobs: &[BlockJob],
+        mut target: impl FnMut(&BlockJob) -> BlockRows<'t>,
+        laps: &mut Laps,
+    ) -> Result<(), Failure> {
+        let mut rest = jobs;
+        while let Some(first) = rest.first() {
+            if first.passes == 0 {
+                target(first).clear();
+                rest = &rest[1..];
+                continue;
+            }
+            let alike = |job: &&BlockJob| {
+                (job.width, job.height) == (first.width, first.height)
+                    && job.passes > 0
+                    && split_cleanup(context.file, job).is_ok()
+            };
+            let together = rest.iter().take(LANES).take_while(alike).count() == LANES;
+            let (group, later) = rest.split_at(if together { LANES } else { 1 });
+            self.decode_alike(context, group, &mut target, laps)?;
+            rest = later;
+        }
+        laps.lap(Activity::HtCleanup);
+        Ok(())
+    }
+
+    fn decode_alike<'t>(
+        &mut self,
+        context: BlockContext,
+        jobs: &[BlockJob],
+        target: &mut impl FnMut(&BlockJob) -> BlockRows<'t>,
+        laps: &mut Laps,
+    ) -> Result<(), Failure> {
+        let grid = QuadGrid::new(jobs[0].width.into(), jobs[0].height.into());
+        let (mut prefixes, mut suffixes) = ([&[][..]; LANES], [&[][..]; LANES]);
+        for (lane, job) in jobs.iter().enumerate() {
+            (prefixes[lane], suffixes[lane]) = split_cleanup(context.file, job)?;
+        }
+        (context.routines.quads)(&mut self.lanes, &suffixes[..jobs.len()], grid);
+        for (lane, job) in jobs.iter().enumerate() {
+            self.finish_block(context, lane, prefixes[lane], job, target(job), laps)
+                .map_err(|fault| (job.offsets[0], fault))?;
+        }
+        Ok(())
+    }
+
+    fn finish_block(
+        &mut self,
+        BlockContext { file, routines, unfused }: BlockContext,
+        lane: usize,
+        prefix: &[u8],
+        job: &BlockJob,
+        mut target: BlockRows,
+        laps: &mut Laps,
+    ) -> Result<(), BlockFault> {
+        let quads = self.lanes[lane].quads(QuadGrid::new(job.width.into(), job.height.into()))?;
+        let mut decode = |output, rows: &mut BlockRows| {
+            (routines.magsgn)(
+                &mut self.magsgn,
+                prefix,
+                quads,
+                job.max_exponent.into(),
+                output,
+                rows,
+            )
+        };
+        if job.passes == 1 && job.roi_shift == 0 && !unfused {
+            return decode(Output::of(job), &mut target);
+        }
+
+        let (width, height) = (usize::from(job.width).next_multiple_of(8), usize::from(job.height));
+        let samples = &mut self.samples[..width * height];
+        decode(Output::SignMagnitude, &mut BlockRows::packed(samples, width))?;
+        laps.lap(Activity::HtCleanup);
+        if job.passes > 1 {
+            let pieces = [segment(file, job, 1), segment(file, job, 2)];
+            (routines.refine)(&mut self.refinement, pieces, quads, job, samples);
+            laps.lap(Activity::HtRefine);
+        }
+        (routines.dequantise)(samples, job, &mut target);
+        // For other blocks this work is part of the cleanup pass, so it counts there for all.
+        laps.lap(if unfused { Activity::Dequant } else { Activity::HtCleanup });
+        Ok(())
+    }
+}
+
+fn segment<'a>(file: &'a [u8], job: &BlockJob, piece: usize) -> &'a [u8] {
+    &file[job.offsets[piece] as usize..][..job.lengths[piece].into()]
+}
+
+/// The MagSgn bytes of a cleanup segment, and those of MEL and VLC.
+fn split_cleanup<'a>(file: &'a [u8], job: &BlockJob) -> Result<(&'a [u8], &'a [u8]), Failure> {
+    let cleanup = segment(file, job, 0);
+    let length = cleanup.len();
+    let suffix = usize::from(cleanup[length - 1]) << 4 | usize::from(cleanup[length - 2] & 15);
+    if !(2..=length.min(MAX_SUFFIX)).contains(&suffix) {
+        return Err((job.offsets[0], BlockFault::SuffixLength));
+    }
+    Ok(cleanup.split_at(length - suffix))
+}

@@ -1,0 +1,13 @@
+//! Runs the plan's jobs on the processor.
+
+mod decode;
+mod filter;
+mod grid;
+mod ht;
+mod routines;
+mod rows;
+mod strips;
+mod synthesis;
+mod wavelet;
+
+pub use decode::CpuDecoder;

@@ -1,0 +1,113 @@
+//! The table of inner loops, built once for each instruction set and chosen at run time.
+
+use std::sync::OnceLock;
+
+use super::grid::BlockRows;
+use super::ht::magsgn::{self, MagSgn, Output};
+use super::ht::quads::{self, QuadGrid, QuadLane, Quads};
+use super::ht::refine::{self, Refinement};
+use super::ht::{LANES, dequantise};
+use super::rows;
+use crate::plan::{BlockFault, BlockJob, StoreJob};
+
+/// Set to `plain` to leave out the instruction sets that are chosen at run time.
+const LEVEL_SWITCH: &str = "HTSCOPE_CPU";
+
+type MagSgnRoutine =
+    fn(&mut MagSgn, &[u8], Quads, u32, Output, &mut BlockRows) -> Result<(), BlockFault>;
+
+pub struct Routines {
+    pub name: &'static str,
+    pub quads: fn(&mut [QuadLane; LANES], &[&[u8]], QuadGrid),
+    pub magsgn: MagSgnRoutine,
+    pub refine: fn(&mut Refinement, [&[u8]; 2], Quads, &BlockJob, &mut [u32]),
+    pub dequantise: fn(&[u32], &BlockJob, &mut BlockRows),
+    pub integer: RowRoutines<i32>,
+    pub float: RowRoutines<f32>,
+}
+
+pub struct RowRoutines<T> {
+    pub synthesise_row: fn(&mut [T], &mut [T], &mut [T]),
+    pub synthesise_columns: fn(&mut [T], &mut [T], &mut [T]),
+    pub to_rgb: fn(&mut [T], &mut [T], &mut [T]),
+    pub store: fn(&[T], &StoreJob, &mut [u8]),
+}
+
+/// Fills a table with the portable code, passing each routine through `$build`.
+macro_rules! routines {
+    ($name:literal, $build:ident, $magsgn:expr) => {
+        Routines {
+            name: $name,
+            quads: $build!(quads::decode, a: &mut [QuadLane; LANES], b: &[&[u8]], c: QuadGrid),
+            magsgn: $magsgn,
+            refine: $build!(refine::refine,
+                a: &mut Refinement, b: [&[u8]; 2], c: Quads, d: &BlockJob, e: &mut [u32]),
+            dequantise: $build!(dequantise::dequantise, a: &[u32], b: &BlockJob, c: &mut BlockRows),
+            integer: routines!(@rows $build, i32),
+            float: routines!(@rows $build, f32),
+        }
+    };
+    (@rows $build:ident, $t:ty) => {
+        RowRoutines {
+            synthesise_row: $build!(rows::synthesise_row, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
+            synthesise_columns:
+                $build!(rows::synthesise_columns, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
+            to_rgb: $build!(rows::to_rgb, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
+            store: $build!(rows::store, a: &[$t], b: &StoreJob, c: &mut [u8]),
+        }
+    };
+}
+
+macro_rules! plain {
+    ($routine:path, $($argument:ident: $kind:ty),*) => {
+        $routine
+    };
+}
+
+static PLAIN: Routines = routines!("plain", plain, magsgn::decode);
+
+#[cfg(target_arch = "x86_64")]
+fn avx2() -> Option<&'static Routines> {
+    macro_rules! with_avx2 {
+        ($routine:path, $($argument:ident: $kind:ty),*) => {{
+            #[target_feature(enable = "avx2,bmi1,bmi2,fma,lzcnt,popcnt")]
+            fn built($($argument: $kind),*) { $routine($($argument),*) }
+            // SAFETY: this table is handed out only if the processor has those features.
+            |$($argument),*| unsafe { built($($argument),*) }
+        }};
+    }
+    static AVX2: Routines =
+        routines!("avx2", with_avx2, |state, bytes, quads, limit, output, rows| {
+            // SAFETY: as above.
+            unsafe { super::ht::magsgn_avx2::decode(state, bytes, quads, limit, output, rows) }
+        });
+    let present = is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("bmi2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("lzcnt")
+        && is_x86_feature_detected!("popcnt");
+    present.then_some(&AVX2)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn avx2() -> Option<&'static Routines> {
+    None
+}
+
+impl Routines {
+    /// The tables that this processor can run, from the plainest.
+    pub fn available() -> impl Iterator<Item = &'static Self> {
+        std::iter::once(&PLAIN).chain(avx2())
+    }
+
+    pub fn best() -> &'static Self {
+        static BEST: OnceLock<&Routines> = OnceLock::new();
+        BEST.get_or_init(|| {
+            let wanted = std::env::var(LEVEL_SWITCH).unwrap_or_default();
+            let named =
+                Self::available().find(|each| each.name.eq_ignore_ascii_case(wanted.trim()));
+            named.or_else(|| Self::available().last()).unwrap_or(&PLAIN)
+        })
+    }
+}

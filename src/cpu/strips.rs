@@ -1,0 +1,119 @@
+//! Divides a group of components into strips, each decoded from its blocks to its pixels before
+//! the next, so that only a few rows of each subband are ever in memory.
+
+use std::ops::Range;
+
+use super::grid::Ring;
+use super::synthesis::levels_for;
+use crate::codestream::{Orientation, Rect};
+use crate::plan::{ComponentJob, TilePlan};
+
+/// The rows that one row of 64×64 blocks in the largest subbands makes.
+const STRIP_UNIT: u32 = 128;
+/// Strips end this far above a multiple of the unit, so that the wavelet's look-ahead does not
+/// call for the next row of blocks.
+const LOOK_AHEAD: u32 = 4;
+/// The samples that are worth a task of their own.
+const TASK_SAMPLES: u32 = 16_384;
+
+/// Neighbouring blocks of one subband.
+#[derive(Debug, Clone)]
+pub struct BlockTask {
+    /// The subband's place among the group's.
+    pub ring: usize,
+    /// The blocks' places among the group's.
+    pub jobs: Range<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Strip {
+    pub area: Rect,
+    /// The blocks to decode first, in [`Schedule::tasks`].
+    pub tasks: Range<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Schedule {
+    pub strips: Vec<Strip>,
+    pub tasks: Vec<BlockTask>,
+    pub rings: Vec<Ring>,
+    /// The coefficients in all the rings.
+    pub memory: usize,
+    /// For each subband, the first row of blocks that has no task yet.
+    next_rows: Vec<u32>,
+}
+
+impl Schedule {
+    /// Plans strips of about `strip_samples`, or of the unit if that is more.
+    pub fn plan(&mut self, tile: &TilePlan, components: &[ComponentJob], strip_samples: u64) {
+        let (window, first_band) = (components[0].window, components[0].bands.start);
+        let bands = &tile.bands[first_band..components[components.len() - 1].bands.end];
+        self.strips.clear();
+        self.tasks.clear();
+        self.next_rows.clear();
+        self.next_rows.extend(bands.iter().map(|band| band.cells.y0));
+        self.rings.clear();
+        self.rings.extend(bands.iter().map(|band| Ring {
+            stride: ring_stride(band.area.width()),
+            origin: [band.area.x0, band.area.y0],
+            ..Ring::default()
+        }));
+
+        let unit_samples =
+            u64::from(window.width()) * u64::from(STRIP_UNIT) * components.len() as u64;
+        let rows = (strip_samples / unit_samples).max(1) * u64::from(STRIP_UNIT);
+        let mut top = window.y0;
+        while top < window.y1 {
+            let end = (u64::from(top) + u64::from(2 * LOOK_AHEAD)).next_multiple_of(rows)
+                - u64::from(LOOK_AHEAD);
+            let last = end + u64::from(STRIP_UNIT / 4) >= window.y1.into();
+            let area = Rect { y0: top, y1: if last { window.y1 } else { end as u32 }, ..window };
+            let first_task = self.tasks.len();
+            for component in components {
+                let (mut band, mut lowest) = (component.bands.end, area);
+                for level in levels_for(tile, component, area) {
+                    for orientation in Orientation::DETAILS.into_iter().rev() {
+                        band -= 1;
+                        self.require(tile, band, band - first_band, level.reads(orientation));
+                    }
+                    lowest = level.reads(Orientation::Ll);
+                }
+                self.require(tile, band - 1, band - 1 - first_band, lowest);
+            }
+            self.strips.push(Strip { area, tasks: first_task..self.tasks.len() });
+            top = area.y1;
+        }
+
+        self.memory = 0;
+        for ring in &mut self.rings {
+            ring.offset = self.memory;
+            self.memory += ring.stride * ring.rows as usize;
+        }
+    }
+
+    /// Adds tasks for the blocks of `needed` that have none yet, and makes room for their rows.
+    fn require(&mut self, tile: &TilePlan, band: usize, ring: usize, needed: Rect) {
+        if needed.is_empty() {
+            return;
+        }
+        let (group_start, band) = (tile.bands[band - ring].first_job, &tile.bands[band]);
+        let (first_row, end_row) = (self.next_rows[ring], needed.cells(band.block_log2).y1);
+        let cells = Rect { y0: first_row, y1: end_row, ..band.cells };
+        let written = cells.cell_points(band.block_log2).intersect(band.area);
+        let held = written.y1.min(band.area.y1) - written.y0.min(needed.y0);
+        self.rings[ring].rows = self.rings[ring].rows.max(held);
+        self.next_rows[ring] = end_row;
+
+        let job = |row| band.first_job - group_start + band.cells.index_of([band.cells.x0, row]);
+        let per_task = (TASK_SAMPLES >> (band.block_log2[0] + band.block_log2[1])) as usize;
+        let end = job(end_row);
+        for start in (job(first_row)..end).step_by(per_task) {
+            self.tasks.push(BlockTask { ring, jobs: start..end.min(start + per_task) });
+        }
+    }
+}
+
+/// Whole cache lines, and an odd number of them, so that a block's rows spread over the cache.
+fn ring_stride(width: u32) -> usize {
+    if width <= 16 { width as usize } else { (width.div_ceil(16) as usize | 1) * 16 }
+}

@@ -1,0 +1,229 @@
+//! Loading the driver, its errors, and the one context per device that all callers share.
+
+use std::ffi::{CStr, c_char};
+use std::marker::PhantomData;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use serde::{Deserialize, Serialize};
+
+use super::kernels::Kernels;
+use crate::error::{Error, ErrorKind, Result};
+
+/// The version of the toolkit that made the embedded PTX.
+const MIN_DRIVER_VERSION: i32 = 12040;
+const MIN_COMPUTE_CAPABILITY: [u32; 2] = [7, 5];
+
+/// Calls a driver function and names it in the error.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::cuda::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+    };
+}
+pub(super) use call;
+
+/// A GPU that the driver offers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The number by which options choose it.
+    pub index: usize,
+    /// The model.
+    pub name: String,
+    /// All of its memory, used or not.
+    pub memory_bytes: u64,
+    /// Its streaming multiprocessors.
+    pub multiprocessors: u32,
+    /// Major and minor. htscope needs 7.5 or later.
+    pub compute_capability: [u32; 2],
+}
+
+/// A device's primary context with our kernels in it. It lasts as long as the process, because
+/// starting it takes about half a second.
+pub struct Device {
+    pub info: DeviceInfo,
+    pub kernels: Kernels,
+    context: Context,
+    process: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Context(sys::CUcontext);
+
+// SAFETY: a context may be made current on any number of threads.
+unsafe impl Send for Context {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Context {}
+
+/// Keeps a context current on this thread, and then puts the caller's own back.
+pub struct Current(PhantomData<*const ()>);
+
+static STARTED: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
+
+fn started() -> MutexGuard<'static, Vec<&'static Device>> {
+    STARTED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn has_started(index: usize) -> bool {
+    started().iter().any(|device| device.info.index == index)
+}
+
+pub fn check(function: &str, result: CUresult) -> Result<()> {
+    if result == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let cause = format!("{function} failed with {}", describe(result));
+    Err(match result {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            let remedy =
+                "free some GPU memory, lower --batch or --max-memory, or use --backend cpu";
+            Error::new(ErrorKind::Limit, cause, remedy)
+        }
+        _ => Error::new(
+            ErrorKind::Cuda,
+            cause,
+            "check the GPU with nvidia-smi, or use --backend cpu",
+        ),
+    })
+}
+
+fn describe(result: CUresult) -> String {
+    let mut name: *const c_char = std::ptr::null();
+    // SAFETY: on success the driver points `name` at a static C string.
+    unsafe {
+        match sys::cuGetErrorName(result, &mut name) {
+            CUresult::CUDA_SUCCESS => CStr::from_ptr(name).to_string_lossy().into_owned(),
+            _ => format!("error {}", result as u32),
+        }
+    }
+}
+
+fn unavailable(cause: impl std::fmt::Display, remedy: &'static str) -> Error {
+    Error::new(ErrorKind::CudaUnavailable, format!("CUDA is not available: {cause}"), remedy)
+}
+
+/// Starts the driver and counts its devices.
+fn device_count() -> Result<usize> {
+    // SAFETY: the library is there before any call, and the calls only write their arguments.
+    unsafe {
+        if !sys::is_culib_present() {
+            let remedy = "install the NVIDIA driver, or use --backend cpu";
+            return Err(unavailable("the NVIDIA driver's library was not found", remedy));
+        }
+        let (result, mut count) = (sys::cuInit(0), 0);
+        if result == CUresult::CUDA_SUCCESS {
+            call!(cuDeviceGetCount(&mut count))?;
+        }
+        if count == 0 {
+            let remedy = "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --backend cpu";
+            return Err(unavailable(
+                format!("the driver finds no GPU ({})", describe(result)),
+                remedy,
+            ));
+        }
+        Ok(count as usize)
+    }
+}
+
+/// Lists the GPUs. The error says why there is none.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    (0..device_count()?).map(|index| Ok(query(index)?.1)).collect()
+}
+
+fn query(index: usize) -> Result<(sys::CUdevice, DeviceInfo)> {
+    let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
+    // SAFETY: the driver has started, and each call writes only the place it is given.
+    unsafe {
+        call!(cuDeviceGet(&mut device, index as i32))?;
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+        call!(cuDeviceTotalMem_v2(&mut memory, device))?;
+    }
+    let attribute = |which| {
+        let mut value = 0;
+        // SAFETY: as above.
+        unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
+    };
+    let info = DeviceInfo {
+        index,
+        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+        memory_bytes: memory as u64,
+        multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        compute_capability: [
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ],
+    };
+    Ok((device, info))
+}
+
+impl Device {
+    pub fn get(index: usize) -> Result<&'static Self> {
+        let mut started = started();
+        if let Some(device) = started.iter().find(|device| device.info.index == index) {
+            return Ok(device);
+        }
+        let device = Box::leak(Box::new(Self::start(index)?));
+        started.push(device);
+        Ok(device)
+    }
+
+    fn start(index: usize) -> Result<Self> {
+        let count = device_count()?;
+        if index >= count {
+            let cause = format!("there is no device {index}, only {count} from 0 on");
+            return Err(unavailable(cause, "choose a --device that `htscope devices` lists"));
+        }
+        let (device, info) = query(index)?;
+        let (mut version, mut context) = (0, Context(std::ptr::null_mut()));
+        // SAFETY: the call writes only `version`.
+        unsafe { call!(cuDriverGetVersion(&mut version))? };
+        if version < MIN_DRIVER_VERSION {
+            let cause =
+                format!("the driver supports only CUDA {}.{}", version / 1000, version % 1000 / 10);
+            return Err(unavailable(
+                cause,
+                "update it to version 550 or later, or use --backend cpu",
+            ));
+        }
+        if info.compute_capability < MIN_COMPUTE_CAPABILITY {
+            let cause = format!("the {} is older than compute capability 7.5", info.name);
+            return Err(unavailable(cause, "choose a newer --device, or use --backend cpu"));
+        }
+        // SAFETY: `device` came from the driver. The context is released unless it is returned.
+        unsafe {
+            call!(cuDevicePrimaryCtxRetain(&mut context.0, device))?;
+            let kernels = context.enter().and_then(|current| Kernels::load(&current));
+            let kernels = kernels.inspect_err(|_| _ = sys::cuDevicePrimaryCtxRelease_v2(device))?;
+            Ok(Self { info, kernels, context, process: std::process::id() })
+        }
+    }
+
+    pub fn enter(&self) -> Result<Current> {
+        if self.process != std::process::id() {
+            let remedy = "start worker processes by spawning, or start CUDA only after the fork";
+            return Err(unavailable("it was started before this process was forked", remedy));
+        }
+        self.context.enter()
+    }
+
+    /// Frees something of this context. If that fails, nothing more can be done about it.
+    pub fn release(&self, free: impl FnOnce() -> CUresult) {
+        if let Ok(_current) = self.enter() {
+            free();
+        }
+    }
+}
+
+impl Context {
+    fn enter(self) -> Result<Current> {
+        // SAFETY: the context is retained.
+        unsafe { call!(cuCtxPushCurrent_v2(self.0)) }.map(|()| Current(PhantomData))
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: this undoes the push on the same thread, since the guard cannot leave it.
+        unsafe { sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()) };
+    }
+}

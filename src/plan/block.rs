@@ -1,0 +1,145 @@
+//! The job for one code-block, and the faults that decoding it can find.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::codestream::{Band, Block, TileComponent, Wavelet};
+use crate::error::{Error, Result};
+
+/// Twice a magnitude plus its midpoint has to fit in an `i32`.
+const MAX_EXPONENT: i32 = 30;
+/// Keeps `scale × 2^plane` finite.
+const MAX_FLOAT_PLANE: i32 = 60;
+
+/// One code-block. `kernels/jobs.cuh` mirrors it.
+///
+/// The block coder gives each sample as `t`: twice its magnitude plus a midpoint, in units of the
+/// lowest coded bit-plane. The coefficient is `(t << plane) >> 1` for the 5/3 wavelet, and
+/// `t × scale × 2^plane` for the 9/7.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct BlockJob {
+    /// Of the cleanup segment, and of the refinement segment's two pieces.
+    pub offsets: [u64; 3],
+    pub lengths: [u16; 3],
+    /// 0 for a block without data, 1 for cleanup, 2 with SigProp, 3 with MagRef too.
+    pub passes: u8,
+    /// The largest exponent bound U that a quad may have.
+    pub max_exponent: u8,
+    /// From the corner of its band job's area.
+    pub corner: [u32; 2],
+    pub width: u16,
+    pub height: u16,
+    pub scale: f32,
+    pub plane: u8,
+    /// If not 0, a `t` of `2 << roi_shift` or more is in the region of interest: it stands for
+    /// `t >> roi_shift | 1`, at plane 0.
+    pub roi_shift: u8,
+    pub reversible: u8,
+    pub causal: u8,
+    pub unused: u32,
+}
+
+/// What the blocks of a subband have in common.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct BlockCoding {
+    /// M_b with the ROI shift.
+    planes: i32,
+    roi_shift: i32,
+    scale: f32,
+    reversible: bool,
+    causal: bool,
+}
+
+impl BlockCoding {
+    pub fn new(component: &TileComponent, band: &Band, gain: f64) -> Self {
+        Self {
+            planes: i32::from(band.magnitude_bits) + i32::from(component.roi_shift),
+            roi_shift: component.roi_shift.into(),
+            scale: (band.step * gain / 2.0) as f32,
+            reversible: component.style.wavelet == Wavelet::Reversible53,
+            causal: component.style.causal(),
+        }
+    }
+
+    /// All of a job but the block's place and size.
+    #[inline]
+    pub fn job(&self, block: &Block) -> Result<BlockJob> {
+        if block.set_passes == 0 {
+            return Ok(BlockJob::default());
+        }
+        let skipped = i32::from(block.zero_planes) + i32::from(block.earlier_sets);
+        let cleanup_plane = self.planes - 1 - skipped;
+        let refined = block.lengths[1..] != [0, 0] && cleanup_plane > 0;
+        let lowest = cleanup_plane - i32::from(refined);
+        // At or above the ROI shift, every significant sample is in the region of interest.
+        let (plane, roi_shift) = match lowest - self.roi_shift {
+            above @ 0.. => (above, 0),
+            below => (lowest, (-below).min(MAX_EXPONENT)),
+        };
+        let shifted = if self.reversible && roi_shift == 0 { plane } else { 0 };
+        let max_exponent = (skipped + 2).min(MAX_EXPONENT - i32::from(refined) - shifted);
+        let max_plane = if self.reversible { MAX_EXPONENT } else { MAX_FLOAT_PLANE };
+        if cleanup_plane < 0 || max_exponent < 1 || plane > max_plane {
+            return Err(BlockFault::Exponent.at(block.offsets[0]));
+        }
+        if block.lengths[0] < 2 {
+            return Err(BlockFault::SuffixLength.at(block.offsets[0]));
+        }
+        Ok(BlockJob {
+            offsets: block.offsets,
+            lengths: block.lengths,
+            passes: if refined { block.set_passes } else { 1 },
+            max_exponent: max_exponent as u8,
+            scale: self.scale,
+            plane: plane as u8,
+            roi_shift: roi_shift as u8,
+            reversible: self.reversible.into(),
+            causal: self.causal.into(),
+            ..BlockJob::default()
+        })
+    }
+}
+
+impl BlockJob {
+    /// What `t` is multiplied by, for the 9/7 wavelet.
+    pub fn float_factor(&self) -> f32 {
+        self.scale * f32::from_bits((127 + u32::from(self.plane)) << 23)
+    }
+}
+
+/// Why a block's bytes cannot be decoded. The numbers are those of `kernels/jobs.cuh`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BlockFault {
+    SuffixLength = 1,
+    VlcOverrun = 2,
+    Stuffing = 3,
+    MagSgnOverrun = 4,
+    Exponent = 5,
+}
+
+impl BlockFault {
+    pub fn from_code(code: u32) -> Self {
+        match code {
+            1 => Self::SuffixLength,
+            2 => Self::VlcOverrun,
+            3 => Self::Stuffing,
+            4 => Self::MagSgnOverrun,
+            _ => Self::Exponent,
+        }
+    }
+
+    /// The error for the block whose cleanup segment is at `offset` in the file.
+    #[cold]
+    pub fn at(self, offset: u64) -> Error {
+        let fault = match self {
+            Self::SuffixLength => "a code-block has an impossible MEL and VLC length",
+            Self::VlcOverrun => "a code-block runs out of VLC bits",
+            Self::Stuffing => "a code-block holds a marker code",
+            Self::MagSgnOverrun => "a code-block runs out of MagSgn bits",
+            Self::Exponent => {
+                "a code-block has more bit-planes than its subband allows, or over 30"
+            }
+        };
+        Error::corrupt(offset as usize, fault)
+    }
+}

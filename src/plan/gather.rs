@@ -1,0 +1,64 @@
+//! The byte ranges of a file that a tile's blocks need, for a backend that has to copy them.
+
+use std::ops::Range;
+
+use super::tile::TilePlan;
+
+/// Copying a gap this small is cheaper than starting another range.
+const SMALL_GAP: usize = 256;
+
+/// Ranges of a file, laid end to end.
+#[derive(Debug, Default)]
+pub struct Gather {
+    /// In file order, each with its place in the gathered bytes.
+    pub pieces: Vec<(Range<usize>, usize)>,
+    pub len: usize,
+}
+
+impl Gather {
+    pub fn of(tile: &TilePlan) -> Self {
+        let mut gather = Self::default();
+        let all_bytes: usize = tile.index.bodies.iter().map(Range::len).sum();
+        if tile.payload_bytes as usize >= all_bytes - all_bytes / 8 {
+            tile.index.bodies.iter().for_each(|body| gather.push(body.clone()));
+            return gather;
+        }
+        let mut segments = Vec::with_capacity(tile.block_count);
+        tile.flatten(0..tile.bands.len(), |_, job| {
+            let pieces = job.offsets.into_iter().zip(job.lengths).filter(|&(_, length)| length > 0);
+            segments
+                .extend(pieces.map(|(at, length)| at as usize..at as usize + usize::from(length)));
+        });
+        segments.sort_unstable_by_key(|segment| segment.start);
+        segments.into_iter().for_each(|segment| gather.push(segment));
+        gather
+    }
+
+    /// The place in the gathered bytes of a file offset within one of the ranges.
+    #[inline]
+    pub fn locate(&self, offset: u64) -> u64 {
+        let after = self.pieces.partition_point(|(range, _)| range.start as u64 <= offset);
+        let (range, place) = &self.pieces[after - 1];
+        offset - range.start as u64 + *place as u64
+    }
+
+    /// The inverse of [`locate`](Self::locate).
+    pub fn file_offset(&self, place: u64) -> u64 {
+        let after = self.pieces.partition_point(|&(_, start)| start as u64 <= place);
+        let (range, start) = &self.pieces[after - 1];
+        place - *start as u64 + range.start as u64
+    }
+
+    fn push(&mut self, range: Range<usize>) {
+        match self.pieces.last_mut() {
+            Some((last, _)) if range.start <= last.end + SMALL_GAP => {
+                self.len += range.end - last.end;
+                last.end = range.end;
+            }
+            _ => {
+                self.pieces.push((range.clone(), self.len));
+                self.len += range.len();
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The part of an image that a request asks for, and the shape of its output.
+
+use crate::codestream::{Rect, Size};
+use crate::error::{Error, Result};
+use crate::image::{Layout, PixelFormat, Placement};
+
+const MAX_BIT_DEPTH: u8 = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Selection {
+    pub reduce: u8,
+    /// X, Y, width and height, in full-resolution pixels from the image's corner.
+    pub region: Option<[u32; 4]>,
+    pub layers: u16,
+}
+
+impl Selection {
+    pub const WHOLE: Self = Self { reduce: 0, region: None, layers: u16::MAX };
+}
+
+#[derive(Debug, Clone)]
+pub struct ImagePlan {
+    pub selection: Selection,
+    pub format: PixelFormat,
+    /// For each component, its wanted samples on its own reduced grid, and where they go.
+    pub outputs: Vec<(Rect, Placement)>,
+    wanted_tiles: Rect,
+    tile_grid: Rect,
+}
+
+impl ImagePlan {
+    pub fn new(size: &Size, selection: Selection, layout: Layout) -> Result<Self> {
+        if let Some(deep) = size.components.iter().find(|each| each.bit_depth > MAX_BIT_DEPTH) {
+            let feature = format!("samples of {} bits", deep.bit_depth);
+            return Err(Error::unsupported(feature, "use a decoder that goes beyond 16 bits"));
+        }
+        if selection.layers == 0 {
+            return Err(Error::invalid("no layers were asked for", "give --layers 1 or more"));
+        }
+        let area = wanted_area(size.image, selection.region)?;
+        // A larger value is refused later, when the tiles' own numbers of levels are known.
+        let reduce = selection.reduce.min(32);
+        let components: Vec<_> =
+            size.components.iter().map(|each| each.within(area, reduce)).collect();
+        let uniform = components.iter().all(|each| each.subsampling == components[0].subsampling);
+        if layout == Layout::Interleaved && !uniform {
+            let cause = "components of different sizes cannot be interleaved";
+            return Err(Error::invalid(cause, "use the planar layout"));
+        }
+        let pixels = area.reduced(reduce);
+        if pixels.is_empty() {
+            let cause = format!("no pixel is left after {} halvings", selection.reduce);
+            return Err(Error::invalid(cause, "lower --reduce, or enlarge --region"));
+        }
+        let (width, height, origin) = (pixels.width(), pixels.height(), [pixels.x0, pixels.y0]);
+        let format = PixelFormat { width, height, origin, components, layout };
+        if format.byte_len() > isize::MAX as u64 {
+            crate::limits::check_memory(format.byte_len(), isize::MAX as u64)?;
+        }
+        let windows = size.components.iter().map(|each| each.window(area, reduce));
+        let outputs = windows.zip(format.placements()).collect();
+        let (wanted_tiles, tile_grid) = (size.tiles_in(area), size.tile_grid());
+        Ok(Self { selection, format, outputs, wanted_tiles, tile_grid })
+    }
+
+    /// The numbers of the tiles to decode.
+    pub fn tiles(&self) -> impl Iterator<Item = usize> {
+        self.wanted_tiles.points().map(|cell| self.tile_grid.index_of(cell))
+    }
+}
+
+fn wanted_area(image: Rect, region: Option<[u32; 4]>) -> Result<Rect> {
+    let Some([x, y, width, height]) = region else { return Ok(image) };
+    let fits = |start: u32, length, limit| {
+        length > 0 && start.checked_add(length).is_some_and(|end| end <= limit)
+    };
+    if !fits(x, width, image.width()) || !fits(y, height, image.height()) {
+        let cause = format!(
+            "the region {x},{y},{width},{height} is empty or reaches outside the {}x{} image",
+            image.width(),
+            image.height()
+        );
+        return Err(Error::invalid(cause, "give --region X,Y,W,H within the image"));
+    }
+    let (x0, y0) = (image.x0 + x, image.y0 + y);
+    Ok(Rect { x0, y0, x1: x0 + width, y1: y0 + height })
+}

@@ -1,0 +1,18 @@
+//! Turns a request into plain-data jobs, the same for both backends.
+
+mod block;
+mod gather;
+mod image;
+mod tile;
+
+pub use block::{BlockFault, BlockJob};
+pub use gather::Gather;
+pub use image::{ImagePlan, Selection};
+pub use tile::{ComponentJob, LevelJob, StoreJob, TilePlan};
+
+/// One image, ready for a backend.
+pub struct ImageWork<'a> {
+    pub file: &'a [u8],
+    pub plan: ImagePlan,
+    pub tiles: Vec<TilePlan>,
+}

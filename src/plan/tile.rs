@@ -1,0 +1,213 @@
+//! The blocks and wavelet steps that one tile's share of a request needs.
+
+use std::ops::Range;
+
+use super::block::{BlockCoding, BlockJob};
+use super::image::ImagePlan;
+use crate::codestream::{Block, Orientation, Rect, TileComponent, TileIndex, Wavelet};
+use crate::error::{Error, Result};
+use crate::image::Placement;
+
+/// The 9/7 wavelet's scaling constant. It is folded into the subbands' steps, so that the
+/// backends only lift.
+const K: f64 = 1.230_174_104_914_001;
+
+/// The wanted code-blocks of one subband.
+#[derive(Debug, Clone)]
+pub struct BandJob {
+    /// The coefficients of those blocks.
+    pub area: Rect,
+    /// The blocks, as cells of the block partition.
+    pub cells: Rect,
+    pub block_log2: [u8; 2],
+    /// The place of the first of them in the tile's block jobs.
+    pub first_job: usize,
+    source: usize,
+    coding: BlockCoding,
+}
+
+/// One level of wavelet synthesis, in the coordinates of the resolution that it makes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LevelJob {
+    pub window: Rect,
+    /// The interleaved coefficients that the window depends on. Mirroring at its edges is right
+    /// at the tile's edges, and elsewhere too far from the window to matter.
+    pub support: Rect,
+}
+
+/// Where a component's samples go.
+#[derive(Debug, Clone, Copy)]
+pub struct StoreJob {
+    /// `first` is the place of the window's corner.
+    pub placement: Placement,
+    pub bit_depth: u8,
+    pub signed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct ComponentJob {
+    pub wavelet: Wavelet,
+    pub window: Rect,
+    /// From the smallest.
+    pub levels: Range<usize>,
+    /// LL, then HL, LH and HH for each level.
+    pub bands: Range<usize>,
+    pub store: StoreJob,
+}
+
+#[derive(Debug)]
+pub struct TilePlan {
+    pub components: Vec<ComponentJob>,
+    pub levels: Vec<LevelJob>,
+    pub bands: Vec<BandJob>,
+    pub block_count: usize,
+    pub payload_bytes: u64,
+    pub has_refinement: bool,
+    pub(super) index: TileIndex,
+}
+
+impl LevelJob {
+    /// The step that makes `window` from coefficients within `bounds`.
+    pub fn new(window: Rect, bounds: Rect, wavelet: Wavelet) -> Self {
+        if window.is_empty() {
+            return Self::default();
+        }
+        let reach = if wavelet == Wavelet::Reversible53 { 2 } else { 4 };
+        Self { window, support: window.grown(reach).intersect(bounds) }
+    }
+
+    /// The coefficients that it reads from a subband.
+    pub fn reads(&self, orientation: Orientation) -> Rect {
+        self.support.deinterleaved(orientation.parity())
+    }
+}
+
+impl StoreJob {
+    /// The range of a sample before the level shift.
+    pub fn bounds(&self) -> (i32, i32) {
+        let half = 1 << (self.bit_depth - 1);
+        (-half, half - 1)
+    }
+
+    pub fn level_shift(&self) -> i32 {
+        if self.signed { 0 } else { 1 << (self.bit_depth - 1) }
+    }
+}
+
+impl TilePlan {
+    pub fn new(index: TileIndex, image: &ImagePlan) -> Result<Self> {
+        let geometry = &index.geometry;
+        let mut plan = Self {
+            components: Vec::with_capacity(geometry.components.len()),
+            levels: Vec::with_capacity(geometry.resolutions.len()),
+            bands: Vec::with_capacity(geometry.bands.len()),
+            block_count: 0,
+            payload_bytes: 0,
+            has_refinement: false,
+            index,
+        };
+        for number in 0..plan.index.geometry.components.len() {
+            let component = plan.index.geometry.components[number].clone();
+            plan.add_component(&component, number, image)?;
+        }
+        let (mut payload_bytes, mut has_refinement) = (0, false);
+        for band in &plan.bands {
+            for (_, block) in plan.blocks_of(band) {
+                let coded = band.coding.job(block)?;
+                payload_bytes += coded.lengths.iter().map(|&bytes| u64::from(bytes)).sum::<u64>();
+                has_refinement |= coded.passes > 1;
+            }
+        }
+        Ok(Self { payload_bytes, has_refinement, ..plan })
+    }
+
+    /// The components that are synthesised together: those of the colour transform, or one alone.
+    pub fn groups(&self) -> impl Iterator<Item = &[ComponentJob]> {
+        let (joined, alone) =
+            self.components.split_at(3 * usize::from(self.index.colour_transform));
+        let groups = std::iter::once(joined).chain(alone.chunks(1));
+        groups.filter(|group| group.first().is_some_and(|first| !first.window.is_empty()))
+    }
+
+    /// Hands over the block jobs of some bands, row by row, each with the number of its band.
+    #[inline]
+    pub fn flatten(&self, bands: Range<usize>, mut emit: impl FnMut(usize, BlockJob)) {
+        for (number, band) in bands.clone().zip(&self.bands[bands]) {
+            let source = &self.index.geometry.bands[band.source];
+            for (cell, block) in self.blocks_of(band) {
+                let area = source.block_area(cell);
+                // `new` has refused any tile with a block for which this fails.
+                let coded = band.coding.job(block).unwrap_or_default();
+                let corner = [area.x0 - band.area.x0, area.y0 - band.area.y0];
+                let (width, height) = (area.width() as u16, area.height() as u16);
+                emit(number, BlockJob { corner, width, height, ..coded });
+            }
+        }
+    }
+
+    #[inline]
+    fn blocks_of(&self, band: &BandJob) -> impl Iterator<Item = ([u32; 2], &Block)> {
+        let source = &self.index.geometry.bands[band.source];
+        band.cells.points().map(|cell| (cell, &self.index.blocks[source.block_number(cell)]))
+    }
+
+    fn add_component(
+        &mut self,
+        component: &TileComponent,
+        number: usize,
+        image: &ImagePlan,
+    ) -> Result<()> {
+        let (style, reduce) = (&component.style, image.selection.reduce);
+        let level_count = usize::from(style.levels.checked_sub(reduce).ok_or_else(|| {
+            let cause = format!("cannot drop {reduce} of {} wavelet levels", style.levels);
+            Error::invalid(cause, "lower --reduce")
+        })?);
+        let resolutions = &self.index.geometry.resolutions[component.resolutions.clone()];
+        let (wanted, mut placement) = image.outputs[number];
+        let window = resolutions[level_count].extent.intersect(wanted);
+        placement.first += (window.y0 - wanted.y0) as usize * placement.row_stride
+            + (window.x0 - wanted.x0) as usize * placement.sample_stride;
+
+        // Windows follow from the largest level down; the lists run the other way.
+        let (first_level, first_band) = (self.levels.len(), self.bands.len());
+        let mut add_band = |source: usize, wanted: Rect, gain: f64| {
+            let band = &self.index.geometry.bands[source];
+            let cells = wanted.cells(band.block_log2);
+            self.bands.push(BandJob {
+                area: cells.cell_points(band.block_log2).intersect(band.extent),
+                cells,
+                block_log2: band.block_log2,
+                first_job: 0,
+                source,
+                coding: BlockCoding::new(component, band, gain),
+            });
+        };
+        let (mut lower_window, mut gain) = (window, 1.0);
+        for resolution in resolutions[1..=level_count].iter().rev() {
+            let level = LevelJob::new(lower_window, resolution.extent, style.wavelet);
+            for (source, orientation) in resolution.bands.clone().zip(Orientation::DETAILS).rev() {
+                let own_gain = if orientation == Orientation::Hh { 1.0 / (K * K) } else { 1.0 };
+                add_band(source, level.reads(orientation), gain * own_gain);
+            }
+            self.levels.push(level);
+            (lower_window, gain) = (level.reads(Orientation::Ll), gain * K * K);
+        }
+        add_band(resolutions[0].bands.start, lower_window, gain);
+        self.levels[first_level..].reverse();
+        self.bands[first_band..].reverse();
+        for band in &mut self.bands[first_band..] {
+            band.first_job = self.block_count;
+            self.block_count += band.cells.area() as usize;
+        }
+
+        let format = &image.format.components[number];
+        self.components.push(ComponentJob {
+            wavelet: style.wavelet,
+            window,
+            levels: first_level..self.levels.len(),
+            bands: first_band..self.bands.len(),
+            store: StoreJob { placement, bit_depth: format.bit_depth, signed: format.signed },
+        });
+        Ok(())
+    }
+}
