@@ -1,0 +1,53 @@
+//! The command line.
+
+mod arguments;
+mod batches;
+mod console;
+mod decode;
+mod describe;
+mod inputs;
+mod outputs;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::error::Error;
+use arguments::{Arguments, Command};
+
+/// Why a command did not succeed.
+enum Failure {
+    /// Found before any work was done.
+    Usage(String),
+    Error(Error),
+    /// The errors have been printed, file by file.
+    Reported,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    let outcome = match command {
+        Command::Info { file, json } => describe::info(&file, json, &common),
+        Command::Devices => describe::devices(),
+        Command::Decode(arguments) => decode::run(&arguments, &common),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure::Reported) => ExitCode::FAILURE,
+        Err(Failure::Error(error)) => {
+            console::error(error);
+            ExitCode::FAILURE
+        }
+        Err(Failure::Usage(message)) => {
+            console::error(message);
+            ExitCode::from(2)
+        }
+    }
+}

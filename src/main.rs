@@ -1,0 +1,5 @@
+//! The `htscope` command.
+
+fn main() -> std::process::ExitCode {
+    htscope::cli::main()
+}
