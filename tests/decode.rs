@@ -1,0 +1,307 @@
+//! The library's pixels against the originals and against OpenJPEG, on both backends.
+
+pub mod support;
+
+use htscope::{
+    Backend, BlockCoder, ContainerKind, Decoder, DecoderOptions, ErrorKind, Image, Layout,
+    PacketOrder, Request, Wavelet, inspect,
+};
+
+use support::cases::{Case, ht_cases, named, part1_cases};
+use support::pixels::{Plane, Random};
+use support::{backends, check_each, compare, decoder, has_cuda, openjpeg, planes, read, testdata};
+
+/// Between them, these have every kind of geometry and sample.
+const VARIED: [&str; 12] = [
+    "rgb8-tile64",
+    "levels6",
+    "levels5-lossy",
+    "tiles-offset",
+    "tiles-offset-lossy",
+    "yuv420-offset",
+    "yuv420-offset-lossy",
+    "precincts",
+    "order-pcrl",
+    "blocks-4x4-lossy",
+    "rgba16",
+    "grey16-signed",
+];
+
+/// How far two correct decoders may differ. At 16 bits, OpenJPEG's own 9/7 is a few units off.
+fn oracle_tolerance(case: &Case) -> u32 {
+    match (case.qstep, case.components[0].bit_depth) {
+        (None, _) => 0,
+        (_, ..=8) => 1,
+        (_, ..=12) => 2,
+        _ => 6,
+    }
+}
+
+/// Decodes in one batch, and checks each image.
+fn check_decoded(
+    backend: Backend,
+    cases: Vec<Case>,
+    reduce: u8,
+    mut check: impl FnMut(&Case, Image) -> Result<(), String>,
+) {
+    let files: Vec<_> = cases.iter().map(read).collect();
+    let requests = files.iter().map(|file| Request::new(file).reduce(reduce));
+    let mut images = decoder(backend).decode_batch(requests).into_iter();
+    check_each(cases, |case| {
+        let checked = images
+            .next()
+            .unwrap()
+            .map_err(|error| error.to_string())
+            .and_then(|image| check(case, image));
+        Ok(checked.map_err(|why| format!("on {backend:?}, reduced {reduce} times, {why}"))?)
+    });
+}
+
+#[test]
+fn lossless_files_give_the_originals() {
+    // OpenJPH's encoder is not lossless at 0 levels.
+    let lossless = || ht_cases().into_iter().filter(|case| case.qstep.is_none() && case.levels > 0);
+    for backend in backends() {
+        check_decoded(backend, lossless().collect(), 0, |case, image| {
+            compare(&planes(&image), &case.original(), 0)
+        });
+    }
+}
+
+#[test]
+fn lossy_files_stay_near_the_originals() {
+    let lossy = || ht_cases().into_iter().filter(|case| case.qstep.is_some());
+    for backend in backends() {
+        check_decoded(backend, lossy().collect(), 0, |case, image| {
+            // The errors of several subbands and colours can add up in one sample.
+            let step = case.qstep.unwrap() * f64::from(1 << case.components[0].bit_depth);
+            compare(&planes(&image), &case.original(), (6.0 * step).ceil() as u32)
+        });
+    }
+}
+
+#[test]
+fn every_resolution_agrees_with_openjpeg() {
+    for backend in backends() {
+        for reduce in 0..=6 {
+            let has_samples = |case: &Case| {
+                let extent = |axis: usize| [case.origin[axis], case.origin[axis] + case.size[axis]];
+                (0..2)
+                    .map(extent)
+                    .all(|[start, end]| start.div_ceil(1 << reduce) < end.div_ceil(1 << reduce))
+            };
+            let cases =
+                ht_cases().into_iter().filter(|case| reduce <= case.levels).filter(has_samples);
+            check_decoded(backend, cases.collect(), reduce, |case, image| {
+                let expected =
+                    openjpeg::decode(&testdata(case), reduce).ok_or("OpenJPEG refuses it")?;
+                compare(&planes(&image), &expected, oracle_tolerance(case))
+            });
+        }
+    }
+}
+
+#[test]
+fn pixels_do_not_depend_on_threads_or_batching() {
+    let with_threads = |threads| {
+        Decoder::new(DecoderOptions::default().backend(Backend::Cpu).threads(threads)).unwrap()
+    };
+    let files: Vec<_> = ht_cases().iter().map(read).collect();
+    let (mut single, mut several) = (with_threads(1), with_threads(5));
+    let mut batched = several.decode_batch(&files).into_iter();
+    check_each(ht_cases(), |case| {
+        let from_batch = batched.next().unwrap()?;
+        let expected = planes(&single.decode(&read(case))?);
+        compare(&planes(&several.decode(&read(case))?), &expected, 0)?;
+        Ok(compare(&planes(&from_batch), &expected, 0)?)
+    });
+}
+
+#[test]
+fn cuda_gives_exactly_the_cpus_pixels() {
+    if !has_cuda() {
+        return;
+    }
+    let (mut cpu, mut cuda) = (decoder(Backend::Cpu), decoder(Backend::Cuda));
+    let files: Vec<_> = ht_cases().iter().map(read).collect();
+    let mut surfaces = cuda.decode_batch_to_device(&files).into_iter();
+    check_each(ht_cases(), |case| {
+        let surface = surfaces.next().unwrap()?;
+        let expected = cpu.decode(&read(case))?;
+        assert_eq!(surface.format(), expected.format());
+        compare(&planes(&cuda.decode(&read(case))?), &planes(&expected), 0)?;
+        // Read last, to show that a later call leaves a live surface alone.
+        Ok(compare(&planes(&surface.to_host()?), &planes(&expected), 0)?)
+    });
+}
+
+#[test]
+fn a_bad_file_fails_alone_in_a_batch() {
+    let good = VARIED.map(|name| read(&named(name)));
+    let mut files = good.to_vec();
+    files.insert(0, b"no image".to_vec());
+    files.insert(5, good[0][..good[0].len() / 2].to_vec());
+    for backend in backends() {
+        let mut results = decoder(backend).decode_batch(&files);
+        assert_eq!(results.remove(5).unwrap_err().kind(), ErrorKind::Truncated);
+        assert_eq!(results.remove(0).unwrap_err().kind(), ErrorKind::UnknownFormat);
+        assert_eq!(results, decoder(Backend::Cpu).decode_batch(&good));
+        assert!(results.iter().all(Result::is_ok));
+        assert!(decoder(backend).decode_batch(&files[..0]).is_empty());
+    }
+}
+
+#[test]
+fn recycled_memory_leaves_no_trace() {
+    for backend in backends() {
+        let mut decoder = decoder(backend);
+        let names =
+            ["noise-rgb16", "black-rgb8", "noise-grey16", "tiles", "white-rgb16", "size-1x1"];
+        check_each(names.map(named), |case| {
+            let image = decoder.decode(&read(case))?;
+            compare(&planes(&image), &case.original(), 0)?;
+            decoder.recycle(image);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn interleaved_images_hold_the_same_samples() {
+    let names = [
+        "grey8",
+        "grey-alpha8",
+        "rgb8-lossy",
+        "tiles-offset",
+        "rgba16",
+        "rgb10-signed",
+        "mixed-signs",
+    ];
+    for backend in backends() {
+        let options = DecoderOptions::default().backend(backend).layout(Layout::Interleaved);
+        let mut interleaving = Decoder::new(options).unwrap();
+        check_each(names.map(named), |case| {
+            let image = interleaving.decode(&read(case))?;
+            let planes = planes(&decoder(Backend::Cpu).decode(&read(case))?);
+            let samples = (0..planes[0].samples.len())
+                .flat_map(|at| planes.iter().map(move |p| p.samples[at]));
+            let expected: Vec<u8> = match image.format().bytes_per_sample() {
+                1 => samples.map(|sample| sample as u8).collect(),
+                _ => samples.flat_map(|sample| (sample as u16).to_ne_bytes()).collect(),
+            };
+            if image.as_bytes() == expected {
+                Ok(())
+            } else {
+                Err(format!("{backend:?} differs").into())
+            }
+        });
+        assert!(interleaving.decode(&read(&named("yuv420"))).is_err());
+    }
+}
+
+/// The part of a whole image's planes that a region covers.
+fn crop(case: &Case, whole: &[Plane], corner: [u32; 2], size: [u32; 2], reduce: u8) -> Vec<Plane> {
+    let components = whole.iter().zip(&case.components);
+    components
+        .map(|(plane, component)| {
+            let index = |point: [u32; 2]| {
+                [0, 1].map(|axis| {
+                    let (origin, step) = (case.origin[axis], component.subsampling[axis] << reduce);
+                    (origin + point[axis]).div_ceil(step) - origin.div_ceil(step)
+                })
+            };
+            let (start, end) = (index(corner), index([corner[0] + size[0], corner[1] + size[1]]));
+            plane.crop(start, [end[0] - start[0], end[1] - start[1]])
+        })
+        .collect()
+}
+
+#[test]
+fn a_region_is_a_crop_of_the_whole() {
+    for backend in backends() {
+        let mut decoder = decoder(backend);
+        let mut random = Random(1);
+        check_each(VARIED.into_iter().chain(["rgb8-lossy"]).map(named), |case| {
+            let file = read(case);
+            for reduce in 0..=case.levels.min(2) {
+                let request = Request::new(&file).reduce(reduce);
+                let whole = planes(&decoder.decode(request)?);
+                // The least that holds a pixel.
+                let least = 1 << reduce;
+                let regions = [(); 8].map(|()| {
+                    let size = case
+                        .size
+                        .map(|full| least + random.below(full - least + 1) / (1 + random.below(4)));
+                    ([0, 1].map(|axis| random.below(case.size[axis] - size[axis] + 1)), size)
+                });
+                let requests = regions.map(|([x, y], [w, h])| request.region(x, y, w, h));
+                for (image, (corner, size)) in
+                    decoder.decode_batch(requests).into_iter().zip(regions)
+                {
+                    let expected = crop(case, &whole, corner, size, reduce);
+                    (image.map_err(|error| error.to_string()))
+                        .and_then(|image| compare(&planes(&image), &expected, 0))
+                        .map_err(|why| {
+                            format!("{backend:?}, {size:?} at {corner:?}, reduce {reduce}: {why}")
+                        })?;
+                }
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn impossible_requests_are_refused() {
+    let file = read(&named("tiles"));
+    let whole = Request::new(&file);
+    let requests = [
+        whole.reduce(4),
+        whole.reduce(255),
+        whole.region(67, 0, 1, 1),
+        whole.region(0, 0, 0, 5),
+        whole.region(u32::MAX, u32::MAX, u32::MAX, u32::MAX),
+        whole.layers(0),
+    ];
+    for backend in backends() {
+        let results = decoder(backend).decode_batch(requests);
+        let kinds: Vec<_> =
+            results.into_iter().map(|result| result.err().map(|error| error.kind())).collect();
+        assert_eq!(kinds, [Some(ErrorKind::InvalidRequest); 6]);
+    }
+}
+
+#[test]
+fn classic_blocks_are_refused_by_name() {
+    for backend in backends() {
+        for case in part1_cases() {
+            assert_eq!(inspect(&read(&case)).unwrap().block_coder, BlockCoder::Classic);
+            let error = decoder(backend).decode(&read(&case)).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Unsupported);
+            assert!(error.to_string().contains("Part 1"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn inspect_tells_how_each_file_was_made() {
+    for case in ht_cases() {
+        let info = inspect(&read(&case)).unwrap();
+        let wavelet =
+            if case.qstep.is_some() { Wavelet::Irreversible97 } else { Wavelet::Reversible53 };
+        let container =
+            if case.is_boxed() { ContainerKind::Jph } else { ContainerKind::Codestream };
+        assert_eq!(
+            ([info.width, info.height], info.origin, info.components.len(), info.levels),
+            (case.size, case.origin, case.components.len(), case.levels),
+        );
+        assert_eq!(
+            (info.wavelet, info.container, info.block_coder),
+            (wavelet, container, BlockCoder::Ht)
+        );
+    }
+    let info = inspect(&read(&named("order-cprl"))).unwrap();
+    assert_eq!((info.order, info.tile_size, info.tiles), (PacketOrder::Cprl, [50, 30], [2, 2]));
+    assert_eq!(info.precinct_sizes, [[8, 8], [16, 8], [16, 16], [16, 16]]);
+    assert_eq!(inspect(&read(&named("blocks-1024x4"))).unwrap().block_size, [1024, 4]);
+}
