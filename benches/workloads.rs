@@ -1,0 +1,129 @@
+//! Our side of the comparison with other codecs. `benches/peers/README.md` gives the method.
+//!
+//! Usage: workloads FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]
+
+#[path = "support/files.rs"]
+mod files;
+
+use std::error::Error;
+use std::path::Path;
+use std::time::Instant;
+
+use htscope::{Backend, Decoder, DecoderOptions, Image};
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+const RUNS: usize = 5;
+
+struct Workload {
+    name: String,
+    files: Vec<Vec<u8>>,
+    /// What a plain decode on one CPU thread gives for each file.
+    expected: Vec<Image>,
+    images_per_run: usize,
+    threads: usize,
+}
+
+/// The median microseconds per image, after one run to warm up. `check` gets each run's output
+/// once the clock has stopped.
+fn microseconds_per_image<S, T>(
+    state: &mut S,
+    images: usize,
+    mut run: impl FnMut(&mut S) -> Outcome<T>,
+    mut check: impl FnMut(&mut S, T, bool) -> Outcome<()>,
+) -> Outcome<f64> {
+    let mut times = Vec::new();
+    for number in 0..=RUNS {
+        let start = Instant::now();
+        let output = run(state)?;
+        times.push(start.elapsed().as_secs_f64() * 1e6 / images as f64);
+        check(state, output, number == RUNS)?;
+    }
+    times[1..].sort_by(f64::total_cmp);
+    Ok(times[1 + RUNS / 2])
+}
+
+impl Workload {
+    fn inputs(&self, count: usize) -> impl Iterator<Item = &Vec<u8>> {
+        self.files.iter().cycle().take(count)
+    }
+
+    fn decoder(&self, backend: Backend, profile: bool) -> Outcome<Decoder> {
+        Ok(Decoder::new(DecoderOptions::default().backend(backend).threads(self.threads).profile(profile))?)
+    }
+
+    fn verify(&self, number: usize, image: &Image) -> Outcome<()> {
+        let right = *image == self.expected[number % self.files.len()];
+        if right { Ok(()) } else { Err(format!("image {number} has wrong pixels").into()) }
+    }
+
+    /// The wall time and the GPU's busy time per image, with `batch` images in each call.
+    fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<(f64, f64)> {
+        let inputs: Vec<_> = self.inputs(images).collect();
+        let run = |decoder: &mut Decoder| {
+            let calls = inputs.chunks(batch).flat_map(|chunk| decoder.decode_batch_to_device(chunk.iter().copied()));
+            Ok(calls.collect::<Result<Vec<_>, _>>()?)
+        };
+        let wall = microseconds_per_image(&mut self.decoder(Backend::Cuda, false)?, images, run, |_, outputs, last| {
+            let checked = outputs.iter().enumerate().filter(|_| last);
+            checked.into_iter().try_for_each(|(number, image)| self.verify(number, &image.to_host()?))
+        })?;
+
+        let mut decoder = self.decoder(Backend::Cuda, true)?;
+        let mut busy = Vec::new();
+        for _ in 0..=RUNS {
+            decoder.decode_batch_to_device(inputs[..batch].iter().copied());
+            let report = decoder.report().and_then(|report| report.gpu_busy_us);
+            busy.push(report.ok_or("the GPU's time was not measured")?);
+        }
+        busy[1..].sort_unstable();
+        Ok((wall, busy[1 + RUNS / 2] as f64 / batch as f64))
+    }
+
+    fn on_gpu(&self) -> Outcome<()> {
+        let many = self.images_per_run;
+        for (mode, images, batch) in [("latency", (many / 8).max(16), 1), ("throughput", many, many)] {
+            let (wall, busy) = self.decode_on_gpu(images, batch)?;
+            println!("workload={} backend=cuda mode={mode} decode_us={wall:.1} decode_gpu_busy_us={busy:.1}", self.name);
+        }
+        Ok(())
+    }
+
+    fn on_cpu(&self) -> Outcome<()> {
+        let images = self.images_per_run;
+        let run = |decoder: &mut Decoder| Ok(decoder.decode_batch(self.inputs(images)));
+        let wall = microseconds_per_image(&mut self.decoder(Backend::Cpu, false)?, images, run, |decoder, outputs, _| {
+            for (number, image) in outputs.into_iter().enumerate() {
+                let image = image?;
+                self.verify(number, &image)?;
+                decoder.recycle(image);
+            }
+            Ok(())
+        })?;
+        println!("workload={} backend=cpu threads={} decode_us={wall:.1}", self.name, self.threads);
+        Ok(())
+    }
+}
+
+fn main() -> Outcome<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let [folder, images, backend, threads, ..] = &arguments[..] else {
+        eprintln!("skipped: scripts/compare-peers runs this as FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]");
+        return Ok(());
+    };
+    let folder = Path::new(folder);
+    let files = files::read(folder)?;
+    let mut plain = Decoder::new(DecoderOptions::default().backend(Backend::Cpu).threads(1))?;
+    let workload = Workload {
+        name: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        expected: files.iter().map(|file| plain.decode(file)).collect::<Result<_, _>>()?,
+        files,
+        images_per_run: images.parse()?,
+        threads: threads.parse()?,
+    };
+    match backend.as_str() {
+        "cuda" => workload.on_gpu(),
+        "cpu" => workload.on_cpu(),
+        other => Err(format!("unknown backend {other}: give cuda or cpu").into()),
+    }
+}
