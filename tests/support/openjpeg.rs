@@ -28,6 +28,8 @@ pub fn decode(path: &Path, reduce: u8) -> Option<Vec<Plane>> {
         let mut image = std::ptr::null_mut();
         let decoded = opj_setup_decoder(codec, &mut parameters) != 0
             && opj_read_header(stream, codec, &mut image) != 0
+            // Without this, a reduced image at an odd origin gets a surplus row and column.
+            && opj_set_decode_area(codec, image, 0, 0, 0, 0) != 0
             && opj_decode(codec, stream, image) != 0;
         let planes = decoded.then(|| {
             let components = std::slice::from_raw_parts((*image).comps, (*image).numcomps as usize);
