@@ -37,6 +37,17 @@ fn oracle_tolerance(case: &Case) -> u32 {
     }
 }
 
+/// OpenJPEG refuses an image with an empty component, and one more of our cases.
+fn openjpeg_can_reduce(case: &Case, reduce: u8) -> bool {
+    let has_samples = case.components.iter().all(|component| {
+        (0..2).all(|axis| {
+            let (start, step) = (case.origin[axis], component.subsampling[axis] << reduce);
+            start.div_ceil(step) < (start + case.size[axis]).div_ceil(step)
+        })
+    });
+    reduce <= case.levels && has_samples && (&*case.name, reduce) != ("yuv420-offset-lossy", 4)
+}
+
 /// Decodes in one batch, and checks each image.
 fn check_decoded(
     backend: Backend,
@@ -84,14 +95,7 @@ fn lossy_files_stay_near_the_originals() {
 fn every_resolution_agrees_with_openjpeg() {
     for backend in backends() {
         for reduce in 0..=6 {
-            let has_samples = |case: &Case| {
-                let extent = |axis: usize| [case.origin[axis], case.origin[axis] + case.size[axis]];
-                (0..2)
-                    .map(extent)
-                    .all(|[start, end]| start.div_ceil(1 << reduce) < end.div_ceil(1 << reduce))
-            };
-            let cases =
-                ht_cases().into_iter().filter(|case| reduce <= case.levels).filter(has_samples);
+            let cases = ht_cases().into_iter().filter(|case| openjpeg_can_reduce(case, reduce));
             check_decoded(backend, cases.collect(), reduce, |case, image| {
                 let expected =
                     openjpeg::decode(&testdata(case), reduce).ok_or("OpenJPEG refuses it")?;

@@ -255,6 +255,7 @@ fn the_picture_of_a_region_is_a_crop_of_the_whole_picture() {
         let expected = picture("").crop([3 * left, top], [3 * (right - left), bottom - top]);
         assert_eq!(picture(&format!("--region {x},{y},{w},{h}")), expected);
     }
+    sandbox.run("decode in -o out.png --region 61,41,9,9").fails_with("61,41,9,9");
 }
 
 #[test]

@@ -98,7 +98,9 @@ fn with_upsampling_margin(
     info: &ImageInfo,
     reduce: u8,
 ) -> Option<(Region, [u32; 2])> {
-    if region.corner[0] >= info.width || region.corner[1] >= info.height {
+    let end = |axis: usize| u64::from(region.corner[axis]) + u64::from(region.size[axis]);
+    // The decoder refuses it, and must quote the user's own numbers.
+    if end(0) > info.width.into() || end(1) > info.height.into() {
         return None;
     }
     let (mut widened, mut first_pixel) = (region, [0; 2]);
@@ -107,7 +109,7 @@ fn with_upsampling_margin(
         let corner = u64::from(region.corner[axis]);
         let margin = (u64::from(step - 1) << reduce).min(corner) as u32;
         widened.corner[axis] -= margin;
-        widened.size[axis] = region.size[axis].saturating_add(margin);
+        widened.size[axis] += margin;
         *first = (u64::from(info.origin[axis]) + corner).div_ceil(1 << reduce) as u32;
     }
     (widened != region).then_some((widened, first_pixel))
