@@ -40,7 +40,7 @@ __device__ __forceinline__ int mirror(int position, int start, int end) {
     const int last = end - 1;
     if (start == last) return (position - start) % 2 == 0 ? start : -1;
     // Nothing further out affects a sample that is written.
-    position = max(start - 4, min(last + 4, position));
+    if (position < start - 4 || position > last + 4) return -1;
     while (position < start || position > last) position = position < start ? 2 * start - position : 2 * last - position;
     return position;
 }
