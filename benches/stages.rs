@@ -63,10 +63,14 @@ fn decoding(criterion: &mut Criterion) {
         let mut decoder = Decoder::new(options.clone()).unwrap();
         let bytes = inputs.iter().map(|file| decoder.format_of(file).unwrap().byte_len());
         group.throughput(Throughput::Bytes(bytes.sum()));
-        group.bench_function("whole", |bencher| bencher.iter(|| decode(&mut decoder, backend, &inputs)));
+        group.bench_function("whole", |bencher| {
+            bencher.iter(|| decode(&mut decoder, backend, &inputs))
+        });
 
         let mut decoder = Decoder::new(options.clone().profile(true)).unwrap();
-        group.bench_function("whole_profiled", |bencher| bencher.iter(|| decode(&mut decoder, backend, &inputs)));
+        group.bench_function("whole_profiled", |bencher| {
+            bencher.iter(|| decode(&mut decoder, backend, &inputs))
+        });
 
         let mut decoder = Decoder::new(options.profile(true).unfused(true)).unwrap();
         for (stage, microseconds) in DECODE_STAGES {
@@ -78,7 +82,9 @@ fn decoding(criterion: &mut Criterion) {
                 eprintln!("skipped decode/{name}/{stage}: the stage does not run for this input");
                 continue;
             }
-            group.bench_function(stage, |bencher| bencher.iter_custom(|runs| (0..runs).map(|_| stage_time()).sum()));
+            group.bench_function(stage, |bencher| {
+                bencher.iter_custom(|runs| (0..runs).map(|_| stage_time()).sum())
+            });
         }
         group.finish();
     }

@@ -49,7 +49,9 @@ impl Workload {
     }
 
     fn decoder(&self, backend: Backend, profile: bool) -> Outcome<Decoder> {
-        Ok(Decoder::new(DecoderOptions::default().backend(backend).threads(self.threads).profile(profile))?)
+        Ok(Decoder::new(
+            DecoderOptions::default().backend(backend).threads(self.threads).profile(profile),
+        )?)
     }
 
     fn verify(&self, number: usize, image: &Image) -> Outcome<()> {
@@ -61,13 +63,22 @@ impl Workload {
     fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<(f64, f64)> {
         let inputs: Vec<_> = self.inputs(images).collect();
         let run = |decoder: &mut Decoder| {
-            let calls = inputs.chunks(batch).flat_map(|chunk| decoder.decode_batch_to_device(chunk.iter().copied()));
+            let calls = inputs
+                .chunks(batch)
+                .flat_map(|chunk| decoder.decode_batch_to_device(chunk.iter().copied()));
             Ok(calls.collect::<Result<Vec<_>, _>>()?)
         };
-        let wall = microseconds_per_image(&mut self.decoder(Backend::Cuda, false)?, images, run, |_, outputs, last| {
-            let checked = outputs.iter().enumerate().filter(|_| last);
-            checked.into_iter().try_for_each(|(number, image)| self.verify(number, &image.to_host()?))
-        })?;
+        let wall = microseconds_per_image(
+            &mut self.decoder(Backend::Cuda, false)?,
+            images,
+            run,
+            |_, outputs, last| {
+                let checked = outputs.iter().enumerate().filter(|_| last);
+                checked
+                    .into_iter()
+                    .try_for_each(|(number, image)| self.verify(number, &image.to_host()?))
+            },
+        )?;
 
         let mut decoder = self.decoder(Backend::Cuda, true)?;
         let mut busy = Vec::new();
@@ -82,9 +93,14 @@ impl Workload {
 
     fn on_gpu(&self) -> Outcome<()> {
         let many = self.images_per_run;
-        for (mode, images, batch) in [("latency", (many / 8).max(16), 1), ("throughput", many, many)] {
+        for (mode, images, batch) in
+            [("latency", (many / 8).max(16), 1), ("throughput", many, many)]
+        {
             let (wall, busy) = self.decode_on_gpu(images, batch)?;
-            println!("workload={} backend=cuda mode={mode} decode_us={wall:.1} decode_gpu_busy_us={busy:.1}", self.name);
+            println!(
+                "workload={} backend=cuda mode={mode} decode_us={wall:.1} decode_gpu_busy_us={busy:.1}",
+                self.name
+            );
         }
         Ok(())
     }
@@ -92,23 +108,31 @@ impl Workload {
     fn on_cpu(&self) -> Outcome<()> {
         let images = self.images_per_run;
         let run = |decoder: &mut Decoder| Ok(decoder.decode_batch(self.inputs(images)));
-        let wall = microseconds_per_image(&mut self.decoder(Backend::Cpu, false)?, images, run, |decoder, outputs, _| {
-            for (number, image) in outputs.into_iter().enumerate() {
-                let image = image?;
-                self.verify(number, &image)?;
-                decoder.recycle(image);
-            }
-            Ok(())
-        })?;
+        let wall = microseconds_per_image(
+            &mut self.decoder(Backend::Cpu, false)?,
+            images,
+            run,
+            |decoder, outputs, _| {
+                for (number, image) in outputs.into_iter().enumerate() {
+                    let image = image?;
+                    self.verify(number, &image)?;
+                    decoder.recycle(image);
+                }
+                Ok(())
+            },
+        )?;
         println!("workload={} backend=cpu threads={} decode_us={wall:.1}", self.name, self.threads);
         Ok(())
     }
 }
 
 fn main() -> Outcome<()> {
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<_> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     let [folder, images, backend, threads, ..] = &arguments[..] else {
-        eprintln!("skipped: scripts/compare-peers runs this as FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]");
+        eprintln!(
+            "skipped: scripts/compare-peers runs this as FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]"
+        );
         return Ok(());
     };
     let folder = Path::new(folder);

@@ -27,6 +27,7 @@ public:
             loaded_ &= ~low_bits(position);
             ring_[0] = 0;
         }
+        __syncwarp();
     }
 
     __device__ __forceinline__ void fill_to(uint32_t wanted) {

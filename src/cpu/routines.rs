@@ -16,11 +16,13 @@ const LEVEL_SWITCH: &str = "HTSCOPE_CPU";
 type MagSgnRoutine =
     fn(&mut MagSgn, &[u8], Quads, u32, Output, &mut BlockRows) -> Result<(), BlockFault>;
 
+type RefineRoutine = fn(&mut Refinement, [&[u8]; 2], Quads, &BlockJob, &mut [u32]);
+
 pub struct Routines {
     pub name: &'static str,
     pub quads: fn(&mut [QuadLane; LANES], &[&[u8]], QuadGrid),
     pub magsgn: MagSgnRoutine,
-    pub refine: fn(&mut Refinement, [&[u8]; 2], Quads, &BlockJob, &mut [u32]),
+    pub refine: RefineRoutine,
     pub dequantise: fn(&[u32], &BlockJob, &mut BlockRows),
     pub integer: RowRoutines<i32>,
     pub float: RowRoutines<f32>,
