@@ -46,7 +46,7 @@ fn devices_lists_the_cpu_and_says_what_cuda_has() {
 #[test]
 fn bad_input_gives_one_error_and_no_output() {
     let file = read(&named("rgb8-tile64"));
-    let sandbox = Sandbox::with(&["part1-rgb8"]);
+    let sandbox = Sandbox::with(&[]);
     sandbox.write("cut.j2c", &file[..file.len() / 2]);
     sandbox.write("damaged.j2c", &[&file[..8], &[0; 8], &file[16..]].concat());
     sandbox.write("empty.j2c", b"");
@@ -59,7 +59,6 @@ fn bad_input_gives_one_error_and_no_output() {
         ("empty", "is empty"),
         ("photo", "PNG"),
         ("absent", "cannot read"),
-        ("part1-rgb8", "Part 1"),
     ];
     for backend in backend_names() {
         for ((input, words), output) in cases.into_iter().zip(["old.png", "new.pgx"].iter().cycle())

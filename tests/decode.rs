@@ -7,7 +7,7 @@ use htscope::{
     PacketOrder, Request, Wavelet, inspect,
 };
 
-use support::cases::{Case, ht_cases, named, part1_cases};
+use support::cases::{Case, ht_cases, named};
 use support::pixels::{Plane, Random};
 use support::{backends, check_each, compare, decoder, has_cuda, openjpeg, planes, read, testdata};
 
@@ -272,18 +272,6 @@ fn impossible_requests_are_refused() {
         let kinds: Vec<_> =
             results.into_iter().map(|result| result.err().map(|error| error.kind())).collect();
         assert_eq!(kinds, [Some(ErrorKind::InvalidRequest); 6]);
-    }
-}
-
-#[test]
-fn classic_blocks_are_refused_by_name() {
-    for backend in backends() {
-        for case in part1_cases() {
-            assert_eq!(inspect(&read(&case)).unwrap().block_coder, BlockCoder::Classic);
-            let error = decoder(backend).decode(&read(&case)).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::Unsupported);
-            assert!(error.to_string().contains("Part 1"), "{error}");
-        }
     }
 }
 

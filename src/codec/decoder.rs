@@ -17,7 +17,7 @@ use crate::workers::Workers;
 const SINGLE: &str = "decode";
 const BATCH: &str = "decode_batch";
 
-/// Decodes HTJ2K images. It keeps its threads and memory between calls, so reuse it.
+/// Decodes HTJ2K and JPEG 2000 images. It keeps its threads and memory between calls, so reuse it.
 ///
 /// In a batch the images share their launches, and each succeeds or fails alone.
 ///
@@ -151,18 +151,23 @@ impl Decoder {
         {
             results.push(opened.map(|image| images.push((number, image))).err().map(Err));
         }
-        let samples = images.iter().map(|(_, image)| image.samples()).fold(0, u64::saturating_add);
+        let ht_images = images.iter().filter(|(_, image)| !image.announces_classic());
+        let samples = ht_images.map(|(_, image)| image.samples()).reduce(u64::saturating_add);
         let (route, started) = self.route(T::ON_DEVICE, samples, &mut recorder);
 
         let (workers, spare) = (&self.workers, &mut self.spare);
         let mut batch = Batch {
+            options: &self.options,
             workers,
+            cpu: &mut self.cpu,
             recorder: &mut recorder,
             spare,
             make_output,
             results,
             block_count: 0,
             payload_bytes: 0,
+            ran_on_cpu: 0,
+            ran_on_gpu: 0,
         };
         let gpu = started.and_then(|()| match &mut self.cuda {
             Some(decoder) if route.on_gpu || T::ON_DEVICE => {
@@ -171,14 +176,18 @@ impl Decoder {
             _ => Ok(None),
         });
         match gpu {
-            Ok(Some(gpu)) if route.on_gpu => batch.run_on_gpu(images, gpu, self.options.max_memory),
-            Ok(gpu) => batch.run_on_cpu(images, &mut self.cpu, gpu),
+            Ok(mut gpu) => batch.run(images, route.on_gpu, gpu.as_mut()),
             Err(error) => images
                 .iter()
                 .for_each(|(number, _)| batch.results[*number] = Some(Err(error.clone()))),
         }
 
-        let Batch { results, block_count, payload_bytes, .. } = batch;
+        let Batch { results, block_count, payload_bytes, ran_on_cpu, ran_on_gpu, .. } = batch;
+        let route = match (route.on_gpu, ran_on_cpu, ran_on_gpu) {
+            (true, 1.., 0) => Route::CLASSIC,
+            (true, 1.., _) => Route::SPLIT,
+            _ => route,
+        };
         let results: Vec<_> =
             results.into_iter().map(|result| result.expect("every image is settled")).collect();
         let image_count = results.iter().flatten().count() as u64;
@@ -208,7 +217,7 @@ impl Decoder {
     fn route(
         &mut self,
         stays_on_device: bool,
-        samples: u64,
+        samples: Option<u64>,
         recorder: &mut Recorder,
     ) -> (Route, Result<()>) {
         let DecoderOptions { backend, device, .. } = self.options;

@@ -1,7 +1,7 @@
 //! From requests to planned work: first each image's headers, then its tiles.
 
 use super::options::{DecoderOptions, Request};
-use crate::codestream::{Header, TileIndex};
+use crate::codestream::{BlockCoder, Header, TileIndex};
 use crate::container;
 use crate::error::Result;
 use crate::limits::WorkLimits;
@@ -45,6 +45,11 @@ impl<'a> Opened<'a> {
         let plan = TilePlan::new(index?, &self.plan);
         laps.lap(Activity::Plan);
         plan
+    }
+
+    /// Whether the main header speaks of Part 1 blocks. A tile's own header can still differ.
+    pub fn announces_classic(&self) -> bool {
+        self.header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht)
     }
 
     pub fn samples(&self) -> u64 {

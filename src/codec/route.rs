@@ -16,13 +16,22 @@ pub struct Route {
 
 impl Route {
     pub const NO_GPU: Self = Self { on_gpu: false, reason: "no_gpu" };
+    /// Every image has Part 1 blocks, which only the CPU decodes.
+    pub const CLASSIC: Self = Self { on_gpu: false, reason: "classic_blocks" };
+    /// The images with such blocks ran on the CPU, and the others on the GPU.
+    pub const SPLIT: Self = Self { on_gpu: true, reason: "classic_on_cpu" };
 
+    /// `samples` are those of the images that the GPU can decode, if there are any.
     pub fn choose(
         backend: Backend,
         stays_on_device: bool,
-        samples: u64,
+        samples: Option<u64>,
         cuda_started: bool,
     ) -> Self {
+        if backend == Backend::Auto && samples.is_none() {
+            return Self::CLASSIC;
+        }
+        let samples = samples.unwrap_or(0);
         let (on_gpu, reason) = match backend {
             Backend::Cpu => (false, "requested"),
             Backend::Cuda => (true, "requested"),

@@ -2,6 +2,8 @@
 //!
 //! Parsed structures hold offsets into the file and borrow nothing, so they can be kept.
 
+mod block;
+mod classic;
 mod cxtvlc;
 mod geometry;
 mod header;
@@ -16,9 +18,10 @@ mod size;
 mod tag_tree;
 mod tile;
 
+pub use block::Block;
+pub use classic::{Modes, Piece};
 pub use geometry::{Band, Orientation, TileComponent};
 pub use header::Header;
-pub use packet::Block;
 pub use params::{BlockCoder, Wavelet};
 pub use progression::PacketOrder;
 pub use rect::Rect;

@@ -43,7 +43,7 @@ pub struct Precinct {
     pub resolution: u32,
     pub cell: [u32; 2],
     level: u8,
-    component: u16,
+    pub component: u16,
     /// Row and column of its corner on the reference grid.
     position: u64,
     next_layer: u16,

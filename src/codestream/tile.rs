@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use super::block::Block;
+use super::classic::Piece;
 use super::geometry::TileGeometry;
 use super::header::Header;
 use super::header_bits::HeaderBits;
 use super::marker::{self, EOC, EPH, PPT, SOD, SOP, Segment, marker_at};
-use super::packet::{Block, PacketReader};
-use super::params::{BlockCoder, Params};
+use super::packet::PacketReader;
+use super::params::Params;
 use super::progression::{self, Precinct};
 use crate::error::{Error, Result};
 use crate::limits::WorkLimits;
@@ -19,6 +21,8 @@ pub struct TileIndex {
     pub geometry: TileGeometry,
     pub colour_transform: bool,
     pub blocks: Vec<Block>,
+    /// Of the Part 1 blocks.
+    pub pieces: Vec<Piece>,
     /// The packets' places in the file, one range for each tile-part.
     pub bodies: Vec<Range<usize>>,
 }
@@ -50,7 +54,7 @@ impl TileIndex {
         }
         let overridden = header.params.overridden(&segments)?;
         let params = overridden.as_ref().unwrap_or(&header.params);
-        check_support(params, header, first_part.header)?;
+        check_colour_transform(params, header, first_part.header)?;
 
         limits.add_resolutions(
             params.components.iter().map(|c| u64::from(c.style.levels) + 1).sum(),
@@ -74,7 +78,7 @@ impl TileIndex {
         };
         let mut reader = PacketReader::new(&geometry);
         progression::for_each_packet(&geometry, params, |precinct, layer| {
-            let body = stream.read_packet(&mut reader, precinct, layer)?;
+            let body = stream.read_packet(&mut reader, &geometry, precinct, layer)?;
             if layer < layers {
                 reader.accept_body(body as u64);
             }
@@ -82,21 +86,17 @@ impl TileIndex {
         })?;
         stream.finish()?;
         let colour_transform = params.tile.colour_transform && params.components.len() >= 3;
-        Ok(Self { blocks: reader.blocks, geometry, colour_transform, bodies })
+        Ok(Self {
+            blocks: reader.blocks,
+            pieces: reader.pieces,
+            geometry,
+            colour_transform,
+            bodies,
+        })
     }
 }
 
-fn check_support(params: &Params, header: &Header, offset: usize) -> Result<()> {
-    for component in &params.components {
-        let feature = match component.style.block_coder() {
-            BlockCoder::Ht => continue,
-            BlockCoder::Classic => "JPEG 2000 Part 1 code-blocks",
-            BlockCoder::Mixed => "a mix of HT and Part 1 code-blocks",
-        };
-        let remedy =
-            "decode the file with a Part 1 decoder such as OpenJPEG, or convert it to HTJ2K";
-        return Err(Error::unsupported(feature, remedy));
-    }
+fn check_colour_transform(params: &Params, header: &Header, offset: usize) -> Result<()> {
     if params.tile.colour_transform && params.components.len() >= 3 {
         let kind = |index: usize| {
             (header.size.components[index].subsampling, params.components[index].style.wavelet)
@@ -138,6 +138,7 @@ impl PacketStream<'_> {
     fn read_packet(
         &mut self,
         reader: &mut PacketReader,
+        geometry: &TileGeometry,
         precinct: &Precinct,
         layer: u16,
     ) -> Result<usize> {
@@ -157,7 +158,7 @@ impl PacketStream<'_> {
         };
 
         let mut bits = HeaderBits::new(bytes);
-        let outcome = reader.read_header(precinct, layer, &mut bits);
+        let outcome = reader.read_header(geometry, precinct, layer, &mut bits);
         let mut header_length = bits.finish().ok_or_else(overrun)?;
         let body_length = outcome.map_err(damaged)?;
         if self.header_end_markers && marker_at(bytes, header_length) == Some(EPH) {

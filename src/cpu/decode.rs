@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use super::classic::ClassicDecoder;
 use super::grid::{BlockRows, Ring, Shared};
 use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
@@ -48,6 +49,7 @@ struct Arena {
 #[derive(Default)]
 struct Tools {
     blocks: BlockDecoder,
+    classic: ClassicDecoder,
     integer: Synthesiser<i32>,
     float: Synthesiser<f32>,
 }
@@ -227,16 +229,38 @@ impl Unit<'_> {
         tools: &mut Tools,
         laps: &mut Laps,
     ) {
-        laps.dispatched(Activity::HtCleanup);
         let target = |job: &BlockJob| {
             // SAFETY: each block is in one task, and its ring has room for all rows of the strip.
             unsafe {
                 BlockRows::in_ring(memory, &rings[task.ring], job.corner, [job.width, job.height])
             }
         };
-        if let Err(failure) =
-            tools.blocks.decode(self.context, &jobs[task.jobs.clone()], target, laps)
-        {
+        let jobs = &jobs[task.jobs.clone()];
+        let has_ht = !self.tile.has_classic || jobs.iter().any(|job| job.passes > 0);
+        laps.dispatched(if has_ht { Activity::HtCleanup } else { Activity::Classic });
+        if has_ht && tools.blocks.decode(self.context, jobs, target, laps).is_err() {
+            // The least of all faults is the same however the blocks fall into tasks.
+            for job in jobs.chunks(1) {
+                self.note(tools.blocks.decode(self.context, job, target, laps));
+            }
+        }
+        if !self.tile.has_classic {
+            return;
+        }
+        for job in jobs.iter().filter(|job| job.passes == 0) {
+            match self.tile.classic_job(self.components[0].bands.start + task.ring, job) {
+                Some(coded) => {
+                    let outcome = tools.classic.decode(self.context.file, &coded, &mut target(job));
+                    self.note(outcome.map_err(|fault| (coded.offset, fault)));
+                }
+                None => target(job).clear(),
+            }
+        }
+        laps.lap(Activity::Classic);
+    }
+
+    fn note(&self, outcome: std::result::Result<(), Failure>) {
+        if let Err(failure) = outcome {
             let mut first = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
             *first = Some(first.map_or(failure, |earlier| earlier.min(failure)));
         }

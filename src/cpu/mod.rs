@@ -1,5 +1,6 @@
 //! Runs the plan's jobs on the processor.
 
+mod classic;
 mod decode;
 mod filter;
 mod grid;

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::codestream::{Band, Block, TileComponent, Wavelet};
+use super::classic::{self, ClassicJob};
+use crate::codestream::{Band, Block, Modes, Orientation, Piece, TileComponent, Wavelet};
 use crate::error::{Error, Result};
 
 /// Twice a magnitude plus its midpoint has to fit in an `i32`.
@@ -48,6 +49,8 @@ pub(super) struct BlockCoding {
     scale: f32,
     reversible: bool,
     causal: bool,
+    modes: Modes,
+    orientation: Orientation,
 }
 
 impl BlockCoding {
@@ -58,6 +61,8 @@ impl BlockCoding {
             scale: (band.step * gain / 2.0) as f32,
             reversible: component.style.wavelet == Wavelet::Reversible53,
             causal: component.style.causal(),
+            modes: Modes(component.style.block_modes),
+            orientation: band.orientation,
         }
     }
 
@@ -71,11 +76,7 @@ impl BlockCoding {
         let cleanup_plane = self.planes - 1 - skipped;
         let refined = block.lengths[1..] != [0, 0] && cleanup_plane > 0;
         let lowest = cleanup_plane - i32::from(refined);
-        // At or above the ROI shift, every significant sample is in the region of interest.
-        let (plane, roi_shift) = match lowest - self.roi_shift {
-            above @ 0.. => (above, 0),
-            below => (lowest, (-below).min(MAX_EXPONENT)),
-        };
+        let (plane, roi_shift) = self.plane_and_shift(lowest, MAX_EXPONENT);
         let shifted = if self.reversible && roi_shift == 0 { plane } else { 0 };
         let max_exponent = (skipped + 2).min(MAX_EXPONENT - i32::from(refined) - shifted);
         let max_plane = if self.reversible { MAX_EXPONENT } else { MAX_FLOAT_PLANE };
@@ -98,6 +99,46 @@ impl BlockCoding {
             ..BlockJob::default()
         })
     }
+
+    /// The job for a Part 1 block that has data, without its size.
+    pub fn classic_job<'a>(
+        &self,
+        block: &Block,
+        tile_pieces: &'a [Piece],
+    ) -> Result<Option<ClassicJob<'a>>> {
+        let Some(data) = block.classic() else { return Ok(None) };
+        let (available, coded) =
+            (self.planes - i32::from(block.zero_planes), classic::planes_of(data.passes));
+        let lowest = available - coded as i32;
+        let (plane, roi_shift) = self.plane_and_shift(lowest, classic::MAX_PLANES as i32);
+        let too_large = self.reversible && available - self.roi_shift > MAX_EXPONENT;
+        if lowest < 0 || coded > classic::MAX_PLANES || plane > MAX_FLOAT_PLANE || too_large {
+            return Err(BlockFault::Exponent.at(data.offset));
+        }
+        Ok(Some(ClassicJob {
+            offset: data.offset,
+            passes: data.passes,
+            size: [0; 2],
+            modes: self.modes,
+            orientation: self.orientation,
+            scale: self.scale,
+            plane: plane as u8,
+            roi_shift: roi_shift as u8,
+            reversible: self.reversible,
+            last_piece: data.last_piece,
+            tile_pieces,
+        }))
+    }
+
+    /// A job's `plane` and `roi_shift`, if its last pass is of the bit-plane `lowest`.
+    #[inline]
+    fn plane_and_shift(&self, lowest: i32, max_shift: i32) -> (i32, i32) {
+        // At or above the ROI shift, every significant sample is in the region of interest.
+        match lowest - self.roi_shift {
+            above @ 0.. => (above, 0),
+            below => (lowest, (-below).min(max_shift)),
+        }
+    }
 }
 
 impl BlockJob {
@@ -115,6 +156,8 @@ pub enum BlockFault {
     Stuffing = 3,
     MagSgnOverrun = 4,
     Exponent = 5,
+    /// Of a Part 1 block, so never from a kernel.
+    SegmentMark,
 }
 
 impl BlockFault {
@@ -136,6 +179,7 @@ impl BlockFault {
             Self::VlcOverrun => "a code-block runs out of VLC bits",
             Self::Stuffing => "a code-block holds a marker code",
             Self::MagSgnOverrun => "a code-block runs out of MagSgn bits",
+            Self::SegmentMark => "a code-block has a wrong segmentation symbol",
             Self::Exponent => {
                 "a code-block has more bit-planes than its subband allows, or over 30"
             }

@@ -1,11 +1,13 @@
 //! Turns a request into plain-data jobs, the same for both backends.
 
 mod block;
+mod classic;
 mod gather;
 mod image;
 mod tile;
 
 pub use block::{BlockFault, BlockJob};
+pub use classic::ClassicJob;
 pub use gather::Gather;
 pub use image::{ImagePlan, Selection};
 pub use tile::{ComponentJob, LevelJob, StoreJob, TilePlan};

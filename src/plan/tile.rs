@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::block::{BlockCoding, BlockJob};
+use super::classic::ClassicJob;
 use super::image::ImagePlan;
 use crate::codestream::{Block, Orientation, Rect, TileComponent, TileIndex, Wavelet};
 use crate::error::{Error, Result};
@@ -63,6 +64,8 @@ pub struct TilePlan {
     pub block_count: usize,
     pub payload_bytes: u64,
     pub has_refinement: bool,
+    /// Whether any of the blocks is one of Part 1. Their block jobs say that they have no data.
+    pub has_classic: bool,
     pub(super) index: TileIndex,
 }
 
@@ -104,6 +107,7 @@ impl TilePlan {
             block_count: 0,
             payload_bytes: 0,
             has_refinement: false,
+            has_classic: false,
             index,
         };
         for number in 0..plan.index.geometry.components.len() {
@@ -118,7 +122,27 @@ impl TilePlan {
                 has_refinement |= coded.passes > 1;
             }
         }
-        Ok(Self { payload_bytes, has_refinement, ..plan })
+        let mut has_classic = false;
+        for band in plan.bands.iter().filter(|_| !plan.index.pieces.is_empty()) {
+            for (_, block) in plan.blocks_of(band) {
+                let Some(job) = band.coding.classic_job(block, &plan.index.pieces)? else {
+                    continue;
+                };
+                payload_bytes += job.pieces_from_last().map(|it| u64::from(it.length)).sum::<u64>();
+                has_classic = true;
+            }
+        }
+        Ok(Self { payload_bytes, has_refinement, has_classic, ..plan })
+    }
+
+    /// What is to be done in place of one of a band's block jobs, if its block is one of Part 1.
+    pub fn classic_job(&self, band: usize, job: &BlockJob) -> Option<ClassicJob<'_>> {
+        let band = &self.bands[band];
+        let corner = [band.area.x0 + job.corner[0], band.area.y0 + job.corner[1]];
+        let cell = [0, 1].map(|axis| corner[axis] >> band.block_log2[axis]);
+        let block = &self.index.blocks[self.index.geometry.bands[band.source].block_number(cell)];
+        let coded = band.coding.classic_job(block, &self.index.pieces).ok()??;
+        Some(ClassicJob { size: [job.width, job.height], ..coded })
     }
 
     /// The components that are synthesised together: those of the colour transform, or one alone.

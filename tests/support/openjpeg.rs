@@ -14,6 +14,11 @@ fn c_path(path: &Path) -> CString {
 
 /// `None` if OpenJPEG refuses the file.
 pub fn decode(path: &Path, reduce: u8) -> Option<Vec<Plane>> {
+    decode_layers(path, reduce, 0)
+}
+
+/// The first `layers`, or all if that is 0.
+pub fn decode_layers(path: &Path, reduce: u8, layers: u16) -> Option<Vec<Plane>> {
     let is_bare = path.extension().is_some_and(|extension| extension == "j2c");
     let format = if is_bare { CODEC_FORMAT::OPJ_CODEC_J2K } else { CODEC_FORMAT::OPJ_CODEC_JP2 };
     // SAFETY: the calls follow OpenJPEG's documented order, and the samples are copied out only
@@ -25,6 +30,7 @@ pub fn decode(path: &Path, reduce: u8) -> Option<Vec<Plane>> {
         let mut parameters: opj_dparameters_t = zeroed();
         opj_set_default_decoder_parameters(&mut parameters);
         parameters.cp_reduce = reduce.into();
+        parameters.cp_layer = layers.into();
         let mut image = std::ptr::null_mut();
         let decoded = opj_setup_decoder(codec, &mut parameters) != 0
             && opj_read_header(stream, codec, &mut image) != 0
@@ -53,6 +59,19 @@ pub fn decode(path: &Path, reduce: u8) -> Option<Vec<Plane>> {
 
 /// Writes planes of one size as a bare Part 1 codestream of two layers.
 pub fn encode(planes: &[Plane], levels: u8, lossy: bool, path: &Path) {
+    encode_with(planes, levels, lossy, &[], |_| {}, path);
+}
+
+/// The same, with `options` such as `PLT=YES`, and parameters that `adjust` changes.
+pub fn encode_with(
+    planes: &[Plane],
+    levels: u8,
+    lossy: bool,
+    options: &[&std::ffi::CStr],
+    adjust: impl FnOnce(&mut opj_cparameters_t),
+    path: &Path,
+) {
+    let options: Vec<_> = options.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect();
     let describe = |plane: &Plane| opj_image_cmptparm_t {
         dx: 1,
         dy: 1,
@@ -85,10 +104,12 @@ pub fn encode(planes: &[Plane], levels: u8, lossy: bool, path: &Path) {
         parameters.cp_disto_alloc = 1;
         parameters.tcp_numlayers = 2;
         parameters.tcp_rates[..2].copy_from_slice(&[10.0, 0.0]);
+        adjust(&mut parameters);
         let codec = opj_create_compress(CODEC_FORMAT::OPJ_CODEC_J2K);
         let stream = opj_stream_create_default_file_stream(c_path(path).as_ptr(), 0);
         let encoded = !stream.is_null()
             && opj_setup_encoder(codec, &mut parameters, image) != 0
+            && opj_encoder_set_extra_options(codec, options.as_ptr()) != 0
             && opj_start_compress(codec, image, stream) != 0
             && opj_encode(codec, stream) != 0
             && opj_end_compress(codec, stream) != 0;

@@ -1,0 +1,219 @@
+//! What packet headers say of one code-block: its new passes, and the lengths of their bytes.
+
+use bytemuck::Zeroable;
+
+use super::classic::{Modes, Piece};
+use super::header_bits::HeaderBits;
+use super::params::{BlockCoder, Style};
+
+/// More than any M_b plus ROI shift.
+pub(super) const TOO_MANY_PLANES: u16 = 37 + 255 + 1;
+pub(super) const FIRST_LENGTH_BITS: u8 = 3;
+const TOO_LONG: Fault = "gives an impossible segment length";
+
+/// What is wrong with a packet header.
+pub type Fault = &'static str;
+
+/// Of an HT block, the last HT set that has a cleanup segment. A Part 1 block has no such set, and
+/// keeps what [`classic`](Self::classic) gives in the same fields.
+#[derive(Debug, Clone, Copy, Default, Zeroable)]
+pub struct Block {
+    /// File offsets of the cleanup segment, and of the refinement segment's pieces: it has two
+    /// when SigProp and MagRef come in different layers.
+    pub offsets: [u64; 3],
+    pub lengths: [u16; 3],
+    /// The passes of that set: 0 if there is none.
+    pub set_passes: u8,
+    /// Placeholder sets and others that came before it.
+    pub earlier_sets: u16,
+    pub zero_planes: u16,
+    passes_seen: u16,
+    /// Lblock, or 0 before the block's first inclusion.
+    pub(super) length_bits: u8,
+    past_placeholders: bool,
+    is_classic: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct ClassicBlock {
+    /// Of its first byte.
+    pub offset: u64,
+    pub passes: u16,
+    pub last_piece: u32,
+}
+
+/// Consecutive passes of one block, with one length in a packet header.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Contribution {
+    pub block: u32,
+    pub length: u32,
+    first_pass: u16,
+    passes: u8,
+}
+
+/// The lengths of one block in a packet header.
+pub(super) struct Lengths<'a, 'b> {
+    pub block: u32,
+    pub bits: &'a mut HeaderBits<'b>,
+    pub contributions: &'a mut Vec<Contribution>,
+}
+
+impl Lengths<'_, '_> {
+    /// Reads `count` more low bits of a length.
+    #[inline]
+    fn extend(&mut self, length: u32, count: u32) -> Result<u32, Fault> {
+        let longer = u64::from(length) << count | u64::from(self.bits.bits(count));
+        u32::try_from(longer).map_err(|_| TOO_LONG)
+    }
+
+    /// Reads the length that stands for `passes`.
+    #[inline]
+    fn read(&mut self, length_bits: u8, passes: u16) -> Result<u32, Fault> {
+        let high = self.bits.bits(passes.ilog2());
+        self.extend(high, length_bits.into())
+    }
+
+    #[inline]
+    fn note(&mut self, first_pass: u16, passes: u16, length: u32) {
+        let (block, passes) = (self.block, passes as u8);
+        self.contributions.push(Contribution { block, length, first_pass, passes });
+    }
+
+    #[inline]
+    fn note_ht(&mut self, first_pass: u16, passes: u16, length: u32) -> Result<(), Fault> {
+        self.note(first_pass, passes, length);
+        if length > u16::MAX.into() {
+            Err("gives an HT segment of over 65,535 bytes")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Block {
+    /// `None` for an HT block, and for one without data.
+    #[inline]
+    pub fn classic(&self) -> Option<ClassicBlock> {
+        let [offset, last_piece, passes] = self.offsets;
+        let (last_piece, passes) = (last_piece as u32, passes as u16);
+        (self.is_classic && passes > 0).then_some(ClassicBlock { offset, passes, last_piece })
+    }
+
+    #[inline]
+    pub(super) fn read_lengths(
+        &mut self,
+        style: &Style,
+        mut lengths: Lengths,
+    ) -> Result<(), Fault> {
+        let mut pass = self.passes_seen;
+        let end = pass + read_pass_count(lengths.bits);
+        if end > 3 * TOO_MANY_PLANES {
+            return Err("gives a block more passes than it can have");
+        }
+        self.passes_seen = end;
+        while lengths.bits.bit() {
+            self.length_bits += 1;
+            if self.length_bits > 32 {
+                return Err(TOO_LONG);
+            }
+        }
+        if !self.past_placeholders {
+            let coder = style.block_coder();
+            if self.is_classic || coder == BlockCoder::Classic {
+                return self.read_classic_lengths(Modes(style.block_modes), pass, lengths);
+            }
+            pass = self.read_first_length(coder == BlockCoder::Mixed, pass, &mut lengths)?;
+        }
+        while pass < end {
+            let passes = if pass % 3 == 1 { (end - pass).min(2) } else { 1 };
+            let length = lengths.read(self.length_bits, passes)?;
+            lengths.note_ht(pass, passes, length)?;
+            pass += passes;
+        }
+        Ok(())
+    }
+
+    /// Reads a length of a block that has had no bytes yet, and returns the first pass after it.
+    #[inline]
+    fn read_first_length(
+        &mut self,
+        mixed: bool,
+        pass: u16,
+        lengths: &mut Lengths,
+    ) -> Result<u16, Fault> {
+        // Only the last cleanup pass here can be the first real one, and its length stands for the
+        // placeholders before it too. If it is not one, the length stands for all the passes.
+        let end = self.passes_seen;
+        let cleanup = (end - 1) / 3 * 3;
+        let covered = if cleanup >= pass { cleanup + 1 - pass } else { end - pass };
+        let length = lengths.read(self.length_bits, covered)?;
+        // Among Part 1 blocks, an HT block shows itself by raising Lblock further than it needs to.
+        let marked = || {
+            let top_bit = u32::from(self.length_bits) + covered.ilog2() - 1;
+            self.length_bits > FIRST_LENGTH_BITS && length > 1 && length.ilog2() < top_bit
+        };
+        if cleanup >= pass && length > 0 && (!mixed || marked()) {
+            self.past_placeholders = true;
+            lengths.note_ht(cleanup, 1, length)?;
+            return Ok(cleanup + 1);
+        }
+        match lengths.extend(length, (end - pass).ilog2() - covered.ilog2())? {
+            0 => {}
+            length if mixed => {
+                self.is_classic = true;
+                lengths.note(pass, end - pass, length);
+            }
+            _ => return Err("gives bytes to placeholder passes"),
+        }
+        Ok(end)
+    }
+
+    fn read_classic_lengths(
+        &mut self,
+        modes: Modes,
+        mut pass: u16,
+        mut lengths: Lengths,
+    ) -> Result<(), Fault> {
+        self.is_classic = true;
+        while pass < self.passes_seen {
+            let passes = modes.segment_end(pass).min(self.passes_seen) - pass;
+            let length = lengths.read(self.length_bits, passes)?;
+            lengths.note(pass, passes, length);
+            pass += passes;
+        }
+        Ok(())
+    }
+
+    /// Takes a contribution whose bytes are at `offset`.
+    #[inline]
+    pub(super) fn accept(&mut self, new: Contribution, offset: u64, pieces: &mut Vec<Piece>) {
+        let Contribution { length, first_pass, passes, .. } = new;
+        let (set, piece) = (first_pass / 3, usize::from(first_pass % 3));
+        if self.is_classic {
+            let earlier = self.classic();
+            let first = earlier.map_or(offset, |earlier| earlier.offset);
+            self.offsets = [first, pieces.len() as u64, u64::from(first_pass) + u64::from(passes)];
+            let previous = earlier.map(|earlier| earlier.last_piece);
+            pieces.push(Piece { offset, length, first_pass, previous });
+        } else if piece == 0 && length > 0 {
+            (self.earlier_sets, self.set_passes) = (set, 1);
+            (self.offsets, self.lengths) = ([offset, 0, 0], [length as u16, 0, 0]);
+        } else if piece > 0 && set == self.earlier_sets {
+            self.set_passes += passes;
+            (self.offsets[piece], self.lengths[piece]) = (offset, length as u16);
+        }
+    }
+}
+
+#[inline]
+fn read_pass_count(bits: &mut HeaderBits) -> u16 {
+    let mut count = 1;
+    for width in [1, 1, 2, 5] {
+        let value = bits.bits(width);
+        count += value;
+        if value < (1 << width) - 1 {
+            return count as u16;
+        }
+    }
+    (count + bits.bits(7)) as u16
+}

@@ -1,0 +1,135 @@
+//! The block decoder of JPEG 2000 Part 1.
+
+mod contexts;
+mod mq;
+mod passes;
+
+use self::mq::{MqDecoder, RawBits, States};
+use self::passes::{MINUS, Passes, Shape};
+use super::grid::BlockRows;
+use crate::codestream::{Modes, Piece};
+use crate::plan::{BlockFault, ClassicJob};
+
+const SEGMENT_MARK: u8 = 0b1010;
+
+/// One thread's working memory, which an HT image never pays for.
+#[derive(Default)]
+pub struct ClassicDecoder {
+    passes: Option<Passes>,
+    pieces: Vec<Piece>,
+    joined: Vec<u8>,
+}
+
+impl ClassicDecoder {
+    /// Gives the block's quantised samples, row by row: the sign in the top bit, and below it
+    /// twice the magnitude plus a midpoint, in units of the bit-plane of its last pass.
+    ///
+    /// So the lowest set bit tells where a sample's known bits end: bit 0, or bit 1 if the passes
+    /// stop within a plane before they reach the sample.
+    pub fn quantised(&mut self, file: &[u8], job: &ClassicJob) -> Result<&[u64], BlockFault> {
+        let (modes, [width, height]) = (job.modes, job.size.map(usize::from));
+        let contexts = contexts::for_significance(job.orientation);
+        let shape = Shape { width, height, causal: modes.has(Modes::CAUSAL), contexts };
+        let passes = self.passes.get_or_insert_with(|| Passes::new(shape));
+        passes.start(shape);
+        self.pieces.clear();
+        self.pieces.extend(job.pieces_from_last());
+
+        let mut first = 0;
+        while first < job.passes {
+            let end = modes.segment_end(first).min(job.passes);
+            let earlier = self.pieces.partition_point(|piece| piece.first_pass >= end);
+            let bytes = join(file, &self.pieces[earlier..], &mut self.joined);
+            self.pieces.truncate(earlier);
+            decode_segment(passes, bytes, first..end, job)?;
+            first = end;
+        }
+        Ok(&passes.samples[..width * height])
+    }
+
+    /// Decodes and dequantises a block.
+    pub fn decode(
+        &mut self,
+        file: &[u8],
+        job: &ClassicJob,
+        rows: &mut BlockRows,
+    ) -> Result<(), BlockFault> {
+        let samples = self.quantised(file, job)?;
+        let integer = |t: u64, plane: u8, minus: bool| {
+            let magnitude = (t << plane >> 1) as u32;
+            if minus { magnitude.wrapping_neg() } else { magnitude }
+        };
+        let float = |t: u64, plane: u8, minus: bool| {
+            let factor = job.scale * f32::from_bits((127 + u32::from(plane)) << 23);
+            (t as i64 as f32 * factor).to_bits() | u32::from(minus) << 31
+        };
+        match job.reversible {
+            true => dequantise(samples, job, rows, integer),
+            false => dequantise(samples, job, rows, float),
+        }
+        Ok(())
+    }
+}
+
+/// The bytes of one codeword segment, whose pieces are listed from the last.
+fn join<'a>(file: &'a [u8], pieces: &[Piece], joined: &'a mut Vec<u8>) -> &'a [u8] {
+    if let [only] = pieces {
+        return &file[only.range()];
+    }
+    joined.clear();
+    pieces.iter().rev().for_each(|piece| joined.extend_from_slice(&file[piece.range()]));
+    joined
+}
+
+fn decode_segment(
+    passes: &mut Passes,
+    bytes: &[u8],
+    numbers: std::ops::Range<u16>,
+    job: &ClassicJob,
+) -> Result<(), BlockFault> {
+    let (mut coded, mut raw) = (MqDecoder::new(bytes), RawBits::new(bytes));
+    for number in numbers {
+        let plane = job.planes() - 1 - u32::from(number.div_ceil(3));
+        match (number % 3, job.modes.is_raw(number)) {
+            (1, false) => passes.propagate_significance(&mut coded, plane),
+            (1, true) => passes.propagate_significance(&mut raw, plane),
+            (2, false) => passes.refine_magnitudes(&mut coded, plane),
+            (2, true) => passes.refine_magnitudes(&mut raw, plane),
+            _ => {
+                passes.clean_up(&mut coded, plane);
+                if job.modes.has(Modes::SEGMENT_MARKS)
+                    && coded.uniform_bits(&mut passes.states, 4) != SEGMENT_MARK
+                {
+                    return Err(BlockFault::SegmentMark);
+                }
+            }
+        }
+        if job.modes.has(Modes::RESET) {
+            passes.states = States::default();
+        }
+    }
+    Ok(())
+}
+
+/// The same arithmetic as for an HT block, so that re-coding a block changes no pixel.
+#[inline(always)]
+fn dequantise(
+    samples: &[u64],
+    job: &ClassicJob,
+    rows: &mut BlockRows,
+    convert: impl Fn(u64, u8, bool) -> u32,
+) {
+    for (y, source) in samples.chunks_exact(job.size[0].into()).enumerate() {
+        let pairs = rows.row(y).iter_mut().zip(source);
+        if job.roi_shift == 0 {
+            pairs.for_each(|(to, &from)| *to = convert(from & !MINUS, job.plane, from >= MINUS));
+            continue;
+        }
+        for (to, &from) in pairs {
+            *to = match (from & !MINUS) >> job.roi_shift {
+                0 | 1 => convert(from & !MINUS, job.plane, from >= MINUS),
+                of_interest => convert(of_interest | 1, 0, from >= MINUS),
+            };
+        }
+    }
+}
