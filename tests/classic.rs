@@ -42,7 +42,7 @@ fn lossless_files_give_the_originals() {
 fn every_combination_of_modes_agrees_with_openjpeg() {
     for modes in 0..64 {
         let what = format!("modes {modes:#x}");
-        check_coded("noise-rgb16", false, &what, |parameters| parameters.mode = modes);
+        check_coded("rgb16", false, &what, |parameters| parameters.mode = modes);
         check_coded("part1-rgb8", true, &what, |parameters| parameters.mode = modes);
     }
 }

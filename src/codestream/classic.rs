@@ -32,7 +32,7 @@ impl Modes {
 
     /// Passes count from 0, so each cleanup pass has a multiple of 3.
     pub fn is_raw(self, pass: u16) -> bool {
-        self.has(Self::BYPASS) && pass >= FIRST_RAW_PASS && pass % 3 != 0
+        self.has(Self::BYPASS) && pass >= FIRST_RAW_PASS && !pass.is_multiple_of(3)
     }
 
     /// The first pass after the segment that `pass` is in.

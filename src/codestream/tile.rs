@@ -38,12 +38,8 @@ impl TileIndex {
     ) -> Result<Self> {
         let (mut segments, mut bodies, mut packed) = (Vec::new(), Vec::new(), Vec::new());
         let parts = header.parts_of(tile);
-        let Some(first_part) = parts.first() else {
-            return Err(Error::truncated(
-                header.range.end,
-                format!("tile {tile}, which is absent"),
-            ));
-        };
+        // A tile that has no sample of any component needs no tile-part.
+        let start = parts.first().map_or(header.range.end, |part| part.header);
         for part in parts {
             let mut offset = part.header;
             let own = Segment::read_until(&file[..part.end], &mut offset, SOD)?;
@@ -54,12 +50,12 @@ impl TileIndex {
         }
         let overridden = header.params.overridden(&segments)?;
         let params = overridden.as_ref().unwrap_or(&header.params);
-        check_colour_transform(params, header, first_part.header)?;
+        check_colour_transform(params, header, start)?;
 
         limits.add_resolutions(
             params.components.iter().map(|c| u64::from(c.style.levels) + 1).sum(),
         )?;
-        let geometry = TileGeometry::new(&header.size, params, tile, first_part.header)?;
+        let geometry = TileGeometry::new(&header.size, params, tile, start)?;
         let runs = params.progressions.len().max(1);
         limits.add_cells(
             geometry.precinct_count,
@@ -71,7 +67,7 @@ impl TileIndex {
         let mut stream = PacketStream {
             file,
             tile,
-            body: first_part.header..first_part.header,
+            body: start..start,
             later_bodies: bodies.iter(),
             packed: (!packed.is_empty()).then_some(&packed),
             header_end_markers: params.tile.header_end_markers,

@@ -194,7 +194,7 @@ impl Column<'_> {
     #[inline(always)]
     fn sample(&mut self, sample: u32) -> &mut u64 {
         // A quarter of 4, 7, 10 and 13, rounded up, is 1 to 4.
-        let row = ((sample + 3) / 4 - 1) as usize;
+        let row = (sample.div_ceil(4) - 1) as usize;
         &mut self.samples[(self.first_sample + row * self.shape.width) % CAPACITY]
     }
 
