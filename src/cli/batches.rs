@@ -4,7 +4,7 @@ use super::arguments::Common;
 
 const DEFAULT_COUNT: usize = 64;
 const DEFAULT_BYTES: u64 = 128 << 20;
-/// One batch is being read, one decoded and one written, and the decoder needs room of its own.
+/// One batch is being read, one coded and one written, and the codec needs room of its own.
 const BATCHES_IN_BUDGET: u64 = 4;
 
 #[derive(Clone, Copy)]

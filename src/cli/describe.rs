@@ -7,7 +7,8 @@ use super::{Failure, console, inputs};
 use crate::{BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, Wavelet, inspect};
 
 pub fn info(path: &Path, json: bool, common: &Common) -> Result<(), Failure> {
-    let info = inputs::read(path, common.max_memory).and_then(|file| inspect(&file));
+    let info =
+        inputs::read(path, &inputs::JPEG2000, common.max_memory).and_then(|file| inspect(&file));
     let info = info.map_err(|error| {
         console::file_error(path, &error);
         Failure::Reported

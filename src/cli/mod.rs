@@ -7,6 +7,7 @@ mod decode;
 mod describe;
 mod inputs;
 mod outputs;
+mod pipeline;
 
 use std::process::ExitCode;
 

@@ -9,11 +9,25 @@ use super::Failure;
 use crate::error::Error;
 use crate::image::files::{FileFormat, io_error};
 
-const DEFAULT_EXTENSION: &str = "png";
+/// The formats that a command can write.
+pub trait OutputFormat: Copy + PartialEq + 'static {
+    /// The first is the default.
+    const EXTENSIONS: &'static [(&'static str, Self)];
+
+    /// The format with this extension, in any letter case.
+    fn from_extension(extension: &OsStr) -> Option<Self> {
+        let known = Self::EXTENSIONS.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));
+        known.map(|&(_, format)| format)
+    }
+}
+
+impl OutputFormat for FileFormat {
+    const EXTENSIONS: &'static [(&'static str, Self)] = &Self::BY_EXTENSION;
+}
 
 /// Where the images go.
-pub struct Destination {
-    pub format: FileFormat,
+pub struct Destination<F> {
+    pub format: F,
     place: Place,
 }
 
@@ -22,13 +36,13 @@ enum Place {
     Folder { path: PathBuf, extension: String },
 }
 
-impl Destination {
+impl<F: OutputFormat> Destination<F> {
     /// `several` says that the inputs are more than one file, or a folder.
     pub fn new(output: &Path, format_name: Option<&str>, several: bool) -> Result<Self, Failure> {
         let shown = output.display();
-        let named = output.extension().and_then(FileFormat::from_extension);
-        let extension = format_name.unwrap_or(DEFAULT_EXTENSION).to_ascii_lowercase();
-        let flagged = FileFormat::from_extension(extension.as_ref()).expect("a listed format");
+        let named = output.extension().and_then(F::from_extension);
+        let extension = format_name.unwrap_or(F::EXTENSIONS[0].0).to_ascii_lowercase();
+        let flagged = F::from_extension(extension.as_ref()).expect("a listed format");
         let is_folder = output.is_dir()
             || output.to_string_lossy().ends_with(is_separator)
             || named.is_none()
@@ -38,7 +52,8 @@ impl Destination {
             return Ok(Self { format: flagged, place });
         }
         let Some(format) = named else {
-            let known = FileFormat::BY_EXTENSION.map(|(name, _)| format!(".{name}")).join(" ");
+            let known: Vec<_> = F::EXTENSIONS.iter().map(|(name, _)| format!(".{name}")).collect();
+            let known = known.join(" ");
             return Err(Failure::Usage(format!(
                 "cannot tell a format from the name {shown}; end it with one of {known}, or with / for a folder"
             )));
@@ -78,7 +93,7 @@ impl Destination {
             let path = folder.join(&name);
             if let Some(earlier) = taken.insert(comparable(&name), input) {
                 return Err(Failure::Usage(format!(
-                    "{} and {} would both be written to {}; decode them into separate folders",
+                    "{} and {} would both be written to {}; write them to separate folders",
                     earlier.display(),
                     input.display(),
                     path.display()

@@ -37,7 +37,7 @@ pub struct Job {
 impl Job {
     pub fn load(path: &Path, settings: &Settings) -> Result<Self> {
         let DecodeArguments { region, reduce, .. } = *settings.arguments;
-        let file = inputs::read(path, settings.max_memory)?;
+        let file = inputs::read(path, &inputs::JPEG2000, settings.max_memory)?;
         let info = inspect(&file)?;
         let bytes = image_bytes(&info, region, reduce).saturating_add(file.len() as u64);
         let format = settings.outputs.as_ref().map(|outputs| outputs.format);

@@ -12,7 +12,6 @@ mod pnm;
 mod staging;
 mod tiff;
 
-use std::ffi::OsStr;
 use std::path::Path;
 
 pub use picture::Picture;
@@ -61,13 +60,6 @@ impl FileFormat {
         ("raw", Self::Components(ComponentFormat::Raw)),
         ("yuv", Self::Components(ComponentFormat::Raw)),
     ];
-
-    /// The format with this extension, in any letter case.
-    pub fn from_extension(extension: &OsStr) -> Option<Self> {
-        let known =
-            Self::BY_EXTENSION.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));
-        known.map(|&(_, format)| format)
-    }
 }
 
 /// Writes the components of a planar image: all of its files, or none.
