@@ -18,6 +18,19 @@ struct Integer {
         return step == 0 ? own - (int(before + after + 2) >> 2) : own + (int(before + after) >> 1);
     }
 
+    // Does one lifting step. Even steps change high-pass samples, odd ones low-pass samples.
+    static __device__ __forceinline__ Sample lift(int step, Sample own, Sample before, Sample after) {
+        return step == 0 ? own - (int(before + after) >> 1) : own + (int(before + after + 2) >> 2);
+    }
+
+    static __device__ __forceinline__ Sample from_integer(int value) { return value; }
+    static __device__ __forceinline__ Sample negated(Sample sample) { return 0 - sample; }
+
+    static __device__ __forceinline__ void to_ycbcr(Sample &red, Sample &green, Sample &blue) {
+        const Sample cb = blue - green, cr = red - green;
+        red = green + (int(cb + cr) >> 2), green = cb, blue = cr;
+    }
+
     static __device__ __forceinline__ void to_rgb(Sample &y, Sample &cb, Sample &cr) {
         const Sample green = y - (int(cb + cr) >> 2), blue = green + cb;
         y = green + cr, cb = green, cr = blue;
@@ -37,9 +50,28 @@ struct Float {
     static __device__ __forceinline__ Sample from_bits(uint32_t bits) { return __uint_as_float(bits); }
     static __device__ __forceinline__ uint32_t to_bits(Sample sample) { return __float_as_uint(sample); }
 
+    static __device__ __forceinline__ float weight(int step) {
+        return step == 0 ? -1.5861343f : step == 1 ? -0.052980117f : step == 2 ? 0.8829111f : 0.44350687f;
+    }
+
     static __device__ __forceinline__ Sample unlift(int step, Sample own, Sample before, Sample after) {
-        const float weight = step == 0 ? 0.44350687f : step == 1 ? 0.8829111f : step == 2 ? -0.052980117f : -1.5861343f;
-        return __fmaf_rn(__fadd_rn(before, after), -weight, own);
+        return __fmaf_rn(__fadd_rn(before, after), -weight(3 - step), own);
+    }
+
+    static __device__ __forceinline__ Sample lift(int step, Sample own, Sample before, Sample after) {
+        return __fmaf_rn(__fadd_rn(before, after), weight(step), own);
+    }
+
+    // Exact for up to 22 bits, and faster than a conversion.
+    static __device__ __forceinline__ Sample from_integer(int value) {
+        return __fadd_rn(__int_as_float(value + 0x4B400000), -12582912.0f);
+    }
+
+    static __device__ __forceinline__ Sample negated(Sample sample) { return -sample; }
+
+    static __device__ __forceinline__ void to_ycbcr(Sample &red, Sample &green, Sample &blue) {
+        const Sample y = __fmaf_rn(blue, 0.114f, __fmaf_rn(green, 0.587f, __fmul_rn(red, 0.299f)));
+        green = __fmul_rn(__fsub_rn(blue, y), 0.5643341f), blue = __fmul_rn(__fsub_rn(red, y), 0.7132668f), red = y;
     }
 
     static __device__ __forceinline__ void to_rgb(Sample &y, Sample &cb, Sample &cr) {

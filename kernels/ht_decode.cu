@@ -1,4 +1,4 @@
-// The HT block decoder's two kernels.
+// The HT block decoder's kernels.
 #include "ht_magsgn.cuh"
 #include "ht_quads.cuh"
 #include "ht_refine.cuh"
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
 
     MagSgnBits bits(cleanup, block.lengths[0] - suffix, rings[threadIdx.x / WARP]);
     uint32_t fault;
-    if (block.passes > 1 || block.roi_shift > 0 || block.width > 2 * WARP) {
+    if (block.passes > 1 || block.roi_shift > 0 || block.width > 2 * WARP || params.unfused) {
         fault = block.reversible ? decode_samples<true, true>(block, params, bits)
                                  : decode_samples<false, true>(block, params, bits);
     } else {
@@ -69,4 +69,20 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
                                  : decode_samples<false, false>(block, params, bits);
     }
     if (fault != 0 && lane_id() == 0) params.results->report(block, BlockFault(fault));
+}
+
+// Dequantisation alone, so that it can be timed.
+extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) dequantise(const BlockParams params) {
+    if (warp_id() >= params.count) return;
+    const DeviceBlock block = params.blocks[warp_id()];
+    const Dequantiser dequantiser(block);
+    for (uint32_t y = 0; y < block.height; ++y) {
+        uint32_t *row = params.arena + (block.target + y * block.stride);
+        for (uint32_t x = lane_id(); x < block.width; x += WARP) {
+            const uint32_t t = row[x] & ~SIGN;
+            const bool negative = row[x] & SIGN;
+            row[x] = block.reversible ? dequantiser.coefficient<true, true>(t, negative)
+                                      : dequantiser.coefficient<false, true>(t, negative);
+        }
+    }
 }

@@ -7,7 +7,6 @@
 
 // A row of 32 quads takes at most 120 words, and a refill adds 32.
 constexpr uint32_t MAGSGN_RING_WORDS = 256;
-constexpr uint32_t SIGN = 1u << 31;
 
 // Unstuffs the MagSgn bytes into a ring in shared memory, a word for each lane at a time.
 class MagSgnBits {
@@ -148,8 +147,7 @@ __device__ __forceinline__ void read_quad(MagSgnBits &bits, uint32_t word, uint3
     const uint32_t bound = min(kappa + (word >> 8), max_exponent);
 
     // A byte for each sample.
-    const auto spread = [](uint32_t nibble) { return nibble * 0x00204081u & 0x01010101u; };
-    const uint32_t counts = spread(rho) * bound - spread(known), ends = counts * 0x01010101u;
+    const uint32_t counts = spread_nibble(rho) * bound - spread_nibble(known), ends = counts * 0x01010101u;
     const uint32_t end = running_sum(ends >> 24), start = bits.position + end - (ends >> 24);
     bits.position += __shfl_sync(ALL_LANES, end, WARP - 1);
     bits.fill_to(bits.position);
@@ -171,7 +169,8 @@ __device__ __forceinline__ void read_quad(MagSgnBits &bits, uint32_t word, uint3
     }
 }
 
-// GENERAL adds what most blocks do not need: refinement, an ROI shift, and over 32 quads in a row.
+// GENERAL adds what most blocks do not need: refinement, an ROI shift, over 32 quads in a row, and
+// leaving dequantisation to its own kernel.
 template <bool REVERSIBLE, bool GENERAL>
 __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, const BlockParams &params, MagSgnBits &bits) {
     const BlockShape shape(block);
@@ -220,7 +219,7 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
                     t = significant ? 2 * (t + bit) - (passes == 3) : 3 * bit;
                     negative |= refinement >> (16 + place) & 1;
                 }
-                samples[sample] = dequantiser.coefficient<REVERSIBLE, GENERAL>(t, negative);
+                samples[sample] = GENERAL && params.unfused ? t | (negative ? SIGN : 0) : dequantiser.coefficient<REVERSIBLE, GENERAL>(t, negative);
             }
             writer.write(x, y, samples);
         }

@@ -27,8 +27,7 @@ public:
         uint32_t queued = 63 - __clzll(queue);
         while (queued < wanted) {
             if (bit_count_ < 6) refill();
-            // The exponents of the 13 states, three bits each.
-            const uint32_t exponent = uint32_t(05433222111000ull >> (3 * state_)) & 7;
+            const uint32_t exponent = mel_exponent(state_);
             const bool full_run = bits_ >> 31;
             const uint32_t zeros = full_run ? 1u << exponent : bits_ >> (31 - exponent);
             const uint32_t used = full_run ? 1 : exponent + 1;

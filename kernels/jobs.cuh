@@ -1,5 +1,5 @@
 // The tables and parameters that the host writes. They mirror src/plan/block.rs and
-// src/cuda/jobs.rs, where their fields are explained.
+// the jobs of src/cuda, where their fields are explained.
 #pragma once
 
 #include <stdint.h>
@@ -55,40 +55,91 @@ struct BlockParams {
     uint32_t count;
     uint32_t blocks_per_warp;
     uint32_t has_refinement;
-    uint32_t unused;
+    uint32_t unfused;
 };
 
 struct Rect {
     int x0, y0, x1, y1;
 };
 
-struct __align__(16) SynthesisJob {
+struct __align__(16) WaveletJob {
     Rect support;
     Rect window;
-    uint32_t sources[4];
-    uint64_t output;
-    uint64_t output_stride;
-    uint32_t source_stride;
+    uint32_t bands[4];
+    uint64_t plane;
+    uint64_t plane_stride;
+    uint32_t band_stride;
     uint32_t sample_stride;
-    int level_shift;
+    uint32_t image;
     uint8_t bit_depth;
     uint8_t bytes_per_sample;
     uint8_t reversible;
-    uint8_t unused;
+    uint8_t is_signed;
 };
-static_assert(sizeof(SynthesisJob) == 80, "the host's layout");
+static_assert(sizeof(WaveletJob) == 80, "the host's layout");
 
 struct JobStart {
     uint32_t first_warp;
     uint32_t job;
 };
 
-struct SynthesisParams {
-    const SynthesisJob *jobs;
+struct WaveletParams {
+    const WaveletJob *jobs;
     const JobStart *starts;
     uint32_t *arena;
+    uint32_t *faults;
     uint32_t count;
     uint32_t warps;
     uint32_t rows;
     uint32_t unused;
+};
+
+enum EncodeFault : uint32_t {
+    FAULT_MAGNITUDE = 2,
+    FAULT_SAMPLE_RANGE = 3,
+};
+
+struct __align__(16) BandJob {
+    uint32_t first_warp;
+    uint32_t blocks_across;
+    uint32_t corner;
+    uint32_t stride;
+    Rect extent;
+    uint32_t first_slot;
+    uint32_t slot_units;
+    float scale;
+    uint32_t image;
+    uint8_t block_log2[2];
+    uint8_t magnitude_bits;
+    uint8_t reversible;
+    uint32_t unused[3];
+};
+static_assert(sizeof(BandJob) == 64, "the host's layout");
+
+// Where a coded block's two pieces are: MagSgn from the start of its slot, MEL and VLC up to its end.
+struct __align__(16) BlockRecord {
+    uint32_t slot, slot_units, prefix, suffix;
+};
+
+struct EncodeTables;
+
+struct EncodeParams {
+    const BandJob *bands;
+    const EncodeTables *tables;
+    uint32_t *arena;
+    uint4 *slots;
+    BlockRecord *records;
+    uint32_t *results;
+    uint32_t band_count;
+    uint32_t block_count;
+    uint32_t image_count;
+    uint32_t quantised;
+};
+
+struct GatherParams {
+    const BlockRecord *records;
+    const uint4 *slots;
+    const uint64_t *places;
+    uint8_t *files;
+    uint64_t block_count;
 };

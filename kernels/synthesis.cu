@@ -1,57 +1,13 @@
 // The inverse wavelet, the inverse colour transform and the store.
-//
-// A warp walks down a strip of 120 columns, four to a lane, with a spare lane on each side. It
-// lifts each row through shuffles and each column through registers, so it needs no shared memory.
-#include "filters.cuh"
-#include "jobs.cuh"
-#include "warp.cuh"
-
-constexpr int THREADS = 128;
-constexpr int STRIP_COLUMNS = 4 * (WARP - 2);
-
-// One lane's share of a launch: four columns from `x`, and the rows from `top` (even) to `bottom`.
-struct Strip {
-    const SynthesisJob *job;
-    int x, top, bottom;
-    // A bit for each of the columns that this lane writes.
-    uint32_t written;
-
-    __device__ explicit Strip(const SynthesisParams &params) {
-        uint32_t first = 0;
-        for (uint32_t count = params.count; count > 1; count -= count / 2) {
-            if (__ldg(&params.starts[first + count / 2].first_warp) <= warp_id()) first += count / 2;
-        }
-        job = params.jobs + params.starts[first].job;
-        const Rect window = job->window;
-        const uint32_t index = warp_id() - params.starts[first].first_warp;
-        const uint32_t across = (window.x1 - (window.x0 & ~3) + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
-        x = (window.x0 & ~3) + int(index % across) * STRIP_COLUMNS + 4 * (lane_id() - 1);
-        top = (window.y0 & ~1) + int(index / across * params.rows);
-        bottom = min(top + int(params.rows), window.y1);
-        const bool spare = lane_id() == 0 || lane_id() == WARP - 1;
-        const auto before = [&](int end) { return low_bits(max(0, min(4, end - x))); };
-        written = spare ? 0 : before(window.x1) & ~before(window.x0);
-    }
-};
-
-// The position in [start, end) that symmetric extension repeats at `position`. A lone sample has
-// zeros of the other parity around it, for which this gives -1.
-__device__ __forceinline__ int mirror(int position, int start, int end) {
-    const int last = end - 1;
-    if (start == last) return (position - start) % 2 == 0 ? start : -1;
-    // Nothing further out affects a sample that is written.
-    if (position < start - 4 || position > last + 4) return -1;
-    while (position < start || position > last) position = position < start ? 2 * start - position : 2 * last - position;
-    return position;
-}
+#include "strip.cuh"
 
 // Writes rows of coefficients into the arena.
 struct ArenaOutput {
     uint32_t *arena;
     uint32_t origin, stride, written;
 
-    __device__ ArenaOutput(const Strip &strip, const SynthesisParams &params)
-        : arena(params.arena), origin(uint32_t(strip.job->output) + strip.x), stride(strip.job->output_stride),
+    __device__ ArenaOutput(const Strip &strip, const WaveletParams &params)
+        : arena(params.arena), origin(uint32_t(strip.job->plane) + strip.x), stride(strip.job->plane_stride),
           written(strip.written) {}
 
     // Rows are padded to whole vectors, so the columns around the window may be written too.
@@ -69,15 +25,15 @@ template <int COMPONENTS> struct SampleOutput {
     uint32_t bytes, step, written;
     bool whole_vectors;
 
-    __device__ SampleOutput(const Strip &strip, const SynthesisParams &)
+    __device__ SampleOutput(const Strip &strip, const WaveletParams &)
         : bytes(strip.job->bytes_per_sample), step(bytes * strip.job->sample_stride), written(strip.written) {
-        row_bytes = strip.job->output_stride * bytes;
+        row_bytes = strip.job->plane_stride * bytes;
         uint64_t misalignment = row_bytes;
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
-            origins[c] = strip.job[c].output + int64_t(strip.x) * step;
+            origins[c] = strip.job[c].plane + int64_t(strip.x) * step;
             halves[c] = 1 << (strip.job[c].bit_depth - 1);
-            shifts[c] = strip.job[c].level_shift;
+            shifts[c] = strip.job[c].is_signed ? 0 : halves[c];
             misalignment |= origins[c];
         }
         whole_vectors = written == 15 && step == bytes && (misalignment & (4 * bytes - 1)) == 0;
@@ -131,25 +87,11 @@ template <typename F> __device__ __forceinline__ void synthesise_row(typename F:
     }
 }
 
-// Takes a column's next pair through the lifting steps, and leaves in its place the finished pair
-// from REACH pairs before.
-template <typename F>
-__device__ __forceinline__ void synthesise_column(typename F::Sample &low, typename F::Sample &high,
-                                                  typename F::Sample (&state)[2 * F::REACH]) {
-#pragma unroll
-    for (int step = 0; step < 2 * F::REACH; step += 2) {
-        const auto last_high = state[step], last_low = state[step + 1];
-        const auto new_low = F::unlift(step, low, last_high, high);
-        state[step] = high, state[step + 1] = new_low;
-        low = last_low, high = F::unlift(step + 1, last_high, last_low, new_low);
-    }
-}
-
 template <typename F, int COMPONENTS, typename Output>
 __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *arena, const Output &output) {
     using Sample = typename F::Sample;
     const Rect support = strip.job->support;
-    const uint32_t stride = strip.job->source_stride;
+    const uint32_t stride = strip.job->band_stride;
     const int first_row = strip.job->window.y0;
     int columns[4];
     uint32_t sources[COMPONENTS][4];
@@ -157,7 +99,7 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
     for (int i = 0; i < 4; ++i) {
         columns[i] = mirror(strip.x + i, support.x0, support.x1) >> 1;
 #pragma unroll
-        for (int c = 0; c < COMPONENTS; ++c) sources[c][i] = strip.job[c].sources[i];
+        for (int c = 0; c < COMPONENTS; ++c) sources[c][i] = strip.job[c].bands[i];
     }
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
@@ -180,7 +122,7 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
             synthesise_row<F>(rows[0][c]);
             synthesise_row<F>(rows[1][c]);
 #pragma unroll
-            for (int i = 0; i < 4; ++i) synthesise_column<F>(rows[0][c][i], rows[1][c][i], state[c][i]);
+            for (int i = 0; i < 4; ++i) lift_column<F, false>(rows[0][c][i], rows[1][c][i], state[c][i]);
         }
         const int finished = y - 2 * F::REACH;
         if (finished < strip.top) continue;
@@ -189,7 +131,7 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
     }
 }
 
-template <int COMPONENTS, typename Output> __device__ __forceinline__ void run_level(const SynthesisParams &params) {
+template <int COMPONENTS, typename Output> __device__ __forceinline__ void run_level(const WaveletParams &params) {
     if (warp_id() >= params.warps) return;
     const Strip strip(params);
     const Output output(strip, params);
@@ -197,46 +139,27 @@ template <int COMPONENTS, typename Output> __device__ __forceinline__ void run_l
     else synthesise<Float, COMPONENTS>(strip, params.arena, output);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) idwt(const SynthesisParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS) idwt(const WaveletParams params) {
     run_level<1, ArenaOutput>(params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) idwt_store(const SynthesisParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS) idwt_store(const WaveletParams params) {
     run_level<1, SampleOutput<1>>(params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) idwt_mct_store(const SynthesisParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS) idwt_mct_store(const WaveletParams params) {
     run_level<3, SampleOutput<3>>(params);
 }
 
-// This lane's four samples of a component that has been synthesised into the arena.
-__device__ __forceinline__ uint32_t *samples_of(const SynthesisParams &params, const Strip &strip, int component, int y) {
-    const SynthesisJob &job = strip.job[component];
-    return params.arena + (job.sources[0] + y * job.source_stride + strip.x);
-}
-
-template <typename F> __device__ __forceinline__ void transform_colour(const SynthesisParams &params, const Strip &strip) {
-    for (int y = max(strip.top, strip.job->window.y0); y < strip.bottom; ++y) {
-        uint32_t *rows[3] = {samples_of(params, strip, 0, y), samples_of(params, strip, 1, y), samples_of(params, strip, 2, y)};
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            if ((strip.written >> i & 1) == 0) continue;
-            auto first = F::from_bits(rows[0][i]), second = F::from_bits(rows[1][i]), third = F::from_bits(rows[2][i]);
-            F::to_rgb(first, second, third);
-            rows[0][i] = F::to_bits(first), rows[1][i] = F::to_bits(second), rows[2][i] = F::to_bits(third);
-        }
-    }
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS) inverse_mct(const SynthesisParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS) inverse_mct(const WaveletParams params) {
     if (warp_id() >= params.warps) return;
     const Strip strip(params);
     if (strip.written == 0) return;
-    if (strip.job->reversible) transform_colour<Integer>(params, strip);
-    else transform_colour<Float>(params, strip);
+    if (strip.job->reversible) transform_colour<Integer, false>(params, strip);
+    else transform_colour<Float, false>(params, strip);
 }
 
-template <typename F> __device__ __forceinline__ void store_samples(const SynthesisParams &params, const Strip &strip) {
+template <typename F> __device__ __forceinline__ void store_samples(const WaveletParams &params, const Strip &strip) {
     const SampleOutput<1> output(strip, params);
     for (int y = max(strip.top, strip.job->window.y0); y < strip.bottom; ++y) {
         const uint4 bits = *reinterpret_cast<const uint4 *>(samples_of(params, strip, 0, y));
@@ -245,7 +168,7 @@ template <typename F> __device__ __forceinline__ void store_samples(const Synthe
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) store(const SynthesisParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS) store(const WaveletParams params) {
     if (warp_id() >= params.warps) return;
     const Strip strip(params);
     if (strip.written == 0) return;

@@ -5,6 +5,7 @@
 
 constexpr int WARP = 32;
 constexpr uint32_t ALL_LANES = 0xFFFFFFFFu;
+constexpr uint32_t SIGN = 1u << 31;
 
 __device__ __forceinline__ int lane_id() { return threadIdx.x % WARP; }
 
@@ -30,6 +31,22 @@ __device__ __forceinline__ uint32_t running_sum(uint32_t value) {
     return value;
 }
 
+// The last of `entries` whose `first_warp` is not after this warp. The lanes search together.
+template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Entry *entries, uint32_t count) {
+    uint32_t first = 0;
+    while (count > 1) {
+        const uint32_t step = (count + WARP - 1) / WARP, offset = lane_id() * step;
+        const bool reached = offset < count && __ldg(&entries[first + offset].first_warp) <= warp_id();
+        const uint32_t skipped = (__popc(__ballot_sync(ALL_LANES, reached)) - 1) * step;
+        first += skipped;
+        count = min(step, count - skipped);
+    }
+    return first;
+}
+
+// A byte of 0 or 1 for each bit of a nibble.
+__device__ __forceinline__ uint32_t spread_nibble(uint32_t nibble) { return nibble * 0x00204081u & 0x01010101u; }
+
 // All threads of the thread block copy a table into shared memory.
 template <typename Table> __device__ __forceinline__ void load_table(Table &to, const Table &from) {
     static_assert(sizeof(Table) % sizeof(uint4) == 0, "copied in vectors");
@@ -38,6 +55,9 @@ template <typename Table> __device__ __forceinline__ void load_table(Table &to, 
         reinterpret_cast<uint4 *>(&to)[i] = __ldg(reinterpret_cast<const uint4 *>(&from) + i);
     }
 }
+
+// The exponent of the MEL coder's run length in each of its 13 states.
+__device__ __forceinline__ uint32_t mel_exponent(int state) { return uint32_t(05433222111000ull >> (3 * state)) & 7; }
 
 // The top bit of each byte whose other bits are all set.
 __device__ __forceinline__ uint32_t low_seven_set(uint32_t word) {

@@ -13,14 +13,17 @@ mod image;
 mod limits;
 mod plan;
 mod profile;
+mod rate;
 mod workers;
 
-pub use codec::{Backend, Decoder, DecoderOptions, ImageInfo, Request, inspect};
+pub use codec::{
+    Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, ImageInfo, Rate, Request, inspect,
+};
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;
 pub use cuda::{DeviceBuffer, DeviceImage, DeviceInfo, devices};
 pub use error::{Error, ErrorKind, Result};
-pub use image::{Component, Image, Layout, PixelFormat, Samples};
+pub use image::{Component, Encoded, Image, Layout, PixelFormat, Pixels, Samples, Strided};
 pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, KeySummary, Launch, RanOn, Residency, Summary,
     Verdict, flush_profile, profile_summaries,

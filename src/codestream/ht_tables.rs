@@ -54,18 +54,18 @@ pub static DECODE_TABLES: DecodeTables = DecodeTables {
 
 /// One row of a CxtVLC table.
 #[derive(Clone, Copy)]
-struct Code {
-    context: u32,
-    rho: u32,
-    u_off: u32,
-    e_k: u32,
-    e_1: u32,
-    length: u32,
-    word: u32,
+pub(super) struct Code {
+    pub context: u32,
+    pub rho: u32,
+    pub u_off: u32,
+    pub e_k: u32,
+    pub e_1: u32,
+    pub length: u32,
+    pub word: u32,
 }
 
 impl Code {
-    const fn unpack(row: u32) -> Self {
+    pub const fn unpack(row: u32) -> Self {
         Self {
             context: row >> 28,
             rho: row >> 24 & 15,

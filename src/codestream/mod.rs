@@ -2,15 +2,19 @@
 //!
 //! Parsed structures hold offsets into the file and borrow nothing, so they can be kept.
 
+mod assembly;
 mod block;
 mod classic;
 mod cxtvlc;
+mod encode_tables;
 mod geometry;
 mod header;
 mod header_bits;
+mod header_writer;
 pub mod ht_tables;
 mod marker;
 mod packet;
+mod packet_writer;
 mod params;
 mod progression;
 mod rect;
@@ -18,12 +22,17 @@ mod size;
 mod tag_tree;
 mod tile;
 
+pub use assembly::{Assembly, TileAssembly};
 pub use block::Block;
 pub use classic::{Modes, Piece};
-pub use geometry::{Band, Orientation, TileComponent};
+pub use encode_tables::ENCODE_TABLES;
+pub use geometry::{Band, Orientation, TileComponent, TileGeometry};
 pub use header::Header;
-pub use params::{BlockCoder, Wavelet};
+pub use packet_writer::{CodedBlock, StuffedBits};
+pub use params::{
+    BlockCoder, ComponentParams, MAX_LEVELS, Params, Quantisation, Style, TileStyle, Wavelet,
+};
 pub use progression::PacketOrder;
 pub use rect::Rect;
-pub use size::Size;
+pub use size::{ComponentSize, Size};
 pub use tile::TileIndex;

@@ -47,7 +47,7 @@ pub struct Style {
 }
 
 /// What QCD and QCC say of a component.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quantisation {
     pub guard_bits: u8,
     /// Only the first step is given, and the others follow from it.
@@ -193,7 +193,7 @@ fn read_cod(mut cod: Segment) -> Result<(TileStyle, Style)> {
 
 impl Style {
     const CAUSAL: u8 = 0x08;
-    const HT: u8 = 0x40;
+    pub const HT: u8 = 0x40;
     const MIXED: u8 = 0x80;
 
     fn read(mut segment: Segment, flags: u8) -> Result<Self> {
@@ -243,6 +243,21 @@ impl Style {
 }
 
 impl Quantisation {
+    /// From each subband's exponent and mantissa, in codestream order.
+    pub fn new(guard_bits: u8, bands: impl Iterator<Item = (u8, u16)>) -> Self {
+        let (mut steps, mut count) = ([0; MAX_BANDS], 0);
+        for (step, (exponent, mantissa)) in steps.iter_mut().zip(bands) {
+            (*step, count) = (u16::from(exponent) << 11 | mantissa, count + 1);
+        }
+        Self { guard_bits, derived: false, count, steps }
+    }
+
+    /// The largest M_b of any subband.
+    pub fn magnitude_bits(&self) -> u8 {
+        let largest = self.steps.iter().max().map_or(0, |step| (step >> 11) as u8);
+        (self.guard_bits + largest).saturating_sub(1)
+    }
+
     fn read(mut segment: Segment) -> Result<Self> {
         let flags = segment.u8()?;
         let style = flags & 31;

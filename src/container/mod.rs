@@ -4,6 +4,7 @@ mod boxes;
 #[cfg(feature = "cli")]
 mod colour;
 mod foreign;
+mod write;
 
 use std::ops::Range;
 
@@ -13,6 +14,7 @@ use crate::error::{Error, Result};
 use boxes::{Boxes, FileBox};
 #[cfg(feature = "cli")]
 pub use colour::colour_description;
+pub use write::jph_boxes;
 
 /// The SOC marker and the SIZ marker that must follow it.
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];

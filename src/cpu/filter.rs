@@ -10,7 +10,16 @@ pub trait Sample: Pod + Default + Send + Sync {
     /// Undoes one lifting step. Even steps change low-pass samples, odd ones high-pass samples.
     fn unlift(self, step: usize, before: Self, after: Self) -> Self;
 
+    /// Does one lifting step. Even steps change high-pass samples, odd ones low-pass samples.
+    fn lift(self, step: usize, before: Self, after: Self) -> Self;
+
     fn to_rgb(ycbcr: [Self; 3]) -> [Self; 3];
+
+    fn to_ycbcr(rgb: [Self; 3]) -> [Self; 3];
+
+    fn from_integer(value: i32) -> Self;
+
+    fn negated(self) -> Self;
 
     /// The nearest integer within the bounds.
     fn round(self, low: i32, high: i32) -> i32;
@@ -37,6 +46,32 @@ impl Sample for i32 {
     }
 
     #[inline(always)]
+    fn lift(self, step: usize, before: Self, after: Self) -> Self {
+        let sum = before.wrapping_add(after);
+        if step == 0 {
+            self.wrapping_sub(sum >> 1)
+        } else {
+            self.wrapping_add(sum.wrapping_add(2) >> 2)
+        }
+    }
+
+    #[inline(always)]
+    fn to_ycbcr([red, green, blue]: [Self; 3]) -> [Self; 3] {
+        let (cb, cr) = (blue.wrapping_sub(green), red.wrapping_sub(green));
+        [green.wrapping_add(cb.wrapping_add(cr) >> 2), cb, cr]
+    }
+
+    #[inline(always)]
+    fn from_integer(value: i32) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn negated(self) -> Self {
+        self.wrapping_neg()
+    }
+
+    #[inline(always)]
     fn round(self, low: i32, high: i32) -> i32 {
         self.max(low).min(high)
     }
@@ -59,6 +94,27 @@ impl Sample for f32 {
     fn to_rgb([y, cb, cr]: [Self; 3]) -> [Self; 3] {
         let green = cr.mul_add(-0.714_136_3, cb.mul_add(-0.344_136_3, y));
         [cr.mul_add(1.402, y), green, cb.mul_add(1.772, y)]
+    }
+
+    #[inline(always)]
+    fn lift(self, step: usize, before: Self, after: Self) -> Self {
+        (before + after).mul_add(LIFTING[3 - step], self)
+    }
+
+    #[inline(always)]
+    fn to_ycbcr([red, green, blue]: [Self; 3]) -> [Self; 3] {
+        let y = blue.mul_add(0.114, green.mul_add(0.587, red * 0.299));
+        [y, (blue - y) * 0.564_334_1, (red - y) * 0.713_266_8]
+    }
+
+    #[inline(always)]
+    fn from_integer(value: i32) -> Self {
+        value as f32
+    }
+
+    #[inline(always)]
+    fn negated(self) -> Self {
+        -self
     }
 
     #[inline(always)]

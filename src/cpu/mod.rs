@@ -2,6 +2,7 @@
 
 mod classic;
 mod decode;
+mod encode;
 mod filter;
 mod grid;
 mod ht;
@@ -12,3 +13,4 @@ mod synthesis;
 mod wavelet;
 
 pub use decode::CpuDecoder;
+pub use encode::CpuEncoder;

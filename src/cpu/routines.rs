@@ -2,13 +2,16 @@
 
 use std::sync::OnceLock;
 
+use super::encode::rows::{self as encode_rows, SampleFormat};
+use super::encode::{self, BlockEncoder, Coefficients, Quantiser};
 use super::grid::BlockRows;
 use super::ht::magsgn::{self, MagSgn, Output};
 use super::ht::quads::{self, QuadGrid, QuadLane, Quads};
 use super::ht::refine::{self, Refinement};
 use super::ht::{LANES, dequantise};
 use super::rows;
-use crate::plan::{BlockFault, BlockJob, StoreJob};
+use crate::codestream::StuffedBits;
+use crate::plan::{BlockFault, BlockJob, Histogram, StoreJob};
 
 /// Set to `plain` to leave out the instruction sets that are chosen at run time.
 const LEVEL_SWITCH: &str = "HTSCOPE_CPU";
@@ -18,21 +21,32 @@ type MagSgnRoutine =
 
 type RefineRoutine = fn(&mut Refinement, [&[u8]; 2], Quads, &BlockJob, &mut [u32]);
 
+type ThreeRows<T> = fn(&mut [T], &mut [T], &mut [T]);
+type AnalyseRow<T> = fn(&[T], &mut [T], &mut [T], &mut [T]);
+
 pub struct Routines {
     pub name: &'static str,
     pub quads: fn(&mut [QuadLane; LANES], &[&[u8]], QuadGrid),
     pub magsgn: MagSgnRoutine,
     pub refine: RefineRoutine,
     pub dequantise: fn(&[u32], &BlockJob, &mut BlockRows),
+    pub largest_magnitude: fn(Coefficients, Quantiser) -> u32,
+    pub count_quads: fn(Coefficients, f32, &mut Histogram),
+    pub quantise: fn(&mut BlockEncoder, Coefficients, Quantiser, u32),
+    pub encode_cleanup: fn(&mut BlockEncoder, [usize; 2], &mut StuffedBits, &mut Vec<u8>),
     pub integer: RowRoutines<i32>,
     pub float: RowRoutines<f32>,
 }
 
 pub struct RowRoutines<T> {
-    pub synthesise_row: fn(&mut [T], &mut [T], &mut [T]),
-    pub synthesise_columns: fn(&mut [T], &mut [T], &mut [T]),
-    pub to_rgb: fn(&mut [T], &mut [T], &mut [T]),
+    pub synthesise_row: ThreeRows<T>,
+    pub synthesise_columns: ThreeRows<T>,
+    pub to_rgb: ThreeRows<T>,
     pub store: fn(&[T], &StoreJob, &mut [u8]),
+    pub load: fn(&[u8], SampleFormat, &mut [T]) -> bool,
+    pub to_ycbcr: ThreeRows<T>,
+    pub analyse_columns: ThreeRows<T>,
+    pub analyse_row: AnalyseRow<T>,
 }
 
 /// Fills a table with the portable code, passing each routine through `$build`.
@@ -45,6 +59,13 @@ macro_rules! routines {
             refine: $build!(refine::refine,
                 a: &mut Refinement, b: [&[u8]; 2], c: Quads, d: &BlockJob, e: &mut [u32]),
             dequantise: $build!(dequantise::dequantise, a: &[u32], b: &BlockJob, c: &mut BlockRows),
+            largest_magnitude:
+                $build!(encode::largest_magnitude, a: Coefficients, b: Quantiser => u32),
+            count_quads: $build!(encode::count_quads, a: Coefficients, b: f32, c: &mut Histogram),
+            quantise: $build!(encode::quantise,
+                a: &mut BlockEncoder, b: Coefficients, c: Quantiser, d: u32),
+            encode_cleanup: $build!(encode::encode_cleanup,
+                a: &mut BlockEncoder, b: [usize; 2], c: &mut StuffedBits, d: &mut Vec<u8>),
             integer: routines!(@rows $build, i32),
             float: routines!(@rows $build, f32),
         }
@@ -56,12 +77,18 @@ macro_rules! routines {
                 $build!(rows::synthesise_columns, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
             to_rgb: $build!(rows::to_rgb, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
             store: $build!(rows::store, a: &[$t], b: &StoreJob, c: &mut [u8]),
+            load: $build!(encode_rows::load, a: &[u8], b: SampleFormat, c: &mut [$t] => bool),
+            to_ycbcr: $build!(encode_rows::to_ycbcr, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
+            analyse_columns:
+                $build!(encode_rows::analyse_columns, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
+            analyse_row: $build!(encode_rows::analyse_row,
+                a: &[$t], b: &mut [$t], c: &mut [$t], d: &mut [$t]),
         }
     };
 }
 
 macro_rules! plain {
-    ($routine:path, $($argument:ident: $kind:ty),*) => {
+    ($routine:path, $($argument:ident: $kind:ty),* $(=> $result:ty)?) => {
         $routine
     };
 }
@@ -71,9 +98,9 @@ static PLAIN: Routines = routines!("plain", plain, magsgn::decode);
 #[cfg(target_arch = "x86_64")]
 fn avx2() -> Option<&'static Routines> {
     macro_rules! with_avx2 {
-        ($routine:path, $($argument:ident: $kind:ty),*) => {{
+        ($routine:path, $($argument:ident: $kind:ty),* $(=> $result:ty)?) => {{
             #[target_feature(enable = "avx2,bmi1,bmi2,fma,lzcnt,popcnt")]
-            fn built($($argument: $kind),*) { $routine($($argument),*) }
+            fn built($($argument: $kind),*) $(-> $result)? { $routine($($argument),*) }
             // SAFETY: this table is handed out only if the processor has those features.
             |$($argument),*| unsafe { built($($argument),*) }
         }};

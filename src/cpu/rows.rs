@@ -33,26 +33,44 @@ fn unlift<T: Sample>(step: usize, targets: &mut [T], others: &[T]) {
 /// their place the finished rows from `T::REACH` pairs before. `state` has a row for each step.
 #[inline(always)]
 pub fn synthesise_columns<T: Sample>(low: &mut [T], high: &mut [T], state: &mut [T]) {
-    let width = low.len();
-    let high = &mut high[..width];
-    let (last_high, state) = state.split_at_mut(width);
-    let (last_low, state) = state.split_at_mut(width);
-    let (older_high, state) = state.split_at_mut(width);
-    let older_low = &mut state[..width];
+    lift_columns::<T, false>(low, high, state);
+}
+
+/// Either direction of the vertical lifting. `first` is the row that the first step changes.
+#[inline(always)]
+pub fn lift_columns<T: Sample, const FORWARD: bool>(
+    first: &mut [T],
+    second: &mut [T],
+    state: &mut [T],
+) {
+    let width = first.len();
+    let second = &mut second[..width];
+    let (last_second, state) = state.split_at_mut(width);
+    let (last_first, state) = state.split_at_mut(width);
+    let (older_second, state) = state.split_at_mut(width);
+    let older_first = &mut state[..width];
     for x in 0..width {
-        let new_low = low[x].unlift(0, last_high[x], high[x]);
-        let mut even = last_low[x];
-        let mut odd = last_high[x].unlift(1, even, new_low);
-        (last_high[x], last_low[x]) = (high[x], new_low);
+        let mut pair = [first[x], second[x]];
+        lift_pair::<T, FORWARD>(0, &mut pair, &mut last_first[x], &mut last_second[x]);
         if T::REACH == 2 {
-            let newer_low = even.unlift(2, older_high[x], odd);
-            even = older_low[x];
-            let finished = older_high[x].unlift(3, even, newer_low);
-            (older_high[x], older_low[x]) = (odd, newer_low);
-            odd = finished;
+            lift_pair::<T, FORWARD>(2, &mut pair, &mut older_first[x], &mut older_second[x]);
         }
-        (low[x], high[x]) = (even, odd);
+        [first[x], second[x]] = pair;
     }
+}
+
+#[inline(always)]
+fn lift_pair<T: Sample, const FORWARD: bool>(
+    step: usize,
+    pair: &mut [T; 2],
+    last_first: &mut T,
+    last_second: &mut T,
+) {
+    let lift = if FORWARD { T::lift } else { T::unlift };
+    let [first, second] = *pair;
+    let new_first = lift(first, step, *last_second, second);
+    *pair = [*last_first, lift(*last_second, step + 1, *last_first, new_first)];
+    (*last_first, *last_second) = (new_first, second);
 }
 
 #[inline(always)]

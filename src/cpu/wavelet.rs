@@ -43,7 +43,7 @@ struct Fill {
 
 /// The position within `range` that symmetric extension repeats at `position`. A lone sample has
 /// zeros of the other parity around it, which gives the results that the standard prescribes.
-fn mirror(position: i64, range: Range<u32>) -> Option<u32> {
+pub fn mirror(position: i64, range: Range<u32>) -> Option<u32> {
     let (start, last) = (i64::from(range.start), i64::from(range.end) - 1);
     if (start..=last).contains(&position) {
         return Some(position as u32);

@@ -189,13 +189,9 @@ impl Device {
             let cause = format!("the {} is older than compute capability 7.5", info.name);
             return Err(unavailable(cause, "choose a newer --device, or use --backend cpu"));
         }
-        // SAFETY: `device` came from the driver. The context is released unless it is returned.
-        unsafe {
-            call!(cuDevicePrimaryCtxRetain(&mut context.0, device))?;
-            let kernels = context.enter().and_then(|current| Kernels::load(&current));
-            let kernels = kernels.inspect_err(|_| _ = sys::cuDevicePrimaryCtxRelease_v2(device))?;
-            Ok(Self { info, kernels, context, process: std::process::id() })
-        }
+        // SAFETY: `device` came from the driver.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context.0, device))? };
+        Ok(Self { info, kernels: Kernels::default(), context, process: std::process::id() })
     }
 
     pub fn enter(&self) -> Result<Current> {

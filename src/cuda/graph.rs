@@ -76,7 +76,7 @@ impl Command {
 
     /// # Safety
     /// The memory that the command names must stay valid until it has run.
-    unsafe fn enqueue(&self, gpu: &Device, stream: sys::CUstream) -> Result<()> {
+    unsafe fn enqueue(&self, gpu: &Device, stream: sys::CUstream, current: &Current) -> Result<()> {
         let pointer = std::ptr::with_exposed_provenance_mut;
         // SAFETY: the caller vouches for the memory; the driver copies the parameters at once.
         unsafe {
@@ -88,7 +88,8 @@ impl Command {
                     call!(cuMemcpyDtoHAsync_v2(pointer(host), device, bytes, stream))
                 }
                 Operation::Launch { kernel, blocks, mut params } => {
-                    let (function, threads) = (gpu.kernels.function(kernel), kernel.threads());
+                    let (function, threads) =
+                        (gpu.kernels.function(kernel, current)?, kernel.threads());
                     let mut arguments = [params.as_mut_ptr().cast()];
                     let arguments = arguments.as_mut_ptr();
                     call!(cuLaunchKernel(
@@ -142,13 +143,13 @@ impl Graph {
         commands: &[Command],
         events: &[[Event; 2]],
         stream: &Stream,
-        _: &Current,
+        current: &Current,
     ) -> Result<()> {
         // SAFETY: the handles are ours, and the caller vouches for the memory.
         unsafe {
             if self.commands != commands {
                 self.commands.clear();
-                let graph = self.capture(commands, events, stream.handle)?;
+                let graph = self.capture(commands, events, stream.handle, current)?;
                 let installed = self.install(graph);
                 sys::cuGraphDestroy(graph);
                 installed?;
@@ -164,6 +165,7 @@ impl Graph {
         commands: &[Command],
         events: &[[Event; 2]],
         stream: sys::CUstream,
+        current: &Current,
     ) -> Result<sys::CUgraph> {
         let external = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
         // Relaxed, so that other threads of the program may go on allocating meanwhile.
@@ -178,7 +180,7 @@ impl Graph {
             call!(cuStreamBeginCapture_v2(stream, mode))?;
             let enqueued = commands.iter().enumerate().try_for_each(|(index, command)| {
                 mark(index, 0)?;
-                command.enqueue(self.device, stream)?;
+                command.enqueue(self.device, stream, current)?;
                 mark(index, 1)
             });
             let outcome = enqueued.and(call!(cuStreamEndCapture(stream, &mut graph)));

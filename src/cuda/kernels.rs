@@ -1,6 +1,8 @@
 //! The embedded PTX and the kernels in it.
 
 use std::ffi::CString;
+use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys;
 
@@ -9,10 +11,14 @@ use crate::error::Result;
 
 const HT_DECODE: usize = 0;
 const SYNTHESIS: usize = 1;
+const HT_ENCODE: usize = 2;
+const ANALYSIS: usize = 3;
 
-const MODULES: [&str; 2] = [
+const MODULES: [&str; 4] = [
     concat!(include_str!("../../kernels/ptx/ht_decode.ptx"), "\0"),
     concat!(include_str!("../../kernels/ptx/synthesis.ptx"), "\0"),
+    concat!(include_str!("../../kernels/ptx/ht_encode.ptx"), "\0"),
+    concat!(include_str!("../../kernels/ptx/analysis.ptx"), "\0"),
 ];
 
 macro_rules! kernels {
@@ -28,11 +34,21 @@ macro_rules! kernels {
 kernels! {
     DecodeQuads: "ht_decode_quads" in HT_DECODE, 64 threads;
     DecodeSamples: "ht_decode_samples" in HT_DECODE, 128 threads;
+    Dequantise: "dequantise" in HT_DECODE, 128 threads;
     Idwt: "idwt" in SYNTHESIS, 128 threads;
     IdwtStore: "idwt_store" in SYNTHESIS, 128 threads;
     IdwtMctStore: "idwt_mct_store" in SYNTHESIS, 128 threads;
-    Mct: "inverse_mct" in SYNTHESIS, 128 threads;
+    InverseMct: "inverse_mct" in SYNTHESIS, 128 threads;
     Store: "store" in SYNTHESIS, 128 threads;
+    Load: "load" in ANALYSIS, 128 threads;
+    ForwardMct: "forward_mct" in ANALYSIS, 128 threads;
+    LoadMctDwt: "load_mct_dwt" in ANALYSIS, 128 threads;
+    LoadDwt: "load_dwt" in ANALYSIS, 128 threads;
+    Dwt: "dwt" in ANALYSIS, 128 threads;
+    Quantise: "quantise" in HT_ENCODE, 128 threads;
+    CountQuads: "count_quads" in HT_ENCODE, 128 threads;
+    EncodeBlocks: "ht_encode" in HT_ENCODE, 128 threads;
+    GatherBlocks: "gather_blocks" in HT_ENCODE, 128 threads;
 }
 
 impl Kernel {
@@ -45,32 +61,36 @@ impl Kernel {
     }
 }
 
-/// The kernels, loaded into a context for good.
-pub struct Kernels(Vec<sys::CUfunction>);
+/// A context's kernels. A module is loaded, for good, when one of its kernels is first needed.
+#[derive(Default)]
+pub struct Kernels(Mutex<Loaded>);
 
-// SAFETY: function handles are never changed, and may be launched from any thread.
-unsafe impl Send for Kernels {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Kernels {}
+#[derive(Default)]
+struct Loaded {
+    modules: [Option<sys::CUmodule>; MODULES.len()],
+    functions: [Option<sys::CUfunction>; TABLE.len()],
+}
+
+// SAFETY: the handles may be used from any thread.
+unsafe impl Send for Loaded {}
 
 impl Kernels {
-    pub fn load(_: &Current) -> Result<Self> {
-        let mut modules = [std::ptr::null_mut(); MODULES.len()];
-        for (module, ptx) in modules.iter_mut().zip(MODULES) {
-            // SAFETY: the PTX ends with a NUL.
-            unsafe { call!(cuModuleLoadData(module, ptx.as_ptr().cast()))? };
+    pub fn function(&self, kernel: Kernel, _: &Current) -> Result<sys::CUfunction> {
+        let mut loaded = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(function) = loaded.functions[kernel as usize] {
+            return Ok(function);
         }
-        let find = |&(name, module, _): &(&str, usize, u32)| {
-            let (mut function, name) =
-                (std::ptr::null_mut(), CString::new(name).unwrap_or_default());
-            // SAFETY: the module is loaded and the name is a C string.
-            unsafe { call!(cuModuleGetFunction(&mut function, modules[module], name.as_ptr())) }
-                .map(|()| function)
-        };
-        TABLE.iter().map(find).collect::<Result<_>>().map(Self)
-    }
-
-    pub fn function(&self, kernel: Kernel) -> sys::CUfunction {
-        self.0[kernel as usize]
+        let (name, index, _) = TABLE[kernel as usize];
+        let (mut module, mut function) = (loaded.modules[index].unwrap_or(null_mut()), null_mut());
+        // SAFETY: the PTX and the name end with a NUL.
+        unsafe {
+            if module.is_null() {
+                call!(cuModuleLoadData(&mut module, MODULES[index].as_ptr().cast()))?;
+                loaded.modules[index] = Some(module);
+            }
+            let name = CString::new(name).unwrap_or_default();
+            call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+        }
+        Ok(*loaded.functions[kernel as usize].insert(function))
     }
 }

@@ -23,6 +23,8 @@ pub struct PinnedMemory {
 
 // SAFETY: it owns its bytes, as a `Vec` does.
 unsafe impl Send for PinnedMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for PinnedMemory {}
 
 /// Hands out consecutive places in a buffer that is yet to be allocated.
 #[derive(Debug, Default, Clone, Copy)]
@@ -36,6 +38,11 @@ impl Places {
         self.len = (place + bytes).next_multiple_of(ALIGNMENT);
         place
     }
+}
+
+/// The next part of a buffer that was sized for its parts.
+pub fn split_off<'a, T>(rest: &mut &'a mut [T], count: usize) -> &'a mut [T] {
+    rest.split_off_mut(..count).expect("the buffer was sized for its parts")
 }
 
 /// Rounds up to one of eight sizes per doubling, so that similar requests share memory.
@@ -99,6 +106,13 @@ impl PinnedMemory {
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the memory is ours and initialised.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+impl AsRef<[u8]> for PinnedMemory {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the memory is ours and initialised.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }
 

@@ -2,16 +2,18 @@
 
 mod decode;
 mod driver;
+mod encode;
 mod graph;
-mod jobs;
 mod kernels;
-mod layout;
 mod memory;
 mod queue;
-mod staging;
+mod slot;
 mod stream;
 mod surface;
+mod wavelet;
 
-pub use decode::{CudaDecoder, Pending, SLOTS};
+pub use decode::{CudaDecoder, Pending};
 pub use driver::{Current, DeviceInfo, devices, has_started};
+pub use encode::CudaEncoder;
+pub use slot::SLOTS;
 pub use surface::{DeviceBuffer, DeviceImage};

@@ -84,6 +84,7 @@ impl Queue {
     ) -> Result<()> {
         self.commands.clear();
         self.commands.extend(commands.into_iter().filter(|command| !command.is_empty()));
+        recorder.host(Activity::Alloc, || self.load_kernels(current))?;
         (self.timed_since, self.busy) = (None, true);
         let mut timing_fault = None;
         if recorder.enabled() {
@@ -153,6 +154,15 @@ impl Queue {
                 recorder.untimed_launch(command.activity);
             }
         }
+    }
+
+    fn load_kernels(&self, current: &Current) -> Result<()> {
+        self.commands.iter().try_for_each(|command| match command.operation {
+            Operation::Launch { kernel, .. } => {
+                self.device.kernels.function(kernel, current).map(drop)
+            }
+            _ => Ok(()),
+        })
     }
 
     fn reserve_events(&mut self, current: &Current) -> Result<()> {

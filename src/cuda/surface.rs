@@ -8,7 +8,7 @@ use super::driver::{Current, Device, call};
 use super::memory::{DeviceMemory, size_class};
 use super::stream::{self, Event};
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::{Image, PixelFormat};
+use crate::image::{self, Buffer, Image, PixelFormat, Pixels};
 
 /// Memory that images have given back, kept so that a warm call allocates none.
 pub struct SurfacePool {
@@ -33,7 +33,7 @@ pub struct DeviceImage {
     consumer: Option<usize>,
 }
 
-/// The caller's own device memory, to decode into.
+/// The caller's own device memory, to decode into or to encode from.
 #[derive(Debug)]
 pub struct DeviceBuffer {
     pub(crate) address: u64,
@@ -145,31 +145,58 @@ impl std::fmt::Debug for DeviceImage {
 }
 
 impl DeviceBuffer {
-    /// `len` bytes at the `CUdeviceptr` `address`. A decode first waits for the work that is on
-    /// `stream` (null for the default stream), and its pixels are complete when it returns.
+    /// `len` bytes at the `CUdeviceptr` `address`. A call first waits for the work that is on
+    /// `stream` (null for the default stream), and is done with the memory when it returns.
     ///
     /// # Safety
-    /// The memory and the `CUstream` must belong to the primary context of the decoder's device,
-    /// and outlive the buffer. No other stream or buffer may use the memory during a decode.
+    /// The memory and the `CUstream` must belong to the primary context of the device in use,
+    /// and outlive the buffer. No other stream or buffer may use the memory during a call.
     pub unsafe fn from_raw(address: u64, len: usize, stream: *mut c_void) -> Self {
         Self { address, len, stream: stream.expose_provenance() }
     }
 
     /// Checks that the image fits, and waits until the memory is free to be written.
     pub(crate) fn prepare(&self, format: &PixelFormat, current: &Current) -> Result<()> {
+        self.check(format)?;
+        // SAFETY: the caller of `from_raw` vouched for the stream.
+        unsafe { stream::wait_for(std::ptr::with_exposed_provenance_mut(self.stream), current) }
+    }
+
+    fn check(&self, format: &PixelFormat) -> Result<()> {
         if (self.len as u64) < format.byte_len() {
             let cause = format!(
                 "the device buffer has {} bytes of the {} needed",
                 self.len,
                 format.byte_len()
             );
-            return Err(Error::invalid(cause, "size it by Decoder::format_of"));
+            return Err(Error::invalid(cause, "size it by PixelFormat::byte_len"));
         }
         if self.address == 0 || !self.address.is_multiple_of(format.bytes_per_sample() as u64) {
             let cause = format!("the device address {:#x} is null or misaligned", self.address);
             return Err(Error::invalid(cause, "align it to the size of a sample"));
         }
-        // SAFETY: the caller of `from_raw` vouched for the stream.
-        unsafe { stream::wait_for(std::ptr::with_exposed_provenance_mut(self.stream), current) }
+        Ok(())
+    }
+}
+
+impl<'a> Pixels<'a> {
+    /// An image in the caller's device memory, laid out as `format` says.
+    pub fn on_device(format: PixelFormat, buffer: &'a DeviceBuffer) -> Result<Self> {
+        image::check_format(&format)?;
+        buffer.check(&format)?;
+        Ok(Self::packed(
+            format,
+            Buffer::Device { device: None, address: buffer.address, stream: Some(buffer.stream) },
+        ))
+    }
+}
+
+impl<'a> From<&'a DeviceImage> for Pixels<'a> {
+    fn from(image: &'a DeviceImage) -> Self {
+        let device = Some(image.memory.device.info.index);
+        Self::packed(
+            image.format.clone(),
+            Buffer::Device { device, address: image.memory.address, stream: image.consumer },
+        )
     }
 }

@@ -62,6 +62,44 @@ impl Component {
 }
 
 impl PixelFormat {
+    /// An image whose components are all alike.
+    pub fn new(
+        width: u32,
+        height: u32,
+        components: usize,
+        bit_depth: u8,
+        signed: bool,
+        layout: Layout,
+    ) -> Self {
+        let component = Component { width, height, bit_depth, signed, subsampling: [1, 1] };
+        Self { width, height, origin: [0, 0], components: vec![component; components], layout }
+    }
+
+    /// Gives a component one sample for this many pixels across and down.
+    ///
+    /// # Panics
+    /// If there is no such component.
+    #[must_use]
+    pub fn subsampled(mut self, component: usize, subsampling: [u8; 2]) -> Self {
+        let [width, height] = self.size_at(subsampling);
+        self.components[component] =
+            Component { width, height, subsampling, ..self.components[component] };
+        self
+    }
+
+    pub(crate) fn size_at(&self, subsampling: [u8; 2]) -> [u32; 2] {
+        [0, 1].map(|axis| {
+            let (start, step) = (self.origin[axis], u32::from(subsampling[axis].max(1)));
+            start.saturating_add([self.width, self.height][axis]).div_ceil(step)
+                - start.div_ceil(step)
+        })
+    }
+
+    /// Whether the second and third components are smaller than the first, as in 4:2:0.
+    pub(crate) fn has_subsampled_chroma(&self) -> bool {
+        matches!(self.components[..], [y, cb, cr, ..] if cb.subsampling == cr.subsampling && cb.subsampling > y.subsampling)
+    }
+
     /// 1 if no component is deeper than 8 bits, and otherwise 2 for all of them, in native order.
     pub fn bytes_per_sample(&self) -> usize {
         if self.components.iter().all(|component| component.bit_depth <= 8) { 1 } else { 2 }

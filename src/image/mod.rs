@@ -3,11 +3,15 @@
 mod buffer;
 #[cfg(feature = "cli")]
 pub mod colour;
+mod encoded;
 #[cfg(feature = "cli")]
 pub mod files;
 mod format;
+mod pixels;
 mod pool;
 
 pub use buffer::{Image, Samples};
+pub use encoded::Encoded;
 pub use format::{Component, Layout, PixelFormat, Placement};
+pub use pixels::{Buffer, Pixels, Strided, check_format};
 pub use pool::ImagePool;

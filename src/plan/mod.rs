@@ -2,12 +2,17 @@
 
 mod block;
 mod classic;
+mod encode;
 mod gather;
 mod image;
 mod tile;
 
 pub use block::{BlockFault, BlockJob};
 pub use classic::ClassicJob;
+pub use encode::{
+    Coded, EncodeBackend, EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, Session,
+    StepSizes, Structure, histogram_bin, histogram_bin_start, quantiser_scale,
+};
 pub use gather::Gather;
 pub use image::{ImagePlan, Selection};
 pub use tile::{ComponentJob, LevelJob, StoreJob, TilePlan};

@@ -11,7 +11,7 @@ use crate::image::Placement;
 
 /// The 9/7 wavelet's scaling constant. It is folded into the subbands' steps, so that the
 /// backends only lift.
-const K: f64 = 1.230_174_104_914_001;
+pub(super) const K: f64 = 1.230_174_104_914_001;
 
 /// The wanted code-blocks of one subband.
 #[derive(Debug, Clone)]

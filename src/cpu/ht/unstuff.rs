@@ -1,7 +1,7 @@
 //! Removes the stuffed bits from a block's streams, so that the decoders can read at any bit.
 
 /// Bytes taken in one step: with the 7 bits that can be left over, they fill a word.
-const STEP: usize = 7;
+pub const STEP: usize = 7;
 const EACH_BYTE: u64 = 0x0001_0101_0101_0101;
 const TOP_BITS: u64 = 0x80 * EACH_BYTE;
 
@@ -35,14 +35,20 @@ impl Packer<'_> {
 }
 
 #[inline(always)]
-fn low_bytes(count: usize) -> u64 {
+pub fn low_bytes(count: usize) -> u64 {
     (1 << (8 * count)) - 1
 }
 
 /// The top bit of each byte whose other bits are all set.
 #[inline(always)]
-fn low_seven_set(word: u64) -> u64 {
+pub fn low_seven_set(word: u64) -> u64 {
     ((word & (0x7F * EACH_BYTE)) + EACH_BYTE) & TOP_BITS
+}
+
+/// Has the top bit set in each byte that is over 0x8F.
+#[inline(always)]
+pub fn over_8f(word: u64) -> u64 {
+    word & ((word & (0x70 * EACH_BYTE)) + 0x70 * EACH_BYTE)
 }
 
 /// Unstuffs MagSgn or SigProp bytes, followed by one of `fill`. Returns the number of bits, and
@@ -77,9 +83,7 @@ pub fn backward(first: u8, bytes: &[u8], output: &mut [u8]) -> usize {
     let mut packer = Packer { output, bits: 0, pending: 0 };
     let mut last = 0xFF;
     let mut push = |word: u64, count: usize| {
-        let before = word << 8 | last;
-        let over_8f = before & ((before & (0x70 * EACH_BYTE)) + 0x70 * EACH_BYTE);
-        packer.push(word, count, low_seven_set(word) & over_8f);
+        packer.push(word, count, low_seven_set(word) & over_8f(word << 8 | last));
         last = word >> (8 * (count - 1));
     };
     push(first.into(), 1);

@@ -1,12 +1,13 @@
 //! Where one tile's coefficients lie on the device, and the synthesis steps that it needs.
 
-use super::jobs::{DeviceBlock, SynthesisJob, scratch_units};
-use super::kernels::Kernel;
-use crate::codestream::{Orientation, Rect, Wavelet};
-use crate::plan::{BlockJob, ComponentJob, Gather, TilePlan};
-
-/// Rows start at multiples of a 32-byte sector.
-const ROW_ALIGNMENT: u32 = 8;
+use super::jobs::{DeviceBlock, scratch_units};
+use crate::codestream::{Orientation, Wavelet};
+use crate::cuda::kernels::Kernel;
+use crate::cuda::wavelet::{
+    Arena, Plane, WaveletJob, add_group_jobs, origin_of, padded_width, relative,
+};
+use crate::plan::{BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
+use crate::profile::Activity;
 
 /// A launch, as the levels that are still to come after it and its kernel. They run in the
 /// reverse of this order.
@@ -19,26 +20,17 @@ pub enum Step {
     Idwt { levels_after: u8 },
 }
 
-/// A subband or resolution in the arena.
-#[derive(Debug, Clone, Copy, Default)]
-struct Plane {
-    /// The place that the point (0, 0) would have.
-    zero: u32,
-    stride: u32,
-}
-
 /// All places are from the start of the tile's own share of each buffer.
 #[derive(Default)]
 pub struct TileLayout {
     pub gather: Gather,
-    /// In coefficients.
-    pub arena: u64,
+    pub arena: Arena,
     pub scratch_units: u64,
     /// Each with the launch that starts at it, unless it follows another of its colour transform.
-    pub jobs: Vec<(Option<Step>, SynthesisJob)>,
+    pub jobs: Vec<(Option<Step>, WaveletJob)>,
     bands: Vec<Plane>,
     fused: bool,
-    bytes_per_sample: u8,
+    bytes_per_sample: usize,
 }
 
 /// Where a tile's shares of the sub-batch's buffers start.
@@ -52,29 +44,18 @@ pub struct TileBase {
 }
 
 impl Step {
-    pub fn kernel(self) -> Kernel {
+    /// Its kernel, the stage that it counts under, and the others that it runs.
+    pub fn launch(self) -> (Kernel, Activity, &'static [Activity]) {
         match self {
-            Self::Store => Kernel::Store,
-            Self::Mct => Kernel::Mct,
-            Self::IdwtMctStore => Kernel::IdwtMctStore,
-            Self::IdwtStore => Kernel::IdwtStore,
-            Self::Idwt { .. } => Kernel::Idwt,
+            Self::Store => (Kernel::Store, Activity::Store, &[]),
+            Self::Mct => (Kernel::InverseMct, Activity::Mct, &[]),
+            Self::IdwtMctStore => {
+                (Kernel::IdwtMctStore, Activity::Idwt, &[Activity::Mct, Activity::Store])
+            }
+            Self::IdwtStore => (Kernel::IdwtStore, Activity::Idwt, &[Activity::Store]),
+            Self::Idwt { .. } => (Kernel::Idwt, Activity::Idwt, &[]),
         }
     }
-}
-
-impl Plane {
-    fn place(self, x: u32, y: u32) -> u32 {
-        self.zero.wrapping_add(y.wrapping_mul(self.stride)).wrapping_add(x)
-    }
-}
-
-fn padded_width(area: Rect) -> u32 {
-    (area.x1 - (area.x0 & !3)).next_multiple_of(ROW_ALIGNMENT)
-}
-
-fn relative(area: Rect, [x, y]: [u32; 2]) -> Rect {
-    Rect { x0: area.x0 - x, y0: area.y0 - y, x1: area.x1 - x, y1: area.y1 - y }
 }
 
 impl TileLayout {
@@ -84,7 +65,7 @@ impl TileLayout {
             jobs: Vec::with_capacity(tile.levels.len()),
             bands: vec![Plane::default(); tile.bands.len()],
             fused,
-            bytes_per_sample: bytes_per_sample as u8,
+            bytes_per_sample,
             ..Self::default()
         };
         tile.groups().for_each(|group| layout.add_group(tile, group));
@@ -103,13 +84,13 @@ impl TileLayout {
         tile: &TilePlan,
         base: TileBase,
         blocks: &mut [DeviceBlock],
-        jobs: &mut [SynthesisJob],
+        jobs: &mut [WaveletJob],
     ) {
         let (mut blocks, mut scratch) = (blocks.iter_mut(), base.scratch);
         tile.flatten(0..tile.bands.len(), |band, job| {
             let (plane, area) = (self.bands[band], tile.bands[band].area);
             let target = plane
-                .place(area.x0 + job.corner[0], area.y0 + job.corner[1])
+                .place([area.x0 + job.corner[0], area.y0 + job.corner[1]])
                 .wrapping_add(base.arena);
             let offset = |piece: usize| match job.lengths[piece] {
                 0 => 0,
@@ -123,11 +104,7 @@ impl TileLayout {
             scratch += scratch_units(job.width.into(), job.height.into(), job.passes > 1);
         });
         for (written, (_, job)) in jobs.iter_mut().zip(&self.jobs) {
-            let output_base =
-                if job.bytes_per_sample == 0 { base.arena.into() } else { base.output };
-            let sources = job.sources.map(|place| place.wrapping_add(base.arena));
-            *written =
-                SynthesisJob { sources, output: job.output.wrapping_add(output_base), ..*job };
+            *written = job.moved(base.arena, base.output);
         }
     }
 
@@ -138,7 +115,7 @@ impl TileLayout {
         let stride = last_stride(&group[0]);
         let fused =
             self.fused && stride.is_some() && group.iter().all(|each| last_stride(each) == stride);
-        let mut last_jobs = [SynthesisJob::default(); 3];
+        let mut last_jobs = [WaveletJob::default(); 3];
         for (component, last) in group.iter().zip(&mut last_jobs) {
             *last = self.add_component(tile, component, fused);
         }
@@ -147,13 +124,7 @@ impl TileLayout {
             (true, false) => (None, Some(Step::IdwtStore)),
             (false, colour) => (colour.then_some(Step::Mct), Some(Step::Store)),
         };
-        let last_jobs = &last_jobs[..group.len()];
-        if joined.is_some() {
-            self.jobs.extend([joined, None, None].into_iter().zip(last_jobs.iter().copied()));
-        }
-        if alone.is_some() {
-            self.jobs.extend(last_jobs.iter().map(|&job| (alone, job)));
-        }
+        add_group_jobs(&mut self.jobs, &last_jobs[..group.len()], joined, alone);
     }
 
     /// Adds the levels that end in the arena, and returns the job that stores the samples.
@@ -162,7 +133,7 @@ impl TileLayout {
         tile: &TilePlan,
         component: &ComponentJob,
         fused: bool,
-    ) -> SynthesisJob {
+    ) -> WaveletJob {
         let (levels, first_band) = (&tile.levels[component.levels.clone()], component.bands.start);
         let stride_into = |level: usize| match levels.get(level) {
             Some(_) => source_stride(tile, component, level),
@@ -170,23 +141,23 @@ impl TileLayout {
             None => padded_width(component.window),
         };
         let reversible = (component.wavelet == Wavelet::Reversible53).into();
-        let mut lower = self.add_plane(tile.bands[first_band].area, stride_into(0));
+        let mut lower = self.arena.plane(tile.bands[first_band].area, stride_into(0));
         self.bands[first_band] = lower;
         for (index, level) in levels.iter().enumerate() {
-            let origin = [level.support.x0 & !3, level.support.y0 & !3];
-            let mut sources = [lower.place(origin[0] / 2, origin[1] / 2); 4];
-            for (detail, source) in sources.iter_mut().enumerate().skip(1) {
+            let origin = origin_of(level.support);
+            let mut bands = [lower.place(origin.map(|at| at / 2)); 4];
+            for (detail, source) in bands.iter_mut().enumerate().skip(1) {
                 let band = first_band + 3 * index + detail;
-                self.bands[band] = self.add_plane(tile.bands[band].area, lower.stride);
-                *source = self.bands[band].place(origin[0] / 2, origin[1] / 2);
+                self.bands[band] = self.arena.plane(tile.bands[band].area, lower.stride);
+                *source = self.bands[band].place(origin.map(|at| at / 2));
             }
             let (support, window) =
                 (relative(level.support, origin), relative(level.window, origin));
-            let job = SynthesisJob {
+            let job = WaveletJob {
                 support,
                 window,
-                sources,
-                source_stride: lower.stride,
+                bands,
+                band_stride: lower.stride,
                 reversible,
                 ..Default::default()
             };
@@ -194,50 +165,27 @@ impl TileLayout {
             if fused && levels_after == 0 {
                 return self.storing(job, component);
             }
-            lower = self.add_plane(level.window, stride_into(index + 1));
+            lower = self.arena.plane(level.window, stride_into(index + 1));
             if !window.is_empty() {
-                let (output, output_stride) =
-                    (lower.place(origin[0], origin[1]).into(), lower.stride.into());
-                self.jobs.push((
-                    Some(Step::Idwt { levels_after }),
-                    SynthesisJob { output, output_stride, ..job },
-                ));
+                self.jobs
+                    .push((Some(Step::Idwt { levels_after }), job.with_arena_plane(lower, origin)));
             }
         }
-        let origin = [component.window.x0 & !3, component.window.y0 & !3];
-        let (window, sources) =
-            (relative(component.window, origin), [lower.place(origin[0], origin[1]); 4]);
-        let job = SynthesisJob {
+        let origin = origin_of(component.window);
+        let (window, bands) = (relative(component.window, origin), [lower.place(origin); 4]);
+        let job = WaveletJob {
             window,
-            sources,
-            source_stride: lower.stride,
+            bands,
+            band_stride: lower.stride,
             reversible,
             ..Default::default()
         };
         self.storing(job, component)
     }
 
-    fn storing(&self, job: SynthesisJob, component: &ComponentJob) -> SynthesisJob {
-        let placement = component.store.placement;
-        let before = job.window.y0 as usize * placement.row_stride
-            + job.window.x0 as usize * placement.sample_stride;
-        let origin = (placement.first as u64).wrapping_sub(before as u64);
-        SynthesisJob {
-            output: origin.wrapping_mul(self.bytes_per_sample.into()),
-            output_stride: placement.row_stride as u64,
-            sample_stride: placement.sample_stride as u32,
-            level_shift: component.store.level_shift(),
-            bit_depth: component.store.bit_depth,
-            bytes_per_sample: self.bytes_per_sample,
-            ..job
-        }
-    }
-
-    fn add_plane(&mut self, area: Rect, stride: u32) -> Plane {
-        let corner = Plane { zero: 0, stride }.place(area.x0 & !3, area.y0);
-        let zero = (self.arena as u32).wrapping_sub(corner);
-        self.arena += u64::from(stride) * u64::from(area.height());
-        Plane { zero, stride }
+    fn storing(&self, job: WaveletJob, component: &ComponentJob) -> WaveletJob {
+        let StoreJob { placement, bit_depth, signed } = component.store;
+        job.with_pixels(placement, self.bytes_per_sample, bit_depth, signed)
     }
 }
 

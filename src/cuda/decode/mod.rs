@@ -1,16 +1,19 @@
-//! Submits sub-batches to the GPU and collects their results.
+//! Submits sub-batches to the GPU for decoding, and collects their results.
+
+mod jobs;
+mod layout;
+mod staging;
 
 use std::sync::Arc;
 
-use super::driver::{Current, Device};
+use self::jobs::{BlockParams, Cycles, NO_FAULT};
+use self::staging::BatchLayout;
+use super::driver::Current;
 use super::graph::{Command, Operation};
-use super::jobs::{BlockParams, Cycles, JobStart, NO_FAULT, SynthesisParams};
 use super::kernels::Kernel;
-use super::layout::Step;
-use super::memory::{DeviceMemory, PinnedMemory};
-use super::queue::{Clock, Queue};
-use super::staging::{BatchLayout, COPY_CHUNK};
+use super::slot::{COPY_CHUNK, Slot, Slots};
 use super::surface::{DeviceImage, SurfacePool};
+use super::wavelet::WaveletParams;
 use crate::codestream::ht_tables::DECODE_TABLES;
 use crate::error::Result;
 use crate::image::PixelFormat;
@@ -18,28 +21,15 @@ use crate::plan::{BlockFault, ImageWork};
 use crate::profile::{Activity, Recorder};
 use crate::workers::Workers;
 
-/// Sub-batches that can be under way at once, so that host work, copies and kernels overlap.
-pub const SLOTS: usize = 4;
 const WARP: u32 = 32;
 /// One for each of a multiprocessor's schedulers.
 const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
 
 /// The CUDA backend, with the memory that it keeps between calls.
 pub struct CudaDecoder {
-    device: &'static Device,
+    gpu: Slots,
     fused: bool,
     surfaces: Arc<SurfacePool>,
-    /// Empty until its first use.
-    tables: DeviceMemory,
-    clock: Clock,
-    slots: Vec<Slot>,
-}
-
-/// What one sub-batch runs in.
-struct Slot {
-    queue: Queue,
-    pinned: PinnedMemory,
-    memory: DeviceMemory,
 }
 
 /// A sub-batch that is on the GPU.
@@ -51,32 +41,16 @@ pub struct Pending {
 
 impl CudaDecoder {
     pub fn new(index: usize, max_memory: u64, unfused: bool) -> Result<Self> {
-        let device = Device::get(index)?;
-        let current = device.enter()?;
-        let slot = |number| {
-            let (pinned, memory) = (PinnedMemory::empty(device), DeviceMemory::empty(device));
-            Ok(Slot { queue: Queue::new(device, number, &current)?, pinned, memory })
-        };
-        Ok(Self {
-            device,
-            fused: !unfused,
-            surfaces: SurfacePool::new(device, max_memory),
-            tables: DeviceMemory::empty(device),
-            clock: Clock::new(device),
-            slots: (0..SLOTS as u32).map(slot).collect::<Result<_>>()?,
-        })
+        let gpu = Slots::new(index)?;
+        Ok(Self { fused: !unfused, surfaces: SurfacePool::new(gpu.device, max_memory), gpu })
     }
 
     pub fn memory_bytes(&self) -> u64 {
-        self.device.info.memory_bytes
+        self.gpu.device.info.memory_bytes
     }
 
-    /// Makes the context current, and sees that nothing of a call that failed is still running.
     pub fn start_operation(&mut self, recorder: &mut Recorder) -> Result<Current> {
-        let current = self.device.enter()?;
-        self.slots.iter_mut().try_for_each(|slot| slot.queue.wait(recorder, &current))?;
-        self.clock.start_operation();
-        Ok(current)
+        self.gpu.start_operation(recorder)
     }
 
     pub fn new_image(&self, format: PixelFormat, current: &Current) -> Result<DeviceImage> {
@@ -96,18 +70,10 @@ impl CudaDecoder {
         recorder: &mut Recorder,
         current: &Current,
     ) -> Result<Pending> {
-        self.slots[slot].queue.wait(recorder, current)?;
-        if self.tables.len == 0 {
-            let (mut tables, bytes) =
-                (DeviceMemory::empty(self.device), bytemuck::bytes_of(&DECODE_TABLES));
-            recorder.host(Activity::Alloc, || tables.reserve(bytes.len()))?;
-            // SAFETY: the memory has room for the tables.
-            unsafe {
-                self.upload(slot, Activity::TableUpload, bytes, tables.address, recorder, current)?
-            };
-            self.tables = tables;
-        }
-        let multiprocessors = self.device.info.multiprocessors;
+        self.gpu.slots[slot].queue.wait(recorder, current)?;
+        let tables =
+            self.gpu.tables(slot, bytemuck::bytes_of(&DECODE_TABLES), recorder, current)?;
+        let multiprocessors = self.gpu.device.info.multiprocessors;
         let layout = BatchLayout::new(
             work,
             targets.is_none(),
@@ -116,7 +82,7 @@ impl CudaDecoder {
             workers,
             recorder,
         )?;
-        let Slot { pinned, memory, .. } = &mut self.slots[slot];
+        let Slot { pinned, memory, .. } = &mut self.gpu.slots[slot];
         recorder.host(Activity::Alloc, || {
             pinned.reserve(layout.offsets.scratch)?;
             self.surfaces.with_room(|| memory.reserve(layout.offsets.end))
@@ -128,9 +94,10 @@ impl CudaDecoder {
 
         let has_refinement =
             work.iter().flat_map(|work| &work.tiles).any(|tile| tile.has_refinement);
-        let commands = self.commands(slot, &layout, has_refinement, recorder);
+        let commands = self.commands(slot, &layout, tables, has_refinement, recorder);
+        let Slots { slots, clock, .. } = &mut self.gpu;
         // SAFETY: the slot's buffers are not touched before its queue has been waited for.
-        unsafe { self.slots[slot].queue.submit(commands, &mut self.clock, recorder, current)? };
+        unsafe { slots[slot].queue.submit(commands, clock, recorder, current)? };
         Ok(Pending { slot, images: work.len(), layout })
     }
 
@@ -143,13 +110,13 @@ impl CudaDecoder {
         recorder: &mut Recorder,
         current: &Current,
     ) -> Result<Vec<Result<()>>> {
-        let Slot { queue, pinned, .. } = &mut self.slots[slot];
+        let Slot { queue, pinned, .. } = &mut self.gpu.slots[slot];
         queue.wait(recorder, current)?;
         let pinned = &*pinned.bytes();
         let (cycles, statuses) =
             pinned[layout.offsets.results..layout.offsets.blocks].split_at(size_of::<Cycles>());
         let Cycles { cleanup, refinement } = bytemuck::pod_read_unaligned(cycles);
-        queue.report(&self.clock, recorder, current, |command| match command.operation {
+        queue.report(&self.gpu.clock, recorder, current, |command| match command.operation {
             Operation::Launch { kernel: Kernel::DecodeQuads, .. } if refinement > 0 => {
                 vec![(Activity::HtRefine, refinement as f64 / (cleanup + refinement) as f64)]
             }
@@ -191,51 +158,36 @@ impl CudaDecoder {
         recorder: &mut Recorder,
         current: &Current,
     ) -> Result<()> {
-        let Slot { queue, pinned, .. } = &mut self.slots[slot];
-        queue.wait(recorder, current)?;
-        recorder.host(Activity::Alloc, || pinned.reserve(bytes.len()))?;
-        recorder.host(Activity::Staging, || pinned.bytes()[..bytes.len()].copy_from_slice(bytes));
-        let command = Command::upload(activity, pinned.address(), target, bytes.len());
-        // SAFETY: the caller vouches for the target, and the copy is waited for.
-        unsafe { queue.submit([command], &mut self.clock, recorder, current)? };
-        queue.wait(recorder, current)?;
-        queue.report(&self.clock, recorder, current, |_| Vec::new());
-        Ok(())
+        // SAFETY: the caller vouches for the target.
+        unsafe { self.gpu.upload(slot, activity, bytes, target, recorder, current) }
     }
 
     fn commands(
         &self,
         slot: usize,
         layout: &BatchLayout,
+        tables: u64,
         has_refinement: bool,
         recorder: &mut Recorder,
     ) -> Vec<Command> {
-        let (Slot { pinned, memory, .. }, offsets) = (&self.slots[slot], &layout.offsets);
-        let device = |offset: usize| memory.address + offset as u64;
-        let upload = |activity, start, end| {
-            Command::upload(activity, pinned.address() + start, device(start), end - start)
-        };
-        let download = |activity, start, end| {
-            Command::download(activity, device(start), pinned.address() + start, end - start)
-        };
-
+        let (slot, offsets) = (&self.gpu.slots[slot], &layout.offsets);
         let count = layout.block_count as u32;
-        let serial_warps = SERIAL_WARPS_PER_MULTIPROCESSOR * self.device.info.multiprocessors;
+        let serial_warps = SERIAL_WARPS_PER_MULTIPROCESSOR * self.gpu.device.info.multiprocessors;
         let blocks = BlockParams {
-            blocks: device(offsets.blocks),
-            payload: device(offsets.payload),
-            tables: self.tables.address,
-            scratch: device(offsets.scratch),
-            arena: device(offsets.arena),
-            results: device(offsets.results),
+            blocks: slot.address(offsets.blocks),
+            payload: slot.address(offsets.payload),
+            tables,
+            scratch: slot.address(offsets.scratch),
+            arena: slot.address(offsets.arena),
+            results: slot.address(offsets.results),
             count,
             blocks_per_warp: count.div_ceil(serial_warps).clamp(1, WARP),
             has_refinement: has_refinement.into(),
-            unused: 0,
+            unfused: (!self.fused).into(),
         };
         let mut commands = vec![
-            upload(Activity::JobUpload, offsets.results, offsets.payload),
-            upload(Activity::PayloadUpload, offsets.payload, offsets.outputs),
+            slot.upload(Activity::JobUpload, offsets.results..offsets.payload),
+            slot.upload(Activity::PayloadUpload, offsets.payload..offsets.outputs),
             Command::launch(
                 Activity::HtCleanup,
                 Kernel::DecodeQuads,
@@ -244,32 +196,26 @@ impl CudaDecoder {
             ),
             Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, blocks),
         ];
-        recorder.fused(Activity::Dequant);
+        if self.fused {
+            recorder.fused(Activity::Dequant);
+        } else {
+            commands.push(Command::launch(Activity::Dequant, Kernel::Dequantise, count, blocks));
+        }
         if has_refinement {
             recorder.fused(Activity::HtRefine);
         }
-        for launch in &layout.launches {
-            let (activity, fused) = match launch.step {
-                Step::Idwt { .. } => (Activity::Idwt, &[][..]),
-                Step::IdwtStore => (Activity::Idwt, &[Activity::Store][..]),
-                Step::IdwtMctStore => (Activity::Idwt, &[Activity::Mct, Activity::Store][..]),
-                Step::Mct => (Activity::Mct, &[][..]),
-                Step::Store => (Activity::Store, &[][..]),
-            };
+        let (jobs, starts) = (slot.address(offsets.jobs), slot.address(offsets.starts));
+        for (step, params) in layout
+            .launches
+            .iter(WaveletParams { jobs, starts, arena: blocks.arena, ..Default::default() })
+            .rev()
+        {
+            let (kernel, activity, fused) = step.launch();
             fused.iter().for_each(|&stage| recorder.fused(stage));
-            let params = SynthesisParams {
-                jobs: device(offsets.jobs),
-                starts: device(offsets.starts + launch.first * size_of::<JobStart>()),
-                arena: blocks.arena,
-                count: launch.count,
-                warps: launch.warps,
-                rows: launch.rows,
-                unused: 0,
-            };
-            commands.push(Command::launch(activity, launch.step.kernel(), launch.warps, params));
+            commands.push(Command::launch(activity, kernel, params.warps, params));
         }
-        commands.push(download(Activity::OutputD2h, offsets.outputs, offsets.scratch));
-        commands.push(download(Activity::StatusD2h, offsets.results, offsets.blocks));
+        commands.push(slot.download(Activity::OutputD2h, offsets.outputs..offsets.scratch));
+        commands.push(slot.download(Activity::StatusD2h, offsets.results..offsets.blocks));
         commands
     }
 }

@@ -1,0 +1,83 @@
+// What the wavelet kernels of both directions share.
+//
+// A warp walks down a strip of 120 columns, four to a lane, with a spare lane on each side. It
+// lifts each row through shuffles and each column through registers, so it needs no shared memory.
+#pragma once
+
+#include "filters.cuh"
+#include "jobs.cuh"
+#include "warp.cuh"
+
+constexpr int THREADS = 128;
+constexpr int STRIP_COLUMNS = 4 * (WARP - 2);
+
+// One lane's share of a launch: four columns from `x`, and the rows from `top` (even) to `bottom`.
+struct Strip {
+    const WaveletJob *job;
+    int x, top, bottom;
+    // A bit for each of the columns that this lane writes.
+    uint32_t written;
+
+    __device__ explicit Strip(const WaveletParams &params) {
+        const uint32_t first = find_own(params.starts, params.count);
+        job = params.jobs + params.starts[first].job;
+        const Rect window = job->window;
+        const uint32_t index = warp_id() - params.starts[first].first_warp;
+        const uint32_t across = (window.x1 - (window.x0 & ~3) + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
+        x = (window.x0 & ~3) + int(index % across) * STRIP_COLUMNS + 4 * (lane_id() - 1);
+        top = (window.y0 & ~1) + int(index / across * params.rows);
+        bottom = min(top + int(params.rows), window.y1);
+        const bool spare = lane_id() == 0 || lane_id() == WARP - 1;
+        const auto before = [&](int end) { return low_bits(max(0, min(4, end - x))); };
+        written = spare ? 0 : before(window.x1) & ~before(window.x0);
+    }
+};
+
+// The position in [start, end) that symmetric extension repeats at `position`. A lone sample has
+// zeros of the other parity around it, for which this gives -1.
+__device__ __forceinline__ int mirror(int position, int start, int end) {
+    const int last = end - 1;
+    if (start == last) return (position - start) % 2 == 0 ? start : -1;
+    // Nothing further out affects a sample that is written.
+    if (position < start - 4 || position > last + 4) return -1;
+    while (position < start || position > last) position = position < start ? 2 * start - position : 2 * last - position;
+    return position;
+}
+
+// Takes a column's next pair through the lifting steps, and leaves in its place the finished pair
+// from REACH pairs before. A pair starts with the sample that is lifted first.
+template <typename F, bool FORWARD>
+__device__ __forceinline__ void lift_column(typename F::Sample &first, typename F::Sample &second,
+                                            typename F::Sample (&state)[2 * F::REACH]) {
+    const auto lift = [](int step, auto own, auto before, auto after) {
+        return FORWARD ? F::lift(step, own, before, after) : F::unlift(step, own, before, after);
+    };
+#pragma unroll
+    for (int step = 0; step < 2 * F::REACH; step += 2) {
+        const auto last_second = state[step], last_first = state[step + 1];
+        const auto new_first = lift(step, first, last_second, second);
+        state[step] = second, state[step + 1] = new_first;
+        first = last_first, second = lift(step + 1, last_second, last_first, new_first);
+    }
+}
+
+// This lane's four samples of a component that lies in the arena.
+__device__ __forceinline__ uint32_t *samples_of(const WaveletParams &params, const Strip &strip, int component, int y) {
+    const WaveletJob &job = strip.job[component];
+    return params.arena + (job.bands[0] + y * job.band_stride + strip.x);
+}
+
+template <typename F, bool FORWARD>
+__device__ __forceinline__ void transform_colour(const WaveletParams &params, const Strip &strip) {
+    for (int y = max(strip.top, strip.job->window.y0); y < strip.bottom; ++y) {
+        uint32_t *rows[3] = {samples_of(params, strip, 0, y), samples_of(params, strip, 1, y), samples_of(params, strip, 2, y)};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            if ((strip.written >> i & 1) == 0) continue;
+            auto first = F::from_bits(rows[0][i]), second = F::from_bits(rows[1][i]), third = F::from_bits(rows[2][i]);
+            if (FORWARD) F::to_ycbcr(first, second, third);
+            else F::to_rgb(first, second, third);
+            rows[0][i] = F::to_bits(first), rows[1][i] = F::to_bits(second), rows[2][i] = F::to_bits(third);
+        }
+    }
+}

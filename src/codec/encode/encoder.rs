@@ -1,0 +1,200 @@
+//! The encoder.
+
+use super::options::EncoderOptions;
+use super::pipeline::Pipeline;
+use crate::codec::Backend;
+use crate::codec::route::Route;
+use crate::cpu::CpuEncoder;
+use crate::cuda::{self, CudaEncoder, SLOTS};
+use crate::error::{Error, Result};
+use crate::image::{self, Encoded, Pixels};
+use crate::plan::{EncodeBackend, Session, Structure};
+use crate::profile::{self, Activity, EncodeFacts, EncodeReport, RanOn, Recorder};
+use crate::workers::Workers;
+
+/// A sub-batch's samples for each CPU thread: its levels then stay in cache.
+const CPU_SAMPLES_PER_THREAD: u64 = 1 << 19;
+/// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
+const MIN_GPU_SAMPLES: u64 = 8 << 20;
+const MAX_GPU_SAMPLES: u64 = 96 << 20;
+const DEVICE_BYTES_PER_SAMPLE: u64 = 12;
+
+/// Encodes HTJ2K images. It keeps its threads and memory between calls, so reuse it.
+///
+/// In a batch the images share their launches, and each succeeds or fails alone.
+///
+/// ```
+/// use htscope::{Decoder, DecoderOptions, Encoder, EncoderOptions, Layout, PixelFormat, Pixels};
+///
+/// let rgb: Vec<u8> = (0..64 * 48 * 3).map(|index| (index % 251) as u8).collect();
+/// let format = PixelFormat::new(64, 48, 3, 8, false, Layout::Interleaved);
+/// let file = Encoder::new(EncoderOptions::default())?.encode(Pixels::new(format, &rgb)?)?;
+///
+/// let mut decoder = Decoder::new(DecoderOptions::default().layout(Layout::Interleaved))?;
+/// assert_eq!(decoder.decode(&file)?.as_bytes(), rgb);
+/// # Ok::<(), htscope::Error>(())
+/// ```
+pub struct Encoder {
+    options: EncoderOptions,
+    structure: Structure,
+    workers: Workers,
+    cpu: CpuEncoder,
+    cuda: Option<CudaEncoder>,
+    /// `Auto` looks for a GPU only once.
+    no_gpu: bool,
+    report: Option<EncodeReport>,
+}
+
+impl Encoder {
+    /// Refuses impossible options. With [`Backend::Cuda`], this starts CUDA, and fails if there is
+    /// no GPU.
+    pub fn new(options: EncoderOptions) -> Result<Self> {
+        Ok(Self {
+            structure: options.structure()?,
+            workers: Workers::new(options.threads),
+            cpu: CpuEncoder::new(options.refine),
+            cuda: (options.backend == Backend::Cuda).then(|| start_cuda(&options)).transpose()?,
+            no_gpu: false,
+            report: None,
+            options,
+        })
+    }
+
+    /// Encodes one image.
+    pub fn encode<'a>(&mut self, pixels: impl Into<Pixels<'a>>) -> Result<Encoded> {
+        self.run("encode", &[pixels.into()]).remove(0)
+    }
+
+    /// Encodes images.
+    pub fn encode_batch<'a>(
+        &mut self,
+        images: impl IntoIterator<Item = impl Into<Pixels<'a>>>,
+    ) -> Vec<Result<Encoded>> {
+        self.run("encode_batch", &Vec::from_iter(images.into_iter().map(Into::into)))
+    }
+
+    /// The report of the last call, if it was profiled and encoded at least one image.
+    pub fn report(&self) -> Option<&EncodeReport> {
+        self.report.as_ref()
+    }
+
+    fn run(&mut self, path: &str, images: &[Pixels]) -> Vec<Result<Encoded>> {
+        self.report = None;
+        let mut recorder = Recorder::start(self.options.profile || profile::switched_on());
+        let samples =
+            images.iter().map(|image| image.format.sample_count()).fold(0, u64::saturating_add);
+        let route = self.route(images.iter().any(Pixels::is_on_device), samples, &mut recorder);
+        let mut results: Vec<_> =
+            images.iter().map(|image| check_input(image, &route).err().map(Err)).collect();
+        let block_count = route
+            .clone()
+            .and_then(|route| self.drive(route, images, samples, &mut results, &mut recorder));
+        let unsettled = || Err(block_count.clone().expect_err("every image is settled"));
+        let results: Vec<_> =
+            results.into_iter().map(|result| result.unwrap_or_else(unsettled)).collect();
+
+        let written = || {
+            images
+                .iter()
+                .zip(&results)
+                .filter_map(|(image, result)| Some((image, result.as_ref().ok()?)))
+        };
+        if let (Ok(route), Ok(block_count), Some(_)) = (route, block_count, written().next()) {
+            self.report = recorder.finish_encode(EncodeFacts {
+                backend: if route.on_gpu { RanOn::Cuda } else { RanOn::Cpu },
+                route_reason: route.reason,
+                image_count: written().count() as u64,
+                block_count,
+                input_bytes: written().map(|(image, _)| image.format.byte_len()).sum(),
+                codestream_bytes: written().map(|(_, file)| file.len() as u64).sum(),
+            });
+            self.report.iter().for_each(|report| report.emit(path));
+        }
+        results
+    }
+
+    /// Settles every image, and returns the number of blocks that were written.
+    fn drive(
+        &mut self,
+        route: Route,
+        images: &[Pixels],
+        samples: u64,
+        results: &mut [Option<Result<Encoded>>],
+        recorder: &mut Recorder,
+    ) -> Result<u64> {
+        let mut on_gpu;
+        let (backend, slots, per_sub_batch): (&mut dyn EncodeBackend, _, _) = match &mut self.cuda {
+            Some(cuda) if route.on_gpu => {
+                let memory = self.options.max_memory.min(cuda.memory_bytes() / 2);
+                let wanted = samples.div_ceil(SLOTS as u64).clamp(MIN_GPU_SAMPLES, MAX_GPU_SAMPLES);
+                on_gpu = cuda.start_operation(recorder)?;
+                (
+                    &mut on_gpu,
+                    SLOTS,
+                    wanted.min(memory / (2 * SLOTS as u64 * DEVICE_BYTES_PER_SAMPLE)),
+                )
+            }
+            _ => (&mut self.cpu, 1, CPU_SAMPLES_PER_THREAD * self.workers.count() as u64),
+        };
+        let open: Vec<_> = (0..images.len()).filter(|&number| results[number].is_none()).collect();
+        let mut open = open.into_iter();
+        let sub_batches = std::iter::from_fn(|| {
+            let (mut numbers, mut total) = (Vec::new(), 0);
+            while total < per_sub_batch.max(1)
+                && let Some(number) = open.next()
+            {
+                total += images[number].format.sample_count();
+                numbers.push(number);
+            }
+            (!numbers.is_empty()).then_some(numbers)
+        });
+        let (session, options, structure) =
+            (Session { workers: &self.workers, recorder }, &self.options, &self.structure);
+        let mut pipeline =
+            Pipeline { backend, session, options, structure, images, results, block_count: 0 };
+        pipeline.run(sub_batches, slots);
+        Ok(pipeline.block_count)
+    }
+
+    /// Chooses the backend, and starts CUDA if that is it.
+    fn route(&mut self, on_device: bool, samples: u64, recorder: &mut Recorder) -> Result<Route> {
+        let EncoderOptions { backend, device, refine, .. } = self.options;
+        let route =
+            match Route::choose(backend, on_device, Some(samples), cuda::has_started(device)) {
+                Route { on_gpu: true, .. } if refine => Route { on_gpu: false, reason: "refine" },
+                route if on_device && backend == Backend::Auto => {
+                    Route { reason: "device_input", ..route }
+                }
+                route => route,
+            };
+        if !route.on_gpu || self.cuda.is_some() {
+            return Ok(route);
+        }
+        if !self.no_gpu || on_device {
+            match recorder.host(Activity::Alloc, || start_cuda(&self.options)) {
+                Ok(cuda) => self.cuda = Some(cuda),
+                Err(error) if on_device => return Err(error),
+                Err(_) => self.no_gpu = true,
+            }
+        }
+        Ok(if self.cuda.is_some() { route } else { Route::NO_GPU })
+    }
+}
+
+fn check_input(image: &Pixels, route: &Result<Route>) -> Result<()> {
+    if image.is_on_device() && matches!(route, Ok(Route { on_gpu: false, .. })) {
+        let cause = "pixels in device memory cannot be encoded on the CPU";
+        return Err(Error::invalid(cause, "copy them to the host first, or use the CUDA backend"));
+    }
+    image::check_format(&image.format)
+}
+
+fn start_cuda(options: &EncoderOptions) -> Result<CudaEncoder> {
+    CudaEncoder::new(options.device, options.max_memory, options.unfused)
+}
+
+impl std::fmt::Debug for Encoder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Encoder").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,219 @@
+//! How to encode.
+
+use crate::codec::Backend;
+use crate::codestream::{MAX_LEVELS, PacketOrder, Style, Wavelet};
+use crate::container::ContainerKind;
+use crate::error::{Error, Result};
+use crate::limits::DEFAULT_MAX_MEMORY;
+use crate::plan::Structure;
+
+/// How much of the image is kept.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Rate {
+    /// Every sample, exactly.
+    #[default]
+    Lossless,
+    /// A quantisation step from 0.00001 to 0.5, as a fraction of the samples' range. Each subband
+    /// divides it by its synthesis norm, as in OpenJPH.
+    Step(f64),
+    /// 1 to 100, with visual weighting: the JPEG committee's Qfactor.
+    Quality(u8),
+    /// At most this many bits of the whole file for each pixel. Lossless if that fits.
+    BitsPerPixel(f64),
+}
+
+/// The settings of an [`Encoder`](crate::Encoder).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct EncoderOptions {
+    pub(super) backend: Backend,
+    pub(super) device: usize,
+    pub(super) threads: usize,
+    pub(super) max_memory: u64,
+    pub(super) profile: bool,
+    pub(super) unfused: bool,
+    pub(super) rate: Rate,
+    pub(super) refine: bool,
+    pub(super) container: ContainerKind,
+    levels: u8,
+    block_size: [u32; 2],
+    tile_size: Option<[u32; 2]>,
+    precincts: Vec<[u32; 2]>,
+    order: PacketOrder,
+    tlm: bool,
+    plt: bool,
+    colour_transform: bool,
+}
+
+impl Default for EncoderOptions {
+    fn default() -> Self {
+        Self {
+            backend: Backend::Auto,
+            device: 0,
+            threads: 0,
+            max_memory: DEFAULT_MAX_MEMORY,
+            profile: false,
+            unfused: false,
+            rate: Rate::Lossless,
+            refine: false,
+            container: ContainerKind::Codestream,
+            levels: 5,
+            block_size: [64, 64],
+            tile_size: None,
+            precincts: Vec::new(),
+            order: PacketOrder::Rpcl,
+            tlm: false,
+            plt: false,
+            colour_transform: true,
+        }
+    }
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $kind:ty;)*) => {
+        $($(#[$doc])* pub fn $name(self, $name: $kind) -> Self { Self { $name, ..self } })*
+    };
+}
+
+impl EncoderOptions {
+    setters! {
+        /// [`Backend::Auto`] by default, which uses the GPU for pixels that are already there.
+        backend: Backend;
+        /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
+        device: usize;
+        /// The most threads to use, the caller's included. 0, the default, is one for each processor.
+        threads: usize;
+        /// The bytes that one image's working memory may take. 8 GiB by default.
+        max_memory: u64;
+        /// Keeps a [report](crate::Encoder::report) of each call, whatever the environment says.
+        profile: bool;
+        /// Runs each stage on its own, so that each has its own time. Slower, with the same bytes.
+        unfused: bool;
+        /// [`Rate::Lossless`] by default.
+        rate: Rate;
+        /// Gives SigProp and MagRef passes to every block of two or more bit-planes. Needs a step
+        /// or a quality, and runs on the CPU.
+        refine: bool;
+        /// [`ContainerKind::Codestream`], the default, or [`ContainerKind::Jph`].
+        container: ContainerKind;
+        /// Wavelet levels, up to 32. 5 by default.
+        levels: u8;
+        /// [`PacketOrder::Rpcl`] by default.
+        order: PacketOrder;
+        /// Lists the tiles' lengths in the main header, so that readers can skip tiles.
+        tlm: bool;
+        /// Lists the packets' lengths in each tile's header, so that readers can skip packets.
+        plt: bool;
+        /// Codes the first three components as luma and chroma if they are alike. On by default.
+        colour_transform: bool;
+    }
+
+    /// Powers of two from 4 to 1024, with at most 4096 samples together. 64×64 by default.
+    pub fn block_size(self, width: u32, height: u32) -> Self {
+        Self { block_size: [width, height], ..self }
+    }
+
+    /// By default the image is one tile.
+    pub fn tile_size(self, width: u32, height: u32) -> Self {
+        Self { tile_size: Some([width, height]), ..self }
+    }
+
+    /// A width and height for each resolution from the lowest; the last holds for the rest.
+    /// Powers of two up to 32,768, which is the default.
+    pub fn precincts(self, sizes: &[[u32; 2]]) -> Self {
+        Self { precincts: sizes.to_vec(), ..self }
+    }
+
+    /// Refuses what is impossible.
+    pub(super) fn structure(&self) -> Result<Structure> {
+        self.check_rate()?;
+        let levels = self.levels;
+        require(
+            usize::from(levels) <= MAX_LEVELS,
+            format_args!("--levels {levels}"),
+            "give 0 to 32",
+        )?;
+        let [width, height] = self.block_size;
+        let sides =
+            self.block_size.iter().all(|side| side.is_power_of_two() && (4..=1024).contains(side));
+        let remedy = "give powers of two from 4 to 1024 whose product is at most 4096";
+        require(sides && width * height <= 4096, format_args!("--block {width}x{height}"), remedy)?;
+        require(
+            self.tile_size.is_none_or(|size| !size.contains(&0)),
+            format_args!("--tile with a side of 0"),
+            "give at least 1x1",
+        )?;
+        let known = matches!(self.container, ContainerKind::Codestream | ContainerKind::Jph);
+        require(
+            known,
+            format_args!("the container {:?}", self.container),
+            "write JPH or a bare codestream",
+        )?;
+
+        let count = self.precincts.len();
+        let too_many = format_args!("--precincts with {count} sizes for {levels} levels");
+        require(count <= usize::from(levels) + 1, too_many, "give at most one more than --levels")?;
+        let mut precinct_log2 = [[15; 2]; MAX_LEVELS + 1];
+        for (resolution, log2) in precinct_log2[..=levels.into()].iter_mut().enumerate() {
+            let Some(&size) = self.precincts.get(resolution).or(self.precincts.last()) else {
+                break;
+            };
+            let least = if resolution == 0 { 1 } else { 2 };
+            let sides =
+                size.iter().all(|side| side.is_power_of_two() && (least..=1 << 15).contains(side));
+            require(
+                sides,
+                format_args!("--precincts {}x{}", size[0], size[1]),
+                "give powers of two from 2 to 32768",
+            )?;
+            *log2 = size.map(|side| side.ilog2() as u8);
+        }
+        let block_log2 = self.block_size.map(|side| side.ilog2() as u8);
+        let style = Style {
+            levels,
+            block_log2,
+            block_modes: Style::HT,
+            wavelet: Wavelet::Reversible53,
+            precinct_log2,
+        };
+        let Self { tile_size, order, colour_transform, tlm, plt, .. } = *self;
+        Ok(Structure { style, tile_size, order, colour_transform, tlm, plt })
+    }
+
+    fn check_rate(&self) -> Result<()> {
+        match self.rate {
+            Rate::Lossless => {}
+            Rate::Step(step) => require(
+                (0.00001..=0.5).contains(&step),
+                format_args!("--qstep {step}"),
+                "give 0.00001 to 0.5",
+            )?,
+            Rate::Quality(quality) => require(
+                (1..=100).contains(&quality),
+                format_args!("--quality {quality}"),
+                "give 1 to 100",
+            )?,
+            Rate::BitsPerPixel(bits) => require(
+                bits > 0.0 && bits.is_finite(),
+                format_args!("--bpp {bits}"),
+                "give a number above 0",
+            )?,
+        }
+        if self.refine {
+            let remedy = "add one of them: SigProp cannot code an isolated 1, so it loses a little";
+            let has_steps = matches!(self.rate, Rate::Step(_) | Rate::Quality(_));
+            require(has_steps, format_args!("--refine without --qstep or --quality"), remedy)?;
+            require(
+                self.backend != Backend::Cuda,
+                format_args!("--refine with --backend cuda"),
+                "use --backend cpu",
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn require(holds: bool, what: std::fmt::Arguments, remedy: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::invalid(format!("{what} is not possible"), remedy)) }
+}

@@ -1,0 +1,192 @@
+//! Writes the packet headers of a codestream with one layer.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::geometry::{Band, TileGeometry};
+use super::progression::Precinct;
+use super::rect::Rect;
+
+/// A tag tree's value where no block has data.
+const EMPTY: u8 = 0x7F;
+/// Marks a node whose number of zero bit-planes has been written.
+const SENT: u8 = 0x80;
+const MAX_DEPTH: usize = 17;
+
+/// The lengths of a block's segments. Cleanup alone ends at bit-plane 0. If there is refinement,
+/// it ends at plane 1, and SigProp and MagRef code plane 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct CodedBlock {
+    pub cleanup: u16,
+    pub refinement: u16,
+}
+
+impl CodedBlock {
+    pub fn bytes(self) -> usize {
+        usize::from(self.cleanup) + usize::from(self.refinement)
+    }
+}
+
+/// Most significant bit first, with 7 bits after a 0xFF byte. MEL is packed in the same way.
+#[derive(Default)]
+pub struct StuffedBits {
+    pub bytes: Vec<u8>,
+    pending: u64,
+    /// The bits in `pending`, with the stuffed one if there is one.
+    count: u32,
+}
+
+impl StuffedBits {
+    /// Up to 48 bits.
+    #[inline]
+    pub fn put(&mut self, bits: u64, count: u32) {
+        self.pending = self.pending << count | bits;
+        self.count += count;
+        while self.count >= 8 {
+            self.count -= 8;
+            let byte = (self.pending >> self.count) as u8;
+            self.pending &= (1 << self.count) - 1;
+            self.count += u32::from(byte == 0xFF);
+            self.bytes.push(byte);
+        }
+    }
+
+    /// The unfinished byte, padded with zeros, and the number of its bits in use.
+    pub fn take_partial(&mut self) -> (u8, u32) {
+        let count = std::mem::take(&mut self.count);
+        ((std::mem::take(&mut self.pending) << (8 - count)) as u8, count)
+    }
+}
+
+/// Collects a tile's packet headers, and works out where its blocks go.
+pub struct PacketWriter<'a> {
+    geometry: &'a TileGeometry,
+    blocks: &'a [CodedBlock],
+    pub headers: StuffedBits,
+    /// For each block, its place after its packet's header, and then among the tile's packets.
+    pub places: Vec<u32>,
+    /// The smallest number of zero bit-planes under each tag tree node, leaves first.
+    nodes: Vec<u8>,
+}
+
+impl<'a> PacketWriter<'a> {
+    pub fn new(geometry: &'a TileGeometry, blocks: &'a [CodedBlock]) -> Self {
+        let headers =
+            StuffedBits { bytes: Vec::with_capacity(4 * blocks.len()), ..Default::default() };
+        Self { geometry, blocks, headers, places: vec![0; blocks.len()], nodes: Vec::new() }
+    }
+
+    /// Writes the header of a packet that starts at `start`, and returns its length and the body's.
+    pub fn write(&mut self, precinct: &Precinct, start: usize) -> (usize, usize) {
+        let resolution = &self.geometry.resolutions[precinct.resolution as usize];
+        let bands = self.geometry.bands[resolution.bands.clone()].iter();
+        let bands = bands.map(|band| (band, band.blocks_in(resolution, precinct.cell)));
+        let bands = bands.filter(|(_, cells)| !cells.is_empty());
+        let rows = bands
+            .clone()
+            .flat_map(|(band, cells)| cells.rows().map(move |y| row_of(band, cells, y)));
+
+        let before = self.headers.bytes.len();
+        let has_data =
+            rows.clone().any(|row| self.blocks[row].iter().any(|block| block.cleanup > 0));
+        self.headers.put(has_data.into(), 1);
+        if has_data {
+            bands.for_each(|(band, cells)| self.write_band(band, cells));
+        }
+        if let (byte, 1..) = self.headers.take_partial() {
+            self.headers.bytes.push(byte);
+        }
+        let header = self.headers.bytes.len() - before;
+        let mut end = start + header;
+        for row in rows {
+            for (place, block) in self.places[row.clone()].iter_mut().zip(&self.blocks[row]) {
+                *place = end as u32;
+                end += block.bytes();
+            }
+        }
+        (header, end - start - header)
+    }
+
+    fn write_band(&mut self, band: &Band, cells: Rect) {
+        let (levels, depth) = self.build_tree(band, cells);
+        let node = |level: usize, x: usize, y: usize| {
+            levels[level].0 + (y >> level) * levels[level].1 + (x >> level)
+        };
+        for (y, row) in cells.rows().enumerate() {
+            for (x, block) in self.blocks[row_of(band, cells, row)].iter().enumerate() {
+                // Each node's one inclusion bit comes at its first block, if its parent has data.
+                let top = ((x | y).trailing_zeros() as usize).min(depth - 1);
+                if top + 1 < depth && self.nodes[node(top + 1, x, y)] == EMPTY {
+                    continue;
+                }
+                if block.cleanup == 0 {
+                    let included =
+                        (0..=top).filter(|&level| self.nodes[node(level, x, y)] != EMPTY).count();
+                    self.headers.put(((1 << included) - 1) << 1, included as u32 + 1);
+                    continue;
+                }
+                let (mut bits, mut count) = ((2u64 << top) - 1, top as u32 + 1);
+                let unsent = (1..depth)
+                    .find(|&level| self.nodes[node(level, x, y)] & SENT != 0)
+                    .unwrap_or(depth);
+                let mut known =
+                    if unsent < depth { self.nodes[node(unsent, x, y)] & !SENT } else { 0 };
+                for level in (0..unsent).rev() {
+                    let value = &mut self.nodes[node(level, x, y)];
+                    let zeros = u32::from(*value - known);
+                    if count + zeros > 16 {
+                        self.headers.put(std::mem::take(&mut bits), std::mem::take(&mut count));
+                    }
+                    (bits, count, known) = (bits << (zeros + 1) | 1, count + zeros + 1, *value);
+                    *value |= SENT;
+                }
+                self.headers.put(bits, count);
+                write_lengths(*block, &mut self.headers);
+            }
+        }
+    }
+
+    /// Returns the first node and the width of each level, and the number of levels.
+    fn build_tree(&mut self, band: &Band, cells: Rect) -> ([(usize, usize); MAX_DEPTH], usize) {
+        let zero_planes = |block: &CodedBlock| match block.cleanup {
+            0 => EMPTY,
+            _ => band.magnitude_bits - 1 - u8::from(block.refinement > 0),
+        };
+        self.nodes.clear();
+        cells.rows().for_each(|y| {
+            self.nodes.extend(self.blocks[row_of(band, cells, y)].iter().map(zero_planes))
+        });
+        let (mut levels, mut depth) = ([(0, cells.width() as usize); MAX_DEPTH], 1);
+        while self.nodes.len() - levels[depth - 1].0 > 1 {
+            let ((first, width), end) = (levels[depth - 1], self.nodes.len());
+            let across = width.div_ceil(2);
+            self.nodes.resize(end + across * ((end - first) / width).div_ceil(2), EMPTY);
+            let (children, parents) = self.nodes[first..].split_at_mut(end - first);
+            for (y, row) in children.chunks(width).enumerate() {
+                for (parent, pair) in parents[y / 2 * across..].iter_mut().zip(row.chunks(2)) {
+                    *parent = pair.iter().fold(*parent, |least, &child| least.min(child));
+                }
+            }
+            levels[depth] = (end, across);
+            depth += 1;
+        }
+        (levels, depth)
+    }
+}
+
+fn row_of(band: &Band, cells: Rect, y: u32) -> std::ops::Range<usize> {
+    let first = band.block_number([cells.x0, y]);
+    first..first + cells.width() as usize
+}
+
+#[inline]
+fn write_lengths(CodedBlock { cleanup, refinement }: CodedBlock, bits: &mut StuffedBits) {
+    // The length of two refinement passes has one bit more.
+    let width = 16 - (cleanup | refinement >> 1 | 7).leading_zeros();
+    let (passes, pass_bits) = if refinement > 0 { (0b1100, 4) } else { (0, 1) };
+    let growth = ((passes + 1) << (width - 3)) - 1;
+    bits.put(growth << (1 + width) | u64::from(cleanup), pass_bits + 2 * width - 2);
+    if refinement > 0 {
+        bits.put(refinement.into(), width + 1);
+    }
+}

@@ -1,0 +1,219 @@
+//! From pixels, or from the level before, to the four subbands of one window.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::rows::SampleFormat;
+use crate::codestream::Rect;
+use crate::cpu::filter::Sample;
+use crate::cpu::routines::RowRoutines;
+use crate::cpu::wavelet::mirror;
+use crate::profile::{Activity, Laps};
+
+/// Rows that go through loading, the colour transform and the wavelet together, in cache.
+const CHUNK_ROWS: i64 = 8;
+
+/// One component's samples, from the corner of the resolution.
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Pixels { bytes: &'a [u8], row_stride: usize, format: SampleFormat },
+    Lower { samples: &'a [u32], stride: usize },
+}
+
+/// Where a window's subbands lie in its buffer: LL, HL, LH and HH for each component in turn.
+#[derive(Debug, Clone, Copy)]
+pub struct Subbands {
+    /// The coordinates of the first coefficient in each.
+    pub origin: [u32; 2],
+    pub stride: usize,
+    rows: usize,
+    per_component: usize,
+}
+
+/// One thread's working memory.
+#[derive(Default)]
+pub struct Analyser<T> {
+    chunks: [Vec<T>; 3],
+    columns: [Vec<T>; 3],
+    spare: Vec<T>,
+    /// Places in a row beyond the extent, each with its source and whether that is negated.
+    mirrored: Vec<(usize, usize, bool)>,
+}
+
+impl Subbands {
+    /// Without the wavelet, the window itself is the only subband.
+    pub fn of(window: Rect, transformed: bool) -> Self {
+        let area = if transformed { window.cells([1, 1]) } else { window };
+        let (stride, rows) = (area.width().next_multiple_of(8) as usize, area.height() as usize);
+        Self {
+            origin: [area.x0, area.y0],
+            stride,
+            rows,
+            per_component: if transformed { 4 } else { 1 },
+        }
+    }
+
+    pub fn len(&self, components: usize) -> usize {
+        components * self.per_component * self.rows * self.stride
+    }
+
+    pub fn place(&self, component: usize, band: usize, [x, y]: [u32; 2]) -> usize {
+        let row =
+            (component * self.per_component + band) * self.rows + (y - self.origin[1]) as usize;
+        row * self.stride + (x - self.origin[0]) as usize
+    }
+}
+
+impl Input<'_> {
+    fn load<T: Sample>(self, routines: &RowRoutines<T>, [x, y]: [usize; 2], row: &mut [T]) -> bool {
+        match self {
+            Self::Pixels { bytes, row_stride, format } => (routines.load)(
+                &bytes[(y * row_stride + x * format.stride) * format.bytes..],
+                format,
+                row,
+            ),
+            Self::Lower { samples, stride } => {
+                row.copy_from_slice(cast_slice(&samples[y * stride + x..][..row.len()]));
+                true
+            }
+        }
+    }
+}
+
+/// As [`mirror`], but a lone sample repeats at both parities, negated at the even ones if its own
+/// is odd. That gives the results that the standard prescribes.
+fn extend(position: i64, range: std::ops::Range<u32>) -> (u32, bool) {
+    mirror(position, range.clone())
+        .map_or((range.start, range.start % 2 == 1), |source| (source, false))
+}
+
+impl<T: Sample> Analyser<T> {
+    /// Loads `window` of `extent` as it is. Returns whether all samples are within their depth.
+    pub fn copy(
+        routines: &RowRoutines<T>,
+        inputs: &[Input],
+        extent: Rect,
+        window: Rect,
+        output: &mut [u32],
+        laps: &mut Laps,
+    ) -> bool {
+        let (bands, mut in_range) = (Subbands::of(window, false), true);
+        let output: &mut [T] = cast_slice_mut(&mut output[..bands.len(inputs.len())]);
+        for (component, input) in inputs.iter().enumerate() {
+            for y in window.rows() {
+                let row = &mut output[bands.place(component, 0, [window.x0, y])..]
+                    [..window.width() as usize];
+                in_range &= input.load(
+                    routines,
+                    [window.x0 - extent.x0, y - extent.y0].map(|at| at as usize),
+                    row,
+                );
+            }
+        }
+        laps.lap(Activity::Deinterleave);
+        if inputs.len() == 3 {
+            let (red, rest) = output.split_at_mut(bands.len(1));
+            let (green, blue) = rest.split_at_mut(bands.len(1));
+            (routines.to_ycbcr)(red, green, blue);
+            laps.lap(Activity::Mct);
+        }
+        in_range
+    }
+
+    /// Transforms `window` of `extent`. Returns whether all samples are within their depth.
+    pub fn run(
+        &mut self,
+        routines: &RowRoutines<T>,
+        inputs: &[Input],
+        extent: Rect,
+        window: Rect,
+        output: &mut [u32],
+        laps: &mut Laps,
+    ) -> bool {
+        let (bands, pairs, reach) =
+            (Subbands::of(window, true), window.cells([1, 1]), 2 * T::REACH as i64);
+        let (length, output) = (2 * bands.stride + 16, cast_slice_mut::<_, T>(output));
+        let grow = |buffer: &mut Vec<T>, rows: usize| {
+            buffer.resize(buffer.len().max(rows * length), T::default())
+        };
+        self.chunks[..inputs.len()].iter_mut().for_each(|chunk| grow(chunk, CHUNK_ROWS as usize));
+        self.columns[..inputs.len()].iter_mut().for_each(|state| grow(state, 4));
+        grow(&mut self.spare, 1);
+
+        let columns = 2 * i64::from(pairs.x0) - reach..2 * i64::from(pairs.x1) + reach;
+        let held = columns.start.max(extent.x0.into())..columns.end.min(extent.x1.into());
+        let place = |x: i64| (x - columns.start) as usize;
+        self.mirrored.clear();
+        self.mirrored.extend((columns.start..held.start).chain(held.end..columns.end).map(|x| {
+            let (source, negated) = extend(x, extent.columns());
+            (place(x), place(i64::from(source).clamp(held.start, held.end - 1)), negated)
+        }));
+        let mirrored = &self.mirrored;
+
+        let from_pixels = matches!(inputs[0], Input::Pixels { .. });
+        let (rows, mut in_range) =
+            (2 * i64::from(pairs.y0) - reach - 1..2 * i64::from(pairs.y1) + reach + 1, true);
+        for top in rows.clone().step_by(CHUNK_ROWS as usize) {
+            let used = (rows.end - top).min(CHUNK_ROWS) as usize * length;
+            for (input, chunk) in inputs.iter().zip(&mut self.chunks) {
+                for (y, row) in (top..).zip(chunk[..used].chunks_exact_mut(length)) {
+                    let corner = [
+                        held.start - i64::from(extent.x0),
+                        (extend(y, extent.rows()).0 - extent.y0).into(),
+                    ];
+                    in_range &= input.load(
+                        routines,
+                        corner.map(|at| at as usize),
+                        &mut row[place(held.start)..place(held.end)],
+                    );
+                    mirrored.iter().for_each(|&(to, from, _)| row[to] = row[from]);
+                }
+            }
+            laps.lap(if from_pixels { Activity::Deinterleave } else { Activity::Dwt });
+            if from_pixels && inputs.len() == 3 {
+                let [red, green, blue] = self.chunks.each_mut().map(|chunk| &mut chunk[..used]);
+                (routines.to_ycbcr)(red, green, blue);
+                laps.lap(Activity::Mct);
+            }
+            for (component, (chunk, state)) in
+                self.chunks.iter_mut().zip(&mut self.columns).take(inputs.len()).enumerate()
+            {
+                for (y, two_rows) in
+                    (top..).step_by(2).zip(chunk[..used].chunks_exact_mut(2 * length))
+                {
+                    let (odd, even) = two_rows.split_at_mut(length);
+                    if extend(y + 1, extent.rows()).1 {
+                        even.iter_mut().for_each(|sample| *sample = sample.negated());
+                    }
+                    (routines.analyse_columns)(odd, even, state);
+                    for (finished, row) in (y - reach..).zip([odd, even]) {
+                        let Some(finished) =
+                            u32::try_from(finished).ok().filter(|y| window.rows().contains(y))
+                        else {
+                            continue;
+                        };
+                        mirrored
+                            .iter()
+                            .filter(|each| each.2)
+                            .for_each(|&(to, ..)| row[to] = row[to].negated());
+                        let start = |band| {
+                            bands.place(
+                                component,
+                                2 * (finished as usize % 2) + band,
+                                [pairs.x0, finished / 2],
+                            )
+                        };
+                        let (low, high) = output.split_at_mut(start(1));
+                        (routines.analyse_row)(
+                            row,
+                            &mut self.spare,
+                            &mut low[start(0)..][..bands.stride],
+                            high,
+                        );
+                    }
+                }
+            }
+            laps.lap(Activity::Dwt);
+        }
+        in_range
+    }
+}

@@ -1,0 +1,16 @@
+//! The CPU encoder. Level by level, each task transforms a window and codes its blocks while they
+//! are in cache; only the low-pass subbands go through memory.
+
+mod analysis;
+mod backend;
+mod bits;
+mod cleanup;
+mod refine;
+pub mod rows;
+mod task;
+mod windows;
+
+pub use backend::CpuEncoder;
+pub use cleanup::{
+    BlockEncoder, Coefficients, Quantiser, count_quads, encode_cleanup, largest_magnitude, quantise,
+};

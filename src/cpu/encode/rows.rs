@@ -1,0 +1,108 @@
+//! The encoder's loops over rows of samples, written so that the compiler vectorises them.
+
+use crate::cpu::filter::Sample;
+
+/// How a component's samples are stored.
+#[derive(Debug, Clone, Copy)]
+pub struct SampleFormat {
+    pub bytes: usize,
+    pub stride: usize,
+    pub bit_depth: u8,
+    pub signed: bool,
+}
+
+/// Fills `row` with level-shifted samples. Returns whether all are within their depth.
+#[inline(always)]
+pub fn load<T: Sample>(source: &[u8], format: SampleFormat, row: &mut [T]) -> bool {
+    let half = 1 << (format.bit_depth - 1);
+    let sign = if format.signed { 1 << (8 * format.bytes - 1) } else { 0 };
+    let shift = if format.signed { sign } else { half };
+    let mut seen = 0;
+    let mut convert = |target: &mut T, raw: i32| {
+        let value = (raw ^ sign).wrapping_sub(shift);
+        seen |= value.wrapping_add(half);
+        *target = T::from_integer(value);
+    };
+    // The common strides have loops of their own, which are vectorised.
+    match (format.bytes, format.stride) {
+        (1, 1) => each::<T, 1, 1>(source, row, &mut convert),
+        (1, 3) => each::<T, 1, 3>(source, row, &mut convert),
+        (1, 4) => each::<T, 1, 4>(source, row, &mut convert),
+        (2, 1) => each::<T, 2, 2>(source, row, &mut convert),
+        (2, 3) => each::<T, 2, 6>(source, row, &mut convert),
+        (bytes, stride) => {
+            for (target, sample) in row.iter_mut().zip(source.chunks(bytes * stride)) {
+                convert(target, raw(&sample[..bytes]));
+            }
+        }
+    }
+    seen >> format.bit_depth == 0
+}
+
+#[inline(always)]
+fn raw(bytes: &[u8]) -> i32 {
+    match *bytes {
+        [first, second] => u16::from_ne_bytes([first, second]).into(),
+        _ => bytes[0].into(),
+    }
+}
+
+#[inline(always)]
+fn each<T, const BYTES: usize, const STEP: usize>(
+    source: &[u8],
+    row: &mut [T],
+    convert: &mut impl FnMut(&mut T, i32),
+) {
+    let (pixels, rest) = source.as_chunks::<STEP>();
+    for (target, pixel) in row.iter_mut().zip(pixels) {
+        convert(target, raw(&pixel[..BYTES]));
+    }
+    // The buffer can end right after the last sample.
+    if let Some(target) = row.get_mut(pixels.len()) {
+        convert(target, raw(&rest[..BYTES]));
+    }
+}
+
+#[inline(always)]
+pub fn to_ycbcr<T: Sample>(first: &mut [T], second: &mut [T], third: &mut [T]) {
+    for ((red, green), blue) in first.iter_mut().zip(second).zip(third) {
+        [*red, *green, *blue] = T::to_ycbcr([*red, *green, *blue]);
+    }
+}
+
+/// Takes the next odd and even rows through the vertical lifting steps, and leaves in their place
+/// the finished rows from `T::REACH` pairs before. `state` has a row for each step.
+#[inline(always)]
+pub fn analyse_columns<T: Sample>(odd: &mut [T], even: &mut [T], state: &mut [T]) {
+    crate::cpu::rows::lift_columns::<T, true>(odd, even, state);
+}
+
+/// Lifts a row horizontally into its low-pass and high-pass halves. `row` starts `T::REACH` pairs
+/// before the first of `low`, and is 16 samples longer than both; `spare` is as long.
+#[inline(always)]
+pub fn analyse_row<T: Sample>(row: &[T], spare: &mut [T], low: &mut [T], high: &mut [T]) {
+    let pairs = low.len();
+    let (even, odd) = spare.split_at_mut(pairs + 8);
+    let (samples, odd) = (&row.as_chunks::<2>().0[..pairs + 8], &mut odd[..pairs + 8]);
+    for ((even, odd), &[first, second]) in even.iter_mut().zip(&mut *odd).zip(samples) {
+        (*even, *odd) = (first, second);
+    }
+    let lift = |step: usize, targets: &mut [T], others: &[T]| {
+        let (before, after) = (&others[..targets.len()], &others[1..][..targets.len()]);
+        for ((target, &before), &after) in targets.iter_mut().zip(before).zip(after) {
+            *target = target.lift(step, before, after);
+        }
+    };
+    if T::REACH == 2 {
+        lift(0, &mut odd[..pairs + 4], even);
+        lift(1, &mut even[1..][..pairs + 4], odd);
+    }
+    let (step, first) = (2 * T::REACH - 2, T::REACH - 1);
+    lift(step, &mut odd[first..][..pairs + 4], &even[first..]);
+    let (even, odd, high) =
+        (&even[first + 1..][..pairs], &odd[first..][..pairs + 1], &mut high[..pairs]);
+    for index in 0..pairs {
+        (low[index], high[index]) =
+            (even[index].lift(step + 1, odd[index], odd[index + 1]), odd[index + 1]);
+    }
+}

@@ -1,0 +1,204 @@
+//! What one thread does with one window.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use super::analysis::{Analyser, Input};
+use super::cleanup::{BlockEncoder, Quantiser};
+use super::refine::encode_refinement;
+use super::windows::Window;
+use crate::codestream::{CodedBlock, StuffedBits};
+use crate::cpu::filter::Sample;
+use crate::cpu::grid::Shared;
+use crate::cpu::routines::{Routines, RowRoutines};
+use crate::plan::{EncodeFault, EncodeWork, HISTOGRAM_BINS};
+use crate::profile::{Activity, Laps};
+
+pub struct ImageState {
+    pub blocks: Range<usize>,
+    pub bytes: AtomicU64,
+    pub fault: AtomicU32,
+    pub histogram: Vec<AtomicU32>,
+}
+
+#[derive(Default)]
+pub struct ThreadState {
+    integer: Analyser<i32>,
+    float: Analyser<f32>,
+    subbands: Vec<u32>,
+    pub coder: Coder,
+}
+
+pub struct Coder {
+    encoder: Box<BlockEncoder>,
+    mel: StuffedBits,
+    significant: Vec<bool>,
+    pub bytes: Vec<u8>,
+    /// The blocks in `bytes`, in turn, each with its number.
+    pub coded: Vec<(usize, CodedBlock)>,
+}
+
+/// What the tasks of a sub-batch share.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub routines: &'a Routines,
+    pub refine: bool,
+    pub work: &'a [EncodeWork<'a>],
+    pub images: &'a [ImageState],
+}
+
+impl Default for Coder {
+    fn default() -> Self {
+        let (mel, significant, bytes, coded) = Default::default();
+        Self { encoder: bytemuck::zeroed_box(), mel, significant, bytes, coded }
+    }
+}
+
+pub fn grow(buffer: &mut Vec<u32>, length: usize) {
+    if buffer.len() < length {
+        *buffer = vec![0; length];
+    }
+}
+
+pub fn subbands_len(window: &Window) -> usize {
+    window.subbands().len(window.components.len())
+}
+
+impl Context<'_> {
+    /// Transforms a window, and codes its blocks unless its subbands are `kept`.
+    pub fn run(
+        &self,
+        window: &Window,
+        lower: &[u32],
+        output: Shared<u32>,
+        kept: Option<&mut [u32]>,
+        state: &mut ThreadState,
+        laps: &mut Laps,
+    ) {
+        let (work, image) = (&self.work[window.image], &self.images[window.image]);
+        if image.fault.load(Relaxed) != 0 {
+            return;
+        }
+        laps.dispatched(if window.reads_pixels() { Activity::Deinterleave } else { Activity::Dwt });
+        let is_kept = kept.is_some();
+        let subbands = kept.unwrap_or_else(|| {
+            grow(&mut state.subbands, subbands_len(window));
+            &mut state.subbands
+        });
+        let inputs =
+            [0, 1, 2].map(|index| window.input(work, lower, index % window.components.len()));
+        let inputs = &inputs[..window.components.len()];
+        let in_range = match work.is_reversible() {
+            true => transform(
+                &mut state.integer,
+                &self.routines.integer,
+                inputs,
+                work,
+                window,
+                subbands,
+                laps,
+            ),
+            false => transform(
+                &mut state.float,
+                &self.routines.float,
+                inputs,
+                work,
+                window,
+                subbands,
+                laps,
+            ),
+        };
+        if !in_range {
+            image.fault.fetch_max(EncodeFault::SampleRange as u32, Relaxed);
+            return;
+        }
+        if let Some(planes) = window.output.filter(|_| !window.low_pass_area().is_empty()) {
+            let (area, layout) = (window.low_pass_area(), window.subbands());
+            for (index, y) in
+                (0..inputs.len()).flat_map(|index| area.rows().map(move |y| (index, y)))
+            {
+                let (start, width) = (planes.place(index, [area.x0, y]), area.width() as usize);
+                // SAFETY: the windows of a level do not overlap.
+                let row = unsafe { output.slice(start..start + width) };
+                row.copy_from_slice(&subbands[layout.place(index, 0, [area.x0, y])..][..width]);
+            }
+            laps.lap(Activity::Dwt);
+        }
+        if is_kept {
+            self.measure(window, subbands, laps)
+        } else {
+            self.code(window, subbands, &mut state.coder, laps)
+        }
+    }
+
+    fn measure(&self, window: &Window, subbands: &[u32], laps: &mut Laps) {
+        let mut histogram = [0; HISTOGRAM_BINS];
+        window.for_each_block(&self.work[window.image], subbands, |_, _, quantiser, block| {
+            if let Quantiser::Float { scale } = quantiser {
+                (self.routines.count_quads)(block, scale, &mut histogram);
+            }
+        });
+        for (total, count) in self.images[window.image]
+            .histogram
+            .iter()
+            .zip(histogram)
+            .filter(|&(_, count)| count > 0)
+        {
+            total.fetch_add(count, Relaxed);
+        }
+        laps.lap(Activity::Quantize);
+    }
+
+    pub fn code(&self, window: &Window, subbands: &[u32], coder: &mut Coder, laps: &mut Laps) {
+        let (work, image) = (&self.work[window.image], &self.images[window.image]);
+        let quantising = if work.is_reversible() { Activity::HtEncode } else { Activity::Quantize };
+        let Coder { encoder, mel, significant, bytes, coded } = coder;
+        let (before, elsewhere) = (bytes.len(), image.bytes.load(Relaxed));
+        window.for_each_block(work, subbands, |number, band, quantiser, block| {
+            if elsewhere + (bytes.len() - before) as u64 > work.byte_limit {
+                return;
+            }
+            let largest = (self.routines.largest_magnitude)(block, quantiser);
+            if largest >> band.magnitude_bits != 0 {
+                image.fault.fetch_max(EncodeFault::Magnitude as u32, Relaxed);
+            } else if largest > 0 {
+                let (start, refined) = (bytes.len(), self.refine && largest > 1);
+                (self.routines.quantise)(encoder, block, quantiser, refined.into());
+                laps.lap(quantising);
+                (self.routines.encode_cleanup)(encoder, [block.width, block.height], mel, bytes);
+                let middle = bytes.len();
+                if refined {
+                    encode_refinement(block, quantiser, significant, bytes);
+                }
+                coded.push((
+                    number,
+                    CodedBlock {
+                        cleanup: (middle - start) as u16,
+                        refinement: (bytes.len() - middle) as u16,
+                    },
+                ));
+                laps.lap(Activity::HtEncode);
+            }
+        });
+        laps.lap(quantising);
+        let own = (bytes.len() - before) as u64;
+        if image.bytes.fetch_add(own, Relaxed) + own > work.byte_limit {
+            image.fault.fetch_max(EncodeFault::OverLimit as u32, Relaxed);
+        }
+    }
+}
+
+fn transform<T: Sample>(
+    analyser: &mut Analyser<T>,
+    routines: &RowRoutines<T>,
+    inputs: &[Input],
+    work: &EncodeWork,
+    window: &Window,
+    subbands: &mut [u32],
+    laps: &mut Laps,
+) -> bool {
+    match window.is_transformed() {
+        true => analyser.run(routines, inputs, window.extent(work), window.area, subbands, laps),
+        false => Analyser::copy(routines, inputs, window.extent(work), window.area, subbands, laps),
+    }
+}

@@ -1,0 +1,66 @@
+//! The tables and parameters that the block encoder's kernels read. `kernels/jobs.cuh` mirrors them.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::codestream::Rect;
+
+/// Slots and records are counted in these.
+pub const SLOT_UNIT: usize = 16;
+/// The place of a block that is not to be written.
+pub const NO_PLACE: u64 = u64::MAX;
+
+/// The blocks of one subband. Each warp works out its own from this.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct BandJob {
+    pub first_block: u32,
+    pub blocks_across: u32,
+    /// The place in the arena of the first block's cell, which `extent` is relative to.
+    pub corner: u32,
+    pub stride: u32,
+    pub extent: Rect,
+    /// Each block is coded into a slot with room for its worst case.
+    pub first_slot: u32,
+    pub slot_units: u32,
+    pub scale: f32,
+    pub image: u32,
+    pub block_log2: [u8; 2],
+    pub magnitude_bits: u8,
+    pub reversible: u8,
+    pub unused: [u32; 3],
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct EncodeParams {
+    pub bands: u64,
+    pub tables: u64,
+    pub arena: u64,
+    pub slots: u64,
+    pub records: u64,
+    /// A fault for each image, and then the blocks' lengths or the images' histograms.
+    pub results: u64,
+    pub band_count: u32,
+    pub block_count: u32,
+    pub image_count: u32,
+    /// Whether the 9/7 coefficients have been turned into integers.
+    pub quantised: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct GatherParams {
+    pub records: u64,
+    pub slots: u64,
+    pub places: u64,
+    pub files: u64,
+    pub block_count: u64,
+}
+
+/// The units that a block can need: MagSgn, 15 VLC bits and 2 MEL bits a quad, all with their
+/// stuffing, and the bytes that end the streams.
+pub fn slot_units(width: u32, height: u32, magnitude_bits: u8) -> u32 {
+    let quads = width.div_ceil(2).next_multiple_of(2) * height.div_ceil(2);
+    let bits = width * height * (u32::from(magnitude_bits) + 1) + 18 * quads;
+    (bits.div_ceil(7) + 8).div_ceil(SLOT_UNIT as u32)
+}

@@ -1,0 +1,262 @@
+//! What an encoder's backend is asked to do, and the steps by which it is driven.
+
+use super::tile::K;
+use crate::codestream::{
+    Assembly, Band, CodedBlock, ComponentParams, ComponentSize, Orientation, PacketOrder, Params,
+    Quantisation, Rect, Size, Style, TileComponent, TileGeometry, TileStyle, Wavelet,
+};
+use crate::error::{Error, Result};
+use crate::image::{Component, Encoded, PixelFormat, Pixels};
+use crate::limits::WorkLimits;
+use crate::profile::Recorder;
+use crate::workers::Workers;
+
+const MAX_TILES: u64 = 65535;
+
+/// Eight to an octave, from 2^-8 on. The first also has all that is smaller.
+pub const HISTOGRAM_BINS: usize = 256;
+const FIRST_BIN_BITS: u32 = (127 - 8) << 3;
+
+/// How many quads have their largest scaled coefficient in each bin.
+pub type Histogram = [u32; HISTOGRAM_BINS];
+
+/// `kernels/ht_encode.cu` does the same.
+#[inline(always)]
+pub fn histogram_bin(magnitude: f32) -> u8 {
+    (magnitude.to_bits() >> 20).saturating_sub(FIRST_BIN_BITS).min(HISTOGRAM_BINS as u32 - 1) as u8
+}
+
+/// In octaves.
+pub fn histogram_bin_start(bin: usize) -> f64 {
+    f64::from(f32::from_bits((bin as u32 + FIRST_BIN_BITS) << 20)).log2()
+}
+
+/// How images are divided and their packets ordered.
+#[derive(Debug, Clone)]
+pub struct Structure {
+    pub style: Style,
+    pub tile_size: Option<[u32; 2]>,
+    pub order: PacketOrder,
+    pub colour_transform: bool,
+    pub tlm: bool,
+    pub plt: bool,
+}
+
+/// A way of choosing an image's quantisation.
+pub trait StepSizes {
+    fn wavelet(&self) -> Wavelet;
+
+    /// `channel` is 0, 1 or 2 for Y, Cb or Cr, and `None` for a component that is none of them.
+    fn quantisation(
+        &self,
+        component: &ComponentSize,
+        channel: Option<usize>,
+        levels: u8,
+    ) -> Quantisation;
+}
+
+/// One image, ready for a backend.
+pub struct EncodeWork<'a> {
+    pub pixels: &'a Pixels<'a>,
+    pub size: Size,
+    pub params: Params,
+    pub tiles: Vec<TileGeometry>,
+    /// A backend may give up once the blocks have more bytes than this.
+    pub byte_limit: u64,
+}
+
+/// Why an image has no blocks. The numbers are those of `kernels/jobs.cuh`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EncodeFault {
+    OverLimit = 1,
+    Magnitude = 2,
+    SampleRange = 3,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Transform the pixels and code the blocks.
+    Code,
+    /// Transform them, keep the coefficients for [`EncodeBackend::recode`], and count histograms.
+    Measure,
+}
+
+/// What coding a sub-batch gave.
+pub struct Coded<'a> {
+    /// Image by image and tile by tile.
+    pub blocks: &'a [CodedBlock],
+    pub faults: Vec<Option<EncodeFault>>,
+}
+
+/// What every step of a backend needs.
+pub struct Session<'a> {
+    pub workers: &'a Workers,
+    pub recorder: &'a mut Recorder,
+}
+
+/// Sub-batches go through these steps in numbered slots. A step may return before its work ends.
+pub trait EncodeBackend {
+    fn start(
+        &mut self,
+        slot: usize,
+        work: &[EncodeWork],
+        goal: Goal,
+        session: &mut Session,
+    ) -> Result<()>;
+
+    fn histograms(&mut self, slot: usize, session: &mut Session) -> Result<Vec<Histogram>>;
+
+    /// Codes the kept coefficients with the steps that `work` has now.
+    fn recode(&mut self, slot: usize, work: &[EncodeWork], session: &mut Session) -> Result<()>;
+
+    fn coded(&mut self, slot: usize, session: &mut Session) -> Result<Coded<'_>>;
+
+    /// Moves the blocks to their places, for the images that have a file.
+    fn assemble(
+        &mut self,
+        slot: usize,
+        files: &[Option<Assembly>],
+        session: &mut Session,
+    ) -> Result<()>;
+
+    /// The files that there are, with their headers written.
+    fn finish(
+        &mut self,
+        slot: usize,
+        files: &[Option<Assembly>],
+        session: &mut Session,
+    ) -> Result<Vec<Encoded>>;
+}
+
+impl EncodeFault {
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::OverLimit, Self::Magnitude, Self::SampleRange]
+            .into_iter()
+            .find(|&fault| fault as u32 == code)
+    }
+
+    pub fn error(self) -> Error {
+        match self {
+            Self::SampleRange => Error::invalid(
+                "a sample lies outside the range of its bit depth and sign",
+                "declare the depth and sign that the samples really have",
+            ),
+            _ => Error::unsupported(
+                "a wavelet coefficient beyond its subband's range",
+                "give fewer --levels",
+            ),
+        }
+    }
+}
+
+impl<'a> EncodeWork<'a> {
+    pub fn new(
+        pixels: &'a Pixels<'a>,
+        structure: &Structure,
+        steps: &dyn StepSizes,
+        max_memory: u64,
+    ) -> Result<Self> {
+        let PixelFormat { width, height, origin: [x0, y0], ref components, .. } = pixels.format;
+        let image = Rect { x0, y0, x1: x0 + width, y1: y0 + height };
+        let tile_size = structure.tile_size.unwrap_or([image.x1, image.y1]);
+        let kind = |&Component { bit_depth, signed, subsampling, .. }| ComponentSize {
+            bit_depth,
+            signed,
+            subsampling,
+        };
+        let components: Vec<_> = components.iter().map(kind).collect();
+        let colour_transform = structure.colour_transform
+            && matches!(components[..], [a, b, c, ..] if a == b && a == c);
+        let size = Size {
+            image,
+            tile_origin: [x0 - x0 % tile_size[0], y0 - y0 % tile_size[1]],
+            tile_size,
+            components,
+        };
+        let tiles = size.tile_grid().area();
+        if tiles > MAX_TILES {
+            return Err(Error::invalid(
+                format!("--tile gives {tiles} tiles, over the 65,535 allowed"),
+                "give a larger --tile",
+            ));
+        }
+
+        let tile = TileStyle {
+            order: structure.order,
+            layers: 1,
+            colour_transform,
+            header_end_markers: false,
+        };
+        let params = Params { tile, components: Vec::new(), progressions: Vec::new() };
+        let mut work = Self { pixels, size, params, tiles: Vec::new(), byte_limit: u64::MAX };
+        let limits = WorkLimits::new(max_memory);
+        limits.add_memory(pixels.format.sample_count().saturating_mul(WORKING_BYTES_PER_SAMPLE))?;
+        limits.add_resolutions(
+            tiles * work.size.components.len() as u64 * (u64::from(structure.style.levels) + 1),
+        )?;
+        work.set_steps(structure.style, steps)?;
+        work.tiles
+            .iter()
+            .try_for_each(|tile| limits.add_cells(tile.precinct_count, tile.block_count, 1, 1))?;
+        Ok(work)
+    }
+
+    pub fn set_steps(&mut self, style: Style, steps: &dyn StepSizes) -> Result<()> {
+        let style = Style { wavelet: steps.wavelet(), ..style };
+        let is_ycc =
+            self.params.tile.colour_transform || self.pixels.format.has_subsampled_chroma();
+        let component = |(index, component)| {
+            let channel = (is_ycc && index < 3).then_some(index);
+            ComponentParams {
+                style,
+                quantisation: steps.quantisation(component, channel, style.levels),
+                roi_shift: 0,
+            }
+        };
+        self.params.components = self.size.components.iter().enumerate().map(component).collect();
+        let tiles = 0..self.size.tile_grid().area() as usize;
+        self.tiles = tiles
+            .map(|tile| TileGeometry::new(&self.size, &self.params, tile, 0))
+            .collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    pub fn is_reversible(&self) -> bool {
+        self.params.components[0].style.wavelet == Wavelet::Reversible53
+    }
+
+    pub fn levels(&self) -> usize {
+        self.params.components[0].style.levels.into()
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.tiles.iter().map(|tile| tile.block_count).sum()
+    }
+
+    /// The components that are transformed together: those of the colour transform, or one alone.
+    pub fn groups(&self) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
+        let joined = 3 * usize::from(self.params.tile.colour_transform);
+        let alone = (joined..self.size.components.len()).map(|index| index..index + 1);
+        (joined > 0).then_some(0..joined).into_iter().chain(alone)
+    }
+
+    /// The place, in samples, of a tile-component's first sample in its buffer.
+    pub fn first_sample(&self, component: usize, extent: Rect) -> usize {
+        let whole = self.size.components[component].window(self.size.image, 0);
+        let (_, placement) = self.pixels.planes[component];
+        placement.first
+            + (extent.y0 - whole.y0) as usize * placement.row_stride
+            + (extent.x0 - whole.x0) as usize * placement.sample_stride
+    }
+}
+
+/// The coefficients, the levels between, and the coded blocks.
+const WORKING_BYTES_PER_SAMPLE: u64 = 8;
+
+/// What a 9/7 coefficient is multiplied by to quantise it. The backends only lift, so this has
+/// the wavelet's scaling in it. `resolution` counts from the lowest.
+pub fn quantiser_scale(component: &TileComponent, resolution: usize, band: &Band) -> f32 {
+    let levels_above = i32::from(component.style.levels) - resolution as i32;
+    let gain = K.powi(2 * (levels_above - i32::from(band.orientation == Orientation::Hh)));
+    (1.0 / (band.step * gain)) as f32
+}

@@ -1,0 +1,108 @@
+//! Finds the base step that fills a target size.
+//!
+//! A histogram of the quads' largest coefficients predicts the size at any step. Each trial then
+//! corrects the prediction's scale, so two are usually enough.
+
+use crate::plan::{HISTOGRAM_BINS, Histogram, histogram_bin_start};
+
+/// The base step with which a histogram's coefficients are scaled.
+pub const REFERENCE_STEP: f64 = 1.0 / 4096.0;
+const FINEST_STEP: f64 = 2e-6;
+/// Leaves no coefficient in any subband.
+const COARSEST_STEP: f64 = 1e11;
+
+/// The bits of a quad whose largest coefficient is one step, and those that each doubling adds.
+const QUAD_BITS: f64 = 7.0;
+const BITS_PER_OCTAVE: f64 = 3.5;
+
+/// The share of the target that is close enough, and the one to aim for.
+const ACCEPTED: f64 = 0.982;
+const AIM: f64 = 0.991;
+/// If these do not land, the size moves in jumps, and halving the interval is more reliable.
+const PREDICTED_TRIALS: u32 = 4;
+const MAX_TRIALS: u32 = 14;
+
+pub struct Search {
+    /// Where each bin starts and ends, in octaves above the reference step, and its quads.
+    bins: Vec<(f64, f64, f64)>,
+    target: f64,
+    /// The size without any block.
+    smallest: f64,
+    /// The step to try, or once settled, the answer.
+    pub step: f64,
+    too_fine: f64,
+    /// The finest step known to fit.
+    fitting: f64,
+    trials: u32,
+}
+
+impl Search {
+    pub fn new(histogram: &Histogram, target: u64, smallest: u64) -> Self {
+        let bin = |index| {
+            (
+                histogram_bin_start(index),
+                histogram_bin_start(index + 1),
+                f64::from(histogram[index]),
+            )
+        };
+        let bins = (1..HISTOGRAM_BINS).filter(|&index| histogram[index] > 0).map(bin).collect();
+        let (target, smallest) = (target as f64, smallest as f64);
+        let mut search = Self {
+            bins,
+            target,
+            smallest,
+            step: 0.0,
+            too_fine: FINEST_STEP,
+            fitting: COARSEST_STEP,
+            trials: 0,
+        };
+        search.step = search.predicted_step(1.0);
+        search
+    }
+
+    /// False only if even a much coarser step than lossless coding's is far over the target.
+    pub fn lossless_may_fit(&self, bit_depth: u8) -> bool {
+        self.predicted_bytes(8.0 / 2f64.powi(bit_depth.into())) < 4.0 * self.target
+    }
+
+    /// Takes the size that `step` gave. Returns whether that is the answer; if not, moves `step`.
+    pub fn settles_at(&mut self, size: u64) -> bool {
+        let size = size as f64;
+        self.trials += 1;
+        let fits = size <= self.target;
+        *(if fits { &mut self.fitting } else { &mut self.too_fine }) = self.step;
+        let exhausted = self.trials >= MAX_TRIALS || self.fitting < self.too_fine * 1.001;
+        if fits && (size >= ACCEPTED * self.target || exhausted) {
+            return true;
+        }
+        let correction = (size - self.smallest).max(1.0) / self.predicted_bytes(self.step).max(1.0);
+        self.step = if exhausted {
+            self.fitting
+        } else if self.trials < PREDICTED_TRIALS {
+            self.predicted_step(correction)
+        } else {
+            (self.too_fine * self.fitting).sqrt().clamp(self.step / 4.0, self.step * 4.0)
+        };
+        false
+    }
+
+    fn predicted_step(&self, correction: f64) -> f64 {
+        let wanted = (AIM * self.target - self.smallest).max(0.0) / correction;
+        let (mut fine, mut coarse) = (self.too_fine, self.fitting);
+        while coarse > fine * 1.0005 {
+            let middle = (fine * coarse).sqrt();
+            *(if self.predicted_bytes(middle) > wanted { &mut fine } else { &mut coarse }) = middle;
+        }
+        coarse
+    }
+
+    fn predicted_bytes(&self, step: f64) -> f64 {
+        let threshold = (step / REFERENCE_STEP).log2();
+        let bits = |&(start, end, quads): &(f64, f64, f64)| {
+            let from = start.max(threshold);
+            quads * (end - from) / (end - start)
+                * (QUAD_BITS + BITS_PER_OCTAVE * ((from + end) / 2.0 - threshold))
+        };
+        self.bins.iter().rev().take_while(|bin| bin.1 > threshold).map(bits).sum::<f64>() / 8.0
+    }
+}
