@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use super::encode::EncodeArguments;
 use crate::image::files::FileFormat;
-use crate::{Backend, DecoderOptions};
+use crate::{Backend, DecoderOptions, EncoderOptions};
 
 const AFTER_HELP: &str = "\
 Profiling:
@@ -41,6 +42,9 @@ pub enum Command {
     /// Decode files, or folders of them
     #[command(after_help = AFTER_HELP)]
     Decode(DecodeArguments),
+    /// Encode pictures, or folders of them, as HTJ2K
+    #[command(after_help = AFTER_HELP)]
+    Encode(EncodeArguments),
 }
 
 #[derive(Args)]
@@ -101,14 +105,25 @@ pub struct Region {
 }
 
 impl Common {
-    pub fn decoder_options(&self) -> DecoderOptions {
-        let backend = match self.backend {
+    fn backend(&self) -> Backend {
+        match self.backend {
             BackendName::Auto => Backend::Auto,
             BackendName::Cpu => Backend::Cpu,
             BackendName::Cuda => Backend::Cuda,
-        };
+        }
+    }
+
+    pub fn encoder_options(&self) -> EncoderOptions {
+        EncoderOptions::default()
+            .backend(self.backend())
+            .device(self.device)
+            .threads(self.threads.into())
+            .max_memory(self.max_memory)
+    }
+
+    pub fn decoder_options(&self) -> DecoderOptions {
         DecoderOptions::default()
-            .backend(backend)
+            .backend(self.backend())
             .device(self.device)
             .threads(self.threads.into())
             .max_memory(self.max_memory)

@@ -5,6 +5,7 @@ mod batches;
 mod console;
 mod decode;
 mod describe;
+mod encode;
 mod inputs;
 mod outputs;
 mod pipeline;
@@ -38,6 +39,7 @@ pub fn main() -> ExitCode {
         Command::Info { file, json } => describe::info(&file, json, &common),
         Command::Devices => describe::devices(),
         Command::Decode(arguments) => decode::run(&arguments, &common),
+        Command::Encode(arguments) => encode::run(&arguments, &common),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -24,6 +24,11 @@ const SIGNATURES: &[(&[u8], &str)] = &[
     (b"version https://git-lfs", "a Git LFS pointer"),
 ];
 
+/// What a file is, such as "a GIF picture", if its signature is a well-known one.
+pub fn foreign_format(file: &[u8]) -> Option<&'static str> {
+    SIGNATURES.iter().find(|(magic, _)| file.starts_with(magic)).map(|&(_, what)| what)
+}
+
 /// The error for a file that starts with no JPEG 2000 signature.
 #[cold]
 pub fn refusal(file: &[u8]) -> Error {
@@ -35,8 +40,8 @@ pub fn refusal(file: &[u8]) -> Error {
         let remedy = "extract the frames from its pixel data, with pydicom or gdcmraw for example";
         return Error::unsupported("DICOM files", remedy);
     }
-    let cause = match SIGNATURES.iter().find(|(magic, _)| file.starts_with(magic)) {
-        Some((_, what)) => format!("this is {what}, not a JPEG 2000 file"),
+    let cause = match foreign_format(file) {
+        Some(what) => format!("this is {what}, not a JPEG 2000 file"),
         None => "this is not a JPEG 2000 file".to_owned(),
     };
     Error::new(ErrorKind::UnknownFormat, cause, "give a JPH or JP2 file, or a bare codestream")

@@ -6,6 +6,9 @@ mod colour;
 mod foreign;
 mod write;
 
+#[cfg(feature = "cli")]
+pub use foreign::foreign_format;
+
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};

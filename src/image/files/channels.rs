@@ -5,7 +5,7 @@ use crate::image::colour::{Alpha, ChannelMapping, ChannelRole, ColourDescription
 use crate::image::{Component, Image, Samples};
 
 /// As many as a codestream can have components.
-const MAX_CHANNELS: usize = 16384;
+pub const MAX_CHANNELS: usize = 16384;
 
 /// The range of a channel's samples.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +21,10 @@ impl Depth {
 
     pub fn highest(self) -> i32 {
         self.lowest() + self.span()
+    }
+
+    pub fn holds(self, value: i32) -> bool {
+        (self.lowest()..=self.highest()).contains(&value)
     }
 
     pub fn span(self) -> i32 {

@@ -1,4 +1,4 @@
-//! Writes images to files.
+//! Writes images to files; [`read`] reads them.
 //!
 //! PGX and raw hold the codestream's own components. The other formats hold a [`Picture`].
 
@@ -9,9 +9,11 @@ mod pgx;
 mod picture;
 mod png;
 mod pnm;
+pub mod read;
 mod staging;
 mod tiff;
 
+use std::io::Write;
 use std::path::Path;
 
 pub use picture::Picture;
@@ -22,7 +24,7 @@ use crate::error::Result;
 use packing::ByteOrder;
 use staging::Staging;
 
-/// Something that the user should know about a file that was written.
+/// Something that the user should know about a file that was read or written.
 pub type Notice = &'static str;
 
 /// A format that can be written.
@@ -87,6 +89,13 @@ pub fn write_components(
             Ok(())
         })?,
     }
+    staging.publish()
+}
+
+/// Writes a file that is whole in memory.
+pub fn write_bytes(bytes: &[u8], path: &Path, protected: &ProtectedFiles) -> Result<()> {
+    let mut staging = Staging::new(protected);
+    staging.write(path, |out| out.write_all(bytes))?;
     staging.publish()
 }
 

@@ -7,6 +7,8 @@ use super::channels::Depth;
 use super::packing::{ByteOrder, bytes_for};
 
 const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
+/// Starts the list of depths, after the header's dictionary.
+pub const DEPTHS_COMMENT: &str = " # htscope:depths";
 const ALIGNMENT: usize = 64;
 /// NumPy refuses long headers.
 const MAX_LISTED_DEPTHS: usize = 1024;
@@ -32,7 +34,7 @@ pub fn write(out: &mut impl Write, picture: &Picture) -> io::Result<()> {
     }
     // The dictionary admits no further key, but a Python expression may end in a comment.
     if depths != [Depth { bits: 8 * bytes as u8, signed }] && depths.len() <= MAX_LISTED_DEPTHS {
-        header.push_str(" # htscope:depths");
+        header.push_str(DEPTHS_COMMENT);
         for Depth { bits, signed } in depths {
             header.push_str(&format!(" {}{bits}", if signed { '-' } else { '+' }));
         }

@@ -252,7 +252,7 @@ impl<'a> Picture<'a> {
     }
 }
 
-fn sycc_to_rgb(pixel: &mut [i32], depths: [Depth; 3]) {
+pub(super) fn sycc_to_rgb(pixel: &mut [i32], depths: [Depth; 3]) {
     let span = f64::from(depths[0].span());
     let luma = f64::from(pixel[0] - depths[0].lowest());
     let [cb, cr] = [1, 2].map(|index| {

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::image::colour::ColourSpace;
 
 /// The tEXt keyword under which the signs are recorded.
-const SIGNS_KEYWORD: &str = "htscope:signs";
+pub const SIGNS_KEYWORD: &str = "htscope:signs";
 const IDAT_BYTES: usize = 1 << 16;
 
 pub fn fit(picture: &mut Picture) -> Result<()> {

@@ -7,6 +7,9 @@ use super::packing::{ByteOrder, bytes_for};
 use crate::error::Result;
 use crate::image::colour::ColourSpace;
 
+/// Starts the line on which the signs are recorded.
+pub const SIGNS_COMMENT: &str = "# htscope:signs";
+
 /// What the extension promises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flavour {
@@ -40,7 +43,7 @@ pub fn write(out: &mut impl Write, picture: &Picture, flavour: Flavour) -> io::R
     let (width, height, count) = (picture.width, picture.height, picture.channels.len());
     let stored = picture.channels[0].stored;
     let maxval = stored.highest();
-    let signs = picture.signs_to_record().map(|signs| format!("# htscope:signs {signs}\n"));
+    let signs = picture.signs_to_record().map(|signs| format!("{SIGNS_COMMENT} {signs}\n"));
     let comment = signs.unwrap_or_default();
     if flavour == Flavour::Arbitrary {
         write!(
