@@ -57,6 +57,11 @@ impl Error {
         Self { offset: Some(offset as u64), ..self }
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn prefixed(self, prefix: &str) -> Self {
+        Self { cause: format!("{prefix}{}", self.cause), ..self }
+    }
+
     /// `place` completes "the file is cut short in …".
     #[cold]
     pub(crate) fn truncated(offset: usize, place: impl std::fmt::Display) -> Self {

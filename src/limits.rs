@@ -12,6 +12,8 @@ const MAX_PRECINCTS: u64 = 1 << 22;
 const MAX_BLOCKS: u64 = 1 << 25;
 /// Each layer's packets can visit every block, and each progression every packet.
 const MAX_VISITS: u64 = 1 << 29;
+/// Each progression also sorts the precincts.
+const VISITS_PER_SORT: u64 = 16;
 
 /// Upper bounds on what the index, the plan and the job tables hold for each of these.
 const BYTES_PER_RESOLUTION: u64 = 1024;
@@ -38,22 +40,20 @@ impl WorkLimits {
         check_memory(add(&self.memory, bytes), self.max_memory)
     }
 
+    pub fn memory(&self) -> u64 {
+        self.memory.load(Ordering::Relaxed)
+    }
+
     pub fn add_resolutions(&self, count: u64) -> Result<()> {
         check_count(add(&self.resolutions, count), MAX_RESOLUTIONS, "resolutions in its tiles")?;
         self.add_memory(count * BYTES_PER_RESOLUTION)
     }
 
-    pub fn add_cells(
-        &self,
-        precincts: usize,
-        blocks: usize,
-        layers: u16,
-        runs: usize,
-    ) -> Result<()> {
-        let (precincts, blocks) = (precincts as u64, blocks as u64);
+    pub fn add_cells(&self, precincts: u64, blocks: u64, layers: u16, runs: usize) -> Result<()> {
         check_count(add(&self.precincts, precincts), MAX_PRECINCTS, "precincts")?;
         check_count(add(&self.blocks, blocks), MAX_BLOCKS, "code-blocks")?;
         let visits = (blocks + precincts * runs as u64).saturating_mul(layers.into());
+        let visits = visits.saturating_add(precincts * (runs as u64 - 1) * VISITS_PER_SORT);
         check_count(add(&self.visits, visits), MAX_VISITS, "code-blocks times layers")?;
         self.add_memory(precincts * BYTES_PER_PRECINCT + blocks * BYTES_PER_BLOCK)
     }

@@ -14,7 +14,6 @@ from .commands import Command, ToolError, attempt
 
 Case = dict[str, Any]
 T = TypeVar("T")
-UNSUPPORTED_TAGS = {"mixed", "dicom"}
 
 
 class Tally(NamedTuple):
@@ -26,12 +25,13 @@ def location(project_root: Path) -> Path:
     return Path(os.environ.get("HTSCOPE_CORPUS", project_root.parent / "shared/corpus"))
 
 
-def decodable_cases(corpus: Path) -> list[Case]:
+def decodable_cases(corpus: Path, backend: str = "cuda") -> list[Case]:
+    """Every case, except that CUDA refuses the code-blocks of Part 1."""
     manifest = corpus / "manifest.json"
     if not manifest.is_file():
         raise ToolError(f"there is no corpus in {corpus}; set HTSCOPE_CORPUS to its folder")
     cases: list[Case] = json.loads(manifest.read_text(encoding="utf-8"))["cases"]
-    return [c for c in cases if "ht" in c["tags"] and UNSUPPORTED_TAGS.isdisjoint(c["tags"])]
+    return [case for case in cases if backend != "cuda" or "part1" not in case["tags"]]
 
 
 def sample_count(case: Case) -> int:

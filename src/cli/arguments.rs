@@ -16,7 +16,7 @@ Profiling:
   J2K_PROFILE_STAGES=summary  print totals at exit
   J2K_CUDA_TRACE=FILE         write a Chrome trace, on either backend
 
-Exit status: 0 done, 1 error, 2 wrong usage";
+Exit status: 0 done, 1 error, 2 wrong usage, 3 partial image (--allow-partial)";
 
 #[derive(Parser)]
 #[command(name = "htscope", version, about, after_help = AFTER_HELP)]
@@ -31,7 +31,7 @@ pub struct Arguments {
 pub enum Command {
     /// Show how a file is coded
     Info {
-        /// A JPH or JP2 file, or a bare codestream
+        /// A JPH, JP2 or DICOM file, or a bare codestream
         file: PathBuf,
         /// Print JSON
         #[arg(long)]
@@ -68,6 +68,12 @@ pub struct DecodeArguments {
     /// Decode only the first N quality layers
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub layers: Option<u16>,
+    /// Decode only this frame of a DICOM file, counted from 0 [default: each, to NAME-N.EXT]
+    #[arg(long, value_name = "N")]
+    pub frame: Option<u32>,
+    /// Decode what there is of a cut or damaged file, say what is missing, and exit with 3
+    #[arg(long)]
+    pub allow_partial: bool,
 }
 
 #[derive(Args)]

@@ -48,6 +48,10 @@ pub fn file_error(path: &Path, cause: &Error) {
     error(format_args!("{}: {cause}", path.display()));
 }
 
+pub fn warning(path: &Path, message: impl Display) {
+    say("warning", format_args!("{}: {message}", path.display()));
+}
+
 pub fn notice(message: impl Display) {
     say("notice", message);
 }
@@ -61,6 +65,7 @@ fn say(level: &str, message: impl Display) {
 pub struct Progress {
     bar: ProgressBar,
     total: usize,
+    counted: &'static str,
     failed: usize,
     noticed: HashSet<Notice>,
 }
@@ -79,7 +84,13 @@ impl Progress {
             ProgressBar::hidden()
         };
         bar.tick();
-        Self { bar, total, failed: 0, noticed: HashSet::new() }
+        Self { bar, total, counted: "files", failed: 0, noticed: HashSet::new() }
+    }
+
+    /// The last file has another frame.
+    pub fn add_frame(&mut self) {
+        (self.total, self.counted) = (self.total + 1, "images");
+        self.bar.inc_length(1);
     }
 
     /// Each notice is printed for the first file that has it.
@@ -101,7 +112,7 @@ impl Progress {
     pub fn finish(self) -> std::result::Result<(), Failure> {
         self.bar.finish_and_clear();
         if self.failed > 0 && self.total > 1 {
-            notice(format_args!("{} of {} files failed", self.failed, self.total));
+            notice(format_args!("{} of {} {} failed", self.failed, self.total, self.counted));
         }
         if self.failed == 0 { Ok(()) } else { Err(Failure::Reported) }
     }

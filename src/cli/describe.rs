@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::arguments::Common;
-use super::{Failure, console, inputs};
+use super::mapped::Content;
+use super::{Failure, console};
 use crate::{BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, Wavelet, inspect};
 
 pub fn info(path: &Path, json: bool, common: &Common) -> Result<(), Failure> {
-    let info =
-        inputs::read(path, &inputs::JPEG2000, common.max_memory).and_then(|file| inspect(&file));
+    let info = Content::open(path, true, common.max_memory).and_then(|file| inspect(&file));
     let info = info.map_err(|error| {
         console::file_error(path, &error);
         Failure::Reported
@@ -60,6 +60,7 @@ fn as_table(path: &Path, info: &ImageInfo) -> String {
         ContainerKind::Jp2 => "JP2",
         ContainerKind::Jph => "JPH",
         ContainerKind::Jpx => "JPX",
+        ContainerKind::Dicom => "DICOM",
     };
     let coder = match info.block_coder {
         BlockCoder::Ht => "HT (Part 15)",
@@ -77,12 +78,15 @@ fn as_table(path: &Path, info: &ImageInfo) -> String {
         precincts.truncate(1);
     }
 
-    let mut rows = vec![
-        ("file", path.display().to_string()),
-        ("container", container.to_owned()),
+    let mut rows = vec![("file", path.display().to_string()), ("container", container.to_owned())];
+    rows.extend(info.transfer_syntax.clone().map(|uid| ("transfer syntax", uid)));
+    if info.container == ContainerKind::Dicom {
+        rows.push(("frames", info.frames.to_string()));
+    }
+    rows.extend([
         ("size", dimensions([info.width, info.height])),
         ("origin", format!("{},{}", info.origin[0], info.origin[1])),
-    ];
+    ]);
     rows.extend(info.components.chunk_by(|a, b| a == b).map(|run| ("components", components(run))));
     rows.extend([
         ("tiles", format!("{} of {}", dimensions(info.tiles), dimensions(info.tile_size))),

@@ -19,12 +19,12 @@ pub struct InputKind {
 
 pub const JPEG2000: InputKind = InputKind {
     name: "JPEG 2000",
-    extensions: &["jph", "jhc", "j2c", "j2k", "jpc", "jp2", "jpx", "jpf"],
+    extensions: &["jph", "jhc", "j2c", "j2k", "jpc", "jp2", "jpx", "jpf", "dcm"],
     has_signature: could_be_jpeg2000,
 };
 
-/// Enough to tell what a file is.
-const SIGNATURE_BYTES: u64 = 256;
+/// Enough to tell what a file is, and a DICOM file's transfer syntax.
+const SIGNATURE_BYTES: u64 = 1024;
 
 /// Replaces each folder with the files of this kind directly in it, sorted by name.
 pub fn expand(arguments: &[PathBuf], kind: &InputKind) -> Result<Vec<PathBuf>> {

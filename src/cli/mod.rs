@@ -7,6 +7,7 @@ mod decode;
 mod describe;
 mod encode;
 mod inputs;
+mod mapped;
 mod outputs;
 mod pipeline;
 
@@ -24,6 +25,8 @@ enum Failure {
     Error(Error),
     /// The errors have been printed, file by file.
     Reported,
+    /// Nothing failed, but a warning has said that an image is incomplete.
+    Partial,
 }
 
 impl From<Error> for Failure {
@@ -44,6 +47,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::Reported) => ExitCode::FAILURE,
+        Err(Failure::Partial) => ExitCode::from(3),
         Err(Failure::Error(error)) => {
             console::error(error);
             ExitCode::FAILURE

@@ -26,6 +26,11 @@ pub trait Stages: Sync {
     /// Reads an input, and estimates the memory that it will take. Runs in order, on one thread.
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)>;
 
+    /// The images of an input, each with its estimate, for a command whose inputs can hold several.
+    fn split(&self, loaded: Self::Loaded, bytes: u64) -> impl Iterator<Item = (Self::Loaded, u64)> {
+        std::iter::once((loaded, bytes))
+    }
+
     /// The slow part of reading. Runs on a batch's inputs in parallel.
     fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked>;
 
@@ -49,9 +54,13 @@ pub fn run_batches<S: Stages>(
     let (send_coded, coded) = sync_channel::<Vec<Item<S::Coded>>>(0);
     thread::scope(|scope| {
         scope.spawn(move || {
-            let loaded = (0..stages.inputs().len()).map(|index| match stages.load(index) {
-                Ok((loaded, bytes)) => ((index, Ok(loaded)), bytes),
-                Err(error) => ((index, Err(error)), 0),
+            let loaded = (0..stages.inputs().len()).flat_map(|index| {
+                let (images, failure) = match stages.load(index) {
+                    Ok((loaded, bytes)) => (Some(stages.split(loaded, bytes)), None),
+                    Err(error) => (None, Some(((index, Err(error)), 0))),
+                };
+                let numbered = move |(image, bytes)| ((index, Ok(image)), bytes);
+                images.into_iter().flatten().map(numbered).chain(failure)
             });
             limits.group(loaded).try_for_each(|batch| {
                 let batch = pool.install(|| for_each(batch, |_, loaded| stages.unpack(loaded)));
@@ -59,9 +68,13 @@ pub fn run_batches<S: Stages>(
             })
         });
         scope.spawn(move || {
+            let mut last_index = None;
             for batch in coded {
                 let write = |index, coded| stages.write(index, coded);
                 for (index, outcome) in pool.install(|| for_each(batch, write)) {
+                    if last_index.replace(index) == Some(index) {
+                        progress.add_frame();
+                    }
                     progress.file_done(&stages.inputs()[index], outcome);
                 }
             }

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
-use super::open::{Opened, plan_all};
-use super::options::{Backend, DecoderOptions};
-use crate::cpu::CpuDecoder;
-use crate::cuda::{CudaDecoder, Current, DeviceImage, Pending, SLOTS};
-use crate::error::{Error, Result};
-use crate::image::{Image, ImagePool, PixelFormat};
+use super::open::{open_all, plan_all};
+use super::options::{Backend, DecoderOptions, Request};
+use super::output::{Gpu, MakeOutput, Output};
+use super::progress::{Numbered, Progress};
+use crate::cpu::{self, CpuDecoder};
+use crate::cuda::{Pending, SLOTS};
+use crate::error::{Error, ErrorKind, Result};
+use crate::image::{Image, ImagePool};
 use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
 use crate::workers::Workers;
@@ -17,74 +19,19 @@ const MIN_SUB_BATCH_SAMPLES: u64 = 8 << 20;
 const MAX_SUB_BATCH_SAMPLES: u64 = 96 << 20;
 /// About what a sample takes on the device: as a coefficient, in the levels between, and coded.
 const DEVICE_BYTES_PER_SAMPLE: u64 = 7;
-/// About what it takes on the host at most: as a pixel, and as a share of the smallest blocks.
-const HOST_BYTES_PER_SAMPLE: u64 = 10;
-
-/// Where an image's pixels go.
-pub trait Output {
-    const ON_DEVICE: bool;
-
-    fn host_bytes(&mut self) -> Option<&mut [u8]> {
-        None
-    }
-
-    fn device_address(&self) -> Option<u64> {
-        None
-    }
-}
-
-/// The caller's device memory, and the shape of the image in it.
-pub struct Foreign(pub u64, pub PixelFormat);
-
-impl Output for Image {
-    const ON_DEVICE: bool = false;
-
-    fn host_bytes(&mut self) -> Option<&mut [u8]> {
-        Some(self.as_bytes_mut())
-    }
-}
-
-impl Output for DeviceImage {
-    const ON_DEVICE: bool = true;
-
-    fn device_address(&self) -> Option<u64> {
-        Some(self.device_ptr())
-    }
-}
-
-impl Output for Foreign {
-    const ON_DEVICE: bool = true;
-
-    fn device_address(&self) -> Option<u64> {
-        Some(self.0)
-    }
-}
-
-/// The GPU, for as long as one call lasts.
-pub struct Gpu<'a> {
-    pub decoder: &'a mut CudaDecoder,
-    pub current: Current,
-}
-
-/// Makes the output of the image with this number, in host memory or on the GPU.
-pub trait MakeOutput<T>: Fn(usize, PixelFormat, &mut ImagePool, Option<&Gpu>) -> Result<T> {}
-impl<T, F: Fn(usize, PixelFormat, &mut ImagePool, Option<&Gpu>) -> Result<T>> MakeOutput<T> for F {}
+const HOST_BYTES_PER_SAMPLE: u64 = 2;
 
 /// One call in progress.
 pub struct Batch<'a, T, F> {
-    pub options: &'a DecoderOptions,
-    pub workers: &'a Workers,
-    pub cpu: &'a mut CpuDecoder,
+    options: &'a DecoderOptions,
+    workers: &'a Workers,
+    cpu: &'a mut CpuDecoder,
     pub recorder: &'a mut Recorder,
-    pub spare: &'a mut ImagePool,
-    pub make_output: F,
-    /// For each image, once it is known.
-    pub results: Vec<Option<Result<T>>>,
-    pub block_count: u64,
-    pub payload_bytes: u64,
-    /// The images that each backend has been given.
-    pub ran_on_cpu: usize,
-    pub ran_on_gpu: usize,
+    spare: &'a mut ImagePool,
+    make_output: F,
+    pub progress: Progress<T>,
+    /// Whether each block is decoded on trial first, and left out if it fails.
+    screens_blocks: bool,
 }
 
 /// The images of a sub-batch that have been planned and given an output.
@@ -104,33 +51,85 @@ impl<'a, T> Ready<'a, T> {
         self.work.push(work);
         self.outputs.push(output);
     }
+
+    fn split_off_half(&mut self) -> Self {
+        let half = self.work.len() / 2;
+        let (numbers, work) = (self.numbers.split_off(half), self.work.split_off(half));
+        Self { numbers, work, outputs: self.outputs.split_off(half) }
+    }
 }
 
-type Numbered<'a> = (usize, Opened<'a>);
-
-/// Consecutive images, until they have `enough` samples. Only one alone can have over `most`.
+/// Consecutive images, until they have `enough` samples. Only one alone can take over `memory`.
 fn sub_batches(
     images: Vec<Numbered>,
     enough: u64,
-    most: u64,
+    bytes_per_sample: u64,
+    memory: u64,
 ) -> impl Iterator<Item = Vec<Numbered>> {
     let mut images = images.into_iter().peekable();
+    let cost = move |(_, image): &Numbered| {
+        image.samples().saturating_mul(bytes_per_sample).saturating_add(image.index_bytes)
+    };
     std::iter::from_fn(move || {
         let mut taken = vec![images.next()?];
-        let mut total = taken[0].1.samples();
-        while total < enough
-            && let Some(image) = images.next_if(|(_, image)| total + image.samples() <= most)
+        let (mut samples, mut room) =
+            (taken[0].1.samples(), memory.saturating_sub(cost(&taken[0])));
+        while samples < enough
+            && let Some(image) = images.next_if(|image| cost(image) <= room)
         {
-            total += image.1.samples();
+            (samples, room) = (samples + image.1.samples(), room - cost(&image));
             taken.push(image);
         }
         Some(taken)
     })
 }
 
-impl<T: Output, F: MakeOutput<T>> Batch<'_, T, F> {
+impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
+    pub fn new(
+        options: &'a DecoderOptions,
+        workers: &'a Workers,
+        cpu: &'a mut CpuDecoder,
+        recorder: &'a mut Recorder,
+        spare: &'a mut ImagePool,
+        make_output: F,
+        progress: Progress<T>,
+    ) -> Self {
+        Self {
+            options,
+            workers,
+            cpu,
+            recorder,
+            spare,
+            make_output,
+            progress,
+            screens_blocks: false,
+        }
+    }
+
     /// `gpu` is there if the work or its outputs are on the device.
-    pub fn run(&mut self, mut images: Vec<Numbered>, on_gpu: bool, mut gpu: Option<&mut Gpu>) {
+    pub fn run(
+        &mut self,
+        requests: &[Request],
+        images: Vec<Numbered>,
+        on_gpu: bool,
+        mut gpu: Option<&mut Gpu>,
+    ) {
+        self.run_once(images, on_gpu, gpu.as_deref_mut());
+        if !self.options.allow_partial {
+            return;
+        }
+        // A backend names only an image's first faulty block, and leaves its pixels undefined.
+        let numbers = self.progress.with_faulty_blocks();
+        if !numbers.is_empty() {
+            let again: Vec<_> = numbers.iter().map(|&number| requests[number]).collect();
+            let opened = open_all(&again, self.options, self.workers, self.recorder);
+            let images = self.progress.admit(numbers.into_iter().zip(opened));
+            self.screens_blocks = true;
+            self.run_once(images, on_gpu, gpu);
+        }
+    }
+
+    fn run_once(&mut self, mut images: Vec<Numbered>, on_gpu: bool, mut gpu: Option<&mut Gpu>) {
         let mut classic = Ready::new();
         if let Some(gpu) = gpu.as_mut().filter(|_| on_gpu) {
             let may_move = self.options.backend == Backend::Auto;
@@ -141,8 +140,8 @@ impl<T: Output, F: MakeOutput<T>> Batch<'_, T, F> {
         }
         let mut gpu = gpu.filter(|_| T::ON_DEVICE);
         self.run_on_cpu(classic, gpu.as_deref_mut());
-        let affordable = self.options.max_memory / HOST_BYTES_PER_SAMPLE;
-        for images in sub_batches(images, MAX_SUB_BATCH_SAMPLES, affordable) {
+        let memory = self.options.max_memory;
+        for images in sub_batches(images, MAX_SUB_BATCH_SAMPLES, HOST_BYTES_PER_SAMPLE, memory) {
             let ready = self.prepare(images, gpu.as_deref(), None);
             self.run_on_cpu(ready, gpu.as_deref_mut());
         }
@@ -157,7 +156,7 @@ impl<T: Output, F: MakeOutput<T>> Batch<'_, T, F> {
         if work.is_empty() {
             return;
         }
-        self.ran_on_cpu += work.len();
+        self.progress.ran_on_cpu += work.len();
         let Some(Gpu { decoder, current }) = gpu else {
             let hosts = outputs.iter_mut().filter_map(T::host_bytes);
             let outcomes = self.cpu.decode(&work, hosts, self.workers, self.recorder);
@@ -190,46 +189,43 @@ impl<T: Output, F: MakeOutput<T>> Batch<'_, T, F> {
         images.retain(|(number, image)| {
             let fits =
                 image.limits.add_memory(image.samples().saturating_mul(DEVICE_BYTES_PER_SAMPLE));
-            fits.map_err(|error| self.results[*number] = Some(Err(error))).is_ok()
+            fits.map_err(|error| self.progress.settle(*number, Err(error))).is_ok()
         });
         let total: u64 = images.iter().map(|(_, image)| image.samples()).sum();
         let memory = self.options.max_memory.min(gpu.decoder.memory_bytes() / 2);
-        let affordable = memory / (2 * SLOTS as u64 * DEVICE_BYTES_PER_SAMPLE);
+        let affordable = memory / (2 * SLOTS as u64);
         let samples =
             total.div_ceil(SLOTS as u64).clamp(MIN_SUB_BATCH_SAMPLES, MAX_SUB_BATCH_SAMPLES);
 
         let mut under_way = VecDeque::with_capacity(SLOTS);
         let mut slot = 0;
-        for images in sub_batches(images, samples, affordable) {
-            let Ready { numbers, work, outputs } = self.prepare(images, Some(gpu), Some(classic));
-            self.ran_on_gpu += work.len();
-            if work.is_empty() {
-                continue;
-            }
-            if under_way.len() == SLOTS
-                && let Some(oldest) = under_way.pop_front()
-            {
-                self.collect(oldest, gpu);
-            }
-            let targets: Option<Vec<_>> = outputs.iter().map(T::device_address).collect();
-            // SAFETY: the outputs were made for these images, and are kept until they are collected.
-            match unsafe {
-                gpu.decoder.submit(
-                    slot,
-                    &work,
-                    targets.as_deref(),
-                    self.workers,
-                    self.recorder,
-                    &gpu.current,
-                )
-            } {
-                Ok(pending) => {
-                    under_way.push_back((pending, numbers, outputs));
-                    slot = (slot + 1) % SLOTS;
+        for images in sub_batches(images, samples, DEVICE_BYTES_PER_SAMPLE, affordable) {
+            let mut waiting = vec![self.prepare(images, Some(gpu), Some(classic))];
+            self.progress.ran_on_gpu += waiting[0].work.len();
+            while let Some(mut ready) = waiting.pop().filter(|ready| !ready.work.is_empty()) {
+                if under_way.len() == SLOTS
+                    && let Some(oldest) = under_way.pop_front()
+                {
+                    self.collect(oldest, gpu);
                 }
-                Err(error) => self.settle(numbers, outputs, Err(error)),
+                let targets: Option<Vec<_>> = ready.outputs.iter().map(T::device_address).collect();
+                let (Gpu { decoder, current }, targets) = (&mut *gpu, targets.as_deref());
+                // SAFETY: the outputs were made for these images, and are kept until collected.
+                match unsafe {
+                    decoder.submit(slot, &ready.work, targets, self.workers, self.recorder, current)
+                } {
+                    Ok(pending) => {
+                        under_way.push_back((pending, ready.numbers, ready.outputs));
+                        slot = (slot + 1) % SLOTS;
+                        self.recorder.host(Activity::Alloc, || drop(ready.work));
+                    }
+                    // Other users of the device can leave less of its memory than was counted on.
+                    Err(error) if error.kind() == ErrorKind::Limit && ready.work.len() > 1 => {
+                        waiting.extend([ready.split_off_half(), ready]);
+                    }
+                    Err(error) => self.settle(ready.numbers, ready.outputs, Err(error)),
+                }
             }
-            self.recorder.host(Activity::Alloc, || drop(work));
         }
         under_way.into_iter().for_each(|sub_batch| self.collect(sub_batch, gpu));
     }
@@ -242,7 +238,10 @@ impl<T: Output, F: MakeOutput<T>> Batch<'_, T, F> {
         mut classic: Option<&mut Ready<'f, T>>,
     ) -> Ready<'f, T> {
         let (numbers, images): (Vec<_>, Vec<_>) = images.into_iter().unzip();
-        let planned = plan_all(images, self.workers, self.recorder);
+        let mut planned = plan_all(images, self.workers, self.recorder);
+        for work in planned.iter_mut().flatten().filter(|_| self.screens_blocks) {
+            cpu::drop_faulty_blocks(work, self.workers, self.recorder);
+        }
         let mut ready = Ready::new();
         self.recorder.host(Activity::Alloc, || {
             for (number, work) in numbers.into_iter().zip(planned) {
@@ -254,15 +253,12 @@ impl<T: Output, F: MakeOutput<T>> Batch<'_, T, F> {
                     }
                     let format = work.plan.format.clone();
                     let output = (self.make_output)(number, format, self.spare, gpu)?;
-                    for tile in &work.tiles {
-                        self.block_count += tile.block_count as u64;
-                        self.payload_bytes += tile.payload_bytes;
-                    }
+                    self.progress.note_planned(number, &work);
                     let list = classic.as_deref_mut().filter(|_| has_classic);
                     list.unwrap_or(&mut ready).push(number, work, output);
                     Ok(())
                 });
-                self.results[number] = added.err().map(Err);
+                added.unwrap_or_else(|error| self.progress.settle(number, Err(error)));
             }
         });
         ready
@@ -282,7 +278,7 @@ impl<T: Output, F: MakeOutput<T>> Batch<'_, T, F> {
     fn settle(&mut self, numbers: Vec<usize>, outputs: Vec<T>, outcomes: Result<Vec<Result<()>>>) {
         let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); numbers.len()]);
         for ((number, output), outcome) in numbers.into_iter().zip(outputs).zip(outcomes) {
-            self.results[number] = Some(outcome.map(|()| output));
+            self.progress.settle(number, outcome.map(|()| output));
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The decoder.
 
-use super::batch::{Batch, Foreign, Gpu, MakeOutput, Output};
+use super::batch::Batch;
+use super::loss::Loss;
 use super::open::open_all;
 use super::options::{Backend, DecoderOptions, Request};
+use super::output::{Foreign, Gpu, MakeOutput, Output};
+use super::progress::Progress;
 use super::route::Route;
-use crate::codestream::Header;
-use crate::container;
 use crate::cpu::CpuDecoder;
 use crate::cuda::{self, CudaDecoder, DeviceBuffer, DeviceImage};
 use crate::error::Result;
@@ -40,6 +41,7 @@ pub struct Decoder {
     /// `Auto` looks for a GPU only once.
     no_gpu: bool,
     report: Option<DecodeReport>,
+    losses: Vec<Loss>,
 }
 
 impl Decoder {
@@ -52,6 +54,7 @@ impl Decoder {
             cuda: None,
             no_gpu: false,
             report: None,
+            losses: Vec::new(),
             options,
         };
         if decoder.options.backend == Backend::Cuda {
@@ -107,9 +110,9 @@ impl Decoder {
 
     /// The shape that decoding would give, from the main header alone.
     pub fn format_of<'a>(&self, request: impl Into<Request<'a>>) -> Result<PixelFormat> {
-        let Request { file, selection } = request.into();
-        let header = Header::read_main(file, container::locate(file)?.codestream)?;
-        Ok(ImagePlan::new(&header.size, selection, self.options.layout)?.format)
+        let request = request.into();
+        Ok(ImagePlan::new(&request.stream()?.header.size, request.selection, self.options.layout)?
+            .format)
     }
 
     /// Takes back an image's memory for later calls, which spares them the cost of fresh pages.
@@ -120,6 +123,12 @@ impl Decoder {
     /// The report of the last call, if it was profiled and decoded at least one image.
     pub fn report(&self) -> Option<&DecodeReport> {
         self.report.as_ref()
+    }
+
+    /// What the images of the last call lack, in the order of their requests. Always empty without
+    /// [`allow_partial`](DecoderOptions::allow_partial).
+    pub fn losses(&self) -> &[Loss] {
+        &self.losses
     }
 
     fn run_into(
@@ -144,31 +153,16 @@ impl Decoder {
     ) -> Vec<Result<T>> {
         self.report = None;
         let mut recorder = Recorder::start(self.options.profile || profile::switched_on());
-        let (mut results, mut images) =
-            (Vec::with_capacity(requests.len()), Vec::with_capacity(requests.len()));
-        for (number, opened) in
-            open_all(requests, &self.options, &self.workers, &mut recorder).into_iter().enumerate()
-        {
-            results.push(opened.map(|image| images.push((number, image))).err().map(Err));
-        }
+        let mut progress = Progress::new(requests.len());
+        let opened = open_all(requests, &self.options, &self.workers, &mut recorder);
+        let images = progress.admit(opened.into_iter().enumerate());
         let ht_images = images.iter().filter(|(_, image)| !image.announces_classic());
         let samples = ht_images.map(|(_, image)| image.samples()).reduce(u64::saturating_add);
         let (route, started) = self.route(T::ON_DEVICE, samples, &mut recorder);
 
-        let (workers, spare) = (&self.workers, &mut self.spare);
-        let mut batch = Batch {
-            options: &self.options,
-            workers,
-            cpu: &mut self.cpu,
-            recorder: &mut recorder,
-            spare,
-            make_output,
-            results,
-            block_count: 0,
-            payload_bytes: 0,
-            ran_on_cpu: 0,
-            ran_on_gpu: 0,
-        };
+        let Self { options, workers, cpu, spare, .. } = self;
+        let mut batch =
+            Batch::new(options, workers, cpu, &mut recorder, spare, make_output, progress);
         let gpu = started.and_then(|()| match &mut self.cuda {
             Some(decoder) if route.on_gpu || T::ON_DEVICE => {
                 Ok(Some(Gpu { current: decoder.start_operation(batch.recorder)?, decoder }))
@@ -176,20 +170,22 @@ impl Decoder {
             _ => Ok(None),
         });
         match gpu {
-            Ok(mut gpu) => batch.run(images, route.on_gpu, gpu.as_mut()),
-            Err(error) => images
-                .iter()
-                .for_each(|(number, _)| batch.results[*number] = Some(Err(error.clone()))),
+            Ok(mut gpu) => batch.run(requests, images, route.on_gpu, gpu.as_mut()),
+            Err(error) => {
+                images
+                    .iter()
+                    .for_each(|(number, _)| batch.progress.settle(*number, Err(error.clone())));
+            }
         }
 
-        let Batch { results, block_count, payload_bytes, ran_on_cpu, ran_on_gpu, .. } = batch;
+        let Progress { block_count, payload_bytes, ran_on_cpu, ran_on_gpu, .. } = batch.progress;
         let route = match (route.on_gpu, ran_on_cpu, ran_on_gpu) {
             (true, 1.., 0) => Route::CLASSIC,
             (true, 1.., _) => Route::SPLIT,
             _ => route,
         };
-        let results: Vec<_> =
-            results.into_iter().map(|result| result.expect("every image is settled")).collect();
+        let results;
+        (results, self.losses) = batch.progress.finish();
         let image_count = results.iter().flatten().count() as u64;
         if image_count > 0 {
             let (backend, residency) = match (route.on_gpu, T::ON_DEVICE) {

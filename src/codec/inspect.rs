@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::source::FileIndex;
 use crate::codestream::{BlockCoder, Header, PacketOrder, Wavelet};
-use crate::container::{self, ContainerKind};
+use crate::container::ContainerKind;
 use crate::error::Result;
 use crate::image::Component;
 
@@ -11,12 +12,16 @@ use crate::image::Component;
 const TEXT_COMMENT: [u8; 2] = [0, 1];
 
 /// A file's structure. The coding parameters are those of the first component in the main header;
-/// other components and tiles can override them.
+/// other components and tiles can override them. Of several frames, the first is described.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImageInfo {
     /// What holds the codestream.
     pub container: ContainerKind,
+    /// The UID of a DICOM file's transfer syntax.
+    pub transfer_syntax: Option<String>,
+    /// 1, unless the file is DICOM.
+    pub frames: u32,
     /// Pixels in a row.
     pub width: u32,
     /// Rows of pixels.
@@ -51,15 +56,24 @@ pub struct ImageInfo {
     pub codestream_bytes: u64,
 }
 
-/// Reads the main header of a JPH or JP2 file or a bare codestream.
+/// Reads the main header of a JPH, JP2 or DICOM file or a bare codestream.
 pub fn inspect(file: &[u8]) -> Result<ImageInfo> {
-    let located = container::locate(file)?;
-    let Header { size, params, comments, range, .. } = Header::read_main(file, located.codestream)?;
+    describe(file, &FileIndex::of_frames(file)?, 0)
+}
+
+pub fn describe(file: &[u8], index: &FileIndex, frame: u32) -> Result<ImageInfo> {
+    let stream = index.stream(file, Some(frame))?;
+    let (bytes, Header { size, params, comments, range, .. }) =
+        (stream.frame.bytes(file), &stream.header);
+    let transfer_syntax = index.frames.dicom.as_ref().map(|dicom| dicom.transfer_syntax.clone());
     let style = &params.components[0].style;
     let sizes = |log2: &[u8; 2]| log2.map(|log2| 1 << log2);
-    let texts = comments.into_iter().filter_map(|range| file[range].strip_prefix(&TEXT_COMMENT));
+    let texts =
+        comments.iter().filter_map(|range| bytes[range.clone()].strip_prefix(&TEXT_COMMENT));
     Ok(ImageInfo {
-        container: located.kind,
+        container: stream.frame.kind,
+        transfer_syntax: transfer_syntax.filter(|uid| !uid.is_empty()),
+        frames: index.frames.count(file),
         width: size.image.width(),
         height: size.image.height(),
         origin: [size.image.x0, size.image.y0],

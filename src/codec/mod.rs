@@ -4,11 +4,20 @@ mod batch;
 mod decoder;
 mod encode;
 mod inspect;
+mod loss;
 mod open;
 mod options;
+mod output;
+mod progress;
 mod route;
+mod source;
+mod stream;
 
 pub use decoder::Decoder;
 pub use encode::{Encoder, EncoderOptions, Rate};
 pub use inspect::{ImageInfo, inspect};
+pub use loss::Loss;
 pub use options::{Backend, DecoderOptions, Request};
+pub use source::Source;
+#[cfg(feature = "cli")]
+pub use {inspect::describe, source::FileIndex};

@@ -1,9 +1,12 @@
 //! From requests to planned work: first each image's headers, then its tiles.
 
+use std::sync::Arc;
+
 use super::options::{DecoderOptions, Request};
-use crate::codestream::{BlockCoder, Header, TileIndex};
-use crate::container;
-use crate::error::Result;
+use super::stream::{Stream, TileRequest};
+use crate::codestream::BlockCoder;
+use crate::container::FrameBytes;
+use crate::error::{Error, Result};
 use crate::limits::WorkLimits;
 use crate::plan::{ImagePlan, ImageWork, TilePlan};
 use crate::profile::{Activity, Laps, Recorder};
@@ -13,43 +16,49 @@ const HEADERS_PER_THREAD: usize = 64;
 /// The samples whose packet headers are worth waking a thread for.
 const SAMPLES_PER_THREAD: u64 = 1 << 20;
 
-/// An image whose main header has been read.
+/// An image whose main header has been read. Errors from here on count from the start of its frame.
 pub struct Opened<'a> {
-    file: &'a [u8],
-    header: Header,
+    bytes: FrameBytes<'a>,
+    pub stream: Arc<Stream>,
     pub plan: ImagePlan,
     pub limits: WorkLimits,
+    /// The least that the index and the job tables of its tiles take.
+    pub index_bytes: u64,
+    /// What is wrong between its tile-parts, if a partial image is allowed.
+    pub damage: Option<Error>,
+    allow_partial: bool,
 }
 
 impl<'a> Opened<'a> {
     fn new(request: Request<'a>, options: &DecoderOptions, laps: &mut Laps) -> Result<Self> {
-        let header = Header::read(request.file, container::locate(request.file)?.codestream);
+        let stream = request.stream();
         laps.lap(Activity::Parse);
-        let header = header?;
+        let (stream, allow_partial) = (stream?, options.allow_partial);
+        let (header, bytes) = (&stream.header, stream.frame.bytes(request.file));
         let plan = ImagePlan::new(&header.size, request.selection, options.layout)?;
         let limits = WorkLimits::new(options.max_memory);
         limits.add_memory(plan.format.byte_len())?;
+        let index_bytes = header.estimate_index(plan.wanted_tiles, options.max_memory)?;
         laps.lap(Activity::Plan);
-        Ok(Self { file: request.file, header, plan, limits })
+        let damage = stream.tile_parts(&bytes[..header.range.end], plan.selection).damage.clone();
+        laps.lap(Activity::Parse);
+        match damage {
+            Some(damage) if !allow_partial => Err(stream.frame.in_file(damage)),
+            damage => Ok(Self { bytes, stream, plan, limits, index_bytes, damage, allow_partial }),
+        }
     }
 
     fn plan_tile(&self, tile: usize, laps: &mut Laps) -> Result<TilePlan> {
-        let index = TileIndex::read(
-            self.file,
-            &self.header,
-            tile,
-            self.plan.selection.layers,
-            &self.limits,
-        );
-        laps.lap(Activity::Parse);
-        let plan = TilePlan::new(index?, &self.plan);
-        laps.lap(Activity::Plan);
-        plan
+        let Self { plan: image, limits, allow_partial, .. } = self;
+        let bytes = &self.bytes[..self.stream.header.range.end];
+        let request = TileRequest { bytes, image, limits, allow_partial: *allow_partial };
+        self.stream.plan_tile(tile, &request, laps)
     }
 
     /// Whether the main header speaks of Part 1 blocks. A tile's own header can still differ.
     pub fn announces_classic(&self) -> bool {
-        self.header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht)
+        let components = &self.stream.header.params.components;
+        components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht)
     }
 
     pub fn samples(&self) -> u64 {
@@ -84,7 +93,7 @@ pub fn plan_all<'a>(
     });
     recorder.host(Activity::Plan, || {
         let mut plans = plans.into_iter();
-        let work = |Opened { file, plan, .. }| {
+        let work = |Opened { bytes: file, plan, .. }| {
             let mut own = plans.by_ref().take(plan.tiles().count());
             let tiles = own.by_ref().collect::<Result<_>>();
             own.for_each(drop);

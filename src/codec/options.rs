@@ -1,5 +1,10 @@
 //! What to decode, and how.
 
+use std::sync::Arc;
+
+use super::source::FileIndex;
+use super::stream::Stream;
+use crate::error::Result;
 use crate::image::Layout;
 use crate::limits::DEFAULT_MAX_MEMORY;
 use crate::plan::Selection;
@@ -29,6 +34,7 @@ pub struct DecoderOptions {
     pub(super) layout: Layout,
     pub(super) profile: bool,
     pub(super) unfused: bool,
+    pub(super) allow_partial: bool,
 }
 
 impl Default for DecoderOptions {
@@ -41,6 +47,7 @@ impl Default for DecoderOptions {
             layout: Layout::Planar,
             profile: false,
             unfused: false,
+            allow_partial: false,
         }
     }
 }
@@ -80,20 +87,34 @@ impl DecoderOptions {
     pub fn unfused(self, unfused: bool) -> Self {
         Self { unfused, ..self }
     }
+
+    /// Decodes what there is of a cut or damaged file, if its main header is whole. An image can
+    /// then be incomplete although its result is `Ok`: see [`losses`](crate::Decoder::losses).
+    pub fn allow_partial(self, allow_partial: bool) -> Self {
+        Self { allow_partial, ..self }
+    }
 }
 
-/// A JPH or JP2 file or a bare codestream, and the part of it to decode.
+/// A JPH, JP2 or DICOM file, a bare codestream or a [`Source`](crate::Source), and the part of it
+/// to decode.
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Request<'a> {
     pub(super) file: &'a [u8],
     pub(super) selection: Selection,
+    frame: Option<u32>,
+    index: Option<&'a FileIndex>,
 }
 
 impl<'a> Request<'a> {
     /// The whole image.
     pub fn new(file: &'a [u8]) -> Self {
-        Self { file, selection: Selection::WHOLE }
+        Self { file, selection: Selection::WHOLE, frame: None, index: None }
+    }
+
+    /// This frame of a DICOM file, counted from 0. A file of several frames needs it.
+    pub fn frame(self, frame: u32) -> Self {
+        Self { frame: Some(frame), ..self }
     }
 
     /// Halves the width and height this many times, by leaving out wavelet levels.
@@ -113,6 +134,18 @@ impl<'a> Request<'a> {
     pub fn layers(self, layers: u16) -> Self {
         Self { selection: Selection { layers, ..self.selection }, ..self }
     }
+
+    /// `index` must be that of `file`.
+    pub(crate) fn indexed(file: &'a [u8], index: &'a FileIndex) -> Self {
+        Self { index: Some(index), ..Self::new(file) }
+    }
+
+    pub(super) fn stream(&self) -> Result<Arc<Stream>> {
+        match self.index {
+            Some(index) => index.stream(self.file, self.frame),
+            None => FileIndex::of_frames(self.file)?.stream(self.file, self.frame),
+        }
+    }
 }
 
 impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Request<'a> {
@@ -125,6 +158,7 @@ impl std::fmt::Debug for Request<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Request")
             .field("bytes", &self.file.len())
+            .field("frame", &self.frame)
             .field("selection", &self.selection)
             .finish()
     }

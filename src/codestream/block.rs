@@ -99,6 +99,18 @@ impl Block {
         (self.is_classic && passes > 0).then_some(ClassicBlock { offset, passes, last_piece })
     }
 
+    /// Copies the pieces of a Part 1 block to another list, and has the block refer to that.
+    #[inline]
+    pub(super) fn move_pieces(&mut self, from: &[Piece], to: &mut Vec<Piece>) {
+        let Some(ClassicBlock { last_piece, .. }) = self.classic() else { return };
+        self.offsets[1] = to.len() as u64;
+        let mut next = Some(last_piece);
+        while let Some(piece) = next.map(|place| from[place as usize]) {
+            next = piece.previous;
+            to.push(Piece { previous: next.map(|_| to.len() as u32 + 1), ..piece });
+        }
+    }
+
     #[inline]
     pub(super) fn read_lengths(
         &mut self,

@@ -15,12 +15,16 @@ pub mod ht_tables;
 mod marker;
 mod packet;
 mod packet_writer;
+mod packet_stream;
+mod packet_table;
 mod params;
 mod progression;
 mod rect;
 mod size;
 mod tag_tree;
 mod tile;
+mod tile_parts;
+mod wanted;
 
 pub use assembly::{Assembly, TileAssembly};
 pub use block::Block;
@@ -35,4 +39,5 @@ pub use params::{
 pub use progression::PacketOrder;
 pub use rect::Rect;
 pub use size::{ComponentSize, Size};
-pub use tile::TileIndex;
+pub use tile::{TileIndex, TileReader};
+pub use tile_parts::{TilePart, TileParts};

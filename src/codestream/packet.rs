@@ -1,5 +1,8 @@
 //! Packet headers: which passes each code-block gains, and where their bytes are.
 
+use std::num::NonZero;
+use std::ops::Range;
+
 use super::block::{Block, Contribution, FIRST_LENGTH_BITS, Fault, Lengths, TOO_MANY_PLANES};
 use super::classic::Piece;
 use super::geometry::TileGeometry;
@@ -14,8 +17,8 @@ pub struct PacketReader {
     /// Of the Part 1 blocks.
     pub pieces: Vec<Piece>,
     nodes: Vec<Node>,
-    /// Where each precinct's tag trees start in `nodes`, once it has had data.
-    trees: Vec<Option<u32>>,
+    /// Where each precinct's tag trees start in `nodes`, counted from 1, once it has had data.
+    trees: Vec<Option<NonZero<u32>>>,
     contributions: Vec<Contribution>,
 }
 
@@ -46,7 +49,10 @@ impl PacketReader {
         let resolution = &geometry.resolutions[precinct.resolution as usize];
         let style = &geometry.components[usize::from(precinct.component)].style;
         let first_node = &mut self.trees[precinct.number as usize];
-        let mut next_node = *first_node.get_or_insert(self.nodes.len() as u32) as usize;
+        let mut next_node = first_node
+            .get_or_insert(NonZero::<u32>::MIN.saturating_add(self.nodes.len() as u32))
+            .get() as usize
+            - 1;
         for band in &geometry.bands[resolution.bands.clone()] {
             let cells = band.blocks_in(resolution, precinct.cell);
             if cells.is_empty() {
@@ -83,9 +89,13 @@ impl PacketReader {
         Ok(self.contributions.iter().map(|each| each.length as usize).sum())
     }
 
-    /// Gives the blocks their shares of the last header's body, which starts at `offset`.
-    pub fn accept_body(&mut self, mut offset: u64) {
+    /// Gives the blocks their shares of the last header's body, as far as they lie wholly in `there`.
+    pub fn accept_body(&mut self, there: Range<usize>) {
+        let mut offset = there.start as u64;
         for &new in &self.contributions {
+            if offset + u64::from(new.length) > there.end as u64 {
+                return;
+            }
             self.blocks[new.block as usize].accept(new, offset, &mut self.pieces);
             offset += u64::from(new.length);
         }

@@ -54,6 +54,12 @@ impl Rect {
         Self { x0, y0, x1: self.x1.min(other.x1).max(x0), y1: self.y1.min(other.y1).max(y0) }
     }
 
+    /// The smallest rectangle that holds both.
+    pub fn enclosing(self, other: Self) -> Self {
+        let (x0, y0) = (self.x0.min(other.x0), self.y0.min(other.y0));
+        Self { x0, y0, x1: self.x1.max(other.x1), y1: self.y1.max(other.y1) }
+    }
+
     pub fn grown(self, margin: u32) -> Self {
         self.map(|start, _| start.saturating_sub(margin), |end, _| end.saturating_add(margin))
     }

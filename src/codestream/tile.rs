@@ -6,17 +6,20 @@ use super::block::Block;
 use super::classic::Piece;
 use super::geometry::TileGeometry;
 use super::header::Header;
-use super::header_bits::HeaderBits;
-use super::marker::{self, EOC, EPH, PPT, SOD, SOP, Segment, marker_at};
+use super::marker::{self, PLT, PPT, SOD, Segment};
 use super::packet::PacketReader;
+use super::packet_stream::{Cursor, PacketStream, lacks_packets};
+use super::packet_table::PacketTable;
 use super::params::Params;
-use super::progression::{self, Precinct};
-use crate::error::{Error, Result};
+use super::progression;
+use super::rect::Rect;
+use super::tile_parts::TilePart;
+use super::wanted::WantedPrecincts;
+use crate::error::{Error, ErrorKind, Result};
 use crate::limits::WorkLimits;
 
-const SOP_LENGTH: usize = 6;
-
-#[derive(Debug, Clone)]
+/// What has been read of a tile, or the part of that which one request needs.
+#[derive(Debug, Clone, Default)]
 pub struct TileIndex {
     pub geometry: TileGeometry,
     pub colour_transform: bool,
@@ -27,69 +30,239 @@ pub struct TileIndex {
     pub bodies: Vec<Range<usize>>,
 }
 
-impl TileIndex {
-    /// Reads a tile's headers and those of its packets, and notes the data of its first `layers`.
-    pub fn read(
+/// Reads a tile's packet headers as they are asked for, each once.
+#[derive(Debug)]
+pub struct TileReader {
+    tile: usize,
+    pub geometry: TileGeometry,
+    /// If the tile's headers change any.
+    params: Option<Params>,
+    bodies: Vec<Range<usize>>,
+    packed_headers: Vec<u8>,
+    /// The parameters of the PLT markers, until they have been tried.
+    packet_lengths: Vec<Range<usize>>,
+    table: Option<PacketTable>,
+    /// The data of later layers is not noted.
+    layers: u16,
+    packets: PacketReader,
+    /// For each precinct, whether those layers of it have been read. Empty if all were wanted.
+    done: Vec<bool>,
+    cursor: Cursor,
+    /// The packets before the cursor. `None` once there is no going on.
+    passed: Option<usize>,
+    /// The first fault that was met. What was read before it is still there.
+    pub failure: Option<Error>,
+}
+
+impl TileReader {
+    /// Reads the headers of a tile's `parts`. Only faults other than damage are errors.
+    pub fn new(
         file: &[u8],
         header: &Header,
         tile: usize,
+        parts: &[TilePart],
         layers: u16,
         limits: &WorkLimits,
     ) -> Result<Self> {
-        let (mut segments, mut bodies, mut packed) = (Vec::new(), Vec::new(), Vec::new());
-        let parts = header.parts_of(tile);
-        // A tile that has no sample of any component needs no tile-part.
-        let start = parts.first().map_or(header.range.end, |part| part.header);
-        for part in parts {
+        match Self::from_headers(file, header, tile, parts, layers, limits) {
+            Err(error) if error.kind() == ErrorKind::Corrupt && !parts.is_empty() => {
+                let empty = Self::from_headers(file, header, tile, &[], layers, limits)?;
+                Ok(Self { failure: Some(error), ..empty })
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn from_headers(
+        file: &[u8],
+        header: &Header,
+        tile: usize,
+        parts: &[TilePart],
+        layers: u16,
+        limits: &WorkLimits,
+    ) -> Result<Self> {
+        let (mut segments, mut bodies, mut packed_headers) = (Vec::new(), Vec::new(), Vec::new());
+        let mut failure = None;
+        for part in parts.iter().filter(|part| part.header < part.end) {
             let mut offset = part.header;
-            let own = Segment::read_until(&file[..part.end], &mut offset, SOD)?;
-            packed.extend_from_slice(&header.packed_headers[part.packed_headers.clone()]);
-            marker::join_packed_headers(&own, PPT, &mut packed)?;
+            let own = Segment::read_until(&file[..part.end], &mut offset, SOD);
+            let Ok(own) = own.map_err(|error| failure = Some(error)) else { break };
+            packed_headers.extend_from_slice(&header.packed_headers[part.packed_headers.clone()]);
+            marker::join_packed_headers(&own, PPT, &mut packed_headers)?;
             segments.extend(own);
             bodies.push(offset + 2..part.end);
         }
+        // A tile that has no sample of any component needs no tile-part.
+        let start = parts.first().map_or(header.range.end, |part| part.header);
         let overridden = header.params.overridden(&segments)?;
         let params = overridden.as_ref().unwrap_or(&header.params);
         check_colour_transform(params, header, start)?;
-
         limits.add_resolutions(
             params.components.iter().map(|c| u64::from(c.style.levels) + 1).sum(),
         )?;
         let geometry = TileGeometry::new(&header.size, params, tile, start)?;
-        let runs = params.progressions.len().max(1);
-        limits.add_cells(
-            geometry.precinct_count,
-            geometry.block_count,
-            params.tile.layers,
-            runs,
-        )?;
+        add_cells(&geometry, params, limits)?;
 
-        let mut stream = PacketStream {
-            file,
-            tile,
-            body: start..start,
-            later_bodies: bodies.iter(),
-            packed: (!packed.is_empty()).then_some(&packed),
-            header_end_markers: params.tile.header_end_markers,
-        };
-        let mut reader = PacketReader::new(&geometry);
-        progression::for_each_packet(&geometry, params, |precinct, layer| {
-            let body = stream.read_packet(&mut reader, &geometry, precinct, layer)?;
-            if layer < layers {
-                reader.accept_body(body as u64);
-            }
-            Ok(())
-        })?;
-        stream.finish()?;
-        let colour_transform = params.tile.colour_transform && params.components.len() >= 3;
+        let lengths = segments.iter().filter(|it| it.marker == PLT && packed_headers.is_empty());
         Ok(Self {
-            blocks: reader.blocks,
-            pieces: reader.pieces,
+            tile,
+            packets: PacketReader::new(&geometry),
             geometry,
-            colour_transform,
+            layers: layers.min(params.tile.layers),
+            params: overridden,
             bodies,
+            packet_lengths: lengths.map(Segment::range).collect(),
+            packed_headers,
+            table: None,
+            done: Vec::new(),
+            cursor: Cursor { body: start..start, ..Cursor::default() },
+            passed: Some(0),
+            failure,
         })
     }
+
+    /// Counts a tile that was kept as reading it anew would.
+    pub fn add_to(&self, header: &Header, limits: &WorkLimits) -> Result<()> {
+        limits.add_resolutions(self.geometry.resolutions.len() as u64)?;
+        add_cells(&self.geometry, self.params.as_ref().unwrap_or(&header.params), limits)
+    }
+
+    /// An error if the tile has too few bytes for its precincts, which listing them would show
+    /// only at a cost that a tiny header could make huge.
+    pub fn check_length(&self, header: &Header) -> Result<()> {
+        let bytes = self.bodies.iter().map(Range::len).sum::<usize>() + self.packed_headers.len();
+        let has_all = self.params.as_ref().unwrap_or(&header.params).progressions.is_empty();
+        if has_all && bytes < self.geometry.precinct_count {
+            let end = self.bodies.last().map_or(header.range.end, |last| last.end);
+            return Err(self.failure.clone().unwrap_or_else(|| lacks_packets(end, self.tile)));
+        }
+        Ok(())
+    }
+
+    /// Reads at least the packets of these cells of each subband's block partition, or all packets.
+    /// Returns how many of the precincts that hold them could not be read in full.
+    pub fn read(&mut self, file: &[u8], header: &Header, blocks: Option<&[Rect]>) -> usize {
+        let Self { ref geometry, ref bodies, ref mut packets, ref mut done, ref mut table, .. } =
+            *self;
+        let params = self.params.as_ref().unwrap_or(&header.params);
+        let mut stream = PacketStream {
+            file,
+            tile: self.tile,
+            geometry,
+            bodies,
+            packed: &self.packed_headers,
+            header_end_markers: params.tile.header_end_markers,
+            layers: self.layers,
+            cursor: self.cursor.clone(),
+        };
+        let wanted = blocks.map(|blocks| WantedPrecincts::new(geometry, blocks));
+        let mut missing = geometry.precinct_count;
+        if let Some(wanted) = &wanted {
+            done.resize(geometry.precinct_count, false);
+            let markers = std::mem::take(&mut self.packet_lengths);
+            if !markers.is_empty() && wanted.numbers().count() < geometry.precinct_count {
+                *table = PacketTable::new(file, &markers, bodies, geometry, params);
+            }
+            if let Some(listed) = table {
+                if read_listed(listed, wanted, &mut stream, packets, done).is_some() {
+                    return 0;
+                }
+                // The lengths are wrong or a packet is, which reading them in turn will tell.
+                (*table, *packets) = (None, PacketReader::new(geometry));
+                (stream.bodies, stream.cursor) = (bodies, self.cursor.clone());
+                done.fill(false);
+            }
+            missing = wanted.numbers().filter(|&number| !done[number]).count();
+        }
+
+        if let Some(before) = self.passed.filter(|_| missing > 0 || wanted.is_none()) {
+            let (mut seen, mut stopped_at) = (0, None);
+            let outcome = progression::for_each_packet(geometry, params, |precinct, layer| {
+                seen += 1;
+                if seen <= before || stopped_at.is_some() {
+                    return Ok(());
+                }
+                // Listing the packets takes time too, so a reader that resumes goes twice as far.
+                if missing == 0 && wanted.is_some() && seen > 2 * before {
+                    stopped_at = Some(seen - 1);
+                    return Ok(());
+                }
+                stream.read_packet(packets, precinct, layer)?;
+                if layer + 1 == stream.layers {
+                    missing -= usize::from(wanted.as_ref().is_none_or(|it| it.contains(precinct)));
+                    done.get_mut(precinct.number as usize).into_iter().for_each(|it| *it = true);
+                }
+                Ok(())
+            });
+            let outcome =
+                outcome.and_then(|()| stopped_at.map_or_else(|| stream.finish(), |_| Ok(())));
+            self.failure = self.failure.take().or(outcome.err());
+            (self.passed, self.cursor) = (stopped_at, stream.cursor);
+        }
+        // Progression changes need not cover every packet.
+        if self.failure.is_some() { missing } else { 0 }
+    }
+
+    pub fn into_index(self, header: &Header) -> TileIndex {
+        let colour_transform = self.colour_transform(header);
+        let Self { geometry, bodies, packets: PacketReader { blocks, pieces, .. }, .. } = self;
+        TileIndex { geometry, colour_transform, blocks, pieces, bodies }
+    }
+
+    /// A copy that has only these cells of each subband's block partition.
+    pub fn excerpt(&self, header: &Header, wanted: &[Rect]) -> TileIndex {
+        let mut geometry = self.geometry.clone();
+        let mut blocks = Vec::with_capacity(wanted.iter().map(|cells| cells.area() as usize).sum());
+        for (band, &cells) in geometry.bands.iter_mut().zip(wanted) {
+            let first_block = blocks.len();
+            blocks.extend(cells.points().map(|cell| self.packets.blocks[band.block_number(cell)]));
+            (band.blocks, band.first_block) = (cells, first_block);
+        }
+        let mut pieces = Vec::new();
+        blocks.iter_mut().for_each(|block| block.move_pieces(&self.packets.pieces, &mut pieces));
+        let (colour_transform, bodies) = (self.colour_transform(header), self.bodies.clone());
+        TileIndex { geometry, colour_transform, blocks, pieces, bodies }
+    }
+
+    fn colour_transform(&self, header: &Header) -> bool {
+        let params = self.params.as_ref().unwrap_or(&header.params);
+        params.tile.colour_transform && params.components.len() >= 3
+    }
+}
+
+/// Goes straight to the wanted packets. `None` if one is not as long as the table says.
+fn read_listed(
+    table: &PacketTable,
+    wanted: &WantedPrecincts,
+    stream: &mut PacketStream,
+    packets: &mut PacketReader,
+    done: &mut [bool],
+) -> Option<()> {
+    stream.bodies = &[];
+    for number in wanted.numbers() {
+        if std::mem::replace(&mut done[number], true) {
+            continue;
+        }
+        let (precinct, places) = table.packets_of(number)?;
+        for (layer, place) in (0..stream.layers).zip(places) {
+            stream.cursor.body = place.clone();
+            stream
+                .read_packet(packets, precinct, layer)
+                .ok()
+                .filter(|()| stream.cursor.body.is_empty())?;
+        }
+    }
+    Some(())
+}
+
+fn add_cells(geometry: &TileGeometry, params: &Params, limits: &WorkLimits) -> Result<()> {
+    let runs = params.progressions.len().max(1);
+    limits.add_cells(
+        geometry.precinct_count as u64,
+        geometry.block_count as u64,
+        params.tile.layers,
+        runs,
+    )
 }
 
 fn check_colour_transform(params: &Params, header: &Header, offset: usize) -> Result<()> {
@@ -103,86 +276,4 @@ fn check_colour_transform(params: &Params, header: &Header, offset: usize) -> Re
         }
     }
     Ok(())
-}
-
-/// The bytes of a tile's packets, across its tile-parts.
-struct PacketStream<'a> {
-    file: &'a [u8],
-    tile: usize,
-    /// What is left of the current tile-part.
-    body: Range<usize>,
-    later_bodies: std::slice::Iter<'a, Range<usize>>,
-    /// What is left of the headers, if PPM or PPT holds them.
-    packed: Option<&'a [u8]>,
-    header_end_markers: bool,
-}
-
-impl PacketStream<'_> {
-    fn rest(&self) -> &[u8] {
-        &self.file[self.body.clone()]
-    }
-
-    fn skip_finished_parts(&mut self) {
-        while self.body.is_empty()
-            && let Some(next) = self.later_bodies.next()
-        {
-            self.body = next.clone();
-        }
-    }
-
-    /// Returns the offset of the packet's body.
-    fn read_packet(
-        &mut self,
-        reader: &mut PacketReader,
-        geometry: &TileGeometry,
-        precinct: &Precinct,
-        layer: u16,
-    ) -> Result<usize> {
-        self.skip_finished_parts();
-        if marker_at(self.rest(), 0) == Some(SOP) && self.body.len() >= SOP_LENGTH {
-            self.body.start += SOP_LENGTH;
-        }
-        let (start, tile) = (self.body.start, self.tile);
-        let bytes = self.packed.unwrap_or(&self.file[self.body.clone()]);
-        if bytes.is_empty() || marker_at(bytes, 0) == Some(EOC) {
-            return Err(Error::truncated(start, format!("tile {tile}, which lacks packets")));
-        }
-        let damaged = |fault| Error::corrupt(start, format!("a packet of tile {tile} {fault}"));
-        let overrun = || match self.body.end == self.file.len() {
-            true => Error::truncated(self.body.end, format!("a packet of tile {tile}")),
-            false => damaged("runs past the end of its tile-part"),
-        };
-
-        let mut bits = HeaderBits::new(bytes);
-        let outcome = reader.read_header(geometry, precinct, layer, &mut bits);
-        let mut header_length = bits.finish().ok_or_else(overrun)?;
-        let body_length = outcome.map_err(damaged)?;
-        if self.header_end_markers && marker_at(bytes, header_length) == Some(EPH) {
-            header_length += 2;
-        }
-        let body = start + if self.packed.is_some() { 0 } else { header_length };
-        if body_length > self.body.end - body {
-            return Err(overrun());
-        }
-        self.packed = self.packed.map(|packed| &packed[header_length..]);
-        self.body.start = body + body_length;
-        Ok(body)
-    }
-
-    /// Data that no packet claims means that a header was misread. Padding does no harm.
-    fn finish(mut self) -> Result<()> {
-        loop {
-            self.skip_finished_parts();
-            let rest = self.rest();
-            if rest.is_empty() {
-                return Ok(());
-            }
-            if marker_at(rest, 0) != Some(EOC) && rest.iter().any(|&byte| byte != 0 && byte != 0xFF)
-            {
-                let fault = format!("tile {} has data after its last packet", self.tile);
-                return Err(Error::corrupt(self.body.start, fault));
-            }
-            self.body.start = self.body.end;
-        }
-    }
 }

@@ -15,11 +15,17 @@ pub struct FileBox {
 pub struct Boxes<'a> {
     file: &'a [u8],
     rest: Range<usize>,
+    clipped: Option<[u8; 4]>,
 }
 
 impl<'a> Boxes<'a> {
     pub fn within(file: &'a [u8], range: Range<usize>) -> Self {
-        Self { file, rest: range }
+        Self { file, rest: range, clipped: None }
+    }
+
+    /// A box of this name may be cut short.
+    pub fn clipping(self, name: [u8; 4]) -> Self {
+        Self { clipped: Some(name), ..self }
     }
 
     fn read(&self) -> Result<FileBox> {
@@ -41,10 +47,11 @@ impl<'a> Boxes<'a> {
             let fault = format_args!("the '{shown}' box is shorter than its own header");
             return Err(Error::corrupt(offset, fault));
         }
-        if length > bytes.len() as u64 {
+        if length > bytes.len() as u64 && self.clipped != Some(name) {
             return Err(self.overrun(&format!("the '{shown}' box of {length} bytes")));
         }
-        Ok(FileBox { name, offset, content: offset + header_length..offset + length as usize })
+        let length = length.min(bytes.len() as u64) as usize;
+        Ok(FileBox { name, offset, content: offset + header_length..offset + length })
     }
 
     fn overrun(&self, what: &str) -> Error {

@@ -2,8 +2,6 @@
 
 use crate::error::{Error, ErrorKind};
 
-const DICOM_PREAMBLE_BYTES: usize = 128;
-
 const SIGNATURES: &[(&[u8], &str)] = &[
     (b"\x89PNG", "a PNG picture"),
     (b"\xFF\xD8\xFF", "a JPEG picture"),
@@ -36,13 +34,13 @@ pub fn refusal(file: &[u8]) -> Error {
         let remedy = "copy or download it again";
         return Error::new(ErrorKind::UnknownFormat, "the file is empty", remedy);
     }
-    if file.get(DICOM_PREAMBLE_BYTES..).is_some_and(|rest| rest.starts_with(b"DICM")) {
-        let remedy = "extract the frames from its pixel data, with pydicom or gdcmraw for example";
-        return Error::unsupported("DICOM files", remedy);
-    }
     let cause = match foreign_format(file) {
         Some(what) => format!("this is {what}, not a JPEG 2000 file"),
         None => "this is not a JPEG 2000 file".to_owned(),
     };
-    Error::new(ErrorKind::UnknownFormat, cause, "give a JPH or JP2 file, or a bare codestream")
+    Error::new(
+        ErrorKind::UnknownFormat,
+        cause,
+        "give a JPH, JP2 or DICOM file, or a bare codestream",
+    )
 }

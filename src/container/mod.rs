@@ -1,10 +1,12 @@
-//! The wrappers around a codestream: JP2, JPH and JPX boxes.
+//! The wrappers around a codestream: JP2, JPH and JPX boxes, and DICOM.
 
 mod boxes;
 #[cfg(feature = "cli")]
 mod colour;
+mod dicom;
 mod foreign;
 mod write;
+mod frame;
 
 #[cfg(feature = "cli")]
 pub use foreign::foreign_format;
@@ -18,6 +20,9 @@ use boxes::{Boxes, FileBox};
 #[cfg(feature = "cli")]
 pub use colour::colour_description;
 pub use write::jph_boxes;
+#[cfg(feature = "cli")]
+pub use dicom::Presentation;
+pub use frame::{Frame, FrameBytes, Frames};
 
 /// The SOC marker and the SIZ marker that must follow it.
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];
@@ -37,6 +42,8 @@ pub enum ContainerKind {
     Jph,
     /// The boxes of Part 2. Only the first codestream is read.
     Jpx,
+    /// The pixel data of a DICOM file.
+    Dicom,
 }
 
 /// Where a file keeps its codestream.
@@ -47,18 +54,19 @@ pub struct Located {
 }
 
 /// Finds the first codestream, by the file's content. Reads box headers only.
+/// If its box is cut short, the codestream itself will tell what is missing.
 pub fn locate(file: &[u8]) -> Result<Located> {
     if file.starts_with(CODESTREAM_START) {
         return Ok(Located { kind: ContainerKind::Codestream, codestream: 0..file.len() });
     }
     if !file.starts_with(BOXED_START) {
-        return Err(if could_be_jpeg2000(file) && !file.is_empty() {
+        return Err(if could_start_signature(file) && !file.is_empty() {
             Error::truncated(file.len(), "its signature")
         } else {
             foreign::refusal(file)
         });
     }
-    let mut boxes = Boxes::within(file, BOXED_START.len()..file.len());
+    let mut boxes = Boxes::within(file, BOXED_START.len()..file.len()).clipping(*b"jp2c");
     let file_type =
         boxes.next().ok_or_else(|| Error::truncated(file.len(), "its file type box"))??;
     let kind = kind_from_brands(file, &file_type)?;
@@ -78,8 +86,18 @@ pub fn locate(file: &[u8]) -> Result<Located> {
     Err(Error::truncated(file.len(), "its boxes, before the codestream"))
 }
 
-/// Whether `start` agrees with a JPEG 2000 signature as far as both go.
+/// Whether a file that starts like this is worth reading.
+#[cfg(feature = "cli")]
 pub fn could_be_jpeg2000(start: &[u8]) -> bool {
+    could_start_signature(start) || dicom::could_hold_jpeg2000(start)
+}
+
+fn has_signature(file: &[u8]) -> bool {
+    file.starts_with(CODESTREAM_START) || file.starts_with(BOXED_START)
+}
+
+/// Whether `start` agrees with a JPEG 2000 signature as far as both go.
+fn could_start_signature(start: &[u8]) -> bool {
     [CODESTREAM_START, BOXED_START].iter().any(|magic| magic.iter().zip(start).all(|(a, b)| a == b))
 }
 
@@ -139,9 +157,9 @@ mod tests {
     }
 
     #[test]
-    fn every_cut_is_reported_where_the_file_ends() {
+    fn every_cut_before_the_codestream_is_reported_where_the_file_ends() {
         let file = file_of(b"jp2 \0\0\0\0", &boxed(b"jp2c", b"data"));
-        for length in 1..file.len() {
+        for length in 1..file.len() - b"data".len() {
             let error = locate(&file[..length]).unwrap_err();
             assert_eq!((error.kind(), error.offset()), (ErrorKind::Truncated, Some(length as u64)));
         }
@@ -155,13 +173,11 @@ mod tests {
 
     #[test]
     fn other_formats_are_named() {
-        let dicom = [&[0; 128][..], b"DICM"].concat();
-        let cases: [(&[u8], &str); 6] = [
+        let cases: [(&[u8], &str); 5] = [
             (b"", "empty"),
             (b"\x89PNG\r\n\x1A\n", "a PNG"),
             (b"\xFF\xD8\xFF\xE0", "a JPEG"),
             (b"II*\0", "a TIFF"),
-            (&dicom, "DICOM"),
             (b"hello", "not a JPEG 2000"),
         ];
         for (file, words) in cases {

@@ -83,7 +83,7 @@ impl CpuDecoder {
         let mut units = Vec::new();
         for ((work, image), failure) in work.iter().zip(images).zip(&failures) {
             let context =
-                BlockContext { file: work.file, routines: self.routines, unfused: self.unfused };
+                BlockContext { file: &work.file, routines: self.routines, unfused: self.unfused };
             let bytes_per_sample = work.plan.format.bytes_per_sample();
             let output = Shared::new(image);
             for tile in &work.tiles {

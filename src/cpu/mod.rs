@@ -8,9 +8,11 @@ mod grid;
 mod ht;
 mod routines;
 mod rows;
+mod screen;
 mod strips;
 mod synthesis;
 mod wavelet;
 
 pub use decode::CpuDecoder;
 pub use encode::CpuEncoder;
+pub use screen::drop_faulty_blocks;

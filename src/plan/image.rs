@@ -24,7 +24,8 @@ pub struct ImagePlan {
     pub format: PixelFormat,
     /// For each component, its wanted samples on its own reduced grid, and where they go.
     pub outputs: Vec<(Rect, Placement)>,
-    wanted_tiles: Rect,
+    /// As cells of the tile grid.
+    pub wanted_tiles: Rect,
     tile_grid: Rect,
 }
 

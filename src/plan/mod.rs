@@ -15,11 +15,13 @@ pub use encode::{
 };
 pub use gather::Gather;
 pub use image::{ImagePlan, Selection};
-pub use tile::{ComponentJob, LevelJob, StoreJob, TilePlan};
+pub use tile::{ComponentJob, LevelJob, Shortfall, StoreJob, TilePlan};
+
+use crate::container::FrameBytes;
 
 /// One image, ready for a backend.
 pub struct ImageWork<'a> {
-    pub file: &'a [u8],
+    pub file: FrameBytes<'a>,
     pub plan: ImagePlan,
     pub tiles: Vec<TilePlan>,
 }

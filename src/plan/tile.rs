@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::block::{BlockCoding, BlockJob};
 use super::classic::ClassicJob;
 use super::image::ImagePlan;
-use crate::codestream::{Block, Orientation, Rect, TileComponent, TileIndex, Wavelet};
+use crate::codestream::{
+    Block, Orientation, Rect, TileComponent, TileGeometry, TileIndex, Wavelet,
+};
 use crate::error::{Error, Result};
 use crate::image::Placement;
 
@@ -56,7 +58,15 @@ pub struct ComponentJob {
     pub store: StoreJob,
 }
 
+/// What a tile of a partial image lacks.
 #[derive(Debug)]
+pub struct Shortfall {
+    pub cause: Error,
+    pub precincts: u64,
+    pub blocks: u64,
+}
+
+#[derive(Debug, Default)]
 pub struct TilePlan {
     pub components: Vec<ComponentJob>,
     pub levels: Vec<LevelJob>,
@@ -66,6 +76,7 @@ pub struct TilePlan {
     pub has_refinement: bool,
     /// Whether any of the blocks is one of Part 1. Their block jobs say that they have no data.
     pub has_classic: bool,
+    pub shortfall: Option<Box<Shortfall>>,
     pub(super) index: TileIndex,
 }
 
@@ -98,50 +109,59 @@ impl StoreJob {
 }
 
 impl TilePlan {
-    pub fn new(index: TileIndex, image: &ImagePlan) -> Result<Self> {
-        let geometry = &index.geometry;
+    /// Chooses the blocks. The plan is whole once it has taken an index that says where they are.
+    pub fn new(geometry: &TileGeometry, image: &ImagePlan) -> Result<Self> {
         let mut plan = Self {
             components: Vec::with_capacity(geometry.components.len()),
             levels: Vec::with_capacity(geometry.resolutions.len()),
             bands: Vec::with_capacity(geometry.bands.len()),
-            block_count: 0,
-            payload_bytes: 0,
-            has_refinement: false,
-            has_classic: false,
-            index,
+            ..Self::default()
         };
-        for number in 0..plan.index.geometry.components.len() {
-            let component = plan.index.geometry.components[number].clone();
-            plan.add_component(&component, number, image)?;
+        for (number, component) in geometry.components.iter().enumerate() {
+            plan.add_component(geometry, component, number, image)?;
         }
-        let (mut payload_bytes, mut has_refinement) = (0, false);
-        for band in &plan.bands {
-            for (_, block) in plan.blocks_of(band) {
-                let coded = band.coding.job(block)?;
-                payload_bytes += coded.lengths.iter().map(|&bytes| u64::from(bytes)).sum::<u64>();
-                has_refinement |= coded.passes > 1;
+        Ok(plan)
+    }
+
+    /// For each of the geometry's subbands, the chosen cells of its block partition.
+    pub fn wanted_blocks(&self, geometry: &TileGeometry) -> Vec<Rect> {
+        let mut wanted = vec![Rect::default(); geometry.bands.len()];
+        self.bands.iter().for_each(|band| wanted[band.source] = band.cells);
+        wanted
+    }
+
+    /// A block that the packet headers describe impossibly is an error, or is left out.
+    pub fn take_index(&mut self, index: TileIndex, allow_partial: bool) -> Result<()> {
+        self.index = index;
+        let outcome = self.survey();
+        if outcome.is_ok() || !allow_partial {
+            return outcome;
+        }
+        let mut faulty = Vec::new();
+        for band in &self.bands {
+            for (cell, block) in self.blocks_of(band) {
+                let classic = || band.coding.classic_job(block, &self.index.pieces).err();
+                let number = self.index.geometry.bands[band.source].block_number(cell);
+                faulty
+                    .extend(band.coding.job(block).err().or_else(classic).map(|why| (number, why)));
             }
         }
-        let mut has_classic = false;
-        for band in plan.bands.iter().filter(|_| !plan.index.pieces.is_empty()) {
-            for (_, block) in plan.blocks_of(band) {
-                let Some(job) = band.coding.classic_job(block, &plan.index.pieces)? else {
-                    continue;
-                };
-                payload_bytes += job.pieces_from_last().map(|it| u64::from(it.length)).sum::<u64>();
-                has_classic = true;
-            }
+        faulty.into_iter().for_each(|(number, cause)| self.drop_block(number, cause));
+        self.survey()
+    }
+
+    /// Leaves out the data of these block jobs, each given with its band and its fault.
+    pub fn drop_blocks<'a>(&mut self, faulty: impl Iterator<Item = (usize, &'a BlockJob, Error)>) {
+        for (band, job, cause) in faulty {
+            self.drop_block(self.block_number(band, job), cause);
         }
-        Ok(Self { payload_bytes, has_refinement, has_classic, ..plan })
+        self.survey().expect("the blocks that are left have passed before");
     }
 
     /// What is to be done in place of one of a band's block jobs, if its block is one of Part 1.
     pub fn classic_job(&self, band: usize, job: &BlockJob) -> Option<ClassicJob<'_>> {
-        let band = &self.bands[band];
-        let corner = [band.area.x0 + job.corner[0], band.area.y0 + job.corner[1]];
-        let cell = [0, 1].map(|axis| corner[axis] >> band.block_log2[axis]);
-        let block = &self.index.blocks[self.index.geometry.bands[band.source].block_number(cell)];
-        let coded = band.coding.classic_job(block, &self.index.pieces).ok()??;
+        let block = &self.index.blocks[self.block_number(band, job)];
+        let coded = self.bands[band].coding.classic_job(block, &self.index.pieces).ok()??;
         Some(ClassicJob { size: [job.width, job.height], ..coded })
     }
 
@@ -160,13 +180,50 @@ impl TilePlan {
             let source = &self.index.geometry.bands[band.source];
             for (cell, block) in self.blocks_of(band) {
                 let area = source.block_area(cell);
-                // `new` has refused any tile with a block for which this fails.
+                // `take_index` has refused any tile with a block for which this fails.
                 let coded = band.coding.job(block).unwrap_or_default();
                 let corner = [area.x0 - band.area.x0, area.y0 - band.area.y0];
                 let (width, height) = (area.width() as u16, area.height() as u16);
                 emit(number, BlockJob { corner, width, height, ..coded });
             }
         }
+    }
+
+    /// Checks the blocks, and sums them up.
+    fn survey(&mut self) -> Result<()> {
+        let (mut payload_bytes, mut has_refinement, mut has_classic) = (0, false, false);
+        for band in &self.bands {
+            for (_, block) in self.blocks_of(band) {
+                let coded = band.coding.job(block)?;
+                payload_bytes += coded.lengths.iter().map(|&bytes| u64::from(bytes)).sum::<u64>();
+                has_refinement |= coded.passes > 1;
+            }
+        }
+        for band in self.bands.iter().filter(|_| !self.index.pieces.is_empty()) {
+            for (_, block) in self.blocks_of(band) {
+                if let Some(job) = band.coding.classic_job(block, &self.index.pieces)? {
+                    payload_bytes +=
+                        job.pieces_from_last().map(|it| u64::from(it.length)).sum::<u64>();
+                    has_classic = true;
+                }
+            }
+        }
+        (self.payload_bytes, self.has_refinement, self.has_classic) =
+            (payload_bytes, has_refinement, has_classic);
+        Ok(())
+    }
+
+    fn drop_block(&mut self, number: usize, cause: Error) {
+        self.index.blocks[number] = Block::default();
+        let first = || Box::new(Shortfall { cause, precincts: 0, blocks: 0 });
+        self.shortfall.get_or_insert_with(first).blocks += 1;
+    }
+
+    fn block_number(&self, band: usize, job: &BlockJob) -> usize {
+        let band = &self.bands[band];
+        let corner = [band.area.x0 + job.corner[0], band.area.y0 + job.corner[1]];
+        let cell = [0, 1].map(|axis| corner[axis] >> band.block_log2[axis]);
+        self.index.geometry.bands[band.source].block_number(cell)
     }
 
     #[inline]
@@ -177,6 +234,7 @@ impl TilePlan {
 
     fn add_component(
         &mut self,
+        geometry: &TileGeometry,
         component: &TileComponent,
         number: usize,
         image: &ImagePlan,
@@ -186,7 +244,7 @@ impl TilePlan {
             let cause = format!("cannot drop {reduce} of {} wavelet levels", style.levels);
             Error::invalid(cause, "lower --reduce")
         })?);
-        let resolutions = &self.index.geometry.resolutions[component.resolutions.clone()];
+        let resolutions = &geometry.resolutions[component.resolutions.clone()];
         let (wanted, mut placement) = image.outputs[number];
         let window = resolutions[level_count].extent.intersect(wanted);
         placement.first += (window.y0 - wanted.y0) as usize * placement.row_stride
@@ -195,7 +253,7 @@ impl TilePlan {
         // Windows follow from the largest level down; the lists run the other way.
         let (first_level, first_band) = (self.levels.len(), self.bands.len());
         let mut add_band = |source: usize, wanted: Rect, gain: f64| {
-            let band = &self.index.geometry.bands[source];
+            let band = &geometry.bands[source];
             let cells = wanted.cells(band.block_log2);
             self.bands.push(BandJob {
                 area: cells.cell_points(band.block_log2).intersect(band.extent),

@@ -1,15 +1,24 @@
-//! One file of the `decode` command: what to ask the decoder for, and what to do with the image.
+//! One image of the `decode` command: what to ask the decoder for, and what to do with it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
+use super::dicom::as_presented;
+use super::input::Frames;
 use crate::cli::arguments::{DecodeArguments, Region};
-use crate::cli::inputs;
+use crate::cli::console;
 use crate::container::colour_description;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{
-    FileFormat, Notice, Picture, ProtectedFiles, write_components, write_picture,
+    FileFormat, Notice, Picture, PictureFormat, ProtectedFiles, write_components, write_picture,
 };
-use crate::{Image, ImageInfo, Request, inspect};
+use crate::{Image, ImageInfo, Request};
+
+const SERIES_NOTICE: Notice =
+    "each frame has its own file, with its number in the name; --frame picks one";
+const INVERTED_NOTICE: Notice =
+    "MONOCHROME1 was inverted so that 0 is black; .npy and .pgx keep the values";
 
 /// What all jobs of a run share.
 pub struct Settings<'a> {
@@ -19,37 +28,52 @@ pub struct Settings<'a> {
 }
 
 pub struct Outputs {
-    pub format: FileFormat,
+    format: FileFormat,
     /// One for each input.
-    pub paths: Vec<PathBuf>,
-    pub protected: ProtectedFiles,
+    paths: Vec<PathBuf>,
+    /// The same, to keep a numbered frame from taking one.
+    taken: HashSet<PathBuf>,
+    protected: ProtectedFiles,
+    /// The files of a series would all repeat the same warning.
+    warned: Mutex<HashSet<String>>,
 }
 
 pub struct Job {
-    file: Vec<u8>,
+    pub frame: Frames,
     region: Option<Region>,
     /// Where the picture starts on the reduced reference grid, if `region` has a margin.
     first_pixel: Option<[u32; 2]>,
-    /// An estimate of the memory that the file and its image take.
-    pub bytes: u64,
+    colour_transform: bool,
+}
+
+impl Outputs {
+    pub fn new(format: FileFormat, paths: Vec<PathBuf>, inputs: &[PathBuf]) -> Self {
+        let protected = ProtectedFiles::new(inputs.iter().map(PathBuf::as_path));
+        let taken = paths.iter().cloned().collect();
+        Self { format, paths, taken, protected, warned: Mutex::default() }
+    }
+
+    fn warn_once(&self, input: &Path, text: String) {
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone()) {
+            console::warning(input, text);
+        }
+    }
 }
 
 impl Job {
-    pub fn load(path: &Path, settings: &Settings) -> Result<Self> {
+    pub fn new(frame: Frames, settings: &Settings) -> Result<Self> {
         let DecodeArguments { region, reduce, .. } = *settings.arguments;
-        let file = inputs::read(path, &inputs::JPEG2000, settings.max_memory)?;
-        let info = inspect(&file)?;
-        let bytes = image_bytes(&info, region, reduce).saturating_add(file.len() as u64);
+        let info = frame.info()?;
         let format = settings.outputs.as_ref().map(|outputs| outputs.format);
         let widened = region
             .filter(|_| matches!(format, Some(FileFormat::Picture(_))))
             .and_then(|region| with_upsampling_margin(region, &info, reduce));
         let (region, first_pixel) = widened.map_or((region, None), |(r, at)| (Some(r), Some(at)));
-        Ok(Self { file, region, first_pixel, bytes })
+        Ok(Self { frame, region, first_pixel, colour_transform: info.colour_transform })
     }
 
     pub fn request(&self, settings: &Settings) -> Request<'_> {
-        let mut request = Request::new(&self.file).reduce(settings.arguments.reduce);
+        let mut request = self.frame.request().reduce(settings.arguments.reduce);
         if let Some(Region { corner: [x, y], size: [width, height] }) = self.region {
             request = request.region(x, y, width, height);
         }
@@ -58,30 +82,64 @@ impl Job {
 
     /// Writes the image of input `index`, if the run has outputs.
     pub fn write(&self, image: &Image, index: usize, settings: &Settings) -> Result<Vec<Notice>> {
-        let Some(Outputs { format, paths, protected }) = &settings.outputs else {
-            return Ok(Vec::new());
-        };
-        match *format {
+        let Some(outputs) = &settings.outputs else { return Ok(Vec::new()) };
+        let path = self.frame.output_path(&outputs.paths[index]);
+        let in_series = self.frame.input.series_length.is_some();
+        if in_series && outputs.taken.contains(&path) {
+            let cause = format!("another input is written to {}", path.display());
+            return Err(self.frame.blame(Error::invalid(cause, "write them to separate folders")));
+        }
+        let written = match outputs.format {
             FileFormat::Components(format) => {
-                write_components(image, format, &paths[index], protected).map(|()| Vec::new())
+                write_components(image, format, &path, &outputs.protected).map(|()| Vec::new())
             }
             FileFormat::Picture(format) => {
-                let colour = colour_description(&self.file)?;
-                let mut picture = Picture::new(image, &colour)?;
-                self.first_pixel.map(|point| picture.crop_before(point)).transpose()?;
-                // Upsampling and palettes can make a picture far larger than its image.
-                if picture.byte_len() > settings.max_memory {
-                    let cause = format!("the picture would take {} bytes", picture.byte_len());
-                    let remedy = "raise --max-memory, or write .pgx";
-                    return Err(Error::new(ErrorKind::Limit, cause, remedy));
-                }
-                write_picture(picture, format, &paths[index], protected)
+                self.write_picture(image, format, &path, outputs, settings.max_memory)
             }
+        };
+        let mut notices = written.map_err(|error| self.frame.blame(error))?;
+        notices.extend(in_series.then_some(SERIES_NOTICE));
+        Ok(notices)
+    }
+
+    fn write_picture(
+        &self,
+        image: &Image,
+        format: PictureFormat,
+        path: &Path,
+        outputs: &Outputs,
+        max_memory: u64,
+    ) -> Result<Vec<Notice>> {
+        let input = &self.frame.input;
+        let (colour, presented, inverted) = match &input.index.frames.dicom {
+            Some(dicom) => {
+                let mut header = dicom.presentation(&input.content, self.colour_transform)?;
+                // An array is for computing with, not for looking at.
+                header.lowest_is_white &= format != PictureFormat::Npy;
+                let presented =
+                    as_presented(image, &header, |text| outputs.warn_once(&input.path, text));
+                (header.colour, presented, header.lowest_is_white)
+            }
+            None => (colour_description(&input.content)?, None, false),
+        };
+        let mut picture = Picture::new(presented.as_ref().unwrap_or(image), &colour)?;
+        self.first_pixel.map(|point| picture.crop_before(point)).transpose()?;
+        // Upsampling and palettes can make a picture far larger than its image.
+        if picture.byte_len() > max_memory {
+            let cause = format!("the picture would take {} bytes", picture.byte_len());
+            return Err(Error::new(ErrorKind::Limit, cause, "raise --max-memory, or write .pgx"));
         }
+        let mut notices = write_picture(picture, format, path, &outputs.protected)?;
+        notices.extend(inverted.then_some(INVERTED_NOTICE));
+        Ok(notices)
     }
 }
 
-fn image_bytes(info: &ImageInfo, region: Option<Region>, reduce: u8) -> u64 {
+/// An estimate of the memory that the image takes.
+pub fn image_bytes(
+    info: &ImageInfo,
+    &DecodeArguments { region, reduce, .. }: &DecodeArguments,
+) -> u64 {
     let [width, height] = region.map_or([info.width, info.height], |region| region.size);
     let is_deep = info.components.iter().any(|component| component.bit_depth > 8);
     let samples = info.components.iter().map(|component| {

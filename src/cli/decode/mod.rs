@@ -1,20 +1,25 @@
 //! The `decode` command.
 
+mod dicom;
+mod input;
 mod job;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Mutex, PoisonError};
 
 use super::arguments::{BackendName, Common, DecodeArguments};
 use super::batches::BatchLimits;
-use super::console::Progress;
+use super::console::{self, Progress};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
 use super::{Failure, inputs};
-use crate::error::Result;
-use crate::image::files::{Notice, ProtectedFiles};
+use crate::error::{ErrorKind, Result};
+use crate::image::files::Notice;
 use crate::{Decoder, Image};
-use job::{Job, Outputs, Settings};
+use input::Frames;
+use job::{Job, Outputs, Settings, image_bytes};
 
 /// The image is `None` if it was left on the device.
 type Decoded = (Job, Option<Image>);
@@ -26,27 +31,34 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
         .transpose()?;
     let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
     let outputs = match &destination {
-        Some(destination) => Some(Outputs {
-            format: destination.format,
-            paths: destination.paths(&inputs)?,
-            protected: ProtectedFiles::new(inputs.iter().map(PathBuf::as_path)),
-        }),
+        Some(destination) => {
+            Some(Outputs::new(destination.format, destination.paths(&inputs)?, &inputs))
+        }
         None => None,
     };
-    let mut decoder = Decoder::new(common.decoder_options())?;
+    let mut decoder =
+        Decoder::new(common.decoder_options().allow_partial(arguments.allow_partial))?;
     destination.as_ref().map(Destination::prepare).transpose()?;
 
     let stays_on_device = outputs.is_none() && common.backend == BackendName::Cuda;
     let settings = Settings { arguments, max_memory: common.max_memory, outputs };
     let (send_spent, spent) = channel();
-    let pipeline = Pipeline { inputs: &inputs, settings, stays_on_device, send_spent };
+    let (opened, is_partial) = Default::default();
+    let pipeline =
+        Pipeline { inputs: &inputs, settings, stays_on_device, send_spent, opened, is_partial };
     let mut progress = Progress::new(inputs.len());
-    if several {
-        pipeline.run_batches(&mut decoder, &spent, common, &mut progress)?;
-    } else {
-        progress.file_done(&inputs[0], pipeline.run_single(&mut decoder));
+    match (!several).then(|| Frames::open(&inputs[0], &pipeline.settings)).transpose() {
+        Ok(Some(only)) if only.input.series_length.is_none() => {
+            progress.file_done(&inputs[0], pipeline.run_single(only, &mut decoder));
+        }
+        Ok(series) => {
+            *pipeline.opened.lock().unwrap_or_else(PoisonError::into_inner) = series;
+            pipeline.run_batches(&mut decoder, &spent, common, &mut progress)?;
+        }
+        Err(error) => progress.file_done(&inputs[0], Err(error)),
     }
-    progress.finish()
+    progress.finish()?;
+    if pipeline.is_partial.into_inner() { Err(Failure::Partial) } else { Ok(()) }
 }
 
 struct Pipeline<'a> {
@@ -55,17 +67,33 @@ struct Pipeline<'a> {
     stays_on_device: bool,
     /// Takes written images back to the decoder, which reuses their memory.
     send_spent: Sender<Image>,
+    /// The only input, if it has turned out to be a series. A pipe could not be read again.
+    opened: Mutex<Option<Frames>>,
+    is_partial: AtomicBool,
 }
 
 impl Pipeline<'_> {
-    fn run_single(&self, decoder: &mut Decoder) -> Result<Vec<Notice>> {
-        let job = Job::load(&self.inputs[0], &self.settings)?;
+    fn run_single(&self, frame: Frames, decoder: &mut Decoder) -> Result<Vec<Notice>> {
+        let job = Job::new(frame, &self.settings)?;
         let request = job.request(&self.settings);
-        if self.stays_on_device {
-            decoder.decode_to_device(request).map(|_| Vec::new())
-        } else {
-            job.write(&decoder.decode(request)?, 0, &self.settings)
+        let image = match self.stays_on_device {
+            true => decoder.decode_to_device(request).map(|_| None)?,
+            false => Some(decoder.decode(request)?),
+        };
+        self.report_losses(decoder, std::slice::from_ref(&job));
+        self.write(0, (job, image))
+    }
+
+    fn report_losses(&self, decoder: &Decoder, jobs: &[Job]) {
+        for loss in decoder.losses() {
+            let frame = &jobs[loss.image].frame;
+            self.warn_of_loss(frame, format_args!("{}{loss}", frame.label()));
         }
+    }
+
+    fn warn_of_loss(&self, frame: &Frames, message: std::fmt::Arguments) {
+        self.is_partial.store(true, Ordering::Relaxed);
+        console::warning(&frame.input.path, message);
     }
 
     fn run_batches(
@@ -90,12 +118,17 @@ impl Pipeline<'_> {
         } else {
             decoder.decode_batch(requests).into_iter().map(|image| image.map(Some)).collect()
         };
-        jobs.into_iter().zip(images).map(|(job, image)| Ok((job, image?))).collect()
+        self.report_losses(decoder, &jobs);
+        let paired = |(job, image): (Job, Result<_>)| match image {
+            Ok(image) => Ok((job, image)),
+            Err(error) => Err(job.frame.blame(error)),
+        };
+        jobs.into_iter().zip(images).map(paired).collect()
     }
 }
 
 impl Stages for Pipeline<'_> {
-    type Loaded = Job;
+    type Loaded = Frames;
     type Unpacked = Job;
     type Coded = Decoded;
 
@@ -103,14 +136,37 @@ impl Stages for Pipeline<'_> {
         self.inputs
     }
 
-    fn load(&self, index: usize) -> Result<(Job, u64)> {
-        let job = Job::load(&self.inputs[index], &self.settings)?;
-        let bytes = job.bytes;
-        Ok((job, bytes))
+    fn load(&self, index: usize) -> Result<(Frames, u64)> {
+        let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let frames =
+            opened.map_or_else(|| Frames::open(&self.inputs[index], &self.settings), Ok)?;
+        let bytes = frames.input.content.own_bytes();
+        Ok((frames, bytes))
     }
 
-    fn unpack(&self, job: Job) -> Result<Job> {
-        Ok(job)
+    fn split(&self, frames: Frames, bytes: u64) -> impl Iterator<Item = (Frames, u64)> {
+        let (arguments, share) = (self.settings.arguments, bytes / frames.numbers.len() as u64);
+        let mut any_received = false;
+        frames.one_by_one().filter_map(move |frame| match frame.info() {
+            Ok(info) => {
+                any_received = true;
+                Some((frame, image_bytes(&info, arguments).saturating_add(share)))
+            }
+            Err(why)
+                if arguments.allow_partial
+                    && any_received
+                    && matches!(why.kind(), ErrorKind::Truncated | ErrorKind::Corrupt) =>
+            {
+                self.warn_of_loss(&frame, format_args!("left out {why}"));
+                None
+            }
+            // Unpacking it will report the error.
+            Err(_) => Some((frame, share)),
+        })
+    }
+
+    fn unpack(&self, frame: Frames) -> Result<Job> {
+        Job::new(frame, &self.settings)
     }
 
     fn write(&self, index: usize, (job, image): Decoded) -> Result<Vec<Notice>> {

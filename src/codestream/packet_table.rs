@@ -1,0 +1,77 @@
+//! Where each packet of a tile is, from the PLT markers.
+
+use std::ops::Range;
+
+use super::geometry::TileGeometry;
+use super::params::Params;
+use super::progression::{self, Precinct};
+
+#[derive(Debug)]
+pub struct PacketTable {
+    /// By number.
+    precincts: Vec<Option<Precinct>>,
+    /// By precinct, then by layer.
+    places: Vec<Range<usize>>,
+    layers: usize,
+}
+
+impl PacketTable {
+    /// `markers` are the parameters of the PLT markers, in the order of the tile-parts' `bodies`.
+    /// `None` unless they list every packet, and fill each body exactly.
+    pub fn new(
+        file: &[u8],
+        markers: &[Range<usize>],
+        bodies: &[Range<usize>],
+        geometry: &TileGeometry,
+        params: &Params,
+    ) -> Option<Self> {
+        let layers = usize::from(params.tile.layers);
+        let count = geometry.precinct_count * layers;
+        if markers.iter().map(Range::len).sum::<usize>() <= count {
+            return None;
+        }
+        let mut bytes = markers.iter().flat_map(|marker| file[marker.clone()].iter().skip(1));
+        let (mut body, mut later_bodies) = (0..0, bodies.iter().filter(|body| !body.is_empty()));
+        let mut next_place = || {
+            if Range::is_empty(&body) {
+                body = later_bodies.next()?.clone();
+            }
+            let length = read_length(&mut bytes).filter(|&length| length <= body.len())?;
+            body.start += length;
+            Some(body.start - length..body.start)
+        };
+
+        let precincts = vec![None; geometry.precinct_count];
+        let (mut table, mut listed) = (Self { precincts, places: vec![0..0; count], layers }, 0);
+        progression::for_each_packet(geometry, params, |precinct, layer| {
+            if let Some(place) = next_place() {
+                table.precincts[precinct.number as usize] = Some(*precinct);
+                table.places[precinct.number as usize * layers + usize::from(layer)] = place;
+                listed += 1;
+            }
+            Ok(())
+        })
+        .ok()?;
+        (listed == count && body.is_empty() && later_bodies.next().is_none()).then_some(table)
+    }
+
+    /// A precinct, and its packets layer by layer.
+    pub fn packets_of(&self, number: usize) -> Option<(&Precinct, &[Range<usize>])> {
+        Some((
+            self.precincts[number].as_ref()?,
+            &self.places[number * self.layers..][..self.layers],
+        ))
+    }
+}
+
+/// Seven bits to a byte; the top bit says that another follows.
+fn read_length<'a>(bytes: &mut impl Iterator<Item = &'a u8>) -> Option<usize> {
+    let mut length: usize = 0;
+    loop {
+        let byte = *bytes.next()?;
+        length = length.checked_mul(128)? + usize::from(byte & 0x7F);
+        if byte < 0x80 {
+            return Some(length);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The data elements of a little-endian DICOM file (PS3.5 7.1, 7.5).
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+
+pub const ITEM: u32 = 0xFFFE_E000;
+const ITEM_END: u32 = 0xFFFE_E00D;
+pub const SEQUENCE_END: u32 = 0xFFFE_E0DD;
+const UNDEFINED_LENGTH: u32 = u32::MAX;
+/// The value representations whose length has 16 bits. Any that is added later will have 32.
+const SHORT_FORMS: [&[u8; 2]; 21] = [
+    b"AE", b"AS", b"AT", b"CS", b"DA", b"DS", b"DT", b"FD", b"FL", b"IS", b"LO", b"LT", b"PN",
+    b"SH", b"SL", b"SS", b"ST", b"TM", b"UI", b"UL", b"US",
+];
+
+/// The header of an element, an item or a delimiter.
+pub struct Element {
+    /// The group above the element number.
+    pub tag: u32,
+    pub offset: usize,
+    pub value_start: usize,
+    /// `None` if a delimiter ends the value.
+    pub length: Option<usize>,
+    /// Whether the elements within it state no value representation.
+    holds_implicit: bool,
+}
+
+impl Element {
+    pub fn read(file: &[u8], offset: usize) -> Result<Self> {
+        Self::read_as(file, offset, false)
+    }
+
+    fn read_as(file: &[u8], offset: usize, implicit: bool) -> Result<Self> {
+        let cut = || Error::truncated(file.len(), "its DICOM elements");
+        let rest = file.get(offset..).ok_or_else(cut)?;
+        let &[g0, g1, e0, e1, a, b, c, d] = rest.first_chunk().ok_or_else(cut)?;
+        let tag = u32::from_le_bytes([e0, e1, g0, g1]);
+        // Some writers leave the representation out although the transfer syntax demands it.
+        let stated =
+            !implicit && tag >> 16 != ITEM >> 16 && [a, b].iter().all(u8::is_ascii_uppercase);
+        let (header, length) = if !stated {
+            (8, u32::from_le_bytes([a, b, c, d]))
+        } else if SHORT_FORMS.contains(&&[a, b]) {
+            (8, u16::from_le_bytes([c, d]).into())
+        } else {
+            (12, u32::from_le_bytes(*rest[8..].first_chunk().ok_or_else(cut)?))
+        };
+        Ok(Self {
+            tag,
+            offset,
+            value_start: offset + header,
+            length: (length != UNDEFINED_LENGTH).then_some(length as usize),
+            holds_implicit: stated && [a, b] == *b"UN",
+        })
+    }
+
+    /// Empty if its length is undefined. It can reach past the end of the file.
+    pub fn value(&self) -> Range<usize> {
+        self.value_start..self.value_start.saturating_add(self.length.unwrap_or(0))
+    }
+
+    /// Where the next element starts, after all that is nested in this one.
+    pub fn end(&self, file: &[u8]) -> Result<usize> {
+        let (mut offset, mut depth) = (self.value().end, usize::from(self.length.is_none()));
+        let mut implicit_from = self.holds_implicit.then_some(depth);
+        while depth > 0 {
+            let nested = Self::read_as(file, offset, implicit_from.is_some())?;
+            offset = nested.value().end;
+            if matches!(nested.tag, ITEM_END | SEQUENCE_END) {
+                (depth, offset) = (depth - 1, nested.value_start);
+                implicit_from = implicit_from.filter(|&from| from <= depth);
+            } else if nested.length.is_none() {
+                depth += 1;
+                implicit_from = implicit_from.or(nested.holds_implicit.then_some(depth));
+            }
+        }
+        if offset > file.len() {
+            return Err(Error::truncated(file.len(), "its DICOM elements"));
+        }
+        Ok(offset)
+    }
+}
+
+/// A text value without its padding.
+pub fn text(value: &[u8]) -> &str {
+    std::str::from_utf8(value).unwrap_or_default().trim_matches([' ', '\0'])
+}

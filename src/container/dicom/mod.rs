@@ -1,0 +1,121 @@
+//! DICOM files whose pixel data is JPEG 2000 or HTJ2K. Only the way to the frames is read.
+
+mod elements;
+mod fragments;
+#[cfg(feature = "cli")]
+mod presentation;
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+use elements::{Element, text};
+pub use fragments::Fragments;
+#[cfg(feature = "cli")]
+pub use presentation::Presentation;
+
+const PREAMBLE_BYTES: usize = 128;
+const PREFIX: &[u8] = b"DICM";
+const TRANSFER_SYNTAX: u32 = 0x0002_0010;
+const NUMBER_OF_FRAMES: u32 = 0x0028_0008;
+const EXTENDED_OFFSET_TABLE: u32 = 0x7FE0_0001;
+const PIXEL_DATA: u32 = 0x7FE0_0010;
+const META_GROUP: u32 = 0x0002;
+const IMAGE_GROUP: u32 = 0x0028;
+/// More than the standard has in that group.
+const MAX_IMAGE_ELEMENTS: usize = 512;
+
+const COMPRESSED_SYNTAXES: &str = "1.2.840.10008.1.2.4.";
+const JPEG_2000_SYNTAXES: [&str; 5] = ["90", "91", "201", "202", "203"];
+
+#[derive(Debug)]
+pub struct Dicom {
+    /// Empty if the file has no meta information.
+    pub transfer_syntax: String,
+    pub fragments: Fragments,
+    stated_frames: usize,
+    /// The tags and values of the group that describes the pixels.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    image_elements: Vec<(u32, Range<usize>)>,
+}
+
+/// Where the first element is, if this is the start of a DICOM file.
+pub fn first_element(file: &[u8]) -> Option<usize> {
+    let prefixed = |&at: &usize| file.get(at..).is_some_and(|rest| rest.starts_with(PREFIX));
+    let after_prefix = [PREAMBLE_BYTES, 0].into_iter().find(prefixed).map(|at| at + PREFIX.len());
+    let bare = matches!(file, [2 | 8, 0, _, 0, b'A'..=b'Z', b'A'..=b'Z', ..]);
+    after_prefix.or(bare.then_some(0))
+}
+
+/// Whether `start` is that of a DICOM file, and names no transfer syntax other than ours.
+#[cfg(feature = "cli")]
+pub fn could_hold_jpeg2000(start: &[u8]) -> bool {
+    let unsupported = |error: Error| error.kind() == crate::ErrorKind::Unsupported;
+    first_element(start).is_some_and(|first| !Dicom::read(start, first).is_err_and(unsupported))
+}
+
+impl Dicom {
+    pub fn read(file: &[u8], mut offset: usize) -> Result<Self> {
+        let (mut transfer_syntax, mut stated_frames) = ("", 1);
+        let (mut extended_table, mut image_elements) = (&[][..], Vec::new());
+        let pixels = loop {
+            if offset == file.len() {
+                return Err(Error::truncated(offset, "its DICOM elements, or it holds no image"));
+            }
+            let element = Element::read(file, offset)?;
+            if element.tag == PIXEL_DATA {
+                break element;
+            }
+            offset = element.end(file)?;
+            let value = &file[element.value()];
+            match element.tag {
+                TRANSFER_SYNTAX => transfer_syntax = check_syntax(text(value))?,
+                NUMBER_OF_FRAMES => stated_frames = text(value).parse::<u32>().unwrap_or(1).max(1),
+                EXTENDED_OFFSET_TABLE => extended_table = value,
+                tag if tag >> 16 == IMAGE_GROUP && image_elements.len() < MAX_IMAGE_ELEMENTS => {
+                    image_elements.push((tag, element.value()));
+                }
+                tag if tag >> 16 < META_GROUP && value.is_empty() => {
+                    return Err(Error::corrupt(element.offset, "a DICOM element has no valid tag"));
+                }
+                _ => {}
+            }
+        };
+        if pixels.length.is_some() {
+            return Err(not_jpeg2000("uncompressed DICOM pixel data").at(pixels.offset));
+        }
+        let stated_frames = stated_frames as usize;
+        Ok(Self {
+            transfer_syntax: transfer_syntax.to_owned(),
+            fragments: Fragments::new(file, pixels.value_start, extended_table, stated_frames)?,
+            stated_frames,
+            image_elements,
+        })
+    }
+
+    /// Those that the header states, or those that there are if they are more.
+    pub fn frame_count(&self, file: &[u8]) -> usize {
+        self.stated_frames.max(self.fragments.present(file))
+    }
+}
+
+fn check_syntax(uid: &str) -> Result<&str> {
+    let ending = uid.strip_prefix(COMPRESSED_SYNTAXES);
+    if ending.is_some_and(|ending| JPEG_2000_SYNTAXES.contains(&ending)) {
+        return Ok(uid);
+    }
+    let name = match (uid, ending) {
+        ("1.2.840.10008.1.2" | "1.2.840.10008.1.2.1" | "1.2.840.10008.1.2.2", _) => {
+            " (uncompressed)"
+        }
+        ("1.2.840.10008.1.2.5", _) => " (RLE)",
+        (_, Some("50" | "51" | "57" | "70")) => " (JPEG)",
+        (_, Some("80" | "81")) => " (JPEG-LS)",
+        (_, Some("92" | "93")) => " (JPEG 2000 Part 2)",
+        _ => "",
+    };
+    Err(not_jpeg2000(&format!("the DICOM transfer syntax {uid:.64}{name}")))
+}
+
+fn not_jpeg2000(what: &str) -> Error {
+    Error::unsupported(what, "read it with a DICOM toolkit such as pydicom or DCMTK")
+}

@@ -1,0 +1,69 @@
+//! Finds every code-block that cannot be decoded, so that either backend can leave those out.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::classic::ClassicDecoder;
+use super::grid::BlockRows;
+use super::ht::{BlockContext, BlockDecoder, Failure};
+use super::routines::Routines;
+use crate::plan::{BlockJob, ImageWork, TilePlan};
+use crate::profile::{Activity, Laps, Recorder};
+use crate::workers::Workers;
+
+#[derive(Default)]
+struct Trial {
+    ht: BlockDecoder,
+    classic: ClassicDecoder,
+    samples: Vec<u32>,
+}
+
+/// Decodes each block of the image on trial, and takes those that fail out of its plan.
+pub fn drop_faulty_blocks(work: &mut ImageWork, workers: &Workers, recorder: &mut Recorder) {
+    let context = BlockContext { file: &work.file, routines: Routines::best(), unfused: false };
+    let tiles = work.tiles.iter().enumerate();
+    let bands: Vec<_> = tiles
+        .flat_map(|(tile, plan)| (0..plan.bands.len()).map(move |band| (tile, band)))
+        .collect();
+    let mut trials: Vec<Trial> = (0..workers.count()).map(|_| Trial::default()).collect();
+    let faulty = Mutex::new(Vec::new());
+    recorder.region(|region| {
+        workers.run(region, &mut trials, bands.into_iter(), |(tile, band), trial, laps| {
+            work.tiles[tile].flatten(band..band + 1, |_, job| {
+                if let Err(failure) = trial.decode(context, &work.tiles[tile], band, &job, laps) {
+                    faulty
+                        .lock()
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .push((tile, failure, band, job));
+                }
+            });
+        });
+    });
+    let mut faulty = faulty.into_inner().unwrap_or_else(PoisonError::into_inner);
+    faulty.sort_unstable_by_key(|&(tile, failure, ..)| (tile, failure));
+    for of_tile in faulty.chunk_by(|a, b| a.0 == b.0) {
+        let blocks =
+            of_tile.iter().map(|(_, (offset, fault), band, job)| (*band, job, fault.at(*offset)));
+        work.tiles[of_tile[0].0].drop_blocks(blocks);
+    }
+}
+
+impl Trial {
+    fn decode(
+        &mut self,
+        context: BlockContext,
+        tile: &TilePlan,
+        band: usize,
+        job: &BlockJob,
+        laps: &mut Laps,
+    ) -> Result<(), Failure> {
+        if let Some(coded) = tile.classic_job(band, job) {
+            let outcome = self.classic.quantised(context.file, &coded).map(drop);
+            laps.lap(Activity::Classic);
+            return outcome.map_err(|fault| (coded.offset, fault));
+        }
+        self.samples.resize(usize::from(job.width) * usize::from(job.height), 0);
+        let mut rows = Some(BlockRows::packed(&mut self.samples, job.width.into()));
+        let target = |_: &BlockJob| rows.take().expect("one job has one target");
+        self.ht.decode(context, std::slice::from_ref(job), target, laps)
+    }
+}
