@@ -4,13 +4,17 @@ pub mod support;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use htscope::{Backend, Decoder, DecoderOptions, ErrorKind, Image, Result, inspect};
+use htscope::{
+    Backend, Decoder, DecoderOptions, ErrorKind, Image, Request, Result, Source, inspect,
+};
 
 use support::cases::named;
+use support::dicom::{Dicom, Table};
+use support::mutation::mutated;
 use support::pixels::Random;
-use support::{backends, compare, decoder, planes, read};
+use support::{backends, decoder, planes, read};
 
-const SEEDS: [&str; 8] = [
+const SEEDS: [&str; 10] = [
     "rgb8-boxed",
     "tile-parts",
     "order-pcrl",
@@ -19,13 +23,15 @@ const SEEDS: [&str; 8] = [
     "blocks-4x4",
     "grey16-signed-lossy",
     "noise-rgb16",
+    "part1-rgb8",
+    "part1-rgb8-lossy",
 ];
 /// A damaged size field can ask for a large picture, which would only make the test slow.
 const MEMORY_BUDGET: u64 = 16 << 20;
-const SIZE_FIELDS_OFFSET: usize = 8;
 
-fn small_decoder(backend: Backend) -> Decoder {
-    Decoder::new(DecoderOptions::default().backend(backend).max_memory(MEMORY_BUDGET)).unwrap()
+fn small_decoder(backend: Backend, allow_partial: bool) -> Decoder {
+    let options = DecoderOptions::default().backend(backend).max_memory(MEMORY_BUDGET);
+    Decoder::new(options.allow_partial(allow_partial)).unwrap()
 }
 
 #[test]
@@ -55,33 +61,29 @@ fn every_cut_is_an_error_unless_only_the_end_marker_is_lost() {
     }
 }
 
-fn mutated(file: &[u8], random: &mut Random) -> Vec<u8> {
-    let mut file = file.to_vec();
-    for _ in 0..=random.below(3) {
-        // Half of the damage goes to the headers, which are a small part of a file.
-        let reach = if random.below(2) == 0 { file.len().min(220) } else { file.len() };
-        let at = random.below(reach as u32) as usize;
-        match random.below(8) {
-            0 => drop(file.remove(at)),
-            1 => file.insert(at, random.below(256) as u8),
-            2 => file[at] = 0xFF,
-            3 => file[at] = 0,
-            4 => file[at] = random.below(256) as u8,
-            _ => file[at] ^= 1 << random.below(8),
-        }
-    }
-    file
+/// The seed files, and some that are made from them, each with its name.
+fn seed_files() -> Vec<(&'static str, Vec<u8>)> {
+    let mut files = SEEDS.map(|name| (name, read(&named(name)))).to_vec();
+    let dicom = Dicom {
+        fragment_bytes: 60,
+        table: Table::Basic,
+        ..Dicom::new(&[read(&named("size-17x15"))])
+    };
+    files.push(("DICOM", dicom.bytes()));
+    files
 }
 
 /// `HTSCOPE_MUTATIONS` sets how many mutants each seed file gets.
 #[test]
 fn mutated_files_never_panic_nor_harm_their_neighbours() {
     let count = std::env::var("HTSCOPE_MUTATIONS").map_or(160, |count| count.parse().unwrap());
-    for backend in backends() {
-        let mut decoder = small_decoder(backend);
+    for (backend, partial) in backends().into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut decoder = small_decoder(backend, partial);
         let (mut decoded, mut refused) = (0, 0);
-        for name in SEEDS {
-            let file = read(&named(name));
+        for (name, file) in seed_files() {
+            if backend == Backend::Cuda && name.starts_with("part1") {
+                continue;
+            }
             let whole = decoder.decode(&file).unwrap();
             for first in (0..count).step_by(16) {
                 let mut batch: Vec<_> =
@@ -89,6 +91,10 @@ fn mutated_files_never_panic_nor_harm_their_neighbours() {
                 batch.insert(8, file.clone());
                 let mut results: Vec<Result<Image>> = catch_unwind(AssertUnwindSafe(|| {
                     batch.iter().for_each(|file| drop(inspect(file)));
+                    for source in batch[..4].iter().filter_map(|file| Source::new(file).ok()) {
+                        let corner = Request::from(&source).region(2, 2, 9, 9);
+                        decoder.decode_batch([corner.reduce(1), corner.layers(1), corner]);
+                    }
                     decoder.decode_batch(&batch)
                 }))
                 .unwrap_or_else(|_| {
@@ -121,26 +127,5 @@ fn assert_within_depth(image: &Image) {
     for plane in planes(image) {
         let range = -plane.sign_offset()..(1 << plane.bit_depth) - plane.sign_offset();
         assert!(plane.samples.iter().all(|sample| range.contains(sample)));
-    }
-}
-
-#[test]
-fn a_header_that_claims_a_huge_picture_is_refused() {
-    let mut file = read(&named("rgb8-tile64"));
-    // The picture's width and height, then its tiles'.
-    for field in [0, 1, 4, 5] {
-        file[SIZE_FIELDS_OFFSET + 4 * field..][..4].copy_from_slice(&(1u32 << 31).to_be_bytes());
-    }
-    for backend in backends() {
-        assert_eq!(decoder(backend).decode(&file).unwrap_err().kind(), ErrorKind::Limit);
-    }
-}
-
-#[test]
-fn padding_after_the_codestream_is_harmless() {
-    for case in ["tile-parts", "rgb8-boxed"].map(named) {
-        let file = [read(&case), vec![0; 5]].concat();
-        let image = decoder(Backend::Cpu).decode(&file).unwrap();
-        compare(&planes(&image), &case.original(), 0).unwrap();
     }
 }

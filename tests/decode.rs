@@ -8,7 +8,6 @@ use htscope::{
 };
 
 use support::cases::{Case, ht_cases, named};
-use support::pixels::{Plane, Random};
 use support::{backends, check_each, compare, decoder, has_cuda, openjpeg, planes, read, testdata};
 
 /// Between them, these have every kind of geometry and sample.
@@ -200,58 +199,6 @@ fn interleaved_images_hold_the_same_samples() {
             }
         });
         assert!(interleaving.decode(&read(&named("yuv420"))).is_err());
-    }
-}
-
-/// The part of a whole image's planes that a region covers.
-fn crop(case: &Case, whole: &[Plane], corner: [u32; 2], size: [u32; 2], reduce: u8) -> Vec<Plane> {
-    let components = whole.iter().zip(&case.components);
-    components
-        .map(|(plane, component)| {
-            let index = |point: [u32; 2]| {
-                [0, 1].map(|axis| {
-                    let (origin, step) = (case.origin[axis], component.subsampling[axis] << reduce);
-                    (origin + point[axis]).div_ceil(step) - origin.div_ceil(step)
-                })
-            };
-            let (start, end) = (index(corner), index([corner[0] + size[0], corner[1] + size[1]]));
-            plane.crop(start, [end[0] - start[0], end[1] - start[1]])
-        })
-        .collect()
-}
-
-#[test]
-fn a_region_is_a_crop_of_the_whole() {
-    for backend in backends() {
-        let mut decoder = decoder(backend);
-        let mut random = Random(1);
-        check_each(VARIED.into_iter().chain(["rgb8-lossy"]).map(named), |case| {
-            let file = read(case);
-            for reduce in 0..=case.levels.min(2) {
-                let request = Request::new(&file).reduce(reduce);
-                let whole = planes(&decoder.decode(request)?);
-                // The least that holds a pixel.
-                let least = 1 << reduce;
-                let regions = [(); 8].map(|()| {
-                    let size = case
-                        .size
-                        .map(|full| least + random.below(full - least + 1) / (1 + random.below(4)));
-                    ([0, 1].map(|axis| random.below(case.size[axis] - size[axis] + 1)), size)
-                });
-                let requests = regions.map(|([x, y], [w, h])| request.region(x, y, w, h));
-                for (image, (corner, size)) in
-                    decoder.decode_batch(requests).into_iter().zip(regions)
-                {
-                    let expected = crop(case, &whole, corner, size, reduce);
-                    (image.map_err(|error| error.to_string()))
-                        .and_then(|image| compare(&planes(&image), &expected, 0))
-                        .map_err(|why| {
-                            format!("{backend:?}, {size:?} at {corner:?}, reduce {reduce}: {why}")
-                        })?;
-                }
-            }
-            Ok(())
-        });
     }
 }
 

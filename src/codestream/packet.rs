@@ -11,7 +11,7 @@ use super::progression::Precinct;
 use super::tag_tree::{Node, TagTree};
 
 /// The state that a tile's packet headers build on.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PacketReader {
     pub blocks: Vec<Block>,
     /// Of the Part 1 blocks.

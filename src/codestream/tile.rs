@@ -106,7 +106,7 @@ impl TileReader {
         let lengths = segments.iter().filter(|it| it.marker == PLT && packed_headers.is_empty());
         Ok(Self {
             tile,
-            packets: PacketReader::new(&geometry),
+            packets: PacketReader::default(),
             geometry,
             layers: layers.min(params.tile.layers),
             params: overridden,
@@ -142,6 +142,9 @@ impl TileReader {
     /// Reads at least the packets of these cells of each subband's block partition, or all packets.
     /// Returns how many of the precincts that hold them could not be read in full.
     pub fn read(&mut self, file: &[u8], header: &Header, blocks: Option<&[Rect]>) -> usize {
+        if self.packets.blocks.is_empty() {
+            self.packets = PacketReader::new(&self.geometry);
+        }
         let Self { ref geometry, ref bodies, ref mut packets, ref mut done, ref mut table, .. } =
             *self;
         let params = self.params.as_ref().unwrap_or(&header.params);

@@ -3,6 +3,8 @@
 pub mod boxes;
 pub mod cases;
 pub mod command;
+pub mod dicom;
+pub mod mutation;
 pub mod openjpeg;
 pub mod pixels;
 
