@@ -9,6 +9,9 @@ mod container;
 mod cpu;
 mod cuda;
 mod error;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod image;
 mod limits;
 mod plan;

@@ -44,6 +44,11 @@ fn frames_are_found_however_they_are_laid_out() {
             "understated",
         );
     }
+    let private_bytes = u16::from_le_bytes(*b"DA").into();
+    assert_has_the_frames(
+        &Dicom { private_bytes, ..series() }.bytes(),
+        "a length like a representation",
+    );
     let file = series().bytes();
     let data_set = file.windows(4).position(|tag| tag == [8, 0, 0x60, 0]).unwrap();
     assert_has_the_frames(&file[128..], "no preamble");

@@ -8,13 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from . import corpus, peers
+from . import corpus, mutants, peers
 from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 240
 # Racecheck is by far the slower, and every process pays for starting CUDA.
 SANITIZER_PROCESSES = {"memcheck": 2, "racecheck": 8}
 CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
+DAMAGED_FILES = 1000
 LEAST_SPEED_RATIO = {("cpu", "decode"): 0.7}
 
 
@@ -79,6 +80,38 @@ def conformance(root: Path) -> Verdict:
     return Verdict(passed, figures, "\n".join(details))
 
 
+def damage(root: Path, sanitizer_program: Path) -> Verdict:
+    """Decode damaged files in batches with intact ones, under memcheck, strictly and partially."""
+    files = sorted((root / "testdata").glob("*.j[2p][ch]"))
+    seeds = [file for file in files if not file.name.startswith("part1")]
+    folder = root / "damage"
+    intact = [f"{stem}.raw" for stem in mutants.write(folder / "inputs", seeds, DAMAGED_FILES)]
+    decode: Command = [root / "bin/htscope", "decode", folder / "inputs", "--max-memory", "256M"]
+    memcheck: Command = [sanitizer_program, "--tool", "memcheck", "--print-limit", "3"]
+    runs: dict[str, Command] = {
+        "cpu": [*decode, "--backend", "cpu"],
+        "strict": [*memcheck, *decode, "--backend", "cuda"],
+        "partial": [*memcheck, *decode, "--backend", "cuda", "--allow-partial"],
+    }
+
+    def decode_all(name: str) -> Finished:
+        return attempt([*runs[name], "-o", folder / name, "--format", "raw"], timeout=TIME_LIMIT_S)
+
+    with ThreadPoolExecutor(len(runs)) as pool:
+        results = dict(zip(runs, pool.map(decode_all, runs), strict=True))
+    details = []
+    for name in ("strict", "partial"):
+        result = results[name]
+        same = filecmp.cmpfiles(folder / "cpu", folder / name, intact, shallow=False)[0]
+        # Status 1 says that some files were refused; a crash gives another.
+        if result.status != 1 or not CLEAN_SUMMARY.search(result.output):
+            details.append(f"damage, {name}: status {result.status}\n{result.tail(14)}")
+        if len(same) < len(intact):
+            details.append(f"damage, {name}: {len(same)} of {len(intact)} intact files are right")
+    figures = f"{DAMAGED_FILES} damaged files beside {len(intact)} intact ones: "
+    return Verdict(not details, figures + ("not clean" if details else "clean"), "\n".join(details))
+
+
 def sanitizer(root: Path) -> Verdict:
     program = cuda_tool("compute-sanitizer")
     if program is None:
@@ -103,7 +136,8 @@ def sanitizer(root: Path) -> Verdict:
         command = [program, *options, "--show-backtrace", "device", *decode]
         return attempt(command, timeout=TIME_LIMIT_S)
 
-    with ThreadPoolExecutor(len(jobs)) as pool:
+    with ThreadPoolExecutor(len(jobs) + 1) as pool:
+        damage_check = pool.submit(damage, root, program)
         results = dict(zip(jobs, pool.map(sanitize, jobs.values()), strict=True))
     dirty = [
         f"{name}:\n{result.tail(14)}"
@@ -112,7 +146,9 @@ def sanitizer(root: Path) -> Verdict:
     ]
     clean = f"{len(jobs) - len(dirty)} of {len(jobs)} processes are clean"
     figures = f"{' and '.join(SANITIZER_PROCESSES)} on {len(weights)} files: {clean}"
-    return Verdict(not dirty, figures, "\n".join(dirty))
+    damaged = damage_check.result()
+    details = "\n".join(filter(None, [*dirty, damaged.details]))
+    return Verdict(not dirty and damaged.passed, f"{figures}; {damaged.figures}", details)
 
 
 def start_building_peers(

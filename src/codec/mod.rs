@@ -15,9 +15,13 @@ mod stream;
 
 pub use decoder::Decoder;
 pub use encode::{Encoder, EncoderOptions, Rate};
+#[cfg(feature = "cli")]
+pub use inspect::describe;
 pub use inspect::{ImageInfo, inspect};
 pub use loss::Loss;
 pub use options::{Backend, DecoderOptions, Request};
+#[cfg(any(feature = "cli", feature = "internals"))]
+pub use source::FileIndex;
 pub use source::Source;
-#[cfg(feature = "cli")]
-pub use {inspect::describe, source::FileIndex};
+#[cfg(feature = "internals")]
+pub use stream::TileRequest;

@@ -44,8 +44,7 @@ pub struct FileIndex {
 impl<B: AsRef<[u8]>> Source<B> {
     /// Opens a JPH, JP2 or DICOM file, or a bare codestream.
     pub fn new(bytes: B) -> Result<Self> {
-        let frames = Frames::read(bytes.as_ref())?;
-        let source = Self { bytes, index: FileIndex { frames, streams: Some(Mutex::default()) } };
+        let source = Self { index: FileIndex::keeping(bytes.as_ref())?, bytes };
         // In a series, a damaged frame fails alone.
         if source.index.frames.dicom.is_none() {
             source.index.stream(source.bytes.as_ref(), None)?;
@@ -60,6 +59,11 @@ impl<B: AsRef<[u8]>> Source<B> {
 }
 
 impl FileIndex {
+    /// An index that keeps all that requests have read.
+    pub fn keeping(file: &[u8]) -> Result<Self> {
+        Ok(Self { frames: Frames::read(file)?, streams: Some(Mutex::default()) })
+    }
+
     /// An index that keeps only the way to the frames.
     pub fn of_frames(file: &[u8]) -> Result<Self> {
         Ok(Self { frames: Frames::read(file)?, streams: None })

@@ -22,6 +22,8 @@ pub struct Dicom {
     pub table: Table,
     /// Those of group 0028, other than the number of frames.
     pub image_elements: Vec<u8>,
+    /// The length of a private element that states no value representation.
+    pub private_bytes: usize,
 }
 
 fn tag_bytes(tag: u32) -> [u8; 4] {
@@ -69,6 +71,7 @@ impl Dicom {
             fragment_bytes: 1 << 30,
             table: Table::None,
             image_elements: Vec::new(),
+            private_bytes: 2,
         }
     }
 
@@ -92,8 +95,7 @@ impl Dicom {
             Table::None | Table::Extended => Vec::new(),
         };
         let extended: Vec<_> = starts.iter().flat_map(|at| at.to_le_bytes()).collect();
-        // The length of this element reads as the representation "DA".
-        let private = delimited_item(&implicit(0x0009_1002, &[0xEE; 0x4144]));
+        let private = delimited_item(&implicit(0x0009_1002, &vec![0xEE; self.private_bytes]));
         let icon_pixels = [implicit(ITEM, &[]), implicit(ITEM, b"\xFF\x4F\xFF\x51")].concat();
         let icon =
             [element(0x0028_0008, b"IS", b"99"), delimited(0x7FE0_0010, b"OB", &icon_pixels)];

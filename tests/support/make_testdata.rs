@@ -2,6 +2,7 @@
 
 pub mod boxes;
 pub mod cases;
+pub mod dicom;
 pub mod openjpeg;
 pub mod pixels;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cases::Case;
+use dicom::{Dicom, Table};
 use pixels::Plane;
 use tiff::encoder::TiffEncoder;
 use tiff::tags::Tag;
@@ -32,7 +34,11 @@ fn main() {
         }
         bytes += path.metadata().unwrap().len();
     }
-    println!("wrote {} files, {bytes} bytes", cases.len());
+    let frames = [(); 3].map(|()| fs::read(folder.join("size-17x15.j2c")).unwrap());
+    let series = Dicom { fragment_bytes: 200, table: Table::Basic, ..Dicom::new(&frames) };
+    let series = series.described("MONOCHROME2", 8, false).bytes();
+    fs::write(folder.join("series.dcm"), &series).unwrap();
+    println!("wrote {} files, {} bytes", cases.len() + 1, bytes + series.len() as u64);
 }
 
 fn encode_ht(encoder: &Path, case: &Case) -> Vec<u8> {
