@@ -20,7 +20,8 @@ mod rate;
 mod workers;
 
 pub use codec::{
-    Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, ImageInfo, Loss, Rate, Request, Source, inspect,
+    Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, ImageInfo, Loss, Rate, Request,
+    Source, inspect,
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;

@@ -5,8 +5,8 @@ mod boxes;
 mod colour;
 mod dicom;
 mod foreign;
-mod write;
 mod frame;
+mod write;
 
 #[cfg(feature = "cli")]
 pub use foreign::foreign_format;
@@ -19,10 +19,10 @@ use crate::error::{Error, Result};
 use boxes::{Boxes, FileBox};
 #[cfg(feature = "cli")]
 pub use colour::colour_description;
-pub use write::jph_boxes;
 #[cfg(feature = "cli")]
 pub use dicom::Presentation;
 pub use frame::{Frame, FrameBytes, Frames};
+pub use write::jph_boxes;
 
 /// The SOC marker and the SIZ marker that must follow it.
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];

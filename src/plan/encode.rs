@@ -195,9 +195,9 @@ impl<'a> EncodeWork<'a> {
             tiles * work.size.components.len() as u64 * (u64::from(structure.style.levels) + 1),
         )?;
         work.set_steps(structure.style, steps)?;
-        work.tiles
-            .iter()
-            .try_for_each(|tile| limits.add_cells(tile.precinct_count, tile.block_count, 1, 1))?;
+        work.tiles.iter().try_for_each(|tile| {
+            limits.add_cells(tile.precinct_count as u64, tile.block_count as u64, 1, 1)
+        })?;
         Ok(work)
     }
 
