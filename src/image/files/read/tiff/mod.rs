@@ -1,6 +1,7 @@
 //! TIFF and BigTIFF, of one page.
 
 mod colour;
+mod directory;
 mod page;
 mod samples;
 

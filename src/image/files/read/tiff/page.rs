@@ -6,6 +6,7 @@ use tiff::decoder::Decoder;
 use tiff::tags::{CompressionMethod, ExtraSamples, PhotometricInterpretation, SampleFormat, Tag};
 use tiff::{TiffError, TiffResult};
 
+use super::directory::check_counts;
 use super::{SAVE_PLAINLY, translate};
 use crate::error::{Error, Result};
 use crate::image::files::channels::Depth;
@@ -69,6 +70,7 @@ type Tags<'a> = Decoder<Cursor<&'a [u8]>>;
 
 impl Page {
     pub fn read(file: &[u8]) -> Result<Self> {
+        check_counts(file)?;
         Self::from_tags(file).map_err(|fault| match fault {
             Fault::Library(error) => translate(error, file.len()),
             Fault::Own(error) => error,
@@ -104,7 +106,7 @@ impl Page {
             recorded_depth: recorded_depth(tags, shape.depths[0]),
             chunks: offsets.into_iter().zip(lengths).collect(),
             first_extra: ExtraSamples::from_u16(first(tags, Tag::ExtraSamples, u64::MAX)? as u16),
-            icc_profile: icc_profile(tags, file.len())?,
+            icc_profile: icc_profile(tags)?,
             shape,
             // Last, because it moves on from the first page.
             has_reduced_copies: check_single_image(tags)?,
@@ -206,12 +208,9 @@ fn recorded_depth(tags: &mut Tags, stored: Depth) -> Option<Depth> {
         .find(|depth| [depth.lowest(), depth.highest()].map(i64::from) == range)
 }
 
-fn icc_profile(tags: &mut Tags, file_length: usize) -> std::result::Result<Option<Vec<u8>>, Fault> {
+fn icc_profile(tags: &mut Tags) -> TiffResult<Option<Vec<u8>>> {
     let mut directory = tags.image_ifd();
     let Some(entry) = directory.find_entry(Tag::IccProfile) else { return Ok(None) };
-    if entry.count() > file_length as u64 {
-        return Err(Error::truncated(file_length, "its ICC profile").into());
-    }
     let mut profile = vec![0; entry.count() as usize];
     directory.find_tag_bytes(Tag::IccProfile, &mut profile, 0)?;
     Ok(Some(profile).filter(|profile| !profile.is_empty()))

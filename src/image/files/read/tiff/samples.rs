@@ -3,20 +3,21 @@
 use std::io::Cursor;
 
 use tiff::decoder::{Decoder, Limits};
-use tiff::tags::{CompressionMethod, PhotometricInterpretation, Tag};
+use tiff::tags::CompressionMethod;
 
+use super::directory::relabel_as_grey;
 use super::page::Page;
 use super::{SAVE_PLAINLY, translate};
 use crate::error::{Error, Result};
 use crate::image::files::packing::{ByteOrder, pack};
 use crate::image::files::read::raster::{Raster, check_memory, unpack_bits};
-use crate::image::files::read::{damaged, sample_bytes};
+use crate::image::files::read::sample_bytes;
 
 pub fn read(mut file: Vec<u8>, page: &Page, max_memory: u64) -> Result<Raster> {
     check_compression(page)?;
     let file_length = file.len();
     let failed = |error| translate(error, file_length);
-    relabel_as_grey(&mut file).ok_or_else(|| damaged("its first page has no colour space"))?;
+    relabel_as_grey(&mut file);
     let mut decoder =
         Decoder::new(Cursor::new(file)).map_err(failed)?.with_limits(Limits::unlimited());
     if page.has_reversed_bits {
@@ -102,30 +103,4 @@ fn check_compression(page: &Page) -> Result<()> {
     };
     let what = format!("a TIFF of {bits}-bit samples compressed with {name}");
     Err(Error::unsupported(what, SAVE_PLAINLY))
-}
-
-/// Marks the first page as BlackIsZero. For any other colour space the library drops further
-/// channels or refuses the page; for this one it gives every sample as it is.
-fn relabel_as_grey(file: &mut [u8]) -> Option<()> {
-    let is_big_endian = file[0] == b'M';
-    let number = |file: &[u8], at: usize, bytes: usize| {
-        let digits = file.get(at..)?.get(..bytes)?.iter();
-        let append = |number: usize, &byte: &u8| number << 8 | usize::from(byte);
-        Some(if is_big_endian { digits.fold(0, append) } else { digits.rev().fold(0, append) })
-    };
-    let is_big_tiff = number(file, 2, 2)? == 43;
-    let (word, count_bytes) = if is_big_tiff { (8, 8) } else { (4, 2) };
-    let directory = number(file, word, word)?;
-    let (count, entry_bytes) = (number(file, directory, count_bytes)?, 4 + 2 * word);
-    let entries = file.get_mut(directory + count_bytes..)?.chunks_exact_mut(entry_bytes);
-    let wanted = usize::from(Tag::PhotometricInterpretation.to_u16());
-    for entry in entries.take(count).filter(|entry| number(entry, 0, 2) == Some(wanted)) {
-        // Its type, its count and its value: one SHORT.
-        let grey = PhotometricInterpretation::BlackIsZero.to_u16() as u8;
-        entry[2..].fill(0);
-        for (at, bytes, value) in [(2, 2, 3), (4, word, 1), (4 + word, 2, grey)] {
-            entry[if is_big_endian { at + bytes - 1 } else { at }] = value;
-        }
-    }
-    Some(())
 }
