@@ -36,8 +36,10 @@ pub fn main_header(size: &Size, params: &Params, tile_lengths: Option<&[u32]>) -
     segment(&mut out, SIZ, |out| write_size(size, out));
     segment(&mut out, CAP, |out| {
         let planes = params.components.iter().map(|each| each.quantisation.magnitude_bits()).max();
+        // An irreversible subband may have the bound's bits plus its level, less one.
+        let for_level_0 = u16::from(!reversible && first.style.levels == 0);
         // The bound counts up from 8 one by one as far as 27, and then by fours.
-        let bound = match u16::from(planes.unwrap_or(0)) {
+        let bound = match u16::from(planes.unwrap_or(0)) + for_level_0 {
             planes @ ..=27 => planes.saturating_sub(8),
             planes => 19 + (planes - 27).div_ceil(4),
         };
