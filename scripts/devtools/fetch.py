@@ -1,12 +1,15 @@
 """Finds the peers and the workloads, or fetches them into target/tools."""
 
+import hashlib
 import importlib.util
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+from . import encoder_quality
 from .commands import ToolError, run, say
 from .project import ROOT
 
@@ -32,6 +35,16 @@ def _supplied(variable: str, proof: str) -> Path | None:
 def _pip_install(target: Path, *arguments: str) -> None:
     say(f"installing {arguments[-1]} into {target}")
     run([sys.executable, "-m", "pip", "install", "--upgrade", "--target", target, *arguments])
+
+
+def python_with(purpose: str, packages: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment in which Python finds these modules, given with their packages."""
+    if all(map(importlib.util.find_spec, packages)):
+        return {}
+    folder = TOOLS / f"{purpose}-packages"
+    if not folder.exists():
+        _pip_install(folder, *packages.values())
+    return {"PYTHONPATH": str(folder)}
 
 
 def openjph() -> Path:
@@ -65,11 +78,7 @@ def workloads(seed: int) -> Path:
     if folder.exists():
         return folder
     env = {"PATH": f"{openjph() / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    if not all(map(importlib.util.find_spec, WORKLOAD_PACKAGES)):
-        packages = TOOLS / "workload-packages"
-        if not packages.exists():
-            _pip_install(packages, *WORKLOAD_PACKAGES.values())
-        env["PYTHONPATH"] = str(packages)
+    env |= python_with("workload", WORKLOAD_PACKAGES)
     say(f"making the workloads in {folder}")
     TOOLS.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
@@ -77,4 +86,20 @@ def workloads(seed: int) -> Path:
         maker = ROOT / "benches/peers/make_workloads.py"
         run([sys.executable, maker, made, "--seed", str(seed)], env)
         made.rename(folder)
+    return folder
+
+
+def encoder_references(htscope: Path, workloads: Path) -> Path:
+    """Return a folder with OpenJPH's figures for these workloads, and the photographs."""
+    inputs = [*sorted(workloads.glob("*/*")), Path(encoder_quality.__file__)]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
+    folder = TOOLS / f"encoder-references-{digest[:12]}"
+    if not folder.exists():
+        say(f"encoding the workloads with OpenJPH, for {folder}")
+        env = python_with("workload", WORKLOAD_PACKAGES)
+        TOOLS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
+            made = Path(scratch, "references")
+            encoder_quality.prepare(htscope, openjph(), workloads, env, made)
+            made.rename(folder)
     return folder

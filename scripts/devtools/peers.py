@@ -79,9 +79,10 @@ def build_openjph_bench(sources: Path, prefix: Path, folder: Path) -> Path:
     return program
 
 
-def _measure(command: Command) -> list[Line]:
+def measure(command: Command, first_key: str = "workload=") -> list[Line]:
+    """Return the keys of each line of figures that a bench prints."""
     output = run(command, timeout=TIME_LIMIT_S)
-    lines = [line for line in output.splitlines() if line.startswith("workload=")]
+    lines = [line for line in output.splitlines() if line.startswith(first_key)]
     if not lines:
         raise ToolError(f"{command[0]} printed no figures:\n{output}")
     return [dict(re.findall(r"(\S+?)=(\S+)", line)) for line in lines]
@@ -98,9 +99,9 @@ def _rows(workload: Workload, mode: str, ours: Line, peer: Sequence[Line]) -> It
 
 def time_cuda(ours: Path, peer: Path, folders: Path, workload: Workload) -> list[Row]:
     common: Command = [folders / workload.name, str(workload.gpu_images)]
-    theirs = _measure([peer, *common, *[NVJPEG2K_LOSSY_STEP] * workload.lossy])
+    theirs = measure([peer, *common, *[NVJPEG2K_LOSSY_STEP] * workload.lossy])
     rows: list[Row] = []
-    for line in _measure([ours, *common, "cuda", "0", *[LOSSY_STEP] * workload.lossy]):
+    for line in measure([ours, *common, "cuda", "0", *[LOSSY_STEP] * workload.lossy]):
         rivals = [each for each in theirs if line["mode"] != "latency" or each["threads"] == "1"]
         rows += _rows(workload, line["mode"], line, rivals)
     return rows
@@ -109,8 +110,8 @@ def time_cuda(ours: Path, peer: Path, folders: Path, workload: Workload) -> list
 def time_cpu(ours: Path, peer: Path, folders: Path, workload: Workload) -> list[Row]:
     common: Command = [folders / workload.name, str(workload.cpu_images)]
     step = [LOSSY_STEP] * workload.lossy
-    theirs = _measure([peer, *common, "1", *step])
-    line = _measure([ours, *common, "cpu", "1", *step])[0]
+    theirs = measure([peer, *common, "1", *step])
+    line = measure([ours, *common, "cpu", "1", *step])[0]
     return list(_rows(workload, "1 thread", line, theirs))
 
 
@@ -129,6 +130,10 @@ def table(rows: Sequence[Row]) -> str:
         ours = [f"{row.ours:,.1f}", row.gpu_busy]
         theirs = [peer_names[row.backend], f"{row.peer:,.1f}"]
         cells.append([row.workload, measure, *ours, *theirs, f"{row.speed_ratio:.2f}x"])
+    return markdown(cells)
+
+
+def markdown(cells: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+    lines = [cells[0], ["-" * width for width in widths], *cells[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -1,5 +1,7 @@
 //! The files of `testdata/`: their pixels, and how each was coded.
 
+use htscope::{Layout, PixelFormat};
+
 use super::pixels::{Pattern, Plane};
 
 #[derive(Debug, Clone, Copy)]
@@ -23,7 +25,7 @@ pub struct Case {
     pub flags: String,
 }
 
-fn case(name: impl Into<String>, size: [u32; 2], components: usize, bit_depth: u8) -> Case {
+pub fn case(name: impl Into<String>, size: [u32; 2], components: usize, bit_depth: u8) -> Case {
     Case {
         name: name.into(),
         size,
@@ -91,6 +93,27 @@ impl Case {
         self.name.starts_with("part1")
     }
 
+    pub fn is_refined(&self) -> bool {
+        self.name.starts_with("refined")
+    }
+
+    /// The original as the encoder takes it, for a case whose origin is 0, 0.
+    pub fn planar(&self) -> (PixelFormat, Vec<u8>) {
+        let ([width, height], count) = (self.size, self.components.len());
+        let mut format = PixelFormat::new(width, height, count, 8, false, Layout::Planar);
+        for (index, spec) in self.components.iter().enumerate() {
+            format = format.subsampled(index, spec.subsampling.map(|step| step as u8));
+            let component = &mut format.components[index];
+            (component.bit_depth, component.signed) = (spec.bit_depth, spec.signed);
+        }
+        let samples = self.original().into_iter().flat_map(|plane| plane.samples);
+        let bytes = match format.bytes_per_sample() {
+            1 => samples.map(|sample| sample as u8).collect(),
+            _ => samples.flat_map(|sample| (sample as u16).to_ne_bytes()).collect(),
+        };
+        (format, bytes)
+    }
+
     pub fn file_name(&self) -> String {
         format!("{}.{}", self.name, if self.is_boxed() { "jph" } else { "j2c" })
     }
@@ -117,9 +140,22 @@ impl Case {
     }
 }
 
-/// The files made by OpenJPH.
+/// The files made by OpenJPH, and the refined ones.
 pub fn ht_cases() -> Vec<Case> {
-    [samples(), sizes(), layouts(), extremes()].concat()
+    [samples(), sizes(), layouts(), extremes(), refined_cases()].concat()
+}
+
+/// Files with SigProp and MagRef passes, which only our own encoder writes.
+pub fn refined_cases() -> Vec<Case> {
+    let noise = |name, size, bits| case(name, size, 1, bits).pattern(Pattern::Noise).levels(1);
+    vec![
+        case("refined-rgb8", [200, 150], 3, 8).lossy(0.01),
+        case("refined-grey12-signed", [67, 45], 1, 12).signed().levels(3).lossy(0.002),
+        case("refined-yuv420", [66, 50], 3, 8).chroma([2, 2]).levels(2).lossy(0.01),
+        noise("refined-noise16", [70, 37], 16).lossy(0.0001),
+        // Whole blocks of small values, where SigProp has the most to do.
+        noise("refined-sparse", [130, 131], 8).lossy(0.2),
+    ]
 }
 
 /// The files made by OpenJPEG.
@@ -187,6 +223,8 @@ fn layouts() -> Vec<Case> {
         rgb("offset").origin([13, 7]),
         rgb("tiles").flags("-tile_size {32,32}"),
         rgb("tiles-offset").origin([13, 7]).flags("-tile_size {33,17} -tile_offset {5,2}"),
+        // Reduced three times, its tiles have subbands of one column at odd places.
+        case("tiles33-offset", [140, 75], 1, 8).origin([7, 5]).flags("-tile_size {33,33}"),
         case("tiles-tiny", [13, 11], 1, 8).levels(2).flags("-tile_size {3,3}"),
         blocks([4, 4], [45, 35]),
         blocks([32, 32], [99, 71]),

@@ -12,6 +12,7 @@ use std::process::Command;
 
 use cases::Case;
 use dicom::{Dicom, Table};
+use htscope::{Backend, Encoder, EncoderOptions, Pixels, Rate};
 use pixels::Plane;
 use tiff::encoder::TiffEncoder;
 use tiff::tags::Tag;
@@ -29,6 +30,8 @@ fn main() {
         let path = folder.join(case.file_name());
         if case.is_part1() {
             openjpeg::encode(&case.original(), case.levels, case.qstep.is_some(), &path);
+        } else if case.is_refined() {
+            fs::write(&path, encode_refined(case)).unwrap();
         } else {
             fs::write(&path, encode_ht(encoder, case)).unwrap();
         }
@@ -39,6 +42,22 @@ fn main() {
     let series = series.described("MONOCHROME2", 8, false).bytes();
     fs::write(folder.join("series.dcm"), &series).unwrap();
     println!("wrote {} files, {} bytes", cases.len() + 1, bytes + series.len() as u64);
+}
+
+/// Our own stream, once OpenJPEG has confirmed that it holds the picture.
+fn encode_refined(case: &Case) -> Vec<u8> {
+    let (step, (format, bytes)) = (case.qstep.unwrap(), case.planar());
+    let options = EncoderOptions::default().backend(Backend::Cpu).levels(case.levels);
+    let mut encoder = Encoder::new(options.rate(Rate::Step(step)).refine(true)).unwrap();
+    let file = encoder.encode(Pixels::new(format, &bytes).unwrap()).unwrap().to_vec();
+    let decoded = openjpeg::decode_bytes(&file, "j2c").expect("OpenJPEG reads it");
+    for (actual, original) in decoded.iter().zip(case.original()) {
+        let pairs = actual.samples.iter().zip(&original.samples);
+        let squares: f64 = pairs.map(|(a, b)| f64::from(a - b).powi(2)).sum();
+        let error = (squares / original.samples.len() as f64).sqrt();
+        assert!(error < step * f64::from(1 << original.bit_depth), "{}: {error}", case.name);
+    }
+    file
 }
 
 fn encode_ht(encoder: &Path, case: &Case) -> Vec<u8> {

@@ -16,10 +16,13 @@ use htscope::{Backend, Decoder, DecoderOptions, Image};
 use cases::Case;
 use pixels::Plane;
 
-pub fn testdata(case: &Case) -> PathBuf {
+pub fn testdata_folder() -> PathBuf {
     let in_source_tree = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata");
     PathBuf::from(std::env::var_os("HTSCOPE_TESTDATA").unwrap_or(in_source_tree.into()))
-        .join(case.file_name())
+}
+
+pub fn testdata(case: &Case) -> PathBuf {
+    testdata_folder().join(case.file_name())
 }
 
 pub fn read(case: &Case) -> Vec<u8> {

@@ -17,6 +17,14 @@ pub fn decode(path: &Path, reduce: u8) -> Option<Vec<Plane>> {
     decode_layers(path, reduce, 0)
 }
 
+/// A whole file in memory, of the kind that the extension names.
+pub fn decode_bytes(file: &[u8], extension: &str) -> Option<Vec<Plane>> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file").with_extension(extension);
+    std::fs::write(&path, file).unwrap();
+    decode(&path, 0)
+}
+
 /// The first `layers`, or all if that is 0.
 pub fn decode_layers(path: &Path, reduce: u8, layers: u16) -> Option<Vec<Plane>> {
     let is_bare = path.extension().is_some_and(|extension| extension == "j2c");

@@ -34,6 +34,8 @@ pub enum Pattern {
     White,
     /// The lowest and highest values, alternating.
     Checkerboard,
+    /// The same in squares, whose edges make a lossy picture ring.
+    Squares,
     /// Over the full range.
     Noise,
 }
@@ -47,6 +49,7 @@ impl Pattern {
             Self::Black => 0,
             Self::White => 65535,
             Self::Checkerboard => (x + y + component) % 2 * 65535,
+            Self::Squares => (x / 19 + y / 13 + component / 2) % 2 * 65535,
             Self::Noise => noise(),
             Self::Scene if x < 12 && y < 10 => 20000 * (component + 1) % 65536,
             Self::Scene => {
