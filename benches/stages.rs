@@ -1,6 +1,7 @@
-//! Criterion benchmarks of whole decodes and of each stage alone, on each backend that is present.
+//! Criterion benchmarks of whole decodes and encodes and of each stage alone, on each backend.
 //!
-//! `HTSCOPE_BENCH_INPUT` names a file, or a folder to take as one batch.
+//! `HTSCOPE_BENCH_INPUT` names a file, or a folder to take as one batch. Its pixels are what is
+//! encoded, both without loss and with.
 
 #[path = "support/files.rs"]
 mod files;
@@ -8,8 +9,12 @@ mod files;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use htscope::{Backend, DecodeReport, Decoder, DecoderOptions};
+use criterion::measurement::WallTime;
+use criterion::{BenchmarkGroup, Criterion, Throughput, criterion_group, criterion_main};
+use htscope::{
+    Backend, DecodeReport, Decoder, DecoderOptions, EncodeReport, Encoder, EncoderOptions, Pixels,
+    Rate,
+};
 
 /// Reports have whole microseconds, so a small default picture is decoded many times in a batch.
 const DEFAULT_COPIES: usize = 64;
@@ -29,6 +34,17 @@ const DECODE_STAGES: [Stage<DecodeReport>; 10] = [
     ("store", |report| report.store_us),
 ];
 
+const ENCODE_STAGES: [Stage<EncodeReport>; 6] = [
+    ("deinterleave", |report| report.deinterleave_us),
+    ("mct", |report| report.mct_us),
+    ("dwt", |report| report.dwt_us),
+    ("quantize", |report| report.quantize_us),
+    ("ht_encode", |report| report.ht_encode_us),
+    ("packetize", |report| report.packetize_us),
+];
+
+const ENCODE_RATES: [(&str, Rate); 2] = [("lossless", Rate::Lossless), ("lossy", Rate::Step(0.02))];
+
 fn inputs() -> Vec<Vec<u8>> {
     let (path, copies) = match std::env::var_os("HTSCOPE_BENCH_INPUT") {
         Some(path) => (PathBuf::from(path), 1),
@@ -44,6 +60,25 @@ fn backends() -> Vec<(&'static str, Backend)> {
             eprintln!("skipped the CUDA benchmarks: {error}");
             vec![("cpu", Backend::Cpu)]
         }
+    }
+}
+
+/// `run` does the whole operation, and reads a stage's microseconds from its report.
+fn time_stages<Report>(
+    group: &mut BenchmarkGroup<WallTime>,
+    stages: &[Stage<Report>],
+    mut run: impl FnMut(fn(&Report) -> u64) -> u64,
+) {
+    for &(stage, microseconds) in stages {
+        if run(microseconds) == 0 {
+            eprintln!("skipped {stage}: the stage does not run for this input");
+            continue;
+        }
+        group.bench_function(stage, |bencher| {
+            bencher.iter_custom(|runs| {
+                Duration::from_micros((0..runs).map(|_| run(microseconds)).sum())
+            })
+        });
     }
 }
 
@@ -73,26 +108,54 @@ fn decoding(criterion: &mut Criterion) {
         });
 
         let mut decoder = Decoder::new(options.profile(true).unfused(true)).unwrap();
-        for (stage, microseconds) in DECODE_STAGES {
-            let mut stage_time = || {
-                decode(&mut decoder, backend, &inputs);
-                Duration::from_micros(microseconds(decoder.report().unwrap()))
-            };
-            if stage_time().is_zero() {
-                eprintln!("skipped decode/{name}/{stage}: the stage does not run for this input");
-                continue;
-            }
-            group.bench_function(stage, |bencher| {
-                bencher.iter_custom(|runs| (0..runs).map(|_| stage_time()).sum())
-            });
-        }
+        time_stages(&mut group, &DECODE_STAGES, |microseconds| {
+            decode(&mut decoder, backend, &inputs);
+            microseconds(decoder.report().unwrap())
+        });
         group.finish();
+    }
+}
+
+fn encoding(criterion: &mut Criterion) {
+    let inputs = inputs();
+    for (name, backend) in backends() {
+        // The pixels start where the backend works.
+        let mut decoder = Decoder::new(DecoderOptions::default().backend(backend)).unwrap();
+        let (surfaces, images);
+        let pixels: Vec<Pixels> = if backend == Backend::Cuda {
+            surfaces = decoder.decode_batch_to_device(&inputs);
+            surfaces.iter().map(|surface| surface.as_ref().unwrap().into()).collect()
+        } else {
+            images = decoder.decode_batch(&inputs);
+            images.iter().map(|image| image.as_ref().unwrap().into()).collect()
+        };
+        let encode = |encoder: &mut Encoder| {
+            let files = encoder.encode_batch(pixels.iter().cloned());
+            files.into_iter().for_each(|file| drop(file.unwrap()));
+        };
+        let bytes = inputs.iter().map(|file| decoder.format_of(file).unwrap().byte_len()).sum();
+
+        for (loss, rate) in ENCODE_RATES {
+            let options = EncoderOptions::default().backend(backend).rate(rate);
+            let mut group = criterion.benchmark_group(format!("encode/{name}/{loss}"));
+            group.throughput(Throughput::Bytes(bytes));
+            for (whole, profile) in [("whole", false), ("whole_profiled", true)] {
+                let mut encoder = Encoder::new(options.clone().profile(profile)).unwrap();
+                group.bench_function(whole, |bencher| bencher.iter(|| encode(&mut encoder)));
+            }
+            let mut encoder = Encoder::new(options.profile(true).unfused(true)).unwrap();
+            time_stages(&mut group, &ENCODE_STAGES, |microseconds| {
+                encode(&mut encoder);
+                microseconds(encoder.report().unwrap())
+            });
+            group.finish();
+        }
     }
 }
 
 criterion_group! {
     name = benches;
     config = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(500));
-    targets = decoding
+    targets = decoding, encoding
 }
 criterion_main!(benches);

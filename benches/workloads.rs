@@ -1,15 +1,21 @@
 //! Our side of the comparison with other codecs. `benches/peers/README.md` gives the method.
 //!
 //! Usage: workloads FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]
+//!
+//! `HTSCOPE_BENCH_ONLY=decode` or `encode` leaves the other direction out.
 
+#[path = "support/encoding.rs"]
+mod encoding;
 #[path = "support/files.rs"]
 mod files;
+#[path = "support/loss.rs"]
+mod loss;
 
 use std::error::Error;
 use std::path::Path;
 use std::time::Instant;
 
-use htscope::{Backend, Decoder, DecoderOptions, Image};
+use htscope::{Backend, Decoder, DecoderOptions, Image, Rate};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -22,6 +28,9 @@ struct Workload {
     expected: Vec<Image>,
     images_per_run: usize,
     threads: usize,
+    rate: Rate,
+    decodes: bool,
+    encodes: bool,
 }
 
 /// The median microseconds per image, after one run to warm up. `check` gets each run's output
@@ -96,19 +105,23 @@ impl Workload {
         for (mode, images, batch) in
             [("latency", (many / 8).max(16), 1), ("throughput", many, many)]
         {
-            let (wall, busy) = self.decode_on_gpu(images, batch)?;
-            println!(
-                "workload={} backend=cuda mode={mode} decode_us={wall:.1} decode_gpu_busy_us={busy:.1}",
-                self.name
-            );
+            let mut line = format!("workload={} backend=cuda mode={mode}", self.name);
+            if self.decodes {
+                let (wall, busy) = self.decode_on_gpu(images, batch)?;
+                line += &format!(" decode_us={wall:.1} decode_gpu_busy_us={busy:.1}");
+            }
+            if self.encodes {
+                line += &self.encode_on_gpu(images, batch)?;
+            }
+            println!("{line}");
         }
         Ok(())
     }
 
-    fn on_cpu(&self) -> Outcome<()> {
+    fn decode_on_cpu(&self) -> Outcome<f64> {
         let images = self.images_per_run;
         let run = |decoder: &mut Decoder| Ok(decoder.decode_batch(self.inputs(images)));
-        let wall = microseconds_per_image(
+        microseconds_per_image(
             &mut self.decoder(Backend::Cpu, false)?,
             images,
             run,
@@ -120,8 +133,18 @@ impl Workload {
                 }
                 Ok(())
             },
-        )?;
-        println!("workload={} backend=cpu threads={} decode_us={wall:.1}", self.name, self.threads);
+        )
+    }
+
+    fn on_cpu(&self) -> Outcome<()> {
+        let mut line = format!("workload={} backend=cpu threads={}", self.name, self.threads);
+        if self.decodes {
+            line += &format!(" decode_us={:.1}", self.decode_on_cpu()?);
+        }
+        if self.encodes {
+            line += &self.encode_on_cpu()?;
+        }
+        println!("{line}");
         Ok(())
     }
 }
@@ -129,12 +152,16 @@ impl Workload {
 fn main() -> Outcome<()> {
     let arguments: Vec<_> =
         std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    let [folder, images, backend, threads, ..] = &arguments[..] else {
+    let [folder, images, backend, threads, step @ ..] = &arguments[..] else {
         eprintln!(
             "skipped: scripts/compare-peers runs this as FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]"
         );
         return Ok(());
     };
+    let only = std::env::var("HTSCOPE_BENCH_ONLY").unwrap_or_default();
+    if !matches!(&*only, "" | "decode" | "encode") {
+        return Err(format!("HTSCOPE_BENCH_ONLY is {only}: give decode or encode").into());
+    }
     let folder = Path::new(folder);
     let files = files::read(folder)?;
     let mut plain = Decoder::new(DecoderOptions::default().backend(Backend::Cpu).threads(1))?;
@@ -144,6 +171,9 @@ fn main() -> Outcome<()> {
         files,
         images_per_run: images.parse()?,
         threads: threads.parse()?,
+        rate: step.first().map_or(Ok(Rate::Lossless), |step| step.parse().map(Rate::Step))?,
+        decodes: only != "encode",
+        encodes: only != "decode",
     };
     match backend.as_str() {
         "cuda" => workload.on_gpu(),

@@ -94,7 +94,7 @@ def _pack_corpus(pack: Pack, with_references: bool) -> None:
 
 
 def _pack_bench(pack: Pack, cuda_major: int, seed: int) -> None:
-    pack.add_program(project.build_workloads_bench(), "bin/workloads")
+    pack.add_program(project.build_bench("workloads"), "bin/workloads")
     pack.add_tree(fetch.workloads(seed), "workloads")
     pack.add_tree(ROOT / "benches/peers", "peers", "*_bench.*")
     nvjpeg2k, openjph = fetch.nvjpeg2k(cuda_major), fetch.openjph()
@@ -103,6 +103,13 @@ def _pack_bench(pack: Pack, cuda_major: int, seed: int) -> None:
     pack.add_tree(openjph / "include/openjph", "peers/include/openjph")
     for library in (openjph / "lib").glob("libopenjph.so*"):
         pack.add_library(library, f"peers/lib/{library.name}")
+
+
+def _pack_encode(pack: Pack, htscope: Path, seed: int) -> None:
+    workloads = fetch.workloads(seed)
+    pack.add_program(project.build_bench("rate"), "bin/rate")
+    pack.add_tree(workloads, "workloads")
+    pack.add_tree(fetch.encoder_references(htscope, workloads), "encoder-references")
 
 
 def main() -> int:
@@ -119,10 +126,13 @@ def main() -> int:
     pack.add_tree(Path(__file__).parent, "devtools", "*.py")
     if "corpus" in parts or "sanitizer" in parts:
         _pack_corpus(pack, with_references="corpus" in parts)
-    pack.add_program(project.build_command_line(), "bin/htscope")
+    htscope = project.build_command_line()
+    pack.add_program(htscope, "bin/htscope")
     pack.add_tree(ROOT / "testdata", "testdata")
     if "tests" in parts:
         _pack_tests(pack)
+    if "encode" in parts:
+        _pack_encode(pack, htscope, arguments.seed)
     if "bench" in parts:
         _pack_bench(pack, arguments.cuda_major, arguments.seed)
     pack.finish(parts)

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from . import corpus, mutants, peers
+from . import corpus, encoder_quality, mutants, peers
 from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 240
@@ -112,6 +112,24 @@ def damage(root: Path, sanitizer_program: Path) -> Verdict:
     return Verdict(not details, figures + ("not clean" if details else "clean"), "\n".join(details))
 
 
+def _encodes_to_sanitize(root: Path) -> dict[str, Command]:
+    """Return the arguments of encodes of the test data's pixels, by name."""
+    pictures, subsampled = root / "sanitized/pictures", root / "sanitized/yuv420.pgx"
+    lossless = [file for file in (root / "testdata").glob("*.j2c") if "lossy" not in file.name]
+    decode: Command = [root / "bin/htscope", "decode", "--backend", "cpu"]
+    run([*decode, *lossless, "-o", pictures, "--format", "npy"])
+    run([*decode, root / "testdata/yuv420.j2c", "-o", subsampled])
+    # A size target refuses the tiny ones.
+    larger = [pictures / f"{name}.npy" for name in ("rgb8-lossless", "noise-grey16", "levels5")]
+    layout = ["--tile", "45x33", "--block", "16x32", "--levels", "3", "--tlm", "--plt"]
+    return {
+        "lossless": [pictures, subsampled],
+        "lossy": [pictures, subsampled, "--qstep", "0.005"],
+        "tiles": [*larger, subsampled, *layout],
+        "target": [*larger, subsampled, "--bpp", "2"],
+    }
+
+
 def sanitizer(root: Path) -> Verdict:
     program = cuda_tool("compute-sanitizer")
     if program is None:
@@ -126,14 +144,18 @@ def sanitizer(root: Path) -> Verdict:
     for tool, count in SANITIZER_PROCESSES.items():
         for index, shard in enumerate(corpus.shards(weights, weights.__getitem__, count)):
             folder = _link_folder(root / f"sanitized/{tool}-{index}", shard)
-            jobs[folder.name] = (tool, [folder])
+            jobs[folder.name] = (tool, ["decode", folder])
     window = ["--reduce", "1", "--region", "67,33,101,150"]
-    jobs["memcheck-region"] = ("memcheck", [root / "testdata/rgb8-lossless.j2c", *window])
+    jobs["memcheck-region"] = ("memcheck", ["decode", root / "testdata/rgb8-lossless.j2c", *window])
+    for name, arguments in _encodes_to_sanitize(root).items():
+        for tool in SANITIZER_PROCESSES:
+            out = root / f"sanitized/{tool}-{name}"
+            jobs[out.name] = (tool, ["encode", *arguments, "-o", out])
 
     def sanitize(job: tuple[str, Command]) -> Finished:
         options = ["--tool", job[0], "--error-exitcode", "9", "--print-limit", "3"]
-        decode: Command = [root / "bin/htscope", "decode", "--backend", "cuda", *job[1]]
-        command = [program, *options, "--show-backtrace", "device", *decode]
+        htscope: Command = [root / "bin/htscope", *job[1], "--backend", "cuda"]
+        command = [program, *options, "--show-backtrace", "device", *htscope]
         return attempt(command, timeout=TIME_LIMIT_S)
 
     with ThreadPoolExecutor(len(jobs) + 1) as pool:
@@ -145,10 +167,19 @@ def sanitizer(root: Path) -> Verdict:
         if result.status != 0 or not CLEAN_SUMMARY.search(result.output)
     ]
     clean = f"{len(jobs) - len(dirty)} of {len(jobs)} processes are clean"
-    figures = f"{' and '.join(SANITIZER_PROCESSES)} on {len(weights)} files: {clean}"
+    figures = f"{' and '.join(SANITIZER_PROCESSES)} on {len(weights)} files and encodes: {clean}"
     damaged = damage_check.result()
     details = "\n".join(filter(None, [*dirty, damaged.details]))
     return Verdict(not dirty and damaged.passed, f"{figures}; {damaged.figures}", details)
+
+
+def encode(root: Path, arguments: argparse.Namespace) -> Verdict:
+    backend = arguments.backend or "cuda"
+    programs = root / "bin/htscope", root / "bin/rate"
+    found = encoder_quality.check(
+        *programs, root / "workloads", root / "encoder-references", backend
+    )
+    return Verdict(not found.misses, encoder_quality.summary(found, backend), found.tables)
 
 
 def start_building_peers(

@@ -15,7 +15,7 @@ from . import gpu_parts, peers
 from .commands import ToolError, exit_with
 from .gpu_parts import Verdict
 
-PARTS = ("tests", "corpus", "sanitizer", "bench")
+PARTS = ("tests", "corpus", "sanitizer", "encode", "bench")
 CONTENTS = "contents.json"
 PACKED_SUFFIX = ".packed"
 # These time nothing, so they can share the machine.
@@ -81,6 +81,8 @@ def main() -> int:
                 if name in parts
             ]
         outcomes = [each.result() for each in running]
+        if "encode" in parts:
+            outcomes.append(_run_part("encode", partial(gpu_parts.encode, root, arguments)))
         if "bench" in parts:
             outcomes.append(_run_part("bench", partial(gpu_parts.bench, root, arguments, built)))
     if len(outcomes) > 1:

@@ -1,0 +1,82 @@
+//! The encoding half of the `workloads` bench.
+
+use htscope::{Backend, DeviceImage, Encoded, Encoder, EncoderOptions, Pixels, Rate};
+
+use crate::loss::{decibels_worse, mean_squared_error};
+use crate::{Outcome, RUNS, Workload, microseconds_per_image};
+
+/// How far a lossy file may be from that of one CPU thread.
+const MOST_DECIBELS: f64 = 0.01;
+
+impl Workload {
+    fn encoder(&self, backend: Backend, profile: bool) -> Outcome<Encoder> {
+        let options = EncoderOptions::default().backend(backend).threads(self.threads);
+        Ok(Encoder::new(options.rate(self.rate).profile(profile))?)
+    }
+
+    /// Decodes the first file of each picture. The others must have the same bytes.
+    fn verify_files(&self, files: &[Encoded]) -> Outcome<()> {
+        let mut decoder = self.decoder(Backend::Cpu, false)?;
+        let options = EncoderOptions::default().backend(Backend::Cpu).threads(1);
+        let mut plain = Encoder::new(options.rate(self.rate))?;
+        for (number, file) in files.iter().enumerate() {
+            let is_right = match self.expected.get(number) {
+                None => file[..] == files[number % self.expected.len()][..],
+                Some(original) if self.rate == Rate::Lossless => {
+                    decoder.decode(&file[..])? == *original
+                }
+                Some(original) => {
+                    let reference = decoder.decode(&plain.encode(original)?[..])?;
+                    let [error, reference] = [decoder.decode(&file[..])?, reference]
+                        .map(|image| mean_squared_error(&image, original));
+                    decibels_worse(error, reference).abs() <= MOST_DECIBELS
+                }
+            };
+            if !is_right {
+                return Err(format!("encoded image {number} has wrong pixels").into());
+            }
+        }
+        Ok(())
+    }
+
+    /// The keys of the time and the size per image, with `batch` images in each call.
+    fn time_encoding(&self, backend: Backend, inputs: &[Pixels], batch: usize) -> Outcome<String> {
+        let run = |encoder: &mut Encoder| {
+            let calls =
+                inputs.chunks(batch).flat_map(|it| encoder.encode_batch(it.iter().cloned()));
+            Ok(calls.collect::<Result<Vec<_>, _>>()?)
+        };
+        let mut bytes = 0;
+        let check = |_: &mut Encoder, files: Vec<Encoded>, last| {
+            bytes = files.iter().map(|file| file.len()).sum::<usize>() / files.len();
+            if last { self.verify_files(&files) } else { Ok(()) }
+        };
+        let wall =
+            microseconds_per_image(&mut self.encoder(backend, false)?, inputs.len(), run, check)?;
+        Ok(format!(" encode_us={wall:.1} encoded_bytes={bytes}"))
+    }
+
+    pub fn encode_on_cpu(&self) -> Outcome<String> {
+        let images = self.expected.iter().cycle().take(self.images_per_run);
+        let inputs: Vec<_> = images.map(Pixels::from).collect();
+        self.time_encoding(Backend::Cpu, &inputs, inputs.len())
+    }
+
+    pub fn encode_on_gpu(&self, images: usize, batch: usize) -> Outcome<String> {
+        let surfaces =
+            self.decoder(Backend::Cuda, false)?.decode_batch_to_device(self.inputs(images));
+        let surfaces: Vec<DeviceImage> = surfaces.into_iter().collect::<Result<_, _>>()?;
+        let inputs: Vec<_> = surfaces.iter().map(Pixels::from).collect();
+        let keys = self.time_encoding(Backend::Cuda, &inputs, batch)?;
+
+        let mut encoder = self.encoder(Backend::Cuda, true)?;
+        let mut busy = Vec::new();
+        for _ in 0..=RUNS {
+            encoder.encode_batch(&surfaces[..batch]);
+            let report = encoder.report().and_then(|report| report.gpu_busy_us);
+            busy.push(report.ok_or("the GPU's time was not measured")?);
+        }
+        busy[1..].sort_unstable();
+        Ok(format!("{keys} encode_gpu_busy_us={:.1}", busy[1 + RUNS / 2] as f64 / batch as f64))
+    }
+}
