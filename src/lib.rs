@@ -13,6 +13,9 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod image;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod limits;
 mod plan;
 mod profile;
@@ -25,7 +28,7 @@ pub use codec::{
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;
-pub use cuda::{DeviceBuffer, DeviceImage, DeviceInfo, devices};
+pub use cuda::{DeviceBuffer, DeviceImage, DeviceInfo, ProfilerCapture, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use image::{Component, Encoded, Image, Layout, PixelFormat, Pixels, Samples, Strided};
 pub use profile::{

@@ -152,6 +152,7 @@ impl Decoder {
         make_output: impl MakeOutput<T>,
     ) -> Vec<Result<T>> {
         self.report = None;
+        let _call = profile::Announcement::of_call(path);
         let mut recorder = Recorder::start(self.options.profile || profile::switched_on());
         let mut progress = Progress::new(requests.len());
         let opened = open_all(requests, &self.options, &self.workers, &mut recorder);

@@ -72,7 +72,7 @@ pub fn open_all<'a>(
     workers: &Workers,
     recorder: &mut Recorder,
 ) -> Vec<Result<Opened<'a>>> {
-    recorder.region(|region| {
+    recorder.region_of(Activity::Parse, |region| {
         workers.map(region, requests, HEADERS_PER_THREAD, |&request, laps| {
             Opened::new(request, options, laps)
         })
@@ -87,7 +87,7 @@ pub fn plan_all<'a>(
     let tiles: Vec<_> =
         images.iter().flat_map(|image| image.plan.tiles().map(move |tile| (image, tile))).collect();
     let threads = 1 + images.iter().map(Opened::samples).sum::<u64>() / SAMPLES_PER_THREAD;
-    let plans = recorder.region(|region| {
+    let plans = recorder.region_of(Activity::Plan, |region| {
         let per_thread = tiles.len().div_ceil(threads as usize).clamp(1, HEADERS_PER_THREAD);
         workers.map(region, &tiles, per_thread, |&(image, tile), laps| image.plan_tile(tile, laps))
     });

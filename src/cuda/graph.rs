@@ -12,7 +12,7 @@ use super::driver::{Current, Device, call};
 use super::kernels::Kernel;
 use super::stream::{Event, Stream};
 use crate::error::Result;
-use crate::profile::{Activity, DeviceWork};
+use crate::profile::{Activity, Announcement, DeviceWork};
 
 const WARP: u32 = 32;
 
@@ -179,6 +179,8 @@ impl Graph {
             };
             call!(cuStreamBeginCapture_v2(stream, mode))?;
             let enqueued = commands.iter().enumerate().try_for_each(|(index, command)| {
+                // Nsight ties a graph's node to the range in which it was captured.
+                let _announced = Announcement::of(command.activity);
                 mark(index, 0)?;
                 command.enqueue(self.device, stream, current)?;
                 mark(index, 1)

@@ -1,5 +1,6 @@
 //! Runs the plan's jobs on an NVIDIA GPU, through the driver API alone.
 
+mod capture;
 mod decode;
 mod driver;
 mod encode;
@@ -12,6 +13,7 @@ mod stream;
 mod surface;
 mod wavelet;
 
+pub use capture::ProfilerCapture;
 pub use decode::{CudaDecoder, Pending};
 pub use driver::{Current, DeviceInfo, devices, has_started};
 pub use encode::CudaEncoder;

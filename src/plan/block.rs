@@ -11,6 +11,10 @@ const MAX_EXPONENT: i32 = 30;
 /// Keeps `scale × 2^plane` finite.
 const MAX_FLOAT_PLANE: i32 = 60;
 
+#[cfg(feature = "internals")]
+pub static REFINEMENT_LEFT_OUT: std::sync::atomic::AtomicBool =
+    std::sync::atomic::AtomicBool::new(false);
+
 /// One code-block. `kernels/jobs.cuh` mirrors it.
 ///
 /// The block coder gives each sample as `t`: twice its magnitude plus a midpoint, in units of the
@@ -75,6 +79,8 @@ impl BlockCoding {
         let skipped = i32::from(block.zero_planes) + i32::from(block.earlier_sets);
         let cleanup_plane = self.planes - 1 - skipped;
         let refined = block.lengths[1..] != [0, 0] && cleanup_plane > 0;
+        #[cfg(feature = "internals")]
+        let refined = refined && !REFINEMENT_LEFT_OUT.load(std::sync::atomic::Ordering::Relaxed);
         let lowest = cleanup_plane - i32::from(refined);
         let (plane, roi_shift) = self.plane_and_shift(lowest, MAX_EXPONENT);
         let shifted = if self.reversible && roi_shift == 0 { plane } else { 0 };

@@ -7,6 +7,8 @@ mod gather;
 mod image;
 mod tile;
 
+#[cfg(feature = "internals")]
+pub use block::REFINEMENT_LEFT_OUT;
 pub use block::{BlockFault, BlockJob};
 pub use classic::ClassicJob;
 pub use encode::{

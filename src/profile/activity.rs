@@ -18,6 +18,13 @@ macro_rules! activities {
                     $(Self::$variant => $name,)*
                 }
             }
+
+            /// A span's name has to be a literal.
+            pub(super) fn span(self) -> tracing::Span {
+                match self {
+                    $(Self::$variant => tracing::trace_span!(target: super::announce::TARGET, $name),)*
+                }
+            }
         }
     };
 }

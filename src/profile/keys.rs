@@ -7,6 +7,15 @@ pub(super) enum Value {
     Text(String),
 }
 
+impl Value {
+    pub fn as_field(&self) -> &dyn tracing::Value {
+        match self {
+            Self::Integer(number) => number,
+            Self::Text(text) => text,
+        }
+    }
+}
+
 /// A row's keys in order, without those that were not measured.
 pub(super) type Keys = Vec<(&'static str, Value)>;
 
@@ -85,6 +94,17 @@ macro_rules! report {
                 use super::keys::RowValue;
                 let all = [$((stringify!($key), self.$key.row_value()),)*];
                 all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+            }
+
+            /// The row as a `tracing` event, in which a key that was not measured has no value.
+            fn send_event(&self, op: &str, path: &str) {
+                use super::keys::RowValue;
+                tracing::debug!(
+                    target: super::announce::TARGET,
+                    op,
+                    path,
+                    $($key = self.$key.row_value().as_ref().map(super::keys::Value::as_field),)*
+                );
             }
         }
     };

@@ -2,11 +2,13 @@
 //! trace are views of that report. Nothing here knows the codec or CUDA.
 
 mod activity;
+mod announce;
 mod details;
 mod device_time;
 mod emit;
 mod keys;
 mod ledger;
+mod nvtx;
 mod per_process;
 mod recorder;
 mod region;
@@ -20,6 +22,7 @@ mod timeline;
 mod trace;
 
 pub use activity::Activity;
+pub use announce::Announcement;
 pub use details::{ActivityTime, Bound, Launch, RanOn, Residency, Verdict};
 pub use recorder::{DecodeFacts, EncodeFacts, Recorder};
 pub use region::{Laps, Region};
@@ -27,3 +30,15 @@ pub use report::{DecodeReport, EncodeReport};
 pub use summary::{KeySummary, Summary, flush_profile, profile_summaries};
 pub use switches::switched_on;
 pub use timeline::{DeviceSpan, DeviceWork};
+
+#[cfg(feature = "internals")]
+thread_local! {
+    pub static HOOKS_PASSED: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
+/// Lets the timing bench count the hooks of a call, to bound what they cost when they are idle.
+#[inline]
+fn count_hook() {
+    #[cfg(feature = "internals")]
+    HOOKS_PASSED.set(HOOKS_PASSED.get() + 1);
+}

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::activity::{Activity, ActivitySet};
+use super::announce::Announcement;
 use super::details::{RanOn, Residency};
 use super::ledger::Ledger;
 use super::region::Region;
@@ -46,10 +47,12 @@ impl Recorder {
 
     /// Times `work` on the calling thread.
     pub fn host<T>(&mut self, activity: Activity, work: impl FnOnce() -> T) -> T {
+        let _announced = Announcement::of(activity);
         let start = self.enabled().then(Instant::now);
         let result = work();
         if let (Some(ledger), Some(start)) = (&mut self.0, start) {
             let end = Instant::now();
+            super::count_hook();
             ledger.host_ns[activity] += nanos(end - start);
             ledger.thread_ns[activity] += nanos(end - start);
             let kind = SpanKind::Work(ActivitySet::of(activity));
@@ -61,6 +64,7 @@ impl Recorder {
     /// Times `work`, and splits its wall time among activities as its threads' laps are split.
     pub fn region<T>(&mut self, work: impl FnOnce(&Region) -> T) -> T {
         let Some(ledger) = &mut self.0 else { return work(&Region::DISABLED) };
+        super::count_hook();
         let (result, times) = Region::measure(work);
         ledger.host_ns.add(&times.wall_ns);
         ledger.thread_ns.add(&times.thread_ns);
@@ -69,6 +73,12 @@ impl Recorder {
         ledger.timeline.host.push(HostSpan { thread, kind: SpanKind::Region, start, end });
         ledger.timeline.host.extend(times.spans);
         result
+    }
+
+    /// A [`region`](Self::region) without dispatches, which other tools are to see as `activity`.
+    pub fn region_of<T>(&mut self, activity: Activity, work: impl FnOnce(&Region) -> T) -> T {
+        let _announced = Announcement::of(activity);
+        self.region(work)
     }
 
     /// Notes that this stage ran inside another's dispatch.

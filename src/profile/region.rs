@@ -1,11 +1,11 @@
 //! Parallel regions, whose wall time is shared out by cycle counters that each thread keeps.
 
 use std::cell::Cell;
-use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::activity::{Activity, ActivitySet, PerActivity};
+use super::announce::Announcement;
 use super::timeline::{HostSpan, HostThread, SpanKind, nanos};
 
 /// Threads log into separate shards, so that short tasks do not queue for one lock.
@@ -74,7 +74,7 @@ impl Region {
     /// Starts counting now, on the calling thread. Dropping the counters adds them to the region.
     #[inline]
     pub fn laps(&self) -> Laps<'_> {
-        Laps { counters: self.0.as_deref().map(Counters::start), on_one_thread: PhantomData }
+        Laps { counters: self.0.as_deref().map(Counters::start), task: Announcement::NONE }
     }
 
     pub(super) fn measure<T>(work: impl FnOnce(&Region) -> T) -> (T, RegionTimes) {
@@ -136,7 +136,8 @@ fn share(amount: u64, part: u64, whole: u64) -> u64 {
 /// One thread's cycle counters within a [`Region`].
 pub struct Laps<'region> {
     counters: Option<Counters<'region>>,
-    on_one_thread: PhantomData<*const ()>,
+    /// Also keeps the laps on their thread.
+    task: Announcement,
 }
 
 impl Laps<'_> {
@@ -148,10 +149,14 @@ impl Laps<'_> {
         }
     }
 
-    /// Counts one CPU task under `activity`.
+    /// Begins a CPU task, and counts it under `activity`.
     #[inline]
     pub fn dispatched(&mut self, activity: Activity) {
+        // Ranges nest, so the last task's has to end first.
+        self.task = Announcement::NONE;
+        self.task = Announcement::of(activity);
         if let Some(counters) = &mut self.counters {
+            super::count_hook();
             counters.dispatches[activity] += 1;
         }
     }
@@ -190,6 +195,7 @@ impl<'region> Counters<'region> {
 
     #[inline]
     fn lap(&mut self, activity: Activity) {
+        super::count_hook();
         let now = ticks().max(self.last_lap);
         let claimed = CLAIMED.get();
         let own = (now - self.last_lap).saturating_sub(claimed - self.claimed_at_last_lap);

@@ -162,8 +162,9 @@ report! {
 }
 
 impl DecodeReport {
-    /// Sends the report to whatever `J2K_PROFILE_STAGES` and `J2K_CUDA_TRACE` ask for, under the
-    /// label `path`. The `total_us` and `stage_sum_us` sent are always the sum of the ten stages.
+    /// Sends the report to whatever `J2K_PROFILE_STAGES` and `J2K_CUDA_TRACE` ask for, and to
+    /// `tracing`, under the label `path`.
+    /// The `total_us` and `stage_sum_us` of a row are always the sum of the ten stages.
     pub fn emit(&self, path: &str) {
         if !super::switched_on() {
             return;
@@ -188,13 +189,15 @@ impl DecodeReport {
             stages: &stages,
             timeline: self.timeline.0.as_deref(),
         };
+        self.send_event(operation.op(), path);
         operation.with_stage_sum_as(&["total_us", "stage_sum_us"]).emit();
     }
 }
 
 impl EncodeReport {
-    /// Sends the report to whatever `J2K_PROFILE_STAGES` and `J2K_CUDA_TRACE` ask for, under the
-    /// label `path`. The `stage_sum_us` sent is always the sum of the six stages.
+    /// Sends the report to whatever `J2K_PROFILE_STAGES` and `J2K_CUDA_TRACE` ask for, and to
+    /// `tracing`, under the label `path`.
+    /// The `stage_sum_us` of a row is always the sum of the six stages.
     pub fn emit(&self, path: &str) {
         if !super::switched_on() {
             return;
@@ -215,6 +218,7 @@ impl EncodeReport {
             stages: &stages,
             timeline: self.timeline.0.as_deref(),
         };
+        self.send_event(operation.op(), path);
         operation.with_stage_sum_as(&["stage_sum_us"]).emit();
     }
 }

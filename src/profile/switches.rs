@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use super::row;
+use super::{announce, row};
 
 const ROWS: &[&str] = &["1", "true", "t", "yes", "y", "on", "enable", "enabled"];
 const SUMMARIES: &[&str] = &["summary", "summaries", "aggregate", "aggregates"];
@@ -25,9 +25,9 @@ pub(super) struct Switches {
 pub(super) static SWITCHES: LazyLock<Switches> =
     LazyLock::new(|| Switches { lines: read_lines(), trace: read_trace() });
 
-/// Whether either switch asks for recording.
+/// Whether either switch, or a `tracing` subscriber, asks for recording.
 pub fn switched_on() -> bool {
-    SWITCHES.lines != Lines::Off || SWITCHES.trace.is_some()
+    SWITCHES.lines != Lines::Off || SWITCHES.trace.is_some() || announce::reports_are_wanted()
 }
 
 fn read_lines() -> Lines {

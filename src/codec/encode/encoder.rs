@@ -80,6 +80,7 @@ impl Encoder {
 
     fn run(&mut self, path: &str, images: &[Pixels]) -> Vec<Result<Encoded>> {
         self.report = None;
+        let _call = profile::Announcement::of_call(path);
         let mut recorder = Recorder::start(self.options.profile || profile::switched_on());
         let samples =
             images.iter().map(|image| image.format.sample_count()).fold(0, u64::saturating_add);

@@ -74,7 +74,7 @@ impl<'a> Pipeline<'a> {
     pub fn plan(&mut self, numbers: &[usize], slot: usize, steps: Steps) -> SubBatch<'a> {
         let (Session { workers, recorder }, images) = (&mut self.session, self.images);
         let (structure, max_memory) = (self.structure, self.options.max_memory);
-        let planned = recorder.region(|region| {
+        let planned = recorder.region_of(Activity::Plan, |region| {
             workers.map(region, numbers, IMAGES_PER_THREAD, |&number, laps| {
                 let work = EncodeWork::new(&images[number], structure, &steps, max_memory);
                 laps.lap(Activity::Plan);
@@ -189,7 +189,7 @@ pub fn lay_out_files(
     }
     let threads =
         1 + tiles.iter().map(|(_, _, blocks)| blocks.len()).sum::<usize>() / BLOCKS_PER_THREAD;
-    let tiles = recorder.region(|region| {
+    let tiles = recorder.region_of(Activity::Packetize, |region| {
         workers.map(
             region,
             &tiles,

@@ -131,7 +131,7 @@ impl CudaDecoder {
             .collect();
         if !copies.is_empty() {
             let mut threads = vec![(); pixels.len().div_ceil(COPY_CHUNK)];
-            recorder.region(|region| {
+            recorder.region_of(Activity::Staging, |region| {
                 workers.run(region, &mut threads, copies.into_iter(), |(to, from), (), laps| {
                     to.copy_from_slice(&from[..to.len()]);
                     laps.lap(Activity::Staging);

@@ -66,7 +66,7 @@ impl BatchLayout {
     ) -> Result<Self> {
         work.iter().try_for_each(|work| check_size(&work.plan.format))?;
         let tiles: Vec<_> = tiles_of(work).collect();
-        let layouts = recorder.region(|region| {
+        let layouts = recorder.region_of(Activity::Flatten, |region| {
             workers.map(region, &tiles, TILES_PER_THREAD, |&(image, tile), laps| {
                 let layout =
                     TileLayout::new(tile, work[image].plan.format.bytes_per_sample(), fused);
@@ -174,7 +174,7 @@ impl BatchLayout {
             tasks
         });
         let threads = 1 + self.payload_bytes / COPY_CHUNK + self.block_count / BLOCKS_PER_THREAD;
-        recorder.region(|region| {
+        recorder.region_of(Activity::Staging, |region| {
             workers.run(region, &mut vec![(); threads], tasks.into_iter(), |task, (), laps| {
                 match task {
                     Task::Flatten(tile, layout, base, blocks, jobs) => {

@@ -85,7 +85,7 @@ impl BatchLayout {
     ) -> Result<Self> {
         work.iter().try_for_each(|work| check_size(&work.pixels.format))?;
         let Session { workers, recorder } = session;
-        let layouts = recorder.region(|region| {
+        let layouts = recorder.region_of(Activity::Flatten, |region| {
             workers.map(region, work, IMAGES_PER_THREAD, |work, laps| {
                 let layout = ImageLayout::new(work, fused, goal == Goal::Measure);
                 laps.lap(Activity::Flatten);
@@ -180,7 +180,7 @@ impl BatchLayout {
             }
         });
         let threads = 1 + end / COPY_CHUNK + work.len() / IMAGES_PER_THREAD;
-        recorder.region(|region| {
+        recorder.region_of(Activity::Staging, |region| {
             workers.run(region, &mut vec![(); threads], tasks.into_iter(), |task, (), laps| {
                 match task {
                     Task::Tables(index, jobs, bands) => {

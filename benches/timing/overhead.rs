@@ -1,0 +1,138 @@
+//! What profiling costs when it is on and when it is off, as criterion estimates it.
+
+use std::time::{Duration, Instant};
+
+use criterion::measurement::{Measurement, ValueFormatter, WallTime};
+use criterion::{Bencher, Criterion, SamplingMode, Throughput};
+use htscope::{Backend, internals};
+
+use crate::calls::{Call, Direction, Setup, Workload};
+use crate::{Outcome, claim, median};
+
+const TOLERATED_SHARE: f64 = 0.03;
+const TOLERATED_US_PER_LAUNCH: f64 = 5.0;
+/// A tenth of what profiling may cost when it is on, and less than two runs differ by.
+const MEASURABLE_SHARE: f64 = 0.003;
+const MEASURED_FOR: Duration = Duration::from_millis(400);
+
+/// The time of a profiled call over that of the plain call next to it. A machine's speed drifts
+/// by more than the overhead, so two benchmarks in a row could not show it.
+struct Ratio;
+
+pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
+    let idle_call_ns = estimate(WallTime, "idle call", |b| b.iter(internals::pass_idle_call))?;
+    let idle_hook_ns = estimate(WallTime, "idle hooks", |b| b.iter(internals::pass_idle_hooks))?;
+    for workload in workloads {
+        for direction in [Direction::Decode, Direction::Encode] {
+            let label = format!("{} {direction:?} on {backend:?}", workload.name);
+            let setup = Setup { direction, backend, threads: 0, images: 1, profile: true };
+            let mut profiled = workload.call(setup)?;
+            let mut plain = workload.call(Setup { profile: false, ..setup })?;
+            let mut plain_us = Vec::new();
+            let ratio = estimate(Ratio, &label, |bencher| {
+                bencher.iter_custom(|pairs| {
+                    let pair = |_| {
+                        let off = microseconds(&mut *plain);
+                        plain_us.push(off);
+                        microseconds(&mut *profiled) / off
+                    };
+                    (0..pairs).map(pair).sum()
+                });
+            })?;
+            let (plain_us, launches) = (median(plain_us), profiled.report()?.launches.len());
+            let cost_us = (ratio - 1.0) * plain_us;
+            let tolerated_us =
+                (TOLERATED_SHARE * plain_us).max(TOLERATED_US_PER_LAUNCH * launches as f64);
+            claim(
+                cost_us <= tolerated_us,
+                format_args!(
+                    "{label}, profiling on: {plain_us:.0}{cost_us:+.1} µs ({:+.1}%), \
+                     {launches} launches and copies",
+                    100.0 * (ratio - 1.0)
+                ),
+            );
+
+            // On one thread, whose hooks are all counted and whose time they all add to.
+            let mut alone = workload.call(Setup { threads: 1, ..setup })?;
+            let before = internals::hooks_passed();
+            let alone_us = microseconds(&mut *alone);
+            let hooks = internals::hooks_passed() - before;
+            let share = (idle_call_ns + idle_hook_ns * hooks as f64) / (1e3 * alone_us);
+            claim(
+                hooks > 0 && share <= MEASURABLE_SHARE,
+                format_args!("{label}, profiling off: {hooks} hooks, under {:.3}%", 100.0 * share),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn microseconds(call: &mut dyn Call) -> f64 {
+    let start = Instant::now();
+    call.run().expect("it succeeded while warming up");
+    start.elapsed().as_secs_f64() * 1e6
+}
+
+/// Criterion's median of one benchmark.
+fn estimate<M: Measurement>(
+    measurement: M,
+    name: &str,
+    routine: impl FnMut(&mut Bencher<M>),
+) -> Outcome<f64> {
+    let folder = tempfile::tempdir()?;
+    let mut criterion = Criterion::default()
+        .with_measurement(measurement)
+        .output_directory(folder.path())
+        .warm_up_time(MEASURED_FOR / 8)
+        .measurement_time(MEASURED_FOR)
+        .sample_size(30)
+        .nresamples(2000);
+    let mut group = criterion.benchmark_group("overhead");
+    group.sampling_mode(SamplingMode::Flat).bench_function(name, routine);
+    group.finish();
+    let estimates =
+        std::fs::read(folder.path().join(format!("overhead/{name}/new/estimates.json")))?;
+    let estimates: serde_json::Value = serde_json::from_slice(&estimates)?;
+    Ok(estimates["median"]["point_estimate"].as_f64().ok_or("criterion gave no median")?)
+}
+
+impl Measurement for Ratio {
+    type Intermediate = ();
+    type Value = f64;
+
+    fn start(&self) {}
+
+    fn end(&self, (): ()) -> f64 {
+        unreachable!("ratios come from `iter_custom`")
+    }
+
+    fn add(&self, first: &f64, second: &f64) -> f64 {
+        first + second
+    }
+
+    fn zero(&self) -> f64 {
+        0.0
+    }
+
+    fn to_f64(&self, value: &f64) -> f64 {
+        *value
+    }
+
+    fn formatter(&self) -> &dyn ValueFormatter {
+        self
+    }
+}
+
+impl ValueFormatter for Ratio {
+    fn scale_values(&self, _: f64, _: &mut [f64]) -> &'static str {
+        "×"
+    }
+
+    fn scale_throughputs(&self, _: f64, _: &Throughput, _: &mut [f64]) -> &'static str {
+        "×"
+    }
+
+    fn scale_for_machines(&self, _: &mut [f64]) -> &'static str {
+        "×"
+    }
+}
