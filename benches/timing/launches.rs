@@ -48,7 +48,6 @@ impl std::fmt::Display for Agreement {
 }
 
 pub fn check(workloads: &[Workload], cupti: &Cupti) -> Outcome {
-    let mut ranges = BTreeSet::new();
     for workload in workloads {
         for direction in [Direction::Decode, Direction::Encode] {
             for images in [1, workload.batch] {
@@ -60,8 +59,7 @@ pub fn check(workloads: &[Workload], cupti: &Cupti) -> Outcome {
                     images,
                     profile: true,
                 })?;
-                let markers = cupti.take().into_iter().filter(|record| record.kind == Kind::RANGE);
-                ranges.extend(markers.map(|record| record.name().to_owned()));
+                cupti.take();
                 for stall_us in [0, STALL_US] {
                     cupti.stall(stall_us);
                     let run = |_| call.run().and_then(|()| call.report());
@@ -77,6 +75,17 @@ pub fn check(workloads: &[Workload], cupti: &Cupti) -> Outcome {
             }
         }
     }
+    Ok(())
+}
+
+/// With CUPTI as the NVTX tool, the calls and their stages must arrive as ranges.
+pub fn check_ranges(workload: &Workload, cupti: &Cupti) -> Outcome {
+    for direction in [Direction::Decode, Direction::Encode] {
+        let backend = Backend::Cuda;
+        workload.call(Setup { direction, backend, threads: 0, images: 1, profile: false })?;
+    }
+    let markers = cupti.take().into_iter().filter(|record| record.kind == Kind::RANGE);
+    let ranges: BTreeSet<_> = markers.map(|record| record.name().to_owned()).collect();
     let stages = ["decode_batch", "parse", "plan", "ht_cleanup", "idwt", "ht_encode", "submit"];
     let seen = stages.iter().all(|stage| ranges.contains(&format!("htscope:{stage}")));
     claim(seen, format_args!("NVTX: CUPTI saw ranges of {} names", ranges.len()));
@@ -84,8 +93,7 @@ pub fn check(workloads: &[Workload], cupti: &Cupti) -> Outcome {
 }
 
 /// Fails unless both instruments saw the same kernels and copies, in the same order.
-fn pair_up(reports: Vec<DeviceReport>, mut records: Vec<Record>) -> Result<Vec<Run>, String> {
-    records.retain(|record| record.kind != Kind::RANGE);
+fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>, String> {
     let (mut records, mut runs) = (records.into_iter(), Vec::new());
     for mut report in reports {
         report.launches.sort_by_key(|launch| (launch.submitted_ns, launch.start_ns));

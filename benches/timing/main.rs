@@ -20,7 +20,7 @@ use cupti::Cupti;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "WORKLOADS cpu | cuda | cupti PROBE | sampled THREADS";
+const USAGE: &str = "WORKLOADS cpu | cuda | cupti PROBE | nvtx PROBE | sampled THREADS";
 
 fn claim(holds: bool, figures: std::fmt::Arguments) {
     println!("{} {figures}", if holds { "HOLDS " } else { "MISSES" });
@@ -53,6 +53,7 @@ fn main() -> Outcome {
             launches::check(&workloads, &cupti)?;
             refinement::on_gpu(&uhd[0], &cupti)
         }
+        ["nvtx", probe] => launches::check_ranges(&workloads[3], &Cupti::start(probe)?),
         ["sampled", threads] => stages::run_for_sampling(uhd, threads.parse()?),
         _ => Err(format!("give {USAGE}").into()),
     }

@@ -112,6 +112,12 @@ def _pack_encode(pack: Pack, htscope: Path, seed: int) -> None:
     pack.add_tree(fetch.encoder_references(htscope, workloads), "encoder-references")
 
 
+def _pack_timing(pack: Pack, seed: int) -> None:
+    pack.add_program(project.build_bench("timing", features="internals"), "bin/timing")
+    pack.add_tree(fetch.workloads(seed), "workloads")
+    pack.add_tree(ROOT / "benches/timing", "timing", "*.cpp")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=f"{__doc__} DIR/run [PART...] runs them.")
     add = parser.add_argument
@@ -135,6 +141,8 @@ def main() -> int:
         _pack_encode(pack, htscope, arguments.seed)
     if "bench" in parts:
         _pack_bench(pack, arguments.cuda_major, arguments.seed)
+    if "timing" in parts:
+        _pack_timing(pack, arguments.seed)
     pack.finish(parts)
 
     size = sum((pack.folder / name).stat().st_size for name in pack.stamps)

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from . import corpus, encoder_quality, mutants, peers
+from . import corpus, encoder_quality, mutants, peers, timing
 from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 240
@@ -180,6 +180,13 @@ def encode(root: Path, arguments: argparse.Namespace) -> Verdict:
         *programs, root / "workloads", root / "encoder-references", backend
     )
     return Verdict(not found.misses, encoder_quality.summary(found, backend), found.tables)
+
+
+def accuracy(root: Path, arguments: argparse.Namespace) -> Verdict:
+    probe = root / "timing/cupti_probe.cpp"
+    lines = timing.check(root / "bin/timing", root / "workloads", probe, arguments.backend)
+    machine = run([root / "bin/htscope", "devices"]) + peers.processor_name()
+    return Verdict(*timing.tally(lines), "\n".join([machine, *lines]))
 
 
 def start_building_peers(

@@ -29,8 +29,8 @@ def build_command_line() -> Path:
     return _named("htscope", "build", "--release", "--bin", "htscope")
 
 
-def build_bench(name: str) -> Path:
-    return _named(name, "bench", "--bench", name, "--no-run")
+def build_bench(name: str, features: str = "") -> Path:
+    return _named(name, "bench", "--bench", name, "--no-run", f"--features={features}")
 
 
 def build_tests() -> dict[str, Path]:

@@ -95,6 +95,12 @@ pub struct Common {
     /// The memory budget, such as 512M or 16GiB
     #[arg(long, global = true, value_name = "SIZE", default_value = "8GiB", value_parser = parse_size)]
     pub max_memory: u64,
+    /// Run each stage alone, so that the profile times each. Slower, with the same output
+    #[arg(long, global = true)]
+    pub unfused: bool,
+    /// Repeat each call N more times between cuProfilerStart and cuProfilerStop, for Nsight
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub capture_runs: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -125,6 +131,7 @@ impl Common {
             .device(self.device)
             .threads(self.threads.into())
             .max_memory(self.max_memory)
+            .unfused(self.unfused)
     }
 
     pub fn decoder_options(&self) -> DecoderOptions {
@@ -133,6 +140,7 @@ impl Common {
             .device(self.device)
             .threads(self.threads.into())
             .max_memory(self.max_memory)
+            .unfused(self.unfused)
     }
 }
 

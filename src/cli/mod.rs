@@ -2,6 +2,7 @@
 
 mod arguments;
 mod batches;
+mod capture;
 mod console;
 mod decode;
 mod describe;

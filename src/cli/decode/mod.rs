@@ -11,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::arguments::{BackendName, Common, DecodeArguments};
 use super::batches::BatchLimits;
+use super::capture::Capture;
 use super::console::{self, Progress};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
@@ -44,8 +45,16 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
     let settings = Settings { arguments, max_memory: common.max_memory, outputs };
     let (send_spent, spent) = channel();
     let (opened, is_partial) = Default::default();
-    let pipeline =
-        Pipeline { inputs: &inputs, settings, stays_on_device, send_spent, opened, is_partial };
+    let capture = Capture::new(common);
+    let pipeline = Pipeline {
+        inputs: &inputs,
+        settings,
+        stays_on_device,
+        capture,
+        send_spent,
+        opened,
+        is_partial,
+    };
     let mut progress = Progress::new(inputs.len());
     match (!several).then(|| Frames::open(&inputs[0], &pipeline.settings)).transpose() {
         Ok(Some(only)) if only.input.series_length.is_none() => {
@@ -65,6 +74,7 @@ struct Pipeline<'a> {
     inputs: &'a [PathBuf],
     settings: Settings<'a>,
     stays_on_device: bool,
+    capture: Capture,
     /// Takes written images back to the decoder, which reuses their memory.
     send_spent: Sender<Image>,
     /// The only input, if it has turned out to be a series. A pipe could not be read again.
@@ -76,10 +86,10 @@ impl Pipeline<'_> {
     fn run_single(&self, frame: Frames, decoder: &mut Decoder) -> Result<Vec<Notice>> {
         let job = Job::new(frame, &self.settings)?;
         let request = job.request(&self.settings);
-        let image = match self.stays_on_device {
-            true => decoder.decode_to_device(request).map(|_| None)?,
-            false => Some(decoder.decode(request)?),
-        };
+        let image = self.capture.run(|| match self.stays_on_device {
+            true => decoder.decode_to_device(request).map(|_| None),
+            false => decoder.decode(request).map(Some),
+        })?;
         self.report_losses(decoder, std::slice::from_ref(&job));
         self.write(0, (job, image))
     }
@@ -112,12 +122,15 @@ impl Pipeline<'_> {
 
     fn decode_batch(&self, decoder: &mut Decoder, jobs: Vec<Job>) -> Vec<Result<Decoded>> {
         let requests: Vec<_> = jobs.iter().map(|job| job.request(&self.settings)).collect();
-        let images: Vec<Result<Option<Image>>> = if self.stays_on_device {
-            let surfaces = decoder.decode_batch_to_device(requests);
-            surfaces.into_iter().map(|surface| surface.map(|_| None)).collect()
-        } else {
-            decoder.decode_batch(requests).into_iter().map(|image| image.map(Some)).collect()
-        };
+        let images = self.capture.run_batch(jobs.len(), || {
+            let requests = requests.iter().copied();
+            if self.stays_on_device {
+                let surfaces = decoder.decode_batch_to_device(requests);
+                surfaces.into_iter().map(|surface| surface.map(|_| None)).collect()
+            } else {
+                decoder.decode_batch(requests).into_iter().map(|image| image.map(Some)).collect()
+            }
+        });
         self.report_losses(decoder, &jobs);
         let paired = |(job, image): (Job, Result<_>)| match image {
             Ok(image) => Ok((job, image)),

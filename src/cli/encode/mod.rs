@@ -9,6 +9,7 @@ pub use arguments::EncodeArguments;
 
 use super::arguments::Common;
 use super::batches::BatchLimits;
+use super::capture::Capture;
 use super::console::Progress;
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
@@ -41,16 +42,18 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     };
     destination.prepare()?;
 
+    let capture = Capture::new(common);
     let mut progress = Progress::new(pipeline.inputs.len());
     if several {
         let (limits, threads) = (BatchLimits::new(common), common.threads.into());
         run_batches(&pipeline, limits, threads, &mut progress, |rasters| {
-            let files = encoder.encode_batch(rasters.iter().map(pixels));
+            let files = capture
+                .run_batch(rasters.len(), || encoder.encode_batch(rasters.iter().map(pixels)));
             let pairs = files.into_iter().zip(rasters);
             pairs.map(|(file, raster)| Ok((file?, raster.notices))).collect()
         })?;
     } else {
-        progress.file_done(&pipeline.inputs[0], pipeline.run_single(&mut encoder));
+        progress.file_done(&pipeline.inputs[0], pipeline.run_single(&mut encoder, capture));
     }
     progress.finish()
 }
@@ -74,9 +77,9 @@ struct Pipeline {
 }
 
 impl Pipeline {
-    fn run_single(&self, encoder: &mut Encoder) -> Result<Vec<Notice>> {
+    fn run_single(&self, encoder: &mut Encoder, capture: Capture) -> Result<Vec<Notice>> {
         let raster = self.unpack(self.load(0)?.0)?;
-        self.write(0, (encoder.encode(pixels(&raster))?, raster.notices))
+        self.write(0, (capture.run(|| encoder.encode(pixels(&raster)))?, raster.notices))
     }
 }
 
