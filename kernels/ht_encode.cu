@@ -9,7 +9,7 @@ constexpr uint64_t NO_PLACE = ~0ull;
 
 // src/codestream/encode_tables.rs derives and explains these.
 struct EncodeTables {
-    uint32_t quad[2][2048];
+    uint16_t quad[2][2048];
     uint32_t residual[2][1024];
 };
 
@@ -144,7 +144,7 @@ private:
 #pragma unroll
         for (int i = 0; i < 4; ++i) largest |= quad.exponents[i] == bound ? 1 << i : 0;
         const uint32_t index = inside ? context << 8 | quad.rho << 4 | (residual != 0 ? largest : 0) : 0;
-        const uint32_t entry = __ldg(&tables_.quad[!first_row][index]) & 0xFFFF;
+        const uint32_t entry = __ldg(&tables_.quad[!first_row][index]);
 
         // The even lane codes the pair.
         const uint32_t second = __shfl_down_sync(ALL_LANES, entry | residual << 16, 1);

@@ -1,5 +1,5 @@
 //! Look-up tables for encoding HT blocks, derived from the standard's codes. Both backends use
-//! them; `kernels/ht_encode.cuh` mirrors their layout.
+//! them; `kernels/ht_encode.cu` mirrors their layout.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,9 +10,8 @@ use super::ht_tables::Code;
 #[repr(C)]
 pub struct EncodeTables {
     /// For the first and for later rows: context × 256 + ρ × 16 + the samples that have the
-    /// largest exponent, if the residual is not 0. From the lowest byte: the codeword's length
-    /// + 16 × ε_k, the codeword, the quad's MEL symbol, and 1 if it has one.
-    pub quad: [[u32; 2048]; 2],
+    /// largest exponent, if the residual is not 0. The codeword × 256 + ε_k × 16 + its length.
+    pub quad: [[u16; 2048]; 2],
     /// For the first and for later rows: a pair's first residual × 32 + its second. The U-VLC
     /// bits × 256 + their length.
     pub residual: [[u32; 1024]; 2],
@@ -23,9 +22,8 @@ pub static ENCODE_TABLES: EncodeTables = EncodeTables {
     residual: [residual_table(true), residual_table(false)],
 };
 
-const fn quad_table(rows: &[u32]) -> [u32; 2048] {
+const fn quad_table(rows: &[u32]) -> [u16; 2048] {
     let (mut table, mut costs) = ([0; 2048], [i32::MAX; 2048]);
-    table[0] = 1 << 24;
     let mut row = 0;
     while row < rows.len() {
         let Code { context, rho, u_off, e_k, e_1, length, word } = Code::unpack(rows[row]);
@@ -35,8 +33,7 @@ const fn quad_table(rows: &[u32]) -> [u32; 2048] {
         while largest < 16 {
             let index = (context << 8 | rho << 4 | largest) as usize;
             if (largest != 0) == (u_off != 0) && largest & e_k == e_1 && cost < costs[index] {
-                let mel = if context == 0 { 0x101 } else { 0 };
-                (table[index], costs[index]) = (length | e_k << 4 | word << 8 | mel << 16, cost);
+                (table[index], costs[index]) = ((length | e_k << 4 | word << 8) as u16, cost);
             }
             largest += 1;
         }

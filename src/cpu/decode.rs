@@ -6,6 +6,7 @@ use super::classic::ClassicDecoder;
 use super::grid::{BlockRows, Ring, Shared};
 use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
+use super::scratch::Scratch;
 use super::strips::{BlockTask, Schedule};
 use super::synthesis::{Group, Synthesiser};
 use crate::codestream::{Rect, Wavelet};
@@ -42,7 +43,7 @@ struct ThreadState {
 struct Arena {
     schedule: Schedule,
     jobs: Vec<BlockJob>,
-    coefficients: Vec<u32>,
+    coefficients: Scratch<u32>,
 }
 
 /// What a thread needs to do any task.
@@ -215,7 +216,7 @@ impl Unit<'_> {
         self.tile.flatten(bands, |_, job| arena.jobs.push(job));
         laps.lap(Activity::Flatten);
         if arena.coefficients.len() < arena.schedule.memory {
-            arena.coefficients = vec![0; arena.schedule.memory];
+            arena.coefficients.at_least(arena.schedule.memory);
             laps.lap(Activity::Alloc);
         }
     }

@@ -8,6 +8,7 @@ mod grid;
 mod ht;
 mod routines;
 mod rows;
+mod scratch;
 mod screen;
 mod strips;
 mod synthesis;

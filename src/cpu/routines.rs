@@ -13,7 +13,7 @@ use super::rows;
 use crate::codestream::StuffedBits;
 use crate::plan::{BlockFault, BlockJob, Histogram, StoreJob};
 
-/// Set to `plain` to leave out the instruction sets that are chosen at run time.
+/// Set to `plain` or `avx2` to go no further than that instruction set.
 const LEVEL_SWITCH: &str = "HTSCOPE_CPU";
 
 type MagSgnRoutine =
@@ -39,7 +39,7 @@ pub struct Routines {
 }
 
 pub struct RowRoutines<T> {
-    pub synthesise_row: ThreeRows<T>,
+    pub synthesise_row: fn(&[T], &[T], &mut [T]),
     pub synthesise_columns: ThreeRows<T>,
     pub to_rgb: ThreeRows<T>,
     pub store: fn(&[T], &StoreJob, &mut [u8]),
@@ -72,7 +72,8 @@ macro_rules! routines {
     };
     (@rows $build:ident, $t:ty) => {
         RowRoutines {
-            synthesise_row: $build!(rows::synthesise_row, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
+            synthesise_row:
+                $build!(rows::synthesise_row, a: &[$t], b: &[$t], c: &mut [$t]),
             synthesise_columns:
                 $build!(rows::synthesise_columns, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
             to_rgb: $build!(rows::to_rgb, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
@@ -95,39 +96,42 @@ macro_rules! plain {
 
 static PLAIN: Routines = routines!("plain", plain, magsgn::decode);
 
-#[cfg(target_arch = "x86_64")]
-fn avx2() -> Option<&'static Routines> {
-    macro_rules! with_avx2 {
-        ($routine:path, $($argument:ident: $kind:ty),* $(=> $result:ty)?) => {{
-            #[target_feature(enable = "avx2,bmi1,bmi2,fma,lzcnt,popcnt")]
-            fn built($($argument: $kind),*) $(-> $result)? { $routine($($argument),*) }
-            // SAFETY: this table is handed out only if the processor has those features.
-            |$($argument),*| unsafe { built($($argument),*) }
-        }};
-    }
-    static AVX2: Routines =
-        routines!("avx2", with_avx2, |state, bytes, quads, limit, output, rows| {
-            // SAFETY: as above.
-            unsafe { super::ht::magsgn_avx2::decode(state, bytes, quads, limit, output, rows) }
-        });
-    let present = is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("bmi1")
-        && is_x86_feature_detected!("bmi2")
-        && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("lzcnt")
-        && is_x86_feature_detected!("popcnt");
-    present.then_some(&AVX2)
+/// Defines a function that gives the table for some x86 features, if the processor has them.
+macro_rules! x86_table {
+    ($d:tt $function:ident, $name:literal, $magsgn:ident, $($feature:tt),*) => {
+        #[cfg(target_arch = "x86_64")]
+        fn $function() -> Option<&'static Routines> {
+            macro_rules! with_features {
+                ($d routine:path, $d($d argument:ident: $d kind:ty),* $d(=> $d result:ty)?) => {{
+                    $(#[target_feature(enable = $feature)])*
+                    fn built($d($d argument: $d kind),*) $d(-> $d result)? { $d routine($d($d argument),*) }
+                    // SAFETY: this table is handed out only if the processor has those features.
+                    |$d($d argument),*| unsafe { built($d($d argument),*) }
+                }};
+            }
+            static TABLE: Routines = routines!($name, with_features, |state, bytes, quads, limit, output, rows| {
+                // SAFETY: as above.
+                unsafe { super::ht::$magsgn::decode(state, bytes, quads, limit, output, rows) }
+            });
+            ($(is_x86_feature_detected!($feature))&&*).then_some(&TABLE)
+        }
+
+        #[cfg(not(target_arch = "x86_64"))]
+        fn $function() -> Option<&'static Routines> {
+            None
+        }
+    };
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-fn avx2() -> Option<&'static Routines> {
-    None
-}
+x86_table!($ avx2, "avx2", magsgn_avx2, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt");
+// VBMI2 leaves out the first processors with AVX-512, which slow down when they use it.
+x86_table!($ avx512, "avx512", magsgn_avx512, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt",
+    "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vbmi", "avx512vbmi2");
 
 impl Routines {
     /// The tables that this processor can run, from the plainest.
     pub fn available() -> impl Iterator<Item = &'static Self> {
-        std::iter::once(&PLAIN).chain(avx2())
+        std::iter::once(&PLAIN).chain(avx2()).chain(avx512())
     }
 
     pub fn best() -> &'static Self {

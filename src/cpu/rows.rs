@@ -4,28 +4,68 @@
 use super::filter::Sample;
 use crate::plan::StoreJob;
 
-/// Lifts a row horizontally and interleaves it into `output`. `low` and `high` start `T::REACH`
-/// pairs before it, and are at least 8 longer than half of it.
-#[inline(always)]
-pub fn synthesise_row<T: Sample>(low: &mut [T], high: &mut [T], output: &mut [T]) {
-    let pairs = output.len() / 2;
-    if T::REACH == 2 {
-        unlift(0, &mut low[1..][..pairs + 7], high);
-        unlift(1, &mut high[1..][..pairs + 6], &low[1..]);
+/// A row's samples of both parities, each from several places on, for lifting in one pass.
+///
+/// Working out the neighbours' lifting steps again costs less than passing them between lanes.
+pub struct Stencil<'a, T, const FORWARD: bool> {
+    /// The samples that the first step changes. `first[k]` lies between `second[k]` and the next.
+    first: [&'a [T]; 4],
+    second: [&'a [T]; 5],
+}
+
+impl<'a, T: Sample, const FORWARD: bool> Stencil<'a, T, FORWARD> {
+    #[inline(always)]
+    pub fn new(first: &'a [T], second: &'a [T], pairs: usize) -> Self {
+        // Hidden, or the compiler would carry each load to the next pair, through slow shuffles.
+        let from =
+            |samples: &'a [T], start: usize| &std::hint::black_box(samples)[start..][..pairs];
+        let (last_first, last_second) = (2 * T::REACH - 1, 2 * T::REACH);
+        Self {
+            first: [
+                from(first, 0),
+                from(first, 1),
+                from(first, last_first.min(2)),
+                from(first, last_first),
+            ],
+            second: [
+                from(second, 0),
+                from(second, 1),
+                from(second, 2),
+                from(second, last_second.min(3)),
+                from(second, last_second),
+            ],
+        }
     }
-    let step = 2 * T::REACH - 2;
-    unlift(step, &mut low[T::REACH..][..pairs + 4], &high[T::REACH - 1..]);
-    let (low, high) = (&low[T::REACH..][..pairs + 1], &high[T::REACH..][..pairs]);
-    for (index, pair) in output.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-        *pair = [low[index], high[index].unlift(step + 1, low[index], low[index + 1])];
+
+    /// The finished sample in the middle, between its finished neighbours.
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> [T; 3] {
+        let lift = if FORWARD { T::lift } else { T::unlift };
+        let first = |k: usize| {
+            lift(self.first[k][index], 0, self.second[k][index], self.second[k + 1][index])
+        };
+        let (a, b) = (first(0), first(1));
+        let left = lift(self.second[1][index], 1, a, b);
+        if T::REACH == 1 {
+            return [a, left, b];
+        }
+        let (c, d) = (first(2), first(3));
+        let (middle, right) =
+            (lift(self.second[2][index], 1, b, c), lift(self.second[3][index], 1, c, d));
+        let (before, after) = (lift(b, 2, left, middle), lift(c, 2, middle, right));
+        [before, lift(middle, 3, before, after), after]
     }
 }
 
+/// Lifts a row horizontally and interleaves it into `output`. `low` and `high` start `T::REACH`
+/// pairs before it, and go on for as many after.
 #[inline(always)]
-fn unlift<T: Sample>(step: usize, targets: &mut [T], others: &[T]) {
-    let (before, after) = (&others[..targets.len()], &others[1..][..targets.len()]);
-    for ((target, &before), &after) in targets.iter_mut().zip(before).zip(after) {
-        *target = target.unlift(step, before, after);
+pub fn synthesise_row<T: Sample>(low: &[T], high: &[T], output: &mut [T]) {
+    let pairs = output.as_chunks_mut::<2>().0;
+    let stencil = Stencil::<T, false>::new(&low[1..], high, pairs.len());
+    for (index, pair) in pairs.iter_mut().enumerate() {
+        let [even, odd, _] = stencil.at(index);
+        *pair = [even, odd];
     }
 }
 

@@ -5,6 +5,7 @@ use bytemuck::cast_slice_mut;
 use super::filter::Sample;
 use super::grid::{Ring, Shared};
 use super::routines::RowRoutines;
+use super::scratch::{Scratch, prefetch};
 use super::wavelet::{LevelStream, Source, row_length};
 use crate::codestream::{Orientation, Rect};
 use crate::plan::{ComponentJob, LevelJob, TilePlan};
@@ -30,17 +31,17 @@ pub struct Group<'a> {
 pub struct Synthesiser<T> {
     components: [ComponentState<T>; 3],
     levels: Vec<LevelJob>,
-    spare: Vec<u32>,
-    stored_row: Vec<u8>,
+    spare: Scratch<u32>,
+    stored_row: Scratch<u8>,
 }
 
 #[derive(Default)]
 struct ComponentState<T> {
     stream: LevelStream<T>,
     /// The output of the level before, if there is one.
-    lower: Vec<u32>,
+    lower: Scratch<u32>,
     lower_ring: Option<Ring>,
-    chunk: Vec<T>,
+    chunk: Scratch<T>,
 }
 
 impl<'a> Group<'a> {
@@ -76,11 +77,6 @@ pub fn levels_for(
     })
 }
 
-fn at_least<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] {
-    buffer.resize(buffer.len().max(length), T::default());
-    &mut buffer[..length]
-}
-
 impl<T: Sample> Synthesiser<T> {
     /// # Safety
     /// No other thread may be writing the output samples of `window`.
@@ -101,7 +97,7 @@ impl<T: Sample> Synthesiser<T> {
             let length = (area.y1 - top).next_multiple_of(2) as usize * stride;
             let place = |y: u32| (y - top) as usize * stride + window.x0 as usize % 2;
             for (component, state) in group.components.iter().zip(&mut self.components) {
-                let chunk = at_least(&mut state.chunk, length);
+                let chunk = state.chunk.at_least(length);
                 if let Some(level) = component.levels.len().checked_sub(1) {
                     let bands = group.sources(component, level, (&state.lower, state.lower_ring));
                     state.stream.fill(routines, &bands, chunk);
@@ -160,7 +156,7 @@ impl<T: Sample> Synthesiser<T> {
             let (stride, rows) =
                 (state.stream.stride, (job.window.y1 - origin[1]).next_multiple_of(2));
             let bands = group.sources(component, level, (&state.lower, state.lower_ring));
-            let output = at_least(&mut self.spare, stride * rows as usize);
+            let output = self.spare.at_least(stride * rows as usize);
             state.stream.fill(routines, &bands, cast_slice_mut(output));
             std::mem::swap(&mut state.lower, &mut self.spare);
             state.lower_ring = Some(Ring { offset: 0, stride, rows, origin });
@@ -176,7 +172,7 @@ unsafe fn store<T: Sample>(
     component: &ComponentJob,
     row: &[T],
     [x, y]: [u32; 2],
-    buffer: &mut Vec<u8>,
+    buffer: &mut Scratch<u8>,
 ) {
     let (placement, size) = (component.store.placement, group.bytes_per_sample);
     let first = placement.first
@@ -187,9 +183,14 @@ unsafe fn store<T: Sample>(
         group.output.slice(first * size..(first + count) * size)
     };
     if placement.sample_stride == 1 {
-        return (routines.store)(row, &component.store, samples(first, row.len()));
+        let output = samples(first, row.len());
+        prefetch(
+            output.as_ptr().wrapping_add(CHUNK_ROWS as usize * placement.row_stride * size),
+            output.len(),
+        );
+        return (routines.store)(row, &component.store, output);
     }
-    let stored = at_least(buffer, row.len() * size);
+    let stored = buffer.at_least(row.len() * size);
     (routines.store)(row, &component.store, stored);
     let places = (first..).step_by(placement.sample_stride);
     if size == 1 {

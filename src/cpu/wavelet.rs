@@ -5,10 +5,13 @@ use std::ops::Range;
 use super::filter::Sample;
 use super::grid::Ring;
 use super::routines::RowRoutines;
+use super::scratch::{Scratch, prefetch};
 use crate::plan::LevelJob;
 
 /// Rows are worked on in whole vectors of this many samples.
 const ROW_ALIGNMENT: usize = 16;
+/// How many rows of a subband lie between the one that is lifted and the one that is fetched.
+const PREFETCH_ROWS: usize = 1;
 
 /// A subband's coefficients.
 #[derive(Clone, Copy)]
@@ -28,8 +31,8 @@ pub struct LevelStream<T> {
     /// For low-pass and high-pass columns: how to fill the row that is lifted.
     fills: [Fill; 2],
     /// The low-pass and high-pass halves of that row.
-    halves: [Vec<T>; 2],
-    columns: Vec<T>,
+    halves: [Scratch<T>; 2],
+    columns: Scratch<T>,
 }
 
 /// Which of a subband's columns go where.
@@ -79,10 +82,8 @@ impl<T: Sample> LevelStream<T> {
                 fill.mirrored.push(((pair - pairs.start) as usize, column));
             }
         }
-        let grow =
-            |row: &mut Vec<T>, length: usize| row.resize(row.len().max(length), T::default());
-        self.halves.iter_mut().for_each(|half| grow(half, self.stride / 2 + 16));
-        grow(&mut self.columns, 4 * self.stride);
+        self.halves.iter_mut().for_each(|half| _ = half.at_least(self.stride / 2 + 2 * T::REACH));
+        self.columns.at_least(4 * self.stride);
     }
 
     /// Fills `output` with the next rows, which start at the even one at or before the window.
@@ -117,12 +118,13 @@ impl<T: Sample> LevelStream<T> {
                 0 => &[],
                 length => &band.ring.row(band.memory, fill.columns.start, y / 2)[..length],
             };
+            prefetch(row.as_ptr().wrapping_add(PREFETCH_ROWS * band.ring.stride), size_of_val(row));
             half[fill.place..][..row.len()].copy_from_slice(row);
             for &(place, column) in &fill.mirrored {
                 half[place] = column.map_or_else(T::default, |column| row[column]);
             }
         }
-        let [low, high] = &mut self.halves;
+        let [low, high] = &self.halves;
         (routines.synthesise_row)(low, high, output);
     }
 }

@@ -6,6 +6,7 @@ use super::rows::SampleFormat;
 use crate::codestream::Rect;
 use crate::cpu::filter::Sample;
 use crate::cpu::routines::RowRoutines;
+use crate::cpu::scratch::{Scratch, prefetch};
 use crate::cpu::wavelet::mirror;
 use crate::profile::{Activity, Laps};
 
@@ -32,9 +33,9 @@ pub struct Subbands {
 /// One thread's working memory.
 #[derive(Default)]
 pub struct Analyser<T> {
-    chunks: [Vec<T>; 3],
-    columns: [Vec<T>; 3],
-    spare: Vec<T>,
+    chunks: [Scratch<T>; 3],
+    columns: [Scratch<T>; 3],
+    spare: Scratch<T>,
     /// Places in a row beyond the extent, each with its source and whether that is negated.
     mirrored: Vec<(usize, usize, bool)>,
 }
@@ -64,6 +65,24 @@ impl Subbands {
 }
 
 impl Input<'_> {
+    fn prefetch(self, [x, y]: [usize; 2], count: usize) {
+        match self {
+            Self::Pixels { bytes, row_stride, format } => {
+                let start = y
+                    .wrapping_mul(row_stride)
+                    .wrapping_add(x * format.stride)
+                    .wrapping_mul(format.bytes);
+                prefetch(
+                    bytes.as_ptr().wrapping_add(start),
+                    count * format.stride.min(4) * format.bytes,
+                );
+            }
+            Self::Lower { samples, stride } => {
+                prefetch(samples.as_ptr().wrapping_add(y * stride + x), count * size_of::<u32>());
+            }
+        }
+    }
+
     fn load<T: Sample>(self, routines: &RowRoutines<T>, [x, y]: [usize; 2], row: &mut [T]) -> bool {
         match self {
             Self::Pixels { bytes, row_stride, format } => (routines.load)(
@@ -132,12 +151,10 @@ impl<T: Sample> Analyser<T> {
         let (bands, pairs, reach) =
             (Subbands::of(window, true), window.cells([1, 1]), 2 * T::REACH as i64);
         let (length, output) = (2 * bands.stride + 16, cast_slice_mut::<_, T>(output));
-        let grow = |buffer: &mut Vec<T>, rows: usize| {
-            buffer.resize(buffer.len().max(rows * length), T::default())
-        };
-        self.chunks[..inputs.len()].iter_mut().for_each(|chunk| grow(chunk, CHUNK_ROWS as usize));
-        self.columns[..inputs.len()].iter_mut().for_each(|state| grow(state, 4));
-        grow(&mut self.spare, 1);
+        for (chunk, state) in self.chunks.iter_mut().zip(&mut self.columns).take(inputs.len()) {
+            chunk.at_least(CHUNK_ROWS as usize * length);
+            state.at_least(4 * length);
+        }
 
         let columns = 2 * i64::from(pairs.x0) - reach..2 * i64::from(pairs.x1) + reach;
         let held = columns.start.max(extent.x0.into())..columns.end.min(extent.x1.into());
@@ -186,6 +203,14 @@ impl<T: Sample> Analyser<T> {
                     }
                     (routines.analyse_columns)(odd, even, state);
                     for (finished, row) in (y - reach..).zip([odd, even]) {
+                        let ahead = [
+                            held.start - i64::from(extent.x0),
+                            finished + reach + CHUNK_ROWS - i64::from(extent.y0),
+                        ];
+                        inputs[component].prefetch(
+                            ahead.map(|at| at as usize),
+                            (held.end - held.start) as usize,
+                        );
                         let Some(finished) =
                             u32::try_from(finished).ok().filter(|y| window.rows().contains(y))
                         else {
@@ -205,7 +230,7 @@ impl<T: Sample> Analyser<T> {
                         let (low, high) = output.split_at_mut(start(1));
                         (routines.analyse_row)(
                             row,
-                            &mut self.spare,
+                            self.spare.at_least(length),
                             &mut low[start(0)..][..bands.stride],
                             high,
                         );

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::task::{Context, ImageState, ThreadState, grow, subbands_len};
+use super::task::{Context, ImageState, ThreadState, subbands_len};
 use super::windows::{self, Window};
 use crate::codestream::{Assembly, CodedBlock};
 use crate::cpu::grid::Shared;
 use crate::cpu::routines::Routines;
+use crate::cpu::scratch::Scratch;
 use crate::error::Result;
 use crate::image::Encoded;
 use crate::plan::{
@@ -24,7 +25,7 @@ pub struct CpuEncoder {
     routines: &'static Routines,
     refine: bool,
     /// The low-pass planes that a level reads, and those that it writes.
-    lower: [Vec<u32>; 2],
+    lower: [Scratch<u32>; 2],
     slots: [Slot; 2],
 }
 
@@ -33,7 +34,7 @@ struct Slot {
     threads: Vec<ThreadState>,
     windows: Vec<Window>,
     /// The subbands of each window, if they are kept.
-    kept: Vec<u32>,
+    kept: Scratch<u32>,
     images: Vec<ImageState>,
     blocks: Vec<CodedBlock>,
     /// For each block, the thread that coded it and its place in that thread's bytes.
@@ -95,9 +96,9 @@ impl EncodeBackend for CpuEncoder {
             self.lower
                 .iter_mut()
                 .zip(lower_samples)
-                .for_each(|(planes, length)| grow(planes, length));
+                .for_each(|(planes, length)| _ = planes.at_least(length));
             if goal == Goal::Measure {
-                grow(&mut slot.kept, levels.iter().flatten().map(subbands_len).sum());
+                slot.kept.at_least(levels.iter().flatten().map(subbands_len).sum());
             }
             slot.forget_blocks();
             let (bins, mut end) = (if goal == Goal::Measure { HISTOGRAM_BINS } else { 0 }, 0);

@@ -35,6 +35,20 @@ impl<const N: usize> BitWriter<'_, N> {
         self.count += count as usize;
     }
 
+    /// Their number is a multiple of 4. Four often have so few bits that one write takes them all.
+    #[inline(always)]
+    pub fn put_all(&mut self, codes: &[u64], lengths: &[u8]) {
+        for (codes, &lengths) in codes.as_chunks::<4>().0.iter().zip(lengths.as_chunks::<4>().0) {
+            let ends = u32::from_le_bytes(lengths).wrapping_mul(0x0101_0101);
+            if ends >> 24 <= 56 {
+                let placed = |index: usize| codes[index].wrapping_shl(ends >> (8 * index - 8));
+                self.put(codes[0] | placed(1) | placed(2) | placed(3), ends >> 24);
+            } else {
+                codes.iter().zip(lengths).for_each(|(&code, length)| self.put(code, length.into()));
+            }
+        }
+    }
+
     /// Appends the stream as MagSgn or SigProp bytes, the last one padded with bits of `fill`.
     #[inline(always)]
     pub fn stuff_forward(mut self, fill: u8, out: &mut Vec<u8>) {
@@ -86,30 +100,50 @@ fn append(out: &mut Vec<u8>, word: u64, bytes: usize) {
     out.truncate(length);
 }
 
-/// Codes the first `count` of `symbols`, which are 0 or 1 and have 8 bytes of room after them.
-#[inline(always)]
-pub fn encode_mel(symbols: &mut [u8], count: usize, bits: &mut StuffedBits) {
-    symbols[count] = 1;
-    let (mut state, mut next) = (0, 0);
-    loop {
-        let mut one = next;
-        loop {
-            let word: u64 = bytemuck::pod_read_unaligned(&symbols[one..][..8]);
-            one += u64::from_le(word).trailing_zeros() as usize / 8;
-            if word != 0 {
-                break;
-            }
+/// The MEL run-length coder.
+pub struct MelWriter<'a> {
+    bits: &'a mut StuffedBits,
+    state: usize,
+    zeros: u32,
+}
+
+impl<'a> MelWriter<'a> {
+    #[inline(always)]
+    pub fn new(bits: &'a mut StuffedBits) -> Self {
+        bits.bytes.clear();
+        Self { bits, state: 0, zeros: 0 }
+    }
+
+    /// Codes a symbol for each bit of `events`, from the lowest: 1 where `ones` has it too.
+    #[inline(always)]
+    pub fn code(&mut self, mut events: u64, mut ones: u64) {
+        while ones != 0 {
+            let through = ones ^ (ones - 1);
+            let full_runs = self.add_zeros((events & through).count_ones() - 1);
+            let length = u32::from(MEL_EXPONENTS[self.state]) + 1;
+            self.bits
+                .put(((1 << full_runs) - 1) << length | u64::from(self.zeros), full_runs + length);
+            (self.zeros, self.state) = (0, self.state.saturating_sub(1));
+            (events, ones) = (events & !through, ones & !through);
         }
-        let mut zeros = one - next;
-        while zeros >= 1 << MEL_EXPONENTS[state] {
-            zeros -= 1 << MEL_EXPONENTS[state];
-            state = (state + 1).min(12);
-            bits.put(1, 1);
+        let full_runs = self.add_zeros(events.count_ones());
+        self.bits.put((1 << full_runs) - 1, full_runs);
+    }
+
+    #[inline(always)]
+    pub fn finish(self) {
+        self.bits.put((self.zeros > 0).into(), (self.zeros > 0).into());
+    }
+
+    /// Returns the number of runs that they complete.
+    #[inline(always)]
+    fn add_zeros(&mut self, zeros: u32) -> u32 {
+        self.zeros += zeros;
+        let mut full_runs = 0;
+        while self.zeros >> MEL_EXPONENTS[self.state] != 0 {
+            self.zeros -= 1 << MEL_EXPONENTS[self.state];
+            (self.state, full_runs) = ((self.state + 1).min(12), full_runs + 1);
         }
-        if one == count {
-            return bits.put((zeros > 0).into(), (zeros > 0).into());
-        }
-        bits.put(zeros as u64, u32::from(MEL_EXPONENTS[state]) + 1);
-        (state, next) = (state.saturating_sub(1), one + 1);
+        full_runs
     }
 }

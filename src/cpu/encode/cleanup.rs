@@ -1,51 +1,41 @@
 //! The HT cleanup encoder. No quad depends on how another was coded, so each step is a loop over
-//! the whole block, and all but the packing of bits are vectorised.
+//! the whole block, and all but the look-ups and the packing of bits are vectorised.
 //!
 //! The block is kept as the top and the bottom samples of its rows of quads, each row followed by
-//! an empty quad. A sample's neighbours are then at fixed distances, and zero outside the block.
+//! empty quads. A sample's neighbours are then at fixed distances, and zero outside the block.
 
 use bytemuck::Zeroable;
 
-use super::bits::{BitWriter, RawBits, encode_mel};
+use super::bits::{BitWriter, MelWriter, RawBits};
+use super::coefficients::{Coefficients, Quantiser};
 use crate::codestream::{ENCODE_TABLES, StuffedBits};
-use crate::plan::{Histogram, histogram_bin};
 
-/// 2 × 512 or 512 × 2 quads with their empty ones, an empty row above, and a vector after.
-const MAX_QUADS: usize = 3 * 513 + 1 + 64;
+/// 512 rows of 2 quads with their empty ones, the row above them, and room for whole vectors.
+const MAX_QUADS: usize = 4 * 512 + 32 + 96;
 /// With larger exponents a quad's MagSgn bits do not fit in one write.
 const PACKED_EXPONENT: u8 = 14;
-const SIGN: u32 = 1 << 31;
-
-/// A block's coefficients, as the bits of integers or floats.
-#[derive(Clone, Copy)]
-pub struct Coefficients<'a> {
-    pub samples: &'a [u32],
-    pub stride: usize,
-    pub width: usize,
-    pub height: usize,
-}
-
-/// From a coefficient to its magnitude.
-#[derive(Clone, Copy)]
-pub enum Quantiser {
-    Integer,
-    Float { scale: f32 },
-}
+/// The table index of the empty quads: no codeword, and no MEL symbol.
+const NO_QUAD: u16 = 1;
 
 /// One thread's working memory.
 #[derive(Zeroable)]
+#[repr(C, align(64))]
 pub struct BlockEncoder {
-    /// Of the top and the bottom samples, by column: the MagSgn value and the exponent E.
+    /// Of the top and the bottom samples, by column: the MagSgn value, the exponent E, and the
+    /// number of MagSgn bits.
     values: [[u32; 2 * MAX_QUADS]; 2],
     exponents: [[u8; 2 * MAX_QUADS]; 2],
-    /// By quad: the index into the VLC table, U, u, and ε_k in the high nibble.
+    counts: [[u8; 2 * MAX_QUADS]; 2],
+    /// By quad: the index into the VLC table and its entry, U and u.
     indices: [u16; MAX_QUADS],
+    entries: [u16; MAX_QUADS],
     bounds: [u8; MAX_QUADS],
     residuals: [u8; MAX_QUADS],
-    embedded: [u8; MAX_QUADS],
-    /// The MagSgn bits of each top and bottom sample.
-    counts: [[u8; 2 * MAX_QUADS]; 2],
-    mel_symbols: [u8; 2048 + 16],
+    /// By pair of quads.
+    residual_entries: [u32; MAX_QUADS / 2],
+    /// The bits that are to be written next, and their lengths.
+    codes: [u64; MAX_QUADS],
+    lengths: [u8; MAX_QUADS],
     vlc: RawBits<{ 2048 + 8 }>,
     magsgn: RawBits<{ 16384 + 8 }>,
 }
@@ -53,81 +43,25 @@ pub struct BlockEncoder {
 #[derive(Clone, Copy)]
 struct Grid {
     across: usize,
-    down: usize,
     stride: usize,
-    /// The first quad, and the one after the last row.
+    /// The first quad, the one after the last row, and their distance in whole vectors.
     first: usize,
     end: usize,
+    count: usize,
 }
 
 impl Grid {
     fn new(width: usize, height: usize) -> Self {
         let (across, down) = (width.div_ceil(2), height.div_ceil(2));
-        let (stride, first) = (across + 1, across + 2);
-        Self { across, down, stride, first, end: first + down * stride }
-    }
-}
-
-impl<'a> Coefficients<'a> {
-    #[inline(always)]
-    pub fn row(&self, y: usize) -> &'a [u32] {
-        &self.samples[y * self.stride..][..self.width]
-    }
-}
-
-impl Quantiser {
-    #[inline(always)]
-    pub fn magnitude(self, sample: u32) -> u32 {
-        match self {
-            Self::Integer => (sample as i32).unsigned_abs(),
-            Self::Float { scale } => {
-                const LIMIT: f32 = (1u32 << 30) as f32;
-                let scaled = f32::from_bits(sample & !SIGN) * scale.abs();
-                // SAFETY: the value is from 0 to 2^30. A checked conversion is not vectorised.
-                unsafe {
-                    (if scaled < LIMIT { scaled } else { LIMIT }).to_int_unchecked::<i32>() as u32
-                }
-            }
+        let stride = (across + 1).next_multiple_of(2);
+        let first = (stride + 1).next_multiple_of(32);
+        Self {
+            across,
+            stride,
+            first,
+            end: first + down * stride,
+            count: (down * stride).next_multiple_of(64),
         }
-    }
-}
-
-#[inline(always)]
-pub fn largest_magnitude(block: Coefficients, quantiser: Quantiser) -> u32 {
-    let mut largest = 0;
-    for y in 0..block.height {
-        let row = block.row(y).iter();
-        largest = match quantiser {
-            Quantiser::Integer => {
-                row.fold(largest, |most, &sample| most.max((sample as i32).unsigned_abs()))
-            }
-            Quantiser::Float { .. } => row.fold(largest, |most, &sample| most.max(sample & !SIGN)),
-        };
-    }
-    if matches!(quantiser, Quantiser::Integer) { largest } else { quantiser.magnitude(largest) }
-}
-
-/// Adds the quads of a block of floats to a histogram.
-#[inline(always)]
-pub fn count_quads(block: Coefficients, scale: f32, histogram: &mut Histogram) {
-    let mut bins = [0; 512];
-    for y in (0..block.height).step_by(2) {
-        let (top, bottom) = (
-            block.row(y).as_chunks::<2>(),
-            block.row((y + 1).min(block.height - 1)).as_chunks::<2>(),
-        );
-        let bin = |samples: [u32; 4]| {
-            histogram_bin(
-                f32::from_bits(samples.iter().fold(0, |most, s| (s & !SIGN).max(most))) * scale,
-            )
-        };
-        for ((slot, &[a, b]), &[c, d]) in bins.iter_mut().zip(top.0).zip(bottom.0) {
-            *slot = bin([a, b, c, d]);
-        }
-        if let (&[a], &[c]) = (top.1, bottom.1) {
-            bins[block.width / 2] = bin([a, a, c, c]);
-        }
-        bins[..block.width.div_ceil(2)].iter().for_each(|&bin| histogram[usize::from(bin)] += 1);
     }
 }
 
@@ -140,7 +74,10 @@ pub fn quantise(
     dropped_planes: u32,
 ) {
     let grid = Grid::new(block.width, block.height);
-    encoder.exponents.iter_mut().for_each(|exponents| exponents[..2 * grid.end + 64].fill(0));
+    encoder
+        .exponents
+        .iter_mut()
+        .for_each(|exponents| exponents[..2 * (grid.first + grid.count)].fill(0));
     for y in 0..block.height {
         let start = 2 * (grid.first + y / 2 * grid.stride);
         let (values, exponents) =
@@ -188,87 +125,41 @@ pub fn encode_cleanup(
 ) {
     let grid = Grid::new(size[0], size[1]);
     let largest_bound = encoder.classify(grid);
-    let BlockEncoder {
-        values,
-        exponents,
-        indices,
-        bounds,
-        residuals,
-        embedded,
-        counts,
-        mel_symbols,
-        vlc,
-        magsgn,
-    } = encoder;
+    encoder.look_up(grid);
 
-    let mut quads = QuadCoder { vlc: vlc.writer(), mel_symbols, symbol_count: 0 };
-    // The low half of the first byte belongs to the length.
-    quads.vlc.put(15, 4);
-    for y in 0..grid.down {
-        let row = grid.first + y * grid.stride..grid.first + y * grid.stride + grid.across;
-        match y {
-            0 => quads.row::<true>(
-                &indices[row.clone()],
-                &residuals[row.clone()],
-                &mut embedded[row],
-            ),
-            _ => quads.row::<false>(
-                &indices[row.clone()],
-                &residuals[row.clone()],
-                &mut embedded[row],
-            ),
-        }
-    }
-
-    let (quad_range, columns) = (grid.first..grid.end, 2 * grid.first..2 * grid.end);
-    for side in 0..2 {
-        let inputs =
-            exponents[side][columns.clone()].as_chunks().0.iter().zip(&bounds[quad_range.clone()]);
-        let outputs = counts[side][columns.clone()]
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(&embedded[quad_range.clone()]);
-        for ((&[left, right], &bound), (counts, &known)) in inputs.zip(outputs) {
-            let count = |exponent: u8, bit: u8| {
-                if exponent == 0 { 0 } else { bound.wrapping_sub((known & bit != 0).into()) }
-            };
-            *counts = [count(left, 0x10 << side), count(right, 0x40 << side)];
-        }
-    }
-    let ([top, bottom], [top_counts, bottom_counts]) = (values, counts);
-    let samples = (&mut top[columns.clone()], &mut top_counts[columns.clone()]);
-    let mut writer = magsgn.writer();
-    write_magsgn(
-        samples,
-        (&bottom[columns.clone()], &bottom_counts[columns]),
-        largest_bound,
-        &mut writer,
-    );
     let start = out.len();
-    writer.stuff_forward(0xFF, out);
+    encoder.write_magsgn(grid, largest_bound, out);
     // A decoder reads 0xFF after the end.
     out.truncate(out.len() - usize::from(out[start..].last() == Some(&0xFF)));
 
-    mel.bytes.clear();
-    encode_mel(quads.mel_symbols, quads.symbol_count, mel);
-    write_suffix(mel, quads.vlc, out);
+    encoder.write_mel(grid, mel);
+    let count = encoder.join_pairs(grid);
+    let mut vlc = encoder.vlc.writer();
+    // The low half of the first byte belongs to the length.
+    vlc.put(15, 4);
+    vlc.put_all(&encoder.codes[..count], &encoder.lengths[..count]);
+    write_suffix(mel, vlc, out);
+}
+
+#[inline(always)]
+fn low_bits(value: u32, count: u8) -> u32 {
+    value & !u32::MAX.wrapping_shl(count.into())
 }
 
 impl BlockEncoder {
-    /// Finds each quad's table index, U and u. Returns the largest U.
+    /// Finds each quad's table index, U and u. Returns the largest U. From here on, quads are
+    /// counted from the block's first.
     #[inline(always)]
     fn classify(&mut self, grid: Grid) -> u8 {
-        let count = (grid.end - grid.first).next_multiple_of(32);
+        let count = grid.count;
         let pairs =
             |side: usize, start: usize| &self.exponents[side][start..].as_chunks::<2>().0[..count];
         let (own, above) = (2 * grid.first, 2 * (grid.first - grid.stride));
         let (tops, bottoms, left_tops, left_bottoms) =
             (pairs(0, own), pairs(1, own), pairs(0, own - 2), pairs(1, own - 2));
         let (north_wests, north_easts) = (pairs(1, above - 1), pairs(1, above + 1));
-        let indices = &mut self.indices[grid.first..][..count];
-        let (bounds, residuals) =
-            (&mut self.bounds[grid.first..][..count], &mut self.residuals[grid.first..][..count]);
+        let indices = &mut self.indices[..count];
+        let (bounds, residuals) = (&mut self.bounds[..count], &mut self.residuals[..count]);
         let flag = |set: bool, bit: u8| if set { bit } else { 0 };
         let mut largest_bound = 0;
         for quad in 0..count {
@@ -302,105 +193,141 @@ impl BlockEncoder {
             *index = *index & 0xFF | (left_rho >> 1 | left_rho & 1) << 8;
             left_rho = *index >> 4 & 15;
         }
+        let (rows, after) = indices.split_at_mut(grid.end - grid.first);
+        for row in rows.chunks_exact_mut(grid.stride) {
+            (row[grid.across], row[grid.stride - 1]) = (NO_QUAD, NO_QUAD);
+        }
+        after.fill(NO_QUAD);
         largest_bound
     }
-}
 
-struct QuadCoder<'a> {
-    vlc: BitWriter<'a, { 2048 + 8 }>,
-    mel_symbols: &'a mut [u8; 2048 + 16],
-    symbol_count: usize,
-}
-
-impl QuadCoder<'_> {
     #[inline(always)]
-    fn row<const FIRST: bool>(&mut self, indices: &[u16], residuals: &[u8], embedded: &mut [u8]) {
-        if indices.iter().fold(0, |any, index| any | index) == 0 {
-            self.mel_symbols[self.symbol_count..][..indices.len()].fill(0);
-            self.symbol_count += indices.len();
-            return;
-        }
-        let (indices, residuals, embedded) =
-            (indices.as_chunks(), residuals.as_chunks(), embedded.as_chunks_mut());
-        for ((&[first, second], &residuals), embedded) in
-            indices.0.iter().zip(residuals.0).zip(embedded.0)
-        {
-            let entries = [self.quad::<FIRST>(first), self.quad::<FIRST>(second)];
-            self.pair::<FIRST>(entries, residuals);
-            *embedded = [entries[0] as u8, entries[1] as u8];
-        }
-        if let (&[index], &[residual], [embedded]) = (indices.1, residuals.1, embedded.1) {
-            let entry = self.quad::<FIRST>(index);
-            self.pair::<FIRST>([entry, 0], [residual, 0]);
-            *embedded = entry as u8;
+    fn look_up(&mut self, grid: Grid) {
+        for (table, quads) in [0..grid.stride, grid.stride..grid.count].into_iter().enumerate() {
+            for (entry, &index) in
+                self.entries[quads.clone()].iter_mut().zip(&self.indices[quads.clone()])
+            {
+                *entry = ENCODE_TABLES.quad[table][usize::from(index) % 2048];
+            }
+            let pairs = self.residuals[quads.clone()].as_chunks().0;
+            for (entry, &[first, second]) in
+                self.residual_entries[quads.start / 2..].iter_mut().zip(pairs)
+            {
+                *entry = ENCODE_TABLES.residual[table]
+                    [(32 * usize::from(first) + usize::from(second)) % 1024];
+            }
         }
     }
 
+    /// Makes each pair's VLC bits, and returns the number of pairs.
     #[inline(always)]
-    fn quad<const FIRST: bool>(&mut self, index: u16) -> u32 {
-        let entry = ENCODE_TABLES.quad[usize::from(!FIRST)][usize::from(index) % 2048];
-        self.mel_symbols[self.symbol_count % 2048] = (entry >> 16) as u8;
-        self.symbol_count += (entry >> 24) as usize;
-        entry
+    fn join_pairs(&mut self, grid: Grid) -> usize {
+        let count = grid.count / 2;
+        let (entries, residuals) =
+            (&self.entries.as_chunks::<2>().0[..count], &self.residual_entries[..count]);
+        let (codes, lengths) = (&mut self.codes[..count], &mut self.lengths[..count]);
+        for pair in 0..count {
+            let both = u32::from_le(bytemuck::cast(entries[pair].map(u16::to_le)));
+            let (first, second) = (both & 15, both >> 16 & 15);
+            codes[pair] =
+                (both >> 8 & 0xFF | (both >> 24 | residuals[pair] >> 8 << second) << first).into();
+            lengths[pair] = (first + second + (residuals[pair] & 0xFF)) as u8;
+        }
+        count
     }
 
     #[inline(always)]
-    fn pair<const FIRST: bool>(&mut self, [first, second]: [u32; 2], [u0, u1]: [u8; 2]) {
-        if FIRST && u0.min(u1) > 0 {
-            self.mel_symbols[self.symbol_count % 2048] = (u0.min(u1) > 2).into();
-            self.symbol_count += 1;
+    fn write_mel(&mut self, grid: Grid, bits: &mut StuffedBits) {
+        let is_event = |index: u16| index < 256 && index != NO_QUAD;
+        let mut mel = MelWriter::new(bits);
+        // In the first row, a pair with two residuals has a symbol after those of its quads.
+        let first_row = self.indices[..grid.stride].as_chunks::<2>().0.chunks(16);
+        for (pairs, residuals) in first_row.zip(self.residuals.as_chunks::<2>().0.chunks(16)) {
+            let (mut events, mut ones) = (0, 0);
+            for (&[first, second], &[u0, u1]) in pairs.iter().zip(residuals).rev() {
+                let three = |flags: [bool; 3]| {
+                    u64::from(flags[0]) | u64::from(flags[1]) << 1 | u64::from(flags[2]) << 2
+                };
+                events = events << 3 | three([is_event(first), is_event(second), u0.min(u1) > 0]);
+                ones = ones << 3 | three([first > NO_QUAD, second > NO_QUAD, u0.min(u1) > 2]);
+            }
+            mel.code(events, events & ones);
         }
-        let residuals = ENCODE_TABLES.residual[usize::from(!FIRST)]
-            [(32 * usize::from(u0) + usize::from(u1)) % 1024];
-        let later = second >> 8 & 0xFF | residuals >> 8 << (second & 15);
-        self.vlc.put(
-            (first >> 8 & 0xFF | later << (first & 15)).into(),
-            (first & 15) + (second & 15) + (residuals & 0xFF),
-        );
+        self.indices[..grid.stride].fill(NO_QUAD);
+        for (flags, &index) in self.lengths[..grid.count].iter_mut().zip(&self.indices) {
+            *flags = u8::from(is_event(index)) | u8::from(index > NO_QUAD) << 1;
+        }
+        for flags in self.lengths[..grid.count].as_chunks::<64>().0 {
+            // The multiplication gathers the lowest bit of each of eight bytes.
+            let gather = |bit: u32| {
+                let eight = |&bytes: &[u8; 8]| {
+                    (u64::from_le_bytes(bytes) >> bit & 0x0101_0101_0101_0101)
+                        .wrapping_mul(0x0102_0408_1020_4080)
+                        >> 56
+                };
+                flags.as_chunks().0.iter().rev().fold(0, |mask, bytes| mask << 8 | eight(bytes))
+            };
+            if let events @ 1.. = gather(0) {
+                mel.code(events, events & gather(1));
+            }
+        }
+        mel.finish();
     }
-}
 
-#[inline(always)]
-fn write_magsgn<const N: usize>(
-    (top, top_counts): (&mut [u32], &mut [u8]),
-    (bottom, bottom_counts): (&[u32], &[u8]),
-    largest_bound: u8,
-    writer: &mut BitWriter<N>,
-) {
-    let low = |value: u32, count: u8| value & !u32::MAX.wrapping_shl(count.into());
-    let columns = top.iter_mut().zip(&mut *top_counts).zip(bottom.iter().zip(bottom_counts));
-    if largest_bound > PACKED_EXPONENT {
-        for ((&mut top, &mut top_count), (&bottom, &bottom_count)) in columns {
-            writer.put(low(top, top_count).into(), top_count.into());
-            writer.put(low(bottom, bottom_count).into(), bottom_count.into());
+    #[inline(always)]
+    fn write_magsgn(&mut self, grid: Grid, largest_bound: u8, out: &mut Vec<u8>) {
+        let (count, columns) = (grid.count, 2 * grid.first..2 * (grid.first + grid.count));
+        let (bounds, entries) = (&self.bounds[..count], &self.entries[..count]);
+        for side in 0..2 {
+            let exponents = &self.exponents[side][columns.clone()].as_chunks().0[..count];
+            let counts = &mut self.counts[side].as_chunks_mut().0[..count];
+            for quad in 0..count {
+                // A byte for the left sample and one for the right. Exponents are below 128.
+                let significant =
+                    (u16::from_le_bytes(exponents[quad]).wrapping_add(0x7F7F)) >> 7 & 0x0101;
+                let known = (entries[quad] >> (4 + side) & 5).wrapping_mul(0x41) & 0x0101;
+                counts[quad] =
+                    significant.wrapping_mul(bounds[quad].into()).wrapping_sub(known).to_le_bytes();
+            }
         }
-        return;
-    }
-    for ((top, top_count), (&bottom, &bottom_count)) in columns {
-        *top = low(*top, *top_count) | low(bottom, bottom_count).wrapping_shl((*top_count).into());
-        *top_count = top_count.wrapping_add(bottom_count);
-    }
-    let join = |&[left, right]: &[u32; 2], &[left_count, right_count]: &[u8; 2]| {
-        (
-            u64::from(left) | u64::from(right).wrapping_shl(left_count.into()),
-            u32::from(left_count) + u32::from(right_count),
-        )
-    };
-    // At low rates, most runs of four quads have no bits.
-    let (fours, counts) =
-        (top.as_chunks::<2>().0.as_chunks::<4>(), top_counts.as_chunks::<2>().0.as_chunks::<4>());
-    for (quads, counts) in fours.0.iter().zip(counts.0) {
-        if bytemuck::cast::<_, u64>(*counts) == 0 {
-            continue;
+
+        let ([top, bottom], [top_counts, bottom_counts]) = (&mut self.values, &mut self.counts);
+        let (top, bottom) = (&mut top[columns.clone()][..2 * count], &bottom[columns][..2 * count]);
+        let (top_counts, bottom_counts) =
+            (&mut top_counts[..2 * count], &bottom_counts[..2 * count]);
+        let mut writer = self.magsgn.writer();
+        if largest_bound > PACKED_EXPONENT {
+            for column in 0..2 * count {
+                writer.put(
+                    low_bits(top[column], top_counts[column]).into(),
+                    top_counts[column].into(),
+                );
+                writer.put(
+                    low_bits(bottom[column], bottom_counts[column]).into(),
+                    bottom_counts[column].into(),
+                );
+            }
+            return writer.stuff_forward(0xFF, out);
         }
-        for (quad, counts) in quads.iter().zip(counts) {
-            let (bits, count) = join(quad, counts);
-            writer.put(bits, count);
+        for column in 0..2 * count {
+            let lower = low_bits(bottom[column], bottom_counts[column])
+                .wrapping_shl(top_counts[column].into());
+            top[column] = low_bits(top[column], top_counts[column]) | lower;
+            top_counts[column] = top_counts[column].wrapping_add(bottom_counts[column]);
         }
-    }
-    for (quad, counts) in fours.1.iter().zip(counts.1) {
-        let (bits, count) = join(quad, counts);
-        writer.put(bits, count);
+        let (quads, counts) =
+            (&top.as_chunks::<2>().0[..count], &top_counts.as_chunks::<2>().0[..count]);
+        let (codes, lengths) = (&mut self.codes[..count], &mut self.lengths[..count]);
+        for quad in 0..count {
+            let (both, counts) = (
+                u64::from_le(bytemuck::cast(quads[quad].map(u32::to_le))),
+                u16::from_le_bytes(counts[quad]),
+            );
+            codes[quad] = both & 0xFFFF_FFFF | (both >> 32) << (counts & 31);
+            lengths[quad] = counts.wrapping_add(counts >> 8) as u8;
+        }
+        writer.put_all(codes, lengths);
+        writer.stuff_forward(0xFF, out);
     }
 }
 

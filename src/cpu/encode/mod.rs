@@ -5,12 +5,12 @@ mod analysis;
 mod backend;
 mod bits;
 mod cleanup;
+mod coefficients;
 mod refine;
 pub mod rows;
 mod task;
 mod windows;
 
 pub use backend::CpuEncoder;
-pub use cleanup::{
-    BlockEncoder, Coefficients, Quantiser, count_quads, encode_cleanup, largest_magnitude, quantise,
-};
+pub use cleanup::{BlockEncoder, encode_cleanup, quantise};
+pub use coefficients::{Coefficients, Quantiser, count_quads, largest_magnitude};

@@ -2,7 +2,7 @@
 //! streams, so this follows the standard sample by sample.
 
 use super::bits::RawBits;
-use super::cleanup::{Coefficients, Quantiser};
+use super::coefficients::{Coefficients, Quantiser};
 
 /// Appends the refinement segment. `significant` is working memory.
 pub fn encode_refinement(

@@ -1,6 +1,7 @@
 //! The encoder's loops over rows of samples, written so that the compiler vectorises them.
 
 use crate::cpu::filter::Sample;
+use crate::cpu::rows::{Stencil, lift_columns};
 
 /// How a component's samples are stored.
 #[derive(Debug, Clone, Copy)]
@@ -74,7 +75,7 @@ pub fn to_ycbcr<T: Sample>(first: &mut [T], second: &mut [T], third: &mut [T]) {
 /// the finished rows from `T::REACH` pairs before. `state` has a row for each step.
 #[inline(always)]
 pub fn analyse_columns<T: Sample>(odd: &mut [T], even: &mut [T], state: &mut [T]) {
-    crate::cpu::rows::lift_columns::<T, true>(odd, even, state);
+    lift_columns::<T, true>(odd, even, state);
 }
 
 /// Lifts a row horizontally into its low-pass and high-pass halves. `row` starts `T::REACH` pairs
@@ -83,26 +84,11 @@ pub fn analyse_columns<T: Sample>(odd: &mut [T], even: &mut [T], state: &mut [T]
 pub fn analyse_row<T: Sample>(row: &[T], spare: &mut [T], low: &mut [T], high: &mut [T]) {
     let pairs = low.len();
     let (even, odd) = spare.split_at_mut(pairs + 8);
-    let (samples, odd) = (&row.as_chunks::<2>().0[..pairs + 8], &mut odd[..pairs + 8]);
-    for ((even, odd), &[first, second]) in even.iter_mut().zip(&mut *odd).zip(samples) {
+    for ((even, odd), &[first, second]) in even.iter_mut().zip(&mut *odd).zip(row.as_chunks().0) {
         (*even, *odd) = (first, second);
     }
-    let lift = |step: usize, targets: &mut [T], others: &[T]| {
-        let (before, after) = (&others[..targets.len()], &others[1..][..targets.len()]);
-        for ((target, &before), &after) in targets.iter_mut().zip(before).zip(after) {
-            *target = target.lift(step, before, after);
-        }
-    };
-    if T::REACH == 2 {
-        lift(0, &mut odd[..pairs + 4], even);
-        lift(1, &mut even[1..][..pairs + 4], odd);
-    }
-    let (step, first) = (2 * T::REACH - 2, T::REACH - 1);
-    lift(step, &mut odd[first..][..pairs + 4], &even[first..]);
-    let (even, odd, high) =
-        (&even[first + 1..][..pairs], &odd[first..][..pairs + 1], &mut high[..pairs]);
+    let (stencil, high) = (Stencil::<T, true>::new(odd, even, pairs), &mut high[..pairs]);
     for index in 0..pairs {
-        (low[index], high[index]) =
-            (even[index].lift(step + 1, odd[index], odd[index + 1]), odd[index + 1]);
+        [_, low[index], high[index]] = stencil.at(index);
     }
 }

@@ -4,13 +4,15 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::analysis::{Analyser, Input};
-use super::cleanup::{BlockEncoder, Quantiser};
+use super::cleanup::BlockEncoder;
+use super::coefficients::Quantiser;
 use super::refine::encode_refinement;
 use super::windows::Window;
 use crate::codestream::{CodedBlock, StuffedBits};
 use crate::cpu::filter::Sample;
 use crate::cpu::grid::Shared;
 use crate::cpu::routines::{Routines, RowRoutines};
+use crate::cpu::scratch::Scratch;
 use crate::plan::{EncodeFault, EncodeWork, HISTOGRAM_BINS};
 use crate::profile::{Activity, Laps};
 
@@ -25,7 +27,7 @@ pub struct ImageState {
 pub struct ThreadState {
     integer: Analyser<i32>,
     float: Analyser<f32>,
-    subbands: Vec<u32>,
+    subbands: Scratch<u32>,
     pub coder: Coder,
 }
 
@@ -54,12 +56,6 @@ impl Default for Coder {
     }
 }
 
-pub fn grow(buffer: &mut Vec<u32>, length: usize) {
-    if buffer.len() < length {
-        *buffer = vec![0; length];
-    }
-}
-
 pub fn subbands_len(window: &Window) -> usize {
     window.subbands().len(window.components.len())
 }
@@ -81,10 +77,7 @@ impl Context<'_> {
         }
         laps.dispatched(if window.reads_pixels() { Activity::Deinterleave } else { Activity::Dwt });
         let is_kept = kept.is_some();
-        let subbands = kept.unwrap_or_else(|| {
-            grow(&mut state.subbands, subbands_len(window));
-            &mut state.subbands
-        });
+        let subbands = kept.unwrap_or_else(|| state.subbands.at_least(subbands_len(window)));
         let inputs =
             [0, 1, 2].map(|index| window.input(work, lower, index % window.components.len()));
         let inputs = &inputs[..window.components.len()];

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::analysis::{Input, Subbands};
-use super::cleanup::{Coefficients, Quantiser};
+use super::coefficients::{Coefficients, Quantiser};
 use super::rows::SampleFormat;
 use crate::codestream::{Band, Orientation, Rect, TileGeometry};
 use crate::image::Buffer;

@@ -70,7 +70,7 @@ impl MagSgn {
         let (bits, marker) =
             unstuff::forward(&bytes[..bytes.len().min(MAX_BYTES)], 0xFF, &mut self.stream);
         for edge in self.edges.as_flattened_mut() {
-            edge[..quads.grid.across.next_multiple_of(8) + 2].fill(0);
+            edge[..quads.grid.across.next_multiple_of(16) + 2].fill(0);
         }
         if marker { Err(BlockFault::Stuffing) } else { Ok(bits) }
     }

@@ -26,7 +26,7 @@ impl<'a> Mel<'a> {
         Self { bytes, after_ff: false, bits: 0, bit_count: 0, state: 0, queue: 0, queued: 0 }
     }
 
-    /// The next `count` symbols, up to 63, with a 1 above them.
+    /// The next `count` symbols, up to 48, with a 1 above them.
     #[inline(always)]
     pub fn peek(&mut self, count: u32) -> u64 {
         while self.queued < count {

@@ -5,6 +5,8 @@ pub mod dequantise;
 pub mod magsgn;
 #[cfg(target_arch = "x86_64")]
 pub mod magsgn_avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod magsgn_avx512;
 mod mel;
 pub mod quads;
 pub mod refine;
@@ -19,7 +21,7 @@ use crate::plan::{BlockFault, BlockJob};
 use crate::profile::{Activity, Laps};
 
 /// How many blocks' VLC streams are decoded in turns, to hide the latency of their look-ups.
-pub const LANES: usize = 2;
+pub const LANES: usize = 4;
 const MAX_SUFFIX: usize = 4079;
 /// A block of 4 columns, with its rows padded to 8.
 const MAX_PADDED_SAMPLES: usize = 8192;
@@ -76,8 +78,8 @@ impl BlockDecoder {
                     && job.passes > 0
                     && split_cleanup(context.file, job).is_ok()
             };
-            let together = rest.iter().take(LANES).take_while(alike).count() == LANES;
-            let (group, later) = rest.split_at(if together { LANES } else { 1 });
+            let alike = rest.iter().take(LANES).take_while(alike).count();
+            let (group, later) = rest.split_at(1 << alike.max(1).ilog2());
             self.decode_alike(context, group, &mut target, laps)?;
             rest = later;
         }

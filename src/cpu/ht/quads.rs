@@ -21,6 +21,25 @@ const MAX_VLC_BYTES: usize = 2200;
 /// The low half of the VLC stream's first byte belongs to the length.
 const FIRST_VLC_BIT: usize = 4;
 
+/// Where the next MEL symbol goes in an index of [`QUADS`].
+const MEL_BIT: u32 = 10;
+const TAKES_SYMBOL: u32 = 1 << 31;
+
+/// The VLC tables, extended by the next MEL symbol so that a quad needs no choice.
+static QUADS: [[u32; 2 << MEL_BIT]; 2] = {
+    let (mut tables, mut index) = ([[0; 2 << MEL_BIT]; 2], 0);
+    while index < 4 << MEL_BIT {
+        let (table, symbol, plain) = (index >> (MEL_BIT + 1), index >> MEL_BIT & 1, index % 1024);
+        tables[table][index % (2 << MEL_BIT)] = match (plain >> quad::CONTEXT_SHIFT, symbol) {
+            (0, 0) => TAKES_SYMBOL,
+            (0, _) => TAKES_SYMBOL | DECODE_TABLES.quad[table][plain],
+            _ => DECODE_TABLES.quad[table][plain],
+        };
+        index += 1;
+    }
+    tables
+};
+
 /// The quads of a block.
 #[derive(Debug, Clone, Copy)]
 pub struct QuadGrid {
@@ -39,11 +58,14 @@ pub struct Quads<'a> {
 
 /// The working memory for one block.
 #[derive(Zeroable)]
+#[repr(C, align(64))]
 pub struct QuadLane {
     words: [u32; MAX_WORDS],
     /// What the row above adds to the contexts of the current run.
     contexts: [u32; RUN],
-    run: [u32; RUN],
+    /// Its quads' table entries; and for each pair, its U-VLC table entry and the bits for that.
+    entries: [[u32; RUN / 2]; 2],
+    residuals: [[u32; RUN / 2]; 2],
     vlc: [u8; 4096 + 8],
     overrun: bool,
 }
@@ -52,7 +74,9 @@ pub struct QuadLane {
 #[derive(Clone, Copy)]
 struct Cursor {
     position: usize,
+    /// The next symbol is at [`MEL_BIT`].
     mel: u64,
+    /// The entry of the quad on the left.
     left: u32,
 }
 
@@ -94,14 +118,32 @@ impl QuadLane {
         }
         any != 0
     }
+
+    /// Makes the words of the current run. What follows its last quad is left undefined.
+    #[inline(always)]
+    fn write_words(&mut self, start: usize) {
+        let pairs = self.words[start..][..RUN].as_chunks_mut::<2>().0;
+        for (pair, words) in pairs.iter_mut().enumerate() {
+            let (entry, bits) = (self.residuals[0][pair], self.residuals[1][pair]);
+            let (length, prefixes, first_suffix) = (entry & 31, entry >> 8 & 7, entry >> 11 & 7);
+            let suffixes = (bits & !(u32::MAX << length)) >> prefixes;
+            let first = (entry >> 16).wrapping_add(suffixes & !(u32::MAX << first_suffix));
+            let second = (entry >> 24).wrapping_add(suffixes >> first_suffix);
+            let word = |quad: usize, residual: u32| {
+                self.entries[quad][pair] & !TAKES_SYMBOL | residual << RESIDUAL_SHIFT
+            };
+            *words = [word(0, first), word(1, second)];
+        }
+    }
 }
 
-/// Decodes the blocks whose MEL and VLC bytes are `suffixes`: one, or one for each lane.
+/// Decodes the blocks whose MEL and VLC bytes are `suffixes`: 1, 2 or 4 of them.
 #[inline(always)]
 pub fn decode(lanes: &mut [QuadLane; LANES], suffixes: &[&[u8]], grid: QuadGrid) {
-    match suffixes.try_into() {
-        Ok(all) => decode_together::<LANES>(lanes, all, grid),
-        Err(_) => decode_together(std::array::from_mut(&mut lanes[0]), [suffixes[0]], grid),
+    match (suffixes, lanes) {
+        (&[a, b, c, d], lanes) => decode_together(lanes, [a, b, c, d], grid),
+        (&[a, b], [two @ .., _, _]) => decode_together(two, [a, b], grid),
+        (_, [one @ .., _, _, _]) => decode_together(one, [suffixes[0]], grid),
     }
 }
 
@@ -129,23 +171,25 @@ fn decode_together<const N: usize>(
             let symbols = if y == 0 { count + count / 2 } else { count } as u32;
             let mut empty = y > 0;
             for lane in 0..N {
-                cursors[lane].mel = mels[lane].peek(symbols);
+                cursors[lane].mel = mels[lane].peek(symbols) << MEL_BIT;
                 let busy = y > 0 && lanes[lane].find_contexts(row + x - grid.stride);
-                empty &= !busy && cursors[lane].left == 0 && cursors[lane].mel == 1 << symbols;
+                empty &= !busy
+                    && cursors[lane].left & quad::CONTEXT_MASK == 0
+                    && cursors[lane].mel == 1 << (symbols + MEL_BIT);
             }
             if empty {
-                lanes.iter_mut().for_each(|lane| lane.run.fill(0));
-                cursors.iter_mut().for_each(|cursor| cursor.mel = 1);
-            } else if y == 0 {
-                decode_run::<N, true>(lanes, &mut cursors, count);
-            } else {
-                decode_run::<N, false>(lanes, &mut cursors, count);
+                mels.iter_mut().for_each(|mel| mel.skip(symbols));
+                lanes.iter_mut().for_each(|lane| lane.words[row + x..][..RUN + 8].fill(0));
+                continue;
+            }
+            match y {
+                0 => decode_run::<N, true>(lanes, &mut cursors, count),
+                _ => decode_run::<N, false>(lanes, &mut cursors, count),
             }
             for lane in 0..N {
-                mels[lane].skip(symbols - cursors[lane].mel.ilog2());
-                let QuadLane { words, run, .. } = &mut lanes[lane];
-                words[row + x..][..RUN].copy_from_slice(run);
-                words[row + x + count..][..8].fill(0);
+                mels[lane].skip(symbols + MEL_BIT - cursors[lane].mel.ilog2());
+                lanes[lane].write_words(row + x);
+                lanes[lane].words[row + x + count..][..8].fill(0);
             }
         }
     }
@@ -162,52 +206,45 @@ fn decode_run<const N: usize, const FIRST_ROW: bool>(
 ) {
     for pair in 0..(count / 2).min(RUN / 2) {
         for lane in 0..N {
-            cursors[lane].pair::<FIRST_ROW, true>(&mut lanes[lane], 2 * pair);
+            cursors[lane].pair::<FIRST_ROW, true>(&mut lanes[lane], pair);
         }
     }
     if count % 2 == 1 {
         for lane in 0..N {
-            cursors[lane].pair::<FIRST_ROW, false>(&mut lanes[lane], count - 1);
+            cursors[lane].pair::<FIRST_ROW, false>(&mut lanes[lane], count / 2);
         }
     }
 }
 
 impl Cursor {
     #[inline(always)]
-    fn pair<const FIRST_ROW: bool, const BOTH: bool>(&mut self, lane: &mut QuadLane, x: usize) {
+    fn pair<const FIRST_ROW: bool, const BOTH: bool>(&mut self, lane: &mut QuadLane, pair: usize) {
         let above = |x: usize| if FIRST_ROW { 0 } else { lane.contexts[x] };
         let mut bits = peek(&lane.vlc, self.position);
-        let first = self.quad::<FIRST_ROW>(above(x), &mut bits);
-        let second = if BOTH { self.quad::<FIRST_ROW>(above(x + 1), &mut bits) } else { 0 };
+        let first = self.quad::<FIRST_ROW>(above(2 * pair), &mut bits);
+        let second = if BOTH { self.quad::<FIRST_ROW>(above(2 * pair + 1), &mut bits) } else { 0 };
 
-        // The sum has both lengths in its low bits, and u_off is already in place for the index.
         const U_OFF: u32 = 1 << quad::U_OFF_SHIFT;
         let mut mode = (first & U_OFF) + 2 * (second & U_OFF);
         if FIRST_ROW && mode == pair_mode::BOTH * U_OFF {
-            mode = (pair_mode::FIRST_ROW_BOTH + (self.mel as u32 & 1)) * U_OFF;
+            mode = (pair_mode::FIRST_ROW_BOTH + (self.mel as u32 >> MEL_BIT & 1)) * U_OFF;
             self.mel >>= 1;
         }
         let entry = DECODE_TABLES.residual[(mode | bits as u32 & 63) as usize % 512];
-        let (length, prefixes, first_suffix) = (entry & 63, entry >> 8 & 7, entry >> 11 & 7);
-        self.position += ((first + second).wrapping_add(entry) & 63) as usize;
-        let suffixes = (bits & ((1 << length) - 1)) as u32 >> prefixes;
-        let first_residual = (entry >> 16) + (suffixes & ((1 << first_suffix) - 1));
-        let second_residual = (entry >> 24) + (suffixes >> first_suffix);
-        lane.run[x] = first | first_residual << RESIDUAL_SHIFT;
-        if BOTH {
-            lane.run[x + 1] = second | second_residual << RESIDUAL_SHIFT;
-        }
+        // All three have their lengths in their low bits.
+        self.position += (first.wrapping_add(second).wrapping_add(entry) & 63) as usize;
+        (lane.entries[0][pair], lane.entries[1][pair]) = (first, second);
+        (lane.residuals[0][pair], lane.residuals[1][pair]) = (entry, bits as u32);
     }
 
     #[inline(always)]
     fn quad<const FIRST_ROW: bool>(&mut self, above: u32, bits: &mut u64) -> u32 {
-        let context = above | self.left;
-        let table = &DECODE_TABLES.quad[usize::from(!FIRST_ROW)];
-        let entry = table[(context | *bits as u32 & 127) as usize % 1024];
-        let coded = context | self.mel as u32 & 1 != 0;
-        let entry = std::hint::select_unpredictable(coded, entry, 0);
-        self.mel >>= u32::from(context == 0);
-        self.left = entry & quad::CONTEXT_MASK;
+        let index = (above | self.left) & quad::CONTEXT_MASK
+            | self.mel as u32 & 1 << MEL_BIT
+            | *bits as u32 & 127;
+        let entry = QUADS[usize::from(!FIRST_ROW)][index as usize];
+        self.mel >>= entry / TAKES_SYMBOL;
+        self.left = entry;
         *bits >>= entry & 63;
         entry
     }

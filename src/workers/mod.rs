@@ -1,21 +1,20 @@
 //! The threads of one decoder or encoder.
 
+mod pool;
+
 use std::num::NonZero;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
-
+use self::pool::Pool;
 use crate::profile::{Laps, Region};
 
-/// How often the caller looks for the others to end before it sleeps. Waking it costs as much as
-/// a small task.
-const SPINS_BEFORE_SLEEP: usize = 20_000;
+/// While many tasks are left, a thread takes several at once, so that threads seldom queue.
+const MAX_TASKS_TAKEN: usize = 8;
 
 /// The calling thread, and a pool for the rest that starts when it is first needed.
 pub struct Workers {
     count: usize,
-    pool: OnceLock<Option<ThreadPool>>,
+    pool: OnceLock<Pool>,
 }
 
 impl Workers {
@@ -38,29 +37,27 @@ impl Workers {
         work: impl Fn(T, &mut S, &mut Laps) + Sync,
     ) {
         let threads = self.count.min(states.len()).min(tasks.len());
-        let Some((own, others)) = states[..threads].split_first_mut() else { return };
-        let Some(pool) = (threads > 1).then(|| self.pool()).flatten() else {
+        if let [own] = &mut states[..threads] {
             let mut laps = region.laps();
             return tasks.for_each(|task| work(task, own, &mut laps));
+        }
+        let Some(others) = threads.checked_sub(1) else { return };
+        let (states, tasks) = (Mutex::new(states.iter_mut()), Mutex::new(tasks));
+        let take = || {
+            let mut tasks = tasks.lock().unwrap_or_else(PoisonError::into_inner);
+            let count = (tasks.len() / (4 * threads)).max(1);
+            std::array::from_fn::<_, MAX_TASKS_TAKEN, _>(|index| {
+                (index < count).then(|| tasks.next()).flatten()
+            })
         };
-        let tasks = Mutex::new(tasks);
-        let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let running = AtomicUsize::new(threads);
-        let drain = |state: &mut S| {
+        self.pool.get_or_init(|| Pool::new(self.count - 1)).run(others, &|_| {
+            let Some(state) = states.lock().unwrap_or_else(PoisonError::into_inner).next() else {
+                return;
+            };
             let mut laps = None;
-            while let Some(task) = next() {
-                work(task, state, laps.get_or_insert_with(|| region.laps()));
-            }
-            drop(laps);
-            running.fetch_sub(1, Ordering::Relaxed);
-        };
-        pool.in_place_scope(|scope| {
-            for state in others {
-                scope.spawn(|_| drain(state));
-            }
-            drain(own);
-            for _ in (0..SPINS_BEFORE_SLEEP).take_while(|_| running.load(Ordering::Relaxed) > 0) {
-                std::hint::spin_loop();
+            while let taken @ [Some(_), ..] = take() {
+                let laps = laps.get_or_insert_with(|| region.laps());
+                taken.into_iter().flatten().for_each(|task| work(task, state, laps));
             }
         });
     }
@@ -83,11 +80,5 @@ impl Workers {
             }
         });
         results.into_iter().flatten().collect()
-    }
-
-    /// If the system refuses more threads, the caller does all the work.
-    fn pool(&self) -> Option<&ThreadPool> {
-        let builder = || ThreadPoolBuilder::new().thread_name(|index| format!("htscope-{index}"));
-        self.pool.get_or_init(|| builder().num_threads(self.count - 1).build().ok()).as_ref()
     }
 }
