@@ -63,9 +63,10 @@ impl<'a, T: Sample, const FORWARD: bool> Stencil<'a, T, FORWARD> {
 pub fn synthesise_row<T: Sample>(low: &[T], high: &[T], output: &mut [T]) {
     let pairs = output.as_chunks_mut::<2>().0;
     let stencil = Stencil::<T, false>::new(&low[1..], high, pairs.len());
-    for (index, pair) in pairs.iter_mut().enumerate() {
+    #[expect(clippy::needless_range_loop, reason = "an iterator leaves a bounds check in the loop")]
+    for index in 0..pairs.len() {
         let [even, odd, _] = stencil.at(index);
-        *pair = [even, odd];
+        pairs[index] = [even, odd];
     }
 }
 

@@ -11,9 +11,12 @@ const FINEST_STEP: f64 = 2e-6;
 /// Leaves no coefficient in any subband.
 const COARSEST_STEP: f64 = 1e11;
 
-/// The bits of a quad whose largest coefficient is one step, and those that each doubling adds.
-const QUAD_BITS: f64 = 7.0;
-const BITS_PER_OCTAVE: f64 = 3.5;
+/// The bits of a significant quad, those that each doubling of its largest coefficient adds, and
+/// those that each halving of the share of significant quads adds. A least-squares fit over eleven
+/// photographs from 0.06 bits per pixel up, with an RMS error of 4%.
+const QUAD_BITS: f64 = 5.5;
+const BITS_PER_OCTAVE: f64 = 4.73;
+const BITS_OF_RARITY: f64 = 0.38;
 
 /// The share of the target that is close enough, and the one to aim for.
 const ACCEPTED: f64 = 0.982;
@@ -25,6 +28,7 @@ const MAX_TRIALS: u32 = 14;
 pub struct Search {
     /// Where each bin starts and ends, in octaves above the reference step, and its quads.
     bins: Vec<(f64, f64, f64)>,
+    all_quads: f64,
     target: f64,
     /// The size without any block.
     smallest: f64,
@@ -49,6 +53,7 @@ impl Search {
         let (target, smallest) = (target as f64, smallest as f64);
         let mut search = Self {
             bins,
+            all_quads: histogram.iter().copied().map(f64::from).sum(),
             target,
             smallest,
             step: 0.0,
@@ -98,11 +103,14 @@ impl Search {
 
     fn predicted_bytes(&self, step: f64) -> f64 {
         let threshold = (step / REFERENCE_STEP).log2();
-        let bits = |&(start, end, quads): &(f64, f64, f64)| {
+        let (mut significant, mut octaves) = (0.0, 0.0);
+        for &(start, end, quads) in self.bins.iter().rev().take_while(|bin| bin.1 > threshold) {
             let from = start.max(threshold);
-            quads * (end - from) / (end - start)
-                * (QUAD_BITS + BITS_PER_OCTAVE * ((from + end) / 2.0 - threshold))
-        };
-        self.bins.iter().rev().take_while(|bin| bin.1 > threshold).map(bits).sum::<f64>() / 8.0
+            let quads = quads * (end - from) / (end - start);
+            significant += quads;
+            octaves += quads * ((from + end) / 2.0 - threshold);
+        }
+        let rarity = (self.all_quads / f64::max(significant, 1.0)).log2();
+        (significant * (QUAD_BITS + BITS_OF_RARITY * rarity) + octaves * BITS_PER_OCTAVE) / 8.0
     }
 }
