@@ -14,8 +14,14 @@ import numpy as np
 from . import peers
 from .commands import Command, run
 
-# The CT slices use a small part of their 16 bits, so the usual step would leave nothing of them.
-STEPS = {each.name: peers.LOSSY_STEP for each in peers.WORKLOADS} | {"ct-series": "0.0003"}
+STEPS = {
+    "uhd-lossless": peers.LOSSY_STEP,
+    # These pixels have been through the usual step already, and would come back unchanged.
+    "uhd-lossy": "0.013",
+    "slide-tiles": "0.013",
+    # The slices use a small part of their 16 bits.
+    "ct-series": "0.0003",
+}
 REFERENCES = "openjph.json"
 PHOTOGRAPHS = "photographs"
 PNM_HEADER = re.compile(rb"P[56]\n(?:#.*\n)?\d+ \d+\n(\d+)\n")
