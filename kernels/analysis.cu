@@ -25,6 +25,9 @@ struct ArenaInput {
         for (int i = 0; i < 4; ++i) row[0][i] = F::from_bits(__ldg(arena + (columns[i] + y * stride)));
     }
 
+    // Odd lanes take the row after `y`.
+    __device__ __forceinline__ void fetch(int y) const { prefetch(arena + (columns[0] + (y + lane_id() % 2) * stride)); }
+
     __device__ void finish(const Strip &, const WaveletParams &) const {}
 };
 
@@ -68,6 +71,14 @@ template <int N, typename Stored> struct PixelInput {
         }
     }
 
+    // Odd lanes take the row after `y`.
+    __device__ __forceinline__ void fetch(int y) const {
+#pragma unroll
+        for (int c = 0; c < N; ++c) {
+            prefetch(reinterpret_cast<const Stored *>(origins[c] + uint32_t(y + lane_id() % 2) * row_bytes) + columns[0]);
+        }
+    }
+
     __device__ void finish(const Strip &strip, const WaveletParams &params) const {
         if (seen >= 2 * half) atomicMax(params.faults + strip.job->image, uint32_t(FAULT_SAMPLE_RANGE));
     }
@@ -100,6 +111,7 @@ template <typename F, typename Input> __device__ __forceinline__ void analyse(co
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
     for (int y = strip.top - 2 * F::REACH - 1; y < strip.bottom + 2 * F::REACH; y += 2) {
+        if (y + PREFETCH_ROWS >= extent.y0 && y + PREFETCH_ROWS + 1 < min(extent.y1, strip.bottom + 2 * F::REACH + 1)) input.fetch(y + PREFETCH_ROWS);
         // The odd row, and the even one after it.
         Sample rows[2][COMPONENTS][4];
         const int source_rows[2] = {extend(y, extent.y0, extent.y1), extend(y + 1, extent.y0, extent.y1)};

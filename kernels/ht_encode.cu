@@ -206,7 +206,7 @@ private:
 };
 
 // `results` has a fault for each image, and then a length for each block.
-extern "C" __global__ void __launch_bounds__(THREADS) ht_encode(const EncodeParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 6) ht_encode(const EncodeParams params) {
     __shared__ WriterMemory memories[THREADS / WARP];
     if (warp_id() >= params.block_count) return;
     const Block block(params);

@@ -9,6 +9,8 @@
 #include "warp.cuh"
 
 constexpr int THREADS = 128;
+// How far ahead of the rows that it lifts a warp fetches.
+constexpr int PREFETCH_ROWS = 4;
 constexpr int STRIP_COLUMNS = 4 * (WARP - 2);
 
 // One lane's share of a launch: four columns from `x`, and the rows from `top` (even) to `bottom`.

@@ -102,8 +102,16 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
         for (int c = 0; c < COMPONENTS; ++c) sources[c][i] = strip.job[c].bands[i];
     }
 
+    // Each lane fetches part of one subband's row.
+    constexpr int PARTS = COMPONENTS == 1 ? 8 : 2;
+    const int fetched_band = lane_id() / PARTS % (4 * COMPONENTS);
+    const int fetched_column = min((strip.x - 4 * lane_id()) / 2 + 2 + lane_id() % PARTS * (64 / PARTS), support.x1 / 2);
+    const uint32_t fetched = strip.job[fetched_band / 4].bands[fetched_band % 4] + fetched_column;
+    const int fetch_end = min(strip.bottom + 2 * F::REACH, support.y1 - 1);
+
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
     for (int y = strip.top - 2 * F::REACH; y < strip.bottom + 2 * F::REACH; y += 2) {
+        if (y + PREFETCH_ROWS > support.y0 && y + PREFETCH_ROWS < fetch_end) prefetch(arena + (fetched + (y + PREFETCH_ROWS) / 2 * stride));
         Sample rows[2][COMPONENTS][4];
         const int source_rows[2] = {mirror(y, support.y0, support.y1) >> 1, mirror(y + 1, support.y0, support.y1) >> 1};
 #pragma unroll

@@ -47,6 +47,15 @@ template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Ent
 // A byte of 0 or 1 for each bit of a nibble.
 __device__ __forceinline__ uint32_t spread_nibble(uint32_t nibble) { return nibble * 0x00204081u & 0x01010101u; }
 
+// Starts fetching a line into the L2 cache. It costs no register, unlike an early load.
+__device__ __forceinline__ void prefetch(const void *address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#else
+    (void)address;
+#endif
+}
+
 // All threads of the thread block copy a table into shared memory.
 template <typename Table> __device__ __forceinline__ void load_table(Table &to, const Table &from) {
     static_assert(sizeof(Table) % sizeof(uint4) == 0, "copied in vectors");

@@ -16,7 +16,7 @@ use crate::workers::Workers;
 
 /// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
 const MIN_SUB_BATCH_SAMPLES: u64 = 8 << 20;
-const MAX_SUB_BATCH_SAMPLES: u64 = 96 << 20;
+const MAX_SUB_BATCH_SAMPLES: u64 = 192 << 20;
 /// About what a sample takes on the device: as a coefficient, in the levels between, and coded.
 const DEVICE_BYTES_PER_SAMPLE: u64 = 7;
 const HOST_BYTES_PER_SAMPLE: u64 = 2;
@@ -193,12 +193,13 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
         });
         let total: u64 = images.iter().map(|(_, image)| image.samples()).sum();
         let memory = self.options.max_memory.min(gpu.decoder.memory_bytes() / 2);
-        let affordable = memory / (2 * SLOTS as u64);
+        let affordable = memory / (SLOTS as u64 + 1);
         let samples =
             total.div_ceil(SLOTS as u64).clamp(MIN_SUB_BATCH_SAMPLES, MAX_SUB_BATCH_SAMPLES);
 
         let mut under_way = VecDeque::with_capacity(SLOTS);
-        let mut slot = 0;
+        // Freeing these is put off until there is nothing to do but wait.
+        let (mut submitted, mut slot) = (Vec::new(), 0);
         for images in sub_batches(images, samples, DEVICE_BYTES_PER_SAMPLE, affordable) {
             let mut waiting = vec![self.prepare(images, Some(gpu), Some(classic))];
             self.progress.ran_on_gpu += waiting[0].work.len();
@@ -206,6 +207,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 if under_way.len() == SLOTS
                     && let Some(oldest) = under_way.pop_front()
                 {
+                    self.recorder.host(Activity::Alloc, || submitted.clear());
                     self.collect(oldest, gpu);
                 }
                 let targets: Option<Vec<_>> = ready.outputs.iter().map(T::device_address).collect();
@@ -217,7 +219,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                     Ok(pending) => {
                         under_way.push_back((pending, ready.numbers, ready.outputs));
                         slot = (slot + 1) % SLOTS;
-                        self.recorder.host(Activity::Alloc, || drop(ready.work));
+                        submitted.push(ready.work);
                     }
                     // Other users of the device can leave less of its memory than was counted on.
                     Err(error) if error.kind() == ErrorKind::Limit && ready.work.len() > 1 => {
@@ -227,6 +229,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 }
             }
         }
+        self.recorder.host(Activity::Alloc, || submitted.clear());
         under_way.into_iter().for_each(|sub_batch| self.collect(sub_batch, gpu));
     }
 

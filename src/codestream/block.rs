@@ -111,6 +111,30 @@ impl Block {
         }
     }
 
+    /// Reads all that a first packet says of an HT block, if it is the usual: `tree_bits` ones,
+    /// which include the block with its parent's `zero_planes`, and a cleanup pass alone.
+    #[inline]
+    pub(super) fn read_usual(
+        &mut self,
+        block: u32,
+        tree_bits: u32,
+        zero_planes: u16,
+        bits: &mut HeaderBits,
+    ) -> Option<Contribution> {
+        let window = u64::from(bits.peek()) << 32;
+        let rest = window << (tree_bits + 1);
+        let length_bits = u32::from(FIRST_LENGTH_BITS) + rest.leading_ones();
+        let used = tree_bits + 2 * length_bits - 1;
+        if window.leading_ones() != tree_bits || used > 32 {
+            return None;
+        }
+        let length = (window << (used - length_bits) >> (64 - length_bits)) as u32;
+        bits.skip(used);
+        (self.zero_planes, self.length_bits) = (zero_planes, length_bits as u8);
+        (self.passes_seen, self.past_placeholders) = (1, length > 0);
+        Some(Contribution { block, length, first_pass: 0, passes: 1 })
+    }
+
     #[inline]
     pub(super) fn read_lengths(
         &mut self,

@@ -7,8 +7,12 @@ use super::block::{Block, Contribution, FIRST_LENGTH_BITS, Fault, Lengths, TOO_M
 use super::classic::Piece;
 use super::geometry::TileGeometry;
 use super::header_bits::HeaderBits;
+use super::params::BlockCoder;
 use super::progression::Precinct;
 use super::tag_tree::{Node, TagTree};
+
+/// More blocks than this in a subband of a precinct are given room only as they turn out to have data.
+const USUAL_BLOCKS: u64 = 4096;
 
 /// The state that a tile's packet headers build on.
 #[derive(Debug, Default)]
@@ -48,6 +52,7 @@ impl PacketReader {
         }
         let resolution = &geometry.resolutions[precinct.resolution as usize];
         let style = &geometry.components[usize::from(precinct.component)].style;
+        let may_be_usual = layer == 0 && style.block_coder() == BlockCoder::Ht;
         let first_node = &mut self.trees[precinct.number as usize];
         let mut next_node = first_node
             .get_or_insert(NonZero::<u32>::MIN.saturating_add(self.nodes.len() as u32))
@@ -62,12 +67,25 @@ impl PacketReader {
             let both_trees = next_node..next_node + 2 * tree.node_count;
             next_node = both_trees.end;
             self.nodes.resize(self.nodes.len().max(next_node), Node::default());
+            self.contributions.reserve(cells.area().min(USUAL_BLOCKS) as usize);
             let (inclusion, planes) = self.nodes[both_trees].split_at_mut(tree.node_count);
             for y in 0..cells.height() {
                 let first_in_row = band.block_number([cells.x0, cells.y0 + y]);
                 for x in 0..cells.width() {
                     let number = first_in_row + x as usize;
                     let block = &mut self.blocks[number];
+                    if may_be_usual
+                        && let Some((levels, parent)) = tree.first_visit([x, y])
+                        && let (Some(_), Some(zeros)) =
+                            (inclusion[parent].value(), planes[parent].value())
+                        && let Some(new) =
+                            block.read_usual(number as u32, 2 * levels as u32, zeros, bits)
+                    {
+                        tree.inherit(inclusion, [x, y], levels, parent);
+                        tree.inherit(planes, [x, y], levels, parent);
+                        self.contributions.push(new);
+                        continue;
+                    }
                     if block.length_bits == 0 {
                         if tree.read(inclusion, [x, y], layer + 1, bits).is_none() {
                             continue;

@@ -40,19 +40,33 @@ impl StuffedBits {
     /// Up to 48 bits.
     #[inline]
     pub fn put(&mut self, bits: u64, count: u32) {
+        if self.count + count > 56 {
+            self.write_whole_bytes();
+        }
         self.pending = self.pending << count | bits;
         self.count += count;
-        while self.count >= 8 {
-            self.count -= 8;
-            let byte = (self.pending >> self.count) as u8;
-            self.pending &= (1 << self.count) - 1;
-            self.count += u32::from(byte == 0xFF);
-            self.bytes.push(byte);
-        }
     }
 
-    /// The unfinished byte, padded with zeros, and the number of its bits in use.
+    fn write_whole_bytes(&mut self) {
+        let (mut bytes, mut length, mut pending, mut count) = ([0; 8], 0, self.pending, self.count);
+        while count >= 8 {
+            count -= 8;
+            let byte = (pending >> count) as u8;
+            pending &= (1 << count) - 1;
+            count += u32::from(byte == 0xFF);
+            bytes[length % 8] = byte;
+            length += 1;
+        }
+        let end = self.bytes.len() + length;
+        self.bytes.extend_from_slice(&bytes);
+        self.bytes.truncate(end);
+        (self.pending, self.count) = (pending, count);
+    }
+
+    /// Writes out the whole bytes. Returns the unfinished one, padded with zeros, and the number of
+    /// its bits in use.
     pub fn take_partial(&mut self) -> (u8, u32) {
+        self.write_whole_bytes();
         let count = std::mem::take(&mut self.count);
         ((std::mem::take(&mut self.pending) << (8 - count)) as u8, count)
     }
@@ -116,7 +130,15 @@ impl<'a> PacketWriter<'a> {
             for (x, block) in self.blocks[row_of(band, cells, row)].iter().enumerate() {
                 // Each node's one inclusion bit comes at its first block, if its parent has data.
                 let top = ((x | y).trailing_zeros() as usize).min(depth - 1);
-                if top + 1 < depth && self.nodes[node(top + 1, x, y)] == EMPTY {
+                let parent = if top + 1 < depth { self.nodes[node(top + 1, x, y)] } else { 0 };
+                if parent == EMPTY {
+                    continue;
+                }
+                // Most blocks have their parent's zero bit-planes, which makes all their bits ones.
+                if block.cleanup > 0 && parent == self.nodes[node(0, x, y)] | SENT {
+                    (1..=top).for_each(|level| self.nodes[node(level, x, y)] = parent);
+                    self.headers.put((4 << (2 * top)) - 1, 2 * top as u32 + 2);
+                    write_lengths(*block, &mut self.headers);
                     continue;
                 }
                 if block.cleanup == 0 {
@@ -163,9 +185,12 @@ impl<'a> PacketWriter<'a> {
             self.nodes.resize(end + across * ((end - first) / width).div_ceil(2), EMPTY);
             let (children, parents) = self.nodes[first..].split_at_mut(end - first);
             for (y, row) in children.chunks(width).enumerate() {
-                for (parent, pair) in parents[y / 2 * across..].iter_mut().zip(row.chunks(2)) {
-                    *parent = pair.iter().fold(*parent, |least, &child| least.min(child));
+                let parents = &mut parents[y / 2 * across..][..across];
+                let (pairs, odd) = row.as_chunks();
+                for (parent, &[left, right]) in parents.iter_mut().zip(pairs) {
+                    *parent = left.min(right).min(*parent);
                 }
+                odd.iter().for_each(|&last| parents[across - 1] = last.min(parents[across - 1]));
             }
             levels[depth] = (end, across);
             depth += 1;

@@ -20,6 +20,13 @@ pub struct TagTree {
     pub node_count: usize,
 }
 
+impl Node {
+    #[inline]
+    pub fn value(self) -> Option<u16> {
+        self.known.then_some(self.at_least)
+    }
+}
+
 impl TagTree {
     pub fn new(mut width: u32, mut height: u32) -> Self {
         let mut tree = Self { levels: [(0, 0); MAX_DEPTH], depth: 0, node_count: 0 };
@@ -38,6 +45,19 @@ impl TagTree {
     fn node(&self, level: usize, [x, y]: [u32; 2]) -> usize {
         let (first, width) = self.levels[level];
         (first + (y >> level) * width + (x >> level)) as usize
+    }
+
+    /// The number of levels whose node has `leaf` as its first, and the node above those.
+    #[inline]
+    pub fn first_visit(&self, leaf: [u32; 2]) -> Option<(usize, usize)> {
+        let levels = (leaf[0] | leaf[1]).trailing_zeros() as usize + 1;
+        (levels < self.depth).then(|| (levels, self.node(levels, leaf)))
+    }
+
+    /// Notes that the nodes of these `levels` over `leaf` have their `parent`'s value.
+    #[inline]
+    pub fn inherit(&self, nodes: &mut [Node], leaf: [u32; 2], levels: usize, parent: usize) {
+        (1..levels).for_each(|level| nodes[self.node(level, leaf)] = nodes[parent]);
     }
 
     /// The value of a leaf, if it is below `threshold`.

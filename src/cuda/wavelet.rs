@@ -13,7 +13,7 @@ use crate::image::{PixelFormat, Placement};
 const STRIP_COLUMNS: u32 = 120;
 /// Taller strips repeat less of the wavelet's work; shorter ones give more warps.
 const STRIP_ROWS: [u32; 5] = [64, 32, 16, 8, 4];
-const WANTED_WARPS_PER_MULTIPROCESSOR: u32 = 24;
+const WANTED_WARPS_PER_MULTIPROCESSOR: u32 = 16;
 /// Rows start at multiples of a 32-byte sector.
 const ROW_ALIGNMENT: u32 = 8;
 /// Keeps the kernels' signed coordinates from overflowing.

@@ -71,8 +71,8 @@ impl BlockCoding {
     }
 
     /// All of a job but the block's place and size.
-    #[inline]
-    pub fn job(&self, block: &Block) -> Result<BlockJob> {
+    #[inline(always)]
+    pub fn job(&self, block: &Block) -> std::result::Result<BlockJob, BlockFault> {
         if block.set_passes == 0 {
             return Ok(BlockJob::default());
         }
@@ -87,10 +87,10 @@ impl BlockCoding {
         let max_exponent = (skipped + 2).min(MAX_EXPONENT - i32::from(refined) - shifted);
         let max_plane = if self.reversible { MAX_EXPONENT } else { MAX_FLOAT_PLANE };
         if cleanup_plane < 0 || max_exponent < 1 || plane > max_plane {
-            return Err(BlockFault::Exponent.at(block.offsets[0]));
+            return Err(BlockFault::Exponent);
         }
         if block.lengths[0] < 2 {
-            return Err(BlockFault::SuffixLength.at(block.offsets[0]));
+            return Err(BlockFault::SuffixLength);
         }
         Ok(BlockJob {
             offsets: block.offsets,

@@ -142,8 +142,14 @@ impl TilePlan {
             for (cell, block) in self.blocks_of(band) {
                 let classic = || band.coding.classic_job(block, &self.index.pieces).err();
                 let number = self.index.geometry.bands[band.source].block_number(cell);
-                faulty
-                    .extend(band.coding.job(block).err().or_else(classic).map(|why| (number, why)));
+                faulty.extend(
+                    band.coding
+                        .job(block)
+                        .err()
+                        .map(|fault| fault.at(block.offsets[0]))
+                        .or_else(classic)
+                        .map(|why| (number, why)),
+                );
             }
         }
         faulty.into_iter().for_each(|(number, cause)| self.drop_block(number, cause));
@@ -177,14 +183,20 @@ impl TilePlan {
     #[inline]
     pub fn flatten(&self, bands: Range<usize>, mut emit: impl FnMut(usize, BlockJob)) {
         for (number, band) in bands.clone().zip(&self.bands[bands]) {
-            let source = &self.index.geometry.bands[band.source];
-            for (cell, block) in self.blocks_of(band) {
-                let area = source.block_area(cell);
-                // `take_index` has refused any tile with a block for which this fails.
-                let coded = band.coding.job(block).unwrap_or_default();
-                let corner = [area.x0 - band.area.x0, area.y0 - band.area.y0];
-                let (width, height) = (area.width() as u16, area.height() as u16);
-                emit(number, BlockJob { corner, width, height, ..coded });
+            // A block's start and length along an axis, from the corner of the band job's area.
+            let span = |cell: u32, log2: u8, area: Range<u32>| {
+                let start = (cell << log2).max(area.start);
+                let end = ((u64::from(cell) + 1) << log2).min(area.end.into()) as u32;
+                (start - area.start, (end - start) as u16)
+            };
+            for (row, blocks) in band.cells.rows().zip(self.rows_of(band)) {
+                let (y, height) = span(row, band.block_log2[1], band.area.rows());
+                for (column, block) in (band.cells.x0..).zip(blocks) {
+                    let (x, width) = span(column, band.block_log2[0], band.area.columns());
+                    // `take_index` has refused any tile with a block for which this fails.
+                    let coded = band.coding.job(block).unwrap_or_default();
+                    emit(number, BlockJob { corner: [x, y], width, height, ..coded });
+                }
             }
         }
     }
@@ -193,10 +205,14 @@ impl TilePlan {
     fn survey(&mut self) -> Result<()> {
         let (mut payload_bytes, mut has_refinement, mut has_classic) = (0, false, false);
         for band in &self.bands {
-            for (_, block) in self.blocks_of(band) {
-                let coded = band.coding.job(block)?;
-                payload_bytes += coded.lengths.iter().map(|&bytes| u64::from(bytes)).sum::<u64>();
-                has_refinement |= coded.passes > 1;
+            for blocks in self.rows_of(band) {
+                for block in blocks {
+                    let coded =
+                        band.coding.job(block).map_err(|fault| fault.at(block.offsets[0]))?;
+                    payload_bytes +=
+                        coded.lengths.iter().map(|&bytes| u64::from(bytes)).sum::<u64>();
+                    has_refinement |= coded.passes > 1;
+                }
             }
         }
         for band in self.bands.iter().filter(|_| !self.index.pieces.is_empty()) {
@@ -227,6 +243,13 @@ impl TilePlan {
     }
 
     #[inline]
+    fn rows_of(&self, band: &BandJob) -> impl Iterator<Item = &[Block]> {
+        let (source, cells) = (&self.index.geometry.bands[band.source], band.cells);
+        cells.rows().map(move |row| {
+            &self.index.blocks[source.block_number([cells.x0, row])..][..cells.width() as usize]
+        })
+    }
+
     fn blocks_of(&self, band: &BandJob) -> impl Iterator<Item = ([u32; 2], &Block)> {
         let source = &self.index.geometry.bands[band.source];
         band.cells.points().map(|cell| (cell, &self.index.blocks[source.block_number(cell)]))

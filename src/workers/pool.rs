@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-const STAY_AWAKE: Duration = Duration::from_micros(500);
-/// After this many looks, a waiting thread lets others run between its looks.
-const BUSY_LOOKS: u32 = 200;
+const STAY_AWAKE: Duration = Duration::from_micros(300);
+/// A waiting thread lets others run after this many looks. Doing so more often would slow the
+/// thread that shares its core.
+const LOOKS_PER_YIELD: u32 = 256;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -38,9 +39,15 @@ struct State {
     panic: Option<Box<dyn Any + Send>>,
 }
 
-fn pause(looks: &mut u32) {
-    *looks = looks.saturating_add(1);
-    if *looks < BUSY_LOOKS { std::hint::spin_loop() } else { std::thread::yield_now() }
+/// Returns whether it let other threads run.
+fn pause(looks: &mut u32) -> bool {
+    *looks = (*looks + 1) % LOOKS_PER_YIELD;
+    if *looks == 0 {
+        std::thread::yield_now()
+    } else {
+        std::hint::spin_loop()
+    }
+    *looks == 0
 }
 
 impl Pool {
@@ -116,8 +123,7 @@ impl Shared {
             {
                 return Some(seat);
             }
-            pause(&mut looks);
-            if looks > BUSY_LOOKS && awake_since.elapsed() > STAY_AWAKE {
+            if pause(&mut looks) && awake_since.elapsed() > STAY_AWAKE {
                 let mut state = self.state();
                 self.sleepers.fetch_add(1, SeqCst);
                 if !state.closed && self.open_seats.load(SeqCst) == 0 {
@@ -127,7 +133,7 @@ impl Shared {
                 if state.closed {
                     return None;
                 }
-                (awake_since, looks) = (Instant::now(), 0);
+                awake_since = Instant::now();
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::workers::Workers;
 const CPU_SAMPLES_PER_THREAD: u64 = 1 << 19;
 /// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
 const MIN_GPU_SAMPLES: u64 = 8 << 20;
-const MAX_GPU_SAMPLES: u64 = 96 << 20;
+const MAX_GPU_SAMPLES: u64 = 160 << 20;
 const DEVICE_BYTES_PER_SAMPLE: u64 = 12;
 
 /// Encodes HTJ2K images. It keeps its threads and memory between calls, so reuse it.
@@ -129,11 +129,7 @@ impl Encoder {
                 let memory = self.options.max_memory.min(cuda.memory_bytes() / 2);
                 let wanted = samples.div_ceil(SLOTS as u64).clamp(MIN_GPU_SAMPLES, MAX_GPU_SAMPLES);
                 on_gpu = cuda.start_operation(recorder)?;
-                (
-                    &mut on_gpu,
-                    SLOTS,
-                    wanted.min(memory / (2 * SLOTS as u64 * DEVICE_BYTES_PER_SAMPLE)),
-                )
+                (&mut on_gpu, SLOTS, wanted.min(memory / (SLOTS as u64 * DEVICE_BYTES_PER_SAMPLE)))
             }
             _ => (&mut self.cpu, 1, CPU_SAMPLES_PER_THREAD * self.workers.count() as u64),
         };

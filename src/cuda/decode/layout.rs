@@ -1,5 +1,7 @@
 //! Where one tile's coefficients lie on the device, and the synthesis steps that it needs.
 
+use std::ops::Range;
+
 use super::jobs::{DeviceBlock, scratch_units};
 use crate::codestream::{Orientation, Wavelet};
 use crate::cuda::kernels::Kernel;
@@ -28,7 +30,8 @@ pub struct TileLayout {
     pub scratch_units: u64,
     /// Each with the launch that starts at it, unless it follows another of its colour transform.
     pub jobs: Vec<(Option<Step>, WaveletJob)>,
-    bands: Vec<Plane>,
+    /// Each with the scratch units of the bands before it.
+    bands: Vec<(Plane, u32)>,
     fused: bool,
     bytes_per_sample: usize,
 }
@@ -63,13 +66,14 @@ impl TileLayout {
         let mut layout = Self {
             gather: Gather::of(tile),
             jobs: Vec::with_capacity(tile.levels.len()),
-            bands: vec![Plane::default(); tile.bands.len()],
+            bands: vec![Default::default(); tile.bands.len()],
             fused,
             bytes_per_sample,
             ..Self::default()
         };
         tile.groups().for_each(|group| layout.add_group(tile, group));
-        for band in &tile.bands {
+        for (band, (_, first_scratch)) in tile.bands.iter().zip(&mut layout.bands) {
+            *first_scratch = layout.scratch_units as u32;
             let width = band.area.width().min(1 << band.block_log2[0]);
             let height = band.area.height().min(1 << band.block_log2[1]);
             layout.scratch_units +=
@@ -78,17 +82,18 @@ impl TileLayout {
         layout
     }
 
-    /// Writes the tile's tables, with its places moved to `base`.
-    pub fn write(
+    /// Writes the block jobs of some of the tile's bands, with their places moved to `base`.
+    pub fn write_blocks(
         &self,
         tile: &TilePlan,
+        bands: Range<usize>,
         base: TileBase,
         blocks: &mut [DeviceBlock],
-        jobs: &mut [WaveletJob],
     ) {
-        let (mut blocks, mut scratch) = (blocks.iter_mut(), base.scratch);
-        tile.flatten(0..tile.bands.len(), |band, job| {
-            let (plane, area) = (self.bands[band], tile.bands[band].area);
+        let (mut blocks, mut scratch) =
+            (blocks.iter_mut(), base.scratch + self.bands[bands.start].1);
+        tile.flatten(bands, |band, job| {
+            let (plane, area) = (self.bands[band].0, tile.bands[band].area);
             let target = plane
                 .place([area.x0 + job.corner[0], area.y0 + job.corner[1]])
                 .wrapping_add(base.arena);
@@ -103,6 +108,9 @@ impl TileLayout {
             }
             scratch += scratch_units(job.width.into(), job.height.into(), job.passes > 1);
         });
+    }
+
+    pub fn write_jobs(&self, base: TileBase, jobs: &mut [WaveletJob]) {
         for (written, (_, job)) in jobs.iter_mut().zip(&self.jobs) {
             *written = job.moved(base.arena, base.output);
         }
@@ -142,14 +150,14 @@ impl TileLayout {
         };
         let reversible = (component.wavelet == Wavelet::Reversible53).into();
         let mut lower = self.arena.plane(tile.bands[first_band].area, stride_into(0));
-        self.bands[first_band] = lower;
+        self.bands[first_band].0 = lower;
         for (index, level) in levels.iter().enumerate() {
             let origin = origin_of(level.support);
             let mut bands = [lower.place(origin.map(|at| at / 2)); 4];
             for (detail, source) in bands.iter_mut().enumerate().skip(1) {
                 let band = first_band + 3 * index + detail;
-                self.bands[band] = self.arena.plane(tile.bands[band].area, lower.stride);
-                *source = self.bands[band].place(origin.map(|at| at / 2));
+                self.bands[band].0 = self.arena.plane(tile.bands[band].area, lower.stride);
+                *source = self.bands[band].0.place(origin.map(|at| at / 2));
             }
             let (support, window) =
                 (relative(level.support, origin), relative(level.window, origin));

@@ -1,5 +1,7 @@
 //! Lays a sub-batch out in a slot's buffers, and writes what is uploaded into pinned memory.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice_mut;
 
 use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT};
@@ -13,7 +15,7 @@ use crate::profile::{Activity, Recorder};
 use crate::workers::Workers;
 
 const TILES_PER_THREAD: usize = 16;
-const BLOCKS_PER_THREAD: usize = 2048;
+const BLOCKS_PER_TASK: usize = 1000;
 /// Kernels read whole aligned vectors, which can reach a little past a block's bytes.
 const PAYLOAD_SLACK: usize = 16;
 
@@ -45,7 +47,14 @@ pub struct BatchLayout {
 }
 
 enum Task<'a> {
-    Flatten(&'a TilePlan, &'a TileLayout, TileBase, &'a mut [DeviceBlock], &'a mut [WaveletJob]),
+    Flatten(
+        &'a TilePlan,
+        &'a TileLayout,
+        TileBase,
+        Range<usize>,
+        &'a mut [DeviceBlock],
+        &'a mut [WaveletJob],
+    ),
     Copy(&'a [u8], &'a mut [u8]),
 }
 
@@ -158,12 +167,24 @@ impl BatchLayout {
             starts[..self.launches.starts.len()].copy_from_slice(&self.launches.starts);
             let mut tasks = Vec::with_capacity(2 * self.tiles.len());
             for ((image, tile), (layout, base)) in tiles_of(work).zip(&self.tiles) {
-                let tables = (
-                    split_off(&mut blocks, tile.block_count),
-                    split_off(&mut jobs, layout.jobs.len()),
-                );
                 let base = TileBase { output: targets[image], ..*base };
-                tasks.push(Task::Flatten(tile, layout, base, tables.0, tables.1));
+                let mut jobs = split_off(&mut jobs, layout.jobs.len());
+                let (mut first, mut count) = (0, 0);
+                for (number, band) in tile.bands.iter().enumerate() {
+                    count += band.cells.area() as usize;
+                    if count >= BLOCKS_PER_TASK || number + 1 == tile.bands.len() {
+                        let (bands, blocks) = (first..number + 1, split_off(&mut blocks, count));
+                        tasks.push(Task::Flatten(
+                            tile,
+                            layout,
+                            base,
+                            bands,
+                            blocks,
+                            std::mem::take(&mut jobs),
+                        ));
+                        (first, count) = (number + 1, 0);
+                    }
+                }
                 for (range, _) in &layout.gather.pieces {
                     let chunks = work[image].file[range.clone()].chunks(COPY_CHUNK);
                     tasks.extend(
@@ -173,12 +194,13 @@ impl BatchLayout {
             }
             tasks
         });
-        let threads = 1 + self.payload_bytes / COPY_CHUNK + self.block_count / BLOCKS_PER_THREAD;
+        let threads = 1 + self.payload_bytes / COPY_CHUNK + self.block_count / BLOCKS_PER_TASK;
         recorder.region_of(Activity::Staging, |region| {
             workers.run(region, &mut vec![(); threads], tasks.into_iter(), |task, (), laps| {
                 match task {
-                    Task::Flatten(tile, layout, base, blocks, jobs) => {
-                        layout.write(tile, base, blocks, jobs);
+                    Task::Flatten(tile, layout, base, bands, blocks, jobs) => {
+                        layout.write_blocks(tile, bands, base, blocks);
+                        layout.write_jobs(base, jobs);
                         laps.lap(Activity::Flatten);
                     }
                     Task::Copy(from, to) => {

@@ -248,10 +248,10 @@ impl EncodeBackend for Operation<'_> {
             places.fill(NO_PLACE);
             for (file, (_, base)) in files.iter().zip(&layout.images) {
                 let Some(file) = file else { continue };
-                let mut own = places[base.block as usize..].iter_mut();
-                file.block_places().for_each(|place| {
-                    own.next().into_iter().for_each(|slot| *slot = (start + place) as u64)
-                });
+                let own = &mut places[base.block as usize..];
+                file.block_places()
+                    .enumerate()
+                    .for_each(|(block, place)| own[block] = (start + place) as u64);
                 start += file.len;
             }
         });
