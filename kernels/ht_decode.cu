@@ -35,9 +35,16 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
         Refiner(block, params.payload, refinement_tables, &memory.above[0][threadIdx.x], QUAD_THREADS).refine(scratch);
     }
     __syncwarp();
-    if (lane_id() == 0) {
-        atomicAdd(&params.results->cleanup_cycles, static_cast<unsigned long long>(cleaned - started));
-        if (any_refined) atomicAdd(&params.results->refinement_cycles, static_cast<unsigned long long>(clock64() - cleaned));
+    if (lane_id() != 0) return;
+    const unsigned long long cleanup_cycles = cleaned - started;
+    const unsigned long long all_cycles = any_refined ? clock64() - started : cleanup_cycles;
+    // While warps have room for more blocks they all run at once, and the slowest sets the time.
+    if (params.blocks_per_warp < WARP) {
+        atomicMax(&params.results->cleanup_cycles, cleanup_cycles);
+        atomicMax(&params.results->all_cycles, all_cycles);
+    } else {
+        atomicAdd(&params.results->cleanup_cycles, cleanup_cycles);
+        atomicAdd(&params.results->all_cycles, all_cycles);
     }
 }
 
@@ -61,9 +68,12 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
 
     MagSgnBits bits(cleanup, block.lengths[0] - suffix, rings[threadIdx.x / WARP]);
     uint32_t fault;
-    if (block.passes > 1 || block.roi_shift > 0 || block.width > 2 * WARP || params.unfused) {
+    if (block.roi_shift > 0 || block.width > 2 * WARP || params.unfused) {
         fault = block.reversible ? decode_samples<true, true>(block, params, bits)
                                  : decode_samples<false, true>(block, params, bits);
+    } else if (block.passes > 1) {
+        fault = block.reversible ? decode_samples<true, false, true>(block, params, bits)
+                                 : decode_samples<false, false, true>(block, params, bits);
     } else {
         fault = block.reversible ? decode_samples<true, false>(block, params, bits)
                                  : decode_samples<false, false>(block, params, bits);

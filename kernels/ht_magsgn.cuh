@@ -169,9 +169,9 @@ __device__ __forceinline__ void read_quad(MagSgnBits &bits, uint32_t word, uint3
     }
 }
 
-// GENERAL adds what most blocks do not need: refinement, an ROI shift, over 32 quads in a row, and
-// leaving dequantisation to its own kernel.
-template <bool REVERSIBLE, bool GENERAL>
+// GENERAL adds what most blocks do not need: an ROI shift, over 32 quads in a row, and leaving
+// dequantisation to its own kernel. Refinement must not cost all that, since it is timed elsewhere.
+template <bool REVERSIBLE, bool GENERAL, bool MAY_BE_REFINED = GENERAL>
 __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, const BlockParams &params, MagSgnBits &bits) {
     const BlockShape shape(block);
     const Dequantiser dequantiser(block);
@@ -195,7 +195,7 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
             const bool last = chunk + 1 == chunks;
             next_word = last ? load_word(lane, y + 1) : load_word(x + WARP, y);
             uint32_t refinement = 0;
-            if (GENERAL && passes > 1 && x < shape.quads_across) {
+            if (MAY_BE_REFINED && passes > 1 && x < shape.quads_across) {
                 const auto *groups = reinterpret_cast<const uint32_t *>(scratch + shape.quad_runs());
                 refinement = __ldg(groups + (y / 2 * 4 * shape.runs_across + x / 2)) >> (x % 2 * 8 + y % 2 * 2);
             }
@@ -214,7 +214,7 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
                 const bool significant = word & 0x11 << sample;
                 uint32_t t = significant ? (values[sample] | 1) + 2 : 0;
                 bool negative = values[sample] & 1;
-                if (GENERAL && passes > 1) {
+                if (MAY_BE_REFINED && passes > 1) {
                     const uint32_t place = sample / 2 * 4 + sample % 2, bit = refinement >> place & 1;
                     t = significant ? 2 * (t + bit) - (passes == 3) : 3 * bit;
                     negative |= refinement >> (16 + place) & 1;

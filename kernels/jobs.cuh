@@ -35,7 +35,7 @@ enum BlockFault : uint32_t {
 
 struct Results {
     unsigned long long cleanup_cycles;
-    unsigned long long refinement_cycles;
+    unsigned long long all_cycles;
 
     __device__ void report(const DeviceBlock &block, BlockFault fault) {
         auto *statuses = reinterpret_cast<unsigned long long *>(this + 1);

@@ -1,5 +1,6 @@
 //! Loading the driver, its errors, and the one context per device that all callers share.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -56,7 +57,11 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 /// Keeps a context current on this thread, and then puts the caller's own back.
-pub struct Current(PhantomData<*const ()>);
+pub struct Current {
+    /// A wait has run out, so the call's later waits should not each take as long again.
+    pub(super) gave_up: Cell<bool>,
+    on_one_thread: PhantomData<*const ()>,
+}
 
 static STARTED: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
 
@@ -213,7 +218,8 @@ impl Device {
 impl Context {
     fn enter(self) -> Result<Current> {
         // SAFETY: the context is retained.
-        unsafe { call!(cuCtxPushCurrent_v2(self.0)) }.map(|()| Current(PhantomData))
+        unsafe { call!(cuCtxPushCurrent_v2(self.0))? };
+        Ok(Current { gave_up: Cell::new(false), on_one_thread: PhantomData })
     }
 }
 

@@ -10,7 +10,8 @@ use cudarc::driver::sys;
 
 use super::driver::{Current, Device, call};
 use super::kernels::Kernel;
-use super::stream::{Event, Stream};
+use super::stream::Stream;
+use super::timer::Timer;
 use crate::error::Result;
 use crate::profile::{Activity, Announcement, DeviceWork};
 
@@ -53,6 +54,10 @@ impl Command {
             self.operation,
             Upload { bytes: 0, .. } | Download { bytes: 0, .. } | Launch { blocks: 0, .. }
         )
+    }
+
+    pub fn is_launch(&self) -> bool {
+        matches!(self.operation, Operation::Launch { .. })
     }
 
     pub fn name(&self) -> &'static str {
@@ -133,15 +138,15 @@ impl Graph {
             && self.commands.iter().map(Command::name).eq(commands.iter().map(Command::name))
     }
 
-    /// Runs `commands`, each between its pair of `events` if there are any. A graph is always
-    /// given the same events.
+    /// Runs `commands`, between the timer's events if there is one. A graph is always given the
+    /// same timer.
     ///
     /// # Safety
     /// The memory that the commands name must stay valid until they have run.
     pub unsafe fn launch(
         &mut self,
         commands: &[Command],
-        events: &[[Event; 2]],
+        timer: Option<&Timer>,
         stream: &Stream,
         current: &Current,
     ) -> Result<()> {
@@ -149,12 +154,12 @@ impl Graph {
         unsafe {
             if self.commands != commands {
                 self.commands.clear();
-                let graph = self.capture(commands, events, stream.handle, current)?;
+                let graph = self.capture(commands, timer, stream.handle, current)?;
                 let installed = self.install(graph);
                 sys::cuGraphDestroy(graph);
                 installed?;
                 self.commands.extend_from_slice(commands);
-                self.timed = !events.is_empty();
+                self.timed = timer.is_some();
             }
             call!(cuGraphLaunch(self.executable, stream.handle))
         }
@@ -163,7 +168,7 @@ impl Graph {
     unsafe fn capture(
         &self,
         commands: &[Command],
-        events: &[[Event; 2]],
+        timer: Option<&Timer>,
         stream: sys::CUstream,
         current: &Current,
     ) -> Result<sys::CUgraph> {
@@ -173,18 +178,18 @@ impl Graph {
         let mut graph = null_mut();
         // SAFETY: as in `launch`. The capture is ended whatever fails in it.
         unsafe {
-            let mark = |index: usize, side: usize| match events.get(index) {
-                Some(pair) => call!(cuEventRecordWithFlags(pair[side].handle, stream, external)),
-                None => Ok(()),
+            let mark = |index: usize| {
+                let mut events = timer.into_iter().flat_map(|timer| timer.events_before(index));
+                events.try_for_each(|it| call!(cuEventRecordWithFlags(it.handle, stream, external)))
             };
             call!(cuStreamBeginCapture_v2(stream, mode))?;
             let enqueued = commands.iter().enumerate().try_for_each(|(index, command)| {
                 // Nsight ties a graph's node to the range in which it was captured.
                 let _announced = Announcement::of(command.activity);
-                mark(index, 0)?;
-                command.enqueue(self.device, stream, current)?;
-                mark(index, 1)
+                mark(index)?;
+                command.enqueue(self.device, stream, current)
             });
+            let enqueued = enqueued.and_then(|()| mark(commands.len()));
             let outcome = enqueued.and(call!(cuStreamEndCapture(stream, &mut graph)));
             if outcome.is_err() && !graph.is_null() {
                 sys::cuGraphDestroy(graph);

@@ -11,6 +11,7 @@ mod queue;
 mod slot;
 mod stream;
 mod surface;
+mod timer;
 mod wavelet;
 
 pub use capture::ProfilerCapture;

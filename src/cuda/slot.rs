@@ -3,7 +3,8 @@
 use super::driver::{Current, Device};
 use super::graph::Command;
 use super::memory::{DeviceMemory, PinnedMemory};
-use super::queue::{Clock, Queue};
+use super::queue::Queue;
+use super::timer::Clock;
 use crate::error::Result;
 use crate::profile::{Activity, Recorder};
 
@@ -60,7 +61,7 @@ impl Slots {
             Ok(Slot { queue: Queue::new(device, number, &current)?, pinned, memory })
         };
         let slots = (0..SLOTS as u32).map(slot).collect::<Result<_>>()?;
-        Ok(Self { device, clock: Clock::new(device), slots, tables: DeviceMemory::empty(device) })
+        Ok(Self { device, clock: Clock::default(), slots, tables: DeviceMemory::empty(device) })
     }
 
     /// Makes the context current, and sees that nothing of a call that failed is still running.
@@ -123,7 +124,7 @@ impl Slots {
     ) -> Result<()> {
         let queue = &mut self.slots[slot].queue;
         queue.wait(recorder, current)?;
-        queue.report(&self.clock, recorder, current, |_| Vec::new());
+        queue.report(recorder, current, |_| Vec::new());
         Ok(())
     }
 }

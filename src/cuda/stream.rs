@@ -26,6 +26,8 @@ pub struct Event {
 unsafe impl Send for Stream {}
 // SAFETY: as for `Stream`.
 unsafe impl Send for Event {}
+// SAFETY: the driver serialises calls on one event.
+unsafe impl Sync for Event {}
 
 impl Stream {
     pub fn new(device: &'static Device, _: &Current) -> Result<Self> {
@@ -36,17 +38,29 @@ impl Stream {
             .map(|()| Self { device, handle })
     }
 
-    pub fn wait(&self, current: &Current) -> Result<()> {
+    /// Calls `meanwhile` between its looks at the stream.
+    pub fn wait(&self, current: &Current, meanwhile: impl FnMut()) -> Result<()> {
         // SAFETY: the stream is ours.
-        unsafe { wait_for(self.handle, current) }
+        unsafe { poll(self.handle, current, meanwhile) }
     }
+}
+
+/// # Safety
+/// `stream` must be a stream of the current context.
+pub unsafe fn wait_for(stream: sys::CUstream, current: &Current) -> Result<()> {
+    // SAFETY: the caller vouches for the stream.
+    unsafe { poll(stream, current, std::hint::spin_loop) }
 }
 
 /// Polls, because the driver's own wait has no time limit.
 ///
 /// # Safety
-/// `stream` must be a stream of the current context.
-pub unsafe fn wait_for(stream: sys::CUstream, _: &Current) -> Result<()> {
+/// As for [`wait_for`].
+unsafe fn poll(
+    stream: sys::CUstream,
+    current: &Current,
+    mut meanwhile: impl FnMut(),
+) -> Result<()> {
     let start = Instant::now();
     loop {
         // SAFETY: the caller vouches for the stream.
@@ -55,9 +69,10 @@ pub unsafe fn wait_for(stream: sys::CUstream, _: &Current) -> Result<()> {
             result => return check("work on the GPU", result),
         }
         match start.elapsed() {
-            waited if waited < SPIN_LIMIT => std::hint::spin_loop(),
-            waited if waited < WAIT_LIMIT => std::thread::sleep(NAP),
+            waited if waited < SPIN_LIMIT => meanwhile(),
+            waited if waited < WAIT_LIMIT && !current.gave_up.get() => std::thread::sleep(NAP),
             _ => {
+                current.gave_up.set(true);
                 let cause = format!("the GPU has not answered for {} s", WAIT_LIMIT.as_secs());
                 let remedy = "see with nvidia-smi what else is using it, or use --backend cpu";
                 return Err(Error::new(ErrorKind::Cuda, cause, remedy));

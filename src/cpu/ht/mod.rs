@@ -141,8 +141,9 @@ impl BlockDecoder {
             laps.lap(Activity::HtRefine);
         }
         (routines.dequantise)(samples, job, &mut target);
-        // For other blocks this work is part of the cleanup pass, so it counts there for all.
-        laps.lap(if unfused { Activity::Dequant } else { Activity::HtCleanup });
+        // Cleanup alone would dequantise as it goes, so this second loop is refinement's cost.
+        let fused_into = if job.passes > 1 { Activity::HtRefine } else { Activity::HtCleanup };
+        laps.lap(if unfused { Activity::Dequant } else { fused_into });
         Ok(())
     }
 }

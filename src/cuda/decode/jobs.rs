@@ -40,12 +40,13 @@ pub struct BlockParams {
     pub unfused: u32,
 }
 
-/// The cycles that the warps of `ht_decode_quads` spent in each phase, if any block is refined.
+/// The cycles of `ht_decode_quads` up to the end of cleanup and in all, if any block is refined:
+/// of its slowest warp if all run at once, or else of all together.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cycles {
     pub cleanup: u64,
-    pub refinement: u64,
+    pub all: u64,
 }
 
 /// The scratch units of a block of this size.

@@ -115,10 +115,11 @@ impl CudaDecoder {
         let pinned = &*pinned.bytes();
         let (cycles, statuses) =
             pinned[layout.offsets.results..layout.offsets.blocks].split_at(size_of::<Cycles>());
-        let Cycles { cleanup, refinement } = bytemuck::pod_read_unaligned(cycles);
-        queue.report(&self.gpu.clock, recorder, current, |command| match command.operation {
-            Operation::Launch { kernel: Kernel::DecodeQuads, .. } if refinement > 0 => {
-                vec![(Activity::HtRefine, refinement as f64 / (cleanup + refinement) as f64)]
+        let Cycles { cleanup, all } = bytemuck::pod_read_unaligned(cycles);
+        queue.report(recorder, current, |command| match command.operation {
+            Operation::Launch { kernel: Kernel::DecodeQuads, .. } if all > 0 => {
+                // At least a cycle, since a row's 0 means that no block is refined.
+                vec![(Activity::HtRefine, all.saturating_sub(cleanup).max(1) as f64 / all as f64)]
             }
             _ => Vec::new(),
         });
