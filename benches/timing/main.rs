@@ -10,6 +10,7 @@ mod launches;
 mod overhead;
 mod refinement;
 mod stages;
+mod traced;
 
 use std::path::Path;
 
@@ -20,7 +21,7 @@ use cupti::Cupti;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "WORKLOADS cpu | cuda | cupti PROBE | nvtx PROBE | sampled THREADS";
+const USAGE: &str = "WORKLOADS cpu | cuda | cupti PROBE | nvtx PROBE | sampled THREADS | traced cpu|cuda OPERATIONS";
 
 fn claim(holds: bool, figures: std::fmt::Arguments) {
     println!("{} {figures}", if holds { "HOLDS " } else { "MISSES" });
@@ -55,6 +56,10 @@ fn main() -> Outcome {
         }
         ["nvtx", probe] => launches::check_ranges(&workloads[3], &Cupti::start(probe)?),
         ["sampled", threads] => stages::run_for_sampling(uhd, threads.parse()?),
+        ["traced", backend, operations] => {
+            let backend = if backend == "cuda" { Backend::Cuda } else { Backend::Cpu };
+            traced::run(&workloads[3].files[0], backend, operations.parse()?)
+        }
         _ => Err(format!("give {USAGE}").into()),
     }
 }

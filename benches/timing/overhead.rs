@@ -13,7 +13,7 @@ const TOLERATED_SHARE: f64 = 0.03;
 const TOLERATED_US_PER_LAUNCH: f64 = 5.0;
 /// A tenth of what profiling may cost when it is on, and less than two runs differ by.
 const MEASURABLE_SHARE: f64 = 0.003;
-const MEASURED_FOR: Duration = Duration::from_millis(400);
+const MEASURED_FOR: Duration = Duration::from_millis(250);
 
 /// The time of a profiled call over that of the plain call next to it. A machine's speed drifts
 /// by more than the overhead, so two benchmarks in a row could not show it.
@@ -21,25 +21,26 @@ struct Ratio;
 
 pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
     let idle_call_ns = estimate(WallTime, "idle call", |b| b.iter(internals::pass_idle_call))?;
-    let idle_hook_ns = estimate(WallTime, "idle hooks", |b| b.iter(internals::pass_idle_hooks))?;
+    let idle_span_ns = estimate(WallTime, "idle spans", |b| b.iter(internals::pass_idle_spans))?;
+    let idle_lap_ns =
+        estimate(WallTime, "idle laps", |b| b.iter(|| internals::pass_idle_laps(100)))? / 100.0;
     for workload in workloads {
         for direction in [Direction::Decode, Direction::Encode] {
             let label = format!("{} {direction:?} on {backend:?}", workload.name);
             let setup = Setup { direction, backend, threads: 0, images: 1, profile: true };
-            let mut profiled = workload.call(setup)?;
-            let mut plain = workload.call(Setup { profile: false, ..setup })?;
+            let mut call = workload.call(setup)?;
             let mut plain_us = Vec::new();
             let ratio = estimate(Ratio, &label, |bencher| {
                 bencher.iter_custom(|pairs| {
                     let pair = |_| {
-                        let off = microseconds(&mut *plain);
+                        let off = microseconds(&mut *call, false);
                         plain_us.push(off);
-                        microseconds(&mut *profiled) / off
+                        microseconds(&mut *call, true) / off
                     };
                     (0..pairs).map(pair).sum()
                 });
             })?;
-            let (plain_us, launches) = (median(plain_us), profiled.report()?.launches.len());
+            let (plain_us, launches) = (median(plain_us), call.report()?.launches.len());
             let cost_us = (ratio - 1.0) * plain_us;
             let tolerated_us =
                 (TOLERATED_SHARE * plain_us).max(TOLERATED_US_PER_LAUNCH * launches as f64);
@@ -55,9 +56,10 @@ pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
             // On one thread, whose hooks are all counted and whose time they all add to.
             let mut alone = workload.call(Setup { threads: 1, ..setup })?;
             let before = internals::hooks_passed();
-            let alone_us = microseconds(&mut *alone);
-            let hooks = internals::hooks_passed() - before;
-            let share = (idle_call_ns + idle_hook_ns * hooks as f64) / (1e3 * alone_us);
+            alone.run()?;
+            let [spans, laps] = [0, 1].map(|at| internals::hooks_passed()[at] - before[at]);
+            let idle_ns = idle_call_ns + idle_span_ns * spans as f64 + idle_lap_ns * laps as f64;
+            let (hooks, share) = (spans + laps, idle_ns / (1e3 * microseconds(&mut *alone, false)));
             claim(
                 hooks > 0 && share <= MEASURABLE_SHARE,
                 format_args!("{label}, profiling off: {hooks} hooks, under {:.3}%", 100.0 * share),
@@ -67,10 +69,16 @@ pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
     Ok(())
 }
 
-fn microseconds(call: &mut dyn Call) -> f64 {
-    let start = Instant::now();
-    call.run().expect("it succeeded while warming up");
-    start.elapsed().as_secs_f64() * 1e6
+/// The second of two calls, which pays for dropping the report of one like itself.
+fn microseconds(call: &mut dyn Call, profiled: bool) -> f64 {
+    internals::suspend_profiling(!profiled);
+    let [_, elapsed] = [(); 2].map(|()| {
+        let start = Instant::now();
+        call.run().expect("it succeeded while warming up");
+        start.elapsed()
+    });
+    internals::suspend_profiling(false);
+    elapsed.as_secs_f64() * 1e6
 }
 
 /// Criterion's median of one benchmark.
@@ -85,7 +93,7 @@ fn estimate<M: Measurement>(
         .output_directory(folder.path())
         .warm_up_time(MEASURED_FOR / 8)
         .measurement_time(MEASURED_FOR)
-        .sample_size(30)
+        .sample_size(20)
         .nresamples(2000);
     let mut group = criterion.benchmark_group("overhead");
     group.sampling_mode(SamplingMode::Flat).bench_function(name, routine);

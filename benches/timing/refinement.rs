@@ -1,8 +1,12 @@
 //! `ht_refine_us` against the time that leaving out SigProp and MagRef saves.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Instant;
 
-use htscope::{Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, Rate, internals};
+use htscope::{
+    Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, Layout, PixelFormat, Pixels, Rate,
+    internals,
+};
 
 use crate::calls::Workload;
 use crate::cupti::{Cupti, Kind};
@@ -10,7 +14,10 @@ use crate::{Outcome, claim, median};
 
 /// The coarser the step, the fewer blocks have a second bit-plane to refine.
 const STEPS: [f64; 3] = [0.004, 0.04, 0.4];
-const RUNS: usize = 9;
+/// So fine that cleanup finds nearly every sample of noise significant, and SigProp has no work.
+const NOISE_STEP: f64 = 0.0001;
+const NOISE_SIDE: u32 = 1024;
+const RUNS: usize = 7;
 const TOLERATED_SHARE: f64 = 0.2;
 
 /// The other instrument is the wall clock around an unprofiled call on one thread.
@@ -34,6 +41,11 @@ pub fn on_gpu(picture: &Workload, cupti: &Cupti) -> Outcome {
     })
 }
 
+fn noise() -> Vec<u8> {
+    let sample = |index: u32| BuildHasherDefault::<DefaultHasher>::default().hash_one(index) as u8;
+    (0..3 * NOISE_SIDE * NOISE_SIDE).map(sample).collect()
+}
+
 fn check(
     picture: &Workload,
     backend: Backend,
@@ -45,9 +57,14 @@ fn check(
     let (mut plain, mut profiled) =
         (Decoder::new(options.clone())?, Decoder::new(options.profile(true))?);
     let mut shares = Vec::new();
-    for step in STEPS {
+    let (noise, format) =
+        (noise(), PixelFormat::new(NOISE_SIDE, NOISE_SIDE, 3, 8, false, Layout::Planar));
+    let photographs = STEPS.map(|step| ("photograph", Pixels::from(&pixels), step));
+    for (name, pixels, step) in
+        photographs.into_iter().chain([("noise", Pixels::new(format, &noise)?, NOISE_STEP)])
+    {
         let options = EncoderOptions::default().backend(Backend::Cpu).rate(Rate::Step(step));
-        let file = Encoder::new(options.refine(true))?.encode(&pixels)?;
+        let file = Encoder::new(options.refine(true))?.encode(pixels)?;
         let mut runs = Vec::new();
         for _ in 0..RUNS {
             let with = microseconds(&mut plain, &file)?;
@@ -64,15 +81,15 @@ fn check(
         claim(
             error.abs() <= TOLERATED_SHARE,
             format_args!(
-                "{backend:?} refinement at step {step}: {refine:.0} µs ({:.0}% of HT) for \
-                 {saved:.0} µs saved, {:+.1}%",
+                "{backend:?} refinement of {name} at step {step}: {refine:.0} µs \
+                 ({:.0}% of HT) for {saved:.0} µs saved, {:+.1}%",
                 100.0 * share,
                 100.0 * error
             ),
         );
     }
     shares.sort_by(f64::total_cmp);
-    let spread = shares[STEPS.len() - 1] / shares[0];
+    let spread = shares[shares.len() - 1] / shares[0];
     claim(spread >= 2.0, format_args!("{backend:?} refinement shares differ {spread:.1}-fold"));
     Ok(())
 }

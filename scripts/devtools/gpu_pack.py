@@ -113,7 +113,7 @@ def _pack_encode(pack: Pack, htscope: Path, seed: int) -> None:
 
 
 def _pack_timing(pack: Pack, seed: int) -> None:
-    pack.add_program(project.build_bench("timing", features="internals"), "bin/timing")
+    pack.add_program(project.build_timing_bench(), "bin/timing")
     pack.add_tree(fetch.workloads(seed), "workloads")
     pack.add_tree(ROOT / "benches/timing", "timing", "*.cpp")
 

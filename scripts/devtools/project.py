@@ -29,8 +29,14 @@ def build_command_line() -> Path:
     return _named("htscope", "build", "--release", "--bin", "htscope")
 
 
-def build_bench(name: str, features: str = "") -> Path:
-    return _named(name, "bench", "--bench", name, "--no-run", f"--features={features}")
+def build_bench(name: str, *options: str) -> Path:
+    return _named(name, "bench", "--bench", name, "--no-run", *options)
+
+
+def build_timing_bench() -> Path:
+    """With line tables, from which perf can tell inlined functions apart."""
+    line_tables = 'profile.bench.package.htscope.debug="line-tables-only"'
+    return build_bench("timing", "--features=internals", "--config", line_tables)
 
 
 def build_tests() -> dict[str, Path]:

@@ -43,12 +43,6 @@ pub struct ActivityTime {
     pub dispatch_count: u64,
 }
 
-impl ActivityTime {
-    pub(super) fn ran(&self) -> bool {
-        self.host_ns > 0 || self.device_ns > 0 || self.dispatch_count > 0
-    }
-}
-
 /// One kernel or copy, as the device timed it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

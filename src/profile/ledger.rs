@@ -71,7 +71,10 @@ impl Ledger {
         let device_ns = device_time::nanos_by_activity(&self.timeline.device);
         let mut us = device_ns.map(whole_micros);
         us.add(&host_us);
-        let activities = Activity::ALL.iter().map(|&activity| ActivityTime {
+        let ran = |&&activity: &&Activity| {
+            self.host_ns[activity] > 0 || device_ns[activity] > 0 || self.dispatches[activity] > 0
+        };
+        let activities = Activity::ALL.iter().filter(ran).map(|&activity| ActivityTime {
             name: activity.name().into(),
             host_ns: self.host_ns[activity],
             thread_ns: self.thread_ns[activity],
@@ -82,7 +85,7 @@ impl Ledger {
             us,
             wall_us,
             other_us: wall_us - host_us.total(),
-            activities: activities.filter(ActivityTime::ran).collect(),
+            activities: activities.collect(),
             gpu: Occupancy::of(&self.timeline.device).filter(|_| self.timing_error.is_none()),
         }
     }

@@ -33,12 +33,23 @@ pub use timeline::{DeviceSpan, DeviceWork};
 
 #[cfg(feature = "internals")]
 thread_local! {
-    pub static HOOKS_PASSED: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+    pub static HOOKS_PASSED: std::cell::Cell<[u64; 2]> = const { std::cell::Cell::new([0; 2]) };
+    pub static SUSPENDED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+enum Hook {
+    /// The start of a host stage, a region or a task.
+    Span,
+    Lap,
 }
 
 /// Lets the timing bench count the hooks of a call, to bound what they cost when they are idle.
 #[inline]
-fn count_hook() {
+fn count_hook(_hook: Hook) {
     #[cfg(feature = "internals")]
-    HOOKS_PASSED.set(HOOKS_PASSED.get() + 1);
+    {
+        let mut passed = HOOKS_PASSED.get();
+        passed[_hook as usize] += 1;
+        HOOKS_PASSED.set(passed);
+    }
 }

@@ -38,6 +38,8 @@ pub struct Recorder(Option<Box<Ledger>>);
 impl Recorder {
     /// Starts the wall clock.
     pub fn start(enabled: bool) -> Self {
+        #[cfg(feature = "internals")]
+        let enabled = enabled && !super::SUSPENDED.get();
         Self(enabled.then(|| Box::new(Ledger::start())))
     }
 
@@ -52,7 +54,7 @@ impl Recorder {
         let result = work();
         if let (Some(ledger), Some(start)) = (&mut self.0, start) {
             let end = Instant::now();
-            super::count_hook();
+            super::count_hook(super::Hook::Span);
             ledger.host_ns[activity] += nanos(end - start);
             ledger.thread_ns[activity] += nanos(end - start);
             let kind = SpanKind::Work(ActivitySet::of(activity));
@@ -64,7 +66,7 @@ impl Recorder {
     /// Times `work`, and splits its wall time among activities as its threads' laps are split.
     pub fn region<T>(&mut self, work: impl FnOnce(&Region) -> T) -> T {
         let Some(ledger) = &mut self.0 else { return work(&Region::DISABLED) };
-        super::count_hook();
+        super::count_hook(super::Hook::Span);
         let (result, times) = Region::measure(work);
         ledger.host_ns.add(&times.wall_ns);
         ledger.thread_ns.add(&times.thread_ns);

@@ -1,6 +1,7 @@
 //! Parallel regions, whose wall time is shared out by cycle counters that each thread keeps.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -31,12 +32,19 @@ thread_local! {
     /// Ticks that this thread has given to any activity. A task that waits runs other tasks
     /// meanwhile, and must not count their ticks again.
     static CLAIMED: Cell<u64> = const { Cell::new(0) };
+    /// Kept from this thread's last region. Freeing what other threads have allocated is slow.
+    static SPARE: Cell<Option<Box<Shards>>> = const { Cell::new(None) };
 }
 
 /// A stretch of wall time in which any number of threads work.
 pub struct Region(Option<Box<Shards>>);
 
-type Shards = [Shard; SHARDS];
+#[derive(Default)]
+struct Shards {
+    each: [Shard; SHARDS],
+    /// A bit for each one that has been written to.
+    used: AtomicU32,
+}
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -44,6 +52,7 @@ struct Shard(Mutex<Vec<ThreadLog>>);
 
 struct ThreadLog {
     thread: HostThread,
+    used: bool,
     ticks: PerActivity,
     dispatches: PerActivity,
     spans: Vec<TickSpan>,
@@ -78,7 +87,7 @@ impl Region {
     }
 
     pub(super) fn measure<T>(work: impl FnOnce(&Region) -> T) -> (T, RegionTimes) {
-        let region = Self(Some(Box::default()));
+        let region = Self(Some(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()));
         let start = (Instant::now(), ticks());
         let result = work(&region);
         let end = (Instant::now(), ticks());
@@ -100,19 +109,24 @@ impl Region {
 
         let (mut ticks, mut dispatches) = (PerActivity::default(), PerActivity::default());
         let mut spans = Vec::new();
-        let shards = self.0.into_iter().flat_map(|shards| *shards);
-        let logs =
-            shards.flat_map(|shard| shard.0.into_inner().unwrap_or_else(PoisonError::into_inner));
-        for log in logs {
-            ticks.add(&log.ticks);
-            dispatches.add(&log.dispatches);
-            spans.extend(log.spans.iter().map(|span| HostSpan {
-                thread: log.thread.clone(),
-                kind: SpanKind::Work(span.activities),
-                start: instant(span.start),
-                end: instant(span.end),
-            }));
+        let mut shards = self.0.unwrap_or_default();
+        let used = std::mem::take(shards.used.get_mut());
+        for (_, shard) in shards.each.iter_mut().enumerate().filter(|(at, _)| used >> at & 1 != 0) {
+            let logs = shard.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+            logs.retain_mut(|log| std::mem::take(&mut log.used));
+            for log in logs {
+                ticks.add(&std::mem::take(&mut log.ticks));
+                dispatches.add(&std::mem::take(&mut log.dispatches));
+                spans.extend(log.spans.drain(..).map(|span| HostSpan {
+                    thread: log.thread.clone(),
+                    kind: SpanKind::Work(span.activities),
+                    start: instant(span.start),
+                    end: instant(span.end),
+                }));
+            }
         }
+        // A thread that is ending keeps nothing.
+        let _ = SPARE.try_with(|spare| spare.set(Some(shards)));
         let all_ticks = ticks.total();
         RegionTimes {
             start,
@@ -127,7 +141,7 @@ impl Region {
 
 /// `amount * part / whole`, rounded up so that work which ran never comes to nothing.
 fn share(amount: u64, part: u64, whole: u64) -> u64 {
-    if whole == 0 {
+    if part == 0 || whole == 0 {
         return 0;
     }
     (u128::from(amount) * u128::from(part)).div_ceil(u128::from(whole)) as u64
@@ -156,7 +170,7 @@ impl Laps<'_> {
         self.task = Announcement::NONE;
         self.task = Announcement::of(activity);
         if let Some(counters) = &mut self.counters {
-            super::count_hook();
+            super::count_hook(super::Hook::Span);
             counters.dispatches[activity] += 1;
         }
     }
@@ -195,7 +209,7 @@ impl<'region> Counters<'region> {
 
     #[inline]
     fn lap(&mut self, activity: Activity) {
-        super::count_hook();
+        super::count_hook(super::Hook::Lap);
         let now = ticks().max(self.last_lap);
         let claimed = CLAIMED.get();
         let own = (now - self.last_lap).saturating_sub(claimed - self.claimed_at_last_lap);
@@ -207,13 +221,16 @@ impl<'region> Counters<'region> {
 
     fn merge(&self) {
         let number = HostThread::current_number();
-        let shard = &self.shards[number as usize % SHARDS];
-        let mut logs = shard.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let shard = number as usize % SHARDS;
+        let mut logs = self.shards.each[shard].0.lock().unwrap_or_else(PoisonError::into_inner);
         let index = logs.iter().position(|log| log.thread.number == number).unwrap_or_else(|| {
             logs.push(ThreadLog::new());
             logs.len() - 1
         });
         let log = &mut logs[index];
+        if !std::mem::replace(&mut log.used, true) {
+            self.shards.used.fetch_or(1 << shard, Ordering::Relaxed);
+        }
         log.ticks.add(&self.ticks);
         log.dispatches.add(&self.dispatches);
         let activities = self.ticks.nonzero();
@@ -227,6 +244,7 @@ impl ThreadLog {
     fn new() -> Self {
         Self {
             thread: HostThread::current(),
+            used: false,
             ticks: PerActivity::default(),
             dispatches: PerActivity::default(),
             spans: Vec::new(),

@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 use super::activity::{Activity, ActivitySet};
 use super::per_process::PerProcess;
 
+/// Enough for one image, so that a short call does not grow the list.
+const USUAL_HOST_SPANS: usize = 32;
+
 /// A kernel or a copy, as the device timed it.
 #[derive(Clone, Debug)]
 pub struct DeviceSpan {
@@ -95,7 +98,14 @@ impl Timeline {
     pub fn start() -> Self {
         let (origin, start) = origin_and_now();
         let caller = HostThread::current();
-        Self { origin, caller, start, end: start, host: Vec::new(), device: Vec::new() }
+        Self {
+            origin,
+            caller,
+            start,
+            end: start,
+            host: Vec::with_capacity(USUAL_HOST_SPANS),
+            device: Vec::new(),
+        }
     }
 }
 
