@@ -166,15 +166,4 @@ SIM_EXPORT Result cuCtxSynchronize() {
     return driver().sticky;
 }
 
-// There is no profiler to start, but tests can count the calls.
-SIM_EXPORT Result cuProfilerStart() {
-    SIM_ENTER(HealthyContext);
-    return SUCCESS;
-}
-
-SIM_EXPORT Result cuProfilerStop() {
-    SIM_ENTER(HealthyContext);
-    return SUCCESS;
-}
-
 }  // namespace sim

@@ -1,0 +1,94 @@
+//! What calls allocate, when device memory is reused, and what other tools are told.
+
+use std::ptr::null_mut;
+
+use htscope::{Backend, ProfilerCapture};
+
+use crate::calls::{Batch, KINDS};
+use crate::sim::Sim;
+use crate::support::cases::named;
+use crate::support::{decoder, read};
+
+const CREATED: [&str; 5] = [
+    "total_device_allocations",
+    "total_pinned_allocations",
+    "total_events",
+    "total_streams",
+    "total_graph_execs",
+];
+
+#[test]
+fn a_warm_call_allocates_nothing_from_the_driver() {
+    let Some(sim) = Sim::acquire() else { return };
+    let (batch, created) = (Batch::new(), || CREATED.map(|name| sim.counter(name)));
+    for (kind, profile) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
+        let (cold, mut caller) = (created(), batch.caller(kind, profile));
+        caller.call().assert_clean();
+        let warm = created();
+        assert!(warm[0] > cold[0] && warm[1] > cold[1]);
+        (0..3).for_each(|_| caller.call().assert_clean());
+        assert_eq!(created(), warm, "{kind:?}: {CREATED:?}");
+    }
+}
+
+#[test]
+fn the_report_counts_the_kernels_that_ran() {
+    let Some(sim) = Sim::acquire() else { return };
+    let (file, batch) = (read(&named("rgb8-tile64")), Batch::new());
+    for kind in KINDS {
+        let before = sim.counter("kernel_launches");
+        let launches = batch.caller(kind, true).call().launches;
+        let kernels = launches.iter().filter(|launch| launch.grid.is_some()).count();
+        assert_eq!(kernels as u64, sim.counter("kernel_launches") - before, "{kind:?}");
+    }
+    let launches_for = |tiles| {
+        let before = sim.counter("kernel_launches");
+        let images = decoder(Backend::Cuda).decode_batch(vec![&file; tiles]);
+        assert!(images.iter().all(Result::is_ok));
+        sim.counter("kernel_launches") - before
+    };
+    assert!((1..=4 * launches_for(1)).contains(&launches_for(64)));
+}
+
+#[test]
+fn memory_is_not_reused_while_its_consumer_may_be_reading_it() {
+    let Some(sim) = Sim::acquire() else { return };
+    let file = read(&named("size-17x15"));
+    let address_after = |fault: Option<&str>| {
+        let mut decoder = decoder(Backend::Cuda);
+        let mut image = decoder.decode_to_device(&file).unwrap();
+        let (address, freed) = (image.device_ptr(), sim.counter("cuMemFree_v2"));
+        // SAFETY: null is the default stream, which always exists.
+        unsafe { image.used_on_stream(null_mut()) };
+        fault.into_iter().for_each(|fault| sim.inject(fault));
+        drop(image);
+        let was_freed = sim.counter("cuMemFree_v2") > freed;
+        (was_freed, decoder.decode_to_device(&file).unwrap().device_ptr() == address)
+    };
+    assert_eq!(address_after(None), (false, true));
+    let before = sim.live_objects();
+    const NOT_READY: &str = "cuEventQuery:1:600";
+    for fault in [NOT_READY, "cuEventQuery:1:1"] {
+        assert_eq!(address_after(Some(fault)), (false, false), "{fault}");
+    }
+    // Without an event it has to be freed, for which the driver itself waits.
+    for fault in ["cuEventCreate:1:2", "cuEventRecord:1:1"] {
+        assert!(address_after(Some(fault)).0, "{fault}");
+    }
+    assert_eq!(sim.live_objects(), before);
+}
+
+#[test]
+fn a_capture_lasts_as_long_as_any_of_its_guards() {
+    let Some(sim) = Sim::acquire() else { return };
+    let counts = || ["cuProfilerStart", "cuProfilerStop"].map(|name| sim.counter(name));
+    sim.inject("cuProfilerStart:1:1");
+    assert!(ProfilerCapture::start(0).unwrap_err().to_string().contains("cuProfilerStart"));
+    assert!(ProfilerCapture::start(7).is_err());
+    assert_eq!(counts(), [1, 0]);
+    let (first, second) = (ProfilerCapture::start(0).unwrap(), ProfilerCapture::start(0).unwrap());
+    drop(first);
+    assert_eq!(counts(), [2, 0]);
+    drop(second);
+    assert_eq!(counts(), [2, 1]);
+}
