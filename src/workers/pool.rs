@@ -155,7 +155,7 @@ mod tests {
             });
             let entered = entered.map(AtomicUsize::into_inner);
             assert!(entered[0] == 1 && entered.iter().all(|&times| times <= 1));
-            assert_eq!(left.into_inner(), entered.iter().sum());
+            assert_eq!(left.into_inner(), entered.iter().sum::<usize>());
         }
     }
 
