@@ -52,6 +52,21 @@ fn microseconds_per_image<S, T>(
     Ok(times[1 + RUNS / 2])
 }
 
+/// The keys of the GPU's busy time and of three `stages` per image, from the median of the runs.
+fn device_keys(
+    operation: &str,
+    stages: [&str; 3],
+    images: usize,
+    mut run: impl FnMut() -> Option<[u64; 4]>,
+) -> Outcome<String> {
+    let runs: Option<Vec<_>> = (0..=RUNS).map(|_| run()).collect();
+    let mut runs = runs.ok_or("the GPU's time was not measured")?;
+    runs[1..].sort_unstable();
+    let times = std::iter::once("gpu_busy").chain(stages).zip(runs[1 + RUNS / 2]);
+    let key = |(name, time)| format!(" {operation}_{name}_us={:.2}", time as f64 / images as f64);
+    Ok(times.map(key).collect())
+}
+
 impl Workload {
     fn inputs(&self, count: usize) -> impl Iterator<Item = &Vec<u8>> {
         self.files.iter().cycle().take(count)
@@ -68,8 +83,8 @@ impl Workload {
         if right { Ok(()) } else { Err(format!("image {number} has wrong pixels").into()) }
     }
 
-    /// The wall time and the GPU's busy time per image, with `batch` images in each call.
-    fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<(f64, f64)> {
+    /// The keys of the wall time and the GPU's times per image, with `batch` images in each call.
+    fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<String> {
         let inputs: Vec<_> = self.inputs(images).collect();
         let run = |decoder: &mut Decoder| {
             let calls = inputs
@@ -90,14 +105,13 @@ impl Workload {
         )?;
 
         let mut decoder = self.decoder(Backend::Cuda, true)?;
-        let mut busy = Vec::new();
-        for _ in 0..=RUNS {
+        let device_times = device_keys("decode", ["upload", "blocks", "wavelet"], batch, || {
             decoder.decode_batch_to_device(inputs[..batch].iter().copied());
-            let report = decoder.report().and_then(|report| report.gpu_busy_us);
-            busy.push(report.ok_or("the GPU's time was not measured")?);
-        }
-        busy[1..].sort_unstable();
-        Ok((wall, busy[1 + RUNS / 2] as f64 / batch as f64))
+            let report = decoder.report()?;
+            let blocks = report.ht_cleanup_us + report.ht_refine_us;
+            Some([report.gpu_busy_us?, report.h2d_us, blocks, report.idwt_us])
+        })?;
+        Ok(format!(" decode_us={wall:.1}{device_times}"))
     }
 
     fn on_gpu(&self) -> Outcome<()> {
@@ -106,9 +120,14 @@ impl Workload {
             [("latency", (many / 8).max(16), 1), ("throughput", many, many)]
         {
             let mut line = format!("workload={} backend=cuda mode={mode}", self.name);
+            let format = self.expected[0].format();
+            let (pixel_bytes, file_bytes) =
+                (format.byte_len(), self.files.concat().len() / self.files.len());
+            let samples = pixel_bytes / format.bytes_per_sample() as u64;
+            line +=
+                &format!(" samples={samples} pixel_bytes={pixel_bytes} file_bytes={file_bytes}");
             if self.decodes {
-                let (wall, busy) = self.decode_on_gpu(images, batch)?;
-                line += &format!(" decode_us={wall:.1} decode_gpu_busy_us={busy:.1}");
+                line += &self.decode_on_gpu(images, batch)?;
             }
             if self.encodes {
                 line += &self.encode_on_gpu(images, batch)?;

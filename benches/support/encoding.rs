@@ -3,7 +3,7 @@
 use htscope::{Backend, DeviceImage, Encoded, Encoder, EncoderOptions, Pixels, Rate};
 
 use crate::loss::{decibels_worse, mean_squared_error};
-use crate::{Outcome, RUNS, Workload, microseconds_per_image};
+use crate::{Outcome, Workload, device_keys, microseconds_per_image};
 
 /// How far a lossy file may be from that of one CPU thread.
 const MOST_DECIBELS: f64 = 0.01;
@@ -70,13 +70,11 @@ impl Workload {
         let keys = self.time_encoding(Backend::Cuda, &inputs, batch)?;
 
         let mut encoder = self.encoder(Backend::Cuda, true)?;
-        let mut busy = Vec::new();
-        for _ in 0..=RUNS {
+        let device_times = device_keys("encode", ["download", "blocks", "wavelet"], batch, || {
             encoder.encode_batch(&surfaces[..batch]);
-            let report = encoder.report().and_then(|report| report.gpu_busy_us);
-            busy.push(report.ok_or("the GPU's time was not measured")?);
-        }
-        busy[1..].sort_unstable();
-        Ok(format!("{keys} encode_gpu_busy_us={:.1}", busy[1 + RUNS / 2] as f64 / batch as f64))
+            let report = encoder.report()?;
+            Some([report.gpu_busy_us?, report.d2h_us?, report.ht_encode_us, report.dwt_us])
+        })?;
+        Ok(keys + &device_times)
     }
 }

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from . import corpus, encoder_quality, mutants, peers, timing
+from . import corpus, encoder_quality, mutants, peers, performance, timing
 from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 240
@@ -16,7 +16,6 @@ TIME_LIMIT_S = 240
 SANITIZER_PROCESSES = {"memcheck": 2, "racecheck": 8}
 CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
 DAMAGED_FILES = 1000
-LEAST_SPEED_RATIO = {("cpu", "decode"): 0.7}
 
 
 class Verdict(NamedTuple):
@@ -193,26 +192,20 @@ def start_building_peers(
     root: Path, arguments: argparse.Namespace, pool: ThreadPoolExecutor
 ) -> dict[str, Future[Path]]:
     folder = root / "peers"
-    builders = {"cuda": peers.build_nvjpeg2k_bench, "cpu": peers.build_openjph_bench}
-    return {
-        backend: pool.submit(build, folder, folder, folder)
-        for backend, build in builders.items()
-        if arguments.backend in (None, backend)
-    }
+    built = {}
+    if arguments.backend != "cpu":
+        built["nvjpeg2k"] = pool.submit(peers.build_nvjpeg2k_bench, folder, folder, folder)
+        built["ceilings"] = pool.submit(peers.build_ceilings_bench, folder, folder)
+    if arguments.backend != "cuda":
+        built["openjph"] = pool.submit(peers.build_openjph_bench, folder, folder, folder)
+    return built
 
 
 def bench(root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]]) -> Verdict:
-    rows: list[peers.Row] = []
-    errors = []
-    for backend, peer in built.items():
-        measure = peers.time_cuda if backend == "cuda" else peers.time_cpu
-        for workload in peers.chosen_workloads(arguments):
-            try:
-                rows += measure(root / "bin/workloads", peer.result(), root / "workloads", workload)
-            except ToolError as error:
-                errors.append(str(error))
-    met = sum(r.speed_ratio >= LEAST_SPEED_RATIO.get((r.backend, r.operation), 1) for r in rows)
-    figures = f"{met} of {len(rows)} speed targets are met; {len(errors)} runs failed"
-    machine = run([root / "bin/htscope", "devices"]) + peers.processor_name()
-    details = [*dict.fromkeys(errors), machine, peers.table(rows)]
-    return Verdict(met == len(rows) and not errors, figures, "\n".join(details))
+    others = (
+        built[n].result() if n in built else None for n in ("nvjpeg2k", "ceilings", "openjph")
+    )
+    programs = performance.Programs(root / "bin/htscope", root / "bin/workloads", *others)
+    text, met, targets, errors = performance.compare(programs, root / "workloads", arguments)
+    figures = f"{met} of {targets} targets are met; {len(errors)} runs failed"
+    return Verdict(met == targets and not errors, figures, "\n".join([*errors, text]))

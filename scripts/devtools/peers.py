@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,10 @@ TIME_LIMIT_S = 240
 LOSSY_STEP = "0.02"
 # The same step in nvJPEG2000's units.
 NVJPEG2K_LOSSY_STEP = "5"
+DECODE_ONLY = {"HTSCOPE_BENCH_ONLY": "decode"}
+# How many times OpenJPH's speed one thread is to reach, and with AVX2 alone.
+CPU_TARGETS, AVX2_TARGET = {"decode": 1.25, "encode": 1.5}, 1.0
+GPU_MEASURES = ("decode, latency", "decode, throughput", "encode, latency", "encode, throughput")
 
 
 class Workload(NamedTuple):
@@ -22,13 +26,15 @@ class Workload(NamedTuple):
     gpu_images: int
     cpu_images: int
     lossy: bool
+    # How many times nvJPEG2000's speed each of GPU_MEASURES is to reach.
+    gpu_targets: tuple[float, float, float, float]
 
 
 WORKLOADS = (
-    Workload("uhd-lossless", 128, 2, lossy=False),
-    Workload("uhd-lossy", 128, 2, lossy=True),
-    Workload("ct-series", 1024, 64, lossy=False),
-    Workload("slide-tiles", 1024, 64, lossy=True),
+    Workload("uhd-lossless", 128, 2, False, (2.5, 2, 1.5, 1.5)),
+    Workload("uhd-lossy", 128, 2, True, (3, 2, 2, 2)),
+    Workload("ct-series", 1024, 64, False, (2, 10, 1.5, 5)),
+    Workload("slide-tiles", 1024, 64, True, (2, 10, 1.5, 5)),
 )
 
 
@@ -36,37 +42,44 @@ class Row(NamedTuple):
     """Microseconds per image on both sides."""
 
     workload: str
-    backend: str
-    operation: str
-    mode: str
+    measure: str
     ours: float
-    peer: float
+    against: str
+    theirs: float
+    target: float
     gpu_busy: str = ""
 
     @property
     def speed_ratio(self) -> float:
-        return self.peer / self.ours
+        return self.theirs / self.ours
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = [workload.name for workload in WORKLOADS]
     parser.add_argument("--backend", choices=("cuda", "cpu"), help="time only this backend")
     parser.add_argument("--workload", choices=names, action="append", help="time only these")
+    parser.add_argument("--report", type=Path, help="a folder for the table and the chart")
 
 
 def chosen_workloads(arguments: argparse.Namespace) -> list[Workload]:
     return [each for each in WORKLOADS if each.name in (arguments.workload or [each.name])]
 
 
-def build_nvjpeg2k_bench(sources: Path, prefix: Path, folder: Path) -> Path:
+def _build_with_nvcc(source: Path, folder: Path, *flags: str) -> Path:
     nvcc = cuda_tool("nvcc")
     if nvcc is None:
         raise ToolError("nvcc is needed: put it on PATH, or set CUDA_HOME")
-    program, lib = folder / "nvjpeg2k_bench", prefix / "lib"
-    compiling: Command = ["-O2", "-std=c++17", f"-I{prefix}/include", sources / "nvjpeg2k_bench.cu"]
-    linking = [f"-L{lib}", "-l:libnvjpeg2k.so.0", "-Xlinker", f"-rpath={lib}"]
-    run([nvcc, *compiling, *linking, "-o", program])
-    return program
+    run([nvcc, "-O2", "-std=c++17", source, *flags, "-o", folder / source.stem])
+    return folder / source.stem
+
+
+def build_nvjpeg2k_bench(sources: Path, prefix: Path, folder: Path) -> Path:
+    linking = [f"-L{prefix}/lib", "-l:libnvjpeg2k.so.0", "-Xlinker", f"-rpath={prefix}/lib"]
+    return _build_with_nvcc(sources / "nvjpeg2k_bench.cu", folder, f"-I{prefix}/include", *linking)
+
+
+def build_ceilings_bench(sources: Path, folder: Path) -> Path:
+    return _build_with_nvcc(sources / "ceilings_bench.cu", folder)
 
 
 def build_openjph_bench(sources: Path, prefix: Path, folder: Path) -> Path:
@@ -79,57 +92,76 @@ def build_openjph_bench(sources: Path, prefix: Path, folder: Path) -> Path:
     return program
 
 
-def measure(command: Command, first_key: str = "workload=") -> list[Line]:
+def measure(
+    command: Command, first_key: str = "workload=", env: Mapping[str, str] | None = None
+) -> list[Line]:
     """Return the keys of each line of figures that a bench prints."""
-    output = run(command, timeout=TIME_LIMIT_S)
+    output = run(command, env, timeout=TIME_LIMIT_S)
     lines = [line for line in output.splitlines() if line.startswith(first_key)]
     if not lines:
         raise ToolError(f"{command[0]} printed no figures:\n{output}")
     return [dict(re.findall(r"(\S+?)=(\S+)", line)) for line in lines]
 
 
-def _rows(workload: Workload, mode: str, ours: Line, peer: Sequence[Line]) -> Iterator[Row]:
-    """Compare with the peer's best line."""
+def _times(ours: Line, peer: Sequence[Line]) -> Iterator[tuple[str, float, float]]:
+    """Give each operation with our time and the peer's best."""
     for operation in ("decode", "encode"):
         if (key := f"{operation}_us") in ours:
-            best = min(float(line[key]) for line in peer)
-            busy = ours.get(f"{operation}_gpu_busy_us", "")
-            yield Row(workload.name, ours["backend"], operation, mode, float(ours[key]), best, busy)
+            yield operation, float(ours[key]), min(float(line[key]) for line in peer)
 
 
-def time_cuda(ours: Path, peer: Path, folders: Path, workload: Workload) -> list[Row]:
+def time_cuda(
+    ours: Path, peer: Path, folders: Path, workload: Workload, throughputs: dict[str, Line]
+) -> Iterator[Row]:
+    """Also note our line for a large batch in `throughputs`."""
     common: Command = [folders / workload.name, str(workload.gpu_images)]
     theirs = measure([peer, *common, *[NVJPEG2K_LOSSY_STEP] * workload.lossy])
-    rows: list[Row] = []
     for line in measure([ours, *common, "cuda", "0", *[LOSSY_STEP] * workload.lossy]):
         rivals = [each for each in theirs if line["mode"] != "latency" or each["threads"] == "1"]
-        rows += _rows(workload, line["mode"], line, rivals)
-    return rows
+        for operation, own, best in _times(line, rivals):
+            name, busy = (
+                f"{operation}, {line['mode']}",
+                f"{float(line[f'{operation}_gpu_busy_us']):,.1f}",
+            )
+            target = workload.gpu_targets[GPU_MEASURES.index(name)]
+            yield Row(workload.name, f"cuda {name}", own, "nvJPEG2000", best, target, busy)
+        if line["mode"] == "throughput":
+            throughputs[workload.name] = line
 
 
-def time_cpu(ours: Path, peer: Path, folders: Path, workload: Workload) -> list[Row]:
+def time_cpu(ours: Path, peer: Path, folders: Path, workload: Workload) -> Iterator[Row]:
     common: Command = [folders / workload.name, str(workload.cpu_images)]
     step = [LOSSY_STEP] * workload.lossy
     theirs = measure([peer, *common, "1", *step])
-    line = measure([ours, *common, "cpu", "1", *step])[0]
-    return list(_rows(workload, "1 thread", line, theirs))
+    command: Command = [ours, *common, "cpu", "1", *step]
+    for operation, own, best in _times(measure(command)[0], theirs):
+        name = f"cpu {operation}, 1 thread"
+        yield Row(workload.name, name, own, "OpenJPH", best, CPU_TARGETS[operation])
+    if "avx512_vbmi2" in _processor_facts():
+        for operation, own, best in _times(
+            measure(command, env={"HTSCOPE_CPU": "avx2"})[0], theirs
+        ):
+            name = f"cpu {operation}, 1 thread, AVX2"
+            yield Row(workload.name, name, own, "OpenJPH", best, AVX2_TARGET)
+
+
+def _processor_facts() -> str:
+    info = Path("/proc/cpuinfo")
+    return info.read_text() if info.exists() else ""
 
 
 def processor_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    found = re.search(r"model name\s*: (.*)", _processor_facts())
     return found[1] if found else platform.machine()
 
 
 def table(rows: Sequence[Row]) -> str:
     """Format the rows as Markdown."""
-    peer_names = {"cuda": "nvJPEG2000", "cpu": "OpenJPH"}
-    cells = [["workload", "measure", "htscope µs", "GPU busy µs", "peer", "peer µs", "speed"]]
-    for row in sorted(rows, key=lambda row: (row.operation, row.backend != "cuda", row.mode)):
-        measure = f"{row.backend} {row.operation}, {row.mode}"
-        ours = [f"{row.ours:,.1f}", row.gpu_busy]
-        theirs = [peer_names[row.backend], f"{row.peer:,.1f}"]
-        cells.append([row.workload, measure, *ours, *theirs, f"{row.speed_ratio:.2f}x"])
+    cells = [["measure", "workload", "µs", "GPU busy", "against", "its µs", "speed", "target"]]
+    for row in sorted(rows, key=lambda row: (row.measure.startswith("cpu"), row.measure)):
+        ours, theirs = [f"{row.ours:,.1f}", row.gpu_busy], [row.against, f"{row.theirs:,.1f}"]
+        target = f"{row.target:g}x" + ("" if row.speed_ratio >= row.target else ", **missed**")
+        cells.append([row.measure, row.workload, *ours, *theirs, f"{row.speed_ratio:.2f}x", target])
     return markdown(cells)
 
 
