@@ -85,7 +85,8 @@ def damage(root: Path, sanitizer_program: Path) -> Verdict:
     seeds = [file for file in files if not file.name.startswith("part1")]
     folder = root / "damage"
     intact = [f"{stem}.raw" for stem in mutants.write(folder / "inputs", seeds, DAMAGED_FILES)]
-    decode: Command = [root / "bin/htscope", "decode", folder / "inputs", "--max-memory", "256M"]
+    # A damaged size field can ask for a large picture, which would only make the check slow.
+    decode: Command = [root / "bin/htscope", "decode", folder / "inputs", "--max-memory", "16M"]
     memcheck: Command = [sanitizer_program, "--tool", "memcheck", "--print-limit", "3"]
     runs: dict[str, Command] = {
         "cpu": [*decode, "--backend", "cpu"],

@@ -146,9 +146,10 @@ impl Walk<'_> {
         let packed_headers = (self.next_packed_headers())
             .ok_or_else(|| Error::corrupt(start, "the PPM markers end before this tile-part"))?;
 
-        // Empty packets are zeros too, but then not even a missing EOC is followed by more.
+        // Empty packets are zeros too, but no zeros follow them in the place of EOC.
         let unfilled = stated_end.min(self.file.len()) > self.data_end + MAX_FINAL_ZEROS
-            && (length == 0 || stated_end != self.file.len());
+            && (length == 0
+                || self.file.len().checked_sub(stated_end).is_none_or(|after| after >= 2));
         let end =
             if unfilled { self.data_end.max(header) } else { stated_end.min(self.file.len()) };
         let cut = (length > 0 && end < stated_end).then(|| {

@@ -19,7 +19,6 @@ const TRANSFER_SYNTAX: u32 = 0x0002_0010;
 const NUMBER_OF_FRAMES: u32 = 0x0028_0008;
 const EXTENDED_OFFSET_TABLE: u32 = 0x7FE0_0001;
 const PIXEL_DATA: u32 = 0x7FE0_0010;
-const META_GROUP: u32 = 0x0002;
 const IMAGE_GROUP: u32 = 0x0028;
 /// More than the standard has in that group.
 const MAX_IMAGE_ELEMENTS: usize = 512;
@@ -74,7 +73,8 @@ impl Dicom {
                 tag if tag >> 16 == IMAGE_GROUP && image_elements.len() < MAX_IMAGE_ELEMENTS => {
                     image_elements.push((tag, element.value()));
                 }
-                tag if tag >> 16 < META_GROUP && value.is_empty() => {
+                // Zeros, as in space that a download never filled.
+                0 if value.is_empty() => {
                     return Err(Error::corrupt(element.offset, "a DICOM element has no valid tag"));
                 }
                 _ => {}
