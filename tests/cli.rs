@@ -298,3 +298,49 @@ fn the_trace_switch_works_alone() {
         );
     }
 }
+
+#[test]
+fn every_instruction_set_decodes_to_the_same_bytes() {
+    let sandbox = Sandbox::with(&[]);
+    for entry in std::fs::read_dir(support::testdata_folder()).unwrap().map(Result::unwrap) {
+        if entry.path().extension().is_some_and(|extension| extension == "j2c") {
+            sandbox.write(entry.file_name(), &std::fs::read(entry.path()).unwrap());
+        }
+    }
+    for level in ["plain", "avx2", "avx512"] {
+        let arguments = format!("decode --backend cpu . -o {level} --format raw");
+        Outcome::of(sandbox.command(&arguments).env("HTSCOPE_CPU", level)).succeeds();
+        assert!(sandbox.list(level).len() > 100);
+        for name in sandbox.list("plain") {
+            let [plain, own] = ["plain", level].map(|out| sandbox.read(format!("{out}/{name}")));
+            assert!(plain == own, "{name} with {level}");
+        }
+    }
+}
+
+#[test]
+fn auto_starts_cuda_for_a_large_folder_but_not_for_a_small_file() {
+    let sandbox = Sandbox::with(&["black-rgb8"]);
+    let profiled = |arguments: &str| {
+        let mut command = sandbox.command(arguments);
+        Outcome::of(command.env("J2K_PROFILE_STAGES", "1").env("LD_DEBUG", "libs"))
+            .succeeds()
+            .stderr
+    };
+    let alone = profiled("decode black-rgb8.j2c");
+    assert!(alone.contains(" route_reason=small ") && !alone.contains("libcuda"), "{alone}");
+
+    // Only the first batch is large. It is too small by itself, but the folder's length counts.
+    let format = htscope::PixelFormat::new(1024, 1024, 1, 8, false, htscope::Layout::Planar);
+    let pixels = vec![0; 1 << 20];
+    let mut encoder = htscope::Encoder::new(htscope::EncoderOptions::default()).unwrap();
+    let file = encoder.encode(htscope::Pixels::new(format, &pixels).unwrap()).unwrap();
+    let small = sandbox.read("black-rgb8.j2c");
+    std::fs::create_dir(sandbox.path("many")).unwrap();
+    for number in 0..260 {
+        sandbox.write(format!("many/{number:03}.j2c"), if number < 2 { &file } else { &small });
+    }
+    let reason = if support::has_cuda() { "large" } else { "no_gpu" };
+    assert!(profiled("decode many --batch 2").contains(&format!(" route_reason={reason} ")));
+    assert!(profiled("decode many/000.j2c many/001.j2c").contains(" route_reason=cuda_startup "));
+}

@@ -17,6 +17,8 @@ use crate::workers::Workers;
 /// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
 const MIN_SUB_BATCH_SAMPLES: u64 = 8 << 20;
 const MAX_SUB_BATCH_SAMPLES: u64 = 192 << 20;
+/// Nothing overlaps the last sub-batch, so many small images go in more than there are slots.
+const IMAGES_PER_SUB_BATCH: usize = 170;
 /// About what a sample takes on the device: as a coefficient, in the levels between, and coded.
 const DEVICE_BYTES_PER_SAMPLE: u64 = 7;
 const HOST_BYTES_PER_SAMPLE: u64 = 2;
@@ -194,8 +196,9 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
         let total: u64 = images.iter().map(|(_, image)| image.samples()).sum();
         let memory = self.options.max_memory.min(gpu.decoder.memory_bytes() / 2);
         let affordable = memory / (SLOTS as u64 + 1);
+        let count = SLOTS.max(images.len() / IMAGES_PER_SUB_BATCH);
         let samples =
-            total.div_ceil(SLOTS as u64).clamp(MIN_SUB_BATCH_SAMPLES, MAX_SUB_BATCH_SAMPLES);
+            total.div_ceil(count as u64).clamp(MIN_SUB_BATCH_SAMPLES, MAX_SUB_BATCH_SAMPLES);
 
         let mut under_way = VecDeque::with_capacity(SLOTS);
         // Freeing these is put off until there is nothing to do but wait.
@@ -207,7 +210,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 if under_way.len() == SLOTS
                     && let Some(oldest) = under_way.pop_front()
                 {
-                    self.recorder.host(Activity::Alloc, || submitted.clear());
+                    self.workers.dispose(self.recorder, std::mem::take(&mut submitted));
                     self.collect(oldest, gpu);
                 }
                 let targets: Option<Vec<_>> = ready.outputs.iter().map(T::device_address).collect();
@@ -219,7 +222,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                     Ok(pending) => {
                         under_way.push_back((pending, ready.numbers, ready.outputs));
                         slot = (slot + 1) % SLOTS;
-                        submitted.push(ready.work);
+                        submitted.extend(ready.work);
                     }
                     // Other users of the device can leave less of its memory than was counted on.
                     Err(error) if error.kind() == ErrorKind::Limit && ready.work.len() > 1 => {
@@ -229,7 +232,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 }
             }
         }
-        self.recorder.host(Activity::Alloc, || submitted.clear());
+        self.workers.dispose(self.recorder, submitted);
         under_way.into_iter().for_each(|sub_batch| self.collect(sub_batch, gpu));
     }
 

@@ -40,6 +40,8 @@ pub struct Decoder {
     cuda: Option<CudaDecoder>,
     /// `Auto` looks for a GPU only once.
     no_gpu: bool,
+    /// How many more calls like the next are to be expected.
+    later_calls: u64,
     report: Option<DecodeReport>,
     losses: Vec<Loss>,
 }
@@ -53,6 +55,7 @@ impl Decoder {
             cpu: CpuDecoder::new(options.unfused),
             cuda: None,
             no_gpu: false,
+            later_calls: 0,
             report: None,
             losses: Vec::new(),
             options,
@@ -210,6 +213,12 @@ impl Decoder {
         results
     }
 
+    /// Lets `Auto` share the cost of starting CUDA among the next call and this many more like it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn expect_later_calls(&mut self, calls: usize) {
+        self.later_calls = calls as u64;
+    }
+
     /// Chooses the backend, and starts CUDA if that or the destination needs it.
     fn route(
         &mut self,
@@ -218,7 +227,9 @@ impl Decoder {
         recorder: &mut Recorder,
     ) -> (Route, Result<()>) {
         let DecoderOptions { backend, device, .. } = self.options;
-        let route = Route::choose(backend, stays_on_device, samples, cuda::has_started(device));
+        let in_all = samples.unwrap_or(0).saturating_mul(self.later_calls + 1);
+        let start_is_paid = cuda::has_started(device) || Route::repays_starting(in_all);
+        let route = Route::choose(backend, stays_on_device, samples, start_is_paid);
         if self.cuda.is_some() || !(route.on_gpu || stays_on_device) {
             return (route, Ok(()));
         }

@@ -27,6 +27,7 @@ pub struct Opened<'a> {
     /// What is wrong between its tile-parts, if a partial image is allowed.
     pub damage: Option<Error>,
     allow_partial: bool,
+    samples: u64,
 }
 
 impl<'a> Opened<'a> {
@@ -44,7 +45,16 @@ impl<'a> Opened<'a> {
         laps.lap(Activity::Parse);
         match damage {
             Some(damage) if !allow_partial => Err(stream.frame.in_file(damage)),
-            damage => Ok(Self { bytes, stream, plan, limits, index_bytes, damage, allow_partial }),
+            damage => Ok(Self {
+                samples: plan.format.sample_count(),
+                bytes,
+                stream,
+                plan,
+                limits,
+                index_bytes,
+                damage,
+                allow_partial,
+            }),
         }
     }
 
@@ -62,7 +72,7 @@ impl<'a> Opened<'a> {
     }
 
     pub fn samples(&self) -> u64 {
-        self.plan.format.sample_count()
+        self.samples
     }
 }
 
@@ -91,14 +101,19 @@ pub fn plan_all<'a>(
         let per_thread = tiles.len().div_ceil(threads as usize).clamp(1, HEADERS_PER_THREAD);
         workers.map(region, &tiles, per_thread, |&(image, tile), laps| image.plan_tile(tile, laps))
     });
-    recorder.host(Activity::Plan, || {
+    let mut streams = Vec::with_capacity(images.len());
+    let work = recorder.host(Activity::Plan, || {
         let mut plans = plans.into_iter();
-        let work = |Opened { bytes: file, plan, .. }| {
-            let mut own = plans.by_ref().take(plan.tiles().count());
-            let tiles = own.by_ref().collect::<Result<_>>();
+        let work = |Opened { bytes: file, plan, stream, .. }| {
+            streams.push(stream);
+            let mut own = plans.by_ref().take(plan.wanted_tiles.area() as usize);
+            let mut tiles = Vec::with_capacity(own.len());
+            let outcome = own.by_ref().try_for_each(|tile| tile.map(|tile| tiles.push(tile)));
             own.for_each(drop);
-            Ok(ImageWork { file, plan, tiles: tiles? })
+            outcome.map(|()| ImageWork { file, plan, tiles })
         };
         images.into_iter().map(work).collect()
-    })
+    });
+    workers.dispose(recorder, streams);
+    work
 }

@@ -21,12 +21,16 @@ impl Route {
     /// The images with such blocks ran on the CPU, and the others on the GPU.
     pub const SPLIT: Self = Self { on_gpu: true, reason: "classic_on_cpu" };
 
+    pub fn repays_starting(samples: u64) -> bool {
+        samples >= REPAYS_STARTING
+    }
+
     /// `samples` are those of the images that the GPU can decode, if there are any.
     pub fn choose(
         backend: Backend,
         stays_on_device: bool,
         samples: Option<u64>,
-        cuda_started: bool,
+        start_is_paid: bool,
     ) -> Self {
         if backend == Backend::Auto && samples.is_none() {
             return Self::CLASSIC;
@@ -37,7 +41,9 @@ impl Route {
             Backend::Cuda => (true, "requested"),
             Backend::Auto if stays_on_device => (true, "device_output"),
             Backend::Auto if samples < REPAYS_COPYING => (false, "small"),
-            Backend::Auto if samples < REPAYS_STARTING && !cuda_started => (false, "cuda_startup"),
+            Backend::Auto if !start_is_paid && !Self::repays_starting(samples) => {
+                (false, "cuda_startup")
+            }
             Backend::Auto => (true, "large"),
         };
         Self { on_gpu, reason }

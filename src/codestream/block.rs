@@ -147,12 +147,12 @@ impl Block {
             return Err("gives a block more passes than it can have");
         }
         self.passes_seen = end;
-        while lengths.bits.bit() {
-            self.length_bits += 1;
-            if self.length_bits > 32 {
-                return Err(TOO_LONG);
-            }
+        let growth = lengths.bits.peek().leading_ones();
+        self.length_bits += growth as u8;
+        if self.length_bits > 32 {
+            return Err(TOO_LONG);
         }
+        lengths.bits.skip(growth + 1);
         if !self.past_placeholders {
             let coder = style.block_coder();
             if self.is_classic || coder == BlockCoder::Classic {

@@ -82,8 +82,15 @@ impl TagTree {
         for level in (0..unknown_levels).rev() {
             let node = &mut nodes[self.node(level, leaf)];
             value = value.max(node.at_least);
-            while value < threshold && !bits.bit() {
-                value += 1;
+            while value < threshold {
+                let (window, left) = (bits.peek(), u32::from(threshold - value));
+                let zeros = window.leading_zeros().min(left);
+                let ends = zeros < left && window != 0;
+                bits.skip(zeros + u32::from(ends));
+                value += zeros as u16;
+                if ends {
+                    break;
+                }
             }
             *node = Node { at_least: value, known: value < threshold };
             if !node.known {

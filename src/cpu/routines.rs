@@ -51,12 +51,12 @@ pub struct RowRoutines<T> {
 
 /// Fills a table with the portable code, passing each routine through `$build`.
 macro_rules! routines {
-    ($name:literal, $build:ident, $magsgn:expr) => {
+    ($name:literal, $build:ident, $bmi2:literal, $magsgn:expr) => {
         Routines {
             name: $name,
             quads: $build!(quads::decode, a: &mut [QuadLane; LANES], b: &[&[u8]], c: QuadGrid),
             magsgn: $magsgn,
-            refine: $build!(refine::refine,
+            refine: $build!(refine::refine::<$bmi2>,
                 a: &mut Refinement, b: [&[u8]; 2], c: Quads, d: &BlockJob, e: &mut [u32]),
             dequantise: $build!(dequantise::dequantise, a: &[u32], b: &BlockJob, c: &mut BlockRows),
             largest_magnitude:
@@ -94,7 +94,7 @@ macro_rules! plain {
     };
 }
 
-static PLAIN: Routines = routines!("plain", plain, magsgn::decode);
+static PLAIN: Routines = routines!("plain", plain, false, magsgn::decode);
 
 /// Defines a function that gives the table for some x86 features, if the processor has them.
 macro_rules! x86_table {
@@ -109,7 +109,7 @@ macro_rules! x86_table {
                     |$d($d argument),*| unsafe { built($d($d argument),*) }
                 }};
             }
-            static TABLE: Routines = routines!($name, with_features, |state, bytes, quads, limit, output, rows| {
+            static TABLE: Routines = routines!($name, with_features, true, |state, bytes, quads, limit, output, rows| {
                 // SAFETY: as above.
                 unsafe { super::ht::$magsgn::decode(state, bytes, quads, limit, output, rows) }
             });

@@ -6,10 +6,11 @@ use std::num::NonZero;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use self::pool::Pool;
-use crate::profile::{Laps, Region};
+use crate::profile::{Activity, Laps, Recorder, Region};
 
 /// While many tasks are left, a thread takes several at once, so that threads seldom queue.
 const MAX_TASKS_TAKEN: usize = 8;
+const DROPS_PER_THREAD: usize = 32;
 
 /// The calling thread, and a pool for the rest that starts when it is first needed.
 pub struct Workers {
@@ -80,5 +81,13 @@ impl Workers {
             }
         });
         results.into_iter().flatten().collect()
+    }
+
+    /// Drops `items` on all threads. Memory that other threads wrote is slow for one to free.
+    pub fn dispose<T: Send>(&self, recorder: &mut Recorder, items: Vec<T>) {
+        let mut threads = vec![(); items.len().div_ceil(DROPS_PER_THREAD)];
+        recorder.host(Activity::Alloc, || {
+            self.run(&Region::DISABLED, &mut threads, items.into_iter(), |item, (), _| drop(item));
+        });
     }
 }

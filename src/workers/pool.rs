@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-const STAY_AWAKE: Duration = Duration::from_micros(300);
+const STAY_AWAKE: Duration = Duration::from_micros(500);
 /// A waiting thread lets others run after this many looks. Doing so more often would slow the
 /// thread that shares its core.
 const LOOKS_PER_YIELD: u32 = 256;

@@ -50,14 +50,16 @@ fn the_instruction_set_does_not() {
     let sandbox =
         Sandbox::with(&["rgb8-lossless", "noise-grey16", "noise-rgb16", "levels6", "grey1"]);
     sandbox.run("decode . -o in --format npy").succeeds();
-    for flags in ["", "--block 16x4 --levels 1 --tile 37x50"] {
+    for flags in ["", "--qstep 0.00001", "--block 16x4 --levels 1 --tile 37x50"] {
         let arguments = |out| format!("encode --backend cpu in -o {out} {flags}");
         Outcome::of(sandbox.command(&arguments("best")).env_remove("HTSCOPE_CPU")).succeeds();
-        Outcome::of(sandbox.command(&arguments("plain")).env("HTSCOPE_CPU", "plain")).succeeds();
         assert_eq!(sandbox.list("best").len(), 5);
-        for name in sandbox.list("best") {
-            let [best, plain] = ["best", "plain"].map(|out| sandbox.read(format!("{out}/{name}")));
-            assert!(best == plain, "{name} {flags}");
+        for level in ["plain", "avx2"] {
+            Outcome::of(sandbox.command(&arguments(level)).env("HTSCOPE_CPU", level)).succeeds();
+            for name in sandbox.list("best") {
+                let [best, own] = ["best", level].map(|out| sandbox.read(format!("{out}/{name}")));
+                assert!(best == own, "{name} {level} {flags}");
+            }
         }
     }
 }

@@ -114,7 +114,10 @@ impl Pipeline<'_> {
         progress: &mut Progress,
     ) -> Result<()> {
         let threads = if self.settings.outputs.is_some() { common.threads.into() } else { 1 };
+        let mut left = self.inputs.len();
         run_batches(self, BatchLimits::new(common), threads, progress, |jobs| {
+            left = left.saturating_sub(jobs.len());
+            decoder.expect_later_calls(left / jobs.len().max(1));
             spent.try_iter().for_each(|image| decoder.recycle(image));
             self.decode_batch(decoder, jobs)
         })

@@ -166,7 +166,8 @@ impl<'a> Pipeline<'a> {
             }
             Ok(())
         });
-        self.session.recorder.host(Activity::Alloc, || drop(batch));
+        let spent = batch.work.into_iter().zip(batch.files).collect();
+        self.session.workers.dispose(self.session.recorder, spent);
     }
 }
 

@@ -29,14 +29,14 @@ pub struct Refinement {
     above: Stripe,
     /// The samples with a significant sample in their own column, at most a row away.
     near: Stripe,
-    /// The bit that either pass gave each sample, and the signs of those that became significant.
-    bits: Stripe,
-    signs: Stripe,
+    /// For each column, the bits that either pass gave, and above them the new samples' signs.
+    columns: [[u8; 4]; STRIPE_LENGTH],
 }
 
 /// Refines `samples`, which hold sign and `t` in rows padded to a multiple of 8, by one bit-plane.
+/// `BMI2` is for processors that have it.
 #[inline(always)]
-pub fn refine(
+pub fn refine<const BMI2: bool>(
     state: &mut Refinement,
     pieces: [&[u8]; 2],
     quads: Quads,
@@ -63,12 +63,14 @@ pub fn refine(
                     | (u32::from(below[group]) & below_mask) << 3) as u16;
         }
 
+        let (whole_group, last_group) =
+            (inside(4, height, 0, stripe), inside(width, height, groups - 1, stripe));
         let mut from_left = 0;
         for group in 0..groups {
             let own = u32::from(current[group + 1]);
             let [left, near, right] = [0, 1, 2].map(|at| u32::from(state.near[group + at]));
             let candidates = near | near << 4 | near >> 4 | left >> 12 | right << 12;
-            let free = !own & inside(width, height, group, stripe);
+            let free = !own & if group + 1 < groups { whole_group } else { last_group };
             let (mut new, mut signs) = (0, 0);
             if (candidates | from_left) & free != 0 {
                 let (mut bits, mut used) = (peek(&state.sigprop, sigprop_position), 0);
@@ -82,18 +84,18 @@ pub fn refine(
                     bits >>= entry >> 8 & 7;
                     used += entry >> 8;
                 }
-                signs = deposit(bits as u32, new);
+                signs = deposit::<BMI2>(bits as u32, new);
                 sigprop_position += (used + new.count_ones()) as usize;
             } else {
                 from_left = 0;
             }
             let mut refined = 0;
             if job.passes == 3 {
-                refined = deposit(peek(&state.magref, magref_position) as u32, own);
+                refined = deposit::<BMI2>(peek(&state.magref, magref_position) as u32, own);
                 magref_position += own.count_ones() as usize;
             }
             state.above[group + 1] = (own | new) as u16;
-            (state.bits[group], state.signs[group]) = ((new | refined) as u16, signs as u16);
+            state.columns[group] = (by_column(new | refined) | by_column(signs) << 4).to_le_bytes();
         }
         merge(state, rows, stride, job.passes == 3);
     }
@@ -144,7 +146,12 @@ fn find_significance(quads: Quads, width: usize, height: usize, stripe: usize, m
 
 /// Spreads the low bits of `bits` over the ones of a group's mask.
 #[inline(always)]
-fn deposit(bits: u32, mask: u32) -> u32 {
+fn deposit<const BMI2: bool>(bits: u32, mask: u32) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if BMI2 {
+        // SAFETY: the routine is built with this only for the tables that need BMI2.
+        return unsafe { std::arch::x86_64::_pdep_u32(bits, mask) };
+    }
     let column = |shift: u32| {
         let own = bits >> (mask & ((1 << shift) - 1)).count_ones() & 15;
         u32::from(DECODE_TABLES.deposit[((mask >> shift & 15) << 4 | own) as usize] & 15) << shift
@@ -152,22 +159,23 @@ fn deposit(bits: u32, mask: u32) -> u32 {
     column(0) | column(4) | column(8) | column(12)
 }
 
+/// Gives each nibble of a group's mask a byte.
+#[inline(always)]
+fn by_column(mask: u32) -> u32 {
+    let halves = (mask | mask << 8) & 0x00FF_00FF;
+    (halves | halves << 4) & 0x0F0F_0F0F
+}
+
 #[inline(always)]
 fn merge(state: &Refinement, rows: &mut [u32], stride: usize, with_magref: bool) {
     let without_bit = u32::from(with_magref);
     for (y, row) in rows.chunks_exact_mut(stride).enumerate() {
-        for (index, eight) in row.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            let two_groups = |masks: &Stripe| {
-                (u32::from(masks[2 * index]) | u32::from(masks[2 * index + 1]) << 16) >> y
-            };
-            let (bits, signs) = (two_groups(&state.bits), two_groups(&state.signs));
-            for (x, sample) in eight.iter_mut().enumerate() {
-                let bit = bits >> (4 * x) & 1;
-                let doubled = *sample & 1 << 31 | *sample << 1;
-                let refined = (doubled + 2 * bit).wrapping_sub(without_bit);
-                let new = (3 * bit) | (signs >> (4 * x)) << 31;
-                *sample = if *sample == 0 { new } else { refined };
-            }
+        for (sample, &column) in row.iter_mut().zip(state.columns.as_flattened()) {
+            let column = u32::from(column) >> (y % 4);
+            let bit = column & 1;
+            let doubled = *sample & 1 << 31 | *sample << 1;
+            let refined = doubled.wrapping_add(2 * bit).wrapping_sub(without_bit);
+            *sample = if *sample == 0 { (3 * bit) | column >> 4 << 31 } else { refined };
         }
     }
 }

@@ -143,7 +143,9 @@ impl CudaDecoder {
             NO_FAULT => Ok(()),
             _ => Err(BlockFault::from_code(status as u32 & 7).at(layout.file_offset(status >> 3))),
         };
-        Ok(bytemuck::cast_slice(statuses)[..images].iter().map(outcome).collect())
+        let outcomes = bytemuck::cast_slice(statuses)[..images].iter().map(outcome).collect();
+        workers.dispose(recorder, layout.tiles);
+        Ok(outcomes)
     }
 
     /// Copies `bytes` to the device, and waits for it.

@@ -169,21 +169,19 @@ impl BatchLayout {
             for ((image, tile), (layout, base)) in tiles_of(work).zip(&self.tiles) {
                 let base = TileBase { output: targets[image], ..*base };
                 let mut jobs = split_off(&mut jobs, layout.jobs.len());
-                let (mut first, mut count) = (0, 0);
-                for (number, band) in tile.bands.iter().enumerate() {
-                    count += band.cells.area() as usize;
-                    if count >= BLOCKS_PER_TASK || number + 1 == tile.bands.len() {
-                        let (bands, blocks) = (first..number + 1, split_off(&mut blocks, count));
-                        tasks.push(Task::Flatten(
-                            tile,
-                            layout,
-                            base,
-                            bands,
-                            blocks,
-                            std::mem::take(&mut jobs),
-                        ));
-                        (first, count) = (number + 1, 0);
+                let (mut first, mut left) = (0, tile.block_count);
+                while first < tile.bands.len() {
+                    let (mut end, mut count) = (tile.bands.len(), left);
+                    if left > 2 * BLOCKS_PER_TASK {
+                        let done = tile.block_count - left;
+                        end = tile
+                            .bands
+                            .partition_point(|band| band.first_job < done + BLOCKS_PER_TASK);
+                        count = tile.bands.get(end).map_or(left, |next| next.first_job - done);
                     }
+                    let (blocks, jobs) = (split_off(&mut blocks, count), std::mem::take(&mut jobs));
+                    tasks.push(Task::Flatten(tile, layout, base, first..end, blocks, jobs));
+                    (first, left) = (end, left - count);
                 }
                 for (range, _) in &layout.gather.pieces {
                     let chunks = work[image].file[range.clone()].chunks(COPY_CHUNK);
