@@ -20,6 +20,7 @@ mod limits;
 mod plan;
 mod profile;
 mod rate;
+mod transcode;
 mod workers;
 
 pub use codec::{
@@ -35,3 +36,4 @@ pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, KeySummary, Launch, RanOn, Residency, Summary,
     Verdict, flush_profile, profile_summaries,
 };
+pub use transcode::{TranscodeOptions, Transcoded, transcode};

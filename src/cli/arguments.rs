@@ -7,6 +7,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use super::encode::EncodeArguments;
+use super::transcode::TranscodeArguments;
 use crate::image::files::FileFormat;
 use crate::{Backend, DecoderOptions, EncoderOptions};
 
@@ -45,6 +46,8 @@ pub enum Command {
     /// Encode pictures, or folders of them, as HTJ2K
     #[command(after_help = AFTER_HELP)]
     Encode(EncodeArguments),
+    /// Re-code JPEG 2000 files, or folders of them, as HTJ2K without changing a sample
+    Transcode(TranscodeArguments),
 }
 
 #[derive(Args)]

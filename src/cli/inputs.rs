@@ -80,7 +80,7 @@ fn is_input(path: &Path, kind: &InputKind) -> bool {
     }
 }
 
-fn read_signature(file: &File) -> io::Result<Vec<u8>> {
+pub fn read_signature(file: &File) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     file.take(SIGNATURE_BYTES).read_to_end(&mut start)?;
     Ok(start)

@@ -11,6 +11,7 @@ mod inputs;
 mod mapped;
 mod outputs;
 mod pipeline;
+mod transcode;
 
 use std::process::ExitCode;
 
@@ -43,6 +44,7 @@ pub fn main() -> ExitCode {
         Command::Info { file, json } => describe::info(&file, json, &common),
         Command::Devices => describe::devices(),
         Command::Decode(arguments) => decode::run(&arguments, &common),
+        Command::Transcode(arguments) => transcode::run(&arguments, &common),
         Command::Encode(arguments) => encode::run(&arguments, &common),
     };
     match outcome {

@@ -1,12 +1,11 @@
 //! Where each header and each coded block goes in a file, once the blocks' lengths are known.
 
 use super::geometry::TileGeometry;
-use super::header_writer;
+use super::header_writer::{self, MainHeader};
 use super::marker::EOC;
-use super::packet_writer::{CodedBlock, PacketWriter};
+use super::packet_writer::{PacketEntry, PacketWriter};
 use super::params::Params;
 use super::progression;
-use super::size::Size;
 use crate::error::Result;
 
 /// One tile, as one tile-part.
@@ -28,11 +27,13 @@ pub struct Assembly {
 }
 
 impl TileAssembly {
+    /// `markers` are whole segments for its header.
     pub fn new(
         tile: usize,
         geometry: &TileGeometry,
         params: &Params,
-        blocks: &[CodedBlock],
+        blocks: &[impl PacketEntry],
+        markers: &[u8],
         plt: bool,
     ) -> Result<Self> {
         let mut writer = PacketWriter::new(geometry, blocks);
@@ -45,7 +46,7 @@ impl TileAssembly {
         })?;
         let lengths: Vec<_> =
             packets.iter().filter(|_| plt).map(|(header, body)| header + body).collect();
-        let (header, len) = header_writer::tile_header(tile, end, &lengths)?;
+        let (header, len) = header_writer::tile_header(tile, markers, end, &lengths)?;
         Ok(Self {
             header,
             len,
@@ -59,14 +60,13 @@ impl TileAssembly {
 impl Assembly {
     /// `boxes` gives what goes before a codestream of a given length.
     pub fn new(
-        size: &Size,
-        params: &Params,
+        header: &MainHeader,
         tiles: Vec<TileAssembly>,
         tlm: bool,
         boxes: impl FnOnce(usize) -> Vec<u8>,
     ) -> Self {
         let lengths: Vec<_> = tiles.iter().map(|tile| tile.len).collect();
-        let main = header_writer::main_header(size, params, tlm.then_some(&lengths));
+        let main = header_writer::main_header(header, tlm.then_some(&lengths));
         let after_main =
             lengths.iter().map(|&length| length as usize).sum::<usize>() + size_of_val(&EOC);
         let mut head = boxes(main.len() + after_main);

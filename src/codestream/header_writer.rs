@@ -1,18 +1,20 @@
 //! Writes the main header and the tile-part headers.
 
-use super::marker::{COD, QCC, QCD, SIZ, SOC, SOD, SOT};
-use super::params::{Params, Quantisation, Wavelet};
+use super::marker::{COC, COD, PLT, QCC, QCD, RGN, SIZ, SOC, SOD, SOT, TLM};
+use super::params::{ComponentParams, Params, Style, Wavelet};
 use super::size::Size;
 use crate::error::{Error, Result};
 
 const CAP: u16 = 0xFF50;
-const TLM: u16 = 0xFF55;
-const PLT: u16 = 0xFF58;
 
 /// The Rsiz bit that points to CAP, and CAP's bit for Part 15.
 const HAS_CAPABILITIES: u16 = 0x4000;
 const PART_15: u32 = 1 << (32 - 15);
+/// Bits of Ccap15. Its others stay 0: all blocks are HT, with one HT set each.
 const IRREVERSIBLE_HT: u16 = 1 << 5;
+const HETEROGENEOUS: u16 = 1 << 11;
+const HAS_ROI: u16 = 1 << 12;
+const MAX_BOUND: u16 = 31;
 /// TLM entries with a 16-bit tile number and a 32-bit length.
 const WIDE_TLM_ENTRIES: u8 = 0x60;
 const MAX_PARAMETER_BYTES: usize = u16::MAX as usize - 2;
@@ -27,51 +29,53 @@ fn segment(out: &mut Vec<u8>, marker: u16, parameters: impl FnOnce(&mut Vec<u8>)
     out[start..start + 2].copy_from_slice(&length.to_be_bytes());
 }
 
-/// All components have the first one's style. With `tile_lengths`, it has TLM markers.
-pub fn main_header(size: &Size, params: &Params, tile_lengths: Option<&[u32]>) -> Vec<u8> {
-    let first = &params.components[0];
-    let reversible = first.style.wavelet == Wavelet::Reversible53;
+/// What a main header says, apart from the tiles' lengths.
+pub struct MainHeader<'a> {
+    pub size: &'a Size,
+    pub params: &'a Params,
+    /// Those of the tiles that have their own.
+    pub tile_params: &'a [&'a Params],
+    /// Whole marker segments to add.
+    pub markers: &'a [u8],
+}
+
+impl<'a> MainHeader<'a> {
+    pub fn new(size: &'a Size, params: &'a Params) -> Self {
+        Self { size, params, tile_params: &[], markers: &[] }
+    }
+
+    fn ht_capabilities(&self) -> u16 {
+        let all = std::iter::once(&self.params).chain(self.tile_params);
+        let (mut flags, mut planes) = (HETEROGENEOUS * u16::from(!self.tile_params.is_empty()), 0);
+        for component in all.flat_map(|params| &params.components) {
+            let irreversible = !is_reversible(&component.style);
+            flags |= IRREVERSIBLE_HT * u16::from(irreversible);
+            flags |= HAS_ROI * u16::from(component.roi_shift > 0);
+            // An irreversible subband may have the bound's bits plus its level, less one.
+            let for_level_0 = u16::from(irreversible && component.style.levels == 0);
+            let own = u16::from(component.quantisation.magnitude_bits());
+            planes = planes.max(own + u16::from(component.roi_shift) + for_level_0);
+        }
+        // The bound counts up from 8 one by one as far as 27, and then by fours.
+        let bound = match planes {
+            ..=27 => planes.saturating_sub(8),
+            _ => 19 + (planes - 27).div_ceil(4),
+        };
+        flags | bound.min(MAX_BOUND)
+    }
+}
+
+/// With `tile_lengths`, it has TLM markers.
+pub fn main_header(header: &MainHeader, tile_lengths: Option<&[u32]>) -> Vec<u8> {
     let mut out = Vec::with_capacity(256);
     out.extend(SOC.to_be_bytes());
-    segment(&mut out, SIZ, |out| write_size(size, out));
+    segment(&mut out, SIZ, |out| write_size(header.size, out));
     segment(&mut out, CAP, |out| {
-        let planes = params.components.iter().map(|each| each.quantisation.magnitude_bits()).max();
-        // An irreversible subband may have the bound's bits plus its level, less one.
-        let for_level_0 = u16::from(!reversible && first.style.levels == 0);
-        // The bound counts up from 8 one by one as far as 27, and then by fours.
-        let bound = match u16::from(planes.unwrap_or(0)) + for_level_0 {
-            planes @ ..=27 => planes.saturating_sub(8),
-            planes => 19 + (planes - 27).div_ceil(4),
-        };
         out.extend(PART_15.to_be_bytes());
-        out.extend((bound | if reversible { 0 } else { IRREVERSIBLE_HT }).to_be_bytes());
+        out.extend(header.ht_capabilities().to_be_bytes());
     });
-    segment(&mut out, COD, |out| {
-        let style = &first.style;
-        let precincts = &style.precinct_log2[..=style.levels.into()];
-        let has_precincts = precincts.iter().any(|&log2| log2 != [15, 15]);
-        out.extend([has_precincts.into(), params.tile.order as u8]);
-        out.extend(params.tile.layers.to_be_bytes());
-        out.extend([params.tile.colour_transform.into(), style.levels]);
-        out.extend([
-            style.block_log2[0] - 2,
-            style.block_log2[1] - 2,
-            style.block_modes,
-            reversible.into(),
-        ]);
-        out.extend(precincts.iter().filter(|_| has_precincts).map(|[x, y]| x | y << 4));
-    });
-    segment(&mut out, QCD, |out| write_steps(&first.quantisation, reversible, out));
-    for (index, component) in params.components.iter().enumerate() {
-        if component.quantisation != first.quantisation {
-            segment(&mut out, QCC, |out| {
-                out.extend(
-                    &(index as u16).to_be_bytes()[usize::from(params.components.len() <= 256)..],
-                );
-                write_steps(&component.quantisation, reversible, out);
-            });
-        }
-    }
+    write_params(header.params, None, &mut out);
+    out.extend(header.markers);
     let per_segment = (MAX_PARAMETER_BYTES - 2) / 6;
     for (index, lengths) in tile_lengths.unwrap_or_default().chunks(per_segment).enumerate() {
         segment(&mut out, TLM, |out| {
@@ -98,17 +102,74 @@ fn write_size(size: &Size, out: &mut Vec<u8>) {
     }
 }
 
-fn write_steps(quantisation: &Quantisation, reversible: bool, out: &mut Vec<u8>) {
+/// Writes the parameters of the main header, or with `main`, those of a tile that replaces them.
+pub fn write_params(params: &Params, main: Option<&Params>, out: &mut Vec<u8>) {
+    let first = &params.components[0];
+    let name = |index: usize, out: &mut Vec<u8>| {
+        out.extend(&(index as u16).to_be_bytes()[usize::from(params.components.len() <= 256)..]);
+    };
+    segment(out, COD, |out| {
+        out.extend([has_precincts(&first.style).into(), params.tile.order as u8]);
+        out.extend(params.tile.layers.to_be_bytes());
+        out.push(params.tile.colour_transform.into());
+        write_style(&first.style, out);
+    });
+    segment(out, QCD, |out| write_steps(first, out));
+    for (index, component) in params.components.iter().enumerate() {
+        if component.style != first.style {
+            segment(out, COC, |out| {
+                name(index, out);
+                out.push(has_precincts(&component.style).into());
+                write_style(&component.style, out);
+            });
+        }
+        if (component.quantisation, component.style.wavelet)
+            != (first.quantisation, first.style.wavelet)
+        {
+            segment(out, QCC, |out| {
+                name(index, out);
+                write_steps(component, out);
+            });
+        }
+        if component.roi_shift != main.map_or(0, |main| main.components[index].roi_shift) {
+            segment(out, RGN, |out| {
+                name(index, out);
+                out.extend([0, component.roi_shift]);
+            });
+        }
+    }
+}
+
+fn is_reversible(style: &Style) -> bool {
+    style.wavelet == Wavelet::Reversible53
+}
+
+fn has_precincts(style: &Style) -> bool {
+    style.precinct_log2[..=style.levels.into()].iter().any(|&log2| log2 != [15, 15])
+}
+
+fn write_style(style: &Style, out: &mut Vec<u8>) {
+    let [width, height] = style.block_log2.map(|log2| log2 - 2);
+    out.extend([style.levels, width, height, style.block_modes, is_reversible(style).into()]);
+    if has_precincts(style) {
+        out.extend(style.precinct_log2[..=style.levels.into()].iter().map(|[x, y]| x | y << 4));
+    }
+}
+
+/// The steps are not derived ones.
+fn write_steps(ComponentParams { style, quantisation, .. }: &ComponentParams, out: &mut Vec<u8>) {
+    let reversible = is_reversible(style);
     out.push(quantisation.guard_bits << 5 | if reversible { 0 } else { 2 });
     for step in &quantisation.steps[..quantisation.count.into()] {
         out.extend(&step.to_be_bytes()[..if reversible { 1 } else { 2 }]);
     }
 }
 
-/// The header of a tile's only part, with PLT markers for any `packet_lengths`, and the length
-/// of the whole part.
+/// The header of a tile's only part, with `markers` and with PLT for any `packet_lengths`, and the
+/// length of the whole part.
 pub fn tile_header(
     tile: usize,
+    markers: &[u8],
     packet_bytes: usize,
     packet_lengths: &[usize],
 ) -> Result<(Vec<u8>, u32)> {
@@ -129,14 +190,15 @@ pub fn tile_header(
             }
         });
     }
-    let length = u32::try_from(SOT_LENGTH + plt.len() + 2 + packet_bytes)
+    let length = u32::try_from(SOT_LENGTH + markers.len() + plt.len() + 2 + packet_bytes)
         .map_err(|_| too_large("over 4 GiB"))?;
-    let mut out = Vec::with_capacity(SOT_LENGTH + plt.len() + 2);
+    let mut out = Vec::with_capacity(SOT_LENGTH + markers.len() + plt.len() + 2);
     segment(&mut out, SOT, |out| {
         out.extend((tile as u16).to_be_bytes());
         out.extend(length.to_be_bytes());
         out.extend([0, 1]);
     });
+    out.extend(markers);
     out.extend(plt);
     out.extend(SOD.to_be_bytes());
     Ok((out, length))

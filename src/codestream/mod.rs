@@ -2,6 +2,7 @@
 //!
 //! Parsed structures hold offsets into the file and borrow nothing, so they can be kept.
 
+mod annotations;
 mod assembly;
 mod block;
 mod classic;
@@ -26,13 +27,15 @@ mod tile;
 mod tile_parts;
 mod wanted;
 
+pub use annotations::Annotations;
 pub use assembly::{Assembly, TileAssembly};
 pub use block::Block;
 pub use classic::{Modes, Piece};
 pub use encode_tables::ENCODE_TABLES;
 pub use geometry::{Band, Orientation, TileComponent, TileGeometry};
 pub use header::Header;
-pub use packet_writer::{CodedBlock, StuffedBits};
+pub use header_writer::{MainHeader, write_params};
+pub use packet_writer::{CodedBlock, RecodedBlock, StuffedBits};
 pub use params::{
     BlockCoder, ComponentParams, MAX_LEVELS, Params, Quantisation, Style, TileStyle, Wavelet,
 };

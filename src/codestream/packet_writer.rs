@@ -27,6 +27,59 @@ impl CodedBlock {
     }
 }
 
+/// A block whose passes end at any bit-plane.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RecodedBlock {
+    pub lengths: CodedBlock,
+    /// Below 127.
+    pub zero_planes: u8,
+    /// Whether its refinement segment, if it has one, holds MagRef as well as SigProp.
+    pub has_magref: bool,
+}
+
+/// What a packet header says of a block.
+pub trait PacketEntry: Copy {
+    fn lengths(self) -> CodedBlock;
+    fn zero_planes(self, band: &Band) -> u8;
+    fn has_magref(self) -> bool;
+
+    #[inline]
+    fn has_data(self) -> bool {
+        self.lengths().cleanup > 0
+    }
+}
+
+impl PacketEntry for CodedBlock {
+    #[inline]
+    fn lengths(self) -> CodedBlock {
+        self
+    }
+
+    #[inline]
+    fn zero_planes(self, band: &Band) -> u8 {
+        band.magnitude_bits - 1 - u8::from(self.refinement > 0)
+    }
+
+    #[inline]
+    fn has_magref(self) -> bool {
+        true
+    }
+}
+
+impl PacketEntry for RecodedBlock {
+    fn lengths(self) -> CodedBlock {
+        self.lengths
+    }
+
+    fn zero_planes(self, _: &Band) -> u8 {
+        self.zero_planes
+    }
+
+    fn has_magref(self) -> bool {
+        self.has_magref
+    }
+}
+
 /// Most significant bit first, with 7 bits after a 0xFF byte. MEL is packed in the same way.
 #[derive(Default)]
 pub struct StuffedBits {
@@ -73,9 +126,9 @@ impl StuffedBits {
 }
 
 /// Collects a tile's packet headers, and works out where its blocks go.
-pub struct PacketWriter<'a> {
+pub struct PacketWriter<'a, B> {
     geometry: &'a TileGeometry,
-    blocks: &'a [CodedBlock],
+    blocks: &'a [B],
     pub headers: StuffedBits,
     /// For each block, its place after its packet's header, and then among the tile's packets.
     pub places: Vec<u32>,
@@ -83,8 +136,8 @@ pub struct PacketWriter<'a> {
     nodes: Vec<u8>,
 }
 
-impl<'a> PacketWriter<'a> {
-    pub fn new(geometry: &'a TileGeometry, blocks: &'a [CodedBlock]) -> Self {
+impl<'a, B: PacketEntry> PacketWriter<'a, B> {
+    pub fn new(geometry: &'a TileGeometry, blocks: &'a [B]) -> Self {
         let headers =
             StuffedBits { bytes: Vec::with_capacity(4 * blocks.len()), ..Default::default() };
         Self { geometry, blocks, headers, places: vec![0; blocks.len()], nodes: Vec::new() }
@@ -102,7 +155,7 @@ impl<'a> PacketWriter<'a> {
 
         let before = self.headers.bytes.len();
         let has_data =
-            rows.clone().any(|row| self.blocks[row].iter().any(|block| block.cleanup > 0));
+            rows.clone().any(|row| self.blocks[row].iter().any(|block| block.has_data()));
         self.headers.put(has_data.into(), 1);
         if has_data {
             bands.for_each(|(band, cells)| self.write_band(band, cells));
@@ -115,7 +168,7 @@ impl<'a> PacketWriter<'a> {
         for row in rows {
             for (place, block) in self.places[row.clone()].iter_mut().zip(&self.blocks[row]) {
                 *place = end as u32;
-                end += block.bytes();
+                end += block.lengths().bytes();
             }
         }
         (header, end - start - header)
@@ -135,13 +188,13 @@ impl<'a> PacketWriter<'a> {
                     continue;
                 }
                 // Most blocks have their parent's zero bit-planes, which makes all their bits ones.
-                if block.cleanup > 0 && parent == self.nodes[node(0, x, y)] | SENT {
+                if block.has_data() && parent == self.nodes[node(0, x, y)] | SENT {
                     (1..=top).for_each(|level| self.nodes[node(level, x, y)] = parent);
                     self.headers.put((4 << (2 * top)) - 1, 2 * top as u32 + 2);
                     write_lengths(*block, &mut self.headers);
                     continue;
                 }
-                if block.cleanup == 0 {
+                if !block.has_data() {
                     let included =
                         (0..=top).filter(|&level| self.nodes[node(level, x, y)] != EMPTY).count();
                     self.headers.put(((1 << included) - 1) << 1, included as u32 + 1);
@@ -155,9 +208,13 @@ impl<'a> PacketWriter<'a> {
                     if unsent < depth { self.nodes[node(unsent, x, y)] & !SENT } else { 0 };
                 for level in (0..unsent).rev() {
                     let value = &mut self.nodes[node(level, x, y)];
-                    let zeros = u32::from(*value - known);
+                    let mut zeros = u32::from(*value - known);
                     if count + zeros > 16 {
                         self.headers.put(std::mem::take(&mut bits), std::mem::take(&mut count));
+                        while zeros > 32 {
+                            self.headers.put(0, 32);
+                            zeros -= 32;
+                        }
                     }
                     (bits, count, known) = (bits << (zeros + 1) | 1, count + zeros + 1, *value);
                     *value |= SENT;
@@ -170,10 +227,8 @@ impl<'a> PacketWriter<'a> {
 
     /// Returns the first node and the width of each level, and the number of levels.
     fn build_tree(&mut self, band: &Band, cells: Rect) -> ([(usize, usize); MAX_DEPTH], usize) {
-        let zero_planes = |block: &CodedBlock| match block.cleanup {
-            0 => EMPTY,
-            _ => band.magnitude_bits - 1 - u8::from(block.refinement > 0),
-        };
+        let zero_planes =
+            |block: &B| if block.has_data() { block.zero_planes(band) } else { EMPTY };
         self.nodes.clear();
         cells.rows().for_each(|y| {
             self.nodes.extend(self.blocks[row_of(band, cells, y)].iter().map(zero_planes))
@@ -205,13 +260,19 @@ fn row_of(band: &Band, cells: Rect, y: u32) -> std::ops::Range<usize> {
 }
 
 #[inline]
-fn write_lengths(CodedBlock { cleanup, refinement }: CodedBlock, bits: &mut StuffedBits) {
+fn write_lengths(block: impl PacketEntry, bits: &mut StuffedBits) {
+    let CodedBlock { cleanup, refinement } = block.lengths();
     // The length of two refinement passes has one bit more.
-    let width = 16 - (cleanup | refinement >> 1 | 7).leading_zeros();
-    let (passes, pass_bits) = if refinement > 0 { (0b1100, 4) } else { (0, 1) };
+    let extra = u32::from(block.has_magref());
+    let width = 16 - (cleanup | refinement >> extra | 7).leading_zeros();
+    let (passes, pass_bits) = match (refinement, block.has_magref()) {
+        (0, _) => (0, 1),
+        (_, false) => (0b10, 2),
+        (_, true) => (0b1100, 4),
+    };
     let growth = ((passes + 1) << (width - 3)) - 1;
     bits.put(growth << (1 + width) | u64::from(cleanup), pass_bits + 2 * width - 2);
     if refinement > 0 {
-        bits.put(refinement.into(), width + 1);
+        bits.put(refinement.into(), width + extra);
     }
 }

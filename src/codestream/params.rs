@@ -36,7 +36,7 @@ pub enum BlockCoder {
 }
 
 /// What COD and COC say of a component.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Style {
     pub levels: u8,
     pub block_log2: [u8; 2],
@@ -57,7 +57,7 @@ pub struct Quantisation {
     pub steps: [u16; MAX_BANDS],
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ComponentParams {
     pub style: Style,
     pub quantisation: Quantisation,

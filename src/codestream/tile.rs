@@ -206,6 +206,10 @@ impl TileReader {
         if self.failure.is_some() { missing } else { 0 }
     }
 
+    pub fn params<'a>(&'a self, header: &'a Header) -> &'a Params {
+        self.params.as_ref().unwrap_or(&header.params)
+    }
+
     pub fn into_index(self, header: &Header) -> TileIndex {
         let colour_transform = self.colour_transform(header);
         let Self { geometry, bodies, packets: PacketReader { blocks, pieces, .. }, .. } = self;

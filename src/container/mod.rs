@@ -6,6 +6,7 @@ mod colour;
 mod dicom;
 mod foreign;
 mod frame;
+mod rebox;
 mod write;
 
 #[cfg(feature = "cli")]
@@ -19,10 +20,12 @@ use crate::error::{Error, Result};
 use boxes::{Boxes, FileBox};
 #[cfg(feature = "cli")]
 pub use colour::colour_description;
+pub use dicom::DicomRewriter;
 #[cfg(feature = "cli")]
 pub use dicom::Presentation;
 pub use frame::{Frame, FrameBytes, Frames};
-pub use write::jph_boxes;
+pub use rebox::rebox_as_jph;
+pub use write::{jph_boxes, wrap_as_jph};
 
 /// The SOC marker and the SIZ marker that must follow it.
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];
@@ -90,6 +93,16 @@ pub fn locate(file: &[u8]) -> Result<Located> {
 #[cfg(feature = "cli")]
 pub fn could_be_jpeg2000(start: &[u8]) -> bool {
     could_start_signature(start) || dicom::could_hold_jpeg2000(start)
+}
+
+/// What the first bytes of a file say that it is. All files of boxes count as JPH.
+#[cfg(feature = "cli")]
+pub fn kind_by_signature(start: &[u8]) -> Option<ContainerKind> {
+    match start {
+        _ if start.starts_with(CODESTREAM_START) => Some(ContainerKind::Codestream),
+        _ if start.starts_with(BOXED_START) => Some(ContainerKind::Jph),
+        _ => dicom::first_element(start).map(|_| ContainerKind::Dicom),
+    }
 }
 
 fn has_signature(file: &[u8]) -> bool {

@@ -1,7 +1,7 @@
 //! Writes the boxes that make a codestream a JPH file (T.814 Annex D).
 
 use super::BOXED_START;
-use crate::image::{Component, Pixels};
+use crate::image::{Component, PixelFormat, Pixels};
 
 const JPEG_2000: u8 = 7;
 const DEPTHS_VARY: u8 = 0xFF;
@@ -24,32 +24,51 @@ fn write_box(out: &mut Vec<u8>, name: &[u8; 4], content: impl FnOnce(&mut Vec<u8
 
 /// All that comes before a codestream of `codestream_len` bytes.
 pub fn jph_boxes(pixels: &Pixels, codestream_len: usize) -> Vec<u8> {
+    let mut out = jph_start();
+    write_box(&mut out, b"jp2h", |out| {
+        write_header(&pixels.format, pixels.icc_profile, pixels.alpha, out)
+    });
+    write_codestream_header(codestream_len, &mut out);
+    out
+}
+
+/// Makes a JPH file of a bare codestream, stating what a reader would have guessed of it.
+pub fn wrap_as_jph(format: &PixelFormat, codestream: &[u8]) -> Vec<u8> {
+    let (mut out, alpha) = (jph_start(), matches!(format.components.len(), 2 | 4));
+    write_box(&mut out, b"jp2h", |out| write_header(format, None, alpha, out));
+    write_codestream_header(codestream.len(), &mut out);
+    out.extend_from_slice(codestream);
+    out
+}
+
+/// The signature and the file type box.
+pub(super) fn jph_start() -> Vec<u8> {
     let mut out = BOXED_START.to_vec();
     write_box(&mut out, b"ftyp", |out| out.extend(b"jph \0\0\0\0jph "));
-    write_box(&mut out, b"jp2h", |out| write_header(pixels, out));
+    out
+}
+
+pub(super) fn write_codestream_header(codestream_len: usize, out: &mut Vec<u8>) {
     let short = u32::try_from(codestream_len + 8).ok();
     out.extend(short.unwrap_or(1).to_be_bytes());
     out.extend(b"jp2c");
     if short.is_none() {
         out.extend((codestream_len as u64 + 16).to_be_bytes());
     }
-    out
 }
 
-fn write_header(pixels: &Pixels, out: &mut Vec<u8>) {
-    let components = &pixels.format.components;
+fn write_header(format: &PixelFormat, icc_profile: Option<&[u8]>, alpha: bool, out: &mut Vec<u8>) {
+    let components = &format.components;
     let depth = |component: &Component| (component.bit_depth - 1) | u8::from(component.signed) << 7;
     let alike = components.iter().all(|each| depth(each) == depth(&components[0]));
-    let grey_profile =
-        pixels.icc_profile.is_some_and(|profile| profile.get(16..20) == Some(b"GRAY"));
-    let colours =
-        if components.len() < 3 + usize::from(pixels.alpha) || grey_profile { 1 } else { 3 };
+    let grey_profile = icc_profile.is_some_and(|profile| profile.get(16..20) == Some(b"GRAY"));
+    let colours = if components.len() < 3 + usize::from(alpha) || grey_profile { 1 } else { 3 };
     write_box(out, b"ihdr", |out| {
-        out.extend(pixels.format.height.to_be_bytes());
-        out.extend(pixels.format.width.to_be_bytes());
+        out.extend(format.height.to_be_bytes());
+        out.extend(format.width.to_be_bytes());
         out.extend((components.len() as u16).to_be_bytes());
         let colour_space_is_a_guess =
-            pixels.icc_profile.is_none() && components.len() > colours + usize::from(pixels.alpha);
+            icc_profile.is_none() && components.len() > colours + usize::from(alpha);
         out.extend([
             if alike { depth(&components[0]) } else { DEPTHS_VARY },
             JPEG_2000,
@@ -60,7 +79,7 @@ fn write_header(pixels: &Pixels, out: &mut Vec<u8>) {
     if !alike {
         write_box(out, b"bpcc", |out| out.extend(components.iter().map(depth)));
     }
-    write_box(out, b"colr", |out| match pixels.icc_profile {
+    write_box(out, b"colr", |out| match icc_profile {
         Some(profile) => {
             out.extend([if is_restricted(profile) { RESTRICTED_ICC } else { ANY_ICC }, 0, 0]);
             out.extend(profile);
@@ -69,7 +88,7 @@ fn write_header(pixels: &Pixels, out: &mut Vec<u8>) {
             out.extend([ENUMERATED, 0, 0]);
             let space = if colours == 1 {
                 GREY
-            } else if pixels.format.has_subsampled_chroma() {
+            } else if format.has_subsampled_chroma() {
                 SYCC
             } else {
                 SRGB
@@ -83,7 +102,7 @@ fn write_header(pixels: &Pixels, out: &mut Vec<u8>) {
             for channel in 0..components.len() {
                 let (kind, association) = match channel {
                     _ if channel < colours => (0, channel as u16 + 1),
-                    _ if channel == colours && pixels.alpha => (1, 0),
+                    _ if channel == colours && alpha => (1, 0),
                     _ => (UNSPECIFIED, UNSPECIFIED),
                 };
                 out.extend(

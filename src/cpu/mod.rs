@@ -6,6 +6,7 @@ mod encode;
 mod filter;
 mod grid;
 mod ht;
+mod recode;
 mod routines;
 mod rows;
 mod scratch;
@@ -16,4 +17,5 @@ mod wavelet;
 
 pub use decode::CpuDecoder;
 pub use encode::CpuEncoder;
+pub use recode::{Depth, Recoder, SourceBand, too_deep};
 pub use screen::drop_faulty_blocks;

@@ -46,7 +46,7 @@ pub struct BlockJob {
 
 /// What the blocks of a subband have in common.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct BlockCoding {
+pub struct BlockCoding {
     /// M_b with the ROI shift.
     planes: i32,
     roi_shift: i32,

@@ -9,7 +9,7 @@ mod tile;
 
 #[cfg(feature = "internals")]
 pub use block::REFINEMENT_LEFT_OUT;
-pub use block::{BlockFault, BlockJob};
+pub use block::{BlockCoding, BlockFault, BlockJob};
 pub use classic::ClassicJob;
 pub use encode::{
     Coded, EncodeBackend, EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, Session,

@@ -104,7 +104,7 @@ impl LayoutFlags {
     }
 }
 
-fn parse_dimensions(text: &str) -> Result<[u32; 2], &'static str> {
+pub fn parse_dimensions(text: &str) -> Result<[u32; 2], &'static str> {
     let numbers: Result<Vec<u32>, _> =
         text.split(['x', 'X', '×']).map(|part| part.trim().parse()).collect();
     match numbers.as_deref() {
@@ -114,7 +114,7 @@ fn parse_dimensions(text: &str) -> Result<[u32; 2], &'static str> {
     }
 }
 
-fn parse_order(text: &str) -> Result<PacketOrder, &'static str> {
+pub fn parse_order(text: &str) -> Result<PacketOrder, &'static str> {
     match text.to_ascii_uppercase().as_str() {
         "LRCP" => Ok(PacketOrder::Lrcp),
         "RLCP" => Ok(PacketOrder::Rlcp),

@@ -5,7 +5,7 @@ mod source;
 
 use std::path::PathBuf;
 
-pub use arguments::EncodeArguments;
+pub use arguments::{EncodeArguments, parse_dimensions, parse_order};
 
 use super::arguments::Common;
 use super::batches::BatchLimits;

@@ -126,7 +126,7 @@ impl EncoderOptions {
     }
 
     /// Refuses what is impossible.
-    pub(super) fn structure(&self) -> Result<Structure> {
+    pub(crate) fn structure(&self) -> Result<Structure> {
         self.check_rate()?;
         let levels = self.levels;
         require(

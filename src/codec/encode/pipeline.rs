@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::options::{EncoderOptions, Rate};
-use crate::codestream::{Assembly, CodedBlock, TileAssembly};
+use crate::codestream::{Assembly, CodedBlock, MainHeader, TileAssembly};
 use crate::container::{self, ContainerKind};
 use crate::error::Result;
 use crate::image::{Encoded, Pixels};
@@ -201,6 +201,7 @@ pub fn lay_out_files(
                     &work.tiles[number],
                     &work.params,
                     blocks,
+                    &[],
                     structure.plt,
                 );
                 laps.lap(Activity::Packetize);
@@ -216,8 +217,7 @@ pub fn lay_out_files(
             _ => Vec::new(),
         };
         Ok(Assembly::new(
-            &work.size,
-            &work.params,
+            &MainHeader::new(&work.size, &work.params),
             own.into_iter().collect::<Result<_>>()?,
             structure.tlm,
             boxes,

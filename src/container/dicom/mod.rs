@@ -4,6 +4,7 @@ mod elements;
 mod fragments;
 #[cfg(feature = "cli")]
 mod presentation;
+mod rewrite;
 
 use std::ops::Range;
 
@@ -12,6 +13,7 @@ use elements::{Element, text};
 pub use fragments::Fragments;
 #[cfg(feature = "cli")]
 pub use presentation::Presentation;
+pub use rewrite::DicomRewriter;
 
 const PREAMBLE_BYTES: usize = 128;
 const PREFIX: &[u8] = b"DICM";

@@ -14,3 +14,4 @@ mod windows;
 pub use backend::CpuEncoder;
 pub use cleanup::{BlockEncoder, encode_cleanup, quantise};
 pub use coefficients::{Coefficients, Quantiser, count_quads, largest_magnitude};
+pub use refine::{RefinementStyle, encode_refinement};

@@ -1,13 +1,25 @@
-//! Writes the SigProp and MagRef passes of a block's lowest bit-plane. They serve to make test
-//! streams, so this follows the standard sample by sample.
+//! Writes the SigProp and MagRef passes of a block's lowest bit-plane. Few streams have them, so
+//! this follows the standard sample by sample.
 
 use super::bits::RawBits;
 use super::coefficients::{Coefficients, Quantiser};
+
+#[derive(Clone, Copy)]
+pub struct RefinementStyle {
+    pub has_magref: bool,
+    /// SigProp ignores the stripe below.
+    pub causal: bool,
+}
+
+impl RefinementStyle {
+    pub const BOTH_PASSES: Self = Self { has_magref: true, causal: false };
+}
 
 /// Appends the refinement segment. `significant` is working memory.
 pub fn encode_refinement(
     block: Coefficients,
     quantiser: Quantiser,
+    style: RefinementStyle,
     significant: &mut Vec<bool>,
     out: &mut Vec<u8>,
 ) {
@@ -31,9 +43,12 @@ pub fn encode_refinement(
             .flat_map(|x| (top..height.min(top + 4)).map(move |y| (x, y)))
         {
             let magnitude = magnitude(x, y);
+            let mut rows = y..y + 3 - usize::from(style.causal && y % 4 == 3);
             if magnitude > 1 {
-                magref.put((magnitude & 1).into(), 1);
-            } else if (y..y + 3).any(|row| significant[row * stride + x..][..3].contains(&true)) {
+                if style.has_magref {
+                    magref.put((magnitude & 1).into(), 1);
+                }
+            } else if rows.any(|row| significant[row * stride + x..][..3].contains(&true)) {
                 sigprop.put(magnitude.into(), 1);
                 significant[(y + 1) * stride + x + 1] = magnitude == 1;
                 signs |= u64::from(block.row(y)[x] >> 31 & magnitude) << sign_count;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use super::analysis::{Analyser, Input};
 use super::cleanup::BlockEncoder;
 use super::coefficients::Quantiser;
-use super::refine::encode_refinement;
+use super::refine::{RefinementStyle, encode_refinement};
 use super::windows::Window;
 use crate::codestream::{CodedBlock, StuffedBits};
 use crate::cpu::filter::Sample;
@@ -161,7 +161,13 @@ impl Context<'_> {
                 (self.routines.encode_cleanup)(encoder, [block.width, block.height], mel, bytes);
                 let middle = bytes.len();
                 if refined {
-                    encode_refinement(block, quantiser, significant, bytes);
+                    encode_refinement(
+                        block,
+                        quantiser,
+                        RefinementStyle::BOTH_PASSES,
+                        significant,
+                        bytes,
+                    );
                 }
                 coded.push((
                     number,

@@ -1,0 +1,40 @@
+//! What a header holds that decoding does not need, and that re-coding carries over.
+
+use super::header::Header;
+use super::marker::{COM, CRG, PLT, SOD, SOT, Segment, TLM};
+use super::tile_parts::TilePart;
+use crate::error::Result;
+
+#[derive(Default)]
+pub struct Annotations {
+    /// The COM and CRG segments, whole.
+    pub markers: Vec<u8>,
+    /// Whether there is TLM in a main header, or PLT in a tile's.
+    pub lists_lengths: bool,
+}
+
+impl Annotations {
+    pub fn of_main_header(file: &[u8], header: &Header) -> Result<Self> {
+        let mut found = Self::default();
+        found.add(file, header.range.start + 2, SOT, TLM)?;
+        Ok(found)
+    }
+
+    pub fn of_tile(file: &[u8], parts: &[TilePart]) -> Result<Self> {
+        let mut found = Self::default();
+        for part in parts.iter().filter(|part| part.header < part.end) {
+            found.add(&file[..part.end], part.header, SOD, PLT)?;
+        }
+        Ok(found)
+    }
+
+    fn add(&mut self, file: &[u8], mut offset: usize, until: u16, lengths: u16) -> Result<()> {
+        for segment in Segment::read_until(file, &mut offset, until)? {
+            self.lists_lengths |= segment.marker == lengths;
+            if matches!(segment.marker, COM | CRG) {
+                self.markers.extend_from_slice(&file[segment.offset..segment.range().end]);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Turns a JP2, JPH or JPX file into a JPH file with new codestreams and its other boxes kept.
+
+use std::ops::Range;
+
+use super::BOXED_START;
+use super::boxes::Boxes;
+use super::write::{jph_start, write_codestream_header};
+use crate::error::{Error, Result};
+
+/// `recode` gives what replaces the codestream at a range of `file`. With the new file comes
+/// whether index boxes, which hold offsets into the old one, were left out.
+pub fn rebox_as_jph(
+    file: &[u8],
+    mut recode: impl FnMut(Range<usize>) -> Result<Vec<u8>>,
+) -> Result<(Vec<u8>, bool)> {
+    let (mut out, mut had_index, mut end) = (jph_start(), false, BOXED_START.len());
+    for found in Boxes::within(file, end..file.len()).clipping(*b"jp2c").map_while(Result::ok) {
+        end = found.content.end;
+        match &found.name {
+            b"ftyp" => {}
+            b"iptr" | b"cidx" | b"fidx" => had_index = true,
+            b"ftbl" => {
+                let feature = "a JPX codestream stored in fragments";
+                return Err(
+                    Error::unsupported(feature, "save the image as JP2 or JPH").at(found.offset)
+                );
+            }
+            b"jp2c" => {
+                let codestream = recode(found.content)?;
+                write_codestream_header(codestream.len(), &mut out);
+                out.extend_from_slice(&codestream);
+            }
+            _ => out.extend_from_slice(&file[found.offset..end]),
+        }
+    }
+    // Padding or other bytes after the boxes harm no reader, and are not ours to drop.
+    out.extend_from_slice(&file[end..]);
+    Ok((out, had_index))
+}

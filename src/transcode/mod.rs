@@ -1,0 +1,132 @@
+//! Re-codes JPEG 2000 as HTJ2K block by block, with no wavelet and no further loss.
+
+mod blocks;
+mod codestream;
+mod options;
+
+use std::ops::Range;
+
+use crate::container::{self, ContainerKind, DicomRewriter, Frames};
+use crate::error::{Error, Result};
+use crate::image::Layout;
+use crate::plan::{ImagePlan, Selection};
+use blocks::COPIES_OF_OUTPUT;
+use codestream::{CodestreamRecoder, Recoded};
+pub use options::TranscodeOptions;
+
+/// An HTJ2K file that decodes to the same samples as the one it was made from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transcoded {
+    /// The whole file.
+    pub bytes: Vec<u8>,
+    /// What the input had that it lacks, in words for the user.
+    pub notices: Vec<&'static str>,
+}
+
+/// Re-codes a file with Part 1 or HT code-blocks as HTJ2K, on the CPU.
+///
+/// A codestream stays bare, JP2 becomes JPH, and DICOM stays DICOM. A layout that would alter
+/// samples is refused with [`ErrorKind::InvalidRequest`](crate::ErrorKind::InvalidRequest).
+pub fn transcode(file: &[u8], options: &TranscodeOptions) -> Result<Transcoded> {
+    Transcoder::new(options.clone())?.run(file, options.container)
+}
+
+/// Keeps its threads from one file to the next.
+pub(crate) struct Transcoder {
+    options: TranscodeOptions,
+    recoder: CodestreamRecoder,
+}
+
+/// The work on one file.
+struct Job<'a> {
+    transcoder: &'a mut Transcoder,
+    notices: Vec<&'static str>,
+    /// The memory that the input's other bytes and the finished codestreams take in the output.
+    held: u64,
+    is_reversible: bool,
+}
+
+impl Transcoder {
+    pub fn new(options: TranscodeOptions) -> Result<Self> {
+        options.check()?;
+        Ok(Self { recoder: CodestreamRecoder::new(options.threads), options })
+    }
+
+    pub fn run(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
+        let frames = Frames::read(file)?;
+        let mut job = Job { transcoder: self, notices: Vec::new(), held: 0, is_reversible: true };
+        let bytes = match (&frames.dicom, wanted) {
+            (Some(_), None | Some(ContainerKind::Dicom)) => job.dicom(file, &frames)?,
+            (Some(_), Some(_)) => {
+                let cause = "DICOM can only become DICOM, or its other elements would be lost";
+                return Err(Error::invalid(cause, "end the output's name with .dcm"));
+            }
+            (None, _) => job.image(file, wanted)?,
+        };
+        Ok(Transcoded { bytes, notices: job.notices })
+    }
+}
+
+impl Job<'_> {
+    fn notice(&mut self, applies: bool, text: &'static str) {
+        if applies && !self.notices.contains(&text) {
+            self.notices.push(text);
+        }
+    }
+
+    fn codestream(&mut self, file: &[u8], range: Range<usize>) -> Result<Recoded> {
+        let Transcoder { options, recoder } = self.transcoder;
+        let recoded = recoder.recode(file, range, options, self.held)?;
+        self.held += (COPIES_OF_OUTPUT - 1) * recoded.bytes.len() as u64;
+        self.is_reversible &= recoded.is_reversible;
+        self.notice(recoded.had_layers, "the quality layers were merged into one");
+        Ok(recoded)
+    }
+
+    /// A file or a DICOM frame, bare or in boxes.
+    fn image(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Vec<u8>> {
+        let located = container::locate(file)?;
+        let is_boxed = located.kind != ContainerKind::Codestream;
+        match (is_boxed, wanted) {
+            (false, None) | (_, Some(ContainerKind::Codestream)) => {
+                self.notice(is_boxed, "a bare codestream has no place for the colour space, palette and other boxes; .jph keeps them");
+                Ok(self.codestream(file, located.codestream)?.bytes)
+            }
+            (false, Some(ContainerKind::Jph)) => {
+                let Recoded { bytes, size, .. } = self.codestream(file, located.codestream)?;
+                let format = ImagePlan::new(&size, Selection::WHOLE, Layout::Planar)?.format;
+                Ok(container::wrap_as_jph(&format, &bytes))
+            }
+            (true, None | Some(ContainerKind::Jph)) => {
+                self.held += (file.len() - located.codestream.len()) as u64;
+                let (bytes, had_index) =
+                    container::rebox_as_jph(file, |range| Ok(self.codestream(file, range)?.bytes))?;
+                self.notice(
+                    had_index,
+                    "the JPIP index boxes were left out, as their offsets no longer hold",
+                );
+                Ok(bytes)
+            }
+            (_, Some(_)) => Err(Error::invalid(
+                "a file that is not DICOM can only become JPH or a bare codestream",
+                "end the output's name with .jph or .j2c",
+            )),
+        }
+    }
+
+    fn dicom(&mut self, file: &[u8], frames: &Frames) -> Result<Vec<u8>> {
+        let rewriter = DicomRewriter::new(file)?;
+        self.held += rewriter.kept_bytes();
+        self.notice(
+            rewriter.has_coded_icon(),
+            "the DICOM icon image was kept as it is, not re-coded",
+        );
+        let mut coded = Vec::new();
+        for number in 0..frames.count(file) {
+            let frame = frames.frame(file, number)?;
+            coded.push(self.image(&frame.bytes(file), None).map_err(|error| frame.in_file(error))?);
+        }
+        rewriter.write(&coded, self.is_reversible)
+    }
+}
