@@ -43,7 +43,7 @@ def svg(workloads: Mapping[str, Sequence[Stage]]) -> str:
     panel_width = LABEL_WIDTH + BAR_WIDTH + NOTE_WIDTH
     panel_height = ROW_HEIGHT * (max(map(len, workloads.values())) + 2)
     width, height = 2 * panel_width, panel_height * ((len(workloads) + 1) // 2) + 2 * ROW_HEIGHT
-    legend = "Device time per image in a large batch. Dark: the time that its bytes alone need."
+    legend = "A stage's device time per image in a batch. Dark: its ceiling, the time of its bytes."
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}">',
         f'<style>{STYLE}</style><rect class="page" width="{width}" height="{height}"/>',
@@ -59,6 +59,6 @@ def svg(workloads: Mapping[str, Sequence[Stage]]) -> str:
             for kind, time in (("time", row.time), ("floor", row.floor)):
                 size = f'width="{time * scale:.1f}" height="12"'
                 parts.append(f'<rect class="{kind}" x="{start}" y="{y - 10}" {size}/>')
-            note = f"{row.time:.3g} µs, {row.time / row.floor:.1f}&#215; that"
+            note = f"{row.time:.3g} µs, {row.time / row.floor:.1f}&#215; its ceiling"
             parts.append(f'<text x="{start + row.time * scale + 5:.0f}" y="{y}">{note}</text>')
     return "\n".join([*parts, "</svg>\n"])
