@@ -7,59 +7,84 @@ from collections import Counter
 from pathlib import Path
 
 from .commands import ToolError, run
+from .project import ROOT
 
+SOURCES = ROOT / "src"
 TOLERATED_POINTS = 5
-# A sample counts for the innermost function on its stack, inlined or not, that matches.
-FUNCTIONS = {
-    "ht_cleanup": re.compile(r"cpu::ht::|\bdecode_blocks\b"),
-    "mct": re.compile(r"\bto_rgb\b"),
-    "store": re.compile(r"\bstore\w*(<|$)"),
-    "idwt": re.compile(r"cpu::wavelet::|cpu::synthesis::Synthesiser|\bsynthesise\b"),
-    "flatten": re.compile(r"\bflatten(<|$)"),
-    "parse": re.compile(r"htscope::codestream::(packet|tile|header)"),
-    "plan": re.compile(r"htscope::plan::|cpu::strips::"),
+# Leaves out the reading of the workloads.
+DELAY_MS = 200
+# A sample counts for its innermost frame, inlined or not, whose "FILE FUNCTION" matches.
+FRAMES = {
+    "ht_cleanup": "cpu/ht/",
+    "mct": "cpu/.* to_rgb",
+    "store": "cpu/(rows|synthesis).* store",
+    "idwt": "cpu/(wavelet|synthesis)",
+    "flatten": "plan/.* flatten",
+    "parse": "codestream/(packet|tile|header|tag_tree)",
+    "plan": "cpu/strips|codec/open",
+    "other": "cpu/decode",
+    # Spinning or sleeping between tasks is in no stage: the profile shares it out among all.
+    "waiting": "workers/",
 }
-# Spinning or sleeping between tasks is in no stage: the profile shares it out among all.
-WAITING = re.compile(r"htscope::workers::|rayon|crossbeam")
 
 
-def _stage_of(stack: str) -> str | None:
-    for frame in stack.splitlines():
-        function = frame.strip().partition(" ")[2].removesuffix(" (inlined)")
-        for stage, pattern in FUNCTIONS.items():
-            if pattern.search(function) and "atomic" not in function.lower():
-                return stage
-    return None if WAITING.search(stack) else "other"
+def _stacks(data: Path, program: Path) -> list[list[int]]:
+    """Return each sample's addresses within the program, from the innermost."""
+    segment = re.search(r"LOAD +(\w+) (\w+) .* R E ", run(["readelf", "-lW", program]))
+    if segment is None:
+        raise ToolError(f"{program} has no code segment")
+    shift = int(segment[2], 16) - int(segment[1], 16)
+    frame = re.compile(rf"(\w+) \({re.escape(str(program))}\)")
+    samples = run(["perf", "script", "-i", data, "-F", "ip,dso", "--no-inline"]).split("\n\n")
+    return [[int(ip, 16) + shift for ip in frame.findall(each)] for each in samples if each.strip()]
 
 
-def _shares(amounts: dict[str, int]) -> Counter[str]:
-    """In tenths of a point."""
-    total = sum(amounts.values())
-    if total == 0:
-        raise ToolError("nothing was sampled")
-    return Counter({name: round(1000 * amount / total) for name, amount in amounts.items()})
+def _stage_of(file: str, line: int) -> str | None:
+    """With line tables only, addr2line misnames inlined functions, so the source names them."""
+    above = "\n".join((SOURCES / file).read_text().splitlines()[:line])
+    function = ["", *re.findall(r"\bfn (\w+)", above)][-1]
+    return next((stage for stage, it in FRAMES.items() if re.match(it, f"{file} {function}")), None)
+
+
+def _stages_at(addresses: set[int], program: Path) -> dict[int, str | None]:
+    listing = run(["addr2line", "-aip", "-e", program, *map(hex, addresses)])
+    place = re.compile(rf"{re.escape(str(SOURCES))}/(\S+):(\d+)")
+    stages = {}
+    for address, frames in re.findall(r"^(0x\w+): (.*(?:\n .*)*)", listing, re.MULTILINE):
+        found = (_stage_of(file, int(line)) for file, line in place.findall(frames))
+        stages[int(address, 16)] = next(filter(None, found), None)
+    return stages
 
 
 def _compare(bench: Path, workloads: Path, threads: int) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "perf.data")
-        record = ["perf", "record", "-q", "-e", "cpu-clock", "-F", "997", "--call-graph", "dwarf"]
-        output = run([*record, "-o", data, bench, workloads, "sampled", str(threads)])
-        stacks = run(["perf", "script", "-i", data, "-F", "ip,sym", "--inline", "--max-stack", "8"])
-    samples = Counter(filter(None, map(_stage_of, filter(str.strip, stacks.split("\n\n")))))
+        options = f"-q -e cpu-clock -F 997 --call-graph dwarf -D {DELAY_MS}".split()
+        sampled = [str(bench), str(workloads), "sampled", str(threads)]
+        output = run(["perf", "record", *options, "-o", data, *sampled])
+        stacks = _stacks(data, bench)
+    stages = _stages_at({address for stack in stacks for address in stack}, bench)
+    samples = Counter(next(filter(None, map(stages.get, stack)), "other") for stack in stacks)
+    del samples["waiting"]
+    if not samples:
+        raise ToolError("perf took no samples")
     reported: Counter[str] = Counter()
-    for name, nanoseconds in json.loads(output.splitlines()[-1]).items():
-        reported[name if name in FUNCTIONS else "other"] += nanoseconds
-    ours, theirs = _shares(reported), _shares(samples)
-    stages = [*FUNCTIONS, "other"]
-    worst = max(abs(ours[stage] - theirs[stage]) for stage in stages) / 10
-    listed = ", ".join(f"{stage} {ours[stage] / 10} / {theirs[stage] / 10}" for stage in stages)
+    for name, nanoseconds in json.loads(output[output.index("{") : output.index("}") + 1]).items():
+        reported[name if name in FRAMES else "other"] += nanoseconds
+
+    shares = {
+        stage: [100 * amounts[stage] / amounts.total() for amounts in (reported, samples)]
+        for stage in FRAMES
+        if stage != "waiting"
+    }
+    worst = max(abs(ours - theirs) for ours, theirs in shares.values())
+    listed = ", ".join(f"{stage} {it[0]:.1f} / {it[1]:.1f}" for stage, it in shares.items())
     word = "HOLDS " if worst <= TOLERATED_POINTS else "MISSES"
     return (
-        f"{word} {threads} threads: at most {worst} points from perf's {samples.total()} samples; "
+        f"{word} {threads} threads: at most {worst:.1f} points from {samples.total()} samples; "
         f"ours / perf's: {listed}"
     )
 
 
 def check(bench: Path, workloads: Path) -> list[str]:
-    return [_compare(bench, workloads, threads) for threads in (1, 16)]
+    return [_compare(bench.resolve(), workloads, threads) for threads in (1, 16)]
