@@ -97,8 +97,11 @@ fn decode_segment(
             (2, true) => passes.refine_magnitudes(&mut raw, plane),
             _ => {
                 passes.clean_up(&mut coded, plane);
+                // OpenJPEG can cut a block short a little before its last symbol is whole.
+                let is_cut_here = number + 1 == job.passes && job.plane > 0;
                 if job.modes.has(Modes::SEGMENT_MARKS)
                     && coded.uniform_bits(&mut passes.states, 4) != SEGMENT_MARK
+                    && !is_cut_here
                 {
                     return Err(BlockFault::SegmentMark);
                 }
