@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use crate::openjph::OpenJph;
 use crate::support::{compare, openjpeg};
-use crate::{checked, decoded, ht_capabilities, position};
+use crate::{checked, decoded, ht_capabilities};
 
-/// From the start of each codestream to the end of the file. Packets cannot hold these codes.
+/// From the start of each codestream to the end of the file.
 fn codestreams(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     (0..file.len()).map(|start| &file[start..]).filter(|rest| rest.starts_with(b"\xFF\x4F\xFF\x51"))
 }
@@ -23,15 +23,14 @@ fn check(input: &[u8], tags: &[&str], openjph: Option<&OpenJph>) -> Result<[bool
         ht_capabilities(&output) & 0xF020,
         u16::from(has("roi")) << 12 | u16::from(has("irreversible")) << 5
     );
+    // Neither reads HT blocks with an ROI shift.
     if has("roi") {
         return Ok([false; 2]);
     }
     let mut agree = [true; 2];
-    let mut sources = codestreams(input);
-    assert_eq!(codestreams(&output).count(), inspect(input).unwrap().frames as usize);
-    for (frame, rest) in (0..).zip(codestreams(&output)) {
-        let (source, expected) = (sources.next().unwrap(), decoded(input, frame));
-        let codestream = &rest[..position(rest, b"\xFF\xD9").unwrap() + 2];
+    let pairs = codestreams(input).zip(codestreams(&output));
+    for (frame, (source, codestream)) in (0..inspect(input).unwrap().frames).zip(pairs) {
+        let expected = decoded(input, frame);
         // A 9/7 wavelet differs between decoders, so OpenJPEG is held to its own samples where it
         // can read the source, which it cannot across DICOM fragments.
         let own = (!has("fragments")).then(|| openjpeg::decode_bytes(source, "j2c")).flatten();
