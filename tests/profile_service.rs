@@ -8,6 +8,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use htscope::{Backend, Encoder, EncoderOptions};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tracing::Level;
 use tracing_subscriber::fmt::format::FmtSpan;
 
@@ -36,25 +38,38 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+fn lasting_an_hour<T: Serialize + DeserializeOwned>(report: &T) -> T {
+    let mut json = serde_json::to_value(report).unwrap();
+    for (key, value) in json.as_object_mut().unwrap() {
+        if key.ends_with("_us") && value.is_u64() {
+            *value = 3_600_000_000u64.into();
+        }
+    }
+    serde_json::from_value(json).unwrap()
+}
+
 #[test]
 fn memory_stays_flat_over_many_profiled_operations() {
-    const ROUNDS: usize = 5;
-    const CALLS: usize = 200;
+    const WARM_UP: usize = 100;
+    const CALLS: usize = 900;
     let scenario = || {
         let file = read(&named("size-3x5"));
         for backend in backends() {
             let mut encoder = Encoder::new(EncoderOptions::default().backend(backend)).unwrap();
             let mut decoder = decoder(backend);
-            let round = |_| {
-                let before = LIVE_BYTES.load(Ordering::Relaxed);
-                for _ in 0..CALLS {
-                    encoder.encode(&decoder.decode(&file).unwrap()).unwrap();
+            let mut warm = 0;
+            for call in 0..WARM_UP + CALLS {
+                encoder.encode(&decoder.decode(&file).unwrap()).unwrap();
+                if call == 0 {
+                    // A histogram grows when it meets a longer time, so each meets its longest now.
+                    lasting_an_hour(decoder.report().unwrap()).emit("decode");
+                    lasting_an_hour(encoder.report().unwrap()).emit("encode");
+                } else if call == WARM_UP {
+                    warm = LIVE_BYTES.load(Ordering::Relaxed);
                 }
-                LIVE_BYTES.load(Ordering::Relaxed).saturating_sub(before)
-            };
-            // A histogram grows when it meets a longer time, but a leak would show in every round.
-            let growth: [_; ROUNDS] = std::array::from_fn(round);
-            assert!(growth.contains(&0), "{backend:?}: {growth:?}");
+            }
+            let growth = LIVE_BYTES.load(Ordering::Relaxed).saturating_sub(warm);
+            assert!(growth < CALLS, "{backend:?}: {growth} bytes more");
         }
     };
     profiled::run_if_child(scenario);
@@ -62,7 +77,7 @@ fn memory_stays_flat_over_many_profiled_operations() {
     let trace = folder.path().join("trace.json");
     let lines =
         stderr_of(&[("J2K_PROFILE_STAGES", &"summary"), ("J2K_CUDA_TRACE", &trace)], scenario);
-    let count = format!(" count={} ", ROUNDS * CALLS);
+    let count = format!(" count={} ", WARM_UP + CALLS + 1);
     assert_eq!(lines.iter().filter(|line| line.contains(&count)).count(), 2 * backends().len());
 }
 

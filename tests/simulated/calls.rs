@@ -10,7 +10,7 @@ use crate::support::{decoder, read};
 
 /// So little that each image is a sub-batch of its own.
 const DECODER_MEMORY: u64 = 64 << 10;
-const ENCODER_MEMORY: u64 = 23 << 10;
+const ENCODER_MEMORY: u64 = 11 << 10;
 /// One more than there are streams, so that one is used again, and with another image.
 const CASES: [&str; 5] =
     ["size-17x15", "size-17x15", "size-17x15", "size-17x15", "size-17x15-lossy"];
