@@ -137,7 +137,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
             let may_move = self.options.backend == Backend::Auto;
             let for_gpu;
             (images, for_gpu) =
-                images.into_iter().partition(|(_, image)| may_move && image.announces_classic());
+                images.into_iter().partition(|(_, image)| may_move && image.announces_classic);
             self.run_on_gpu(for_gpu, gpu, &mut classic);
         }
         let mut gpu = gpu.filter(|_| T::ON_DEVICE);
@@ -201,8 +201,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
             total.div_ceil(count as u64).clamp(MIN_SUB_BATCH_SAMPLES, MAX_SUB_BATCH_SAMPLES);
 
         let mut under_way = VecDeque::with_capacity(SLOTS);
-        // Freeing these is put off until there is nothing to do but wait.
-        let (mut submitted, mut slot) = (Vec::new(), 0);
+        let mut slot = 0;
         for images in sub_batches(images, samples, DEVICE_BYTES_PER_SAMPLE, affordable) {
             let mut waiting = vec![self.prepare(images, Some(gpu), Some(classic))];
             self.progress.ran_on_gpu += waiting[0].work.len();
@@ -210,7 +209,6 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 if under_way.len() == SLOTS
                     && let Some(oldest) = under_way.pop_front()
                 {
-                    self.workers.dispose(self.recorder, std::mem::take(&mut submitted));
                     self.collect(oldest, gpu);
                 }
                 let targets: Option<Vec<_>> = ready.outputs.iter().map(T::device_address).collect();
@@ -222,7 +220,9 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                     Ok(pending) => {
                         under_way.push_back((pending, ready.numbers, ready.outputs));
                         slot = (slot + 1) % SLOTS;
-                        submitted.extend(ready.work);
+                        self.workers.discard(Vec::from_iter(
+                            ready.work.into_iter().map(|work| (work.plan, work.tiles)),
+                        ));
                     }
                     // Other users of the device can leave less of its memory than was counted on.
                     Err(error) if error.kind() == ErrorKind::Limit && ready.work.len() > 1 => {
@@ -232,7 +232,6 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 }
             }
         }
-        self.workers.dispose(self.recorder, submitted);
         under_way.into_iter().for_each(|sub_batch| self.collect(sub_batch, gpu));
     }
 

@@ -160,7 +160,7 @@ impl Decoder {
         let mut progress = Progress::new(requests.len());
         let opened = open_all(requests, &self.options, &self.workers, &mut recorder);
         let images = progress.admit(opened.into_iter().enumerate());
-        let ht_images = images.iter().filter(|(_, image)| !image.announces_classic());
+        let ht_images = images.iter().filter(|(_, image)| !image.announces_classic);
         let samples = ht_images.map(|(_, image)| image.samples()).reduce(u64::saturating_add);
         let (route, started) = self.route(T::ON_DEVICE, samples, &mut recorder);
 
@@ -189,7 +189,7 @@ impl Decoder {
             _ => route,
         };
         let results;
-        (results, self.losses) = batch.progress.finish();
+        (results, self.losses) = batch.progress.finish(&self.workers);
         let image_count = results.iter().flatten().count() as u64;
         if image_count > 0 {
             let (backend, residency) = match (route.on_gpu, T::ON_DEVICE) {

@@ -26,6 +26,8 @@ pub struct Opened<'a> {
     pub index_bytes: u64,
     /// What is wrong between its tile-parts, if a partial image is allowed.
     pub damage: Option<Error>,
+    /// Whether the main header speaks of Part 1 blocks. A tile's own header can still differ.
+    pub announces_classic: bool,
     allow_partial: bool,
     samples: u64,
 }
@@ -43,10 +45,13 @@ impl<'a> Opened<'a> {
         laps.lap(Activity::Plan);
         let damage = stream.tile_parts(&bytes[..header.range.end], plan.selection).damage.clone();
         laps.lap(Activity::Parse);
+        let announces_classic =
+            header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht);
         match damage {
             Some(damage) if !allow_partial => Err(stream.frame.in_file(damage)),
             damage => Ok(Self {
                 samples: plan.format.sample_count(),
+                announces_classic,
                 bytes,
                 stream,
                 plan,
@@ -63,12 +68,6 @@ impl<'a> Opened<'a> {
         let bytes = &self.bytes[..self.stream.header.range.end];
         let request = TileRequest { bytes, image, limits, allow_partial: *allow_partial };
         self.stream.plan_tile(tile, &request, laps)
-    }
-
-    /// Whether the main header speaks of Part 1 blocks. A tile's own header can still differ.
-    pub fn announces_classic(&self) -> bool {
-        let components = &self.stream.header.params.components;
-        components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht)
     }
 
     pub fn samples(&self) -> u64 {
@@ -101,11 +100,9 @@ pub fn plan_all<'a>(
         let per_thread = tiles.len().div_ceil(threads as usize).clamp(1, HEADERS_PER_THREAD);
         workers.map(region, &tiles, per_thread, |&(image, tile), laps| image.plan_tile(tile, laps))
     });
-    let mut streams = Vec::with_capacity(images.len());
-    let work = recorder.host(Activity::Plan, || {
+    recorder.host(Activity::Plan, || {
         let mut plans = plans.into_iter();
-        let work = |Opened { bytes: file, plan, stream, .. }| {
-            streams.push(stream);
+        let work = |Opened { bytes: file, plan, .. }| {
             let mut own = plans.by_ref().take(plan.wanted_tiles.area() as usize);
             let mut tiles = Vec::with_capacity(own.len());
             let outcome = own.by_ref().try_for_each(|tile| tile.map(|tile| tiles.push(tile)));
@@ -113,7 +110,5 @@ pub fn plan_all<'a>(
             outcome.map(|()| ImageWork { file, plan, tiles })
         };
         images.into_iter().map(work).collect()
-    });
-    workers.dispose(recorder, streams);
-    work
+    })
 }

@@ -7,6 +7,7 @@ use super::open::Opened;
 use super::stream::Stream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::ImageWork;
+use crate::workers::Workers;
 
 pub type Numbered<'a> = (usize, Opened<'a>);
 
@@ -79,8 +80,8 @@ impl<T> Progress<T> {
         (0..self.images.len()).filter(|&number| is_faulty(&self.images[number])).collect()
     }
 
-    pub fn finish(self) -> (Vec<Result<T>>, Vec<Loss>) {
-        let mut losses = Vec::new();
+    pub fn finish(self, workers: &Workers) -> (Vec<Result<T>>, Vec<Loss>) {
+        let (mut losses, mut streams) = (Vec::new(), Vec::with_capacity(self.images.len()));
         let results = self.images.into_iter().map(|Entry { result, stream, loss, .. }| {
             let in_file = |error| match &stream {
                 Some(stream) => stream.frame.in_file(error),
@@ -88,8 +89,11 @@ impl<T> Progress<T> {
             };
             let output = result.expect("every image is settled").map_err(in_file)?;
             losses.extend(loss.map(|loss| Loss { cause: in_file(loss.cause), ..*loss }));
+            streams.push(stream);
             Ok(output)
         });
-        (results.collect(), losses)
+        let results = results.collect();
+        workers.discard(streams);
+        (results, losses)
     }
 }

@@ -6,11 +6,11 @@ use std::num::NonZero;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use self::pool::Pool;
-use crate::profile::{Activity, Laps, Recorder, Region};
+use crate::profile::{Laps, Region};
 
 /// While many tasks are left, a thread takes several at once, so that threads seldom queue.
 const MAX_TASKS_TAKEN: usize = 8;
-const DROPS_PER_THREAD: usize = 32;
+const MANY_ITEMS: usize = 32;
 
 /// The calling thread, and a pool for the rest that starts when it is first needed.
 pub struct Workers {
@@ -83,11 +83,11 @@ impl Workers {
         results.into_iter().flatten().collect()
     }
 
-    /// Drops `items` on all threads. Memory that other threads wrote is slow for one to free.
-    pub fn dispose<T: Send>(&self, recorder: &mut Recorder, items: Vec<T>) {
-        let mut threads = vec![(); items.len().div_ceil(DROPS_PER_THREAD)];
-        recorder.host(Activity::Alloc, || {
-            self.run(&Region::DISABLED, &mut threads, items.into_iter(), |item, (), _| drop(item));
-        });
+    /// Leaves many `items` for an idle thread to drop. Freeing what other threads allocated is
+    /// slow, and slower still if several do it at once.
+    pub fn discard<T: Send + 'static>(&self, items: Vec<T>) {
+        if let Some(pool) = self.pool.get().filter(|_| items.len() >= MANY_ITEMS) {
+            pool.discard(Box::new(items));
+        }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,9 @@ const STAY_AWAKE: Duration = Duration::from_micros(500);
 /// A waiting thread lets others run after this many looks. Doing so more often would slow the
 /// thread that shares its core.
 const LOOKS_PER_YIELD: u32 = 256;
+
+/// Beyond this the owner drops things itself. After a fork, nobody else would.
+const MAX_GARBAGE: usize = 8;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -29,6 +32,7 @@ struct Shared {
     open_seats: AtomicUsize,
     left_seats: AtomicUsize,
     sleepers: AtomicUsize,
+    has_garbage: AtomicBool,
     state: Mutex<State>,
     wake: Condvar,
 }
@@ -36,6 +40,7 @@ struct Shared {
 #[derive(Default)]
 struct State {
     closed: bool,
+    garbage: Vec<Box<dyn Send>>,
     panic: Option<Box<dyn Any + Send>>,
 }
 
@@ -89,6 +94,16 @@ impl Pool {
             resume_unwind(panic);
         }
     }
+
+    /// Has a thread drop `garbage` when it has nothing else to do.
+    pub fn discard(&self, garbage: Box<dyn Send>) {
+        let mut state = self.shared.state();
+        if state.garbage.len() < MAX_GARBAGE {
+            state.garbage.push(garbage);
+            self.shared.has_garbage.store(true, SeqCst);
+            self.shared.wake.notify_one();
+        }
+    }
 }
 
 impl Drop for Pool {
@@ -123,10 +138,14 @@ impl Shared {
             {
                 return Some(seat);
             }
+            if self.has_garbage.load(SeqCst) && self.has_garbage.swap(false, SeqCst) {
+                let garbage = std::mem::take(&mut self.state().garbage);
+                drop(garbage);
+            }
             if pause(&mut looks) && awake_since.elapsed() > STAY_AWAKE {
                 let mut state = self.state();
                 self.sleepers.fetch_add(1, SeqCst);
-                if !state.closed && self.open_seats.load(SeqCst) == 0 {
+                if !state.closed && state.garbage.is_empty() && self.open_seats.load(SeqCst) == 0 {
                     state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
                 }
                 self.sleepers.fetch_sub(1, SeqCst);

@@ -166,8 +166,8 @@ impl<'a> Pipeline<'a> {
             }
             Ok(())
         });
-        let spent = batch.work.into_iter().zip(batch.files).collect();
-        self.session.workers.dispose(self.session.recorder, spent);
+        let spent = batch.work.into_iter().map(|work| (work.size, work.params, work.tiles));
+        self.session.workers.discard(spent.zip(batch.files).collect());
     }
 }
 

@@ -144,7 +144,7 @@ impl CudaDecoder {
             _ => Err(BlockFault::from_code(status as u32 & 7).at(layout.file_offset(status >> 3))),
         };
         let outcomes = bytemuck::cast_slice(statuses)[..images].iter().map(outcome).collect();
-        workers.dispose(recorder, layout.tiles);
+        workers.discard(layout.tiles);
         Ok(outcomes)
     }
 
