@@ -10,6 +10,7 @@ use crate::error::Result;
 
 /// One tile, as one tile-part.
 pub struct TileAssembly {
+    number: u16,
     header: Vec<u8>,
     len: u32,
     packet_headers: Vec<u8>,
@@ -48,6 +49,7 @@ impl TileAssembly {
             packets.iter().filter(|_| plt).map(|(header, body)| header + body).collect();
         let (header, len) = header_writer::tile_header(tile, markers, end, &lengths)?;
         Ok(Self {
+            number: tile as u16,
             header,
             len,
             packet_headers: writer.headers.bytes,
@@ -65,10 +67,10 @@ impl Assembly {
         tlm: bool,
         boxes: impl FnOnce(usize) -> Vec<u8>,
     ) -> Self {
-        let lengths: Vec<_> = tiles.iter().map(|tile| tile.len).collect();
+        let lengths: Vec<_> = tiles.iter().map(|tile| (tile.number, tile.len)).collect();
         let main = header_writer::main_header(header, tlm.then_some(&lengths));
         let after_main =
-            lengths.iter().map(|&length| length as usize).sum::<usize>() + size_of_val(&EOC);
+            lengths.iter().map(|&(_, length)| length as usize).sum::<usize>() + size_of_val(&EOC);
         let mut head = boxes(main.len() + after_main);
         head.extend(main);
         Self { len: head.len() + after_main, head, tiles }

@@ -65,8 +65,8 @@ impl<'a> MainHeader<'a> {
     }
 }
 
-/// With `tile_lengths`, it has TLM markers.
-pub fn main_header(header: &MainHeader, tile_lengths: Option<&[u32]>) -> Vec<u8> {
+/// With `tile_lengths`, each after its tile's number, it has TLM markers.
+pub fn main_header(header: &MainHeader, tile_lengths: Option<&[(u16, u32)]>) -> Vec<u8> {
     let mut out = Vec::with_capacity(256);
     out.extend(SOC.to_be_bytes());
     segment(&mut out, SIZ, |out| write_size(header.size, out));
@@ -80,8 +80,8 @@ pub fn main_header(header: &MainHeader, tile_lengths: Option<&[u32]>) -> Vec<u8>
     for (index, lengths) in tile_lengths.unwrap_or_default().chunks(per_segment).enumerate() {
         segment(&mut out, TLM, |out| {
             out.extend([index as u8, WIDE_TLM_ENTRIES]);
-            for (tile, length) in (index * per_segment..).zip(lengths) {
-                out.extend((tile as u16).to_be_bytes());
+            for (tile, length) in lengths {
+                out.extend(tile.to_be_bytes());
                 out.extend(length.to_be_bytes());
             }
         });

@@ -201,6 +201,10 @@ impl<'a> Input<'a> {
     fn lay_out(&self, tiles: &[Tile], mut blocks: &[RecodedBlock]) -> Result<Assembly> {
         let (main, mut tile_params, mut parts) = (&tiles[0].params, Vec::new(), Vec::new());
         for (number, Tile { params, geometry, annotations, .. }) in tiles.iter().enumerate() {
+            // A tile without samples stays out if it was, as OpenJPEG refuses an empty one.
+            if geometry.precinct_count == 0 && self.parts.of(number).is_empty() {
+                continue;
+            }
             let mut markers = Vec::new();
             if params.components != main.components
                 || params.tile.colour_transform != main.tile.colour_transform

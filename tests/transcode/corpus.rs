@@ -15,7 +15,7 @@ fn codestreams(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     (0..file.len()).map(|start| &file[start..]).filter(|rest| rest.starts_with(b"\xFF\x4F\xFF\x51"))
 }
 
-/// Returns whether OpenJPEG and OpenJPH each gave the source's samples. They may refuse a file.
+/// Returns whether OpenJPEG and OpenJPH each gave the source's samples. The second lacks some features.
 fn check(input: &[u8], tags: &[&str], openjph: Option<&OpenJph>) -> Result<[bool; 2], String> {
     let output = checked(input, &TranscodeOptions::default())?;
     let has = |tag| tags.contains(&tag);
@@ -27,27 +27,25 @@ fn check(input: &[u8], tags: &[&str], openjph: Option<&OpenJph>) -> Result<[bool
     if has("roi") {
         return Ok([false; 2]);
     }
-    let mut agree = [true; 2];
+    let mut in_openjph = true;
     let pairs = codestreams(input).zip(codestreams(&output));
     for (frame, (source, codestream)) in (0..inspect(input).unwrap().frames).zip(pairs) {
         let expected = decoded(input, frame);
         // A 9/7 wavelet differs between decoders, so OpenJPEG is held to its own samples where it
         // can read the source, which it cannot across DICOM fragments.
         let own = (!has("fragments")).then(|| openjpeg::decode_bytes(source, "j2c")).flatten();
-        match openjpeg::decode_bytes(codestream, "j2c") {
-            Some(actual) => compare(&actual, own.as_ref().unwrap_or(&expected), 0)
-                .map_err(|why| format!("in OpenJPEG, {why}"))?,
-            None => agree[0] = false,
-        }
+        let actual = openjpeg::decode_bytes(codestream, "j2c").ok_or("OpenJPEG refuses it")?;
+        compare(&actual, own.as_ref().unwrap_or(&expected), 0)
+            .map_err(|why| format!("in OpenJPEG, {why}"))?;
         // OpenJPH ignores the parameters in tile headers.
         let heterogeneous = ht_capabilities(codestream) & 1 << 11 != 0;
         match openjph.filter(|_| !heterogeneous).and_then(|it| it.decode(codestream, &expected)) {
             Some(Ok(actual)) => compare(&actual, &expected, has("irreversible").into())
                 .map_err(|why| format!("in OpenJPH, {why}"))?,
-            _ => agree[1] = false,
+            _ => in_openjph = false,
         }
     }
-    if agree == [false; 2] { Err("neither other decoder reads it".into()) } else { Ok(agree) }
+    Ok([true, in_openjph])
 }
 
 #[test]
