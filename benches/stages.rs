@@ -5,21 +5,28 @@
 
 #[path = "support/files.rs"]
 mod files;
+#[path = "support/reported_time.rs"]
+mod reported_time;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use criterion::measurement::WallTime;
+use criterion::measurement::Measurement;
 use criterion::{BenchmarkGroup, Criterion, Throughput, criterion_group, criterion_main};
 use htscope::{
     Backend, DecodeReport, Decoder, DecoderOptions, EncodeReport, Encoder, EncoderOptions, Pixels,
     Rate,
 };
+use reported_time::ReportedTime;
 
 /// Reports have whole microseconds, so a small default picture is decoded many times in a batch.
 const DEFAULT_COPIES: usize = 64;
 
 type Stage<Report> = (&'static str, fn(&Report) -> u64);
+
+/// The time in which the GPU ran a kernel or a copy.
+const DECODE_DEVICE: Stage<DecodeReport> = ("device", |report| report.gpu_busy_us.unwrap_or(0));
+const ENCODE_DEVICE: Stage<EncodeReport> = ("device", |report| report.gpu_busy_us.unwrap_or(0));
 
 const DECODE_STAGES: [Stage<DecodeReport>; 10] = [
     ("parse", |report| report.parse_us),
@@ -43,6 +50,7 @@ const ENCODE_STAGES: [Stage<EncodeReport>; 6] = [
     ("packetize", |report| report.packetize_us),
 ];
 
+const WHOLE_CALLS: [(&str, bool); 2] = [("whole", false), ("whole_profiled", true)];
 const ENCODE_RATES: [(&str, Rate); 2] = [("lossless", Rate::Lossless), ("lossy", Rate::Step(0.02))];
 
 fn inputs() -> Vec<Vec<u8>> {
@@ -65,7 +73,7 @@ fn backends() -> Vec<(&'static str, Backend)> {
 
 /// `run` does the whole operation, and reads a stage's microseconds from its report.
 fn time_stages<Report>(
-    group: &mut BenchmarkGroup<WallTime>,
+    group: &mut BenchmarkGroup<ReportedTime>,
     stages: &[Stage<Report>],
     mut run: impl FnMut(fn(&Report) -> u64) -> u64,
 ) {
@@ -75,9 +83,7 @@ fn time_stages<Report>(
             continue;
         }
         group.bench_function(stage, |bencher| {
-            bencher.iter_custom(|runs| {
-                Duration::from_micros((0..runs).map(|_| run(microseconds)).sum())
-            })
+            bencher.iter(|| ReportedTime::advance(run(microseconds)))
         });
     }
 }
@@ -90,33 +96,45 @@ fn decode(decoder: &mut Decoder, backend: Backend, inputs: &[Vec<u8>]) {
     }
 }
 
-fn decoding(criterion: &mut Criterion) {
+fn pixel_bytes(inputs: &[Vec<u8>]) -> Throughput {
+    let decoder = Decoder::new(DecoderOptions::default()).unwrap();
+    Throughput::Bytes(inputs.iter().map(|file| decoder.format_of(file).unwrap().byte_len()).sum())
+}
+
+fn whole_decodes(criterion: &mut Criterion) {
     let inputs = inputs();
     for (name, backend) in backends() {
-        let options = DecoderOptions::default().backend(backend);
         let mut group = criterion.benchmark_group(format!("decode/{name}"));
-        let mut decoder = Decoder::new(options.clone()).unwrap();
-        let bytes = inputs.iter().map(|file| decoder.format_of(file).unwrap().byte_len());
-        group.throughput(Throughput::Bytes(bytes.sum()));
-        group.bench_function("whole", |bencher| {
-            bencher.iter(|| decode(&mut decoder, backend, &inputs))
-        });
-
-        let mut decoder = Decoder::new(options.clone().profile(true)).unwrap();
-        group.bench_function("whole_profiled", |bencher| {
-            bencher.iter(|| decode(&mut decoder, backend, &inputs))
-        });
-
-        let mut decoder = Decoder::new(options.profile(true).unfused(true)).unwrap();
-        time_stages(&mut group, &DECODE_STAGES, |microseconds| {
-            decode(&mut decoder, backend, &inputs);
-            microseconds(decoder.report().unwrap())
-        });
-        group.finish();
+        group.throughput(pixel_bytes(&inputs));
+        for (whole, profile) in WHOLE_CALLS {
+            let options = DecoderOptions::default().backend(backend).profile(profile);
+            let mut decoder = Decoder::new(options).unwrap();
+            group.bench_function(whole, |it| it.iter(|| decode(&mut decoder, backend, &inputs)));
+        }
     }
 }
 
-fn encoding(criterion: &mut Criterion) {
+fn decode_stages(criterion: &mut Criterion<ReportedTime>) {
+    let inputs = inputs();
+    for (name, backend) in backends() {
+        let mut group = criterion.benchmark_group(format!("decode/{name}"));
+        group.throughput(pixel_bytes(&inputs));
+        for (stages, unfused) in [(&[DECODE_DEVICE][..], false), (&DECODE_STAGES, true)] {
+            let options = DecoderOptions::default().backend(backend).profile(true);
+            let mut decoder = Decoder::new(options.unfused(unfused)).unwrap();
+            time_stages(&mut group, stages, |microseconds| {
+                decode(&mut decoder, backend, &inputs);
+                microseconds(decoder.report().unwrap())
+            });
+        }
+    }
+}
+
+/// Gives `bench` a group, options and pixels for each backend and rate.
+fn for_each_encode<M: Measurement>(
+    criterion: &mut Criterion<M>,
+    bench: impl Fn(&mut BenchmarkGroup<M>, EncoderOptions, &[Pixels]),
+) {
     let inputs = inputs();
     for (name, backend) in backends() {
         // The pixels start where the backend works.
@@ -129,33 +147,51 @@ fn encoding(criterion: &mut Criterion) {
             images = decoder.decode_batch(&inputs);
             images.iter().map(|image| image.as_ref().unwrap().into()).collect()
         };
-        let encode = |encoder: &mut Encoder| {
-            let files = encoder.encode_batch(pixels.iter().cloned());
-            files.into_iter().for_each(|file| drop(file.unwrap()));
-        };
-        let bytes = inputs.iter().map(|file| decoder.format_of(file).unwrap().byte_len()).sum();
-
         for (loss, rate) in ENCODE_RATES {
-            let options = EncoderOptions::default().backend(backend).rate(rate);
             let mut group = criterion.benchmark_group(format!("encode/{name}/{loss}"));
-            group.throughput(Throughput::Bytes(bytes));
-            for (whole, profile) in [("whole", false), ("whole_profiled", true)] {
-                let mut encoder = Encoder::new(options.clone().profile(profile)).unwrap();
-                group.bench_function(whole, |bencher| bencher.iter(|| encode(&mut encoder)));
-            }
-            let mut encoder = Encoder::new(options.profile(true).unfused(true)).unwrap();
-            time_stages(&mut group, &ENCODE_STAGES, |microseconds| {
-                encode(&mut encoder);
-                microseconds(encoder.report().unwrap())
-            });
-            group.finish();
+            group.throughput(pixel_bytes(&inputs));
+            bench(&mut group, EncoderOptions::default().backend(backend).rate(rate), &pixels);
         }
     }
 }
 
-criterion_group! {
-    name = benches;
-    config = Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(500));
-    targets = decoding, encoding
+fn encode(encoder: &mut Encoder, pixels: &[Pixels]) {
+    encoder.encode_batch(pixels.iter().cloned()).into_iter().for_each(|file| drop(file.unwrap()));
 }
-criterion_main!(benches);
+
+fn whole_encodes(criterion: &mut Criterion) {
+    for_each_encode(criterion, |group, options, pixels| {
+        for (whole, profile) in WHOLE_CALLS {
+            let mut encoder = Encoder::new(options.clone().profile(profile)).unwrap();
+            group.bench_function(whole, |bencher| bencher.iter(|| encode(&mut encoder, pixels)));
+        }
+    });
+}
+
+fn encode_stages(criterion: &mut Criterion<ReportedTime>) {
+    for_each_encode(criterion, |group, options, pixels| {
+        for (stages, unfused) in [(&[ENCODE_DEVICE][..], false), (&ENCODE_STAGES, true)] {
+            let mut encoder = Encoder::new(options.clone().profile(true).unfused(unfused)).unwrap();
+            time_stages(group, stages, |microseconds| {
+                encode(&mut encoder, pixels);
+                microseconds(encoder.report().unwrap())
+            });
+        }
+    });
+}
+
+fn configured() -> Criterion {
+    Criterion::default().sample_size(20).warm_up_time(Duration::from_millis(500))
+}
+
+criterion_group! {
+    name = wall_time;
+    config = configured();
+    targets = whole_decodes, whole_encodes
+}
+criterion_group! {
+    name = stage_and_device_time;
+    config = configured().with_measurement(ReportedTime);
+    targets = decode_stages, encode_stages
+}
+criterion_main!(wall_time, stage_and_device_time);
