@@ -1,6 +1,8 @@
 //! HTJ2K (JPEG 2000 Part 15) on CUDA and the CPU, with a profiler in every stage.
 
 #[cfg(feature = "cli")]
+mod analysis;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod codec;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use super::analysis::{CompareArguments, ProfileArguments, TuneArguments};
 use super::encode::EncodeArguments;
 use super::transcode::TranscodeArguments;
 use crate::image::files::FileFormat;
@@ -17,7 +18,7 @@ Profiling:
   J2K_PROFILE_STAGES=summary  print totals at exit
   J2K_CUDA_TRACE=FILE         write a Chrome trace, on either backend
 
-Exit status: 0 done, 1 error, 2 wrong usage, 3 partial image (--allow-partial)";
+Exit status: 0 done, 1 error, 2 wrong usage, 3 partial image (--allow-partial), 4 regression (compare)";
 
 #[derive(Parser)]
 #[command(name = "htscope", version, about, after_help = AFTER_HELP)]
@@ -48,6 +49,12 @@ pub enum Command {
     Encode(EncodeArguments),
     /// Re-code JPEG 2000 files, or folders of them, as HTJ2K without changing a sample
     Transcode(TranscodeArguments),
+    /// Show where a decode or an encode spends its time, and what to change
+    Profile(ProfileArguments),
+    /// Show what changed between two saved profiles
+    Compare(CompareArguments),
+    /// Try backends, lossless re-codings, threads and batches, and name the fastest decode
+    Tune(TuneArguments),
 }
 
 #[derive(Args)]
@@ -147,7 +154,7 @@ impl Common {
     }
 }
 
-fn parse_region(text: &str) -> Result<Region, &'static str> {
+pub fn parse_region(text: &str) -> Result<Region, &'static str> {
     let numbers: Result<Vec<u32>, _> = text.split(',').map(|part| part.trim().parse()).collect();
     match numbers.as_deref() {
         Ok([_, _, 0, _] | [_, _, _, 0]) => Err("the width and height must be at least 1"),

@@ -29,6 +29,20 @@ pub fn escaped(text: impl Display) -> String {
     line
 }
 
+/// Makes JSON safe to print, and ends its last line.
+pub fn printable_json(json: &str) -> String {
+    // JSON itself escapes only the ASCII controls.
+    let mut text = String::new();
+    for character in json.chars().chain(['\n']) {
+        if character != '\n' && is_unprintable(character) {
+            text += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
 /// Prints to stdout. A reader that has left, as `head` does, is no error.
 pub fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
@@ -50,6 +64,10 @@ pub fn file_error(path: &Path, cause: &Error) {
 
 pub fn warning(path: &Path, message: impl Display) {
     say("warning", format_args!("{}: {message}", path.display()));
+}
+
+pub fn general_warning(message: impl Display) {
+    say("warning", message);
 }
 
 pub fn notice(message: impl Display) {

@@ -42,16 +42,7 @@ pub fn devices() -> Result<(), Failure> {
 
 fn as_json(info: &ImageInfo) -> String {
     let json = serde_json::to_string_pretty(info).expect("the description is plain data");
-    // JSON itself escapes only the ASCII controls.
-    let mut text = String::new();
-    for character in json.chars().chain(['\n']) {
-        if character != '\n' && console::is_unprintable(character) {
-            text += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            text.push(character);
-        }
-    }
-    text
+    console::printable_json(&json)
 }
 
 fn as_table(path: &Path, info: &ImageInfo) -> String {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod analysis;
 mod arguments;
 mod batches;
 mod capture;
@@ -29,6 +30,8 @@ enum Failure {
     Reported,
     /// Nothing failed, but a warning has said that an image is incomplete.
     Partial,
+    /// `compare` has said what became slower.
+    Regression,
 }
 
 impl From<Error> for Failure {
@@ -43,6 +46,9 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Info { file, json } => describe::info(&file, json, &common),
         Command::Devices => describe::devices(),
+        Command::Profile(arguments) => analysis::profile(&arguments, &common),
+        Command::Compare(arguments) => analysis::compare(&arguments),
+        Command::Tune(arguments) => analysis::tune(&arguments, &common),
         Command::Decode(arguments) => decode::run(&arguments, &common),
         Command::Transcode(arguments) => transcode::run(&arguments, &common),
         Command::Encode(arguments) => encode::run(&arguments, &common),
@@ -51,6 +57,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::Reported) => ExitCode::FAILURE,
         Err(Failure::Partial) => ExitCode::from(3),
+        Err(Failure::Regression) => ExitCode::from(4),
         Err(Failure::Error(error)) => {
             console::error(error);
             ExitCode::FAILURE

@@ -12,6 +12,8 @@ mod progress;
 mod route;
 mod source;
 mod stream;
+#[cfg(feature = "cli")]
+mod survey;
 
 pub use decoder::Decoder;
 pub use encode::{Encoder, EncoderOptions, Rate};
@@ -25,3 +27,5 @@ pub use source::FileIndex;
 pub use source::Source;
 #[cfg(feature = "internals")]
 pub use stream::TileRequest;
+#[cfg(feature = "cli")]
+pub use survey::survey_blocks;

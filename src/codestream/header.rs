@@ -55,6 +55,14 @@ impl Header {
         })
     }
 
+    /// Whether there are TLM markers, and PLT markers in the first tile-part.
+    #[cfg(feature = "cli")]
+    pub fn has_tlm_and_plt(&self, file: &[u8]) -> [bool; 2] {
+        let first = Segment::read_until(file, &mut { self.first_tile_part }, marker::SOD);
+        let has_plt = first.is_ok_and(|all| all.iter().any(|it| it.marker == marker::PLT));
+        [!self.tile_lengths.is_empty(), has_plt]
+    }
+
     /// The least memory that indexing these cells of the tile grid takes, if their own headers
     /// change nothing. An error if that alone passes a limit, so that no tile has to be opened.
     pub fn estimate_index(&self, tiles: Rect, max_memory: u64) -> Result<u64> {

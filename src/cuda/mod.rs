@@ -7,6 +7,8 @@ mod encode;
 mod graph;
 mod kernels;
 mod memory;
+#[cfg(feature = "cli")]
+mod probe;
 mod queue;
 mod slot;
 mod stream;
@@ -18,5 +20,7 @@ pub use capture::ProfilerCapture;
 pub use decode::{CudaDecoder, Pending};
 pub use driver::{Current, DeviceInfo, devices, has_started};
 pub use encode::CudaEncoder;
+#[cfg(feature = "cli")]
+pub use probe::probe;
 pub use slot::SLOTS;
 pub use surface::{DeviceBuffer, DeviceImage};

@@ -166,9 +166,15 @@ impl DecodeReport {
     /// `tracing`, under the label `path`.
     /// The `total_us` and `stage_sum_us` of a row are always the sum of the ten stages.
     pub fn emit(&self, path: &str) {
-        if !super::switched_on() {
-            return;
+        if super::switched_on() {
+            self.with_operation(path, |operation| {
+                self.send_event(operation.op(), path);
+                operation.emit();
+            });
         }
+    }
+
+    pub(super) fn with_operation<T>(&self, path: &str, view: impl FnOnce(Operation) -> T) -> T {
         let stages = [
             Stage::new("parse", self.parse_us),
             Stage::new("plan", self.plan_us),
@@ -189,8 +195,7 @@ impl DecodeReport {
             stages: &stages,
             timeline: self.timeline.0.as_deref(),
         };
-        self.send_event(operation.op(), path);
-        operation.with_stage_sum_as(&["total_us", "stage_sum_us"]).emit();
+        view(operation.with_stage_sum_as(&["total_us", "stage_sum_us"]))
     }
 }
 
@@ -199,9 +204,15 @@ impl EncodeReport {
     /// `tracing`, under the label `path`.
     /// The `stage_sum_us` of a row is always the sum of the six stages.
     pub fn emit(&self, path: &str) {
-        if !super::switched_on() {
-            return;
+        if super::switched_on() {
+            self.with_operation(path, |operation| {
+                self.send_event(operation.op(), path);
+                operation.emit();
+            });
         }
+    }
+
+    pub(super) fn with_operation<T>(&self, path: &str, view: impl FnOnce(Operation) -> T) -> T {
         let stages = [
             Stage::new("deinterleave", self.deinterleave_us),
             Stage::new("mct", self.mct_us),
@@ -218,7 +229,6 @@ impl EncodeReport {
             stages: &stages,
             timeline: self.timeline.0.as_deref(),
         };
-        self.send_event(operation.op(), path);
-        operation.with_stage_sum_as(&["stage_sum_us"]).emit();
+        view(operation.with_stage_sum_as(&["stage_sum_us"]))
     }
 }

@@ -41,17 +41,17 @@ pub struct EncodeArguments {
 pub struct RateFlags {
     /// The quantisation step, as a fraction of the samples' range: 0.00001 to 0.5
     #[arg(long, value_name = "S", allow_negative_numbers = true)]
-    qstep: Option<f64>,
+    pub qstep: Option<f64>,
     /// Visual quality, from 1 to 100
     #[arg(long, value_name = "Q", allow_negative_numbers = true)]
     #[arg(value_parser = value_parser!(u8).range(1..=100))]
-    quality: Option<u8>,
+    pub quality: Option<u8>,
     /// The most bits of the whole file for each pixel
     #[arg(long, value_name = "B", allow_negative_numbers = true)]
     pub bpp: Option<f64>,
     /// Add SigProp and MagRef passes. Needs --qstep or --quality, and runs on the CPU
     #[arg(long)]
-    refine: bool,
+    pub refine: bool,
 }
 
 #[derive(Args)]

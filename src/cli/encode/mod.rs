@@ -5,7 +5,7 @@ mod source;
 
 use std::path::PathBuf;
 
-pub use arguments::{EncodeArguments, parse_dimensions, parse_order};
+pub use arguments::{EncodeArguments, LayoutFlags, RateFlags, parse_dimensions, parse_order};
 
 use super::arguments::Common;
 use super::batches::BatchLimits;
@@ -18,7 +18,7 @@ use crate::error::{ErrorKind, Result};
 use crate::image::files::read::Raster;
 use crate::image::files::{Notice, ProtectedFiles, write_bytes};
 use crate::{ContainerKind, Encoded, Encoder, Pixels};
-use source::{PICTURES, Source};
+pub use source::{PICTURES, Source};
 
 type Coded = (Encoded, Vec<Notice>);
 

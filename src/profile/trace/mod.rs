@@ -52,6 +52,17 @@ pub(super) fn append(pattern: &Path, operation: &Operation) {
     }
 }
 
+#[cfg(feature = "cli")]
+pub(super) fn alone(operation: &Operation) -> serde_json::Value {
+    let mut events = Events::default();
+    StageTrack::default().draw(operation, std::time::Duration::ZERO, &mut events);
+    if let Some(timeline) = operation.timeline {
+        TimelineTracks::default().draw(operation, timeline, timeline.start, &mut events);
+    }
+    let json = [b"{\"traceEvents\":[", &events.into_json()[..], b"]}"].concat();
+    serde_json::from_slice(&json).expect("the events are JSON")
+}
+
 impl State {
     fn append(&mut self, pattern: &Path, operation: &Operation) -> io::Result<()> {
         let (origin, start) = match operation.timeline {

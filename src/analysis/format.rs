@@ -1,0 +1,277 @@
+//! The stored profile. Every later release must read it: never rename or remove a field, and give
+//! a new one a default. It shares no type with the codec, so that the codec is free to change.
+
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: &str = "htscope-profile";
+/// Raised only when a field changes its meaning.
+pub const VERSION: u32 = 1;
+
+macro_rules! records {
+    ($($item:item)*) => {
+        $(#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)] $item)*
+    };
+}
+
+macro_rules! words {
+    ($($item:item)*) => {
+        $(#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        $item)*
+    };
+}
+
+words! {
+    pub enum Operation { Decode, Encode }
+    pub enum Backend { Auto, Cpu, Cuda }
+    pub enum Place { Host, Device }
+
+    pub enum Cause {
+        SmallBatch, Link, Readback, Parsing, StartUp, TinyBlocks, TinyTiles, TinyPrecincts,
+        ClassicBlocks, Refinement, Layers, NoIndex, CpuFallback, FewThreads,
+    }
+}
+
+records! {
+    /// A run is one pass over all the images, in one call or several.
+    pub struct Profile {
+        pub format: String,
+        pub version: u32,
+        pub htscope: String,
+        pub operation: Operation,
+        pub machine: Machine,
+        pub settings: Settings,
+        pub inputs: Vec<Input>,
+        pub work: Work,
+        pub cold: Cold,
+        /// Of each warm run, in order.
+        pub wall_ns: Vec<u64>,
+        pub stages: Vec<Stage>,
+        pub kernels: Vec<Kernel>,
+        pub ceilings: Ceilings,
+        /// `None` if no remedies were to be tried.
+        pub trials: Option<Vec<Trial>>,
+        pub findings: Vec<Finding>,
+        /// Of the first call of a typical run.
+        pub timeline: Vec<Slice>,
+        /// Of the first image.
+        pub block_costs: BlockCosts,
+    }
+
+    pub struct Machine {
+        pub system: String,
+        pub processor: String,
+        pub cores: usize,
+        /// Only if the run used it.
+        pub gpu: Option<Gpu>,
+    }
+
+    pub struct Gpu {
+        pub name: String,
+        pub multiprocessors: u32,
+        pub memory_bytes: u64,
+    }
+
+    pub struct Settings {
+        pub backend: Backend,
+        pub device: usize,
+        /// 0 is one per core.
+        pub threads: usize,
+        /// `None` leaves it to the images' size.
+        pub batch: Option<usize>,
+        pub max_memory: u64,
+        pub unfused: bool,
+        /// Where decoded pixels end, or where pixels to encode start.
+        pub pixels: Place,
+        pub keep_open: bool,
+        /// Whether the cold run is the one that matters.
+        pub cold: bool,
+        pub reduce: u8,
+        pub region: Option<[u32; 4]>,
+        pub layers: Option<u16>,
+        pub frame: Option<u32>,
+        pub qstep: Option<f64>,
+        pub quality: Option<u8>,
+        pub bpp: Option<f64>,
+        pub refine: bool,
+        /// What an encode writes. Files to decode are first decoded and encoded with it.
+        pub layout: Option<Layout>,
+        /// How files to decode are first transcoded, if there is no `layout`.
+        pub transcode: Option<Recoding>,
+    }
+
+    /// What is not named stays as each file has it.
+    #[derive(Default)]
+    pub struct Recoding {
+        pub block: Option<[u32; 2]>,
+        pub precincts: Option<[u32; 2]>,
+        /// TLM and PLT markers.
+        pub index: bool,
+    }
+
+    pub struct Layout {
+        pub levels: u8,
+        pub block: [u32; 2],
+        /// `None` for one tile.
+        pub tile: Option<[u32; 2]>,
+        /// From the lowest resolution; empty if they are as large as can be.
+        pub precincts: Vec<[u32; 2]>,
+        pub order: String,
+        pub tlm: bool,
+        pub plt: bool,
+    }
+
+    /// A file that was decoded, or a picture and the codestream that was made of it.
+    pub struct Input {
+        pub name: String,
+        pub coded_bytes: u64,
+        pub frames: u32,
+        pub width: u32,
+        pub height: u32,
+        pub bit_depths: Vec<u8>,
+        pub classic_blocks: bool,
+        pub reversible: bool,
+        pub layers: u16,
+        pub layout: Layout,
+        pub comments: Vec<String>,
+    }
+
+    /// The totals of one run.
+    #[derive(Default)]
+    pub struct Work {
+        pub on_gpu: bool,
+        pub route_reason: String,
+        pub calls: u64,
+        pub images: u64,
+        pub blocks: u64,
+        pub coded_bytes: u64,
+        pub pixel_bytes: u64,
+        pub fused: Vec<String>,
+        pub timing_error: Option<String>,
+    }
+
+    pub struct Cold {
+        pub read_ns: u64,
+        /// Making the codec, which starts CUDA if that was asked for.
+        pub start_ns: u64,
+        pub first_run_ns: u64,
+        /// The part of the first run spent allocating, loading kernels, or starting CUDA unasked.
+        pub alloc_ns: u64,
+    }
+
+    pub struct Stage {
+        pub name: String,
+        pub place: Place,
+        pub dispatches: u64,
+        /// The least that it must read and write in a run; 0 if that says nothing of its time.
+        pub bytes: u64,
+        /// One for each warm run. On the host, its share of the wall time.
+        pub samples_ns: Vec<u64>,
+        /// The mean over the runs of the time of all threads together.
+        pub thread_ns: u64,
+    }
+
+    pub struct Kernel {
+        pub name: String,
+        pub launches: u64,
+        pub thread_blocks: u64,
+        pub samples_ns: Vec<u64>,
+    }
+
+    /// Bytes per second. Those of a memory count reads and writes.
+    pub struct Ceilings {
+        pub host_memory: f64,
+        pub gpu: Option<GpuCeilings>,
+    }
+
+    pub struct GpuCeilings {
+        pub upload: f64,
+        pub download: f64,
+        pub memory: f64,
+        /// What one more empty kernel adds to a stream.
+        pub launch_ns: f64,
+    }
+
+    pub struct Trial {
+        pub cause: Cause,
+        pub evidence: String,
+        pub settings: Settings,
+        /// `None` if it failed.
+        pub timing: Option<Timing>,
+        pub error: Option<String>,
+    }
+
+    pub struct Timing {
+        pub images: u64,
+        pub file_bytes: u64,
+        pub runs: usize,
+        /// Of the warm runs.
+        pub quartiles_ns: [f64; 3],
+        /// Making the codec, and the first run.
+        pub cold_ns: u64,
+    }
+
+    pub struct Finding {
+        pub cause: Cause,
+        pub title: String,
+        pub evidence: String,
+        pub remedy: String,
+        /// A POSIX shell line that applies the remedy and measures again.
+        pub command: String,
+        /// Both for as many images as the profile's run has.
+        pub before_ns: f64,
+        pub after_ns: f64,
+    }
+
+    pub struct Slice {
+        pub lane: String,
+        pub name: String,
+        pub start_ns: u64,
+        pub duration_ns: u64,
+    }
+
+    pub struct BlockCosts {
+        pub columns: usize,
+        pub rows: usize,
+        /// From the lowest: the coded bytes that fall on each cell of the picture, row by row.
+        pub resolutions: Vec<Vec<u64>>,
+    }
+}
+
+impl Settings {
+    /// Changes how files laid out as `own` are coded: by the transcoder, where that is enough.
+    pub fn recode(&mut self, operation: Operation, own: &Layout, change: impl FnOnce(&mut Layout)) {
+        let mut layout = self.layout.as_ref().unwrap_or(own).clone();
+        if let Some(earlier) = self.transcode.take() {
+            layout.block = earlier.block.unwrap_or(layout.block);
+            layout.precincts = earlier.precincts.map_or(layout.precincts, |size| vec![size]);
+        }
+        change(&mut layout);
+        if operation == Operation::Encode || layout.tile != own.tile {
+            self.layout = Some(layout);
+            return;
+        }
+        self.layout = None;
+        self.transcode = Some(Recoding {
+            block: Some(layout.block).filter(|&block| block != own.block),
+            precincts: layout
+                .precincts
+                .last()
+                .copied()
+                .filter(|_| layout.precincts != own.precincts),
+            index: [layout.tlm, layout.plt] != [own.tlm, own.plt],
+        });
+    }
+}
+
+impl Finding {
+    pub fn saving_ns(&self) -> f64 {
+        self.before_ns - self.after_ns
+    }
+}
+
+impl Timing {
+    pub fn quartiles_per_image(&self) -> [f64; 3] {
+        self.quartiles_ns.map(|time| time / self.images as f64)
+    }
+}

@@ -1,0 +1,50 @@
+//! Where in the picture each code-block of a request lies, and how many bytes it has.
+
+use super::open::{open_all, plan_all};
+use super::options::{DecoderOptions, Request};
+use crate::error::Result;
+use crate::profile::Recorder;
+use crate::workers::Workers;
+
+pub struct SurveyedBlock {
+    /// 0 is the lowest.
+    pub resolution: usize,
+    /// Its edges as fractions of the decoded picture, which it can reach beyond.
+    pub across: [f64; 2],
+    pub down: [f64; 2],
+    pub bytes: u64,
+}
+
+/// Also gives the decoded picture's width and height.
+pub fn survey_blocks(
+    request: Request,
+    options: &DecoderOptions,
+) -> Result<([u32; 2], Vec<SurveyedBlock>)> {
+    let (workers, mut recorder) = (Workers::new(1), Recorder::start(false));
+    let opened = open_all(&[request], options, &workers, &mut recorder).remove(0)?;
+    let work = plan_all(vec![opened], &workers, &mut recorder).remove(0)?;
+    let mut blocks = Vec::new();
+    for tile in &work.tiles {
+        for (component, (window, _)) in tile.components.iter().zip(&work.plan.outputs) {
+            tile.flatten(component.bands.clone(), |band, job| {
+                let resolution = (band - component.bands.start).div_ceil(3);
+                let scale = 2f64.powi((component.levels.len() + 1 - resolution.max(1)) as i32);
+                let edges = |start: u32, length: u16, origin: u32, side: u32| {
+                    let edges = [f64::from(start), f64::from(start) + f64::from(length)];
+                    edges.map(|edge| (edge * scale - f64::from(origin)) / f64::from(side.max(1)))
+                };
+                let area = tile.bands[band].area;
+                blocks.push(SurveyedBlock {
+                    resolution,
+                    across: edges(area.x0 + job.corner[0], job.width, window.x0, window.width()),
+                    down: edges(area.y0 + job.corner[1], job.height, window.y0, window.height()),
+                    bytes: match tile.classic_job(band, &job) {
+                        Some(it) => it.pieces_from_last().map(|it| u64::from(it.length)).sum(),
+                        None => job.lengths.iter().copied().map(u64::from).sum(),
+                    },
+                });
+            });
+        }
+    }
+    Ok(([work.plan.format.width, work.plan.format.height], blocks))
+}

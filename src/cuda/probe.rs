@@ -1,0 +1,57 @@
+//! Times plain copies, fills and launches, as the ceilings that stages are held against.
+
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::time::{Duration, Instant};
+
+use super::driver::{Device, call};
+use super::kernels::Kernel;
+use super::memory::{DeviceMemory, PinnedMemory};
+use super::stream::{Stream, wait_for};
+use crate::error::Result;
+
+const TRIES: usize = 3;
+
+/// Each is the best time seen.
+pub struct Probe {
+    pub upload: Duration,
+    pub download: Duration,
+    pub fill: Duration,
+    pub launch: Duration,
+}
+
+pub fn probe(device: usize, bytes: usize) -> Result<Probe> {
+    let device = Device::get(device)?;
+    let current = device.enter()?;
+    let (mut pinned, mut memory) = (PinnedMemory::empty(device), DeviceMemory::empty(device));
+    pinned.reserve(bytes)?;
+    memory.reserve(bytes)?;
+    let owned_stream = Stream::new(device, &current)?;
+    let (stream, address) = (owned_stream.handle, memory.address);
+    let host = with_exposed_provenance_mut(pinned.address());
+    let function = device.kernels.function(Kernel::Dequantise, &current)?;
+    let threads = Kernel::Dequantise.threads();
+
+    let best_of = |repeats: u32, enqueue: &dyn Fn() -> Result<()>| {
+        (0..TRIES).try_fold(Duration::MAX, |best, _| {
+            let start = Instant::now();
+            (0..repeats).try_for_each(|_| enqueue())?;
+            // SAFETY: the stream is ours.
+            unsafe { wait_for(stream, &current) }.map(|()| best.min(start.elapsed() / repeats))
+        })
+    };
+    // SAFETY: both buffers hold `bytes` and outlive the waits. Zeroed parameters say that there
+    // are no blocks, so the kernel touches no memory.
+    unsafe {
+        Ok(Probe {
+            upload: best_of(1, &|| call!(cuMemcpyHtoDAsync_v2(address, host, bytes, stream)))?,
+            download: best_of(1, &|| call!(cuMemcpyDtoHAsync_v2(host, address, bytes, stream)))?,
+            fill: best_of(8, &|| call!(cuMemsetD8Async(address, 1, bytes, stream)))?,
+            launch: best_of(64, &|| {
+                let mut params = [0u64; 8];
+                let mut arguments = [params.as_mut_ptr().cast()];
+                let (list, extra) = (arguments.as_mut_ptr(), null_mut());
+                call!(cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, 0, stream, list, extra))
+            })?,
+        })
+    }
+}
