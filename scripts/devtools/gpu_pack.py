@@ -143,6 +143,8 @@ def main() -> int:
         _pack_bench(pack, arguments.cuda_major, arguments.seed)
     if "timing" in parts:
         _pack_timing(pack, arguments.seed)
+    if "findings" in parts or "compare" in parts:
+        pack.add_tree(fetch.workloads(arguments.seed), "workloads")
     pack.finish(parts)
 
     size = sum((pack.folder / name).stat().st_size for name in pack.stamps)

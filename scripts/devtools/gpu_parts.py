@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from . import corpus, encoder_quality, mutants, peers, performance, timing
+from . import corpus, encoder_quality, mutants, peers, performance, regressions, slow_inputs, timing
 from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 240
@@ -187,6 +187,30 @@ def accuracy(root: Path, arguments: argparse.Namespace) -> Verdict:
     lines = timing.check(root / "bin/timing", root / "workloads", probe, arguments.backend)
     machine = run([root / "bin/htscope", "devices"]) + peers.processor_name()
     return Verdict(*timing.tally(lines), "\n".join([machine, *lines]))
+
+
+def findings(root: Path) -> Verdict:
+    htscope, total = root / "bin/htscope", len(slow_inputs.CASES)
+    held, table = slow_inputs.check(htscope, root / "workloads", root / "testdata", root / "slow")
+    machine = run([htscope, "devices"]) + peers.processor_name()
+    return Verdict(held == total, f"{held} of {total} cases hold", f"{machine}\n{table}")
+
+
+def compare(root: Path) -> Verdict:
+    inputs = {"cuda": ("uhd-lossless", "0"), "cpu": ("slide-tiles", "1")}
+
+    def tally(backend: str) -> regressions.Tally:
+        workload, threads = inputs[backend]
+        file = min((root / "workloads" / workload).iterdir())
+        flags = ["--backend", backend, "--threads", threads]
+        return regressions.check(root / "bin/htscope", file, flags, root / f"compare-{backend}")
+
+    # Side by side, as on a build machine that has other jobs.
+    with ThreadPoolExecutor() as pool:
+        tallies = dict(zip(inputs, pool.map(tally, inputs), strict=True))
+    figures = "; ".join(f"{backend}: {each}" for backend, each in tallies.items())
+    details = "\n".join(filter(None, (each.details for each in tallies.values())))
+    return Verdict(all(each.holds() for each in tallies.values()), figures, details)
 
 
 def start_building_peers(

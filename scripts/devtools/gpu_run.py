@@ -15,7 +15,7 @@ from . import gpu_parts, peers
 from .commands import ToolError, exit_with
 from .gpu_parts import Verdict
 
-PARTS = ("tests", "corpus", "sanitizer", "encode", "bench", "timing")
+PARTS = ("tests", "corpus", "sanitizer", "encode", "bench", "timing", "findings", "compare")
 CONTENTS = "contents.json"
 PACKED_SUFFIX = ".packed"
 # These time nothing, so they can share the machine.
@@ -87,6 +87,9 @@ def main() -> int:
             outcomes.append(_run_part("bench", partial(gpu_parts.bench, root, arguments, built)))
         if "timing" in parts:
             outcomes.append(_run_part("timing", partial(gpu_parts.accuracy, root, arguments)))
+        for name, part in (("findings", gpu_parts.findings), ("compare", gpu_parts.compare)):
+            if name in parts:
+                outcomes.append(_run_part(name, partial(part, root)))
     if len(outcomes) > 1:
         print("\n".join(["== verdicts", *(line for _, line in outcomes)]))
     return 0 if all(passed for passed, _ in outcomes) else 1
