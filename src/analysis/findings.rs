@@ -8,6 +8,7 @@ use super::measure::{Patience, measure};
 use super::statistics::{is_clearly_faster, quartiles};
 use super::suspects::{Suspect, suspects};
 use super::workload::Workload;
+use crate::error::ErrorKind;
 
 /// Of the run's time.
 const LEAST_SAVING: f64 = 0.2;
@@ -16,8 +17,17 @@ pub fn try_remedies(profile: &Profile, workload: &Workload, patience: Patience) 
     let has_gpu = || crate::devices().is_ok();
     let suspects = suspects(profile).into_iter();
     let possible = suspects.filter(|suspect| suspect.cause != Cause::CpuFallback || has_gpu());
-    let trials = possible.map(|Suspect { cause, evidence, settings }| {
-        let outcome = measure(workload, &settings, patience).map(|measured| measured.timing());
+    let trials = possible.map(|Suspect { cause, evidence, mut settings }| {
+        let time = |settings: &_| measure(workload, settings, patience).map(|it| it.timing());
+        let mut outcome = time(&settings);
+        // The transcoder cannot merge blocks that rate control has cut at different bit-planes.
+        if matches!(cause, Cause::TinyBlocks | Cause::TinyPrecincts)
+            && settings.transcode.is_some()
+            && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidRequest)
+        {
+            settings.reencode(&profile.inputs[0]);
+            outcome = time(&settings);
+        }
         let error = outcome.as_ref().err().map(ToString::to_string);
         Trial { cause, evidence, settings, timing: outcome.ok(), error }
     });
@@ -50,11 +60,15 @@ fn confirm(profile: &Profile, trial: &Trial, inputs: &[PathBuf]) -> Option<Findi
         (quartiles(&profile.wall_ns), timing.quartiles_per_image().map(|time| time * images))
     };
     let (title, remedy) = wording(profile, trial);
+    let caveat = match trial.settings.bpp == profile.settings.bpp {
+        true => "",
+        false => " Start from the originals if you can: coding a lossy file again loses more.",
+    };
     is_clearly_faster(after, before, LEAST_SAVING).then(|| Finding {
         cause: trial.cause,
         title: title.into(),
         evidence: trial.evidence.clone(),
-        remedy: remedy.into(),
+        remedy: format!("{remedy}{caveat}"),
         command: profile_command(profile, &trial.settings, inputs),
         before_ns: before[1],
         after_ns: after[1],
@@ -94,10 +108,6 @@ fn wording(profile: &Profile, trial: &Trial) -> (&'static str, &'static str) {
             "Use --backend cpu for so short a job, or keep one process for many jobs.",
         ),
         Cause::TinyBlocks => ("Tiny code-blocks", "Code the images with 64x64 blocks."),
-        Cause::TinyTiles if profile.settings.bpp != trial.settings.bpp => (
-            "Tiny tiles",
-            "Encode the originals with larger tiles. Coding these lossy files again loses more.",
-        ),
         Cause::TinyTiles => ("Tiny tiles", "Code the images with larger tiles."),
         Cause::TinyPrecincts => ("Tiny precincts", "Code the images with larger precincts."),
         Cause::ClassicBlocks => {

@@ -129,6 +129,8 @@ records! {
         pub width: u32,
         pub height: u32,
         pub bit_depths: Vec<u8>,
+        #[serde(default)]
+        pub subsampled: bool,
         pub classic_blocks: bool,
         pub reversible: bool,
         pub layers: u16,
@@ -239,16 +241,30 @@ records! {
 }
 
 impl Settings {
+    /// What these settings make of a file laid out as `own`.
+    fn layout_of(&self, own: &Layout) -> Layout {
+        let mut layout = self.layout.as_ref().unwrap_or(own).clone();
+        if let Some(recoding) = &self.transcode {
+            layout.block = recoding.block.unwrap_or(layout.block);
+            layout.precincts = recoding.precincts.map_or(layout.precincts, |size| vec![size]);
+        }
+        layout
+    }
+
+    /// Reaches the same layout by decoding and encoding. A lossy file keeps its size.
+    pub fn reencode(&mut self, input: &Input) {
+        (self.layout, self.transcode) = (Some(self.layout_of(&input.layout)), None);
+        let pixels = f64::from(input.width) * f64::from(input.height) * f64::from(input.frames);
+        let millibits = (8000.0 * input.coded_bytes as f64 / pixels).ceil();
+        self.bpp = (!input.reversible).then_some(millibits / 1000.0);
+    }
+
     /// Changes how files laid out as `own` are coded: by the transcoder, where that is enough.
     pub fn recode(&mut self, operation: Operation, own: &Layout, change: impl FnOnce(&mut Layout)) {
-        let mut layout = self.layout.as_ref().unwrap_or(own).clone();
-        if let Some(earlier) = self.transcode.take() {
-            layout.block = earlier.block.unwrap_or(layout.block);
-            layout.precincts = earlier.precincts.map_or(layout.precincts, |size| vec![size]);
-        }
+        let mut layout = self.layout_of(own);
         change(&mut layout);
         if operation == Operation::Encode || layout.tile != own.tile {
-            self.layout = Some(layout);
+            (self.layout, self.transcode) = (Some(layout), None);
             return;
         }
         self.layout = None;

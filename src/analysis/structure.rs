@@ -35,6 +35,7 @@ fn describe_one(name: &str, file: &[u8]) -> Result<Input> {
         width: info.width,
         height: info.height,
         bit_depths: info.components.iter().map(|component| component.bit_depth).collect(),
+        subsampled: info.components.iter().any(|component| component.subsampling != [1, 1]),
         classic_blocks: info.block_coder != BlockCoder::Ht,
         reversible: info.wavelet == Wavelet::Reversible53,
         layers: info.layers,

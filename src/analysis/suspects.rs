@@ -71,12 +71,8 @@ impl Inquiry<'_> {
             let operation = self.profile.operation;
             self.suspect(cause, evidence, |settings| {
                 settings.recode(operation, &input.layout, change);
-                // A lossy file that must be encoded again keeps its size.
-                if operation == Operation::Decode && settings.layout.is_some() && !input.reversible
-                {
-                    let bits = 8 * input.coded_bytes / u64::from(input.frames.max(1));
-                    let millibits = (1000 * bits).div_ceil(area([input.width, input.height]));
-                    settings.bpp = Some(millibits as f64 / 1000.0);
+                if operation == Operation::Decode && settings.layout.is_some() {
+                    settings.reencode(input);
                 }
             });
         }

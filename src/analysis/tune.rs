@@ -127,7 +127,9 @@ impl Search<'_> {
             }),
         );
         // Other tiles need a new wavelet transform, which only the 5/3 survives without loss.
-        let can_retile = inputs.iter().all(|input| input.reversible && input.frames == 1);
+        // The pixels pass through an array, which has no subsampling.
+        let can_retile =
+            inputs.iter().all(|input| input.reversible && input.frames == 1 && !input.subsampled);
         let sides = [256, 1024].into_iter().filter(|&it| can_retile && own.tile != Some([it; 2]));
         self.attempt_layouts(
             own,
