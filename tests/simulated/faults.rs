@@ -25,7 +25,7 @@ const AT_START: [&str; 10] = [
     "cuModuleGetFunction",
 ];
 /// `resources.rs` makes these fail.
-const OUTSIDE_CALLS: [&str; 2] = ["cuEventQuery", "cuProfilerStart"];
+const OUTSIDE_CALLS: [&str; 3] = ["cuMemsetD8Async", "cuEventQuery", "cuProfilerStart"];
 /// If one of these fails, there is nothing left to do.
 const FINAL: [&str; 6] = ["Destroy", "Free", "Release", "Pop", "Stop", "GetErrorName"];
 /// After these fail, a call finds another way.
