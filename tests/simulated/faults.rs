@@ -24,7 +24,7 @@ const AT_START: [&str; 10] = [
     "cuModuleLoadData",
     "cuModuleGetFunction",
 ];
-/// `resources.rs` makes these fail.
+/// No decode or encode makes the first, and `resources.rs` makes the others fail.
 const OUTSIDE_CALLS: [&str; 3] = ["cuMemsetD8Async", "cuEventQuery", "cuProfilerStart"];
 /// If one of these fails, there is nothing left to do.
 const FINAL: [&str; 6] = ["Destroy", "Free", "Release", "Pop", "Stop", "GetErrorName"];
