@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::classic::ClassicDecoder;
-use super::grid::{BlockRows, Ring, Shared};
+use super::grid::{BlockRows, Readable, Ring, Shared};
 use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
 use super::scratch::Scratch;
@@ -18,11 +18,11 @@ use crate::workers::Workers;
 /// The samples of a strip, for each thread that works on it: about what its cache holds.
 const STRIP_SAMPLES: u64 = 1 << 18;
 /// Bounds the rings of a strip that many threads share.
-const MAX_STRIP_SAMPLES: u64 = 3 << 20;
+const MAX_STRIP_SAMPLES: u64 = 3 << 19;
 /// Below this, waking other threads costs more than they save.
 const SAMPLES_PER_THREAD: u64 = 1 << 15;
 const WINDOW_WIDTH: u32 = 1024;
-/// The shape of a window when threads share a strip. Smaller ones repeat more of the wavelet's work.
+/// The least window when threads share a strip. Smaller ones repeat more of the wavelet's work.
 const SHARED_WINDOW: [u32; 2] = [256, 128];
 
 /// The CPU backend, with the working memory that it keeps between calls.
@@ -65,6 +65,11 @@ struct Unit<'a> {
     bytes_per_sample: usize,
     /// The image's first fault.
     failure: &'a Mutex<Option<Failure>>,
+}
+
+enum Task<'a> {
+    Window(Rect),
+    Blocks(&'a BlockTask),
 }
 
 impl CpuDecoder {
@@ -172,7 +177,7 @@ impl Unit<'_> {
     }
 
     fn run_alone(&self, ThreadState { arena, tools }: &mut ThreadState, laps: &mut Laps) {
-        self.prepare(arena, STRIP_SAMPLES, laps);
+        self.prepare(arena, STRIP_SAMPLES, false, laps);
         let Arena { schedule, jobs, coefficients } = arena;
         for strip in &schedule.strips {
             let memory = Shared::new(coefficients);
@@ -180,35 +185,48 @@ impl Unit<'_> {
                 self.decode_blocks(task, jobs, &schedule.rings, memory, tools, laps);
             }
             for window in windows(strip.area, [WINDOW_WIDTH, u32::MAX]) {
-                self.synthesise(window, &schedule.rings, coefficients, tools, laps);
+                self.synthesise(window, &schedule.rings, Readable::new(coefficients), tools, laps);
             }
         }
     }
 
+    /// Each round makes one strip's pixels and decodes the next one's blocks. Those small tasks
+    /// even out the threads' loads, so the windows can be large.
     fn run_shared(&self, workers: &Workers, region: &Region, states: &mut [ThreadState]) {
         let mut arena = std::mem::take(&mut states[0].arena);
         let strip_samples = (2 * STRIP_SAMPLES * states.len() as u64).min(MAX_STRIP_SAMPLES);
-        self.prepare(&mut arena, strip_samples, &mut region.laps());
+        self.prepare(&mut arena, strip_samples, true, &mut region.laps());
         let Arena { schedule, jobs, coefficients } = &mut arena;
-        for strip in &schedule.strips {
-            let (memory, tasks) = (Shared::new(coefficients), &schedule.tasks[strip.tasks.clone()]);
-            workers.run(region, states, tasks.iter(), |task, state, laps| {
-                self.decode_blocks(task, jobs, &schedule.rings, memory, &mut state.tools, laps);
-            });
+        let (memory, rings) = (Shared::new(coefficients), &schedule.rings);
+        // SAFETY: the rings keep a strip's rows until the blocks of the strip after next are due.
+        let readable = unsafe { Readable::while_written(memory) };
+        let width = (self.components[0].window.width() / states.len().div_ceil(2) as u32)
+            .clamp(SHARED_WINDOW[0], WINDOW_WIDTH);
+        let mut round = Vec::new();
+        for next in 0..=schedule.strips.len() {
+            let blocks = schedule.strips.get(next).map_or(0..0, |strip| strip.tasks.clone());
+            let size = if blocks.is_empty() { SHARED_WINDOW } else { [width, u32::MAX] };
+            let decoded = next.checked_sub(1).map(|strip| schedule.strips[strip].area);
+            round
+                .extend(decoded.into_iter().flat_map(|area| windows(area, size)).map(Task::Window));
+            round.extend(schedule.tasks[blocks].iter().map(Task::Blocks));
             workers.run(
                 region,
                 states,
-                windows(strip.area, SHARED_WINDOW),
-                |window, state, laps| {
-                    self.synthesise(window, &schedule.rings, coefficients, &mut state.tools, laps);
+                round.drain(..),
+                |task, ThreadState { tools, .. }, laps| match task {
+                    Task::Window(window) => self.synthesise(window, rings, readable, tools, laps),
+                    Task::Blocks(task) => {
+                        self.decode_blocks(task, jobs, rings, memory, tools, laps)
+                    }
                 },
             );
         }
         states[0].arena = arena;
     }
 
-    fn prepare(&self, arena: &mut Arena, strip_samples: u64, laps: &mut Laps) {
-        arena.schedule.plan(self.tile, self.components, strip_samples);
+    fn prepare(&self, arena: &mut Arena, strip_samples: u64, overlap: bool, laps: &mut Laps) {
+        arena.schedule.plan(self.tile, self.components, strip_samples, overlap);
         laps.lap(Activity::Plan);
         let bands =
             self.components[0].bands.start..self.components[self.components.len() - 1].bands.end;
@@ -271,7 +289,7 @@ impl Unit<'_> {
         &self,
         window: Rect,
         rings: &[Ring],
-        coefficients: &[u32],
+        coefficients: Readable,
         tools: &mut Tools,
         laps: &mut Laps,
     ) {

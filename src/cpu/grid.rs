@@ -35,6 +35,25 @@ impl<'a, T> Shared<'a, T> {
     }
 }
 
+/// Coefficients to read, of which other threads may be writing other rows.
+#[derive(Clone, Copy)]
+pub struct Readable<'a>(*const [u32], PhantomData<&'a [u32]>);
+
+// SAFETY: it stands for a `&[u32]` of each row that is read.
+unsafe impl Sync for Readable<'_> {}
+
+impl<'a> Readable<'a> {
+    pub fn new(memory: &'a [u32]) -> Self {
+        Self(memory, PhantomData)
+    }
+
+    /// # Safety
+    /// No row that is read through the view may be written while it lives.
+    pub unsafe fn while_written(memory: Shared<'a, u32>) -> Self {
+        Self(std::ptr::slice_from_raw_parts(memory.start, memory.len), PhantomData)
+    }
+}
+
 /// Where the rows of a subband are kept. Only `rows` of them fit, and each later one takes the
 /// place of the oldest.
 #[derive(Debug, Clone, Copy, Default)]
@@ -47,11 +66,15 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// The row `y`, from column `x` on.
+    /// `length` coefficients of the row `y`, from column `x` on.
     #[inline]
-    pub fn row<'a, T: Pod>(&self, memory: &'a [u32], x: u32, y: u32) -> &'a [T] {
-        let start = self.offset + ((y - self.origin[1]) % self.rows) as usize * self.stride;
-        bytemuck::cast_slice(&memory[start + (x - self.origin[0]) as usize..])
+    pub fn row<'a, T: Pod>(&self, memory: Readable<'a>, x: u32, y: u32, length: usize) -> &'a [T] {
+        let row = self.offset + ((y - self.origin[1]) % self.rows) as usize * self.stride;
+        let start = row + (x - self.origin[0]) as usize;
+        assert!(start + length <= memory.0.len());
+        // SAFETY: that is within the memory, and the view's maker vouches that it is not written.
+        let row = unsafe { std::slice::from_raw_parts(memory.0.cast::<u32>().add(start), length) };
+        bytemuck::cast_slice(row)
     }
 }
 

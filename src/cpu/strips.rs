@@ -41,17 +41,28 @@ pub struct Schedule {
     pub memory: usize,
     /// For each subband, the first row of blocks that has no task yet.
     next_rows: Vec<u32>,
+    /// For each subband, the first row that the strip before reads, if the two run together.
+    rows_in_use: Vec<Option<u32>>,
 }
 
 impl Schedule {
-    /// Plans strips of about `strip_samples`, or of the unit if that is more.
-    pub fn plan(&mut self, tile: &TilePlan, components: &[ComponentJob], strip_samples: u64) {
+    /// Plans strips of about `strip_samples`, or of the unit if that is more. If they `overlap`,
+    /// the rings have room for a strip's blocks while the strip before is still being read.
+    pub fn plan(
+        &mut self,
+        tile: &TilePlan,
+        components: &[ComponentJob],
+        strip_samples: u64,
+        overlap: bool,
+    ) {
         let (window, first_band) = (components[0].window, components[0].bands.start);
         let bands = &tile.bands[first_band..components[components.len() - 1].bands.end];
         self.strips.clear();
         self.tasks.clear();
         self.next_rows.clear();
         self.next_rows.extend(bands.iter().map(|band| band.cells.y0));
+        self.rows_in_use.clear();
+        self.rows_in_use.resize(bands.len(), None);
         self.rings.clear();
         self.rings.extend(bands.iter().map(|band| Ring {
             stride: ring_stride(band.area.width()),
@@ -82,6 +93,9 @@ impl Schedule {
             }
             self.strips.push(Strip { area, tasks: first_task..self.tasks.len() });
             top = area.y1;
+            if !overlap {
+                self.rows_in_use.fill(None);
+            }
         }
 
         self.memory = 0;
@@ -100,7 +114,8 @@ impl Schedule {
         let (first_row, end_row) = (self.next_rows[ring], needed.cells(band.block_log2).y1);
         let cells = Rect { y0: first_row, y1: end_row, ..band.cells };
         let written = cells.cell_points(band.block_log2).intersect(band.area);
-        let held = written.y1.min(band.area.y1) - written.y0.min(needed.y0);
+        let oldest = self.rows_in_use[ring].replace(needed.y0).unwrap_or(needed.y0);
+        let held = written.y1.min(band.area.y1) - written.y0.min(oldest);
         self.rings[ring].rows = self.rings[ring].rows.max(held);
         self.next_rows[ring] = end_row;
 

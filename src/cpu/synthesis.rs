@@ -3,7 +3,7 @@
 use bytemuck::cast_slice_mut;
 
 use super::filter::Sample;
-use super::grid::{Ring, Shared};
+use super::grid::{Readable, Ring, Shared};
 use super::routines::RowRoutines;
 use super::scratch::{Scratch, prefetch};
 use super::wavelet::{LevelStream, Source, row_length};
@@ -19,7 +19,7 @@ const CHUNK_ROWS: u32 = 8;
 pub struct Group<'a> {
     pub tile: &'a TilePlan,
     pub components: &'a [ComponentJob],
-    pub coefficients: &'a [u32],
+    pub coefficients: Readable<'a>,
     /// For each band of the components.
     pub rings: &'a [Ring],
     pub output: Shared<'a, u8>,
@@ -57,9 +57,10 @@ impl<'a> Group<'a> {
         lower: (&'a [u32], Option<Ring>),
     ) -> [Source<'a>; 4] {
         let detail = |index| self.band(component, 3 * level + index);
-        let ll = lower
-            .1
-            .map_or_else(|| self.band(component, 0), |ring| Source { memory: lower.0, ring });
+        let ll = lower.1.map_or_else(
+            || self.band(component, 0),
+            |ring| Source { memory: Readable::new(lower.0), ring },
+        );
         [ll, detail(1), detail(2), detail(3)]
     }
 }
@@ -106,8 +107,7 @@ impl<T: Sample> Synthesiser<T> {
                 let (Source { memory, ring }, width) =
                     (group.band(component, 0), area.width() as usize);
                 for y in area.rows() {
-                    chunk[place(y)..][..width]
-                        .copy_from_slice(&ring.row(memory, area.x0, y)[..width]);
+                    chunk[place(y)..][..width].copy_from_slice(ring.row(memory, area.x0, y, width));
                 }
             }
             let transformed = group.components.iter().any(|each| !each.levels.is_empty());

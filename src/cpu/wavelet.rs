@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::filter::Sample;
-use super::grid::Ring;
+use super::grid::{Readable, Ring};
 use super::routines::RowRoutines;
 use super::scratch::{Scratch, prefetch};
 use crate::plan::LevelJob;
@@ -16,7 +16,7 @@ const PREFETCH_ROWS: usize = 1;
 /// A subband's coefficients.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
-    pub memory: &'a [u32],
+    pub memory: Readable<'a>,
     pub ring: Ring,
 }
 
@@ -116,7 +116,7 @@ impl<T: Sample> LevelStream<T> {
         for ((half, fill), band) in self.halves.iter_mut().zip(&self.fills).zip(bands) {
             let row: &[T] = match fill.columns.len() {
                 0 => &[],
-                length => &band.ring.row(band.memory, fill.columns.start, y / 2)[..length],
+                length => band.ring.row(band.memory, fill.columns.start, y / 2, length),
             };
             prefetch(row.as_ptr().wrapping_add(PREFETCH_ROWS * band.ring.stride), size_of_val(row));
             half[fill.place..][..row.len()].copy_from_slice(row);
