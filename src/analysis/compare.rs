@@ -1,19 +1,23 @@
 //! What changed between two profiles, and whether that is a regression.
 //!
-//! It compares the fastest runs. Other work only ever adds time, and on a shared machine it moves
-//! the median of equal runs by half.
+//! Neither the median nor the fastest run serves every shared machine. Where other work comes in
+//! bursts, it moves the median of equal runs by half; where it is steady, a fast run is rare luck.
 
 use super::format::{Input, Place, Profile, Settings, Stage};
-use super::statistics::fastest;
+use super::statistics::{fastest, median, uncertainty};
 
 /// A stage counts only if the time that it gained is this much of what the whole may gain.
 /// Short stages vary far more from one process to the next than within one.
-const STAGE_WEIGHT: f64 = 0.5;
+const STAGE_WEIGHT: f64 = 0.3;
+/// By how many points the medians' change may lie outside the interval of the fastest runs'.
+const AGREEING_POINTS: f64 = 5.0;
 const NOISY_WIDTH: f64 = 0.05;
 const ON_GPU: &str = " (GPU)";
 
 pub struct Change {
     pub name: String,
+    /// Which runs are compared.
+    pub basis: &'static str,
     pub old_ns: f64,
     pub new_ns: f64,
     /// In percent, at 95%. `None` if either side has under three runs, or lacks the stage.
@@ -27,14 +31,33 @@ pub struct Comparison {
 }
 
 impl Change {
-    fn between(name: String, old: Option<&[u64]>, new: Option<&[u64]>) -> Self {
+    /// Of the medians if that is the surer and the fastest runs do not contradict it.
+    fn between(name: &str, old: Option<&[u64]>, new: Option<&[u64]>) -> Self {
+        let by_fastest = Self::of(name, "fastest", [old, new], fastest);
+        let by_median = Self::of(name, "median", [old, new], |it| (median(it), uncertainty(it)));
+        let (Some([low, high]), Some([least, most]), Some(percent)) =
+            (by_fastest.interval, by_median.interval, by_median.percent())
+        else {
+            return by_fastest;
+        };
+        let agrees = (low - AGREEING_POINTS..=high + AGREEING_POINTS).contains(&percent);
+        if agrees && most - least < high - low { by_median } else { by_fastest }
+    }
+
+    /// `estimate` gives a time, and half the width of its logarithm's interval.
+    fn of(
+        name: &str,
+        basis: &'static str,
+        samples: [Option<&[u64]>; 2],
+        estimate: fn(&[u64]) -> (f64, Option<f64>),
+    ) -> Self {
         let [(old_ns, old_width), (new_ns, new_width)] =
-            [old, new].map(|samples| samples.map_or((0.0, None), fastest));
+            samples.map(|samples| samples.map_or((0.0, None), estimate));
         let widths = old_width.zip(new_width);
         let interval = widths.filter(|_| old_ns > 0.0).map(|(old, new)| {
             [-1.0, 1.0].map(|side| 100.0 * (new_ns / old_ns * (side * old.hypot(new)).exp() - 1.0))
         });
-        Self { name, old_ns, new_ns, interval }
+        Self { name: name.into(), basis, old_ns, new_ns, interval }
     }
 
     pub fn percent(&self) -> Option<f64> {
@@ -45,8 +68,10 @@ impl Change {
         self.new_ns - self.old_ns
     }
 
-    fn is_surely_above(&self, percent: f64) -> bool {
-        self.interval.is_some_and(|[least, _]| least > percent)
+    /// Asking for the whole interval to lie above would let much larger changes pass in noise.
+    fn is_above(&self, limit: f64) -> bool {
+        self.percent().is_some_and(|percent| percent > limit)
+            && self.interval.is_some_and(|[least, _]| least > limit / 2.0)
     }
 
     /// Waiting only mirrors the GPU's stages.
@@ -67,24 +92,24 @@ impl Comparison {
                 profile.stages.iter().find(|it| label(it) == name).map(|it| &it.samples_ns[..])
             });
             if stages.iter().all(|listed| listed.name != name) {
-                stages.push(Change::between(name, old, new));
+                stages.push(Change::between(&name, old, new));
             }
         }
-        let whole = Change::between("whole run".into(), Some(&old.wall_ns), Some(&new.wall_ns));
+        let whole = Change::between("whole run", Some(&old.wall_ns), Some(&new.wall_ns));
         Self { whole, stages, warnings: warnings(old, new) }
     }
 
-    /// The stage to blame, if the whole run or a weighty stage is surely over `percent` slower.
+    /// The stage to blame, if the whole run or a weighty stage is over `percent` slower.
     pub fn regression(&self, percent: f64) -> Option<&Change> {
         let most_gain = |a: &&Change, b: &&Change| a.gain_ns().total_cmp(&b.gain_ns());
         let working = self.stages.iter().filter(|stage| stage.is_work());
-        if self.whole.is_surely_above(percent) {
+        if self.whole.is_above(percent) {
             return working.max_by(most_gain).or(Some(&self.whole));
         }
         let least_gain = self.whole.old_ns * percent / 100.0 * STAGE_WEIGHT;
         // The host's stages share the wall time, so there it can just move between them.
         let shows_in_whole = self.whole.gain_ns() >= least_gain;
-        let slower = working.filter(|it| it.is_surely_above(percent) && it.gain_ns() >= least_gain);
+        let slower = working.filter(|it| it.is_above(percent) && it.gain_ns() >= least_gain);
         slower.filter(|it| shows_in_whole || it.name.ends_with(ON_GPU)).max_by(most_gain)
     }
 }
@@ -106,7 +131,8 @@ fn warnings(old: &Profile, new: &Profile) -> Vec<String> {
         warnings.push("the operations or their settings differ".into());
     }
     for (side, profile) in [("old", old), ("new", new)] {
-        if fastest(&profile.wall_ns).1.is_some_and(|width| width > NOISY_WIDTH) {
+        let widths = [fastest(&profile.wall_ns).1, uncertainty(&profile.wall_ns)];
+        if widths.into_iter().all(|width| width.is_some_and(|it| it > NOISY_WIDTH)) {
             warnings.push(format!("the {side} profile is noisy, and may hide a regression"));
         }
     }

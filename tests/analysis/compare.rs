@@ -52,6 +52,27 @@ fn a_slower_stage_fails_the_gate_by_name() {
 }
 
 #[test]
+fn neither_bursts_of_other_work_nor_one_lucky_run_decide() {
+    let (sandbox, sample) = with_sample();
+    let status = |old: fn(u64) -> u64, new: fn(u64) -> u64| {
+        for (name, nanos) in [("old.json", old), ("new.json", new)] {
+            let mut profile = sample.clone();
+            profile["wall_ns"] = (0..200).map(nanos).collect();
+            (profile["stages"], profile["kernels"]) = (json!([]), json!([]));
+            sandbox.write(name, profile.to_string().as_bytes());
+        }
+        sandbox.run(GATE).status
+    };
+    let steady = |run| 10_000 + run % 7 * 10;
+    let bursts = |run| if run % 4 == 0 { 10_000 + run } else { 15_000 };
+    let lucky = |run| if run == 50 { 8_000 } else { 10_000 + run % 7 * 10 };
+    let slower = |run| 12_500 + run % 7 * 10;
+    let slower_but_lucky = |run| if run == 50 { 10_000 } else { 12_500 + run % 7 * 10 };
+    assert_eq!([status(steady, bursts), status(lucky, steady)], [Some(0); 2]);
+    assert_eq!([status(bursts, slower), status(steady, slower_but_lucky)], [Some(4); 2]);
+}
+
+#[test]
 fn other_machines_inputs_and_settings_are_warned_of() {
     let (sandbox, sample) = with_sample();
     let places = [

@@ -61,7 +61,7 @@ pub struct CompareArguments {
     /// The same, after the change
     #[arg(value_name = "NEW.json")]
     pub new: PathBuf,
-    /// Exit with 4 if the run, or a major stage, is surely slower by more than this
+    /// Exit with 4 if the run, or a major stage, is slower by more than this
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub fail_above: Option<f64>,
 }

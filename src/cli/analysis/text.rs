@@ -63,7 +63,14 @@ pub fn comparison(comparison: &Comparison, fail_above: Option<f64>) -> String {
     let rows = changes.filter(|change| change.old_ns + change.new_ns > 0.0).map(|change| {
         let interval = change.interval.map(|[low, high]| format!("{low:+.1}% to {high:+.1}%"));
         let (old, new) = (time(change.old_ns), time(change.new_ns));
-        [change.name.clone(), old, new, percent(change), interval.unwrap_or_default()]
+        [
+            change.name.clone(),
+            change.basis.into(),
+            old,
+            new,
+            percent(change),
+            interval.unwrap_or_default(),
+        ]
     });
     let verdict = fail_above.map(|limit| match comparison.regression(limit) {
         Some(stage) => format!(
@@ -74,8 +81,7 @@ pub fn comparison(comparison: &Comparison, fail_above: Option<f64>) -> String {
         ),
         None => format!("\nNo regression above {limit}%.\n"),
     });
-    table("stage|>old, fastest|>new, fastest|>change|95% interval", rows)
-        + &verdict.unwrap_or_default()
+    table("stage|run|>old|>new|>change|95% interval", rows) + &verdict.unwrap_or_default()
 }
 
 pub fn tuning(tuning: &Tuning) -> String {
