@@ -55,6 +55,8 @@ pub enum Command {
     Compare(CompareArguments),
     /// Try backends, lossless re-codings, threads and batches, and name the fastest decode
     Tune(TuneArguments),
+    /// Print a script that completes htscope's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

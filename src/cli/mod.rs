@@ -16,7 +16,7 @@ mod transcode;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::error::Error;
 use arguments::{Arguments, Command};
@@ -40,11 +40,18 @@ impl From<Error> for Failure {
     }
 }
 
+fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "htscope", &mut script);
+    Ok(console::print(&String::from_utf8_lossy(&script))?)
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     let outcome = match command {
         Command::Info { file, json } => describe::info(&file, json, &common),
+        Command::Completions { shell } => completions(shell),
         Command::Devices => describe::devices(),
         Command::Profile(arguments) => analysis::profile(&arguments, &common),
         Command::Compare(arguments) => analysis::compare(&arguments),
