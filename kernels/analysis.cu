@@ -160,15 +160,18 @@ template <int COMPONENTS> __device__ __forceinline__ void run_first_level(const 
     else run_level<PixelInput<COMPONENTS, uint16_t>>(strip, params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) dwt(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8) dwt(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() < params.warps) run_level<ArenaInput>(Strip(params), params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) load_dwt(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     run_first_level<1>(params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) load_mct_dwt(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     run_first_level<3>(params);
 }
 
@@ -184,6 +187,7 @@ template <typename F, typename Stored> __device__ __forceinline__ void load_samp
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) load(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.warps) return;
     const Strip strip(params);
     if (strip.written == 0) return;
@@ -193,6 +197,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) load(const WaveletParams p
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) forward_mct(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.warps) return;
     const Strip strip(params);
     if (strip.written == 0) return;

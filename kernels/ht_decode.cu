@@ -8,9 +8,12 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
     __shared__ CleanupTables cleanup_tables;
     __shared__ RefinementTables refinement_tables;
     __shared__ QuadMemory memory;
+    static_assert(sizeof cleanup_tables + sizeof refinement_tables + sizeof memory == 30976, "the host counts on it");
+    const Stopwatch stopwatch(params);
     const long long started = clock64();
-    load_table(cleanup_tables, params.tables->cleanup);
     if (params.has_refinement) load_table(refinement_tables, params.tables->refinement);
+    const long long cleaning = clock64();
+    load_table(cleanup_tables, params.tables->cleanup);
 
     const uint32_t index = warp_id() * params.blocks_per_warp + lane_id();
     const bool has_block = lane_id() < int(params.blocks_per_warp) && index < params.count;
@@ -29,23 +32,15 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
     }
     if (!params.has_refinement) return;
 
-    const bool refined = suffix > 0 && passes > 1, any_refined = __any_sync(ALL_LANES, refined);
+    __syncwarp();
     const long long cleaned = clock64();
-    if (refined) {
+    if (suffix > 0 && passes > 1) {
         Refiner(block, params.payload, refinement_tables, &memory.above[0][threadIdx.x], QUAD_THREADS).refine(scratch);
     }
     __syncwarp();
     if (lane_id() != 0) return;
-    const unsigned long long cleanup_cycles = cleaned - started;
-    const unsigned long long all_cycles = any_refined ? clock64() - started : cleanup_cycles;
-    // While warps have room for more blocks they all run at once, and the slowest sets the time.
-    if (params.blocks_per_warp < WARP) {
-        atomicMax(&params.results->cleanup_cycles, cleanup_cycles);
-        atomicMax(&params.results->all_cycles, all_cycles);
-    } else {
-        atomicAdd(&params.results->cleanup_cycles, cleanup_cycles);
-        atomicAdd(&params.results->all_cycles, all_cycles);
-    }
+    params.results->cleanup.add(cleaned - cleaning);
+    params.results->all.add(clock64() - started);
 }
 
 constexpr int SAMPLE_THREADS = 128;
@@ -53,6 +48,7 @@ constexpr int SAMPLE_THREADS = 128;
 // MagSgn and dequantisation.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(const BlockParams params) {
     __shared__ uint32_t rings[SAMPLE_THREADS / WARP][MAGSGN_RING_WORDS];
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.count) return;
     const DeviceBlock block = params.blocks[warp_id()];
     const uint8_t *cleanup = params.payload + block.offsets[0];
@@ -83,6 +79,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
 
 // Dequantisation alone, so that it can be timed.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) dequantise(const BlockParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.count) return;
     const DeviceBlock block = params.blocks[warp_id()];
     const Dequantiser dequantiser(block);

@@ -208,6 +208,7 @@ private:
 // `results` has a fault for each image, and then a length for each block.
 extern "C" __global__ void __launch_bounds__(THREADS, 6) ht_encode(const EncodeParams params) {
     __shared__ WriterMemory memories[THREADS / WARP];
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.block_count) return;
     const Block block(params);
     const uint32_t units = block.band->slot_units, slot = block.band->first_slot + block.index * units;
@@ -227,6 +228,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) ht_encode(const EncodeP
 
 // Quantisation alone, so that it can be timed.
 extern "C" __global__ void __launch_bounds__(THREADS) quantise(const EncodeParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.block_count) return;
     const Block block(params);
     if (block.band->reversible) return;
@@ -242,6 +244,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) quantise(const EncodeParam
 // `results` has a fault for each image, and then a histogram for each, as src/plan/encode.rs bins it.
 extern "C" __global__ void __launch_bounds__(THREADS) count_quads(const EncodeParams params) {
     __shared__ uint32_t histograms[THREADS / WARP][HISTOGRAM_BINS];
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.block_count) return;
     const Block block(params);
     const float scale = block.band->scale;
@@ -279,6 +282,7 @@ __device__ __forceinline__ void copy_bytes(uint8_t *to, const uint8_t *from, uin
 
 // Moves each block to its place in its file.
 extern "C" __global__ void __launch_bounds__(THREADS) gather_blocks(const GatherParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.block_count || params.places[warp_id()] == NO_PLACE) return;
     const BlockRecord record = params.records[warp_id()];
     uint8_t *to = params.files + params.places[warp_id()];

@@ -183,22 +183,26 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
         const bool inside = x < shape.quads_across && y < shape.quads_down;
         return inside ? __ldg(reinterpret_cast<const uint16_t *>(scratch) + (8 * y * shape.runs_across + x)) : 0;
     };
+    // A quad's refinement bits are at 0, 1, 4 and 5, and the signs of new samples 16 above those.
+    const bool refined = MAY_BE_REFINED && passes > 1;
+    const auto load_refinement = [&](uint32_t x, uint32_t y) -> uint32_t {
+        const auto *groups = reinterpret_cast<const uint32_t *>(scratch + shape.quad_runs());
+        const bool inside = refined && x < shape.quads_across && y < shape.quads_down;
+        return inside ? __ldg(groups + (y / 2 * 4 * shape.runs_across + x / 2)) : 0;
+    };
 
     // The values of the bottom left and right samples in the row above, for each chunk of a row.
     uint2 above[GENERAL ? 512 / WARP : 1];
     for (uint32_t chunk = 0; chunk < chunks; ++chunk) above[chunk] = make_uint2(0, 0);
-    uint32_t largest_bound = 0, next_word = load_word(lane, 0);
+    uint32_t largest_bound = 0, next_word = load_word(lane, 0), next_group = load_refinement(lane, 0);
     for (uint32_t y = 0; y < shape.quads_down; ++y) {
         uint32_t chunk_before = 0;
         for (uint32_t chunk = 0; chunk < chunks; ++chunk) {
             const uint32_t x = WARP * chunk + lane, word = next_word;
             const bool last = chunk + 1 == chunks;
             next_word = last ? load_word(lane, y + 1) : load_word(x + WARP, y);
-            uint32_t refinement = 0;
-            if (MAY_BE_REFINED && passes > 1 && x < shape.quads_across) {
-                const auto *groups = reinterpret_cast<const uint32_t *>(scratch + shape.quad_runs());
-                refinement = __ldg(groups + (y / 2 * 4 * shape.runs_across + x / 2)) >> (x % 2 * 8 + y % 2 * 2);
-            }
+            const uint32_t refinement = next_group >> (x % 2 * 8 + y % 2 * 2);
+            next_group = last ? load_refinement(lane, y + 1) : load_refinement(x + WARP, y);
 
             const uint2 own = above[chunk];
             const uint32_t chunk_after = GENERAL && !last ? above[chunk + 1].x : 0;
@@ -209,16 +213,14 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
             chunk_before = own.y;
             above[chunk] = make_uint2(values[1], values[3]);
 
+            // A byte for each sample: what `t` has besides the MagSgn value.
+            const uint32_t significant = spread_nibble((word | word >> 4) & 15);
+            const uint32_t bits_set = (refinement & 0x33) * 0x00081081u & 0x01010101u;
+            const uint32_t offsets = refined ? significant * (8 - passes) + 3 * bits_set - (bits_set & significant) : 3 * significant;
 #pragma unroll
             for (int sample = 0; sample < 4; ++sample) {
-                const bool significant = word & 0x11 << sample;
-                uint32_t t = significant ? (values[sample] | 1) + 2 : 0;
-                bool negative = values[sample] & 1;
-                if (MAY_BE_REFINED && passes > 1) {
-                    const uint32_t place = sample / 2 * 4 + sample % 2, bit = refinement >> place & 1;
-                    t = significant ? 2 * (t + bit) - (passes == 3) : 3 * bit;
-                    negative |= refinement >> (16 + place) & 1;
-                }
+                const uint32_t t = (values[sample] & ~1u) * (refined ? 2 : 1) + __byte_perm(offsets, 0, 0x4440 + sample);
+                const bool negative = (values[sample] | refinement >> (16 + sample / 2 * 4 + sample % 2)) & 1;
                 samples[sample] = GENERAL && params.unfused ? t | (negative ? SIGN : 0) : dequantiser.coefficient<REVERSIBLE, GENERAL>(t, negative);
             }
             writer.write(x, y, samples);

@@ -2,7 +2,7 @@
 // the jobs of src/cuda, where their fields are explained.
 #pragma once
 
-#include <stdint.h>
+#include "stopwatch.cuh"
 
 struct __align__(8) DeviceBlock {
     uint64_t offsets[3];
@@ -33,9 +33,17 @@ enum BlockFault : uint32_t {
     FAULT_EXPONENT = 5,
 };
 
+struct WarpCycles {
+    unsigned long long slowest, sum;
+
+    __device__ void add(unsigned long long cycles) {
+        atomicMax(&slowest, cycles);
+        atomicAdd(&sum, cycles);
+    }
+};
+
 struct Results {
-    unsigned long long cleanup_cycles;
-    unsigned long long all_cycles;
+    WarpCycles cleanup, all;
 
     __device__ void report(const DeviceBlock &block, BlockFault fault) {
         auto *statuses = reinterpret_cast<unsigned long long *>(this + 1);
@@ -45,7 +53,7 @@ struct Results {
 
 struct DecodeTables;
 
-struct BlockParams {
+struct BlockParams : Timed {
     const DeviceBlock *blocks;
     const uint8_t *payload;
     const DecodeTables *tables;
@@ -83,7 +91,7 @@ struct JobStart {
     uint32_t job;
 };
 
-struct WaveletParams {
+struct WaveletParams : Timed {
     const WaveletJob *jobs;
     const JobStart *starts;
     uint32_t *arena;
@@ -123,7 +131,7 @@ struct __align__(16) BlockRecord {
 
 struct EncodeTables;
 
-struct EncodeParams {
+struct EncodeParams : Timed {
     const BandJob *bands;
     const EncodeTables *tables;
     uint32_t *arena;
@@ -136,7 +144,7 @@ struct EncodeParams {
     uint32_t quantised;
 };
 
-struct GatherParams {
+struct GatherParams : Timed {
     const BlockRecord *records;
     const uint4 *slots;
     const uint64_t *places;

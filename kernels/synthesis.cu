@@ -148,18 +148,22 @@ template <int COMPONENTS, typename Output> __device__ __forceinline__ void run_l
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) idwt(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     run_level<1, ArenaOutput>(params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) idwt_store(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8) idwt_store(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     run_level<1, SampleOutput<1>>(params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) idwt_mct_store(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     run_level<3, SampleOutput<3>>(params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) inverse_mct(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.warps) return;
     const Strip strip(params);
     if (strip.written == 0) return;
@@ -177,6 +181,7 @@ template <typename F> __device__ __forceinline__ void store_samples(const Wavele
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) store(const WaveletParams params) {
+    const Stopwatch stopwatch(params);
     if (warp_id() >= params.warps) return;
     const Strip strip(params);
     if (strip.written == 0) return;

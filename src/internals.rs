@@ -15,8 +15,8 @@ pub fn suspend_profiling(suspended: bool) {
     profile::SUSPENDED.set(suspended);
 }
 
-/// How many spans and how many laps this thread has recorded.
-pub fn hooks_passed() -> [u64; 2] {
+/// How many host stages, regions, tasks and laps this thread has recorded.
+pub fn hooks_passed() -> [u64; 4] {
     profile::HOOKS_PASSED.get()
 }
 
@@ -26,14 +26,29 @@ pub fn pass_idle_call() {
     black_box(Recorder::start(profile::switched_on()));
 }
 
-/// Passes an idle host stage, region and task, which cost more than any one span.
-pub fn pass_idle_spans() {
+/// For each kind that [`hooks_passed`] counts, a function that passes so many idle ones.
+pub const IDLE_HOOKS: [fn(u32); 4] = [pass_stages, pass_regions, pass_tasks, pass_laps];
+
+fn pass_stages(count: u32) {
     let mut recorder = Recorder::start(false);
-    black_box(&mut recorder).host(Activity::Parse, || ());
-    black_box(&mut recorder).region(|region| black_box(region).laps().dispatched(Activity::Parse));
+    (0..count).for_each(|_| black_box(&mut recorder).host(Activity::Parse, || ()));
 }
 
-pub fn pass_idle_laps(count: u32) {
+fn pass_regions(count: u32) {
+    let mut recorder = Recorder::start(false);
+    for _ in 0..count {
+        black_box(&mut recorder)
+            .region_of(Activity::Parse, |region| drop(black_box(region).laps()));
+    }
+}
+
+fn pass_tasks(count: u32) {
+    let region = Region::DISABLED;
+    let mut laps = region.laps();
+    (0..count).for_each(|_| black_box(&mut laps).dispatched(Activity::Parse));
+}
+
+fn pass_laps(count: u32) {
     let region = Region::DISABLED;
     let mut laps = region.laps();
     (0..count).for_each(|_| black_box(&mut laps).lap(Activity::Parse));

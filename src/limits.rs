@@ -6,6 +6,10 @@ use crate::error::{Error, ErrorKind, Result};
 
 pub const DEFAULT_MAX_MEMORY: u64 = 8 << 30;
 
+/// The standard allows no more.
+pub const MAX_COMPONENTS: usize = 16384;
+pub const MAX_TILES: u64 = 65535;
+
 /// Summed over an image's tiles and components.
 const MAX_RESOLUTIONS: u64 = 1 << 22;
 const MAX_PRECINCTS: u64 = 1 << 22;

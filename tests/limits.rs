@@ -109,19 +109,22 @@ fn a_batch_is_split_when_the_device_runs_out_of_memory() {
     }
     let sandbox =
         support::command::Sandbox::with(&["rgb8-lossless", "rgb8-lossy", "tiles", "grey8"]);
-    sandbox.run("decode --backend cpu . -o cpu --format raw").succeeds();
-    // The first allocation is that of the code tables.
-    for (variable, value) in [
-        ("HTSCOPE_SIM_FAULTS", "cuMemAlloc_v2:2:2,cuMemAlloc_v2:3:2"),
-        ("HTSCOPE_SIM_MEMORY", "16000000"),
-    ] {
-        let mut command =
-            sandbox.command(&format!("decode --backend cuda . -o {variable} --format raw"));
-        support::command::Outcome::of(command.env(variable, value)).succeeds();
-        for name in sandbox.list("cpu") {
-            assert!(
-                sandbox.read(format!("{variable}/{name}")) == sandbox.read(format!("cpu/{name}"))
-            );
+    sandbox.run("decode --backend cpu . -o pictures --format png").succeeds();
+    for (job, format) in [("decode .", "raw"), ("encode pictures", "j2c")] {
+        sandbox.run(&format!("{job} --backend cpu -o cpu-{format} --format {format}")).succeeds();
+        // The first allocation is that of the code tables.
+        for (variable, value) in [
+            ("HTSCOPE_SIM_FAULTS", "cuMemAlloc_v2:2:2,cuMemAlloc_v2:3:2"),
+            ("HTSCOPE_SIM_MEMORY", "16000000"),
+        ] {
+            let folder = format!("{variable}-{format}");
+            let mut command =
+                sandbox.command(&format!("{job} --backend cuda -o {folder} --format {format}"));
+            support::command::Outcome::of(command.env(variable, value)).succeeds();
+            for name in sandbox.list(&format!("cpu-{format}")) {
+                let expected = sandbox.read(format!("cpu-{format}/{name}"));
+                assert!(sandbox.read(format!("{folder}/{name}")) == expected);
+            }
         }
     }
 }

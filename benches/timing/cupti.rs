@@ -22,6 +22,7 @@ impl Kind {
 pub struct Record {
     pub start: u64,
     pub end: u64,
+    pub bytes: u64,
     /// The number of the driver call that submitted it.
     call: u32,
     pub kind: Kind,

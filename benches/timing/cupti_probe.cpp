@@ -22,7 +22,7 @@ enum Kind : uint32_t { KERNEL, COPY, RANGE };
 
 // `Record` in cupti.rs mirrors it.
 struct Record {
-    uint64_t start, end;
+    uint64_t start, end, bytes;
     uint32_t call;
     Kind kind;
     char name[64];
@@ -45,8 +45,8 @@ void check(CUptiResult result, const char *call) {
 }
 #define CHECK(call) check(call, #call)
 
-void add(uint64_t start, uint64_t end, uint32_t call, Kind kind, const char *name) {
-    Record record{start, end, call, kind, {}};
+void add(uint64_t start, uint64_t end, uint32_t call, Kind kind, const char *name, uint64_t bytes = 0) {
+    Record record{start, end, bytes, call, kind, {}};
     snprintf(record.name, sizeof record.name, "%s", name);
     arrived.push_back(record);
 }
@@ -66,7 +66,7 @@ void CUPTIAPI read_buffer(CUcontext, uint32_t, uint8_t *buffer, size_t, size_t f
         } else if (next->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
             auto copy = reinterpret_cast<CopyRecord *>(next);
             const bool up = copy->copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
-            add(copy->start, copy->end, copy->correlationId, COPY, up ? "upload" : "download");
+            add(copy->start, copy->end, copy->correlationId, COPY, up ? "upload" : "download", copy->bytes);
         } else if (next->kind == CUPTI_ACTIVITY_KIND_MARKER) {
             auto marker = reinterpret_cast<CUpti_ActivityMarker2 *>(next);
             if (marker->name) add(marker->timestamp, marker->timestamp, 0, RANGE, marker->name);

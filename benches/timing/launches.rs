@@ -8,10 +8,13 @@ use crate::calls::{DeviceReport, Direction, Setup, Workload};
 use crate::cupti::{Cupti, Kind, Record};
 use crate::{Outcome, claim, median};
 
-const RUNS: usize = 9;
+const RUNS: usize = 15;
 const STALL_US: u32 = 300;
+const LEAD_BYTES: [u64; 2] = [1, 40_000];
 const TOLERATED_SHARE: f64 = 0.03;
 const TOLERATED_US_PER_LAUNCH: f64 = 4.0;
+/// Events cannot time a copy as closely as a kernel times itself. This bound catches a wait.
+const TOLERATED_US_PER_COPY: f64 = 15.0;
 
 /// One call, as both instruments saw it. Launches and records are in the same order.
 struct Run {
@@ -28,12 +31,10 @@ struct Agreement {
 
 impl Agreement {
     /// `pair` gives our time and CUPTI's.
-    fn of(runs: &[Run], launches: usize, pair: impl Fn(&Run) -> (f64, f64)) -> Self {
+    fn of(runs: &[Run], slack_us: f64, pair: impl Fn(&Run) -> (f64, f64)) -> Self {
         let cupti_us = median(runs.iter().map(|run| pair(run).1));
         let excess_us = median(runs.iter().map(pair).map(|(ours, cupti)| ours - cupti));
-        let tolerated_us =
-            (TOLERATED_SHARE * cupti_us).max(TOLERATED_US_PER_LAUNCH * launches as f64);
-        Self { cupti_us, excess_us, tolerated_us }
+        Self { cupti_us, excess_us, tolerated_us: (TOLERATED_SHARE * cupti_us).max(slack_us) }
     }
 
     fn strain(&self) -> f64 {
@@ -94,6 +95,9 @@ pub fn check_ranges(workload: &Workload, cupti: &Cupti) -> Outcome {
 
 /// Fails unless both instruments saw the same kernels and copies, in the same order.
 fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>, String> {
+    // Leaves out the copies that lead an event onto the copy engine.
+    let records =
+        Vec::from_iter(records.into_iter().filter(|record| !LEAD_BYTES.contains(&record.bytes)));
     let (mut records, mut runs) = (records.into_iter(), Vec::new());
     for mut report in reports {
         report.launches.sort_by_key(|launch| (launch.submitted_ns, launch.start_ns));
@@ -114,7 +118,9 @@ fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>,
 fn judge(label: &str, runs: &[Run], stalled: bool) {
     let launches = &runs[0].report.launches;
     let agreement = |index: usize| {
-        Agreement::of(runs, 1, |run| {
+        let is_kernel = launches[index].grid.is_some();
+        let slack_us = if is_kernel { TOLERATED_US_PER_LAUNCH } else { TOLERATED_US_PER_COPY };
+        Agreement::of(runs, slack_us, |run| {
             (run.report.launches[index].duration_ns as f64 / 1e3, run.records[index].microseconds())
         })
     };
@@ -132,7 +138,8 @@ fn judge(label: &str, runs: &[Run], stalled: bool) {
         claim(agreeing == all, format_args!("{label}: {figures}"));
     }
 
-    let busy = Agreement::of(runs, launches.len(), |run| {
+    let slack_us = TOLERATED_US_PER_LAUNCH * launches.len() as f64;
+    let busy = Agreement::of(runs, slack_us, |run| {
         (run.report.gpu_busy_us.map_or(f64::NAN, |us| us as f64), union_us(&run.records))
     });
     let kernels =

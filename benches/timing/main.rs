@@ -30,7 +30,7 @@ fn claim(holds: bool, figures: std::fmt::Arguments) {
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values[values.len() / 2].midpoint(values[(values.len() - 1) / 2])
 }
 
 fn main() -> Outcome {

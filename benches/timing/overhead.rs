@@ -13,7 +13,7 @@ const TOLERATED_SHARE: f64 = 0.03;
 const TOLERATED_US_PER_LAUNCH: f64 = 5.0;
 /// A tenth of what profiling may cost when it is on, and less than two runs differ by.
 const MEASURABLE_SHARE: f64 = 0.003;
-const MEASURED_FOR: Duration = Duration::from_millis(250);
+const MEASURED_FOR: Duration = Duration::from_millis(600);
 
 /// The time of a profiled call over that of the plain call next to it. A machine's speed drifts
 /// by more than the overhead, so two benchmarks in a row could not show it.
@@ -21,9 +21,10 @@ struct Ratio;
 
 pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
     let idle_call_ns = estimate(WallTime, "idle call", |b| b.iter(internals::pass_idle_call))?;
-    let idle_span_ns = estimate(WallTime, "idle spans", |b| b.iter(internals::pass_idle_spans))?;
-    let idle_lap_ns =
-        estimate(WallTime, "idle laps", |b| b.iter(|| internals::pass_idle_laps(100)))? / 100.0;
+    let mut idle_hook_ns = Vec::new();
+    for pass in internals::IDLE_HOOKS {
+        idle_hook_ns.push(estimate(WallTime, "idle hooks", |b| b.iter(|| pass(100)))? / 100.0);
+    }
     for workload in workloads {
         for direction in [Direction::Decode, Direction::Encode] {
             let label = format!("{} {direction:?} on {backend:?}", workload.name);
@@ -37,7 +38,8 @@ pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
                         plain_us.push(off);
                         microseconds(&mut *call, true) / off
                     };
-                    (0..pairs).map(pair).sum()
+                    // A mean of ratios would count the machine's noise as overhead.
+                    median((0..pairs).map(pair)) * pairs as f64
                 });
             })?;
             let (plain_us, launches) = (median(plain_us), call.report()?.launches.len());
@@ -57,12 +59,16 @@ pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
             let mut alone = workload.call(Setup { threads: 1, ..setup })?;
             let before = internals::hooks_passed();
             alone.run()?;
-            let [spans, laps] = [0, 1].map(|at| internals::hooks_passed()[at] - before[at]);
-            let idle_ns = idle_call_ns + idle_span_ns * spans as f64 + idle_lap_ns * laps as f64;
-            let (hooks, share) = (spans + laps, idle_ns / (1e3 * microseconds(&mut *alone, false)));
+            let passed = Vec::from_iter(
+                internals::hooks_passed().iter().zip(before).map(|(now, then)| now - then),
+            );
+            let hook_ns: f64 =
+                passed.iter().zip(&idle_hook_ns).map(|(&count, ns)| count as f64 * ns).sum();
+            let hooks: u64 = passed.iter().sum();
+            let share = (idle_call_ns + hook_ns) / (1e3 * microseconds(&mut *alone, false));
             claim(
                 hooks > 0 && share <= MEASURABLE_SHARE,
-                format_args!("{label}, profiling off: {hooks} hooks, under {:.3}%", 100.0 * share),
+                format_args!("{label}, profiling off: {hooks} hooks, {:.3}%", 100.0 * share),
             );
         }
     }

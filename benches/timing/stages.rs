@@ -50,7 +50,7 @@ pub fn add_up(workloads: &[Workload]) -> Outcome {
 /// Decodes for a while, and prints the nanoseconds that the reports give each activity.
 pub fn run_for_sampling(workloads: &[Workload], threads: usize) -> Outcome {
     let (mut decoder, start) = (decoder(threads)?, Instant::now());
-    let mut totals = BTreeMap::<String, u64>::new();
+    let mut totals = BTreeMap::<_, u64>::new();
     while start.elapsed() < SAMPLED_FOR {
         for workload in workloads {
             for activity in decode(&mut decoder, workload)?.1.activities {

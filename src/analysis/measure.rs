@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::format::{Cold, Kernel, Place, Settings, Slice, Stage, Timing, Work};
 use super::runner::{Report, Run, with_runner};
-use super::statistics::{median, quartiles, uncertainty};
+use super::statistics::{is_noisy, median, quartiles, uncertainty};
 use super::workload::Workload;
 use crate::error::Result;
 
@@ -39,7 +39,9 @@ impl Patience {
         let may_stop = elapsed >= LEAST_STABLE_TIME && count.is_multiple_of(LEAST_STABLE_RUNS);
         count >= MOST_RUNS
             || count >= LEAST_RUNS && elapsed >= self.time_limit
-            || may_stop && uncertainty(samples).is_some_and(|width| width <= STABLE_WITHIN)
+            || may_stop
+                && !is_noisy(samples)
+                && uncertainty(samples).is_some_and(|width| width <= STABLE_WITHIN)
     }
 }
 
@@ -154,7 +156,7 @@ impl Measured {
                     continue;
                 };
                 let new = || Kernel {
-                    name: launch.name.clone(),
+                    name: launch.name.to_string(),
                     launches: 0,
                     thread_blocks: 0,
                     samples_ns: Vec::new(),
@@ -228,7 +230,7 @@ impl Measured {
         });
         let device = self.typical.call().launches.iter().map(|launch| Slice {
             lane: format!("GPU stream {}", launch.stream),
-            name: launch.stage.clone(),
+            name: launch.stage.to_string(),
             start_ns: launch.start_ns,
             duration_ns: launch.duration_ns,
         });

@@ -6,6 +6,7 @@ use super::open::{open_all, plan_all};
 use super::options::{Backend, DecoderOptions, Request};
 use super::output::{Gpu, MakeOutput, Output};
 use super::progress::{Numbered, Progress};
+use super::sub_batches::{Cost, MAX_SAMPLES, cut, cut_for_gpu};
 use crate::cpu::{self, CpuDecoder};
 use crate::cuda::{Pending, SLOTS};
 use crate::error::{Error, ErrorKind, Result};
@@ -14,11 +15,6 @@ use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
 use crate::workers::Workers;
 
-/// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
-const MIN_SUB_BATCH_SAMPLES: u64 = 8 << 20;
-const MAX_SUB_BATCH_SAMPLES: u64 = 192 << 20;
-/// Nothing overlaps the last sub-batch, so many small images go in more than there are slots.
-const IMAGES_PER_SUB_BATCH: usize = 170;
 /// About what a sample takes on the device: as a coefficient, in the levels between, and coded.
 const DEVICE_BYTES_PER_SAMPLE: u64 = 7;
 const HOST_BYTES_PER_SAMPLE: u64 = 2;
@@ -61,29 +57,14 @@ impl<'a, T> Ready<'a, T> {
     }
 }
 
-/// Consecutive images, until they have `enough` samples. Only one alone can take over `memory`.
-fn sub_batches(
-    images: Vec<Numbered>,
-    enough: u64,
-    bytes_per_sample: u64,
-    memory: u64,
-) -> impl Iterator<Item = Vec<Numbered>> {
-    let mut images = images.into_iter().peekable();
-    let cost = move |(_, image): &Numbered| {
-        image.samples().saturating_mul(bytes_per_sample).saturating_add(image.index_bytes)
-    };
-    std::iter::from_fn(move || {
-        let mut taken = vec![images.next()?];
-        let (mut samples, mut room) =
-            (taken[0].1.samples(), memory.saturating_sub(cost(&taken[0])));
-        while samples < enough
-            && let Some(image) = images.next_if(|image| cost(image) <= room)
-        {
-            (samples, room) = (samples + image.1.samples(), room - cost(&image));
-            taken.push(image);
+fn cost(bytes_per_sample: u64) -> impl Fn(&Numbered) -> Cost {
+    move |(_, image)| {
+        let samples = image.samples();
+        Cost {
+            samples,
+            bytes: samples.saturating_mul(bytes_per_sample).saturating_add(image.index_bytes),
         }
-        Some(taken)
-    })
+    }
 }
 
 impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
@@ -134,7 +115,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
     fn run_once(&mut self, mut images: Vec<Numbered>, on_gpu: bool, mut gpu: Option<&mut Gpu>) {
         let mut classic = Ready::new();
         if let Some(gpu) = gpu.as_mut().filter(|_| on_gpu) {
-            let may_move = self.options.backend == Backend::Auto;
+            let may_move = self.options.common.backend == Backend::Auto;
             let for_gpu;
             (images, for_gpu) =
                 images.into_iter().partition(|(_, image)| may_move && image.announces_classic);
@@ -142,8 +123,8 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
         }
         let mut gpu = gpu.filter(|_| T::ON_DEVICE);
         self.run_on_cpu(classic, gpu.as_deref_mut());
-        let memory = self.options.max_memory;
-        for images in sub_batches(images, MAX_SUB_BATCH_SAMPLES, HOST_BYTES_PER_SAMPLE, memory) {
+        let memory = self.options.common.max_memory;
+        for images in cut(images, MAX_SAMPLES, memory, cost(HOST_BYTES_PER_SAMPLE)) {
             let ready = self.prepare(images, gpu.as_deref(), None);
             self.run_on_cpu(ready, gpu.as_deref_mut());
         }
@@ -171,10 +152,10 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
         let mut outcomes = self.cpu.decode(&work, hosts, self.workers, self.recorder);
         for ((image, output), outcome) in staged.into_iter().zip(&outputs).zip(&mut outcomes) {
             if let (Ok(()), Some(target)) = (&outcome, output.device_address()) {
-                let (activity, bytes) = (Activity::PayloadUpload, image.as_bytes());
                 // SAFETY: the output was made for this image.
-                *outcome =
-                    unsafe { decoder.upload(0, activity, bytes, target, self.recorder, current) };
+                *outcome = unsafe {
+                    decoder.upload_pixels(image.as_bytes(), target, self.recorder, current)
+                };
             }
             self.spare.recycle(image);
         }
@@ -193,16 +174,10 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 image.limits.add_memory(image.samples().saturating_mul(DEVICE_BYTES_PER_SAMPLE));
             fits.map_err(|error| self.progress.settle(*number, Err(error))).is_ok()
         });
-        let total: u64 = images.iter().map(|(_, image)| image.samples()).sum();
-        let memory = self.options.max_memory.min(gpu.decoder.memory_bytes() / 2);
-        let affordable = memory / (SLOTS as u64 + 1);
-        let count = SLOTS.max(images.len() / IMAGES_PER_SUB_BATCH);
-        let samples =
-            total.div_ceil(count as u64).clamp(MIN_SUB_BATCH_SAMPLES, MAX_SUB_BATCH_SAMPLES);
-
+        let (budget, memory) = (self.options.common.max_memory, gpu.decoder.memory_bytes());
         let mut under_way = VecDeque::with_capacity(SLOTS);
         let mut slot = 0;
-        for images in sub_batches(images, samples, DEVICE_BYTES_PER_SAMPLE, affordable) {
+        for images in cut_for_gpu(images, budget, memory, cost(DEVICE_BYTES_PER_SAMPLE)) {
             let mut waiting = vec![self.prepare(images, Some(gpu), Some(classic))];
             self.progress.ran_on_gpu += waiting[0].work.len();
             while let Some(mut ready) = waiting.pop().filter(|ready| !ready.work.is_empty()) {
@@ -252,7 +227,7 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
             for (number, work) in numbers.into_iter().zip(planned) {
                 let added = work.and_then(|work| {
                     let has_classic = work.tiles.iter().any(|tile| tile.has_classic);
-                    if has_classic && self.options.backend == Backend::Cuda {
+                    if has_classic && self.options.common.backend == Backend::Cuda {
                         let feature = "JPEG 2000 Part 1 (classic) code-blocks on CUDA";
                         return Err(Error::unsupported(feature, "use --backend auto or cpu"));
                     }

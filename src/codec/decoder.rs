@@ -1,18 +1,19 @@
 //! The decoder.
 
 use super::batch::Batch;
+use super::lazy_cuda::LazyCuda;
 use super::loss::Loss;
 use super::open::open_all;
-use super::options::{Backend, DecoderOptions, Request};
+use super::options::{DecoderOptions, Request};
 use super::output::{Foreign, Gpu, MakeOutput, Output};
 use super::progress::Progress;
 use super::route::Route;
 use crate::cpu::CpuDecoder;
-use crate::cuda::{self, CudaDecoder, DeviceBuffer, DeviceImage};
+use crate::cuda::{CudaDecoder, DeviceBuffer, DeviceImage};
 use crate::error::Result;
 use crate::image::{Image, ImagePool, PixelFormat};
 use crate::plan::ImagePlan;
-use crate::profile::{self, Activity, DecodeFacts, DecodeReport, RanOn, Recorder, Residency};
+use crate::profile::{self, DecodeFacts, DecodeReport, RanOn, Recorder, Residency};
 use crate::workers::Workers;
 
 const SINGLE: &str = "decode";
@@ -37,33 +38,24 @@ pub struct Decoder {
     workers: Workers,
     spare: ImagePool,
     cpu: CpuDecoder,
-    cuda: Option<CudaDecoder>,
-    /// `Auto` looks for a GPU only once.
-    no_gpu: bool,
-    /// How many more calls like the next are to be expected.
-    later_calls: u64,
+    cuda: LazyCuda<CudaDecoder>,
     report: Option<DecodeReport>,
     losses: Vec<Loss>,
 }
 
 impl Decoder {
-    /// With [`Backend::Cuda`], this starts CUDA, and fails if there is no GPU.
+    /// With [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA, and fails if there is no
+    /// GPU.
     pub fn new(options: DecoderOptions) -> Result<Self> {
-        let mut decoder = Self {
-            workers: Workers::new(options.threads),
-            spare: ImagePool::new(options.max_memory),
-            cpu: CpuDecoder::new(options.unfused),
-            cuda: None,
-            no_gpu: false,
-            later_calls: 0,
+        Ok(Self {
+            workers: Workers::new(options.common.threads),
+            spare: ImagePool::new(options.common.max_memory),
+            cpu: CpuDecoder::new(options.common.unfused),
+            cuda: LazyCuda::new(options.common, CudaDecoder::new)?,
             report: None,
             losses: Vec::new(),
             options,
-        };
-        if decoder.options.backend == Backend::Cuda {
-            decoder.cuda = Some(start_cuda(&decoder.options)?);
-        }
-        Ok(decoder)
+        })
     }
 
     /// Decodes one image into host memory.
@@ -156,18 +148,20 @@ impl Decoder {
     ) -> Vec<Result<T>> {
         self.report = None;
         let _call = profile::Announcement::of_call(path);
-        let mut recorder = Recorder::start(self.options.profile || profile::switched_on());
+        let mut recorder = Recorder::start(self.options.common.profile || profile::switched_on());
         let mut progress = Progress::new(requests.len());
         let opened = open_all(requests, &self.options, &self.workers, &mut recorder);
         let images = progress.admit(opened.into_iter().enumerate());
         let ht_images = images.iter().filter(|(_, image)| !image.announces_classic);
         let samples = ht_images.map(|(_, image)| image.samples()).reduce(u64::saturating_add);
-        let (route, started) = self.route(T::ON_DEVICE, samples, &mut recorder);
+        let wanted = self.cuda.choose(T::ON_DEVICE, samples);
+        let started = self.cuda.prepare(wanted, T::ON_DEVICE, &mut recorder);
+        let route = *started.as_ref().unwrap_or(&wanted);
 
         let Self { options, workers, cpu, spare, .. } = self;
         let mut batch =
             Batch::new(options, workers, cpu, &mut recorder, spare, make_output, progress);
-        let gpu = started.and_then(|()| match &mut self.cuda {
+        let gpu = started.and_then(|_| match &mut self.cuda.started {
             Some(decoder) if route.on_gpu || T::ON_DEVICE => {
                 Ok(Some(Gpu { current: decoder.start_operation(batch.recorder)?, decoder }))
             }
@@ -216,32 +210,7 @@ impl Decoder {
     /// Lets `Auto` share the cost of starting CUDA among the next call and this many more like it.
     #[cfg(feature = "cli")]
     pub(crate) fn expect_later_calls(&mut self, calls: usize) {
-        self.later_calls = calls as u64;
-    }
-
-    /// Chooses the backend, and starts CUDA if that or the destination needs it.
-    fn route(
-        &mut self,
-        stays_on_device: bool,
-        samples: Option<u64>,
-        recorder: &mut Recorder,
-    ) -> (Route, Result<()>) {
-        let DecoderOptions { backend, device, .. } = self.options;
-        let in_all = samples.unwrap_or(0).saturating_mul(self.later_calls + 1);
-        let start_is_paid = cuda::has_started(device) || Route::repays_starting(in_all);
-        let route = Route::choose(backend, stays_on_device, samples, start_is_paid);
-        if self.cuda.is_some() || !(route.on_gpu || stays_on_device) {
-            return (route, Ok(()));
-        }
-        if self.no_gpu && !stays_on_device {
-            return (Route::NO_GPU, Ok(()));
-        }
-        let started = recorder.host(Activity::Alloc, || start_cuda(&self.options));
-        self.no_gpu = started.is_err();
-        match started {
-            Err(_) if !stays_on_device => (Route::NO_GPU, Ok(())),
-            started => (route, started.map(|cuda| self.cuda = Some(cuda))),
-        }
+        self.cuda.later_calls = calls as u64;
     }
 }
 
@@ -249,10 +218,6 @@ impl std::fmt::Debug for Decoder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Decoder").field("options", &self.options).finish_non_exhaustive()
     }
-}
-
-fn start_cuda(options: &DecoderOptions) -> Result<CudaDecoder> {
-    CudaDecoder::new(options.device, options.max_memory, options.unfused)
 }
 
 fn host_image(

@@ -1,9 +1,11 @@
 //! The library's front: the decoder, the encoder, their options, and the choice of backend.
 
 mod batch;
+mod common;
 mod decoder;
 mod encode;
 mod inspect;
+mod lazy_cuda;
 mod loss;
 mod open;
 mod options;
@@ -12,6 +14,7 @@ mod progress;
 mod route;
 mod source;
 mod stream;
+mod sub_batches;
 #[cfg(feature = "cli")]
 mod survey;
 

@@ -39,9 +39,9 @@ impl<'a> Opened<'a> {
         let (stream, allow_partial) = (stream?, options.allow_partial);
         let (header, bytes) = (&stream.header, stream.frame.bytes(request.file));
         let plan = ImagePlan::new(&header.size, request.selection, options.layout)?;
-        let limits = WorkLimits::new(options.max_memory);
+        let limits = WorkLimits::new(options.common.max_memory);
         limits.add_memory(plan.format.byte_len())?;
-        let index_bytes = header.estimate_index(plan.wanted_tiles, options.max_memory)?;
+        let index_bytes = header.estimate_index(plan.wanted_tiles, options.common.max_memory)?;
         laps.lap(Activity::Plan);
         let damage = stream.tile_parts(&bytes[..header.range.end], plan.selection).damage.clone();
         laps.lap(Activity::Parse);

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use super::common::{Common, common_setters};
 use super::source::FileIndex;
 use super::stream::Stream;
 use crate::error::Result;
 use crate::image::Layout;
-use crate::limits::DEFAULT_MAX_MEMORY;
 use crate::plan::Selection;
 
 /// Where the work runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// On the GPU if the pixels stay there, or if the request is large enough to repay starting
+    /// On the GPU if the pixels are or stay there, or if the request is large enough to repay starting
     /// CUDA and copying them back. The report's `route_reason` says which.
     #[default]
     Auto,
@@ -27,65 +27,23 @@ pub enum Backend {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct DecoderOptions {
-    pub(super) backend: Backend,
-    pub(super) device: usize,
-    pub(super) threads: usize,
-    pub(super) max_memory: u64,
+    pub(super) common: Common,
     pub(super) layout: Layout,
-    pub(super) profile: bool,
-    pub(super) unfused: bool,
     pub(super) allow_partial: bool,
 }
 
 impl Default for DecoderOptions {
     fn default() -> Self {
-        Self {
-            backend: Backend::Auto,
-            device: 0,
-            threads: 0,
-            max_memory: DEFAULT_MAX_MEMORY,
-            layout: Layout::Planar,
-            profile: false,
-            unfused: false,
-            allow_partial: false,
-        }
+        Self { common: Common::default(), layout: Layout::Planar, allow_partial: false }
     }
 }
 
 impl DecoderOptions {
-    /// [`Backend::Auto`] by default.
-    pub fn backend(self, backend: Backend) -> Self {
-        Self { backend, ..self }
-    }
-
-    /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
-    pub fn device(self, device: usize) -> Self {
-        Self { device, ..self }
-    }
-
-    /// The most threads to use, the caller's included. 0, the default, is one for each processor.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads, ..self }
-    }
-
-    /// The bytes that one image's pixels and working memory may take. 8 GiB by default.
-    pub fn max_memory(self, max_memory: u64) -> Self {
-        Self { max_memory, ..self }
-    }
+    common_setters!();
 
     /// [`Layout::Planar`] by default.
     pub fn layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
-    }
-
-    /// Keeps a [report](crate::Decoder::report) of each call, whatever the environment says.
-    pub fn profile(self, profile: bool) -> Self {
-        Self { profile, ..self }
-    }
-
-    /// Runs each stage on its own, so that each has its own time. Slower, with the same pixels.
-    pub fn unfused(self, unfused: bool) -> Self {
-        Self { unfused, ..self }
     }
 
     /// Decodes what there is of a cut or damaged file, if its main header is whole. An image can

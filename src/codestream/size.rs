@@ -4,11 +4,10 @@ use super::marker::Segment;
 use super::rect::Rect;
 use crate::error::{Error, Result};
 use crate::image::Component;
+use crate::limits::{MAX_COMPONENTS, MAX_TILES};
 
 /// The Rsiz bit that announces extensions of Part 2.
 const PART_2: u16 = 0x8000;
-const MAX_COMPONENTS: usize = 16384;
-const MAX_TILES: u64 = 65535;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ComponentSize {

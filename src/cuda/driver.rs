@@ -43,6 +43,8 @@ pub struct DeviceInfo {
 /// starting it takes about half a second.
 pub struct Device {
     pub info: DeviceInfo,
+    /// Of each multiprocessor.
+    pub shared_memory_bytes: u32,
     pub kernels: Kernels,
     context: Context,
     process: u32,
@@ -135,6 +137,12 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
     (0..device_count()?).map(|index| Ok(query(index)?.1)).collect()
 }
 
+fn attribute(device: sys::CUdevice, which: Attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the driver has started, and the call writes only the value.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
+}
+
 fn query(index: usize) -> Result<(sys::CUdevice, DeviceInfo)> {
     let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
     // SAFETY: the driver has started, and each call writes only the place it is given.
@@ -143,11 +151,7 @@ fn query(index: usize) -> Result<(sys::CUdevice, DeviceInfo)> {
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
         call!(cuDeviceTotalMem_v2(&mut memory, device))?;
     }
-    let attribute = |which| {
-        let mut value = 0;
-        // SAFETY: as above.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
-    };
+    let attribute = |which| attribute(device, which);
     let info = DeviceInfo {
         index,
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
@@ -179,6 +183,8 @@ impl Device {
             return Err(unavailable(cause, "choose a --device that `htscope devices` lists"));
         }
         let (device, info) = query(index)?;
+        let shared_memory_bytes =
+            attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?;
         let (mut version, mut context) = (0, Context(std::ptr::null_mut()));
         // SAFETY: the call writes only `version`.
         unsafe { call!(cuDriverGetVersion(&mut version))? };
@@ -196,7 +202,13 @@ impl Device {
         }
         // SAFETY: `device` came from the driver.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context.0, device))? };
-        Ok(Self { info, kernels: Kernels::default(), context, process: std::process::id() })
+        Ok(Self {
+            info,
+            shared_memory_bytes,
+            kernels: Kernels::default(),
+            context,
+            process: std::process::id(),
+        })
     }
 
     pub fn enter(&self) -> Result<Current> {

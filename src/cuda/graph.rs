@@ -1,7 +1,7 @@
 //! A list of copies and launches, captured as a CUDA graph.
 //!
-//! A graph reaches the GPU in one piece, so no stall of the host can come between a command and
-//! the events that time it.
+//! A graph is submitted in one call, so no stall of the host can come between a command and the
+//! events that time it.
 
 use std::ptr::null_mut;
 
@@ -9,19 +9,17 @@ use bytemuck::Pod;
 use cudarc::driver::sys;
 
 use super::driver::{Current, Device, call};
-use super::kernels::Kernel;
+use super::kernels::{Kernel, Params, WARP};
 use super::stream::Stream;
 use super::timer::Timer;
 use crate::error::Result;
 use crate::profile::{Activity, Announcement, DeviceWork};
 
-const WARP: u32 = 32;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     Upload { host: usize, device: u64, bytes: usize },
     Download { device: u64, host: usize, bytes: usize },
-    Launch { kernel: Kernel, blocks: u32, params: [u64; 8] },
+    Launch { kernel: Kernel, blocks: u32, params: Params },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,8 +39,8 @@ impl Command {
 
     /// Launches at least `warps` warps, with the struct that the kernel takes.
     pub fn launch<P: Pod>(activity: Activity, kernel: Kernel, warps: u32, value: P) -> Self {
-        let mut params = [0; 8];
-        bytemuck::bytes_of_mut(&mut params)[..size_of::<P>()]
+        let mut params = Params::default();
+        bytemuck::cast_slice_mut(&mut params[1..])[..size_of::<P>()]
             .copy_from_slice(bytemuck::bytes_of(&value));
         let blocks = warps.div_ceil(kernel.threads() / WARP);
         Self { activity, operation: Operation::Launch { kernel, blocks, params } }
@@ -58,6 +56,13 @@ impl Command {
 
     pub fn is_launch(&self) -> bool {
         matches!(self.operation, Operation::Launch { .. })
+    }
+
+    /// Has a kernel write its start and end to this device address, or nowhere if it is 0.
+    pub fn stamp_at(&mut self, address: u64) {
+        if let Operation::Launch { params, .. } = &mut self.operation {
+            params[0] = address;
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -179,13 +184,17 @@ impl Graph {
         // SAFETY: as in `launch`. The capture is ended whatever fails in it.
         unsafe {
             let mark = |index: usize| {
-                let mut events = timer.into_iter().flat_map(|timer| timer.events_before(index));
-                events.try_for_each(|it| call!(cuEventRecordWithFlags(it.handle, stream, external)))
+                let event = timer.and_then(|timer| timer.event_before(index));
+                event
+                    .map_or(Ok(()), |it| call!(cuEventRecordWithFlags(it.handle, stream, external)))
             };
             call!(cuStreamBeginCapture_v2(stream, mode))?;
             let enqueued = commands.iter().enumerate().try_for_each(|(index, command)| {
                 // Nsight ties a graph's node to the range in which it was captured.
                 let _announced = Announcement::of(command.activity);
+                if let Some(lead) = timer.and_then(|timer| timer.lead(commands, index)) {
+                    lead.enqueue(self.device, stream, current)?;
+                }
                 mark(index)?;
                 command.enqueue(self.device, stream, current)
             });

@@ -9,6 +9,11 @@ use cudarc::driver::sys;
 use super::driver::{Current, call};
 use crate::error::Result;
 
+pub const WARP: u32 = 32;
+
+/// A kernel's parameter: the address of its stamps, or 0, and then its own struct.
+pub type Params = [u64; 9];
+
 const HT_DECODE: usize = 0;
 const SYNTHESIS: usize = 1;
 const HT_ENCODE: usize = 2;

@@ -4,7 +4,7 @@ use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::time::{Duration, Instant};
 
 use super::driver::{Device, call};
-use super::kernels::Kernel;
+use super::kernels::{Kernel, Params};
 use super::memory::{DeviceMemory, PinnedMemory};
 use super::stream::{Stream, wait_for};
 use crate::error::Result;
@@ -47,7 +47,7 @@ pub fn probe(device: usize, bytes: usize) -> Result<Probe> {
             download: best_of(1, &|| call!(cuMemcpyDtoHAsync_v2(host, address, bytes, stream)))?,
             fill: best_of(8, &|| call!(cuMemsetD8Async(address, 1, bytes, stream)))?,
             launch: best_of(64, &|| {
-                let mut params = [0u64; 8];
+                let mut params = Params::default();
                 let mut arguments = [params.as_mut_ptr().cast()];
                 let (list, extra) = (arguments.as_mut_ptr(), null_mut());
                 call!(cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, 0, stream, list, extra))

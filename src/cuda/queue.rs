@@ -42,7 +42,10 @@ impl Queue {
         })
     }
 
-    /// Starts the commands that are not empty. A fault in timing them does not stop them.
+    /// Starts the commands that are not empty. A fault in timing them does not stop them. If there
+    /// are kernels, the last command is a download that ends [with their stamps][1].
+    ///
+    /// [1]: super::timer::with_stamps
     ///
     /// # Safety
     /// The memory that they name must be left alone until [`wait`](Self::wait) has succeeded.
@@ -61,7 +64,7 @@ impl Queue {
         let mut timing_fault = None;
         if recorder.enabled() {
             let timed = recorder
-                .host(Activity::Alloc, || self.timer.prepare(&self.commands, current))
+                .host(Activity::Alloc, || self.timer.prepare(&mut self.commands, current))
                 .and_then(|()| {
                     recorder.host(Activity::Submit, || {
                         self.submitted = Some(Instant::now());
@@ -73,6 +76,7 @@ impl Queue {
             let Err(error) = timed else { return Ok(()) };
             (self.submitted, timing_fault) = (None, Some(error));
             self.timer.reset();
+            self.commands.iter_mut().for_each(|command| command.stamp_at(0));
         }
         // SAFETY: as above.
         recorder.host(Activity::Submit, || unsafe { self.launch(false, current) })?;
@@ -82,9 +86,7 @@ impl Queue {
 
     pub fn wait(&mut self, recorder: &mut Recorder, current: &Current) -> Result<()> {
         if self.busy {
-            recorder.host(Activity::Wait, || {
-                self.stream.wait(current, || self.timer.read_ahead(current))
-            })?;
+            recorder.host(Activity::Wait, || self.stream.wait(current))?;
             self.busy = false;
         }
         Ok(())
@@ -92,8 +94,12 @@ impl Queue {
 
     /// Gives the recorder the times of the finished commands. `split` says which fractions of a
     /// command's time belong to other activities.
-    pub fn report(
+    ///
+    /// # Safety
+    /// The host memory of the last download must still be there.
+    pub unsafe fn report(
         &mut self,
+        clock: &mut Clock,
         recorder: &mut Recorder,
         current: &Current,
         split: impl Fn(&Command) -> Vec<(Activity, f64)>,
@@ -101,12 +107,12 @@ impl Queue {
         if !recorder.enabled() {
             return;
         }
-        if let Err(error) = self.timer.read_rest(current) {
-            recorder.timing_error(error.to_string());
-        }
+        // SAFETY: the caller vouches for the memory.
+        let (spans, fault) = unsafe { self.timer.read(&self.commands, clock, current) };
+        fault.into_iter().for_each(|error| recorder.timing_error(error.to_string()));
         for (index, command) in self.commands.iter().enumerate() {
-            match self.submitted.zip(self.timer.span(index)) {
-                Some((submitted, (start, duration))) => recorder.device(DeviceSpan {
+            match self.submitted.zip(spans.get(index)) {
+                Some((submitted, &(start, duration))) => recorder.device(DeviceSpan {
                     name: command.name(),
                     activity: command.activity,
                     stream: self.number,

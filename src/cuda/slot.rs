@@ -124,7 +124,8 @@ impl Slots {
     ) -> Result<()> {
         let queue = &mut self.slots[slot].queue;
         queue.wait(recorder, current)?;
-        queue.report(recorder, current, |_| Vec::new());
+        // SAFETY: a sub-batch keeps its memory until it is complete.
+        unsafe { queue.report(&mut self.clock, recorder, current, |_| Vec::new()) };
         Ok(())
     }
 }

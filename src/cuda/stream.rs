@@ -1,5 +1,6 @@
 //! Streams and events that are destroyed on drop, and waiting for them with a time limit.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUresult};
@@ -11,6 +12,13 @@ const WAIT_LIMIT: Duration = Duration::from_secs(30);
 /// A wait that has lasted this long is not made noticeably longer by sleeping.
 const SPIN_LIMIT: Duration = Duration::from_millis(20);
 const NAP: Duration = Duration::from_micros(200);
+
+type ElapsedTime = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+
+/// In drivers for CUDA 12.8 and later. The older call spends microseconds on looking for errors.
+// SAFETY: that is the function's type, and the library stays loaded.
+static QUICK_ELAPSED_TIME: LazyLock<Option<ElapsedTime>> =
+    LazyLock::new(|| unsafe { sys::culib().get(b"cuEventElapsedTime_v2").ok().map(|it| *it) });
 
 pub struct Stream {
     device: &'static Device,
@@ -38,29 +46,17 @@ impl Stream {
             .map(|()| Self { device, handle })
     }
 
-    /// Calls `meanwhile` between its looks at the stream.
-    pub fn wait(&self, current: &Current, meanwhile: impl FnMut()) -> Result<()> {
+    pub fn wait(&self, current: &Current) -> Result<()> {
         // SAFETY: the stream is ours.
-        unsafe { poll(self.handle, current, meanwhile) }
+        unsafe { wait_for(self.handle, current) }
     }
-}
-
-/// # Safety
-/// `stream` must be a stream of the current context.
-pub unsafe fn wait_for(stream: sys::CUstream, current: &Current) -> Result<()> {
-    // SAFETY: the caller vouches for the stream.
-    unsafe { poll(stream, current, std::hint::spin_loop) }
 }
 
 /// Polls, because the driver's own wait has no time limit.
 ///
 /// # Safety
-/// As for [`wait_for`].
-unsafe fn poll(
-    stream: sys::CUstream,
-    current: &Current,
-    mut meanwhile: impl FnMut(),
-) -> Result<()> {
+/// `stream` must be a stream of the current context.
+pub unsafe fn wait_for(stream: sys::CUstream, current: &Current) -> Result<()> {
     let start = Instant::now();
     loop {
         // SAFETY: the caller vouches for the stream.
@@ -69,7 +65,7 @@ unsafe fn poll(
             result => return check("work on the GPU", result),
         }
         match start.elapsed() {
-            waited if waited < SPIN_LIMIT => meanwhile(),
+            waited if waited < SPIN_LIMIT => std::hint::spin_loop(),
             waited if waited < WAIT_LIMIT && !current.gave_up.get() => std::thread::sleep(NAP),
             _ => {
                 current.gave_up.set(true);
@@ -110,13 +106,22 @@ impl Event {
     /// The device's time from `earlier` to this event.
     pub fn since(&self, earlier: &Self, _: &Current) -> Result<Duration> {
         let mut milliseconds = 0.0;
+        let (start, end) = (earlier.handle, self.handle);
         // SAFETY: both events are ours.
-        unsafe { call!(cuEventElapsedTime(&mut milliseconds, earlier.handle, self.handle))? };
-        Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).map_err(|_| {
-            let cause = format!("the GPU reports an end {} ms before its start", -milliseconds);
-            Error::new(ErrorKind::Cuda, cause, "run again, and update the driver if it recurs")
-        })
+        unsafe {
+            match *QUICK_ELAPSED_TIME {
+                Some(read) => check("cuEventElapsedTime_v2", read(&mut milliseconds, start, end))?,
+                None => call!(cuEventElapsedTime(&mut milliseconds, start, end))?,
+            }
+        }
+        let milliseconds = f64::from(milliseconds);
+        Duration::try_from_secs_f64(milliseconds / 1e3).map_err(|_| out_of_order(-milliseconds))
     }
+}
+
+pub fn out_of_order(milliseconds: f64) -> Error {
+    let cause = format!("the GPU reports an end {milliseconds} ms before its start");
+    Error::new(ErrorKind::Cuda, cause, "run again, and update the driver if it recurs")
 }
 
 impl Drop for Event {

@@ -211,6 +211,10 @@ impl<Step: Ord + Copy> Launches<Step> {
         launches
     }
 
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
     /// Each step with its parameters, which take their addresses from `tables`.
     pub fn iter(
         &self,

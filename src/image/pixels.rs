@@ -2,8 +2,7 @@
 
 use super::{Image, PixelFormat, Placement};
 use crate::error::{Error, Result};
-
-const MAX_COMPONENTS: usize = 16384;
+use crate::limits::MAX_COMPONENTS;
 
 /// An image to encode. Samples have [`PixelFormat::bytes_per_sample`] bytes, in native order.
 #[derive(Clone)]

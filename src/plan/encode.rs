@@ -7,11 +7,9 @@ use crate::codestream::{
 };
 use crate::error::{Error, Result};
 use crate::image::{Component, Encoded, PixelFormat, Pixels};
-use crate::limits::WorkLimits;
+use crate::limits::{MAX_TILES, WorkLimits};
 use crate::profile::Recorder;
 use crate::workers::Workers;
-
-const MAX_TILES: u64 = 65535;
 
 /// Eight to an octave, from 2^-8 on. The first also has all that is smaller.
 pub const HISTOGRAM_BINS: usize = 256;

@@ -1,5 +1,6 @@
 //! What time can be spent on: the stages of both pipelines, and the host's work around them.
 
+use std::num::NonZero;
 use std::ops::{Index, IndexMut};
 
 macro_rules! activities {
@@ -82,10 +83,6 @@ impl PerActivity {
     pub fn map(&self, convert: impl Fn(u64) -> u64) -> Self {
         Self(self.0.map(convert))
     }
-
-    pub fn nonzero(&self) -> ActivitySet {
-        Activity::ALL.iter().copied().filter(|&activity| self[activity] > 0).collect()
-    }
 }
 
 impl Index<Activity> for PerActivity {
@@ -120,10 +117,21 @@ impl ActivitySet {
         self.0 == 0
     }
 
-    pub fn names(self) -> impl Iterator<Item = &'static str> {
-        let members = Activity::ALL.iter().filter(move |&&one| self.0 & Self::of(one).0 != 0);
-        members.map(|activity| activity.name())
+    pub fn iter(self) -> impl Iterator<Item = Activity> {
+        set_bits(self.0).map(|index| Activity::ALL[index])
     }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.iter().map(Activity::name)
+    }
+}
+
+pub(super) fn set_bits(mut bits: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = NonZero::new(bits)?.trailing_zeros();
+        bits &= bits - 1;
+        Some(lowest as usize)
+    })
 }
 
 impl FromIterator<Activity> for ActivitySet {

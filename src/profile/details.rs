@@ -1,5 +1,7 @@
 //! The parts that decode and encode reports share.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 /// The backend that an operation ran on.
@@ -32,7 +34,7 @@ pub enum Residency {
 #[non_exhaustive]
 pub struct ActivityTime {
     /// The row's key without its `_us`.
-    pub name: String,
+    pub name: Cow<'static, str>,
     /// Its share of the operation's wall time on the host.
     pub host_ns: u64,
     /// The time that host threads spent in it, summed over the threads.
@@ -49,9 +51,9 @@ pub struct ActivityTime {
 #[non_exhaustive]
 pub struct Launch {
     /// The kernel's name, or what was copied.
-    pub name: String,
+    pub name: Cow<'static, str>,
     /// The first stage that it runs.
-    pub stage: String,
+    pub stage: Cow<'static, str>,
     /// Which of the operation's streams it ran on.
     pub stream: u32,
     /// When the host submitted it, from the start of the operation.

@@ -37,13 +37,14 @@ pub use timeline::{DeviceSpan, DeviceWork};
 
 #[cfg(feature = "internals")]
 thread_local! {
-    pub static HOOKS_PASSED: std::cell::Cell<[u64; 2]> = const { std::cell::Cell::new([0; 2]) };
+    pub static HOOKS_PASSED: std::cell::Cell<[u64; 4]> = const { std::cell::Cell::new([0; 4]) };
     pub static SUSPENDED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
 enum Hook {
-    /// The start of a host stage, a region or a task.
-    Span,
+    Stage,
+    Region,
+    Task,
     Lap,
 }
 

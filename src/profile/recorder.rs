@@ -54,7 +54,7 @@ impl Recorder {
         let result = work();
         if let (Some(ledger), Some(start)) = (&mut self.0, start) {
             let end = Instant::now();
-            super::count_hook(super::Hook::Span);
+            super::count_hook(super::Hook::Stage);
             ledger.host_ns[activity] += nanos(end - start);
             ledger.thread_ns[activity] += nanos(end - start);
             let kind = SpanKind::Work(ActivitySet::of(activity));
@@ -66,15 +66,8 @@ impl Recorder {
     /// Times `work`, and splits its wall time among activities as its threads' laps are split.
     pub fn region<T>(&mut self, work: impl FnOnce(&Region) -> T) -> T {
         let Some(ledger) = &mut self.0 else { return work(&Region::DISABLED) };
-        super::count_hook(super::Hook::Span);
-        let (result, times) = Region::measure(work);
-        ledger.host_ns.add(&times.wall_ns);
-        ledger.thread_ns.add(&times.thread_ns);
-        ledger.dispatches.add(&times.dispatches);
-        let (thread, start, end) = (HostThread::current(), times.start, times.end);
-        ledger.timeline.host.push(HostSpan { thread, kind: SpanKind::Region, start, end });
-        ledger.timeline.host.extend(times.spans);
-        result
+        super::count_hook(super::Hook::Region);
+        Region::measure(ledger, work)
     }
 
     /// A [`region`](Self::region) without dispatches, which other tools are to see as `activity`.

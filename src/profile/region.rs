@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::activity::{Activity, ActivitySet, PerActivity};
+use super::activity::{Activity, ActivitySet, set_bits};
 use super::announce::Announcement;
+use super::ledger::Ledger;
 use super::timeline::{HostSpan, HostThread, SpanKind, nanos};
 
 /// Threads log into separate shards, so that short tasks do not queue for one lock.
@@ -53,9 +54,35 @@ struct Shard(Mutex<Vec<ThreadLog>>);
 struct ThreadLog {
     thread: HostThread,
     used: bool,
-    ticks: PerActivity,
-    dispatches: PerActivity,
+    tally: Tally,
     spans: Vec<TickSpan>,
+}
+
+/// Ticks and dispatches by activity. Only the entries in use are touched, since each cache line
+/// that passes between two threads costs as much as a dozen laps.
+#[derive(Default)]
+struct Tally {
+    in_use: ActivitySet,
+    entries: [[u64; 2]; Activity::ALL.len()],
+}
+
+impl Tally {
+    #[inline]
+    fn add(&mut self, activity: Activity, [ticks, dispatches]: [u64; 2]) {
+        self.in_use = self.in_use.union(ActivitySet::of(activity));
+        let entry = &mut self.entries[activity as usize];
+        *entry = [entry[0] + ticks, entry[1] + dispatches];
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (Activity, [u64; 2])> {
+        self.in_use.iter().map(|activity| (activity, self.entries[activity as usize]))
+    }
+
+    fn move_into(&mut self, other: &mut Self) {
+        for activity in std::mem::take(&mut self.in_use).iter() {
+            other.add(activity, std::mem::take(&mut self.entries[activity as usize]));
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,17 +90,6 @@ struct TickSpan {
     activities: ActivitySet,
     start: u64,
     end: u64,
-}
-
-/// What a finished region measured.
-pub(super) struct RegionTimes {
-    pub start: Instant,
-    pub end: Instant,
-    /// The region's wall time, shared out.
-    pub wall_ns: PerActivity,
-    pub thread_ns: PerActivity,
-    pub dispatches: PerActivity,
-    pub spans: Vec<HostSpan>,
 }
 
 impl Region {
@@ -86,19 +102,21 @@ impl Region {
         Laps { counters: self.0.as_deref().map(Counters::start), task: Announcement::NONE }
     }
 
-    pub(super) fn measure<T>(work: impl FnOnce(&Region) -> T) -> (T, RegionTimes) {
+    /// Adds the time of `work` to `ledger`, shared out as the threads' laps are.
+    pub(super) fn measure<T>(ledger: &mut Ledger, work: impl FnOnce(&Region) -> T) -> T {
         let region = Self(Some(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()));
         let start = (Instant::now(), ticks());
         let result = work(&region);
-        let end = (Instant::now(), ticks());
-        (result, region.into_times(start, end))
+        region.close(ledger, start, (Instant::now(), ticks()));
+        result
     }
 
-    fn into_times(
+    fn close(
         self,
+        ledger: &mut Ledger,
         (start, first): (Instant, u64),
         (end, last): (Instant, u64),
-    ) -> RegionTimes {
+    ) {
         let wall_ns = nanos(end - start);
         let wall_ticks = last.saturating_sub(first);
         // Clamped, because the counters of two sockets may be apart.
@@ -107,16 +125,14 @@ impl Region {
             start + Duration::from_nanos(share(wall_ns, elapsed, wall_ticks))
         };
 
-        let (mut ticks, mut dispatches) = (PerActivity::default(), PerActivity::default());
-        let mut spans = Vec::new();
+        let (mut sum, spans) = (Tally::default(), &mut ledger.timeline.host);
+        spans.push(HostSpan { thread: HostThread::current(), kind: SpanKind::Region, start, end });
         let mut shards = self.0.unwrap_or_default();
-        let used = std::mem::take(shards.used.get_mut());
-        for (_, shard) in shards.each.iter_mut().enumerate().filter(|(at, _)| used >> at & 1 != 0) {
-            let logs = shard.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for at in set_bits(std::mem::take(shards.used.get_mut())) {
+            let logs = shards.each[at].0.get_mut().unwrap_or_else(PoisonError::into_inner);
             logs.retain_mut(|log| std::mem::take(&mut log.used));
             for log in logs {
-                ticks.add(&std::mem::take(&mut log.ticks));
-                dispatches.add(&std::mem::take(&mut log.dispatches));
+                log.tally.move_into(&mut sum);
                 spans.extend(log.spans.drain(..).map(|span| HostSpan {
                     thread: log.thread.clone(),
                     kind: SpanKind::Work(span.activities),
@@ -127,14 +143,11 @@ impl Region {
         }
         // A thread that is ending keeps nothing.
         let _ = SPARE.try_with(|spare| spare.set(Some(shards)));
-        let all_ticks = ticks.total();
-        RegionTimes {
-            start,
-            end,
-            wall_ns: ticks.map(|part| share(wall_ns, part, all_ticks)),
-            thread_ns: ticks.map(|part| share(wall_ns, part, wall_ticks)),
-            dispatches,
-            spans,
+        let all_ticks = sum.iter().map(|(_, [ticks, _])| ticks).sum();
+        for (activity, [ticks, dispatches]) in sum.iter() {
+            ledger.host_ns[activity] += share(wall_ns, ticks, all_ticks);
+            ledger.thread_ns[activity] += share(wall_ns, ticks, wall_ticks);
+            ledger.dispatches[activity] += dispatches;
         }
     }
 }
@@ -144,7 +157,7 @@ fn share(amount: u64, part: u64, whole: u64) -> u64 {
     if part == 0 || whole == 0 {
         return 0;
     }
-    (u128::from(amount) * u128::from(part)).div_ceil(u128::from(whole)) as u64
+    (amount as f64 * (part as f64 / whole as f64)).ceil() as u64
 }
 
 /// One thread's cycle counters within a [`Region`].
@@ -170,8 +183,8 @@ impl Laps<'_> {
         self.task = Announcement::NONE;
         self.task = Announcement::of(activity);
         if let Some(counters) = &mut self.counters {
-            super::count_hook(super::Hook::Span);
-            counters.dispatches[activity] += 1;
+            super::count_hook(super::Hook::Task);
+            counters.tally.add(activity, [0, 1]);
         }
     }
 }
@@ -179,7 +192,7 @@ impl Laps<'_> {
 impl Drop for Laps<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(counters) = &self.counters {
+        if let Some(counters) = &mut self.counters {
             counters.merge();
         }
     }
@@ -190,8 +203,7 @@ struct Counters<'region> {
     start: u64,
     last_lap: u64,
     claimed_at_last_lap: u64,
-    ticks: PerActivity,
-    dispatches: PerActivity,
+    tally: Tally,
 }
 
 impl<'region> Counters<'region> {
@@ -202,8 +214,7 @@ impl<'region> Counters<'region> {
             start: now,
             last_lap: now,
             claimed_at_last_lap: CLAIMED.get(),
-            ticks: PerActivity::default(),
-            dispatches: PerActivity::default(),
+            tally: Tally::default(),
         }
     }
 
@@ -213,13 +224,13 @@ impl<'region> Counters<'region> {
         let now = ticks().max(self.last_lap);
         let claimed = CLAIMED.get();
         let own = (now - self.last_lap).saturating_sub(claimed - self.claimed_at_last_lap);
-        self.ticks[activity] += own;
+        self.tally.add(activity, [own, 0]);
         self.last_lap = now;
         self.claimed_at_last_lap = claimed + own;
         CLAIMED.set(self.claimed_at_last_lap);
     }
 
-    fn merge(&self) {
+    fn merge(&mut self) {
         let number = HostThread::current_number();
         let shard = number as usize % SHARDS;
         let mut logs = self.shards.each[shard].0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -231,9 +242,9 @@ impl<'region> Counters<'region> {
         if !std::mem::replace(&mut log.used, true) {
             self.shards.used.fetch_or(1 << shard, Ordering::Relaxed);
         }
-        log.ticks.add(&self.ticks);
-        log.dispatches.add(&self.dispatches);
-        let activities = self.ticks.nonzero();
+        let timed = self.tally.iter().filter(|(_, [ticks, _])| *ticks > 0);
+        let activities: ActivitySet = timed.map(|(activity, _)| activity).collect();
+        self.tally.move_into(&mut log.tally);
         if !activities.is_empty() {
             log.add_span(TickSpan { activities, start: self.start, end: self.last_lap });
         }
@@ -245,8 +256,7 @@ impl ThreadLog {
         Self {
             thread: HostThread::current(),
             used: false,
-            ticks: PerActivity::default(),
-            dispatches: PerActivity::default(),
+            tally: Tally::default(),
             spans: Vec::new(),
         }
     }

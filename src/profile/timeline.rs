@@ -8,7 +8,7 @@ use super::activity::{Activity, ActivitySet};
 use super::per_process::PerProcess;
 
 /// Enough for one image, so that a short call does not grow the list.
-const USUAL_HOST_SPANS: usize = 32;
+const USUAL_HOST_SPANS: usize = 64;
 
 /// A kernel or a copy, as the device timed it.
 #[derive(Clone, Debug)]

@@ -111,6 +111,7 @@ SIM_EXPORT Result cuDeviceTotalMem_v2(size_t* bytes, int device) {
 
 SIM_EXPORT Result cuDeviceGetAttribute(int* value, int attribute, int device) {
     enum { BLOCK_THREADS = 1, WARP_SIZE = 10, MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76 };
+    enum { MULTIPROCESSOR_SHARED_BYTES = 81 };
     SIM_ENTER(Init);
     SIM_TRY(check_device(device));
     switch (attribute) {
@@ -119,6 +120,7 @@ SIM_EXPORT Result cuDeviceGetAttribute(int* value, int attribute, int device) {
         case MULTIPROCESSORS: return give(value, 4);
         case MAJOR: return give(value, 7);
         case MINOR: return give(value, 5);
+        case MULTIPROCESSOR_SHARED_BYTES: return give(value, 64 << 10);
     }
     return refuse(INVALID_VALUE, "this device attribute is not simulated");
 }

@@ -28,6 +28,8 @@ SIM_VECTORS(int, int)
 SIM_VECTORS(uint, unsigned)
 SIM_VECTORS(float, float)
 
+using sim::global_time;
+
 // These come after every include, since system headers use some of the same words.
 #define __global__
 #define __device__

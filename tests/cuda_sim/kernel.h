@@ -64,6 +64,8 @@ uint64_t meet_warp(WarpOp op, unsigned mask, uint64_t value, unsigned source, Si
 void meet_block(Site site);
 // Counts only while the calling thread runs.
 uint64_t thread_clock();
+// In place of `%globaltimer`.
+uint64_t global_time();
 // Ends the launch. Does not come back.
 void fail_launch(Result result, Site site, const char* fault);
 

@@ -9,9 +9,17 @@ std::map<std::string, Kernel>& kernels() {
     return *by_name;
 }
 
+bool clock_runs_backwards = false;
+uint64_t backward_time = UINT32_MAX;
+
 }  // namespace
 
 bool register_kernel(const Kernel& kernel) { return kernels().emplace(kernel.name, kernel).second; }
+
+uint64_t global_time() {
+    if (clock_runs_backwards) return --backward_time;
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 SIM_EXPORT Result cuModuleLoadData(Handle* handle, const char* ptx) {
     SIM_ENTER(HealthyContext);
@@ -65,6 +73,7 @@ SIM_EXPORT Result cuLaunchKernel(Handle function_handle, unsigned blocks, unsign
     auto run = [=] {
         driver().kernel_launches++;
         SIM_TRY(next_kernel_fault());
+        clock_runs_backwards = next_timestamp_is_backwards();
         return run_grid(*kernel, blocks, threads, params.data());
     };
     return submit(stream, {Work::Launch, run});

@@ -46,7 +46,10 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     let mut progress = Progress::new(pipeline.inputs.len());
     if several {
         let (limits, threads) = (BatchLimits::new(common), common.threads.into());
+        let mut left = pipeline.inputs.len();
         run_batches(&pipeline, limits, threads, &mut progress, |rasters| {
+            left = left.saturating_sub(rasters.len());
+            encoder.expect_later_calls(left / rasters.len().max(1));
             let files = capture
                 .run_batch(rasters.len(), || encoder.encode_batch(rasters.iter().map(pixels)));
             let pairs = files.into_iter().zip(rasters);

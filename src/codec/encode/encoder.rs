@@ -3,20 +3,20 @@
 use super::options::EncoderOptions;
 use super::pipeline::Pipeline;
 use crate::codec::Backend;
+use crate::codec::lazy_cuda::LazyCuda;
 use crate::codec::route::Route;
+use crate::codec::sub_batches::{Cost, cut, cut_for_gpu};
 use crate::cpu::CpuEncoder;
-use crate::cuda::{self, CudaEncoder, SLOTS};
+use crate::cuda::{CudaEncoder, SLOTS};
 use crate::error::{Error, Result};
 use crate::image::{self, Encoded, Pixels};
 use crate::plan::{EncodeBackend, Session, Structure};
-use crate::profile::{self, Activity, EncodeFacts, EncodeReport, RanOn, Recorder};
+use crate::profile::{self, EncodeFacts, EncodeReport, RanOn, Recorder};
 use crate::workers::Workers;
 
 /// A sub-batch's samples for each CPU thread: its levels then stay in cache.
 const CPU_SAMPLES_PER_THREAD: u64 = 1 << 19;
-/// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
-const MIN_GPU_SAMPLES: u64 = 8 << 20;
-const MAX_GPU_SAMPLES: u64 = 160 << 20;
+/// About what a sample takes on the device, in all its forms.
 const DEVICE_BYTES_PER_SAMPLE: u64 = 12;
 
 /// Encodes HTJ2K images. It keeps its threads and memory between calls, so reuse it.
@@ -39,9 +39,7 @@ pub struct Encoder {
     structure: Structure,
     workers: Workers,
     cpu: CpuEncoder,
-    cuda: Option<CudaEncoder>,
-    /// `Auto` looks for a GPU only once.
-    no_gpu: bool,
+    cuda: LazyCuda<CudaEncoder>,
     report: Option<EncodeReport>,
 }
 
@@ -51,10 +49,9 @@ impl Encoder {
     pub fn new(options: EncoderOptions) -> Result<Self> {
         Ok(Self {
             structure: options.structure()?,
-            workers: Workers::new(options.threads),
+            workers: Workers::new(options.common.threads),
             cpu: CpuEncoder::new(options.refine),
-            cuda: (options.backend == Backend::Cuda).then(|| start_cuda(&options)).transpose()?,
-            no_gpu: false,
+            cuda: LazyCuda::new(options.common, CudaEncoder::new)?,
             report: None,
             options,
         })
@@ -81,15 +78,14 @@ impl Encoder {
     fn run(&mut self, path: &str, images: &[Pixels]) -> Vec<Result<Encoded>> {
         self.report = None;
         let _call = profile::Announcement::of_call(path);
-        let mut recorder = Recorder::start(self.options.profile || profile::switched_on());
+        let mut recorder = Recorder::start(self.options.common.profile || profile::switched_on());
         let samples =
             images.iter().map(|image| image.format.sample_count()).fold(0, u64::saturating_add);
         let route = self.route(images.iter().any(Pixels::is_on_device), samples, &mut recorder);
         let mut results: Vec<_> =
             images.iter().map(|image| check_input(image, &route).err().map(Err)).collect();
-        let block_count = route
-            .clone()
-            .and_then(|route| self.drive(route, images, samples, &mut results, &mut recorder));
+        let block_count =
+            route.clone().and_then(|route| self.drive(route, images, &mut results, &mut recorder));
         let unsettled = || Err(block_count.clone().expect_err("every image is settled"));
         let results: Vec<_> =
             results.into_iter().map(|result| result.unwrap_or_else(unsettled)).collect();
@@ -119,32 +115,30 @@ impl Encoder {
         &mut self,
         route: Route,
         images: &[Pixels],
-        samples: u64,
         results: &mut [Option<Result<Encoded>>],
         recorder: &mut Recorder,
     ) -> Result<u64> {
-        let mut on_gpu;
-        let (backend, slots, per_sub_batch): (&mut dyn EncodeBackend, _, _) = match &mut self.cuda {
-            Some(cuda) if route.on_gpu => {
-                let memory = self.options.max_memory.min(cuda.memory_bytes() / 2);
-                let wanted = samples.div_ceil(SLOTS as u64).clamp(MIN_GPU_SAMPLES, MAX_GPU_SAMPLES);
-                on_gpu = cuda.start_operation(recorder)?;
-                (&mut on_gpu, SLOTS, wanted.min(memory / (SLOTS as u64 * DEVICE_BYTES_PER_SAMPLE)))
-            }
-            _ => (&mut self.cpu, 1, CPU_SAMPLES_PER_THREAD * self.workers.count() as u64),
+        let open = Vec::from_iter((0..images.len()).filter(|&number| results[number].is_none()));
+        let cost = |&number: &usize| {
+            let samples = images[number].format.sample_count();
+            Cost { samples, bytes: samples.saturating_mul(DEVICE_BYTES_PER_SAMPLE) }
         };
-        let open: Vec<_> = (0..images.len()).filter(|&number| results[number].is_none()).collect();
-        let mut open = open.into_iter();
-        let sub_batches = std::iter::from_fn(|| {
-            let (mut numbers, mut total) = (Vec::new(), 0);
-            while total < per_sub_batch.max(1)
-                && let Some(number) = open.next()
-            {
-                total += images[number].format.sample_count();
-                numbers.push(number);
+        let mut on_gpu;
+        let (backend, slots, sub_batches): (&mut dyn EncodeBackend, _, _) = match &mut self
+            .cuda
+            .started
+        {
+            Some(cuda) if route.on_gpu => {
+                let sub_batches =
+                    cut_for_gpu(open, self.options.common.max_memory, cuda.memory_bytes(), cost);
+                on_gpu = cuda.start_operation(recorder)?;
+                (&mut on_gpu, SLOTS, sub_batches.collect())
             }
-            (!numbers.is_empty()).then_some(numbers)
-        });
+            _ => {
+                let enough = CPU_SAMPLES_PER_THREAD * self.workers.count() as u64;
+                (&mut self.cpu, 1, cut(open, enough, u64::MAX, cost).collect())
+            }
+        };
         let (session, options, structure) =
             (Session { workers: &self.workers, recorder }, &self.options, &self.structure);
         let mut pipeline =
@@ -155,26 +149,22 @@ impl Encoder {
 
     /// Chooses the backend, and starts CUDA if that is it.
     fn route(&mut self, on_device: bool, samples: u64, recorder: &mut Recorder) -> Result<Route> {
-        let EncoderOptions { backend, device, refine, .. } = self.options;
-        let route =
-            match Route::choose(backend, on_device, Some(samples), cuda::has_started(device)) {
-                Route { on_gpu: true, .. } if refine => Route { on_gpu: false, reason: "refine" },
-                route if on_device && backend == Backend::Auto => {
-                    Route { reason: "device_input", ..route }
-                }
-                route => route,
-            };
-        if !route.on_gpu || self.cuda.is_some() {
-            return Ok(route);
-        }
-        if !self.no_gpu || on_device {
-            match recorder.host(Activity::Alloc, || start_cuda(&self.options)) {
-                Ok(cuda) => self.cuda = Some(cuda),
-                Err(error) if on_device => return Err(error),
-                Err(_) => self.no_gpu = true,
+        let route = match self.cuda.choose(on_device, Some(samples)) {
+            Route { on_gpu: true, .. } if self.options.refine => {
+                Route { on_gpu: false, reason: "refine" }
             }
-        }
-        Ok(if self.cuda.is_some() { route } else { Route::NO_GPU })
+            route if on_device && self.options.common.backend == Backend::Auto => {
+                Route { reason: "device_input", ..route }
+            }
+            route => route,
+        };
+        self.cuda.prepare(route, on_device && route.on_gpu, recorder)
+    }
+
+    /// Lets `Auto` share the cost of starting CUDA among the next call and this many more like it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn expect_later_calls(&mut self, calls: usize) {
+        self.cuda.later_calls = calls as u64;
     }
 }
 
@@ -184,10 +174,6 @@ fn check_input(image: &Pixels, route: &Result<Route>) -> Result<()> {
         return Err(Error::invalid(cause, "copy them to the host first, or use the CUDA backend"));
     }
     image::check_format(&image.format)
-}
-
-fn start_cuda(options: &EncoderOptions) -> Result<CudaEncoder> {
-    CudaEncoder::new(options.device, options.max_memory, options.unfused)
 }
 
 impl std::fmt::Debug for Encoder {

@@ -1,10 +1,10 @@
 //! How to encode.
 
 use crate::codec::Backend;
+use crate::codec::common::{Common, common_setters};
 use crate::codestream::{MAX_LEVELS, PacketOrder, Style, Wavelet};
 use crate::container::ContainerKind;
 use crate::error::{Error, Result};
-use crate::limits::DEFAULT_MAX_MEMORY;
 use crate::plan::Structure;
 
 /// How much of the image is kept.
@@ -27,12 +27,7 @@ pub enum Rate {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct EncoderOptions {
-    pub(super) backend: Backend,
-    pub(super) device: usize,
-    pub(super) threads: usize,
-    pub(super) max_memory: u64,
-    pub(super) profile: bool,
-    pub(super) unfused: bool,
+    pub(super) common: Common,
     pub(super) rate: Rate,
     pub(super) refine: bool,
     pub(super) container: ContainerKind,
@@ -49,12 +44,7 @@ pub struct EncoderOptions {
 impl Default for EncoderOptions {
     fn default() -> Self {
         Self {
-            backend: Backend::Auto,
-            device: 0,
-            threads: 0,
-            max_memory: DEFAULT_MAX_MEMORY,
-            profile: false,
-            unfused: false,
+            common: Common::default(),
             rate: Rate::Lossless,
             refine: false,
             container: ContainerKind::Codestream,
@@ -77,19 +67,9 @@ macro_rules! setters {
 }
 
 impl EncoderOptions {
+    common_setters!();
+
     setters! {
-        /// [`Backend::Auto`] by default, which uses the GPU for pixels that are already there.
-        backend: Backend;
-        /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
-        device: usize;
-        /// The most threads to use, the caller's included. 0, the default, is one for each processor.
-        threads: usize;
-        /// The bytes that one image's working memory may take. 8 GiB by default.
-        max_memory: u64;
-        /// Keeps a [report](crate::Encoder::report) of each call, whatever the environment says.
-        profile: bool;
-        /// Runs each stage on its own, so that each has its own time. Slower, with the same bytes.
-        unfused: bool;
         /// [`Rate::Lossless`] by default.
         rate: Rate;
         /// Gives SigProp and MagRef passes to every block of two or more bit-planes. Needs a step
@@ -205,7 +185,7 @@ impl EncoderOptions {
             let has_steps = matches!(self.rate, Rate::Step(_) | Rate::Quality(_));
             require(has_steps, format_args!("--refine without --qstep or --quality"), remedy)?;
             require(
-                self.backend != Backend::Cuda,
+                self.common.backend != Backend::Cuda,
                 format_args!("--refine with --backend cuda"),
                 "use --backend cpu",
             )?;

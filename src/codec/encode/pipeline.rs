@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::options::{EncoderOptions, Rate};
 use crate::codestream::{Assembly, CodedBlock, MainHeader, TileAssembly};
 use crate::container::{self, ContainerKind};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::image::{Encoded, Pixels};
 use crate::plan::{EncodeBackend, EncodeFault, EncodeWork, Goal, Session, Structure};
 use crate::profile::Activity;
@@ -38,24 +38,35 @@ pub struct SubBatch<'a> {
 
 impl<'a> Pipeline<'a> {
     /// With several `slots`, the host writes one sub-batch's headers while the next is coded.
-    pub fn run(&mut self, sub_batches: impl Iterator<Item = Vec<usize>>, slots: usize) {
+    pub fn run(&mut self, mut sub_batches: VecDeque<Vec<usize>>, slots: usize) {
         let steps = match self.options.rate {
             Rate::Lossless => Steps::Lossless,
             Rate::Step(step) => Steps::Base(step),
             Rate::Quality(quality) => Steps::Quality(quality),
             Rate::BitsPerPixel(bits) => {
-                return sub_batches.for_each(|numbers| self.fill_target(&numbers, bits));
+                return sub_batches.iter().for_each(|numbers| self.fill_target(numbers, bits));
             }
         };
         let (mut coding, mut assembling) = (VecDeque::new(), VecDeque::new());
-        for (numbers, slot) in sub_batches.zip((0..slots).cycle()) {
+        let mut slot = 0;
+        while let Some(numbers) = sub_batches.pop_front() {
             let mut batch = self.plan(&numbers, slot, steps);
             while assembling.front().is_some_and(|older: &SubBatch| older.slot == slot) {
                 assembling.pop_front().into_iter().for_each(|older| self.finish(older));
             }
-            if self.attempt(&mut batch, |this, batch| {
-                this.backend.start(slot, &batch.work, Goal::Code, &mut this.session)
-            }) {
+            let started = match &batch.work[..] {
+                [] => Ok(()),
+                work => self.backend.start(slot, work, Goal::Code, &mut self.session),
+            };
+            // Other users of the device can leave less of its memory than was counted on.
+            if started.as_ref().is_err_and(|it| it.kind() == ErrorKind::Limit)
+                && batch.work.len() > 1
+            {
+                sub_batches.push_front(batch.numbers.split_off(batch.work.len() / 2));
+                sub_batches.push_front(batch.numbers);
+                continue;
+            }
+            if self.attempt(&mut batch, |_, _| started) {
                 coding.push_back(batch);
             }
             while coding
@@ -64,6 +75,7 @@ impl<'a> Pipeline<'a> {
             {
                 assembling.extend(coding.pop_front().and_then(|older| self.assemble(older)));
             }
+            slot = (slot + 1) % slots;
         }
         assembling.extend(
             coding.into_iter().filter_map(|batch| self.assemble(batch)).collect::<Vec<_>>(),
@@ -73,7 +85,7 @@ impl<'a> Pipeline<'a> {
 
     pub fn plan(&mut self, numbers: &[usize], slot: usize, steps: Steps) -> SubBatch<'a> {
         let (Session { workers, recorder }, images) = (&mut self.session, self.images);
-        let (structure, max_memory) = (self.structure, self.options.max_memory);
+        let (structure, max_memory) = (self.structure, self.options.common.max_memory);
         let planned = recorder.region_of(Activity::Plan, |region| {
             workers.map(region, numbers, IMAGES_PER_THREAD, |&number, laps| {
                 let work = EncodeWork::new(&images[number], structure, &steps, max_memory);

@@ -2,12 +2,16 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::cuda::driver::Device;
+use crate::cuda::kernels::{Kernel, WARP};
 use crate::plan::BlockJob;
 
 /// The bytes that hold the words of eight quads, or the refinement of 16×4 samples.
 pub const SCRATCH_UNIT: usize = 16;
 /// An image's status if no block has a fault. Otherwise: payload offset × 8 + the fault's code.
 pub const NO_FAULT: u64 = u64::MAX;
+/// What limits the thread blocks of `ht_decode_quads` on a multiprocessor.
+const QUAD_SHARED_BYTES: u32 = 30_976;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -41,12 +45,26 @@ pub struct BlockParams {
 }
 
 /// The cycles of `ht_decode_quads` up to the end of cleanup and in all, if any block is refined:
-/// of its slowest warp if all run at once, or else of all together.
+/// each of the slowest warp, and of all warps together.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cycles {
-    pub cleanup: u64,
-    pub all: u64,
+    cleanup: [u64; 2],
+    all: [u64; 2],
+}
+
+impl Cycles {
+    /// The share of the kernel's time that it would not take without SigProp and MagRef.
+    pub fn refinement_share(self, device: &Device) -> Option<f64> {
+        let blocks_at_once =
+            device.info.multiprocessors * (device.shared_memory_bytes / QUAD_SHARED_BYTES).max(1);
+        let warps_at_once = u64::from(blocks_at_once * Kernel::DecodeQuads.threads() / WARP);
+        // The slowest warp sets the time, unless there are so many that they have to queue.
+        let [cleanup, all] =
+            [self.cleanup, self.all].map(|[slowest, sum]| slowest.max(sum / warps_at_once));
+        // At least a cycle, since a row's 0 means that no block is refined.
+        (all > 0).then(|| all.saturating_sub(cleanup).max(1) as f64 / all as f64)
+    }
 }
 
 /// The scratch units of a block of this size.

@@ -10,7 +10,7 @@ use self::jobs::{BlockParams, Cycles, NO_FAULT};
 use self::staging::BatchLayout;
 use super::driver::Current;
 use super::graph::{Command, Operation};
-use super::kernels::Kernel;
+use super::kernels::{Kernel, WARP};
 use super::slot::{COPY_CHUNK, Slot, Slots};
 use super::surface::{DeviceImage, SurfacePool};
 use super::wavelet::WaveletParams;
@@ -21,7 +21,6 @@ use crate::plan::{BlockFault, ImageWork};
 use crate::profile::{Activity, Recorder};
 use crate::workers::Workers;
 
-const WARP: u32 = 32;
 /// One for each of a multiprocessor's schedulers.
 const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
 
@@ -115,14 +114,16 @@ impl CudaDecoder {
         let pinned = &*pinned.bytes();
         let (cycles, statuses) =
             pinned[layout.offsets.results..layout.offsets.blocks].split_at(size_of::<Cycles>());
-        let Cycles { cleanup, all } = bytemuck::pod_read_unaligned(cycles);
-        queue.report(recorder, current, |command| match command.operation {
-            Operation::Launch { kernel: Kernel::DecodeQuads, .. } if all > 0 => {
-                // At least a cycle, since a row's 0 means that no block is refined.
-                vec![(Activity::HtRefine, all.saturating_sub(cleanup).max(1) as f64 / all as f64)]
+        let share =
+            bytemuck::pod_read_unaligned::<Cycles>(cycles).refinement_share(self.gpu.device);
+        let split = |command: &Command| match (command.operation, share) {
+            (Operation::Launch { kernel: Kernel::DecodeQuads, .. }, Some(share)) => {
+                vec![(Activity::HtRefine, share)]
             }
             _ => Vec::new(),
-        });
+        };
+        // SAFETY: the download went into the slot's own buffer.
+        unsafe { queue.report(&mut self.gpu.clock, recorder, current, split) };
 
         let pixels = &pinned[layout.offsets.outputs..layout.offsets.scratch];
         let copies: Vec<_> = (hosts.zip(&layout.outputs))
@@ -148,21 +149,19 @@ impl CudaDecoder {
         Ok(outcomes)
     }
 
-    /// Copies `bytes` to the device, and waits for it.
+    /// Copies pixels that the CPU has decoded to the device, and waits for it.
     ///
     /// # Safety
     /// `target` must be device memory of that size.
-    pub unsafe fn upload(
+    pub unsafe fn upload_pixels(
         &mut self,
-        slot: usize,
-        activity: Activity,
-        bytes: &[u8],
+        pixels: &[u8],
         target: u64,
         recorder: &mut Recorder,
         current: &Current,
     ) -> Result<()> {
         // SAFETY: the caller vouches for the target.
-        unsafe { self.gpu.upload(slot, activity, bytes, target, recorder, current) }
+        unsafe { self.gpu.upload(0, Activity::PayloadUpload, pixels, target, recorder, current) }
     }
 
     fn commands(

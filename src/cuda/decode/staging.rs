@@ -8,12 +8,15 @@ use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT};
 use super::layout::{Step, TileBase, TileLayout};
 use crate::cuda::memory::{Places, split_off};
 use crate::cuda::slot::COPY_CHUNK;
+use crate::cuda::timer::with_stamps;
 use crate::cuda::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
 use crate::error::Result;
 use crate::plan::{ImageWork, TilePlan};
 use crate::profile::{Activity, Recorder};
 use crate::workers::Workers;
 
+/// At most: quads, samples and dequantisation.
+const BLOCK_KERNELS: usize = 3;
 const TILES_PER_THREAD: usize = 16;
 const BLOCKS_PER_TASK: usize = 1000;
 /// Kernels read whole aligned vectors, which can reach a little past a block's bytes.
@@ -129,8 +132,9 @@ impl BatchLayout {
             self.outputs
                 .extend(work.iter().map(|work| outputs.take(work.plan.format.byte_len() as usize)));
         }
+        let results = size_of::<Cycles>() + work.len() * size_of::<u64>();
         self.offsets = Offsets {
-            results: places.take(size_of::<Cycles>() + work.len() * size_of::<u64>()),
+            results: places.take(with_stamps(results, BLOCK_KERNELS + self.launches.count())),
             blocks: places.take(self.block_count * size_of::<DeviceBlock>()),
             jobs: places.take(self.launches.job_count * size_of::<WaveletJob>()),
             starts: places.take(size_of_val(&self.launches.starts[..])),

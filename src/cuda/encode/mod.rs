@@ -19,6 +19,7 @@ use super::kernels::Kernel;
 use super::memory::DeviceMemory;
 use super::slot::{SLOTS, Slots};
 use super::stream;
+use super::timer::with_stamps;
 use super::wavelet::WaveletParams;
 use crate::codestream::{Assembly, ENCODE_TABLES};
 use crate::error::{Error, Result};
@@ -124,7 +125,7 @@ impl Operation<'_> {
             Goal::Measure => launch(Activity::Quantize, Kernel::CountQuads, true),
         };
         let quantising = launch(Activity::Quantize, Kernel::Quantise, params.quantised != 0);
-        [quantising, coding, buffers.download(Activity::StatusD2h, layout.results(goal))]
+        [quantising, coding, buffers.download(Activity::StatusD2h, layout.download(goal))]
     }
 }
 
@@ -237,6 +238,7 @@ impl EncodeBackend for Operation<'_> {
         if bytes == 0 {
             return Ok(());
         }
+        let bytes = with_stamps(bytes, 1);
         let output = recorder.host(Activity::Alloc, || {
             memory.reserve(bytes).and_then(|()| Ok(output.insert(outputs.take(bytes)?)))
         })?;

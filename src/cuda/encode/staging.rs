@@ -8,12 +8,15 @@ use super::jobs::{BandJob, SLOT_UNIT};
 use super::layout::{ImageBase, ImageLayout, Step};
 use crate::cuda::memory::{Places, split_off};
 use crate::cuda::slot::COPY_CHUNK;
+use crate::cuda::timer::with_stamps;
 use crate::cuda::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
 use crate::error::Result;
 use crate::image::{Buffer, Pixels};
 use crate::plan::{EncodeWork, Goal, Histogram, Session};
 use crate::profile::Activity;
 
+/// At most: quantisation, and coding or counting.
+const BLOCK_KERNELS: usize = 2;
 const IMAGES_PER_THREAD: usize = 16;
 
 /// Byte offsets that are the same in the pinned buffer and in the device's.
@@ -116,7 +119,7 @@ impl BatchLayout {
                 starts: places.take(size_of_val(&batch.launches.starts[..])),
                 bands: places.take(batch.band_count * size_of::<BandJob>()),
                 results: places
-                    .take(batch.results(Goal::Code).len().max(batch.results(goal).len())),
+                    .take(batch.download(Goal::Code).len().max(batch.download(goal).len())),
                 places: places.take(batch.block_count * size_of::<u64>()),
                 pixels: places.take(pixels),
                 records: places.take(batch.block_count * SLOT_UNIT),
@@ -140,6 +143,12 @@ impl BatchLayout {
             Goal::Measure => self.images.len() * size_of::<Histogram>(),
         };
         self.offsets.results..self.faults().end + length
+    }
+
+    /// The results and the kernels' stamps.
+    pub fn download(&self, goal: Goal) -> Range<usize> {
+        let Range { start, end } = self.results(goal);
+        start..with_stamps(end, BLOCK_KERNELS + self.launches.count())
     }
 
     /// Writes the tables and the pixels. `device` is the address of the device's buffer.

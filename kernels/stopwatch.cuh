@@ -1,0 +1,37 @@
+// A kernel's own record of when it ran. Events around it would also time its wait for the GPU.
+#pragma once
+
+#include <stdint.h>
+
+// Nanoseconds on the clock that all multiprocessors share.
+struct Stamps {
+    uint64_t start, end;
+};
+
+// Every kernel's parameters begin with this. It is null unless the launch is timed.
+struct Timed {
+    volatile Stamps *stamps;
+};
+
+#ifdef __CUDACC__
+__device__ __forceinline__ uint64_t global_time() {
+    uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+}
+#endif
+
+// Lives as long as a kernel's thread. All threads write the end, so the last to finish leaves it
+// there, and neither an atomic nor a reset is needed.
+class Stopwatch {
+    const Timed &params;
+
+public:
+    __device__ __forceinline__ explicit Stopwatch(const Timed &params) : params(params) {
+        if (params.stamps && blockIdx.x == 0 && threadIdx.x == 0) params.stamps->start = global_time();
+    }
+
+    __device__ __forceinline__ ~Stopwatch() {
+        if (params.stamps) params.stamps->end = global_time();
+    }
+};
