@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
@@ -66,13 +67,19 @@ pub struct Current {
 }
 
 static STARTED: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
+/// The process that has started a device or is doing so, or 0. The child of a fork looks here
+/// first, because a thread that it lacks may hold the lock of `STARTED`.
+static STARTER: AtomicU32 = AtomicU32::new(0);
 
 fn started() -> MutexGuard<'static, Vec<&'static Device>> {
     STARTED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn has_started(index: usize) -> bool {
-    started().iter().any(|device| device.info.index == index)
+    let starter = STARTER.load(Ordering::SeqCst);
+    starter != 0
+        && starter == std::process::id()
+        && started().iter().any(|device| device.info.index == index)
 }
 
 pub fn check(function: &str, result: CUresult) -> Result<()> {
@@ -109,6 +116,11 @@ fn unavailable(cause: impl std::fmt::Display, remedy: &'static str) -> Error {
     Error::new(ErrorKind::CudaUnavailable, format!("CUDA is not available: {cause}"), remedy)
 }
 
+fn forked() -> Error {
+    let remedy = "start worker processes by spawning, or start CUDA only after the fork";
+    unavailable("it was started before this process was forked", remedy)
+}
+
 /// Starts the driver and counts its devices.
 fn device_count() -> Result<usize> {
     // SAFETY: the library is there before any call, and the calls only write their arguments.
@@ -118,8 +130,11 @@ fn device_count() -> Result<usize> {
             return Err(unavailable("the NVIDIA driver's library was not found", remedy));
         }
         let (result, mut count) = (sys::cuInit(0), 0);
-        if result == CUresult::CUDA_SUCCESS {
-            call!(cuDeviceGetCount(&mut count))?;
+        match result {
+            CUresult::CUDA_SUCCESS => call!(cuDeviceGetCount(&mut count))?,
+            // The driver's answer when the parent had started it, through whatever library.
+            CUresult::CUDA_ERROR_NOT_INITIALIZED => return Err(forked()),
+            _ => {}
         }
         if count == 0 {
             let remedy = "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --backend cpu";
@@ -167,11 +182,17 @@ fn query(index: usize) -> Result<(sys::CUdevice, DeviceInfo)> {
 
 impl Device {
     pub fn get(index: usize) -> Result<&'static Self> {
+        let process = std::process::id();
+        if ![0, process].contains(&STARTER.load(Ordering::SeqCst)) {
+            return Err(forked());
+        }
         let mut started = started();
         if let Some(device) = started.iter().find(|device| device.info.index == index) {
             return Ok(device);
         }
-        let device = Box::leak(Box::new(Self::start(index)?));
+        let before = STARTER.swap(process, Ordering::SeqCst);
+        let device = Self::start(index).inspect_err(|_| STARTER.store(before, Ordering::SeqCst))?;
+        let device = Box::leak(Box::new(device));
         started.push(device);
         Ok(device)
     }
@@ -213,8 +234,7 @@ impl Device {
 
     pub fn enter(&self) -> Result<Current> {
         if self.process != std::process::id() {
-            let remedy = "start worker processes by spawning, or start CUDA only after the fork";
-            return Err(unavailable("it was started before this process was forked", remedy));
+            return Err(forked());
         }
         self.context.enter()
     }
