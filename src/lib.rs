@@ -21,6 +21,8 @@ pub mod internals;
 mod limits;
 mod plan;
 mod profile;
+#[cfg(feature = "python")]
+mod python;
 mod rate;
 mod transcode;
 mod workers;

@@ -84,7 +84,7 @@ def main() -> None:
     compress(frame, args.out / "uhd-lossless/000.j2c", LOSSLESS)
     compress(frame, args.out / "uhd-lossy/000.j2c", LOSSY)
 
-    head = pydicom.dcmread(get_testdata_file("J2K_pixelrep_mismatch.dcm")).pixel_array
+    head = pydicom.dcmread(str(get_testdata_file("J2K_pixelrep_mismatch.dcm"))).pixel_array
     for index in range(16):
         moved = np.roll(np.rot90(head, index), rng.integers(-24, 25, 2), (0, 1))
         compress(moved, args.out / f"ct-series/{index:03}.j2c", LOSSLESS)

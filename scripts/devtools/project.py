@@ -1,6 +1,7 @@
 """Builds the project's programs with cargo."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,20 @@ from .commands import ToolError
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def _executables(*arguments: str) -> list[dict[str, Any]]:
+def _messages(*arguments: str, **variables: str) -> list[dict[str, Any]]:
     command = ["cargo", *arguments, "--message-format=json-render-diagnostics"]
+    env = {**os.environ, **variables}
     try:
-        built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+        built = subprocess.run(
+            command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True, check=True
+        )
     except (OSError, subprocess.CalledProcessError) as error:
         raise ToolError(f"cargo {' '.join(arguments)} failed: {error}") from error
-    messages = [json.loads(line) for line in built.stdout.splitlines() if line.startswith("{")]
-    return [message for message in messages if message.get("executable")]
+    return [json.loads(line) for line in built.stdout.splitlines() if line.startswith("{")]
+
+
+def _executables(*arguments: str) -> list[dict[str, Any]]:
+    return [message for message in _messages(*arguments) if message.get("executable")]
 
 
 def _named(name: str, *arguments: str) -> Path:
@@ -46,6 +53,19 @@ def build_tests() -> dict[str, Path]:
         for each in _executables("test", "--no-run", "--lib", "--test", "*")
         if each["profile"]["test"]
     }
+
+
+def build_extension(profile: str) -> Path:
+    """Return the Python package's extension module, built as maturin would build it."""
+    features = ["--no-default-features", "--features=python"]
+    arguments = ["rustc", "--lib", "--crate-type=cdylib", f"--profile={profile}", *features]
+    built = _messages(*arguments, PYO3_BUILD_EXTENSION_MODULE="1")
+    (library,) = (
+        each
+        for each in built
+        if each.get("target", {}).get("name") == "htscope" and "filenames" in each
+    )
+    return Path(library["filenames"][0])
 
 
 def build_testdata_maker() -> Path:

@@ -1,7 +1,7 @@
 //! The wrappers around a codestream: JP2, JPH and JPX boxes, and DICOM.
 
 mod boxes;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "python"))]
 mod colour;
 mod dicom;
 mod foreign;
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use boxes::{Boxes, FileBox};
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "python"))]
 pub use colour::colour_description;
 pub use dicom::DicomRewriter;
 #[cfg(feature = "cli")]

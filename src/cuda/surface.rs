@@ -114,6 +114,17 @@ impl DeviceImage {
         self.consumer = Some(stream.expose_provenance());
     }
 
+    #[cfg(feature = "python")]
+    pub(crate) fn device(&self) -> usize {
+        self.memory.device.info.index
+    }
+
+    /// For memory that unknown streams may be using: the driver waits for them all to free it.
+    #[cfg(feature = "python")]
+    pub(crate) fn never_reuse(&mut self) {
+        (self.consumer, self.pool) = (None, SurfacePool::new(self.memory.device, 0));
+    }
+
     fn consumer_done(&self, stream: usize) -> Result<Event> {
         let current = self.memory.device.enter()?;
         let event = Event::new(self.memory.device, &current)?;

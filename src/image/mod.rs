@@ -1,7 +1,7 @@
 //! Pixel buffers and their layout.
 
 mod buffer;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "python"))]
 pub mod colour;
 mod encoded;
 #[cfg(feature = "cli")]

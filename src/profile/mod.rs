@@ -33,6 +33,8 @@ pub use report::{DecodeReport, EncodeReport};
 pub use slices::HostSlice;
 pub use summary::{KeySummary, Summary, flush_profile, profile_summaries};
 pub use switches::switched_on;
+#[cfg(feature = "python")]
+pub use switches::{gathers_summaries, record_on_this_thread};
 pub use timeline::{DeviceSpan, DeviceWork};
 
 #[cfg(feature = "internals")]

@@ -2,7 +2,8 @@
 
 mod elements;
 mod fragments;
-#[cfg(feature = "cli")]
+#[cfg(any(feature = "cli", feature = "python"))]
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 mod presentation;
 mod rewrite;
 
@@ -35,7 +36,7 @@ pub struct Dicom {
     pub fragments: Fragments,
     stated_frames: usize,
     /// The tags and values of the group that describes the pixels.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "cli", feature = "python")), expect(dead_code))]
     image_elements: Vec<(u32, Range<usize>)>,
 }
 

@@ -1,0 +1,42 @@
+"""HTJ2K (JPEG 2000 Part 15) on CUDA and the CPU, with a profiler in every stage.
+
+`htscope.dask` spreads the work over a cluster, and is imported separately.
+"""
+
+from ._decoder import Decoder, decode, decode_batch
+from ._devices import devices, profiler_start, profiler_stop
+from ._dicom import read_series, register_pydicom
+from ._encoder import Encoder, encode, encode_batch, transcode
+from ._errors import CudaError, Error, InputError, PartialImageWarning
+from ._native import VERSION, DeviceArray
+from ._profile import Profile, flush_profile, profile
+from ._source import Request, Source, info
+
+__version__ = VERSION
+del VERSION
+
+__all__ = [
+    "CudaError",
+    "Decoder",
+    "DeviceArray",
+    "Encoder",
+    "Error",
+    "InputError",
+    "PartialImageWarning",
+    "Profile",
+    "Request",
+    "Source",
+    "decode",
+    "decode_batch",
+    "devices",
+    "encode",
+    "encode_batch",
+    "flush_profile",
+    "info",
+    "profile",
+    "profiler_start",
+    "profiler_stop",
+    "read_series",
+    "register_pydicom",
+    "transcode",
+]

@@ -1,0 +1,76 @@
+"""What decoders and encoders share: forks, pickling, reuse, and the results of batches."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from . import _worker_exit
+from ._errors import blame
+from ._source import name_of
+
+Native = TypeVar("Native")
+KEPT_PER_THREAD = 4
+
+_this_thread = threading.local()
+
+
+class Codec(Generic[Native]):
+    def __init__(
+        self, make: Callable[[dict[str, Any]], Native], options: Mapping[str, Any]
+    ) -> None:
+        self._make, self._options = make, copy.deepcopy(dict(options))
+        self._made = os.getpid(), make(self._options)
+
+    @property
+    def _native(self) -> Native:
+        """The child of a fork gets its own, because it has none of the parent's threads."""
+        _worker_exit.prepare()
+        if self._made[0] != os.getpid():
+            self._made = os.getpid(), self._make(self._options)
+        return self._made[1]
+
+    @classmethod
+    def _kept(cls, options: Mapping[str, Any]) -> Self:
+        """Return this thread's codec with these options, so that plain functions are warm too."""
+        kept: dict[tuple[type, str], Any] = _this_thread.__dict__.setdefault("codecs", {})
+        key = cls, repr(options)
+        codec: Self = kept.pop(key, None) or cls(**options)
+        kept[key] = codec
+        if len(kept) > KEPT_PER_THREAD:
+            del kept[next(iter(kept))]
+        return codec
+
+    def __getstate__(self) -> tuple[Callable[[dict[str, Any]], Native], dict[str, Any]]:
+        return self._make, self._options
+
+    def __setstate__(
+        self, state: tuple[Callable[[dict[str, Any]], Native], dict[str, Any]]
+    ) -> None:
+        Codec.__init__(self, *state)
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        return f"{type(self).__name__}({options})"
+
+
+def label(inputs: Sequence[object], number: int, batch: bool) -> str:
+    return name_of(inputs[number]) or (f"image {number}" if batch else "")
+
+
+def settle(
+    results: list[Any], inputs: Sequence[object], batch: bool, return_exceptions: bool
+) -> list[Any]:
+    """Name the input in each exception among the results, and raise the first if that is wanted."""
+    failed = [number for number, result in enumerate(results) if isinstance(result, Exception)]
+    for number in failed:
+        blame(results[number], label(inputs, number, batch))
+    if return_exceptions or not failed:
+        return results
+    # The traceback will hold this frame, which must not keep the other images alive.
+    first = [results[failed[0]]]
+    if batch:
+        first[0].add_note(f"{len(failed)} of the batch's {len(results)} images failed")
+    results.clear()
+    raise first.pop()

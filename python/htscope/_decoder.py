@@ -1,0 +1,205 @@
+"""Decoding."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Unpack, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native, _profile
+from ._arrays import cuda_device_of
+from ._codec import Codec, label, settle
+from ._errors import InputError, PartialImageWarning, blame, warn
+from ._native import DeviceArray
+from ._options import DecoderOptions
+from ._source import Input, Region, Request, Source
+
+# With layout="components" an image is a list of arrays, which the options' types cannot say.
+HostImage = NDArray[Any] | Any
+DeviceImage = DeviceArray | Any
+
+
+class Decoder(Codec[_native.Decoder]):
+    """Decodes HTJ2K and JPEG 2000. It keeps its threads and memory between calls.
+
+    Threads that share one take turns. It can be pickled, and inherited over a fork.
+
+    Options:
+        backend: "auto", "cpu", or "cuda", which runs on the GPU or fails.
+        device: the GPU's number; 0 by default.
+        threads: the most to use; by default one for each processor.
+        max_memory: the bytes that one image may take; 8 GiB by default.
+        layout: "interleaved" gives (height, width, channels), "planar" (channels, height, width),
+            and "components" a list of (height, width). One channel has no axis of its own.
+        allow_partial: decode what there is of a damaged file, with a `PartialImageWarning`.
+        unfused: run each stage alone, so that the profile times each.
+    """
+
+    def __init__(self, **options: Unpack[DecoderOptions]) -> None:
+        super().__init__(_native.Decoder, options)
+
+    @overload
+    def decode(
+        self,
+        source: Input,
+        *,
+        region: Region | None = None,
+        reduce: int = 0,
+        layers: int | None = None,
+        frame: int | None = None,
+        to_device: Literal[False] = False,
+    ) -> HostImage: ...
+    @overload
+    def decode(
+        self,
+        source: Input,
+        *,
+        region: Region | None = None,
+        reduce: int = 0,
+        layers: int | None = None,
+        frame: int | None = None,
+        to_device: bool,
+    ) -> DeviceImage: ...
+    def decode(
+        self,
+        source: Input,
+        *,
+        region: Region | None = None,
+        reduce: int = 0,
+        layers: int | None = None,
+        frame: int | None = None,
+        to_device: bool = False,
+    ) -> Any:
+        """Decode a path, bytes, a buffer, a binary file object, a `Source` or a `Request`.
+
+        Returns the codestream's own samples as a NumPy array, or with `to_device` as a
+        `DeviceArray`. The other arguments are those of a `Request`.
+        """
+        if not isinstance(source, Request):
+            source = Request(source, region, reduce, layers, frame)
+        elif reduce or any(part is not None for part in (region, layers, frame)):
+            raise TypeError("a Request names its own part; put region and the like into it")
+        return self._run([source], False, to_device, False)[0]
+
+    def decode_batch(
+        self, sources: Iterable[Input], *, to_device: bool = False, return_exceptions: bool = False
+    ) -> list[Any]:
+        """Decode images together, which is far faster for small ones. They may differ in any way.
+
+        The first failure is raised. With `return_exceptions`, each takes its image's place.
+        """
+        return self._run(_listed(sources), True, to_device, return_exceptions)
+
+    def decode_into(self, sources: Iterable[Input], out: Any) -> None:
+        """Decode images as a batch into `out[0]`, `out[1]`, ..., which have their shape and type.
+
+        `out` is a NumPy array, or a contiguous one on the GPU. After an error it holds anything.
+        """
+        inputs, device = _listed(sources), cuda_device_of(out)
+        if self._options.get("layout") == "components":
+            raise InputError('layout="components" gives lists; use "planar" to fill an array')
+        if device is None:
+            return self._fill_host(inputs, out)
+        if device != (self._options.get("device") or 0):
+            raise InputError(f"out is on GPU {device}; give the decoder device={device}")
+        self._finish(self._native.fill(inputs, out, _profile.is_wanted()), inputs, True, False)
+
+    def _fill_host(self, inputs: list[Input], out: object) -> None:
+        if not isinstance(out, np.ndarray):
+            raise TypeError("out must be a NumPy array or on a GPU; for a CPU tensor, use .numpy()")
+        if out.shape[:1] != (len(inputs),) or not out.flags.writeable:
+            cause = f"out, of shape {out.shape}, cannot take {len(inputs)} images"
+            raise InputError(f"{cause}; give a writable array whose first axis counts them")
+        images = self._run(inputs, True, False, False)
+        for number, image in enumerate(images):
+            if (image.shape, image.dtype) != (out.shape[1:], out.dtype):
+                cause = f"the image is {list(image.shape)} of {image.dtype}"
+                error = InputError(
+                    f"{cause}; give out that shape after its first axis, and that type"
+                )
+                raise blame(error, label(inputs, number, True))
+            out[number], images[number] = image, None
+
+    def _run(
+        self, inputs: Sequence[Input], batch: bool, to_device: bool, return_exceptions: bool
+    ) -> list[Any]:
+        call = self._native.to_device if to_device else self._native.to_host
+        outcome = call(inputs, batch, _profile.is_wanted())
+        return self._finish(outcome, inputs, batch, return_exceptions)
+
+    def _finish(
+        self,
+        outcome: tuple[list[Any], list[tuple[int, bool, str]], str | None],
+        inputs: Sequence[Input],
+        batch: bool,
+        return_exceptions: bool,
+    ) -> list[Any]:
+        results, notes, report = outcome
+        _profile.add(report, "decode_batch" if batch else "decode")
+        for number, is_partial, text in notes:
+            if is_partial:
+                warn(f"{label(inputs, number, batch) or 'the file'}: {text}", PartialImageWarning)
+            else:
+                warn(
+                    f"a file was decoded to its codestream's own samples, without {text}; "
+                    'layout="components" gives them without this warning'
+                )
+        return settle(results, inputs, batch, return_exceptions)
+
+
+def _listed(sources: Iterable[Input]) -> list[Input]:
+    single = (str, os.PathLike, bytes, bytearray, memoryview, Source, Request)
+    if isinstance(sources, single) or hasattr(sources, "read"):
+        raise TypeError("a batch is a list of files; put this one into a list, or use decode()")
+    return list(sources)
+
+
+@overload
+def decode(
+    source: Input,
+    *,
+    region: Region | None = None,
+    reduce: int = 0,
+    layers: int | None = None,
+    frame: int | None = None,
+    to_device: Literal[False] = False,
+    **options: Unpack[DecoderOptions],
+) -> HostImage: ...
+@overload
+def decode(
+    source: Input,
+    *,
+    region: Region | None = None,
+    reduce: int = 0,
+    layers: int | None = None,
+    frame: int | None = None,
+    to_device: bool,
+    **options: Unpack[DecoderOptions],
+) -> DeviceImage: ...
+def decode(
+    source: Input,
+    *,
+    region: Region | None = None,
+    reduce: int = 0,
+    layers: int | None = None,
+    frame: int | None = None,
+    to_device: bool = False,
+    **options: Unpack[DecoderOptions],
+) -> Any:
+    """`Decoder(**options).decode(...)`, on a decoder that this thread keeps."""
+    return Decoder._kept(options).decode(
+        source, region=region, reduce=reduce, layers=layers, frame=frame, to_device=to_device
+    )
+
+
+def decode_batch(
+    sources: Iterable[Input],
+    *,
+    to_device: bool = False,
+    return_exceptions: bool = False,
+    **options: Unpack[DecoderOptions],
+) -> list[Any]:
+    """`Decoder(**options).decode_batch(...)`, on a decoder that this thread keeps."""
+    decoder = Decoder._kept(options)
+    return decoder.decode_batch(sources, to_device=to_device, return_exceptions=return_exceptions)

@@ -1,0 +1,51 @@
+"""DICOM through pydicom 3, which is imported only when one of these is called."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Unpack
+
+from numpy.typing import NDArray
+
+from .._options import RunOptions
+from .._source import Path
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+    Instances = Path | Dataset | Iterable[Path | Dataset]
+
+
+def require_pydicom() -> None:
+    try:
+        import pydicom.pixels.decoders  # noqa: F401
+    except ImportError as error:
+        raise ImportError("this needs pydicom 3: pip install 'htscope[dicom]'") from error
+
+
+def register_pydicom(**options: Unpack[RunOptions]) -> None:
+    """Add the decoding plug-in "htscope" to pydicom, for the five JPEG 2000 transfer syntaxes.
+
+    pydicom tries plug-ins in the order of their registration, so ask for it with
+    `decoding_plugin="htscope"`. The options are `Decoder`'s; a later call replaces them.
+    """
+    require_pydicom()
+    from . import plugin
+
+    plugin.register(options)
+
+
+def read_series(
+    instances: "Instances", *, sort: bool = True, **options: Unpack[RunOptions]
+) -> NDArray[Any]:
+    """Decode a DICOM series as one batch, into an array of (slices, rows, columns[, samples]).
+
+    `instances` is a folder, one file, or a list of files or pydicom datasets. Each slice is what
+    pydicom's `pixel_array` gives: stored values, with no rescaling. Slices go by their position
+    along their normal, or else by their Instance Number, and the frames of a file stay in their
+    order. With `sort=False` the files stay as given, and may be of several series. The options are
+    `Decoder`'s.
+    """
+    require_pydicom()
+    from .series import list_slices
+    from .volume import decode_volume
+
+    return decode_volume(*list_slices(instances, sort), options)

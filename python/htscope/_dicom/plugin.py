@@ -1,0 +1,41 @@
+"""The decoding plug-in, in the form that pydicom asks for."""
+
+from pydicom import uid
+from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
+
+from .._decoder import Decoder
+from .._options import RunOptions
+from .samples import check_fits, interleave
+
+SYNTAXES = [uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K]
+DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("htscope",))
+
+_options: RunOptions = {}
+
+
+def register(options: RunOptions) -> None:
+    global _options
+    # Bad options should fail here, and not at each frame.
+    Decoder._kept({**options, "layout": "components"})
+    _options = options
+    for decoder in map(get_decoder, SYNTAXES):
+        if "htscope" not in decoder.available_plugins:
+            decoder.add_plugin("htscope", (__name__, decode_frame.__name__))
+
+
+def is_available(syntax: str) -> bool:
+    return syntax in SYNTAXES
+
+
+def decode_frame(src: bytes, runner: DecodeRunner) -> bytearray:
+    """Return the codestream's own samples. pydicom corrects their sign."""
+    components = Decoder._kept({**_options, "layout": "components"}).decode(src)
+    frame = interleave(list(components), runner.rows, runner.columns, runner.samples_per_pixel)
+    check_fits(frame, runner.bits_allocated)
+    runner.set_option("bits_allocated", 8 * frame.itemsize)
+    if runner.samples_per_pixel > 1:
+        runner.set_option("planar_configuration", 0)
+    # Decoding has undone these two transforms.
+    if runner.photometric_interpretation in ("YBR_ICT", "YBR_RCT"):
+        runner.set_option("photometric_interpretation", "RGB")
+    return bytearray(frame.astype(frame.dtype.newbyteorder("<"), copy=False).data)

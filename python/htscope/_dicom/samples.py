@@ -1,0 +1,38 @@
+"""One frame's components, as DICOM lays them out."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._errors import InputError
+
+
+def interleave(components: list[NDArray[Any]], rows: int, columns: int, count: int) -> NDArray[Any]:
+    """Return (rows, columns[, count]), with subsampled components repeated up to that size."""
+    height, width = components[0].shape
+    if (height, width, len(components)) != (rows, columns, count):
+        raise InputError(
+            f"the codestream has {len(components)} components of {width}x{height}, and the DICOM "
+            f"header says {count} of {columns}x{rows}; correct the header, or use htscope.decode()"
+        )
+    if any(each.dtype != components[0].dtype or not each.size for each in components):
+        raise InputError('the components are unlike; use htscope.decode(layout="components")')
+    if count == 1:
+        return components[0]
+    frame = np.empty((rows, columns, count), components[0].dtype)
+    for index, component in enumerate(components):
+        for axis, (own, full) in enumerate(zip(component.shape, (rows, columns), strict=True)):
+            if own != full:
+                component = component.repeat(-(-full // own), axis)
+        frame[..., index] = component[:rows, :columns]
+    return frame
+
+
+def check_fits(frame: NDArray[Any], bits_allocated: int) -> None:
+    """Samples of two bytes are cut to the header's one, which must lose nothing."""
+    if frame.itemsize > 1 and bits_allocated <= 8:
+        narrow = np.iinfo(f"{frame.dtype.kind}1")
+        if frame.min() < narrow.min or frame.max() > narrow.max:
+            cause = f"the samples do not fit the header's Bits Allocated of {bits_allocated}"
+            raise InputError(f"{cause}; correct the header, or use htscope.decode()")

@@ -1,0 +1,162 @@
+"""Lists the slices of a series in their order, from the headers alone."""
+
+import os
+import pathlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pydicom
+from pydicom import Dataset
+from pydicom.encaps import generate_frames
+from pydicom.errors import InvalidDicomError
+from pydicom.misc import is_dicom
+
+from .._errors import InputError, warn
+from .._source import Request, Source
+from .plugin import SYNTAXES
+from .volume import Slice, SliceFormat
+
+if TYPE_CHECKING:
+    from . import Instances
+
+# Headers round their positions (in millimetres) and their direction cosines.
+TOLERANCE = 1e-3
+REMEDY = "list the files that belong together, or give sort=False to stack them as they come"
+
+
+class Instance(NamedTuple):
+    name: str
+    header: Dataset
+    path: pathlib.Path | None
+
+
+def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceFormat]:
+    instances = [_read(number, each) for number, each in enumerate(_expand(given))]
+    if not instances:
+        raise InputError("the series has no file; name the folder that holds the files themselves")
+    if sort:
+        _require_same(
+            instances, "series", lambda each: each.header.get("SeriesInstanceUID"), REMEDY
+        )
+    _require_same(instances, "size or type", _format_of, "read them apart")
+    if sort and len(instances) > 1:
+        instances = _in_order(instances)
+    scales = {
+        (each.header.get("RescaleSlope"), each.header.get("RescaleIntercept")) for each in instances
+    }
+    if len(scales) > 1:
+        warn(
+            "the slices differ in Rescale Slope or Intercept, so their stored values do not compare"
+        )
+    return [frame for each in instances for frame in _frames(each)], _format_of(instances[0])
+
+
+def _expand(given: "Instances") -> list[Any]:
+    if isinstance(given, str | os.PathLike) and pathlib.Path(given).is_dir():
+        files = sorted(path for path in pathlib.Path(given).iterdir() if path.is_file())
+        shown = [
+            path for path in files if path.name != "DICOMDIR" and not path.name.startswith(".")
+        ]
+        # A damaged slice must fail the series, and not leave a gap in it.
+        return [path for path in shown if path.suffix.lower() == ".dcm" or is_dicom(path)]
+    return [given] if isinstance(given, str | os.PathLike | Dataset) else list(given)
+
+
+def _read(number: int, given: Any) -> Instance:
+    if isinstance(given, Dataset):
+        filename = getattr(given, "filename", None)
+        instance = Instance(
+            filename if isinstance(filename, str) else f"dataset {number}", given, None
+        )
+    else:
+        path = pathlib.Path(given).absolute()
+        try:
+            instance = Instance(
+                os.fspath(given), pydicom.dcmread(path, stop_before_pixels=True), path
+            )
+        except (InvalidDicomError, EOFError) as error:
+            raise InputError(f"{given}: not a whole DICOM file; get an intact copy") from error
+    syntax = getattr(instance.header, "file_meta", {}).get("TransferSyntaxUID")
+    if syntax not in SYNTAXES:
+        cause = f"the transfer syntax {syntax} is not JPEG 2000"
+        raise InputError(f"{instance.name}: {cause}; read it with pydicom")
+    return instance
+
+
+def _format_of(instance: Instance) -> SliceFormat:
+    keywords = (
+        "Rows Columns SamplesPerPixel BitsAllocated PixelRepresentation PhotometricInterpretation"
+    )
+    values = {keyword: instance.header.get(keyword) for keyword in keywords.split()}
+    if missing := [keyword for keyword, value in values.items() if value is None]:
+        raise InputError(
+            f"{instance.name}: the header lacks {missing[0]}; leave out what is no image"
+        )
+    return SliceFormat(*values.values())
+
+
+def _require_same(
+    instances: list[Instance], what: str, value_of: Callable[[Instance], object], remedy: str
+) -> None:
+    first = value_of(instances[0])
+    for other in instances:
+        if value_of(other) != first:
+            cause = f"{instances[0].name} and {other.name} differ in their {what}"
+            raise InputError(f"{cause} ({first} and {value_of(other)}); {remedy}")
+
+
+def _in_order(instances: list[Instance]) -> list[Instance]:
+    places, what = _positions(instances), "position"
+    if places is None:
+        places, what = [each.header.get("InstanceNumber") for each in instances], "Instance Number"
+    if None in places:
+        cause = "has neither a position nor an Instance Number"
+        raise InputError(f"{instances[places.index(None)].name} {cause}; {REMEDY}")
+    order = sorted(range(len(instances)), key=places.__getitem__)
+    for one, other in zip(order, order[1:], strict=False):
+        if places[other] - places[one] < TOLERANCE:
+            names = f"{instances[one].name} and {instances[other].name}"
+            raise InputError(f"{names} have the same {what}; {REMEDY}")
+    return [instances[index] for index in order]
+
+
+def _positions(instances: list[Instance]) -> list[Any] | None:
+    """Return each slice's distance along their common normal, if all state it."""
+    try:
+        axes = np.array([each.header.ImageOrientationPatient for each in instances], float)
+        corners = np.array([each.header.ImagePositionPatient for each in instances], float)
+    except (AttributeError, TypeError, ValueError):
+        return None
+    if axes.shape[1:] != (6,) or corners.shape[1:] != (3,) or not np.isfinite(corners).all():
+        return None
+    for other, own_axes in zip(instances, axes, strict=True):
+        if not np.allclose(own_axes, axes[0], rtol=0, atol=TOLERANCE):
+            raise InputError(f"{instances[0].name} and {other.name} are not parallel; {REMEDY}")
+    return list(corners @ np.cross(axes[0, :3], axes[0, 3:]))
+
+
+def _frames(instance: Instance) -> Iterator[Slice]:
+    name, header, path = instance
+    count = int(header.get("NumberOfFrames") or 1)
+    if path is not None and count == 1:
+        yield Slice(Request(path), name)
+    elif path is not None:
+        source = Source(path)
+        if count > path.stat().st_size:
+            raise InputError(f"{name}: it cannot hold {count} frames; get an intact copy")
+        yield from (Slice(Request(source, frame=frame), name) for frame in range(count))
+    else:
+        if "PixelData" not in header:
+            raise InputError(f"{name}: it has no Pixel Data; read it whole, or give its path")
+        table = header.get("ExtendedOffsetTable"), header.get("ExtendedOffsetTableLengths")
+        frames = list(
+            generate_frames(
+                header.PixelData,
+                number_of_frames=count,
+                extended_offsets=table if all(table) else None,
+            )
+        )
+        if len(frames) < count:
+            raise InputError(f"{name}: it has {len(frames)} of {count} frames; get an intact copy")
+        yield from (Slice(Request(frame), name) for frame in frames[:count])

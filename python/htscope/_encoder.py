@@ -1,0 +1,94 @@
+"""Encoding and transcoding."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+from . import _native, _profile
+from ._arrays import cuda_device_of, readable
+from ._codec import Codec, settle
+from ._errors import Error, blame, warn
+from ._options import EncoderOptions, TranscodeOptions
+from ._source import File, name_of
+
+
+class Encoder(Codec[_native.Encoder]):
+    """Encodes HTJ2K, without loss by default. It keeps its threads and memory between calls.
+
+    Threads that share one take turns. It can be pickled, and inherited over a fork.
+
+    Options:
+        qstep, quality, bpp: at most one of a quantisation step (0.00001 to 0.5 of the samples'
+            range), a visual quality (1 to 100), and the most bits for each pixel.
+        bit_depth: the bits in use, if fewer than the samples' type has.
+        layout: the order of the array's axes, as for `Decoder`. With "components" an image is a
+            list of arrays, of which the later ones may be subsampled.
+        container: "codestream", the default, or "jph".
+        levels, block, tile, precincts, order, tlm, plt: the codestream's structure, as on the
+            command line. Sizes are (width, height).
+        colour_transform: code the first three channels as luma and chroma; on by default.
+        backend, device, threads, max_memory, unfused: as for `Decoder`.
+    """
+
+    def __init__(self, **options: Unpack[EncoderOptions]) -> None:
+        super().__init__(_native.Encoder, options)
+
+    def encode(self, image: object) -> bytes:
+        """Encode an array of uint8, int8, uint16 or int16, in host memory or on the GPU.
+
+        It must not be written to during the call.
+        """
+        coded: bytes = self._run([image], False, False)[0]
+        return coded
+
+    def encode_batch(
+        self, images: Iterable[object], *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """Encode images together, which is far faster for small ones, to a list of bytes.
+
+        The first failure is raised. With `return_exceptions`, each takes its image's place.
+        """
+        return self._run(list(images), True, return_exceptions)
+
+    def _run(self, images: list[Any], batch: bool, return_exceptions: bool) -> list[Any]:
+        listed = self._options.get("layout") == "components"
+        arrays = [[readable(each) for each in (image if listed else [image])] for image in images]
+        results, report = self._native.encode(arrays, batch, _profile.is_wanted())
+        _profile.add(report, "encode_batch" if batch else "encode")
+        return settle(results, images, batch, return_exceptions)
+
+
+def _encoder_for(images: list[object], options: EncoderOptions) -> Encoder:
+    first = images[0] if images else None
+    device = cuda_device_of(first[0] if isinstance(first, list | tuple) and first else first)
+    return Encoder._kept({"device": device, **options} if device else options)
+
+
+def encode(image: object, **options: Unpack[EncoderOptions]) -> bytes:
+    """`Encoder(**options).encode(image)`, on an encoder that this thread keeps.
+
+    `device` is by default the GPU that holds the image.
+    """
+    return _encoder_for([image], options).encode(image)
+
+
+def encode_batch(
+    images: Iterable[object], *, return_exceptions: bool = False, **options: Unpack[EncoderOptions]
+) -> list[Any]:
+    """`Encoder(**options).encode_batch(...)`, on an encoder that this thread keeps."""
+    listed = list(images)
+    return _encoder_for(listed, options).encode_batch(listed, return_exceptions=return_exceptions)
+
+
+def transcode(file: File, **options: Unpack[TranscodeOptions]) -> bytes:
+    """Re-code a JPEG 2000 or HTJ2K file as HTJ2K with the same samples, on the CPU.
+
+    A codestream stays bare, JP2 becomes JPH, and DICOM stays DICOM. The options are `Encoder`'s for
+    the codestream's structure, and `threads` and `max_memory`. A warning names what is not carried.
+    """
+    try:
+        coded, notices = _native.transcode(file, dict(options))
+    except Error as error:
+        raise blame(error, name_of(file)) from None
+    for notice in notices:
+        warn(notice)
+    return coded

@@ -1,0 +1,64 @@
+"""The exceptions and warnings."""
+
+import re
+import sys
+import warnings
+
+
+class Error(Exception):
+    """A failure of the codec. The message ends with what to do about it."""
+
+    kind: str = "invalid_request"
+    """`unknown_format`, `truncated`, `corrupt`, `unsupported`, `limit`, `invalid_request`,
+    `cuda_unavailable` or `cuda`."""
+    offset: int | None = None
+    """The position in the file at which the fault was found."""
+
+
+class InputError(Error, ValueError):
+    """The file, the pixels or the options are at fault, or they pass a limit."""
+
+
+class CudaError(Error, RuntimeError):
+    """There is no usable GPU, or it has failed."""
+
+
+class PartialImageWarning(UserWarning):
+    """With `allow_partial`, an image lacks some of its data."""
+
+
+# The library words its remedies for the command line. The first match counts.
+_PYTHON_WORDS = {
+    r"--backend auto or cpu": 'backend="auto" or "cpu"',
+    r"--backend (\w+)": r'backend="\1"',
+    r"--batch": "the batch's size",
+    r"--region X,Y,W,H": "region=(x, y, width, height)",
+    r"--max-memory": "max_memory",
+    r"(?<![\w-])--([a-z]+)": r"\1",
+    r"`htscope devices`": "htscope.devices()",
+    r"Request::frame": "frame=, or use read_series()",
+    r"use the planar layout": 'use layout="components", which gives an array for each',
+}
+
+
+def from_native(kind: str, message: str, offset: int | None) -> Error:
+    for pattern, words in _PYTHON_WORDS.items():
+        message = re.sub(pattern, words, message)
+    error = CudaError(message) if kind.startswith("Cuda") else InputError(message)
+    error.kind, error.offset = re.sub(r"\B([A-Z])", r"_\1", kind).lower(), offset
+    return error
+
+
+def blame(error: Exception, culprit: str) -> Exception:
+    """Start the message of one of our errors with the name of its input."""
+    if culprit and isinstance(error, Error | TypeError):
+        error.args = (f"{culprit}: {error}",)
+    return error
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside the package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("htscope."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,48 @@
+"""The keyword arguments of decoders, encoders and transcoding, for type checkers."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+Size = tuple[int, int]
+
+
+class _Resources(TypedDict, total=False):
+    threads: int
+    max_memory: int
+
+
+class RunOptions(_Resources, total=False):
+    backend: Literal["auto", "cpu", "cuda"]
+    device: int
+    unfused: bool
+
+
+class _Common(RunOptions, total=False):
+    layout: Literal["interleaved", "planar", "components"]
+
+
+class _Structure(TypedDict, total=False):
+    container: Literal["codestream", "jph"]
+    levels: int
+    block: Size
+    tile: Size
+    precincts: Sequence[Size]
+    order: Literal["LRCP", "RLCP", "RPCL", "PCRL", "CPRL"]
+    tlm: bool
+    plt: bool
+
+
+class DecoderOptions(_Common, total=False):
+    allow_partial: bool
+
+
+class EncoderOptions(_Common, _Structure, total=False):
+    bit_depth: int
+    qstep: float
+    quality: int
+    bpp: float
+    colour_transform: bool
+
+
+class TranscodeOptions(_Resources, _Structure, total=False):
+    pass

@@ -1,0 +1,82 @@
+"""Files, opened files, and requests for parts of them."""
+
+import json
+import mmap
+import os
+import pathlib
+from functools import cached_property
+from typing import IO, Any, NamedTuple, Self
+
+from . import _native
+from ._errors import Error, blame
+
+Path = str | os.PathLike[str]
+File = Path | bytes | bytearray | memoryview | mmap.mmap | IO[bytes]
+Region = tuple[int, int, int, int]
+
+
+class Source(_native.Source):
+    """An opened file, to ask for many regions, resolutions or frames of it.
+
+    Its headers are read once, as requests need them. Threads and decoders can share it. A large
+    file is mapped into memory, and must not change while it is open. It is pickled as its path, or
+    as its bytes if it was made from those.
+    """
+
+    _path: str
+
+    def __new__(cls, file: File) -> Self:
+        try:
+            source = super().__new__(cls, file)
+        except Error as error:
+            raise blame(error, name_of(file)) from None
+        name = name_of(file)
+        source._path = name and str(pathlib.Path(name).absolute())
+        return source
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """What `htscope.info` gives for the file."""
+        described: dict[str, Any] = json.loads(self._info())
+        return described
+
+    def __reduce__(self) -> tuple[type[Self], tuple[File]]:
+        return type(self), (self._path or self._bytes(),)
+
+    def __repr__(self) -> str:
+        return f"Source({self._path!r})" if self._path else "Source(<bytes>)"
+
+
+class Request(NamedTuple):
+    """A part of an image, for batches in which each image needs its own."""
+
+    source: File | Source
+    region: Region | None = None
+    """(x, y, width, height), in full-resolution pixels from the top left corner."""
+    reduce: int = 0
+    """Halves the width and height this many times."""
+    layers: int | None = None
+    """At most this many quality layers."""
+    frame: int | None = None
+    """A frame of a DICOM file, counted from 0. A file of several frames needs it."""
+
+
+Input = File | Source | Request
+
+
+def info(file: File | Source) -> dict[str, Any]:
+    """Read a file's main header: `width`, `height`, `components`, `frames`, `levels` and more.
+
+    The keys are those of `htscope info --json`.
+    """
+    return (file if isinstance(file, Source) else Source(file)).info
+
+
+def name_of(given: object) -> str:
+    """Return the path and the frame of an input, as far as it has them."""
+    if isinstance(given, Request):
+        frame = "" if given.frame is None else f"frame {given.frame}"
+        return ", ".join(filter(None, [name_of(given.source), frame]))
+    if isinstance(given, Source):
+        return given._path
+    return os.fsdecode(given) if isinstance(given, str | os.PathLike) else ""

@@ -1,0 +1,34 @@
+"""A table, for a terminal and for a notebook."""
+
+import html
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    """The first column names the rows."""
+
+    head: list[str]
+    rows: list[list[str]]
+
+    def text(self) -> str:
+        lines = [[_printable(cell) for cell in row] for row in [self.head, *self.rows]]
+        first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
+        return "\n".join(
+            "  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in lines
+        )
+
+    def html(self) -> str:
+        def row(tag: str, cells: list[str]) -> str:
+            # Notebooks would typeset what stands between two dollar signs.
+            escaped = (
+                html.escape(_printable(cell)).replace("$", "<span>$</span>") for cell in cells
+            )
+            return f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in escaped)}</tr>"
+
+        body = "".join(row("td", cells) for cells in self.rows)
+        return f"<table><thead>{row('th', self.head)}</thead><tbody>{body}</tbody></table>"
+
+
+def _printable(text: str) -> str:
+    """A file's name can hold line breaks, a terminal's commands, and bytes that are no text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

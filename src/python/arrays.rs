@@ -1,0 +1,142 @@
+//! Decoded images as arrays, and those in host memory as NumPy's, without a copy.
+
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyList;
+
+use super::errors;
+use super::options::Arrangement;
+use super::tensor::SampleType;
+use crate::{Image, PixelFormat};
+
+/// Fresh pages cost a good part of a decode, but memory that no call needs should be freed.
+const MAX_RETURNED_BYTES: usize = 256 << 20;
+
+/// One contiguous array within an image.
+#[derive(Clone)]
+pub struct View {
+    pub offset: usize,
+    pub shape: Vec<usize>,
+    pub sample: SampleType,
+}
+
+impl View {
+    pub fn whole(format: &PixelFormat, arrangement: Arrangement) -> PyResult<Self> {
+        let (first, count) = (format.components[0], format.components.len());
+        let remedy = "use layout=\"components\", which gives an array for each";
+        if format.components.iter().any(|each| each.subsampling != first.subsampling) {
+            return errors::refuse("components of different sizes cannot share an array", remedy);
+        }
+        if format.components.iter().any(|each| each.signed != first.signed) {
+            return errors::refuse("signed and unsigned components cannot share an array", remedy);
+        }
+        let (height, width) = (first.height as usize, first.width as usize);
+        let shape = match arrangement {
+            _ if count == 1 => vec![height, width],
+            Arrangement::Interleaved => vec![height, width, count],
+            _ => vec![count, height, width],
+        };
+        let sample = SampleType { bytes: format.bytes_per_sample(), signed: first.signed };
+        Ok(Self { offset: 0, shape, sample })
+    }
+
+    fn components(format: &PixelFormat) -> impl Iterator<Item = Self> {
+        let bytes = format.bytes_per_sample();
+        format.components.iter().zip(format.placements()).map(move |(component, placement)| Self {
+            offset: placement.first * bytes,
+            shape: vec![component.height as usize, component.width as usize],
+            sample: SampleType { bytes, signed: component.signed },
+        })
+    }
+}
+
+/// The image as one array, or as a list of them.
+pub fn arrange<'py>(
+    py: Python<'py>,
+    format: &PixelFormat,
+    arrangement: Arrangement,
+    array: impl Fn(View) -> PyResult<Bound<'py, PyAny>>,
+) -> PyResult<Py<PyAny>> {
+    if arrangement != Arrangement::Components {
+        return array(View::whole(format, arrangement)?).map(Bound::unbind);
+    }
+    let arrays: Vec<_> = View::components(format).map(array).collect::<PyResult<_>>()?;
+    Ok(PyList::new(py, arrays)?.into_any().unbind())
+}
+
+/// Images that Python has let go of, on their way back to their decoder. It is locked only under
+/// the GIL, so a fork never finds it locked.
+#[derive(Default)]
+pub struct Returned(Mutex<(Vec<Image>, usize)>);
+
+impl Returned {
+    pub fn take(&self, _: Python<'_>) -> Vec<Image> {
+        std::mem::take(&mut *self.lock()).0
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (Vec<Image>, usize)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The owner of a NumPy array's memory.
+#[pyclass(module = "htscope._native")]
+pub struct HostImage {
+    /// `None` only while it is dropped.
+    image: Option<Image>,
+    /// Taken once, so that no later borrow of the image contends with NumPy's writes.
+    address: usize,
+    len: usize,
+    home: Weak<Returned>,
+}
+
+impl HostImage {
+    pub fn new<'py>(
+        py: Python<'py>,
+        mut image: Image,
+        home: Option<&Arc<Returned>>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let bytes = image.as_bytes_mut();
+        let (address, len) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
+        let home = home.map(Arc::downgrade).unwrap_or_default();
+        Bound::new(py, Self { image: Some(image), address, len, home })
+    }
+
+    pub fn array<'py>(owner: &Bound<'py, Self>, view: View) -> PyResult<Bound<'py, PyAny>> {
+        static NDARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let ndarray = NDARRAY.import(owner.py(), "numpy", "ndarray")?;
+        ndarray.call1((view.shape, view.sample.name(), owner, view.offset))
+    }
+}
+
+#[pymethods]
+impl HostImage {
+    unsafe fn __getbuffer__(
+        slf: Bound<'_, Self>,
+        view: *mut ffi::Py_buffer,
+        flags: c_int,
+    ) -> PyResult<()> {
+        let Self { address, len, .. } = *slf.borrow();
+        let start = std::ptr::with_exposed_provenance_mut(address);
+        // SAFETY: Python gives a view to fill, which then keeps `slf`, and so the memory, alive.
+        match unsafe { ffi::PyBuffer_FillInfo(view, slf.as_ptr(), start, len as isize, 0, flags) } {
+            0 => Ok(()),
+            _ => Err(PyErr::fetch(slf.py())),
+        }
+    }
+}
+
+impl Drop for HostImage {
+    fn drop(&mut self) {
+        let Some(home) = self.home.upgrade() else { return };
+        let (images, bytes) = &mut *home.lock();
+        if *bytes + self.len <= MAX_RETURNED_BYTES {
+            *bytes += self.len;
+            images.extend(self.image.take());
+        }
+    }
+}

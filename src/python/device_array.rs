@@ -1,0 +1,172 @@
+//! Decoded images in device memory, which other libraries take through DLPack.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use dlpack_ffi::DLDeviceType;
+use pyo3::exceptions::{PyBufferError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use super::arrays::{HostImage, View};
+use super::{dlpack, errors};
+use crate::DeviceImage;
+
+/// An image, shared by its arrays and the tensors that were made of them.
+pub struct Lent {
+    device: usize,
+    address: u64,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Dropping it records an event on the consumer's stream, so it comes before `consumer`.
+    image: DeviceImage,
+    consumer: Consumer,
+}
+
+enum Consumer {
+    None,
+    Stream {
+        handle: usize,
+        _keeper: Option<Py<PyAny>>,
+    },
+    /// Several streams, or one that may be gone by the time that the image is dropped.
+    Unknown,
+}
+
+impl Lent {
+    pub fn new(image: DeviceImage) -> Arc<Self> {
+        let (device, address) = (image.device(), image.device_ptr());
+        let state = Mutex::new(State { image, consumer: Consumer::None });
+        Arc::new(Self { device, address, state })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The pixels are complete, so the consumer need not wait. Their memory's next user has to.
+    fn lend_to(&self, py: Python<'_>, stream: Option<isize>) -> PyResult<()> {
+        let consumer = match stream.map_or(Ok(dlpack::DEFAULT_STREAM), usize::try_from) {
+            Ok(0 | dlpack::DEFAULT_STREAM) => Consumer::Stream { handle: 0, _keeper: None },
+            Ok(handle) => {
+                let streams = py.import("htscope._streams")?;
+                let keeper = streams.call_method1("keeper", (handle, self.device))?;
+                match keeper.is_none() {
+                    true => Consumer::Unknown,
+                    false => Consumer::Stream { handle, _keeper: Some(keeper.unbind()) },
+                }
+            }
+            Err(_) => Consumer::Unknown,
+        };
+        let state = &mut *self.state();
+        match (&state.consumer, &consumer) {
+            (Consumer::None, &Consumer::Stream { handle, .. }) => {
+                // SAFETY: it is the default stream, or one that its keeper keeps alive.
+                unsafe {
+                    state.image.used_on_stream(std::ptr::with_exposed_provenance_mut(handle))
+                };
+                state.consumer = consumer;
+            }
+            (Consumer::Stream { handle: earlier, .. }, Consumer::Stream { handle, .. })
+                if earlier == handle => {}
+            _ => {
+                state.image.never_reuse();
+                state.consumer = Consumer::Unknown;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Decoded pixels in a GPU's memory, contiguous and complete.
+///
+/// `torch.from_dlpack` and `cupy.from_dlpack` take them without a copy. Call those on the stream
+/// that will use the pixels: their memory is reused only after that stream is done with it.
+#[pyclass(frozen, module = "htscope")]
+pub struct DeviceArray {
+    pub lent: Arc<Lent>,
+    pub view: View,
+}
+
+#[pymethods]
+impl DeviceArray {
+    /// The size of each dimension.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, &self.view.shape)
+    }
+
+    /// The samples' NumPy type.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("numpy")?.call_method1("dtype", (self.view.sample.name(),))
+    }
+
+    /// The number of the GPU.
+    #[getter]
+    fn device(&self) -> usize {
+        self.lent.device
+    }
+
+    /// The device address of the first sample.
+    #[getter]
+    fn ptr(&self) -> u64 {
+        self.lent.address + self.view.offset as u64
+    }
+
+    /// Copy the pixels into a NumPy array.
+    fn to_host<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let image = py.detach(|| self.lent.state().image.to_host()).map_err(errors::raise)?;
+        HostImage::array(&HostImage::new(py, image, None)?, self.view.clone())
+    }
+
+    #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<isize>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(u32, usize)>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if dl_device == Some((DLDeviceType::kDLCPU.0, 0)) && copy != Some(false) {
+            let keywords = PyDict::new(py);
+            max_version.map(|version| keywords.set_item("max_version", version)).transpose()?;
+            return self.to_host(py)?.call_method("__dlpack__", (), Some(&keywords));
+        }
+        if copy == Some(true) || dl_device.is_some_and(|other| other != self.__dlpack_device__()) {
+            let message = "htscope lends this memory as it is; take it first, and then copy it";
+            return Err(PyBufferError::new_err(message));
+        }
+        self.lent.lend_to(py, stream)?;
+        let versioned = max_version.is_some_and(|(major, _)| major >= dlpack::VERSION.major);
+        let (place, owner) = ((self.lent.device, self.ptr()), Box::new(self.lent.clone()));
+        dlpack::export(py, place, &self.view, versioned, owner).map(Bound::into_any)
+    }
+
+    fn __dlpack_device__(&self) -> (u32, usize) {
+        (DLDeviceType::kDLCUDA.0, self.lent.device)
+    }
+
+    /// Without this, NumPy would make an array of one object.
+    #[pyo3(signature = (*_arguments, **_keywords))]
+    fn __array__(
+        &self,
+        _arguments: &Bound<'_, PyTuple>,
+        _keywords: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        self.__reduce__()
+    }
+
+    fn __reduce__(&self) -> PyResult<()> {
+        Err(PyTypeError::new_err(
+            "these pixels are on the GPU; use to_host(), or torch's or CuPy's from_dlpack",
+        ))
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
+        let (shape, dtype, device) = (self.shape(py)?, self.view.sample.name(), self.device());
+        Ok(format!("DeviceArray(shape={shape}, dtype={dtype}, device={device})"))
+    }
+}

@@ -1,0 +1,76 @@
+//! The extension module `htscope._native`. The package in `python/htscope` is its only user.
+
+mod arrays;
+mod codec;
+mod decoder;
+mod device_array;
+mod dlpack;
+mod encoder;
+mod errors;
+mod input;
+mod options;
+mod source;
+mod tensor;
+mod unapplied;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+use self::input::Input;
+use crate::ProfilerCapture;
+
+#[pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        Capture, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
+        flush_profile, gathers_summaries, source::Source, transcode,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
+
+/// NVIDIA's profilers capture for as long as this lives.
+#[pyclass(frozen, module = "htscope._native")]
+struct Capture {
+    _guard: ProfilerCapture,
+}
+
+#[pymethods]
+impl Capture {
+    #[new]
+    fn new(py: Python<'_>, device: usize) -> PyResult<Self> {
+        Ok(Self { _guard: py.detach(|| ProfilerCapture::start(device)).map_err(errors::raise)? })
+    }
+}
+
+#[pyfunction]
+fn devices(py: Python<'_>) -> PyResult<String> {
+    py.detach(crate::devices).map(|devices| json(&devices)).map_err(errors::raise)
+}
+
+#[pyfunction]
+fn flush_profile(py: Python<'_>) {
+    py.detach(crate::flush_profile);
+}
+
+#[pyfunction]
+fn gathers_summaries() -> bool {
+    crate::profile::gathers_summaries()
+}
+
+#[pyfunction]
+fn transcode<'py>(
+    source: &Bound<'py, PyAny>,
+    options: &Bound<'py, PyDict>,
+) -> PyResult<(Bound<'py, PyBytes>, Vec<&'static str>)> {
+    let (py, options, input) = (source.py(), options::transcoder(options)?, Input::new(source)?);
+    let file = py.detach(|| input.load(false))?;
+    let coded = py.detach(|| crate::transcode(file.as_ref(), &options)).map_err(errors::raise)?;
+    Ok((PyBytes::new(py, &coded.bytes), coded.notices))
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("the value has only text keys")
+}

@@ -1,0 +1,56 @@
+"""What the tests share. Their oracle is OpenJPEG, through pylibjpeg-openjpeg."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TESTDATA = Path(os.environ.get("HTSCOPE_TESTDATA", ROOT / "testdata"))
+CORPUS = Path(os.environ.get("HTSCOPE_CORPUS", ROOT.parent / "shared/corpus"))
+RGB = TESTDATA / "rgb8-lossless.j2c"
+SMALL = TESTDATA / "rgb8-tile64.j2c"
+GREY = TESTDATA / "grey12-signed.j2c"
+
+SIMULATED = "HTSCOPE_CUDA_SIM" in os.environ
+needs_cuda = pytest.mark.skipif(
+    not (SIMULATED or "HTSCOPE_REQUIRE_CUDA" in os.environ),
+    reason="needs scripts/with-cuda-sim, or a GPU and HTSCOPE_REQUIRE_CUDA",
+)
+needs_simulator = pytest.mark.skipif(not SIMULATED, reason="needs scripts/with-cuda-sim")
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus in {CORPUS}")
+BACKENDS = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+
+def openjpeg_decode(file):
+    import openjpeg
+
+    return openjpeg.decode(file.read_bytes() if isinstance(file, Path) else file)
+
+
+def noise(shape, dtype=np.uint8, bits=None, seed=0):
+    bits = bits or 8 * np.dtype(dtype).itemsize
+    lowest = -(1 << bits - 1) if np.dtype(dtype).kind == "i" else 0
+    return np.random.default_rng(seed).integers(lowest, lowest + (1 << bits), shape).astype(dtype)
+
+
+def assert_same(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def run_script(folder, script, *arguments, **variables):
+    """Run it in a process of its own, since the switches and CUDA's state belong to a process."""
+    (folder / "script.py").write_text(script)
+    command = [sys.executable, folder / "script.py", *arguments]
+    env = {**os.environ, **variables}
+    finished = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
+def lines_of(stderr, kind="j2k_profile"):
+    lines = [line.split() for line in stderr.splitlines() if line.startswith(f"{kind} ")]
+    return [dict(pair.split("=", 1) for pair in line[1:]) for line in lines]

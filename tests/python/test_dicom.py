@@ -1,0 +1,187 @@
+import json
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import uid
+from pydicom.pixels import iter_pixels, pixel_array
+
+import htscope
+from instances import instance, write_series
+from support import BACKENDS, CORPUS, assert_same, lines_of, needs_corpus, noise, run_script
+
+MANIFEST = CORPUS / "manifest.json"
+CASES = json.loads(MANIFEST.read_text())["cases"] if MANIFEST.exists() else []
+# The largest error that each DICOM file may have.
+PEAKS = {
+    case["file"]: max(each.get("peak", 0) for each in case["components"])
+    for case in CASES
+    if "dicom" in case["tags"]
+}
+
+
+@pytest.fixture(autouse=True)
+def _plugin():
+    htscope.register_pydicom()
+
+
+def theirs(given, **keywords):
+    return pixel_array(given, decoding_plugin="pylibjpeg", **keywords)
+
+
+def ours(given, **keywords):
+    return pixel_array(given, decoding_plugin="htscope", **keywords)
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", PEAKS or ["none"])
+def test_the_corpus_comes_out_as_with_openjpeg(name):
+    expected = theirs(CORPUS / name)
+    with htscope.profile() as collected:
+        actual = ours(CORPUS / name)
+    frames = int(pydicom.dcmread(CORPUS / name).get("NumberOfFrames", 1))
+    assert [report["image_count"] for report in collected.reports] == [1] * frames
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert np.abs(actual.astype(int) - expected).max() <= PEAKS[name]
+    volume = actual if frames > 1 else actual[None]
+    assert_same(htscope.read_series(CORPUS / name), volume)
+    assert_same(htscope.read_series(pydicom.dcmread(CORPUS / name)), volume)
+
+
+ROWS = """
+import sys, htscope, pydicom
+htscope.register_pydicom()
+pydicom.pixels.pixel_array(sys.argv[1], decoding_plugin=sys.argv[2])
+"""
+
+
+def test_the_plugin_prints_a_row_for_each_frame(tmp_path):
+    path = tmp_path / "cine.dcm"
+    instance(list(noise((4, 40, 40)))).save_as(path, enforce_file_format=True)
+    for plugin, count in (("htscope", 4), ("pylibjpeg", 0)):
+        stderr = run_script(tmp_path, ROWS, path, plugin, J2K_PROFILE_STAGES="1").stderr
+        assert [row["path"] for row in lines_of(stderr)] == ["decode"] * count
+
+
+@pytest.mark.parametrize(
+    "syntax", uid.JPEG2000TransferSyntaxes[:2] + uid.JPEG2000TransferSyntaxes[4:]
+)
+def test_each_transfer_syntax(syntax):
+    frames = noise((2, 33, 47, 3))
+    made = instance(frames, syntax=syntax, code=htscope.encode, PhotometricInterpretation="YBR_RCT")
+    assert_same(ours(made), frames)
+    assert_same(ours(made, index=1), frames[1])
+    assert_same(np.stack(list(iter_pixels(made, decoding_plugin="htscope"))), frames)
+    made.decompress(decoding_plugin="htscope")
+    assert made.PhotometricInterpretation == "RGB"
+    assert_same(made.pixel_array, frames)
+
+
+@pytest.mark.parametrize(
+    ("frames", "bits", "elements"),
+    [
+        (noise((2, 40, 40), np.uint16, 13), 13, {"PixelRepresentation": 1}),
+        (noise((2, 40, 40), np.int16, 13), 13, {"PixelRepresentation": 0}),
+        (noise((2, 40, 40), np.int16), 16, {"PixelRepresentation": 0}),
+        (noise((2, 40, 40), np.int8), 8, {"BitsAllocated": 16}),
+        (noise((2, 40, 40), np.uint8, 1), 1, {"BitsAllocated": 1}),
+        (noise((2, 40, 40, 3)), 8, {"PhotometricInterpretation": "YBR_FULL"}),
+    ],
+)
+def test_headers_that_differ_from_their_codestream(frames, bits, elements):
+    made = instance(frames, bits, **elements)
+    assert_same(ours(made), theirs(made))
+    assert_same(htscope.read_series(made), theirs(made))
+
+
+def test_planar_configuration_does_not_scramble_the_colours():
+    frame = noise((40, 40, 3))
+    assert_same(ours(instance([frame], PlanarConfiguration=1)), frame)
+
+
+def test_subsampled_components_are_repeated():
+    planes = [noise((20, 31)), noise((20, 16), seed=1), noise((20, 16), seed=2)]
+    coded = htscope.encode(planes, layout="components")
+    made = instance([noise((20, 31, 3))], code=lambda _: coded)
+    assert_same(ours(made), np.dstack([planes[0], *(it.repeat(2, 1)[:, :31] for it in planes[1:])]))
+
+
+@pytest.mark.parametrize(
+    ("elements", "words"),
+    [
+        ({"Rows": 48, "Columns": 40}, "header says 1 of 40x48"),
+        ({"BitsAllocated": 8, "BitsStored": 8}, "do not fit"),
+    ],
+)
+def test_a_header_that_would_give_wrong_pixels(elements, words):
+    made = instance([noise((40, 48), np.uint16)], **elements)
+    with pytest.raises(RuntimeError, match=words):
+        ours(made)
+    with pytest.raises(htscope.InputError, match=f"dataset 0: .*{words}"):
+        htscope.read_series(made)
+
+
+def test_decode_warns_that_it_keeps_the_codestreams_sign(tmp_path):
+    made = instance([noise((40, 40), np.uint16, 13)], 13, PixelRepresentation=1)
+    made.save_as(tmp_path / "slice", enforce_file_format=True)
+    with pytest.warns(UserWarning, match="sign"):
+        assert htscope.decode(tmp_path / "slice").dtype == np.uint16
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_series_is_one_batch_in_the_order_of_its_positions(tmp_path, backend):
+    volume = write_series(tmp_path)
+    files = sorted(tmp_path.iterdir())
+    for file in files:
+        file.write_bytes(htscope.transcode(file))
+    (tmp_path / "notes.txt").write_text("no image")
+    with htscope.profile() as collected:
+        assert_same(htscope.read_series(tmp_path, backend=backend), volume)
+    (report,) = collected.reports
+    assert (report["op"], report["image_count"]) == (f"{backend}_htj2k", 5)
+    assert_same(htscope.read_series(map(pydicom.dcmread, files)), volume)
+    assert_same(htscope.read_series(files, sort=False), np.stack([theirs(it) for it in files]))
+
+
+def test_without_positions_the_instance_numbers_count():
+    volume = noise((3, 40, 40))
+    slices = [instance([volume[place]], InstanceNumber=9 + place) for place in (2, 0, 1)]
+    assert_same(htscope.read_series(slices), volume)
+    slices[0].RescaleSlope = 2
+    with pytest.warns(UserWarning, match="Rescale"):
+        htscope.read_series(slices)
+    del slices[1].InstanceNumber
+    with pytest.raises(htscope.InputError, match="dataset 1 has neither"):
+        htscope.read_series(slices)
+
+
+@pytest.mark.parametrize(
+    ("elements", "words"),
+    [
+        ({"Rows": 41}, "differ in their size or type"),
+        ({"SeriesInstanceUID": "1.2.3"}, "differ in their series"),
+        ({"ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}, "not parallel"),
+        ({}, "same position"),
+    ],
+)
+def test_a_stray_slice_is_named(tmp_path, elements, words):
+    write_series(tmp_path)
+    stray = pydicom.dcmread(tmp_path / "slice2")
+    stray.update(elements)
+    stray.save_as(tmp_path / "stray")
+    with pytest.raises(htscope.InputError, match=f"stray .*{words}"):
+        htscope.read_series(tmp_path)
+
+
+@pytest.mark.parametrize("length", [0, 150, 200, 400, 560, 1000])
+def test_a_cut_slice_fails_the_series(tmp_path, length):
+    write_series(tmp_path)
+    cut = (tmp_path / "slice2").rename(tmp_path / "cut.dcm")
+    cut.write_bytes(cut.read_bytes()[:length])
+    with pytest.raises(htscope.InputError, match="cut.dcm"):
+        htscope.read_series(tmp_path)
+
+
+def test_an_empty_folder(tmp_path):
+    with pytest.raises(htscope.InputError, match="no file"):
+        htscope.read_series(tmp_path)
