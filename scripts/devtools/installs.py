@@ -1,0 +1,118 @@
+"""Installs the last commit in an empty folder outside the checkout, then does a profiled decode."""
+
+import argparse
+import hashlib
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+from . import corpus
+from .commands import Command, ToolError, attempt, run, say
+from .project import ROOT
+
+# The ways share the builds of the dependencies, and nothing else.
+BUILDS = ROOT / "target/install-check"
+ENVIRONMENT = {"CARGO_TARGET_DIR": str(BUILDS), "PYTHONPATH": ""}
+SAMPLE = ROOT / "testdata/rgb8-lossless.j2c"
+DECODE_IN_PYTHON = """
+import htscope, importlib.resources, sys
+assert importlib.resources.files(htscope).joinpath("py.typed").is_file()
+assert htscope.decode(sys.argv[1]).shape == (256, 256, 3)
+"""
+
+
+def _clone(folder: Path) -> Path:
+    """Return a copy of the last commit, whose own code will have to be compiled afresh."""
+    source = folder / "source"
+    run(["git", "clone", "--quiet", ROOT, source])
+    manifest = source / "Cargo.toml"
+    run(["cargo", "clean", "--release", "-p", "htscope", "--manifest-path", manifest], ENVIRONMENT)
+    return source
+
+
+def _require_no_corpus_file(package: Path) -> str:
+    if zipfile.is_zipfile(package):
+        with zipfile.ZipFile(package) as wheel:
+            members = {name: wheel.read(name) for name in wheel.namelist()}
+    else:
+        with tarfile.open(package) as archive:
+            files = {each.name: archive.extractfile(each) for each in archive if each.isfile()}
+            members = {name: file.read() for name, file in files.items() if file}
+    figures = f"{package.name}, {package.stat().st_size / 1e6:.1f} MB in {len(members)} files"
+    theirs = [path for path in corpus.location(ROOT).rglob("*") if path.is_file()]
+    if not theirs:
+        return f"{figures}, not compared with a corpus, as there is none"
+    digests = {hashlib.sha256(path.read_bytes()).digest() for path in theirs}
+    for name, content in members.items():
+        if content and hashlib.sha256(content).digest() in digests:
+            raise ToolError(f"{package.name} holds a file of the corpus: {name}")
+    return f"{figures}, none from the corpus"
+
+
+def _profiled_decode(folder: Path, command: Command) -> str:
+    """Run a command that decodes the file named after it, with nothing of the checkout near."""
+    empty = folder / "empty"
+    empty.mkdir()
+    shutil.copy(SAMPLE, empty)
+    finished = attempt([*command, SAMPLE.name], {**ENVIRONMENT, "J2K_PROFILE_STAGES": "1"}, empty)
+    rows = re.findall(r"^j2k_profile .* path=decode .* (total_us=[1-9]\d*)", finished.output, re.M)
+    if finished.status != 0 or len(rows) != 1:
+        raise ToolError(f"no profiled decode, and status {finished.status}:\n{finished.tail()}")
+    return f"decoded with {rows[0]}"
+
+
+def _new_python(folder: Path) -> Path:
+    run([sys.executable, "-m", "venv", folder])
+    return folder / "bin/python"
+
+
+def _pip_install(folder: Path, what: str | Path) -> str:
+    python = _new_python(folder / "user")
+    run([python, "-m", "pip", "install", what], ENVIRONMENT)
+    shutil.rmtree(folder / "source", ignore_errors=True)
+    return _profiled_decode(folder, [python, "-c", DECODE_IN_PYTHON])
+
+
+def _python_package(folder: Path, kind: str, pattern: str) -> str:
+    source, python = _clone(folder), _new_python(folder / "builder")
+    run([python, "-m", "pip", "install", "build"], ENVIRONMENT)
+    run([python, "-m", "build", f"--{kind}", "--outdir", folder / "dist", source], ENVIRONMENT)
+    shutil.rmtree(source)
+    package = next((folder / "dist").glob(pattern), None)
+    if package is None:
+        raise ToolError(f"the build made no {pattern}")
+    return f"{_require_no_corpus_file(package)}; {_pip_install(folder, package)}"
+
+
+# Each gets an empty folder, and returns its figures or raises.
+WAYS: dict[str, Callable[[Path], str]] = {
+    "pip-wheel": lambda folder: _python_package(folder, "wheel", "htscope-*-abi3-*.whl"),
+    "pip-sdist": lambda folder: _python_package(folder, "sdist", "htscope-*.tar.gz"),
+    "pip-git": lambda folder: _pip_install(folder, f"git+{_clone(folder).as_uri()}"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ways", metavar="WAY", nargs="*", help=f"{', '.join(WAYS)} (default: all)")
+    ways = parser.parse_args().ways or list(WAYS)
+    if unknown := [way for way in ways if way not in WAYS]:
+        parser.error(f"there is no way {unknown[0]}; choose from {', '.join(WAYS)}")
+    if run(["git", "-C", ROOT, "status", "--porcelain"]):
+        say("what is not committed is not checked")
+    failures = 0
+    for way in ways:
+        start = time.monotonic()
+        with tempfile.TemporaryDirectory(prefix=f"htscope-{way}-") as folder:
+            try:
+                word, figures = "PASS", WAYS[way](Path(folder))
+            except ToolError as error:
+                word, figures, failures = "FAIL", str(error), failures + 1
+        print(f"{word} {way} ({time.monotonic() - start:.0f} s): {figures}", flush=True)
+    return 1 if failures else 0
