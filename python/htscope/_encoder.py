@@ -50,11 +50,20 @@ class Encoder(Codec[_native.Encoder]):
         return self._run(list(images), True, return_exceptions)
 
     def _run(self, images: list[Any], batch: bool, return_exceptions: bool) -> list[Any]:
-        listed = self._options.get("layout") == "components"
-        arrays = [[readable(each) for each in (image if listed else [image])] for image in images]
-        results, report = self._native.encode(arrays, batch, _profile.is_wanted())
+        prepared = [self._arrays_of(image) for image in images]
+        arrays = [each for each in prepared if isinstance(each, list)]
+        files, report = self._native.encode(arrays, batch, _profile.is_wanted())
+        coded = iter(files)
+        results = [next(coded) if isinstance(each, list) else each for each in prepared]
         _profile.add(report, "encode_batch" if batch else "encode")
         return settle(results, images, batch, return_exceptions)
+
+    def _arrays_of(self, image: Any) -> list[object] | Exception:
+        is_listed = self._options.get("layout") == "components"
+        try:
+            return [readable(each) for each in (image if is_listed else [image])]
+        except (TypeError, ValueError) as error:
+            return error
 
 
 def _encoder_for(images: list[object], options: EncoderOptions) -> Encoder:

@@ -3,6 +3,9 @@
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class Error(Exception):
@@ -56,8 +59,24 @@ def blame(error: Exception, culprit: str) -> Exception:
     return error
 
 
+_collected: ContextVar[set[str] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[set[str]]:
+    """Keep this thread's warnings for someone else to give. The `warnings` module has one state."""
+    messages: set[str] = set()
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first caller outside the package."""
+    if (messages := _collected.get()) is not None:
+        return messages.add(message)
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("htscope."):
         level, frame = level + 1, frame.f_back

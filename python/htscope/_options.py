@@ -1,4 +1,4 @@
-"""The keyword arguments of decoders, encoders and transcoding, for type checkers."""
+"""The keyword arguments of decoders, encoders and transcoding."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -46,3 +46,9 @@ class EncoderOptions(_Common, _Structure, total=False):
 
 class TranscodeOptions(_Resources, _Structure, total=False):
     pass
+
+
+def require_run_options(options: RunOptions) -> None:
+    """For callers whose results have one layout, and must never be partial."""
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument '{unknown.pop()}'")

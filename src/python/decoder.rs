@@ -158,6 +158,6 @@ impl Decoder {
         let mut results = results.into_iter();
         let mut next = || results.next().expect("each request has a result").map_err(errors::raise);
         let outcomes = items.into_iter().map(|item| item.and_then(|_| convert(next()?)));
-        Ok((outcomes.map(|outcome| errors::or_exception(py, outcome)).collect(), notes, report))
+        Ok((errors::settle(py, outcomes)?, notes, report))
     }
 }

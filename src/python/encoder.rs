@@ -36,7 +36,7 @@ impl Encoder {
         images: Vec<Vec<Bound<'_, PyAny>>>,
         batch: bool,
         profiled: bool,
-    ) -> (Vec<Py<PyAny>>, Option<String>) {
+    ) -> PyResult<(Vec<Py<PyAny>>, Option<String>)> {
         let tensors: Vec<PyResult<Vec<_>>> =
             images.iter().map(|arrays| arrays.iter().map(Tensor::new).collect()).collect();
         let pixels = Vec::from_iter(tensors.iter().map(|tensors| match tensors {
@@ -52,13 +52,9 @@ impl Encoder {
         });
         let mut files = files.into_iter();
         let mut next = || files.next().expect("each image has a result").map_err(errors::raise);
-        let outcomes = pixels.into_iter().map(|pixels| {
-            errors::or_exception(
-                py,
-                pixels.and_then(|_| Ok(PyBytes::new(py, &next()?).into_any().unbind())),
-            )
-        });
-        (outcomes.collect(), report)
+        let as_bytes = |file: crate::Encoded| PyBytes::new(py, &file).into_any().unbind();
+        let outcomes = pixels.into_iter().map(|pixels| pixels.and_then(|_| next().map(as_bytes)));
+        Ok((errors::settle(py, outcomes)?, report))
     }
 }
 

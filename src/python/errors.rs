@@ -1,5 +1,6 @@
 //! Our errors as Python's exceptions.
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
@@ -19,7 +20,18 @@ pub fn refuse<T>(cause: impl Into<String>, remedy: &'static str) -> PyResult<T> 
     Err(raise(Error::invalid(cause, remedy)))
 }
 
-/// In the results of a batch, an exception takes the place of the image that failed.
-pub fn or_exception(py: Python<'_>, result: PyResult<Py<PyAny>>) -> Py<PyAny> {
-    result.unwrap_or_else(|error| error.into_value(py).into_any())
+/// In the results of a batch, an exception takes the place of the image that failed. One that a
+/// signal's handler raises, such as `KeyboardInterrupt`, ends the call.
+pub fn settle(
+    py: Python<'_>,
+    results: impl Iterator<Item = PyResult<Py<PyAny>>>,
+) -> PyResult<Vec<Py<PyAny>>> {
+    py.check_signals()?;
+    let or_exception = |result: PyResult<_>| match result {
+        Err(error) if error.is_instance_of::<PyException>(py) => {
+            Ok(error.into_value(py).into_any())
+        }
+        result => result,
+    };
+    results.map(or_exception).collect()
 }

@@ -62,7 +62,7 @@ impl<'py> Keyword<'py> {
     fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> PyResult<T> {
         let names = Vec::from_iter(choices.iter().map(|(name, _)| format!("'{name}'"))).join(", ");
         let given: String = self.get(&format!("one of {names}"))?;
-        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&given));
+        let chosen = choices.iter().find(|(name, _)| *name == given);
         chosen.map(|&(_, choice)| choice).ok_or_else(|| {
             let Self { name, value } = self;
             PyValueError::new_err(format!("{name}={value:?} is not possible; give one of {names}"))

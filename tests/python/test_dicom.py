@@ -173,13 +173,23 @@ def test_a_stray_slice_is_named(tmp_path, elements, words):
         htscope.read_series(tmp_path)
 
 
-@pytest.mark.parametrize("length", [0, 150, 200, 400, 560, 1000])
-def test_a_cut_slice_fails_the_series(tmp_path, length):
+@pytest.mark.filterwarnings("ignore")
+def test_a_cut_slice_fails_the_series(tmp_path):
     write_series(tmp_path)
     cut = (tmp_path / "slice2").rename(tmp_path / "cut.dcm")
-    cut.write_bytes(cut.read_bytes()[:length])
-    with pytest.raises(htscope.InputError, match="cut.dcm"):
-        htscope.read_series(tmp_path)
+    content = cut.read_bytes()
+    for length in [0, *range(130, 700, 3), len(content) - 100]:
+        cut.write_bytes(content[:length])
+        with pytest.raises(htscope.InputError, match="cut.dcm"):
+            htscope.read_series(tmp_path)
+
+
+def test_a_gap_is_warned_of(tmp_path):
+    volume = write_series(tmp_path)
+    middle = next(it for it in tmp_path.iterdir() if np.array_equal(theirs(it), volume[2]))
+    middle.write_bytes(b"")
+    with pytest.warns(UserWarning, match="one may be missing after"):
+        assert_same(htscope.read_series(tmp_path), volume[[0, 1, 3, 4]])
 
 
 def test_an_empty_folder(tmp_path):

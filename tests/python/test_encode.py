@@ -93,9 +93,10 @@ def test_mistakes_are_named(image, options, kind, words):
 
 def test_a_bad_image_fails_alone():
     good = noise((9, 9), bits=4)
-    images = [np.zeros((3, 3)), noise((9, 9)), good]
-    floats, deep, coded = htscope.encode_batch(images, bit_depth=4, return_exceptions=True)
+    images = [np.zeros((3, 3)), noise((9, 9)), [[1], [2, 3]], good]
+    floats, deep, ragged, coded = htscope.encode_batch(images, bit_depth=4, return_exceptions=True)
     assert isinstance(floats, TypeError) and str(deep).startswith("image 1: a sample")
+    assert isinstance(ragged, ValueError)
     assert_same(openjpeg_decode(coded), good)
 
 

@@ -7,6 +7,7 @@ EXAMPLES = {
     "decode_and_encode.py": ("image", "(128, 128, 3) of uint8"),
     "data_loader.py": ("image", "1 images"),
     "dicom_series.py": ("series", "the volume is (5, 40, 48) of int16"),
+    "dask_cluster.py": ("series", "slowest workers"),
 }
 
 

@@ -152,7 +152,7 @@ expected = decoder.decode(sys.argv[1])
 try:
     threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
     while True:
-        decoder.decode_batch(sys.argv[1:] * 16, return_exceptions=True)
+        decoder.decode_batch(sys.argv[1:] * 16 + [b"bad"], return_exceptions=True)
 except KeyboardInterrupt:
     print(numpy.array_equal(decoder.decode(sys.argv[1]), expected))
 """

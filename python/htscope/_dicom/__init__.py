@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import NDArray
 
-from .._options import RunOptions
+from .._options import RunOptions, require_run_options
 from .._source import Path
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ def register_pydicom(**options: Unpack[RunOptions]) -> None:
     `decoding_plugin="htscope"`. The options are `Decoder`'s; a later call replaces them.
     """
     require_pydicom()
+    require_run_options(options)
     from . import plugin
 
     plugin.register(options)
@@ -45,6 +46,7 @@ def read_series(
     `Decoder`'s.
     """
     require_pydicom()
+    require_run_options(options)
     from .series import list_slices
     from .volume import decode_volume
 

@@ -3,13 +3,12 @@
 import os
 import pathlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pydicom
 from pydicom import Dataset
 from pydicom.encaps import generate_frames
-from pydicom.errors import InvalidDicomError
 from pydicom.misc import is_dicom
 
 from .._errors import InputError, warn
@@ -22,6 +21,26 @@ if TYPE_CHECKING:
 
 # Headers round their positions (in millimetres) and their direction cosines.
 TOLERANCE = 1e-3
+# A step between slices that is this many times the smallest.
+GAP = 1.5
+# In the order of a SliceFormat.
+FORMAT = [
+    "Rows",
+    "Columns",
+    "SamplesPerPixel",
+    "BitsAllocated",
+    "PixelRepresentation",
+    "PhotometricInterpretation",
+]
+PLACE = [
+    "SeriesInstanceUID",
+    "ImageOrientationPatient",
+    "ImagePositionPatient",
+    "InstanceNumber",
+    "NumberOfFrames",
+    "RescaleSlope",
+    "RescaleIntercept",
+]
 REMEDY = "list the files that belong together, or give sort=False to stack them as they come"
 
 
@@ -66,17 +85,12 @@ def _expand(given: "Instances") -> list[Any]:
 def _read(number: int, given: Any) -> Instance:
     if isinstance(given, Dataset):
         filename = getattr(given, "filename", None)
-        instance = Instance(
-            filename if isinstance(filename, str) else f"dataset {number}", given, None
-        )
+        name = filename if isinstance(filename, str) else f"dataset {number}"
+        instance = Instance(name, given, None)
     else:
         path = pathlib.Path(given).absolute()
-        try:
-            instance = Instance(
-                os.fspath(given), pydicom.dcmread(path, stop_before_pixels=True), path
-            )
-        except (InvalidDicomError, EOFError) as error:
-            raise InputError(f"{given}: not a whole DICOM file; get an intact copy") from error
+        with path.open("rb") as file:
+            instance = Instance(os.fspath(given), _header_of(file, os.fspath(given)), path)
     syntax = getattr(instance.header, "file_meta", {}).get("TransferSyntaxUID")
     if syntax not in SYNTAXES:
         cause = f"the transfer syntax {syntax} is not JPEG 2000"
@@ -84,11 +98,19 @@ def _read(number: int, given: Any) -> Instance:
     return instance
 
 
+def _header_of(file: BinaryIO, name: str) -> Dataset:
+    try:
+        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=[*FORMAT, *PLACE])
+        # Values are converted when they are first used, and damage gives errors of any class.
+        list(header.file_meta), list(header)
+        int(header.get("NumberOfFrames") or 1), float(header.get("InstanceNumber") or 0)
+    except Exception as error:
+        raise InputError(f"{name}: its DICOM header is damaged; get an intact copy") from error
+    return header
+
+
 def _format_of(instance: Instance) -> SliceFormat:
-    keywords = (
-        "Rows Columns SamplesPerPixel BitsAllocated PixelRepresentation PhotometricInterpretation"
-    )
-    values = {keyword: instance.header.get(keyword) for keyword in keywords.split()}
+    values = {keyword: instance.header.get(keyword) for keyword in FORMAT}
     if missing := [keyword for keyword, value in values.items() if value is None]:
         raise InputError(
             f"{instance.name}: the header lacks {missing[0]}; leave out what is no image"
@@ -118,6 +140,10 @@ def _in_order(instances: list[Instance]) -> list[Instance]:
         if places[other] - places[one] < TOLERANCE:
             names = f"{instances[one].name} and {instances[other].name}"
             raise InputError(f"{names} have the same {what}; {REMEDY}")
+    steps = np.diff([places[index] for index in order])
+    if what == "position" and steps.max() > GAP * steps.min():
+        after = instances[order[steps.argmax()]].name
+        warn(f"the slices are unevenly spaced; one may be missing after {after}")
     return [instances[index] for index in order]
 
 

@@ -1,0 +1,128 @@
+"""Images and series as lazy arrays."""
+
+import os
+import pathlib
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+import dask
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+
+from .._decoder import decode
+from .._dicom import require_pydicom
+from .._errors import InputError
+from .._options import RunOptions, require_run_options
+from .._source import Path, Request, Source
+
+if TYPE_CHECKING:
+    from .._dicom import Instances
+
+CHUNK_SIDE = 2048
+
+
+class _Axis(NamedTuple):
+    """Relates the array's rows or columns to the image's full-resolution pixels."""
+
+    origin: int
+    pixels: int
+    step: int
+
+    @property
+    def first(self) -> int:
+        return -(-self.origin // self.step)
+
+    @property
+    def length(self) -> int:
+        return -(-(self.origin + self.pixels) // self.step) - self.first
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        """Return the first pixel and the count that give the array's `start:stop`."""
+        low, high = ((self.first + edge) * self.step - self.origin for edge in (start, stop))
+        return low, min(high, self.pixels) - low
+
+
+@lru_cache(maxsize=8)
+def _opened(path: str, _version: tuple[int, int]) -> Source:
+    return Source(path)
+
+
+def _open(path: str) -> Source:
+    """A worker reads a file's headers once for all of its chunks, unless the file has changed."""
+    return _opened(path, _version(path))
+
+
+def _version(path: str) -> tuple[int, int]:
+    status = pathlib.Path(path).stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _decode_chunk(
+    path: str, axes: list[_Axis], part: dict[str, Any], options: RunOptions, block_info: Any = None
+) -> NDArray[Any]:
+    rows, columns = block_info[None]["array-location"][:2]
+    (x, width), (y, height) = axes[0].span(*columns), axes[1].span(*rows)
+    return decode(Request(_open(path), (x, y, width, height), **part), **options)
+
+
+def read_image(
+    path: Path,
+    *,
+    chunks: int | tuple[int, int] | None = None,
+    reduce: int = 0,
+    frame: int | None = None,
+    **options: Unpack[RunOptions],
+) -> da.Array:
+    """Return an image as a lazy (height, width[, channels]), of which each chunk is a region.
+
+    `chunks` is their side, or (rows, columns); by default about 2,048, in whole tiles. `reduce` and
+    `frame` are a `Request`'s, and the options `Decoder`'s.
+    """
+    require_run_options(options)
+    name, part = os.fspath(pathlib.Path(path).absolute()), {"reduce": reduce, "frame": frame}
+    found = _open(name).info
+    sides, steps = (found["width"], found["height"]), found["components"][0]["subsampling"]
+    axes = [_Axis(found["origin"][at], sides[at], steps[at] << max(reduce, 0)) for at in (0, 1)]
+    # One pixel shows the type, and finds a request that no chunk could meet.
+    corner = _decode_chunk(name, axes, part, options, {None: {"array-location": [(0, 1)] * 2}})
+    if chunks is None:
+        tiles = (
+            max(side // axis.step, 1) for side, axis in zip(found["tile_size"], axes, strict=True)
+        )
+        width, height = (CHUNK_SIDE // side * side or CHUNK_SIDE for side in tiles)
+        chunks = height, width
+    wanted = (chunks, chunks) if isinstance(chunks, int) else chunks
+    shape = (axes[1].length, axes[0].length, *corner.shape[2:])
+    image: da.Array = da.map_blocks(
+        partial(_decode_chunk, name, axes, part, options),
+        token=f"htscope-{dask.base.tokenize(_version(name))}",
+        chunks=da.core.normalize_chunks((*wanted, *corner.shape[2:]), shape),
+        meta=np.empty((0,) * corner.ndim, corner.dtype),
+    )
+    return image
+
+
+def read_series(
+    instances: "Instances", *, chunks: int = 32, sort: bool = True, **options: Unpack[RunOptions]
+) -> da.Array:
+    """Return what `htscope.read_series` would, as a lazy array with `chunks` slices in a batch.
+
+    The headers are read and checked at once.
+    """
+    require_pydicom()
+    from .._dicom.series import list_slices
+    from .._dicom.volume import decode_volume
+
+    require_run_options(options)
+    if chunks < 1:
+        raise InputError(f"chunks={chunks} is not possible; give 1 or more slices")
+    slices, header = list_slices(instances, sort)
+
+    def lazy(batch: list[Any]) -> Any:
+        task = dask.delayed(partial(decode_volume, batch, header, options))()
+        return da.from_delayed(task, (len(batch), *header.shape), header.dtype)
+
+    batches = [slices[first : first + chunks] for first in range(0, len(slices), chunks)]
+    volume: da.Array = da.concatenate([lazy(batch) for batch in batches])
+    return volume

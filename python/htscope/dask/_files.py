@@ -1,0 +1,129 @@
+"""Decoding, encoding and transcoding of many files."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Unpack
+
+import numpy as np
+from distributed import Client
+
+from .. import _source
+from .._decoder import decode_batch
+from .._encoder import Encoder, encode_batch, transcode
+from .._errors import Error
+from .._options import EncoderOptions, RunOptions, TranscodeOptions, require_run_options
+from ._run import Run
+from ._schedule import Inputs, pair_up, run_all
+from ._task import Operation
+
+BATCH = 16
+EXTENSIONS = {"jph": ".jph", "codestream": ".j2c"}
+AFTER_TRANSCODING = dict.fromkeys([".jp2", ".jpx", ".jpf"], ".jph") | {
+    ".j2k": ".j2c",
+    ".jpc": ".j2c",
+}
+
+
+def decode_files(
+    client: Client,
+    inputs: Inputs,
+    folder: _source.Path,
+    *,
+    reduce: int = 0,
+    batch: int = BATCH,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """Decode each input to a `.npy` file in `folder`, with `batch` files in a task.
+
+    A bad file fails alone, and is listed in the result. A repeated run skips the finished outputs.
+    The options are `Decoder`'s; by default each GPU goes to one worker, and the others use the CPU.
+    """
+    require_run_options(options)
+    operation = Operation(partial(_decode, reduce), np.save, dict(options))
+    pairs = pair_up(inputs, folder, lambda source: _renamed(source, ".npy"))
+    return run_all(client, pairs, operation, batch, {"operation": "decode", "reduce": reduce})
+
+
+def encode_files(
+    client: Client,
+    inputs: Inputs,
+    folder: _source.Path,
+    *,
+    read: Callable[[Path], object] = np.load,
+    batch: int = BATCH,
+    **options: Unpack[EncoderOptions],
+) -> Run:
+    """Encode the array that `read` gives for each input to a file in `folder`, by default `.jph`.
+
+    It runs as `decode_files` does, and the options are `Encoder`'s.
+    """
+    options.setdefault("container", "jph")
+    # Impossible options fail here, before the folder is touched.
+    Encoder._kept({**options, "backend": "cpu"})
+    operation = Operation(partial(_encode, read), _write, dict(options))
+    pairs = pair_up(inputs, folder, lambda it: _renamed(it, EXTENSIONS[options["container"]]))
+    return run_all(client, pairs, operation, batch, {"operation": "encode"})
+
+
+def transcode_files(
+    client: Client,
+    inputs: Inputs,
+    folder: _source.Path,
+    *,
+    batch: int = BATCH,
+    **options: Unpack[TranscodeOptions],
+) -> Run:
+    """Re-code each input as HTJ2K, to a file in `folder`. A DICOM file keeps its name.
+
+    It runs as `decode_files` does, but on the CPU, and the options are `transcode`'s.
+    """
+
+    def name_for(source: Path) -> str:
+        wanted = EXTENSIONS.get(options.get("container", ""))
+        extension = wanted or AFTER_TRANSCODING.get(source.suffix.lower())
+        return _renamed(source, extension) if extension else source.name
+
+    operation = Operation(_transcode, _write, {**options, "backend": "cpu"})
+    pairs = pair_up(inputs, folder, name_for)
+    return run_all(client, pairs, operation, batch, {"operation": "transcode"})
+
+
+def _renamed(source: Path, extension: str) -> str:
+    """DICOM files are often named by numbers with dots between them."""
+    return (source.name if source.suffix[1:].isdigit() else source.stem) + extension
+
+
+def _write(file: IO[bytes], content: bytes) -> None:
+    file.write(content)
+
+
+def _decode(reduce: int, sources: list[Path], options: dict[str, Any]) -> list[Any]:
+    requests = [_source.Request(source, reduce=reduce) for source in sources]
+    return decode_batch(requests, return_exceptions=True, **options)
+
+
+def _encode(
+    read: Callable[[Path], object], sources: list[Path], options: dict[str, Any]
+) -> list[Any]:
+    # The caller's reader may raise anything.
+    images = [_attempt(Exception, read, source) for source in sources]
+    readable = [image for image in images if not isinstance(image, Exception)]
+    files = iter(encode_batch(readable, return_exceptions=True, **options))
+    return [image if isinstance(image, Exception) else next(files) for image in images]
+
+
+def _transcode(sources: list[Path], options: dict[str, Any]) -> list[Any]:
+    options = {name: value for name, value in options.items() if name != "backend"}
+    return [_attempt((Error, OSError), partial(transcode, **options), each) for each in sources]
+
+
+def _attempt(
+    expected: type[Exception] | tuple[type[Exception], ...],
+    function: Callable[[Path], object],
+    source: Path,
+) -> object:
+    try:
+        return function(source)
+    except expected as error:
+        return error
