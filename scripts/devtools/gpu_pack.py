@@ -118,6 +118,15 @@ def _pack_timing(pack: Pack, seed: int) -> None:
     pack.add_tree(ROOT / "benches/timing", "timing", "*.cpp")
 
 
+def _pack_python(pack: Pack, seed: int) -> None:
+    for folder in ("python", "tests/python", "benches/python", "examples"):
+        pack.add_tree(ROOT / folder, f"python-check/{folder}", "*.py")
+    extension = project.build_extension("release")
+    pack.add_program(extension, "python-check/python/htscope/_native.abi3.so")
+    pack.add_program(project.build_bench("workloads"), "bin/workloads")
+    pack.add_tree(fetch.workloads(seed) / "slide-tiles", "workloads/slide-tiles")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=f"{__doc__} DIR/run [PART...] runs them.")
     add = parser.add_argument
@@ -145,6 +154,8 @@ def main() -> int:
         _pack_timing(pack, arguments.seed)
     if "findings" in parts or "compare" in parts:
         pack.add_tree(fetch.workloads(arguments.seed), "workloads")
+    if "python" in parts:
+        _pack_python(pack, arguments.seed)
     pack.finish(parts)
 
     size = sum((pack.folder / name).stat().st_size for name in pack.stamps)

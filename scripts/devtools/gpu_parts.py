@@ -3,6 +3,7 @@
 import argparse
 import filecmp
 import re
+import sys
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -211,6 +212,36 @@ def compare(root: Path) -> Verdict:
     figures = "; ".join(f"{backend}: {each}" for backend, each in tallies.items())
     details = "\n".join(filter(None, (each.details for each in tallies.values())))
     return Verdict(all(each.holds() for each in tallies.values()), figures, details)
+
+
+def python(root: Path) -> Verdict:
+    tree, tiles = root / "python-check", root / "workloads/slide-tiles"
+    env: dict[str, str | Path] = {
+        "HTSCOPE_REQUIRE_CUDA": "1",
+        "HTSCOPE_TESTDATA": root / "testdata",
+        "PYTHONPATH": tree / "python",
+    }
+    files = ["tests/python/test_gpu_libraries.py", "tests/python/test_workers.py"]
+    timed: list[Command] = [
+        ["benches/python/batch.py", tiles, root / "bin/workloads"],
+        ["benches/python/threads.py", tiles],
+    ]
+    untimed: list[Command] = [
+        ["benches/python/leaks.py"],
+        ["examples/data_loader.py", *sorted(tiles.iterdir())],
+        ["-m", "pytest", "--quiet", "--tb=short", "-rs", *files],
+    ]
+
+    def check(arguments: Command) -> Finished:
+        return attempt([sys.executable, *arguments], env, tree, TIME_LIMIT_S)
+
+    results = list(map(check, timed))
+    with ThreadPoolExecutor() as pool:
+        results += pool.map(check, untimed)
+    machine = run([root / "bin/htscope", "devices"]) + peers.processor_name()
+    details = "\n".join([machine, *(result.tail(80) for result in results)])
+    figures = "; ".join(result.tail(1) for result in results)
+    return Verdict(all(result.status == 0 for result in results), figures, details)
 
 
 def start_building_peers(

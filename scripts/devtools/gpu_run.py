@@ -15,7 +15,17 @@ from . import gpu_parts, peers
 from .commands import ToolError, exit_with
 from .gpu_parts import Verdict
 
-PARTS = ("tests", "corpus", "sanitizer", "encode", "bench", "timing", "findings", "compare")
+PARTS = (
+    "tests",
+    "corpus",
+    "sanitizer",
+    "encode",
+    "bench",
+    "timing",
+    "findings",
+    "compare",
+    "python",
+)
 CONTENTS = "contents.json"
 PACKED_SUFFIX = ".packed"
 # These time nothing, so they can share the machine.
@@ -23,6 +33,11 @@ UNTIMED_PARTS = {
     "tests": gpu_parts.tests,
     "corpus": gpu_parts.conformance,
     "sanitizer": gpu_parts.sanitizer,
+}
+LAST_PARTS = {
+    "findings": gpu_parts.findings,
+    "compare": gpu_parts.compare,
+    "python": gpu_parts.python,
 }
 
 
@@ -87,7 +102,7 @@ def main() -> int:
             outcomes.append(_run_part("bench", partial(gpu_parts.bench, root, arguments, built)))
         if "timing" in parts:
             outcomes.append(_run_part("timing", partial(gpu_parts.accuracy, root, arguments)))
-        for name, part in (("findings", gpu_parts.findings), ("compare", gpu_parts.compare)):
+        for name, part in LAST_PARTS.items():
             if name in parts:
                 outcomes.append(_run_part(name, partial(part, root)))
     if len(outcomes) > 1:
