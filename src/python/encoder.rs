@@ -8,9 +8,9 @@ use super::options::{self, Arrangement, Reading};
 use super::tensor::{Axis, Tensor};
 use super::{errors, json};
 use crate::image::{self, Buffer, Placement};
+use crate::limits::MAX_COMPONENTS;
 use crate::{Error, Layout, PixelFormat, Pixels, Result};
 
-const MAX_COMPONENTS: usize = 16384;
 /// The most that a picture has, as opposed to a cube of bands.
 const PICTURE_CHANNELS: usize = 4;
 
