@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, Self, final
+from typing import Any, NoReturn, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,7 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any: ...
+    def __array__(self, *_arguments: object, **_keywords: object) -> NoReturn: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 def devices() -> str: ...

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
+Layout = Literal["interleaved", "planar", "components"]
 Size = tuple[int, int]
 
 
@@ -18,7 +19,7 @@ class RunOptions(_Resources, total=False):
 
 
 class _Common(RunOptions, total=False):
-    layout: Literal["interleaved", "planar", "components"]
+    layout: Layout
 
 
 class _Structure(TypedDict, total=False):
@@ -49,6 +50,6 @@ class TranscodeOptions(_Resources, _Structure, total=False):
 
 
 def require_run_options(options: RunOptions) -> None:
-    """For callers whose results have one layout, and must never be partial."""
+    """For callers that choose the layout, and whose results must never be partial."""
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument '{unknown.pop()}'")

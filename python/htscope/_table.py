@@ -14,7 +14,8 @@ class Table(NamedTuple):
         lines = [[_printable(cell) for cell in row] for row in [self.head, *self.rows]]
         first, *others = (max(map(len, column)) for column in zip(*lines, strict=True))
         return "\n".join(
-            "  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in lines
+            "  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip()
+            for name, *cells in lines
         )
 
     def html(self) -> str:

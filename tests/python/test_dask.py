@@ -138,6 +138,15 @@ def test_a_repeated_run_does_only_what_is_missing(client, tmp_path):
         htscope.dask.decode_files(client, coded, tmp_path)
 
 
+def test_subsampled_components_go_into_an_archive(client, tmp_path):
+    path = TESTDATA / "yuv420.j2c"
+    htscope.dask.decode_files(client, [path], tmp_path, layout="components")
+    expected = htscope.decode(path, layout="components")
+    with np.load(tmp_path / "yuv420.npz") as archive:
+        for actual, plane in zip(archive.values(), expected, strict=True):
+            assert_same(actual, plane)
+
+
 def test_transcoding_files(client, tmp_path):
     inputs = [TESTDATA / "part1-rgb8.j2c", tmp_path / "cut.jp2", tmp_path / "absent"]
     inputs[1].write_bytes(inputs[0].read_bytes()[:300])

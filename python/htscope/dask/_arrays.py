@@ -43,27 +43,30 @@ class _Axis(NamedTuple):
         return low, min(high, self.pixels) - low
 
 
+class _File(NamedTuple):
+    """With its size and time, so that nothing that is kept of it outlasts a change."""
+
+    path: str
+    size: int
+    modified: int
+
+
 @lru_cache(maxsize=8)
-def _opened(path: str, _version: tuple[int, int]) -> Source:
-    return Source(path)
-
-
-def _open(path: str) -> Source:
-    """A worker reads a file's headers once for all of its chunks, unless the file has changed."""
-    return _opened(path, _version(path))
-
-
-def _version(path: str) -> tuple[int, int]:
-    status = pathlib.Path(path).stat()
-    return status.st_size, status.st_mtime_ns
+def _open(file: _File) -> Source:
+    """A worker reads a file's headers once for all of its chunks."""
+    return Source(file.path)
 
 
 def _decode_chunk(
-    path: str, axes: list[_Axis], part: dict[str, Any], options: RunOptions, block_info: Any = None
+    file: _File,
+    axes: list[_Axis],
+    part: dict[str, Any],
+    options: RunOptions,
+    block_info: Any = None,
 ) -> NDArray[Any]:
     rows, columns = block_info[None]["array-location"][:2]
     (x, width), (y, height) = axes[0].span(*columns), axes[1].span(*rows)
-    return decode(Request(_open(path), (x, y, width, height), **part), **options)
+    return decode(Request(_open(file), (x, y, width, height), **part), **options)
 
 
 def read_image(
@@ -80,12 +83,16 @@ def read_image(
     `frame` are a `Request`'s, and the options `Decoder`'s.
     """
     require_run_options(options)
-    name, part = os.fspath(pathlib.Path(path).absolute()), {"reduce": reduce, "frame": frame}
-    found = _open(name).info
+    status, part = pathlib.Path(path).stat(), {"reduce": reduce, "frame": frame}
+    file = _File(os.fspath(pathlib.Path(path).absolute()), status.st_size, status.st_mtime_ns)
+    found = _open(file).info
+    if len({(*each["subsampling"], each["signed"]) for each in found["components"]}) > 1:
+        remedy = 'ask for its regions with htscope.decode(layout="components")'
+        raise InputError(f"{path}: its components differ in size or sign; {remedy}")
     sides, steps = (found["width"], found["height"]), found["components"][0]["subsampling"]
     axes = [_Axis(found["origin"][at], sides[at], steps[at] << max(reduce, 0)) for at in (0, 1)]
     # One pixel shows the type, and finds a request that no chunk could meet.
-    corner = _decode_chunk(name, axes, part, options, {None: {"array-location": [(0, 1)] * 2}})
+    corner = _decode_chunk(file, axes, part, options, {None: {"array-location": [(0, 1)] * 2}})
     if chunks is None:
         tiles = (
             max(side // axis.step, 1) for side, axis in zip(found["tile_size"], axes, strict=True)
@@ -95,8 +102,7 @@ def read_image(
     wanted = (chunks, chunks) if isinstance(chunks, int) else chunks
     shape = (axes[1].length, axes[0].length, *corner.shape[2:])
     image: da.Array = da.map_blocks(
-        partial(_decode_chunk, name, axes, part, options),
-        token=f"htscope-{dask.base.tokenize(_version(name))}",
+        partial(_decode_chunk, file, axes, part, options),
         chunks=da.core.normalize_chunks((*wanted, *corner.shape[2:]), shape),
         meta=np.empty((0,) * corner.ndim, corner.dtype),
     )

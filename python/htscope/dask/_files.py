@@ -12,7 +12,7 @@ from .. import _source
 from .._decoder import decode_batch
 from .._encoder import Encoder, encode_batch, transcode
 from .._errors import Error
-from .._options import EncoderOptions, RunOptions, TranscodeOptions, require_run_options
+from .._options import EncoderOptions, Layout, RunOptions, TranscodeOptions, require_run_options
 from ._run import Run
 from ._schedule import Inputs, pair_up, run_all
 from ._task import Operation
@@ -31,17 +31,20 @@ def decode_files(
     folder: _source.Path,
     *,
     reduce: int = 0,
+    layout: Layout = "interleaved",
     batch: int = BATCH,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Decode each input to a `.npy` file in `folder`, with `batch` files in a task.
 
+    With `layout="components"` it is a `.npz` file, with an array for each.
     A bad file fails alone, and is listed in the result. A repeated run skips the finished outputs.
     The options are `Decoder`'s; by default each GPU goes to one worker, and the others use the CPU.
     """
     require_run_options(options)
-    operation = Operation(partial(_decode, reduce), np.save, dict(options))
-    pairs = pair_up(inputs, folder, lambda source: _renamed(source, ".npy"))
+    extension, save = (".npz", _save_list) if layout == "components" else (".npy", np.save)
+    operation = Operation(partial(_decode, reduce), save, {**options, "layout": layout})
+    pairs = pair_up(inputs, folder, lambda source: _renamed(source, extension))
     return run_all(client, pairs, operation, batch, {"operation": "decode", "reduce": reduce})
 
 
@@ -96,6 +99,10 @@ def _renamed(source: Path, extension: str) -> str:
 
 def _write(file: IO[bytes], content: bytes) -> None:
     file.write(content)
+
+
+def _save_list(file: IO[bytes], arrays: list[Any]) -> None:
+    np.savez(file, *arrays)
 
 
 def _decode(reduce: int, sources: list[Path], options: dict[str, Any]) -> list[Any]:
