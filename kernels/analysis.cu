@@ -165,7 +165,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8) dwt(const WaveletParams
     if (warp_id() < params.warps) run_level<ArenaInput>(Strip(params), params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) load_dwt(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 7) load_dwt(const WaveletParams params) {
     const Stopwatch stopwatch(params);
     run_first_level<1>(params);
 }

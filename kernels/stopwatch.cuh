@@ -24,14 +24,21 @@ __device__ __forceinline__ uint64_t global_time() {
 // Lives as long as a kernel's thread. All threads write the end, so the last to finish leaves it
 // there, and neither an atomic nor a reset is needed.
 class Stopwatch {
+    static constexpr uint32_t WAITING_BLOCKS = 64;
     const Timed &params;
 
 public:
     __device__ __forceinline__ explicit Stopwatch(const Timed &params) : params(params) {
-        if (params.stamps && blockIdx.x == 0 && threadIdx.x == 0) params.stamps->start = global_time();
+        if (blockIdx.x != 0 || threadIdx.x != 0) return;
+        // Before the parameters are read, which takes microseconds while memory is busy.
+        const uint64_t now = global_time();
+        if (params.stamps) params.stamps->start = now;
     }
 
     __device__ __forceinline__ ~Stopwatch() {
-        if (params.stamps) params.stamps->end = global_time();
+        if (!params.stamps) return;
+        // A kernel ends only when its writes have arrived. The last thread blocks stand for all.
+        if (gridDim.x - blockIdx.x <= WAITING_BLOCKS) __threadfence();
+        params.stamps->end = global_time();
     }
 };
