@@ -1,4 +1,7 @@
 //! HTJ2K (JPEG 2000 Part 15) on CUDA and the CPU, with a profiler in every stage.
+//!
+//! Start with [`Decoder`] or [`Encoder`]. A [`Request`] picks a region, a resolution or a frame, and
+//! a [`Source`] keeps a file open for many of them. [`DecodeReport`] says where a call's time went.
 
 #[cfg(feature = "cli")]
 mod analysis;

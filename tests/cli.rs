@@ -44,6 +44,25 @@ fn devices_lists_the_cpu_and_says_what_cuda_has() {
 }
 
 #[test]
+fn bash_completes_commands_and_flags() {
+    let sandbox = Sandbox::with(&[]);
+    let script = sandbox.run("completions bash").succeeds().stdout;
+    let complete = |before: &str, word: &str| {
+        let asking = format!(
+            "COMP_WORDS=({before} {word}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _htscope htscope {word} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
+        );
+        let bash = std::process::Command::new("bash")
+            .args(["-c", &format!("{script}\n{asking}")])
+            .output();
+        String::from_utf8(bash.unwrap().stdout).unwrap()
+    };
+    assert_eq!(complete("htscope", "tra"), "transcode\n");
+    assert_eq!(complete("htscope decode --backend", "cu"), "cuda\n");
+    assert!(sandbox.run("completions zsh").succeeds().stdout.starts_with("#compdef htscope"));
+}
+
+#[test]
 fn bad_input_gives_one_error_and_no_output() {
     let file = read(&named("rgb8-tile64"));
     let sandbox = Sandbox::with(&[]);

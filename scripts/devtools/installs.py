@@ -90,8 +90,26 @@ def _python_package(folder: Path, kind: str, pattern: str) -> str:
     return f"{_require_no_corpus_file(package)}; {_pip_install(folder, package)}"
 
 
+def _cargo_install(folder: Path, *what: str | Path) -> str:
+    run(["cargo", "install", "--root", folder / "user", *what], ENVIRONMENT)
+    shutil.rmtree(folder / "source")
+    return _profiled_decode(folder, [folder / "user/bin/htscope", "decode"])
+
+
+def _cargo_package(folder: Path) -> str:
+    source, packed = _clone(folder), folder / "packed"
+    manifest = source / "Cargo.toml"
+    run(["cargo", "package", "--no-verify", "--manifest-path", manifest, "--target-dir", packed])
+    package = next(packed.glob("package/htscope-*.crate"))
+    run(["tar", "-xf", package, "-C", folder])
+    installed = _cargo_install(folder, "--path", folder / package.stem)
+    return f"{_require_no_corpus_file(package)}; {installed}"
+
+
 # Each gets an empty folder, and returns its figures or raises.
 WAYS: dict[str, Callable[[Path], str]] = {
+    "cargo-package": _cargo_package,
+    "cargo-git": lambda folder: _cargo_install(folder, "--git", _clone(folder).as_uri(), "htscope"),
     "pip-wheel": lambda folder: _python_package(folder, "wheel", "htscope-*-abi3-*.whl"),
     "pip-sdist": lambda folder: _python_package(folder, "sdist", "htscope-*.tar.gz"),
     "pip-git": lambda folder: _pip_install(folder, f"git+{_clone(folder).as_uri()}"),
