@@ -65,6 +65,14 @@ def run(
     return finished.output
 
 
+def peak_bytes(command: Command) -> int:
+    """Return the most memory that a command, which must succeed, has held."""
+    # A child's peak starts from its parent's, so a small shell stands between.
+    watch = '"$@" & while kill -0 $! 2>/dev/null; do grep -s VmHWM /proc/$!/status; done; wait $!'
+    lines = run(["bash", "-c", watch, "bash", *command]).splitlines()
+    return 1024 * max(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+
+
 def cuda_tool(name: str) -> Path | None:
     """Find a program of the CUDA toolkit."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))

@@ -148,8 +148,10 @@ def main() -> int:
         _pack_tests(pack)
     if "encode" in parts:
         _pack_encode(pack, htscope, arguments.seed)
-    if "bench" in parts:
+    if "bench" in parts or "scaling" in parts:
         _pack_bench(pack, arguments.cuda_major, arguments.seed)
+    if "scaling" in parts:
+        pack.add_program(project.build_bench("regions"), "bin/regions")
     if "timing" in parts:
         _pack_timing(pack, arguments.seed)
     if "findings" in parts or "compare" in parts:

@@ -9,7 +9,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from . import corpus, encoder_quality, mutants, peers, performance, regressions, slow_inputs, timing
+from . import (
+    corpus,
+    encoder_quality,
+    mutants,
+    peers,
+    performance,
+    regressions,
+    scaling,
+    slow_inputs,
+    timing,
+)
 from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 240
@@ -23,6 +33,10 @@ class Verdict(NamedTuple):
     passed: bool
     figures: str
     details: str = ""
+
+
+def _machine(root: Path) -> str:
+    return run([root / "bin/htscope", "devices"]) + peers.processor_name()
 
 
 def _link_folder(folder: Path, files: Iterable[Path]) -> Path:
@@ -186,15 +200,13 @@ def encode(root: Path, arguments: argparse.Namespace) -> Verdict:
 def accuracy(root: Path, arguments: argparse.Namespace) -> Verdict:
     probe = root / "timing/cupti_probe.cpp"
     lines = timing.check(root / "bin/timing", root / "workloads", probe, arguments.backend)
-    machine = run([root / "bin/htscope", "devices"]) + peers.processor_name()
-    return Verdict(*timing.tally(lines), "\n".join([machine, *lines]))
+    return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 
 def findings(root: Path) -> Verdict:
     htscope, total = root / "bin/htscope", len(slow_inputs.CASES)
     held, table = slow_inputs.check(htscope, root / "workloads", root / "testdata", root / "slow")
-    machine = run([htscope, "devices"]) + peers.processor_name()
-    return Verdict(held == total, f"{held} of {total} cases hold", f"{machine}\n{table}")
+    return Verdict(held == total, f"{held} of {total} cases hold", f"{_machine(root)}\n{table}")
 
 
 def compare(root: Path) -> Verdict:
@@ -238,8 +250,7 @@ def python(root: Path) -> Verdict:
     results = list(map(check, timed))
     with ThreadPoolExecutor() as pool:
         results += pool.map(check, untimed)
-    machine = run([root / "bin/htscope", "devices"]) + peers.processor_name()
-    details = "\n".join([machine, *(result.tail(80) for result in results)])
+    details = "\n".join([_machine(root), *(result.tail(80) for result in results)])
     figures = "; ".join(result.tail(1) for result in results)
     return Verdict(all(result.status == 0 for result in results), figures, details)
 
@@ -257,11 +268,21 @@ def start_building_peers(
     return built
 
 
-def bench(root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]]) -> Verdict:
+def _programs(root: Path, built: dict[str, Future[Path]]) -> performance.Programs:
     others = (
         built[n].result() if n in built else None for n in ("nvjpeg2k", "ceilings", "openjph")
     )
-    programs = performance.Programs(root / "bin/htscope", root / "bin/workloads", *others)
+    return performance.Programs(root / "bin/htscope", root / "bin/workloads", *others)
+
+
+def growth(root: Path, built: dict[str, Future[Path]]) -> Verdict:
+    programs, workloads = _programs(root, built), root / "workloads"
+    lines = scaling.check(programs, root / "bin/regions", workloads, root / "scaling")
+    return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
+
+
+def bench(root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]]) -> Verdict:
+    programs = _programs(root, built)
     text, met, targets, errors = performance.compare(programs, root / "workloads", arguments)
     figures = f"{met} of {targets} targets are met; {len(errors)} runs failed"
     return Verdict(met == targets and not errors, figures, "\n".join([*errors, text]))

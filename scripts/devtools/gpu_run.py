@@ -21,6 +21,7 @@ PARTS = (
     "sanitizer",
     "encode",
     "bench",
+    "scaling",
     "timing",
     "findings",
     "compare",
@@ -88,7 +89,9 @@ def main() -> int:
             list(pool.map(partial(_unpack, pack, root), contents["files"]))
         with ThreadPoolExecutor() as pool:
             built = (
-                gpu_parts.start_building_peers(root, arguments, pool) if "bench" in parts else {}
+                gpu_parts.start_building_peers(root, arguments, pool)
+                if {"bench", "scaling"} & set(parts)
+                else {}
             )
             running = [
                 pool.submit(_run_part, name, partial(part, root))
@@ -100,6 +103,8 @@ def main() -> int:
             outcomes.append(_run_part("encode", partial(gpu_parts.encode, root, arguments)))
         if "bench" in parts:
             outcomes.append(_run_part("bench", partial(gpu_parts.bench, root, arguments, built)))
+        if "scaling" in parts:
+            outcomes.append(_run_part("scaling", partial(gpu_parts.growth, root, built)))
         if "timing" in parts:
             outcomes.append(_run_part("timing", partial(gpu_parts.accuracy, root, arguments)))
         for name, part in LAST_PARTS.items():

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import chart, peers
-from .commands import Command, ToolError, run, say
+from .commands import Command, ToolError, peak_bytes, run, say
 from .peers import Row, Workload
 
 UHD_PIXELS = 3840 * 2160
@@ -76,11 +75,7 @@ def _refinement(programs: Programs, folders: Path, scratch: Path) -> Iterator[Ro
 
 def _peak_memory(htscope: Path, file: Path) -> tuple[str, bool]:
     """Return a line on a CPU decode's peak memory, and whether that is within its bound."""
-    # A child's peak starts from its parent's, so a small shell stands between.
-    script = '"$0" decode --backend cpu "$1" & while kill -0 $! 2>/dev/null; do'
-    script += " grep -s VmHWM /proc/$!/status; done"
-    lines = subprocess.run(["bash", "-c", script, htscope, file], capture_output=True, check=False)
-    peak = max(int(line.split()[1]) for line in lines.stdout.splitlines()) * 1024
+    peak = peak_bytes([htscope, "decode", "--backend", "cpu", file])
     bound = file.stat().st_size + 1.5 * UHD_BYTES + 32e6
     line = f"A CPU decode of {file.parent.name} peaks at {peak / 1e6:.0f} MB"
     return f"{line}; its bound is {bound / 1e6:.0f} MB.", peak < bound
