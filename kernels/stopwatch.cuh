@@ -24,7 +24,6 @@ __device__ __forceinline__ uint64_t global_time() {
 // Lives as long as a kernel's thread. All threads write the end, so the last to finish leaves it
 // there, and neither an atomic nor a reset is needed.
 class Stopwatch {
-    static constexpr uint32_t WAITING_BLOCKS = 64;
     const Timed &params;
 
 public:
@@ -36,9 +35,6 @@ public:
     }
 
     __device__ __forceinline__ ~Stopwatch() {
-        if (!params.stamps) return;
-        // A kernel ends only when its writes have arrived. The last thread blocks stand for all.
-        if (gridDim.x - blockIdx.x <= WAITING_BLOCKS) __threadfence();
-        params.stamps->end = global_time();
+        if (params.stamps) params.stamps->end = global_time();
     }
 };

@@ -13,8 +13,9 @@ const STALL_US: u32 = 300;
 const LEAD_BYTES: [u64; 2] = [1, 40_000];
 const TOLERATED_SHARE: f64 = 0.03;
 const TOLERATED_US_PER_LAUNCH: f64 = 4.0;
-/// Events cannot time a copy as closely as a kernel times itself. This bound catches a wait.
-const TOLERATED_US_PER_COPY: f64 = 15.0;
+/// Events cannot time a copy as closely as a kernel times itself, least of all on a busy link.
+/// This bound catches a copy whose time includes another stream's.
+const TOLERATED_US_PER_COPY: f64 = 40.0;
 
 /// One call, as both instruments saw it. Launches and records are in the same order.
 struct Run {

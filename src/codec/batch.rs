@@ -15,6 +15,8 @@ use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
 use crate::workers::Workers;
 
+/// Nothing overlaps the last sub-batch, so many small images go in more than there are slots.
+const IMAGES_PER_SUB_BATCH: usize = 170;
 /// About what a sample takes on the device: as a coefficient, in the levels between, and coded.
 const DEVICE_BYTES_PER_SAMPLE: u64 = 7;
 const HOST_BYTES_PER_SAMPLE: u64 = 2;
@@ -174,10 +176,11 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                 image.limits.add_memory(image.samples().saturating_mul(DEVICE_BYTES_PER_SAMPLE));
             fits.map_err(|error| self.progress.settle(*number, Err(error))).is_ok()
         });
+        let count = SLOTS.max(images.len() / IMAGES_PER_SUB_BATCH);
         let (budget, memory) = (self.options.common.max_memory, gpu.decoder.memory_bytes());
         let mut under_way = VecDeque::with_capacity(SLOTS);
         let mut slot = 0;
-        for images in cut_for_gpu(images, budget, memory, cost(DEVICE_BYTES_PER_SAMPLE)) {
+        for images in cut_for_gpu(images, count, budget, memory, cost(DEVICE_BYTES_PER_SAMPLE)) {
             let mut waiting = vec![self.prepare(images, Some(gpu), Some(classic))];
             self.progress.ran_on_gpu += waiting[0].work.len();
             while let Some(mut ready) = waiting.pop().filter(|ready| !ready.work.is_empty()) {

@@ -5,8 +5,6 @@ use crate::cuda::SLOTS;
 /// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
 const MIN_GPU_SAMPLES: u64 = 8 << 20;
 pub const MAX_SAMPLES: u64 = 192 << 20;
-/// Nothing overlaps the last sub-batch, so many small images go in more than there are slots.
-const IMAGES_PER_GPU_SUB_BATCH: usize = 170;
 
 #[derive(Clone, Copy)]
 pub struct Cost {
@@ -37,15 +35,15 @@ pub fn cut<T>(
     })
 }
 
-/// Enough of them to overlap, and small enough for every slot to hold one.
+/// About `count` of them, if they fill a GPU and are small enough for every slot to hold one.
 pub fn cut_for_gpu<T>(
     images: Vec<T>,
+    count: usize,
     max_memory: u64,
     device_memory: u64,
     cost: impl Fn(&T) -> Cost,
 ) -> impl Iterator<Item = Vec<T>> {
     let total = images.iter().map(|image| cost(image).samples).fold(0, u64::saturating_add);
-    let count = SLOTS.max(images.len() / IMAGES_PER_GPU_SUB_BATCH);
     let enough = total.div_ceil(count as u64).clamp(MIN_GPU_SAMPLES, MAX_SAMPLES);
     cut(images, enough, max_memory.min(device_memory / 2) / (SLOTS as u64 + 1), cost)
 }

@@ -11,6 +11,9 @@ use crate::error::{Error, Result};
 
 /// The driver gives an upload to the copy engine only from about this size on.
 const LEAD_BYTES: usize = 40_000;
+/// Between two kernels the GPU drains one and launches the other, which counts with the first.
+/// That takes 1 to 3 µs; the rest of a longer gap is a wait for other streams.
+const MOST_HAND_OVER: Duration = Duration::from_micros(3);
 
 /// A kernel's start and end in nanoseconds, as `kernels/stopwatch.cuh` writes them.
 type Stamps = [u64; 2];
@@ -31,9 +34,6 @@ pub struct Clock {
     anchor: Option<Anchor>,
     /// A stamp, and the earliest and the latest moment that it can stand for.
     stamp: Option<(u64, [Instant; 2])>,
-    /// The shortest time seen from a kernel's end to the next one's start. The GPU spends it on
-    /// the launch, so it counts with each kernel.
-    launch_cost: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -205,17 +205,13 @@ fn add_kernels(
         None => Err(out_of_order((from - to) as f64 / 1e6)),
     };
     let (first, last) = (kernels[0][0], kernels[kernels.len() - 1][1]);
-    let (whole, mut least_gap) = (between(first, last)?, clock.launch_cost);
-    for pair in kernels.windows(2) {
-        least_gap = least_gap.into_iter().chain([between(pair[0][1], pair[1][0])?]).min();
-    }
-    clock.launch_cost = least_gap;
-    let slack = (before - after).saturating_sub(whole);
-    let cost = least_gap.unwrap_or_default().min(slack);
-    let origin = clock.place(first, [after, after + (slack - cost)]);
-    for &[start, end] in kernels {
+    let slack = (before - after).saturating_sub(between(first, last)?);
+    let origin = clock.place(first, [after, after + slack]);
+    for (index, &[start, end]) in kernels.iter().enumerate() {
+        let gap = between(end, kernels.get(index + 1).map_or(end, |next| next[0]))?;
         // Some GPUs' clocks tick only once a microsecond, and 0 would mean that it did not run.
-        let duration = (between(start, end)? + cost).max(Duration::from_nanos(1));
+        let duration =
+            (between(start, end)? + gap.min(MOST_HAND_OVER)).max(Duration::from_nanos(1));
         spans.push((origin + between(first, start)?, duration));
     }
     Ok(())

@@ -124,21 +124,24 @@ impl Encoder {
             Cost { samples, bytes: samples.saturating_mul(DEVICE_BYTES_PER_SAMPLE) }
         };
         let mut on_gpu;
-        let (backend, slots, sub_batches): (&mut dyn EncodeBackend, _, _) = match &mut self
-            .cuda
-            .started
-        {
-            Some(cuda) if route.on_gpu => {
-                let sub_batches =
-                    cut_for_gpu(open, self.options.common.max_memory, cuda.memory_bytes(), cost);
-                on_gpu = cuda.start_operation(recorder)?;
-                (&mut on_gpu, SLOTS, sub_batches.collect())
-            }
-            _ => {
-                let enough = CPU_SAMPLES_PER_THREAD * self.workers.count() as u64;
-                (&mut self.cpu, 1, cut(open, enough, u64::MAX, cost).collect())
-            }
-        };
+        let (backend, slots, sub_batches): (&mut dyn EncodeBackend, _, _) =
+            match &mut self.cuda.started {
+                Some(cuda) if route.on_gpu => {
+                    let sub_batches = cut_for_gpu(
+                        open,
+                        SLOTS,
+                        self.options.common.max_memory,
+                        cuda.memory_bytes(),
+                        cost,
+                    );
+                    on_gpu = cuda.start_operation(recorder)?;
+                    (&mut on_gpu, SLOTS, sub_batches.collect())
+                }
+                _ => {
+                    let enough = CPU_SAMPLES_PER_THREAD * self.workers.count() as u64;
+                    (&mut self.cpu, 1, cut(open, enough, u64::MAX, cost).collect())
+                }
+            };
         let (session, options, structure) =
             (Session { workers: &self.workers, recorder }, &self.options, &self.structure);
         let mut pipeline =
