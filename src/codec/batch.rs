@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::open::{open_all, plan_all};
+use super::open::{Numbered, Planned, open_all, plan_all};
 use super::options::{Backend, DecoderOptions, Request};
 use super::output::{Gpu, MakeOutput, Output};
-use super::progress::{Numbered, Progress};
+use super::progress::Progress;
 use super::sub_batches::{Cost, MAX_SAMPLES, cut, cut_for_gpu};
 use crate::cpu::{self, CpuDecoder};
 use crate::cuda::{Pending, SLOTS};
@@ -42,8 +42,9 @@ struct Ready<'a, T> {
 }
 
 impl<'a, T> Ready<'a, T> {
-    fn new() -> Self {
-        Self { numbers: Vec::new(), work: Vec::new(), outputs: Vec::new() }
+    fn with_capacity(images: usize) -> Self {
+        let (numbers, work) = (Vec::with_capacity(images), Vec::with_capacity(images));
+        Self { numbers, work, outputs: Vec::with_capacity(images) }
     }
 
     fn push(&mut self, number: usize, work: ImageWork<'a>, output: T) {
@@ -115,12 +116,12 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
     }
 
     fn run_once(&mut self, mut images: Vec<Numbered>, on_gpu: bool, mut gpu: Option<&mut Gpu>) {
-        let mut classic = Ready::new();
+        let mut classic = Ready::with_capacity(0);
         if let Some(gpu) = gpu.as_mut().filter(|_| on_gpu) {
             let may_move = self.options.common.backend == Backend::Auto;
-            let for_gpu;
-            (images, for_gpu) =
-                images.into_iter().partition(|(_, image)| may_move && image.announces_classic);
+            let for_cpu =
+                images.extract_if(.., |(_, image)| may_move && image.announces_classic).collect();
+            let for_gpu = std::mem::replace(&mut images, for_cpu);
             self.run_on_gpu(for_gpu, gpu, &mut classic);
         }
         let mut gpu = gpu.filter(|_| T::ON_DEVICE);
@@ -220,14 +221,16 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
         gpu: Option<&Gpu>,
         mut classic: Option<&mut Ready<'f, T>>,
     ) -> Ready<'f, T> {
-        let (numbers, images): (Vec<_>, Vec<_>) = images.into_iter().unzip();
         let mut planned = plan_all(images, self.workers, self.recorder);
-        for work in planned.iter_mut().flatten().filter(|_| self.screens_blocks) {
-            cpu::drop_faulty_blocks(work, self.workers, self.recorder);
+        if self.screens_blocks {
+            for work in planned.iter_mut().flat_map(|image| &mut image.work) {
+                cpu::drop_faulty_blocks(work, self.workers, self.recorder);
+            }
         }
-        let mut ready = Ready::new();
+        let mut ready = Ready::with_capacity(planned.len());
         self.recorder.host(Activity::Alloc, || {
-            for (number, work) in numbers.into_iter().zip(planned) {
+            for Planned { number, stream, work } in planned {
+                self.progress.keep_stream(number, stream);
                 let added = work.and_then(|work| {
                     let has_classic = work.tiles.iter().any(|tile| tile.has_classic);
                     if has_classic && self.options.common.backend == Backend::Cuda {

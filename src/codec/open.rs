@@ -19,7 +19,7 @@ const SAMPLES_PER_THREAD: u64 = 1 << 20;
 /// An image whose main header has been read. Errors from here on count from the start of its frame.
 pub struct Opened<'a> {
     bytes: FrameBytes<'a>,
-    pub stream: Arc<Stream>,
+    stream: Arc<Stream>,
     pub plan: ImagePlan,
     pub limits: WorkLimits,
     /// The least that the index and the job tables of its tiles take.
@@ -30,6 +30,15 @@ pub struct Opened<'a> {
     pub announces_classic: bool,
     allow_partial: bool,
     samples: u64,
+}
+
+/// With its place among the call's requests.
+pub type Numbered<'a> = (usize, Opened<'a>);
+
+pub struct Planned<'a> {
+    pub number: usize,
+    pub stream: Arc<Stream>,
+    pub work: Result<ImageWork<'a>>,
 }
 
 impl<'a> Opened<'a> {
@@ -89,25 +98,28 @@ pub fn open_all<'a>(
 }
 
 pub fn plan_all<'a>(
-    images: Vec<Opened<'a>>,
+    images: Vec<Numbered<'a>>,
     workers: &Workers,
     recorder: &mut Recorder,
-) -> Vec<Result<ImageWork<'a>>> {
-    let tiles: Vec<_> =
-        images.iter().flat_map(|image| image.plan.tiles().map(move |tile| (image, tile))).collect();
-    let threads = 1 + images.iter().map(Opened::samples).sum::<u64>() / SAMPLES_PER_THREAD;
+) -> Vec<Planned<'a>> {
+    let tiles: Vec<_> = images
+        .iter()
+        .flat_map(|(_, image)| image.plan.tiles().map(move |tile| (image, tile)))
+        .collect();
+    let threads =
+        1 + images.iter().map(|(_, image)| image.samples).sum::<u64>() / SAMPLES_PER_THREAD;
     let plans = recorder.region_of(Activity::Plan, |region| {
         let per_thread = tiles.len().div_ceil(threads as usize).clamp(1, HEADERS_PER_THREAD);
         workers.map(region, &tiles, per_thread, |&(image, tile), laps| image.plan_tile(tile, laps))
     });
     recorder.host(Activity::Plan, || {
         let mut plans = plans.into_iter();
-        let work = |Opened { bytes: file, plan, .. }| {
+        let work = |(number, Opened { bytes: file, stream, plan, .. })| {
             let mut own = plans.by_ref().take(plan.wanted_tiles.area() as usize);
             let mut tiles = Vec::with_capacity(own.len());
             let outcome = own.by_ref().try_for_each(|tile| tile.map(|tile| tiles.push(tile)));
             own.for_each(drop);
-            outcome.map(|()| ImageWork { file, plan, tiles })
+            Planned { number, stream, work: outcome.map(|()| ImageWork { file, plan, tiles }) }
         };
         images.into_iter().map(work).collect()
     })

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use super::loss::Loss;
-use super::open::Opened;
+use super::open::{Numbered, Opened};
 use super::stream::Stream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::ImageWork;
 use crate::workers::Workers;
-
-pub type Numbered<'a> = (usize, Opened<'a>);
 
 pub struct Progress<T> {
     images: Vec<Entry<T>>,
@@ -22,7 +20,7 @@ pub struct Progress<T> {
 
 struct Entry<T> {
     result: Option<Result<T>>,
-    /// Once it is open. Until the end, its errors count from the start of its frame.
+    /// Once it has been planned. Until the end, its errors count from the start of its frame.
     stream: Option<Arc<Stream>>,
     damage: Option<Error>,
     loss: Option<Box<Loss>>,
@@ -47,14 +45,17 @@ impl<T> Progress<T> {
             let entry = &mut self.images[number];
             match image {
                 Ok(mut image) => {
-                    (entry.stream, entry.damage) =
-                        (Some(image.stream.clone()), image.damage.take());
+                    entry.damage = image.damage.take();
                     admitted.push((number, image));
                 }
                 Err(error) => (entry.stream, entry.result) = (None, Some(Err(error))),
             }
         }
         admitted
+    }
+
+    pub fn keep_stream(&mut self, number: usize, stream: Arc<Stream>) {
+        self.images[number].stream = Some(stream);
     }
 
     pub fn note_planned(&mut self, number: usize, work: &ImageWork) {

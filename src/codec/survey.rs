@@ -22,7 +22,7 @@ pub fn survey_blocks(
 ) -> Result<([u32; 2], Vec<SurveyedBlock>)> {
     let (workers, mut recorder) = (Workers::new(1), Recorder::start(false));
     let opened = open_all(&[request], options, &workers, &mut recorder).remove(0)?;
-    let work = plan_all(vec![opened], &workers, &mut recorder).remove(0)?;
+    let work = plan_all(vec![(0, opened)], &workers, &mut recorder).remove(0).work?;
     let mut blocks = Vec::new();
     for tile in &work.tiles {
         for (component, (window, _)) in tile.components.iter().zip(&work.plan.outputs) {

@@ -80,7 +80,8 @@ impl Workers {
                 *result = Some(work(item, laps));
             }
         });
-        results.into_iter().flatten().collect()
+        // Unlike flattening, this reuses the list's memory.
+        results.into_iter().map(|result| result.expect("every task has run")).collect()
     }
 
     /// Leaves many `items` for an idle thread to drop. Freeing what other threads allocated is
