@@ -161,6 +161,7 @@ def table(rows: Sequence[Row]) -> str:
     for row in sorted(rows, key=lambda row: (row.measure.startswith("cpu"), row.measure)):
         ours, theirs = [f"{row.ours:,.1f}", row.gpu_busy], [row.against, f"{row.theirs:,.1f}"]
         target = f"{row.target:g}x" + ("" if row.speed_ratio >= row.target else ", **missed**")
+        target = target if row.target else "none"
         cells.append([row.measure, row.workload, *ours, *theirs, f"{row.speed_ratio:.2f}x", target])
     return markdown(cells)
 

@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -45,12 +47,18 @@ def _scaling(programs: Programs, folders: Path, workload: Workload) -> Iterator[
     if (os.cpu_count() or 1) < SCALING_THREADS:
         say(f"skipped the scaling of {workload.name}: it needs {SCALING_THREADS} processors")
         return
-    one, many = (
-        float(_decode_time(programs, folders / workload.name, "1", "cpu", str(n))[0]["decode_us"])
-        for n in (1, SCALING_THREADS)
-    )
+
+    def microseconds(threads: int) -> float:
+        lines = _decode_time(programs, folders / workload.name, "1", "cpu", str(threads))
+        return float(lines[0]["decode_us"])
+
+    one, many = microseconds(1), microseconds(SCALING_THREADS)
+    with ThreadPoolExecutor(SCALING_THREADS) as pool:
+        apart = statistics.median(pool.map(microseconds, [1] * SCALING_THREADS)) / SCALING_THREADS
     name = f"cpu decode, {SCALING_THREADS} threads"
     yield Row(workload.name, name, many, "1 thread", one, SCALING_TARGET)
+    # What the machine allows: processors that share a core or a host slow each other down.
+    yield Row(workload.name, f"cpu decode, {SCALING_THREADS} processes", apart, "1 thread", one, 0)
 
 
 def _refinement(programs: Programs, folders: Path, scratch: Path) -> Iterator[Row]:
@@ -112,7 +120,8 @@ def compare(programs: Programs, folders: Path, arguments: argparse.Namespace) ->
     text = "\n".join([machine, "", peers.table(rows), "", *(line for line, _ in memory)])
     if arguments.report:
         _write(arguments.report, text, programs.ceilings, throughputs)
-    outcomes = [row.speed_ratio >= row.target for row in rows] + [fits for _, fits in memory]
+    outcomes = [row.speed_ratio >= row.target for row in rows if row.target]
+    outcomes += [fits for _, fits in memory]
     return Report(text, sum(outcomes), len(outcomes), list(dict.fromkeys(errors)))
 
 
