@@ -192,3 +192,24 @@ fn a_part_costs_only_its_own_blocks_and_bytes() {
         }
     }
 }
+
+/// Large enough for threads to work on several strips at once, whose rows share the same rings.
+#[test]
+fn threads_that_share_a_tall_image_give_its_pixels() {
+    const WIDTH: u32 = 4096;
+    const HEIGHT: u32 = 2600;
+    let sample = |at: u32| (at % WIDTH / 9 + at / WIDTH + at.wrapping_mul(at) % 251 / 64) as u8;
+    let pixels = Vec::from_iter((0..WIDTH * HEIGHT).map(sample));
+    let format = htscope::PixelFormat::new(WIDTH, HEIGHT, 1, 8, false, htscope::Layout::Planar);
+    for [width, height] in [[64, 64], [8, 512]] {
+        let options = htscope::EncoderOptions::default().backend(Backend::Cpu);
+        let mut encoder = htscope::Encoder::new(options.block_size(width, height)).unwrap();
+        let file = encoder.encode(htscope::Pixels::new(format.clone(), &pixels).unwrap()).unwrap();
+        for (threads, top) in [(2, 0), (7, 0), (2, 121), (7, 1001)] {
+            let options = DecoderOptions::default().backend(Backend::Cpu).threads(threads);
+            let region = Request::new(&file).region(0, top, WIDTH, HEIGHT - top);
+            let image = Decoder::new(options).unwrap().decode(region).unwrap();
+            assert!(image.as_bytes() == &pixels[(top * WIDTH) as usize..], "{threads} from {top}");
+        }
+    }
+}

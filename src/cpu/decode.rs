@@ -190,38 +190,33 @@ impl Unit<'_> {
         }
     }
 
-    /// Each round makes one strip's pixels and decodes the next one's blocks. Those small tasks
-    /// even out the threads' loads, so the windows can be large.
+    /// A strip's windows come after the next strip's blocks, so threads seldom wait for each other.
     fn run_shared(&self, workers: &Workers, region: &Region, states: &mut [ThreadState]) {
         let mut arena = std::mem::take(&mut states[0].arena);
         let strip_samples = (2 * STRIP_SAMPLES * states.len() as u64).min(MAX_STRIP_SAMPLES);
         self.prepare(&mut arena, strip_samples, true, &mut region.laps());
         let Arena { schedule, jobs, coefficients } = &mut arena;
         let (memory, rings) = (Shared::new(coefficients), &schedule.rings);
-        // SAFETY: the rings keep a strip's rows until the blocks of the strip after next are due.
-        let readable = unsafe { Readable::while_written(memory) };
         let width = (self.components[0].window.width() / states.len().div_ceil(2) as u32)
             .clamp(SHARED_WINDOW[0], WINDOW_WIDTH);
-        let mut round = Vec::new();
-        for next in 0..=schedule.strips.len() {
-            let blocks = schedule.strips.get(next).map_or(0..0, |strip| strip.tasks.clone());
-            let size = if blocks.is_empty() { SHARED_WINDOW } else { [width, u32::MAX] };
-            let decoded = next.checked_sub(1).map(|strip| schedule.strips[strip].area);
-            round
-                .extend(decoded.into_iter().flat_map(|area| windows(area, size)).map(Task::Window));
-            round.extend(schedule.tasks[blocks].iter().map(Task::Blocks));
-            workers.run(
-                region,
-                states,
-                round.drain(..),
-                |task, ThreadState { tools, .. }, laps| match task {
-                    Task::Window(window) => self.synthesise(window, rings, readable, tools, laps),
-                    Task::Blocks(task) => {
-                        self.decode_blocks(task, jobs, rings, memory, tools, laps)
-                    }
-                },
-            );
+        let (strips, mut phases) = (&schedule.strips, Vec::new());
+        for next in 0..=strips.len() {
+            let blocks = strips.get(next).map_or(0..0, |strip| strip.tasks.clone());
+            // No blocks follow the last windows, to even out the threads' loads.
+            let size = if next + 1 < strips.len() { [width, u32::MAX] } else { SHARED_WINDOW };
+            let before = next.checked_sub(1).map(|strip| windows(strips[strip].area, size));
+            phases.push(Vec::from_iter(schedule.tasks[blocks].iter().map(Task::Blocks)));
+            phases.push(before.into_iter().flatten().map(Task::Window).collect());
         }
+        // SAFETY: with three phases at once, a strip's blocks are done before its windows begin,
+        // and run beside the windows of at most the two strips before, whose rows the rings keep.
+        let readable = unsafe { Readable::while_written(memory) };
+        workers.run_phases(region, states, &phases, 3, |task, ThreadState { tools, .. }, laps| {
+            match *task {
+                Task::Window(window) => self.synthesise(window, rings, readable, tools, laps),
+                Task::Blocks(task) => self.decode_blocks(task, jobs, rings, memory, tools, laps),
+            }
+        });
         states[0].arena = arena;
     }
 

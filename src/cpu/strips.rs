@@ -15,6 +15,7 @@ const STRIP_UNIT: u32 = 128;
 const LOOK_AHEAD: u32 = 4;
 /// The samples that are worth a task of their own.
 const TASK_SAMPLES: u32 = 16_384;
+const NO_ROWS: [u32; 2] = [u32::MAX; 2];
 
 /// Neighbouring blocks of one subband.
 #[derive(Debug, Clone)]
@@ -41,13 +42,13 @@ pub struct Schedule {
     pub memory: usize,
     /// For each subband, the first row of blocks that has no task yet.
     next_rows: Vec<u32>,
-    /// For each subband, the first row that the strip before reads, if the two run together.
-    rows_in_use: Vec<Option<u32>>,
+    /// For each subband, the first row that each of the two strips before reads or writes.
+    rows_in_use: Vec<[u32; 2]>,
 }
 
 impl Schedule {
     /// Plans strips of about `strip_samples`, or of the unit if that is more. If they `overlap`,
-    /// the rings have room for a strip's blocks while the strip before is still being read.
+    /// the rings have room for a strip's blocks while the two strips before are still in use.
     pub fn plan(
         &mut self,
         tile: &TilePlan,
@@ -62,7 +63,7 @@ impl Schedule {
         self.next_rows.clear();
         self.next_rows.extend(bands.iter().map(|band| band.cells.y0));
         self.rows_in_use.clear();
-        self.rows_in_use.resize(bands.len(), None);
+        self.rows_in_use.resize(bands.len(), NO_ROWS);
         self.rings.clear();
         self.rings.extend(bands.iter().map(|band| Ring {
             stride: ring_stride(band.area.width()),
@@ -94,7 +95,7 @@ impl Schedule {
             self.strips.push(Strip { area, tasks: first_task..self.tasks.len() });
             top = area.y1;
             if !overlap {
-                self.rows_in_use.fill(None);
+                self.rows_in_use.fill(NO_ROWS);
             }
         }
 
@@ -114,8 +115,9 @@ impl Schedule {
         let (first_row, end_row) = (self.next_rows[ring], needed.cells(band.block_log2).y1);
         let cells = Rect { y0: first_row, y1: end_row, ..band.cells };
         let written = cells.cell_points(band.block_log2).intersect(band.area);
-        let oldest = self.rows_in_use[ring].replace(needed.y0).unwrap_or(needed.y0);
-        let held = written.y1.min(band.area.y1) - written.y0.min(oldest);
+        let ([older, old], top) = (self.rows_in_use[ring], written.y0.min(needed.y0));
+        self.rows_in_use[ring] = [old, top];
+        let held = written.y1.min(band.area.y1) - top.min(old).min(older);
         self.rings[ring].rows = self.rings[ring].rows.max(held);
         self.next_rows[ring] = end_row;
 

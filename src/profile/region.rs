@@ -176,6 +176,14 @@ impl Laps<'_> {
         }
     }
 
+    /// Gives the time since the last lap to no activity.
+    #[inline]
+    pub fn skip(&mut self) {
+        if let Some(counters) = &mut self.counters {
+            counters.last_lap = ticks().max(counters.last_lap);
+        }
+    }
+
     /// Begins a CPU task, and counts it under `activity`.
     #[inline]
     pub fn dispatched(&mut self, activity: Activity) {

@@ -1,5 +1,6 @@
 //! The threads of one decoder or encoder.
 
+mod phases;
 mod pool;
 
 use std::num::NonZero;

@@ -45,7 +45,7 @@ struct State {
 }
 
 /// Returns whether it let other threads run.
-fn pause(looks: &mut u32) -> bool {
+pub fn pause(looks: &mut u32) -> bool {
     *looks = (*looks + 1) % LOOKS_PER_YIELD;
     if *looks == 0 {
         std::thread::yield_now()
