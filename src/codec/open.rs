@@ -110,16 +110,23 @@ pub fn plan_all<'a>(
         1 + images.iter().map(|(_, image)| image.samples).sum::<u64>() / SAMPLES_PER_THREAD;
     let plans = recorder.region_of(Activity::Plan, |region| {
         let per_thread = tiles.len().div_ceil(threads as usize).clamp(1, HEADERS_PER_THREAD);
-        workers.map(region, &tiles, per_thread, |&(image, tile), laps| image.plan_tile(tile, laps))
+        // The list is made here, since for most images it is the whole.
+        let plan =
+            |&(image, tile): &(&Opened, _), laps: &mut Laps| Ok(vec![image.plan_tile(tile, laps)?]);
+        workers.map(region, &tiles, per_thread, plan)
     });
     recorder.host(Activity::Plan, || {
         let mut plans = plans.into_iter();
         let work = |(number, Opened { bytes: file, stream, plan, .. })| {
-            let mut own = plans.by_ref().take(plan.wanted_tiles.area() as usize);
-            let mut tiles = Vec::with_capacity(own.len());
-            let outcome = own.by_ref().try_for_each(|tile| tile.map(|tile| tiles.push(tile)));
-            own.for_each(drop);
-            Planned { number, stream, work: outcome.map(|()| ImageWork { file, plan, tiles }) }
+            let own = plans.by_ref().take(plan.wanted_tiles.area() as usize);
+            let joined = own.reduce(|first: Result<Vec<_>>, next| {
+                let mut tiles = first?;
+                tiles.extend(next?);
+                Ok(tiles)
+            });
+            let work =
+                joined.unwrap_or(Ok(Vec::new())).map(|tiles| ImageWork { file, plan, tiles });
+            Planned { number, stream, work }
         };
         images.into_iter().map(work).collect()
     })

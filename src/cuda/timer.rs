@@ -62,8 +62,8 @@ impl Clock {
         (self.anchor, self.stamp) = (None, None);
     }
 
-    /// The moment of the stamp `now`, which the events around it put within `bounds`. Those are wide
-    /// if the kernels had to wait, so the operation's earlier stamps narrow them.
+    /// The moment of the stamp `now`, which the events around it put within `bounds`. Those are
+    /// wide if the kernels had to wait, so the operation's earlier stamps narrow them.
     fn place(&mut self, now: u64, bounds: [Instant; 2]) -> Instant {
         let known = self.stamp.map_or(bounds, |(then, moments)| {
             moments.map(|moment| {
@@ -95,7 +95,7 @@ impl Timer {
     /// Gives each copy its events, and each kernel its stamps.
     pub fn prepare(&mut self, commands: &mut [Command], current: &Current) -> Result<()> {
         let is_copy = |index: usize| commands.get(index).is_some_and(|it| !it.is_launch());
-        let has_event = |&index: &usize| is_copy(index) || is_copy(index.wrapping_sub(1));
+        let has_event = |&index: &usize| index == 0 || is_copy(index) || is_copy(index - 1);
         self.places.extend((0..=commands.len()).filter(has_event));
         while self.events.len() < self.places.len() {
             self.events.push(Event::new(self.device, current)?);
@@ -132,7 +132,7 @@ impl Timer {
         Ok(())
     }
 
-    /// A copy of nothing that goes before the command with this index, and before its event.
+    /// A throwaway copy that goes before the command with this index, and before its event.
     ///
     /// An event runs on the engine of what it follows. Without a lead, a first copy's time would
     /// include the hand-over to the copy engine, and that engine's work for other streams.

@@ -1,8 +1,6 @@
 //! What the wavelet kernels of both directions read, and how their work is divided among warps.
 //! `kernels/jobs.cuh` mirrors the tables.
 
-use std::collections::BTreeMap;
-
 use bytemuck::{Pod, Zeroable};
 
 use crate::codestream::Rect;
@@ -80,6 +78,16 @@ pub struct Plane {
 pub struct Arena {
     pub len: u64,
 }
+
+/// The jobs of a tile or an image.
+pub struct Jobs<Step> {
+    list: Vec<WaveletJob>,
+    /// Apart from the jobs, since one thread has to read those of a whole sub-batch.
+    shapes: Vec<(Step, Shape)>,
+}
+
+/// A job at which a step starts: its number, its strips across and its rows.
+type Shape = [u32; 3];
 
 /// The launches of a sub-batch: one for each step that any job has, in the steps' order.
 pub struct Launches<Step> {
@@ -168,29 +176,26 @@ impl<Step> Default for Launches<Step> {
 }
 
 impl<Step: Ord + Copy> Launches<Step> {
-    /// A job without a step follows another of its colour transform.
-    pub fn new<'a>(
-        jobs: impl Iterator<Item = &'a (Option<Step>, WaveletJob)>,
-        multiprocessors: u32,
-    ) -> Self
+    pub fn new<'a>(all: impl Iterator<Item = &'a Jobs<Step>>, multiprocessors: u32) -> Self
     where
         Step: 'a,
     {
-        let (mut launches, mut steps) = (Self::default(), BTreeMap::<Step, Vec<_>>::new());
-        for &(step, WaveletJob { window, .. }) in jobs {
-            if let Some(step) = step {
-                let across = (window.x1 - (window.x0 & !3)).div_ceil(STRIP_COLUMNS);
-                steps.entry(step).or_default().push((
-                    launches.job_count as u32,
-                    across,
-                    window.y1 - (window.y0 & !1),
-                ));
+        let (mut launches, mut steps) = (Self::default(), Vec::<(Step, Vec<Shape>)>::new());
+        for jobs in all {
+            for &(step, [job, across, down]) in &jobs.shapes {
+                let place = steps.iter().position(|known| known.0 == step).unwrap_or_else(|| {
+                    steps.push((step, Vec::new()));
+                    steps.len() - 1
+                });
+                steps[place].1.push([launches.job_count as u32 + job, across, down]);
             }
-            launches.job_count += 1;
+            launches.job_count += jobs.count();
         }
+        steps.sort_unstable_by_key(|&(step, _)| step);
+        launches.starts.reserve(launches.job_count);
         for (step, jobs) in steps {
             let total = |rows| {
-                jobs.iter().map(|&(_, across, down)| across * down.div_ceil(rows)).sum::<u32>()
+                jobs.iter().map(|&[_, across, down]| across * down.div_ceil(rows)).sum::<u32>()
             };
             let enough = |&rows: &u32| {
                 total(rows) >= WANTED_WARPS_PER_MULTIPROCESSOR * multiprocessors * rows.min(16) / 16
@@ -198,7 +203,7 @@ impl<Step: Ord + Copy> Launches<Step> {
             let rows =
                 STRIP_ROWS.into_iter().find(enough).unwrap_or(STRIP_ROWS[STRIP_ROWS.len() - 1]);
             let (first, mut warps) = (launches.starts.len(), 0);
-            for &(job, across, down) in &jobs {
+            for &[job, across, down] in &jobs {
                 launches.starts.push(JobStart { first_warp: warps, job });
                 warps += across * down.div_ceil(rows);
             }
@@ -227,18 +232,44 @@ impl<Step: Ord + Copy> Launches<Step> {
     }
 }
 
-/// Adds a group's jobs on the side of the pixels: together for the step `joined`, and one by one
-/// for the step `alone`.
-pub fn add_group_jobs<Step: Copy>(
-    jobs: &mut Vec<(Option<Step>, WaveletJob)>,
-    group: &[WaveletJob],
-    joined: Option<Step>,
-    alone: Option<Step>,
-) {
-    if joined.is_some() {
-        jobs.extend([joined, None, None].into_iter().zip(group.iter().copied()));
+impl<Step> Default for Jobs<Step> {
+    fn default() -> Self {
+        Self::with_capacity(0)
     }
-    if alone.is_some() {
-        jobs.extend(group.iter().map(|&job| (alone, job)));
+}
+
+impl<Step> Jobs<Step> {
+    pub fn with_capacity(jobs: usize) -> Self {
+        Self { list: Vec::with_capacity(jobs), shapes: Vec::with_capacity(jobs) }
+    }
+
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
+    pub fn push(&mut self, step: Step, job: WaveletJob) {
+        let Rect { x0, y0, x1, y1 } = job.window;
+        let across = (x1 - (x0 & !3)).div_ceil(STRIP_COLUMNS);
+        self.shapes.push((step, [self.count() as u32, across, y1 - (y0 & !1)]));
+        self.list.push(job);
+    }
+
+    /// Adds a group's jobs on the side of the pixels: together for the step `joined`, and one by
+    /// one for the step `alone`.
+    pub fn push_group(&mut self, group: &[WaveletJob], joined: Option<Step>, alone: Option<Step>)
+    where
+        Step: Copy,
+    {
+        if let Some(step) = joined {
+            self.push(step, group[0]);
+            self.list.extend(&group[1..]);
+        }
+        if let Some(step) = alone {
+            group.iter().for_each(|&job| self.push(step, job));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &WaveletJob> {
+        self.list.iter()
     }
 }

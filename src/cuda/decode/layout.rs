@@ -5,9 +5,7 @@ use std::ops::Range;
 use super::jobs::{DeviceBlock, scratch_units};
 use crate::codestream::{Orientation, Wavelet};
 use crate::cuda::kernels::Kernel;
-use crate::cuda::wavelet::{
-    Arena, Plane, WaveletJob, add_group_jobs, origin_of, padded_width, relative,
-};
+use crate::cuda::wavelet::{Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative};
 use crate::plan::{BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
 use crate::profile::Activity;
 
@@ -28,8 +26,7 @@ pub struct TileLayout {
     pub gather: Gather,
     pub arena: Arena,
     pub scratch_units: u64,
-    /// Each with the launch that starts at it, unless it follows another of its colour transform.
-    pub jobs: Vec<(Option<Step>, WaveletJob)>,
+    pub jobs: Jobs<Step>,
     /// Each with the scratch units of the bands before it.
     bands: Vec<(Plane, u32)>,
     fused: bool,
@@ -65,7 +62,7 @@ impl TileLayout {
     pub fn new(tile: &TilePlan, bytes_per_sample: usize, fused: bool) -> Self {
         let mut layout = Self {
             gather: Gather::of(tile),
-            jobs: Vec::with_capacity(tile.levels.len()),
+            jobs: Jobs::with_capacity(tile.levels.len()),
             bands: vec![Default::default(); tile.bands.len()],
             fused,
             bytes_per_sample,
@@ -111,7 +108,7 @@ impl TileLayout {
     }
 
     pub fn write_jobs(&self, base: TileBase, jobs: &mut [WaveletJob]) {
-        for (written, (_, job)) in jobs.iter_mut().zip(&self.jobs) {
+        for (written, job) in jobs.iter_mut().zip(self.jobs.iter()) {
             *written = job.moved(base.arena, base.output);
         }
     }
@@ -132,7 +129,7 @@ impl TileLayout {
             (true, false) => (None, Some(Step::IdwtStore)),
             (false, colour) => (colour.then_some(Step::Mct), Some(Step::Store)),
         };
-        add_group_jobs(&mut self.jobs, &last_jobs[..group.len()], joined, alone);
+        self.jobs.push_group(&last_jobs[..group.len()], joined, alone);
     }
 
     /// Adds the levels that end in the arena, and returns the job that stores the samples.
@@ -175,8 +172,7 @@ impl TileLayout {
             }
             lower = self.arena.plane(level.window, stride_into(index + 1));
             if !window.is_empty() {
-                self.jobs
-                    .push((Some(Step::Idwt { levels_after }), job.with_arena_plane(lower, origin)));
+                self.jobs.push(Step::Idwt { levels_after }, job.with_arena_plane(lower, origin));
             }
         }
         let origin = origin_of(component.window);

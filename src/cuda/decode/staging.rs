@@ -106,10 +106,8 @@ impl BatchLayout {
             if arena.max(scratch) > u32::MAX.into() {
                 return Err(too_large());
             }
-            batch.launches = Launches::new(
-                batch.tiles.iter().flat_map(|(layout, _)| &layout.jobs),
-                multiprocessors,
-            );
+            batch.launches =
+                Launches::new(batch.tiles.iter().map(|(layout, _)| &layout.jobs), multiprocessors);
             batch.place(
                 work,
                 to_host,
@@ -172,7 +170,7 @@ impl BatchLayout {
             let mut tasks = Vec::with_capacity(2 * self.tiles.len());
             for ((image, tile), (layout, base)) in tiles_of(work).zip(&self.tiles) {
                 let base = TileBase { output: targets[image], ..*base };
-                let mut jobs = split_off(&mut jobs, layout.jobs.len());
+                let mut jobs = split_off(&mut jobs, layout.jobs.count());
                 let (mut first, mut left) = (0, tile.block_count);
                 while first < tile.bands.len() {
                     let (mut end, mut count) = (tile.bands.len(), left);

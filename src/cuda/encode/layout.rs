@@ -3,7 +3,7 @@
 use super::jobs::{BandJob, slot_units};
 use crate::codestream::{Rect, TileGeometry};
 use crate::cuda::kernels::Kernel;
-use crate::cuda::wavelet::{Arena, Plane, WaveletJob, origin_of, padded_width, relative};
+use crate::cuda::wavelet::{Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative};
 use crate::image::Placement;
 use crate::plan::{EncodeWork, quantiser_scale};
 use crate::profile::Activity;
@@ -27,7 +27,7 @@ pub struct ImageLayout {
     pub arena: Arena,
     pub slot_units: u64,
     /// A job that reads pixels has the number of their buffer in place of the image's.
-    pub jobs: Vec<(Option<Step>, WaveletJob)>,
+    pub jobs: Jobs<Step>,
     /// Those that have blocks, without their quantisation.
     bands: Vec<BandJob>,
     block_count: u32,
@@ -153,12 +153,7 @@ impl ImageLayout {
             (true, false) => (None, Some(Step::LoadDwt)),
             (false, colour) => (colour.then_some(Step::Mct), Some(Step::Load)),
         };
-        crate::cuda::wavelet::add_group_jobs(
-            &mut self.jobs,
-            &first_jobs[..group.len()],
-            joined,
-            alone,
-        );
+        self.jobs.push_group(&first_jobs[..group.len()], joined, alone);
     }
 
     /// Adds the levels that start in the arena, and returns the job that reads the pixels.
@@ -206,10 +201,10 @@ impl ImageLayout {
             if fused && level == 0 {
                 first = job;
             } else if !extent.is_empty() {
-                self.jobs.push((
-                    Some(Step::Dwt { level: level as u8 }),
+                self.jobs.push(
+                    Step::Dwt { level: level as u8 },
                     job.with_arena_plane(upper, origin_of(extent)),
-                ));
+                );
             }
             upper = lower;
         }

@@ -109,10 +109,8 @@ impl BatchLayout {
             if arena.max(slots) > u32::MAX.into() {
                 return Err(too_large());
             }
-            batch.launches = Launches::new(
-                batch.images.iter().flat_map(|(layout, _)| &layout.jobs),
-                multiprocessors,
-            );
+            batch.launches =
+                Launches::new(batch.images.iter().map(|(layout, _)| &layout.jobs), multiprocessors);
             let mut places = Places::default();
             batch.offsets = Offsets {
                 jobs: places.take(batch.launches.job_count * size_of::<WaveletJob>()),
@@ -174,7 +172,7 @@ impl BatchLayout {
             for (index, (work, (layout, _))) in work.iter().zip(&self.images).enumerate() {
                 tasks.push(Task::Tables(
                     index,
-                    split_off(&mut jobs, layout.jobs.len()),
+                    split_off(&mut jobs, layout.jobs.count()),
                     split_off(&mut bands, layout.band_count()),
                 ));
                 place_buffers(work.pixels, &mut end, |bytes, place| {
@@ -194,7 +192,7 @@ impl BatchLayout {
                 match task {
                     Task::Tables(index, jobs, bands) => {
                         let (layout, base) = &self.images[index];
-                        for (written, (_, job)) in jobs.iter_mut().zip(&layout.jobs) {
+                        for (written, job) in jobs.iter_mut().zip(layout.jobs.iter()) {
                             let pixels = match work[index].pixels.buffers[job.image as usize] {
                                 Buffer::Host(_) => {
                                     device
