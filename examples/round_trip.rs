@@ -8,7 +8,9 @@ const WIDTH: u32 = 640;
 const HEIGHT: u32 = 480;
 
 fn main() -> htscope::Result<()> {
-    let pixel = |at: u32| [at % WIDTH / 3, at / WIDTH / 2, at * at / 7919 % 32].map(|it| it as u8);
+    let pixel = |at: u32| {
+        [at % WIDTH / 3, at / WIDTH / 2, at.wrapping_mul(at) / 7919 % 32].map(|it| it as u8)
+    };
     let rgb: Vec<u8> = (0..WIDTH * HEIGHT).flat_map(pixel).collect();
     let pixels =
         Pixels::new(PixelFormat::new(WIDTH, HEIGHT, 3, 8, false, Layout::Interleaved), &rgb)?;
