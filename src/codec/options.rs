@@ -13,8 +13,8 @@ use crate::plan::Selection;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// On the GPU if the pixels are or stay there, or if the request is large enough to repay starting
-    /// CUDA and copying them back. The report's `route_reason` says which.
+    /// On the GPU if the pixels are or stay there, or if the request is large enough to repay
+    /// starting CUDA and copying them back. The report's `route_reason` says which.
     #[default]
     Auto,
     /// On the processor.
