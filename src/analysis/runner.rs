@@ -6,16 +6,13 @@ use super::format::{Operation, Place, Settings};
 use super::workload::{InputFile, Workload, blame};
 use crate::codec::FileIndex;
 use crate::error::{Error, ErrorKind, Result};
+use crate::limits::batches;
 use crate::profile::HostSlice;
 use crate::{
     ActivityTime, Backend, DecodeReport, Decoder, EncodeReport, Encoder, EncoderOptions, Launch,
     Pixels, RanOn,
 };
 
-/// The `decode` command's limits on a batch.
-const DEFAULT_BATCH: usize = 64;
-const DEFAULT_BATCH_BYTES: u64 = 128 << 20;
-const BATCHES_IN_BUDGET: u64 = 4;
 const MAX_BATCH: usize = 4096;
 
 /// What both kinds of report say of a call.
@@ -178,7 +175,7 @@ fn with_encoder<T>(
 /// Groups the images, repeating them if they are fewer than a batch. Also totals their bytes.
 fn into_calls<T: Clone>(images: &[(T, u64)], settings: &Settings) -> Result<(Vec<Vec<T>>, u64)> {
     let largest = images.iter().map(|(_, bytes)| *bytes).fold(1, u64::max);
-    let budget = settings.max_memory / BATCHES_IN_BUDGET;
+    let budget = settings.max_memory / batches::IN_BUDGET;
     let fitting = |bytes: u64| (bytes / largest).clamp(1, MAX_BATCH as u64) as usize;
     let batch = match settings.batch {
         Some(batch) if batch > fitting(budget) => {
@@ -190,7 +187,9 @@ fn into_calls<T: Clone>(images: &[(T, u64)], settings: &Settings) -> Result<(Vec
             ));
         }
         Some(batch) => batch,
-        None => fitting(budget.min(DEFAULT_BATCH_BYTES)).min(DEFAULT_BATCH).min(images.len()),
+        None => fitting(budget.min(batches::DEFAULT_BYTES))
+            .min(batches::DEFAULT_COUNT)
+            .min(images.len()),
     };
     let all: Vec<_> = images.iter().cycle().take(images.len().max(batch)).collect();
     let calls = all.chunks(batch).map(|call| call.iter().map(|(it, _)| it.clone()).collect());

@@ -1,11 +1,7 @@
 //! Groups items into batches of bounded count and size.
 
 use super::arguments::Common;
-
-const DEFAULT_COUNT: usize = 64;
-const DEFAULT_BYTES: u64 = 128 << 20;
-/// One batch is being read, one coded and one written, and the codec needs room of its own.
-const BATCHES_IN_BUDGET: u64 = 4;
+use crate::limits::batches::{DEFAULT_BYTES, DEFAULT_COUNT, IN_BUDGET};
 
 #[derive(Clone, Copy)]
 pub struct BatchLimits {
@@ -15,7 +11,7 @@ pub struct BatchLimits {
 
 impl BatchLimits {
     pub fn new(common: &Common) -> Self {
-        let bytes = common.max_memory / BATCHES_IN_BUDGET;
+        let bytes = common.max_memory / IN_BUDGET;
         match common.batch {
             Some(count) => Self { count: count.get(), bytes },
             None => Self { count: DEFAULT_COUNT, bytes: bytes.min(DEFAULT_BYTES) },

@@ -8,11 +8,7 @@ use memmap2::Mmap;
 
 use super::inputs;
 use crate::error::Result;
-
-/// Reading less than this costs no more than the page faults of a map.
-const LEAST_MAPPED_FOR_A_PART: u64 = 4 << 20;
-/// A file that is wanted whole is mapped only so that it takes no memory of its own.
-const LEAST_MAPPED: u64 = 256 << 20;
+use crate::limits::least_mapped;
 
 pub enum Content {
     Read(Vec<u8>),
@@ -21,7 +17,7 @@ pub enum Content {
 
 impl Content {
     pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<Self> {
-        let least = if wants_a_part { LEAST_MAPPED_FOR_A_PART } else { LEAST_MAPPED };
+        let least = least_mapped(wants_a_part);
         let is_large = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() >= least);
         // SAFETY: the map is only read, with bounds checks. That no other program shortens or
         // rewrites the file meanwhile is a documented condition for files this large.

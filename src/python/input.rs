@@ -11,10 +11,10 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
 
-/// From this size on, bytes are used where they lie, in a file or in a buffer that could change.
-const LEAST_NOT_COPIED: u64 = 256 << 20;
-/// The same for a file of which only a part is wanted.
-const LEAST_MAPPED_FOR_A_PART: u64 = 4 << 20;
+use crate::limits::least_mapped;
+
+/// A buffer that could change is used where it lies from the same size on as a file is.
+const LEAST_NOT_COPIED: u64 = least_mapped(false);
 
 pub enum Input {
     Path(PathBuf),
@@ -73,8 +73,7 @@ fn read(path: &Path, wants_a_part: bool) -> io::Result<Bytes> {
     if !found.is_file() && !found.is_dir() {
         return Err(io::Error::other("not a regular file; read it first, and give its bytes"));
     }
-    let least = if wants_a_part { LEAST_MAPPED_FOR_A_PART } else { LEAST_NOT_COPIED };
-    if found.is_file() && found.len() >= least {
+    if found.is_file() && found.len() >= least_mapped(wants_a_part) {
         // SAFETY: the map is only read, with bounds checks. That the file does not change
         // meanwhile is a documented condition for files this large.
         if let Ok(map) = unsafe { Mmap::map(&File::open(path)?) } {
