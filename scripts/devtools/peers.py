@@ -150,6 +150,10 @@ def _processor_facts() -> str:
     return info.read_text() if info.exists() else ""
 
 
+def has_gpu(htscope: Path) -> bool:
+    return bool(re.search(r"^cuda 0", run([htscope, "devices"]), re.MULTILINE))
+
+
 def processor_name() -> str:
     found = re.search(r"model name\s*: (.*)", _processor_facts())
     return found[1] if found else platform.machine()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import fetch
 from .commands import ToolError, run
+from .timing import claim
 
 QUERIES = (
     # An arrow that finds no slice is only "info" to Perfetto.
@@ -30,10 +31,10 @@ def check_file(trace: Path, label: str, operations: int | None = None) -> str:
     slices, arrows, calls, misnested = map(int, counts)
     written = Counter(event["ph"] for event in json.loads(trace.read_bytes())["traceEvents"])
     complete = (slices, arrows) == (written["X"], written["s"]) and operations in (None, calls)
-    word = "HOLDS " if complete and calls > 0 and not errors and misnested == 0 else "MISSES"
-    return (
-        f"{word} {label}: {calls} operations, {slices} of {written['X']} slices, "
-        f"{arrows} of {written['s']} arrows, {misnested} misnested, errors: {errors or 'none'}"
+    return claim(
+        complete and calls > 0 and not errors and misnested == 0,
+        f"{label}: {calls} operations, {slices} of {written['X']} slices, "
+        f"{arrows} of {written['s']} arrows, {misnested} misnested, errors: {errors or 'none'}",
     )
 
 

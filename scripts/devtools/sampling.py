@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .commands import ToolError, run
 from .project import ROOT
+from .timing import claim
 
 SOURCES = ROOT / "src"
 TOLERATED_POINTS = 5
@@ -79,10 +80,10 @@ def _compare(bench: Path, workloads: Path, threads: int) -> str:
     }
     worst = max(abs(ours - theirs) for ours, theirs in shares.values())
     listed = ", ".join(f"{stage} {it[0]:.1f} / {it[1]:.1f}" for stage, it in shares.items())
-    word = "HOLDS " if worst <= TOLERATED_POINTS else "MISSES"
-    return (
-        f"{word} {threads} threads: at most {worst:.1f} points from {samples.total()} samples; "
-        f"ours / perf's: {listed}"
+    return claim(
+        worst <= TOLERATED_POINTS,
+        f"{threads} threads: at most {worst:.1f} points from {samples.total()} samples; "
+        f"ours / perf's: {listed}",
     )
 
 

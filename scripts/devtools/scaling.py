@@ -1,6 +1,5 @@
 """What a part of a large image costs, and how time and memory grow with tiles, pixels and files."""
 
-import re
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from . import peers
 from .commands import Command, peak_bytes, run
 from .performance import Programs
+from .timing import claim
 
 LARGE_SIDE = 16_384
 LARGE_CODINGS = {
@@ -30,10 +30,6 @@ MOST_FOR_FOLDER = 1.25
 ROUNDS = 3
 
 
-def _claim(holds: bool, figures: str) -> str:
-    return f"{'HOLDS ' if holds else 'MISSES'} {figures}"
-
-
 def _judge_part(coding: str, line: peers.Line) -> Iterator[str]:
     part = line["part"]
     for key, most in MOST_OF_WHOLE.get(part, {}).items():
@@ -42,7 +38,7 @@ def _judge_part(coding: str, line: peers.Line) -> Iterator[str]:
         figures = f"{coding}, {part}: {key} {line[key]}"
         # No decoder can upload less than the low subbands, which are a ninth of the lossy files.
         is_possible = not (coding.startswith("lossy") and (part, key) == ("reduce_3", "uploaded"))
-        yield _claim(float(line[key].rstrip("%")) <= most, figures) if is_possible else figures
+        yield claim(float(line[key].rstrip("%")) <= most, figures) if is_possible else figures
 
 
 class Scaling:
@@ -99,13 +95,13 @@ class Scaling:
         )
         for backend in backends:
             ratio = self._ratio((tiled, 1), (whole, 1), backend)
-            yield _claim(ratio <= MOST_FOR_TILES, f"256² tiles on {backend}: {ratio:.2f}× the time")
+            yield claim(ratio <= MOST_FOR_TILES, f"256² tiles on {backend}: {ratio:.2f}× the time")
         ratio = self._peak(tiled) / self._peak(whole)
-        yield _claim(ratio <= MOST_FOR_TILES, f"256² tiles: {ratio:.2f}× the memory")
+        yield claim(ratio <= MOST_FOR_TILES, f"256² tiles: {ratio:.2f}× the memory")
         if self.programs.openjph:
             theirs = float(peers.measure([self.programs.openjph, tiny, "1", "1"])[0]["decode_us"])
             speed = theirs / self._microseconds(tiny, 1)
-            yield _claim(speed >= 1, f"64² tiles: {speed:.2f}× OpenJPH's speed")
+            yield claim(speed >= 1, f"64² tiles: {speed:.2f}× OpenJPH's speed")
 
     def growth(self, backends: list[str]) -> Iterator[str]:
         small = self._encode(self._repeated(1080, 1920), "small")
@@ -118,7 +114,7 @@ class Scaling:
             }
             for what, ratio in ratios.items():
                 figures = f"ten times the {what} on {backend}: {ratio:.1f}× the time"
-                yield _claim(ratio <= MOST_FOR_TEN_TIMES, figures)
+                yield claim(ratio <= MOST_FOR_TEN_TIMES, figures)
 
     def folders(self) -> Iterator[str]:
         peaks = []
@@ -129,12 +125,12 @@ class Scaling:
                 (folder / f"{number}.j2c").symlink_to(self.workloads / "slide-tiles/000.j2c")
             peaks.append(self._peak(folder))
         figures = f"500 files peak at {peaks[0] / 1e6:.0f} MB, and 5,000 at {peaks[1] / 1e6:.0f} MB"
-        yield _claim(peaks[1] <= MOST_FOR_FOLDER * peaks[0], figures)
+        yield claim(peaks[1] <= MOST_FOR_FOLDER * peaks[0], figures)
 
 
 def check(programs: Programs, regions: Path, workloads: Path, folder: Path) -> list[str]:
     """Return the figures, with a line that starts with HOLDS or MISSES for each claim."""
-    has_gpu = re.search(r"^cuda 0", run([programs.htscope, "devices"]), re.MULTILINE)
+    has_gpu = peers.has_gpu(programs.htscope)
     backends = ["cpu", "cuda"] if has_gpu else ["cpu"]
     scaling = Scaling(programs, workloads, folder)
     skipped = [] if has_gpu else ["skipped CUDA: there is no GPU"]

@@ -59,6 +59,10 @@ def check(bench: Path, workloads: Path, probe_source: Path, backend: str | None)
     return lines
 
 
+def claim(holds: bool, figures: str) -> str:
+    return f"{'HOLDS ' if holds else 'MISSES'} {figures}"
+
+
 def tally(lines: list[str]) -> tuple[bool, str]:
     held, missed = (sum(line.startswith(word) for line in lines) for word in ("HOLDS", "MISSES"))
     return held > 0 and missed == 0, f"{held} of {held + missed} claims hold"
