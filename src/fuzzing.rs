@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use crate::codec::FileIndex;
 use crate::codestream::{Header, TileParts};
 use crate::container::{self, Frames};
 use crate::limits::WorkLimits;
+use crate::plan::FileIndex;
 use crate::plan::{Gather, ImagePlan, Selection};
 use crate::profile::Region;
 use crate::{Backend, BlockCoder, Decoder, DecoderOptions, Layout, Request, Source, inspect};
@@ -49,7 +49,7 @@ pub fn packets(file: &[u8]) {
         }
         let (bytes, limits) = (&frame[..header.range.end], &WorkLimits::new(MAX_MEMORY));
         let request =
-            crate::codec::TileRequest { bytes, image: &image, limits, allow_partial: true };
+            crate::plan::TileRequest { bytes, image: &image, limits, allow_partial: true };
         let plan = |tile| stream.plan_tile(tile, &request, &mut Region::DISABLED.laps()).ok();
         for tile in image.tiles().filter_map(plan) {
             for (range, _) in Gather::of(&tile).pieces {

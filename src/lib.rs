@@ -5,14 +5,13 @@
 
 #[cfg(feature = "cli")]
 mod analysis;
+mod backend;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod codec;
 mod codestream;
 mod container;
-mod cpu;
-mod cuda;
 mod error;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -26,17 +25,16 @@ mod plan;
 mod profile;
 #[cfg(feature = "python")]
 mod python;
-mod rate;
+mod runtime;
 mod transcode;
-mod workers;
 
+pub use backend::gpu::cuda::{DeviceBuffer, DeviceImage, DeviceInfo, ProfilerCapture, devices};
 pub use codec::{
     Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, ImageInfo, Loss, Rate, Request,
     Source, inspect,
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;
-pub use cuda::{DeviceBuffer, DeviceImage, DeviceInfo, ProfilerCapture, devices};
 pub use error::{Error, ErrorKind, Result};
 pub use image::{Component, Encoded, Image, Layout, PixelFormat, Pixels, Samples, Strided};
 pub use profile::{

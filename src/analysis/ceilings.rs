@@ -5,7 +5,7 @@ use std::sync::Barrier;
 use std::time::Instant;
 
 use super::format::{Ceilings, Gpu, GpuCeilings, Machine, Settings};
-use crate::cuda;
+use crate::backend::gpu::cuda;
 use crate::error::Result;
 
 /// Larger than most caches.

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::format::{Operation, Place, Settings};
 use super::workload::{InputFile, Workload, blame};
-use crate::codec::FileIndex;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::batches;
+use crate::plan::FileIndex;
 use crate::profile::HostSlice;
 use crate::{
     ActivityTime, Backend, DecodeReport, Decoder, EncodeReport, Encoder, EncoderOptions, Launch,

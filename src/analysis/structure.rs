@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use super::format::{BlockCosts, Input, Layout, Settings};
 use super::workload::{Workload, blame};
-use crate::codec::{FileIndex, describe, survey_blocks};
+use crate::codec::{describe, survey_blocks};
 use crate::error::Result;
+use crate::plan::FileIndex;
 use crate::{BlockCoder, Wavelet};
 
 const LARGEST_PRECINCT: [u32; 2] = [1 << 15; 2];

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::format::{Backend, Layout, Operation, Recoding, Settings};
-use crate::codec::FileIndex;
 use crate::error::{Error, ErrorKind, Result};
+use crate::plan::FileIndex;
 use crate::{
     Decoder, DecoderOptions, Encoder, EncoderOptions, Image, PacketOrder, Rate, Request,
     TranscodeOptions, transcode,

@@ -7,13 +7,13 @@ use super::options::{Backend, DecoderOptions, Request};
 use super::output::{Gpu, MakeOutput, Output};
 use super::progress::Progress;
 use super::sub_batches::{Cost, MAX_SAMPLES, cut, cut_for_gpu};
-use crate::cpu::{self, CpuDecoder};
-use crate::cuda::{Pending, SLOTS};
+use crate::backend::cpu::{self, CpuDecoder};
+use crate::backend::gpu::cuda::{Pending, SLOTS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::{Image, ImagePool};
 use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 /// Nothing overlaps the last sub-batch, so many small images go in more than there are slots.
 const IMAGES_PER_SUB_BATCH: usize = 170;

@@ -8,13 +8,13 @@ use super::options::{DecoderOptions, Request};
 use super::output::{Foreign, Gpu, MakeOutput, Output};
 use super::progress::Progress;
 use super::route::Route;
-use crate::cpu::CpuDecoder;
-use crate::cuda::{CudaDecoder, DeviceBuffer, DeviceImage};
+use crate::backend::cpu::CpuDecoder;
+use crate::backend::gpu::cuda::{CudaDecoder, DeviceBuffer, DeviceImage};
 use crate::error::Result;
 use crate::image::{Image, ImagePool, PixelFormat};
 use crate::plan::ImagePlan;
 use crate::profile::{self, DecodeFacts, DecodeReport, RanOn, Recorder, Residency};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 const SINGLE: &str = "decode";
 const BATCH: &str = "decode_batch";

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::source::FileIndex;
 use crate::codestream::{BlockCoder, Header, PacketOrder, Wavelet};
 use crate::container::ContainerKind;
 use crate::error::Result;
 use crate::image::Component;
+use crate::plan::FileIndex;
 
 /// The registration value of a comment in ISO 8859-15, as opposed to binary data.
 const TEXT_COMMENT: [u8; 2] = [0, 1];

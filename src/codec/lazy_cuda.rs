@@ -3,7 +3,7 @@
 use super::common::Common;
 use super::options::Backend;
 use super::route::Route;
-use crate::cuda;
+use crate::backend::gpu::cuda;
 use crate::error::Result;
 use crate::profile::{Activity, Recorder};
 

@@ -13,7 +13,6 @@ mod output;
 mod progress;
 mod route;
 mod source;
-mod stream;
 mod sub_batches;
 #[cfg(feature = "cli")]
 mod survey;
@@ -25,10 +24,6 @@ pub use inspect::describe;
 pub use inspect::{ImageInfo, inspect};
 pub use loss::Loss;
 pub use options::{Backend, DecoderOptions, Request};
-#[cfg(any(feature = "cli", feature = "internals"))]
-pub use source::FileIndex;
 pub use source::Source;
-#[cfg(feature = "internals")]
-pub use stream::TileRequest;
 #[cfg(feature = "cli")]
 pub use survey::survey_blocks;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::options::{DecoderOptions, Request};
-use super::stream::{Stream, TileRequest};
 use crate::codestream::BlockCoder;
 use crate::container::FrameBytes;
 use crate::error::{Error, Result};
 use crate::limits::WorkLimits;
 use crate::plan::{ImagePlan, ImageWork, TilePlan};
+use crate::plan::{Stream, TileRequest};
 use crate::profile::{Activity, Laps, Recorder};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 const HEADERS_PER_THREAD: usize = 64;
 /// The samples whose packet headers are worth waking a thread for.

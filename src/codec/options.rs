@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::common::{Common, common_setters};
-use super::source::FileIndex;
-use super::stream::Stream;
 use crate::error::Result;
 use crate::image::Layout;
+use crate::plan::FileIndex;
 use crate::plan::Selection;
+use crate::plan::Stream;
 
 /// Where the work runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! The kinds of memory that a call can decode into.
 
-use crate::cuda::{CudaDecoder, Current, DeviceImage};
+use crate::backend::gpu::cuda::{CudaDecoder, Current, DeviceImage};
 use crate::error::Result;
 use crate::image::{Image, ImagePool, PixelFormat};
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::loss::Loss;
 use super::open::{Numbered, Opened};
-use super::stream::Stream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::plan::ImageWork;
-use crate::workers::Workers;
+use crate::plan::Stream;
+use crate::runtime::Workers;
 
 pub struct Progress<T> {
     images: Vec<Entry<T>>,

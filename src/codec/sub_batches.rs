@@ -1,6 +1,6 @@
 //! Cuts a call's images into the sub-batches that share launches and memory.
 
-use crate::cuda::SLOTS;
+use crate::backend::gpu::cuda::SLOTS;
 
 /// Fewer samples than this do not fill a GPU; more than the maximum only take more memory.
 const MIN_GPU_SAMPLES: u64 = 8 << 20;

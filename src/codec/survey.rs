@@ -4,7 +4,7 @@ use super::open::{open_all, plan_all};
 use super::options::{DecoderOptions, Request};
 use crate::error::Result;
 use crate::profile::Recorder;
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 pub struct SurveyedBlock {
     /// 0 is the lowest.

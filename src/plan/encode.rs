@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::image::{Component, Encoded, PixelFormat, Pixels};
 use crate::limits::{MAX_TILES, WorkLimits};
 use crate::profile::Recorder;
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 /// Eight to an octave, from 2^-8 on. The first also has all that is smaller.
 pub const HISTOGRAM_BINS: usize = 256;

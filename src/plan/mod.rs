@@ -3,8 +3,11 @@
 mod block;
 mod classic;
 mod encode;
+mod file_index;
 mod gather;
 mod image;
+pub mod rate;
+mod stream;
 mod tile;
 
 #[cfg(feature = "internals")]
@@ -15,8 +18,10 @@ pub use encode::{
     Coded, EncodeBackend, EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, Session,
     StepSizes, Structure, histogram_bin, histogram_bin_start, quantiser_scale,
 };
+pub use file_index::FileIndex;
 pub use gather::Gather;
 pub use image::{ImagePlan, Selection};
+pub use stream::{Stream, TileRequest};
 pub use tile::{ComponentJob, LevelJob, Shortfall, StoreJob, TilePlan};
 
 use crate::container::FrameBytes;

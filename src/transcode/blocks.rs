@@ -1,8 +1,8 @@
 //! Re-codes a subband's blocks, a row at a time, into the same block partition or another.
 
 use super::options::RELAYOUT_REMEDY;
+use crate::backend::cpu::{Depth, Recoder, SourceBand, too_deep};
 use crate::codestream::{Band, Block, RecodedBlock, Rect, Wavelet};
-use crate::cpu::{Depth, Recoder, SourceBand, too_deep};
 use crate::error::{Error, Result};
 use crate::limits::WorkLimits;
 use crate::profile::Laps;

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use super::blocks::{BandPair, COPIES_OF_OUTPUT, CodedRow, RowCoder};
 use super::options::TranscodeOptions;
+use crate::backend::cpu::SourceBand;
 use crate::codestream::{
     Annotations, Assembly, Header, MainHeader, Params, RecodedBlock, Size, TileAssembly,
     TileGeometry, TileIndex, TileParts, TileReader, Wavelet, write_params,
 };
-use crate::cpu::SourceBand;
 use crate::error::Result;
 use crate::limits::{WorkLimits, check_memory};
 use crate::profile::Region;
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 const TILES_PER_THREAD: usize = 16;
 

@@ -95,7 +95,8 @@ fn any_call_of_the_driver_may_fail() {
         let overlaps = outcome.launches.iter().any(|launch| launch.stream == 3);
         assert!(overlaps || kind == Kind::CpuDecodeToDevice, "{kind:?} uses too few streams");
     }
-    let mut functions = functions_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cuda"));
+    let mut functions =
+        functions_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/backend/gpu/cuda"));
     functions.retain(|name| !FINAL.iter().any(|word| name.contains(word)));
     functions.retain(|name| !AT_START.contains(&&**name) && !OUTSIDE_CALLS.contains(&&**name));
     assert!(functions.contains("cuGraphLaunch"));

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::job::Settings;
 use crate::cli::mapped::Content;
-use crate::codec::{FileIndex, describe};
+use crate::codec::describe;
 use crate::error::{Error, Result};
+use crate::plan::FileIndex;
 use crate::{ImageInfo, Request};
 
 pub struct Input {

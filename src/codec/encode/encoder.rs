@@ -2,17 +2,17 @@
 
 use super::options::EncoderOptions;
 use super::pipeline::Pipeline;
+use crate::backend::cpu::CpuEncoder;
+use crate::backend::gpu::cuda::{CudaEncoder, SLOTS};
 use crate::codec::Backend;
 use crate::codec::lazy_cuda::LazyCuda;
 use crate::codec::route::Route;
 use crate::codec::sub_batches::{Cost, cut, cut_for_gpu};
-use crate::cpu::CpuEncoder;
-use crate::cuda::{CudaEncoder, SLOTS};
 use crate::error::{Error, Result};
 use crate::image::{self, Encoded, Pixels};
 use crate::plan::{EncodeBackend, Session, Structure};
 use crate::profile::{self, EncodeFacts, EncodeReport, RanOn, Recorder};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 /// A sub-batch's samples for each CPU thread: its levels then stay in cache.
 const CPU_SAMPLES_PER_THREAD: u64 = 1 << 19;

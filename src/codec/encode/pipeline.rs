@@ -7,9 +7,9 @@ use crate::codestream::{Assembly, CodedBlock, MainHeader, TileAssembly};
 use crate::container::{self, ContainerKind};
 use crate::error::{ErrorKind, Result};
 use crate::image::{Encoded, Pixels};
+use crate::plan::rate::Steps;
 use crate::plan::{EncodeBackend, EncodeFault, EncodeWork, Goal, Session, Structure};
 use crate::profile::Activity;
-use crate::rate::Steps;
 
 const IMAGES_PER_THREAD: usize = 16;
 /// The blocks whose packet headers are worth waking a thread for.

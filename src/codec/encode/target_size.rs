@@ -5,8 +5,8 @@ use crate::codestream::CodedBlock;
 use crate::error::{Error, Result};
 use crate::image::Pixels;
 use crate::plan::Goal;
+use crate::plan::rate::{REFERENCE_STEP, Search, Steps};
 use crate::profile::Activity;
-use crate::rate::{REFERENCE_STEP, Search, Steps};
 
 const LOSSY_SLOT: usize = 0;
 const LOSSLESS_SLOT: usize = 1;

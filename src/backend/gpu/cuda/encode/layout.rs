@@ -1,9 +1,11 @@
 //! Where one image's coefficients lie on the device, and the steps that make them.
 
 use super::jobs::{BandJob, slot_units};
+use crate::backend::gpu::cuda::kernels::Kernel;
+use crate::backend::gpu::cuda::wavelet::{
+    Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
+};
 use crate::codestream::{Rect, TileGeometry};
-use crate::cuda::kernels::Kernel;
-use crate::cuda::wavelet::{Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative};
 use crate::image::Placement;
 use crate::plan::{EncodeWork, quantiser_scale};
 use crate::profile::Activity;

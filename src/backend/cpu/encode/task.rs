@@ -8,11 +8,11 @@ use super::cleanup::BlockEncoder;
 use super::coefficients::Quantiser;
 use super::refine::{RefinementStyle, encode_refinement};
 use super::windows::Window;
+use crate::backend::cpu::filter::Sample;
+use crate::backend::cpu::grid::Shared;
+use crate::backend::cpu::routines::{Routines, RowRoutines};
+use crate::backend::cpu::scratch::Scratch;
 use crate::codestream::{CodedBlock, StuffedBits};
-use crate::cpu::filter::Sample;
-use crate::cpu::grid::Shared;
-use crate::cpu::routines::{Routines, RowRoutines};
-use crate::cpu::scratch::Scratch;
 use crate::plan::{EncodeFault, EncodeWork, HISTOGRAM_BINS};
 use crate::profile::{Activity, Laps};
 

@@ -1,7 +1,7 @@
 //! The encoder's loops over rows of samples, written so that the compiler vectorises them.
 
-use crate::cpu::filter::Sample;
-use crate::cpu::rows::{Stencil, lift_columns};
+use crate::backend::cpu::filter::Sample;
+use crate::backend::cpu::rows::{Stencil, lift_columns};
 
 /// How a component's samples are stored.
 #[derive(Debug, Clone, Copy)]

@@ -2,9 +2,9 @@
 
 use bytemuck::Zeroable;
 
+use crate::backend::cpu::ht::unstuff::{STEP, low_bytes, low_seven_set, over_8f, peek};
 use crate::codestream::StuffedBits;
 use crate::codestream::ht_tables::MEL_EXPONENTS;
-use crate::cpu::ht::unstuff::{STEP, low_bytes, low_seven_set, over_8f, peek};
 
 /// Room for `N - 8` bytes, a power of two, least significant bit first.
 #[derive(Zeroable)]

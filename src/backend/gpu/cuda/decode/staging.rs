@@ -6,14 +6,14 @@ use bytemuck::cast_slice_mut;
 
 use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT};
 use super::layout::{Step, TileBase, TileLayout};
-use crate::cuda::memory::{Places, split_off};
-use crate::cuda::slot::COPY_CHUNK;
-use crate::cuda::timer::with_stamps;
-use crate::cuda::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
+use crate::backend::gpu::cuda::memory::{Places, split_off};
+use crate::backend::gpu::cuda::slot::COPY_CHUNK;
+use crate::backend::gpu::cuda::timer::with_stamps;
+use crate::backend::gpu::cuda::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
 use crate::error::Result;
 use crate::plan::{ImageWork, TilePlan};
 use crate::profile::{Activity, Recorder};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 /// At most: quads, samples and dequantisation.
 const BLOCK_KERNELS: usize = 3;

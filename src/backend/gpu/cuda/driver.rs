@@ -19,7 +19,7 @@ const MIN_COMPUTE_CAPABILITY: [u32; 2] = [7, 5];
 /// Calls a driver function and names it in the error.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::cuda::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+        $crate::backend::gpu::cuda::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
     };
 }
 pub(super) use call;

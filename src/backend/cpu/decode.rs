@@ -13,7 +13,7 @@ use crate::codestream::{Rect, Wavelet};
 use crate::error::Result;
 use crate::plan::{BlockJob, ComponentJob, ImageWork, TilePlan};
 use crate::profile::{Activity, Laps, Recorder, Region};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 /// The samples of a strip, for each thread that works on it: about what its cache holds.
 const STRIP_SAMPLES: u64 = 1 << 18;

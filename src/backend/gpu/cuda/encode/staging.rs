@@ -6,10 +6,10 @@ use bytemuck::cast_slice_mut;
 
 use super::jobs::{BandJob, SLOT_UNIT};
 use super::layout::{ImageBase, ImageLayout, Step};
-use crate::cuda::memory::{Places, split_off};
-use crate::cuda::slot::COPY_CHUNK;
-use crate::cuda::timer::with_stamps;
-use crate::cuda::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
+use crate::backend::gpu::cuda::memory::{Places, split_off};
+use crate::backend::gpu::cuda::slot::COPY_CHUNK;
+use crate::backend::gpu::cuda::timer::with_stamps;
+use crate::backend::gpu::cuda::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
 use crate::error::Result;
 use crate::image::{Buffer, Pixels};
 use crate::plan::{EncodeWork, Goal, Histogram, Session};

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::{ImagePlan, Selection, Shortfall, TilePlan};
 use crate::codestream::{Header, TilePart, TileParts, TileReader};
 use crate::container::Frame;
 use crate::error::Result;
 use crate::limits::WorkLimits;
-use crate::plan::{ImagePlan, Selection, Shortfall, TilePlan};
 use crate::profile::{Activity, Laps};
 
 /// By tile, and by the layers that were asked for.

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::cuda::driver::Device;
-use crate::cuda::memory::PinnedMemory;
+use crate::backend::gpu::cuda::driver::Device;
+use crate::backend::gpu::cuda::memory::PinnedMemory;
 use crate::error::Result;
 
 pub struct OutputPool {

@@ -4,8 +4,8 @@ use bytemuck::Zeroable;
 
 use super::quads::{Quads, RESIDUAL_SHIFT};
 use super::unstuff::{self, peek};
+use crate::backend::cpu::grid::BlockRows;
 use crate::codestream::ht_tables::quad;
-use crate::cpu::grid::BlockRows;
 use crate::plan::{BlockFault, BlockJob};
 
 /// 4096 samples of 30 bits, which this many stuffed bytes surely hold.

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use super::jobs::{DeviceBlock, scratch_units};
+use crate::backend::gpu::cuda::kernels::Kernel;
+use crate::backend::gpu::cuda::wavelet::{
+    Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
+};
 use crate::codestream::{Orientation, Wavelet};
-use crate::cuda::kernels::Kernel;
-use crate::cuda::wavelet::{Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative};
 use crate::plan::{BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
 use crate::profile::Activity;
 

@@ -1,7 +1,7 @@
 //! Dequantisation as a loop of its own, for blocks that are refined or have an ROI shift.
 
 use super::magsgn::Output;
-use crate::cpu::grid::BlockRows;
+use crate::backend::cpu::grid::BlockRows;
 use crate::plan::BlockJob;
 
 const SIGN: u32 = 1 << 31;

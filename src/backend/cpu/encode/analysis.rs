@@ -3,11 +3,11 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::rows::SampleFormat;
+use crate::backend::cpu::filter::Sample;
+use crate::backend::cpu::routines::RowRoutines;
+use crate::backend::cpu::scratch::{Scratch, prefetch};
+use crate::backend::cpu::wavelet::mirror;
 use crate::codestream::Rect;
-use crate::cpu::filter::Sample;
-use crate::cpu::routines::RowRoutines;
-use crate::cpu::scratch::{Scratch, prefetch};
-use crate::cpu::wavelet::mirror;
 use crate::profile::{Activity, Laps};
 
 /// Rows that go through loading, the colour transform and the wavelet together, in cache.

@@ -6,8 +6,8 @@ use bytemuck::cast;
 
 use super::magsgn::{MagSgn, Output, Used};
 use super::quads::{Quads, RESIDUAL_SHIFT};
+use crate::backend::cpu::grid::BlockRows;
 use crate::codestream::ht_tables::quad;
-use crate::cpu::grid::BlockRows;
 use crate::plan::BlockFault;
 
 /// The most bits that eight quads may have for one load to hold the starts of all their samples.

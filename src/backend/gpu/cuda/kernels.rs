@@ -20,10 +20,10 @@ const HT_ENCODE: usize = 2;
 const ANALYSIS: usize = 3;
 
 const MODULES: [&str; 4] = [
-    concat!(include_str!("../../kernels/ptx/ht_decode.ptx"), "\0"),
-    concat!(include_str!("../../kernels/ptx/synthesis.ptx"), "\0"),
-    concat!(include_str!("../../kernels/ptx/ht_encode.ptx"), "\0"),
-    concat!(include_str!("../../kernels/ptx/analysis.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/ht_decode.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/synthesis.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/ht_encode.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/analysis.ptx"), "\0"),
 ];
 
 macro_rules! kernels {

@@ -6,8 +6,8 @@ use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
 use super::magsgn::{MagSgn, Output, Used};
 use super::quads::{Quads, RESIDUAL_SHIFT};
+use crate::backend::cpu::grid::BlockRows;
 use crate::codestream::ht_tables::quad;
-use crate::cpu::grid::BlockRows;
 use crate::plan::BlockFault;
 
 /// The most bits that sixteen quads may have for two loads to hold them all.

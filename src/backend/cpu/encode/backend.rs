@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::task::{Context, ImageState, ThreadState, subbands_len};
 use super::windows::{self, Window};
+use crate::backend::cpu::grid::Shared;
+use crate::backend::cpu::routines::Routines;
+use crate::backend::cpu::scratch::Scratch;
 use crate::codestream::{Assembly, CodedBlock};
-use crate::cpu::grid::Shared;
-use crate::cpu::routines::Routines;
-use crate::cpu::scratch::Scratch;
 use crate::error::Result;
 use crate::image::Encoded;
 use crate::plan::{

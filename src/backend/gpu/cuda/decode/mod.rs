@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::image::PixelFormat;
 use crate::plan::{BlockFault, ImageWork};
 use crate::profile::{Activity, Recorder};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 /// One for each of a multiprocessor's schedulers.
 const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;

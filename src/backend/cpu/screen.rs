@@ -8,7 +8,7 @@ use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
 use crate::plan::{BlockJob, ImageWork, TilePlan};
 use crate::profile::{Activity, Laps, Recorder};
-use crate::workers::Workers;
+use crate::runtime::Workers;
 
 #[derive(Default)]
 struct Trial {

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::cuda::driver::Device;
-use crate::cuda::kernels::{Kernel, WARP};
+use crate::backend::gpu::cuda::driver::Device;
+use crate::backend::gpu::cuda::kernels::{Kernel, WARP};
 use crate::plan::BlockJob;
 
 /// The bytes that hold the words of eight quads, or the refinement of 16×4 samples.

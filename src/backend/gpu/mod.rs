@@ -1,0 +1,3 @@
+//! Runs the plan's jobs on a GPU.
+
+pub mod cuda;

@@ -1,0 +1,4 @@
+//! Where jobs run.
+
+pub mod cpu;
+pub mod gpu;
