@@ -18,7 +18,6 @@ pub fn boxes(file: &[u8]) {
     if let Ok(located) = container::locate(file) {
         assert!(file.get(located.codestream).is_some());
     }
-    #[cfg(feature = "cli")]
     drop(container::colour_description(file));
 }
 
@@ -67,7 +66,6 @@ pub fn dicom(file: &[u8]) {
             Err(error) => assert!(error.offset().is_none_or(|at| at <= file.len() as u64)),
         }
     }
-    #[cfg(feature = "cli")]
     drop(frames.dicom.map(|dicom| dicom.presentation(file, false)));
 }
 

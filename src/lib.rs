@@ -20,7 +20,9 @@ mod image;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+mod io;
 mod limits;
+mod picture;
 mod plan;
 mod profile;
 #[cfg(feature = "python")]
@@ -28,17 +30,23 @@ mod python;
 mod runtime;
 mod transcode;
 
-pub use backend::gpu::cuda::{DeviceBuffer, DeviceImage, DeviceInfo, ProfilerCapture, devices};
+pub use backend::gpu::cuda::{
+    DeviceBuffer, DeviceImage, DeviceInfo, DeviceProbe, ProfilerCapture, devices, probe_device,
+};
 pub use codec::{
-    Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, ImageInfo, Loss, Rate, Request,
-    Source, inspect,
+    Backend, BatchLimits, BlockSurvey, Decoder, DecoderOptions, Encoder, EncoderOptions, ImageInfo,
+    Loss, Rate, Request, Signature, Source, SurveyedBlock, inspect, survey_blocks,
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;
 pub use error::{Error, ErrorKind, Result};
+pub use image::colour::{Alpha, ColourSpace};
 pub use image::{Component, Encoded, Image, Layout, PixelFormat, Pixels, Samples, Strided};
+pub use io::{FileBytes, FileOptions};
+pub use limits::DEFAULT_MAX_MEMORY;
+pub use picture::{Adjustment, Conversion, Picture, Presentation};
 pub use profile::{
-    ActivityTime, Bound, DecodeReport, EncodeReport, KeySummary, Launch, RanOn, Residency, Summary,
-    Verdict, flush_profile, profile_summaries,
+    ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Launch, RanOn,
+    Residency, Summary, Verdict, flush_profile, profile_summaries,
 };
-pub use transcode::{TranscodeOptions, Transcoded, transcode};
+pub use transcode::{TranscodeOptions, Transcoded, Transcoder, transcode};

@@ -4,24 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::{Error, ErrorKind, Result};
 
+/// The memory budget of a codec whose options name none: 8 GiB.
 pub const DEFAULT_MAX_MEMORY: u64 = 8 << 30;
 
 /// The standard allows no more.
 pub const MAX_COMPONENTS: usize = 16384;
 pub const MAX_TILES: u64 = 65535;
 
-/// How the commands group files into calls, which `profile` has to do likewise.
-#[cfg(feature = "cli")]
-pub mod batches {
-    pub const DEFAULT_COUNT: usize = 64;
-    pub const DEFAULT_BYTES: u64 = 128 << 20;
-    /// One batch is being read, one coded and one written, and the codec needs room of its own.
-    pub const IN_BUDGET: u64 = 4;
-}
-
 /// The size from which a file is mapped into memory. Reading less than 4 MiB costs no more than the
 /// page faults of a map. A file that is wanted whole is mapped only to spare the memory.
-#[cfg(any(feature = "cli", feature = "python"))]
 pub const fn least_mapped(wants_a_part: bool) -> u64 {
     if wants_a_part { 4 << 20 } else { 256 << 20 }
 }

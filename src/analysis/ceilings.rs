@@ -5,7 +5,6 @@ use std::sync::Barrier;
 use std::time::Instant;
 
 use super::format::{Ceilings, Gpu, GpuCeilings, Machine, Settings};
-use crate::backend::gpu::cuda;
 use crate::error::Result;
 
 /// Larger than most caches.
@@ -37,7 +36,8 @@ impl Machine {
 
 pub fn measure(settings: &Settings, machine: &Machine) -> Result<Ceilings> {
     let bytes = (settings.max_memory / 4).clamp(LEAST_PROBE_BYTES, PROBE_BYTES) as usize;
-    let gpu = machine.gpu.as_ref().map(|_| cuda::probe(settings.device, bytes)).transpose()?;
+    let gpu =
+        machine.gpu.as_ref().map(|_| crate::probe_device(settings.device, bytes)).transpose()?;
     let threads = if settings.threads == 0 { cores() } else { settings.threads.min(cores()) };
     Ok(Ceilings {
         host_memory: host_memory(bytes, threads),

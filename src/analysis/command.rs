@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::format::{Backend, Layout, Operation, Place, Profile, Recoding, Settings};
-use crate::limits::DEFAULT_MAX_MEMORY;
+use crate::DEFAULT_MAX_MEMORY;
 
 const RECODED: &str = "recoded/";
 const PIXELS: &str = "recoded-pixels/";
@@ -64,7 +64,7 @@ fn decode_words(command: &str, settings: &Settings, inputs: &[PathBuf]) -> Vec<S
 fn flags(settings: &Settings) -> Vec<String> {
     let Settings { backend, device, threads, max_memory, reduce, .. } = *settings;
     let flags = [
-        (backend != Backend::Auto).then(|| format!("--backend {backend:?}").to_lowercase()),
+        (backend != Backend::Auto).then(|| format!("--backend {}", crate::Backend::from(backend))),
         (device != 0).then(|| format!("--device {device}")),
         (threads != 0).then(|| format!("--threads {threads}")),
         settings.batch.map(|batch| format!("--batch {batch}")),

@@ -1,19 +1,17 @@
 //! Makes the codec calls of one run, the way a program that reuses its codec would.
 
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use super::format::{Operation, Place, Settings};
 use super::workload::{InputFile, Workload, blame};
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::batches;
-use crate::plan::FileIndex;
-use crate::profile::HostSlice;
 use crate::{
-    ActivityTime, Backend, DecodeReport, Decoder, EncodeReport, Encoder, EncoderOptions, Launch,
-    Pixels, RanOn,
+    ActivityTime, Backend, BatchLimits, DecodeReport, Decoder, EncodeReport, Encoder,
+    EncoderOptions, HostSlice, Launch, Pixels, RanOn, Source,
 };
 
-const MAX_BATCH: usize = 4096;
+const MAX_BATCH: u64 = 4096;
 
 /// What both kinds of report say of a call.
 pub struct Call<'a> {
@@ -67,7 +65,8 @@ impl Report {
     }
 
     pub fn trace(&self) -> serde_json::Value {
-        either!(self, report => report.trace())
+        let json = either!(self, report => report.chrome_trace());
+        serde_json::from_str(&json).expect("a trace is JSON")
     }
 }
 
@@ -102,19 +101,19 @@ fn with_decoder<T>(
     study: impl FnOnce(Runner) -> Result<T>,
 ) -> Result<T> {
     let files = workload.coded(settings)?;
-    let named = || workload.files.iter().map(|(name, _)| name.as_str()).zip(&files);
-    let open = if settings.keep_open { FileIndex::keeping } else { FileIndex::of_frames };
-    let indexes = named().map(|(name, file)| open(file).map_err(|error| blame(name, error)));
-    let indexes = indexes.collect::<Result<Vec<_>>>()?;
+    let open = if settings.keep_open { Source::new } else { Source::for_one_pass };
+    let mut sources = Vec::new();
+    for ((name, _), file) in workload.files.iter().zip(&files) {
+        sources.push((name.as_str(), open(&file[..]).map_err(|error| blame(name, error))?));
+    }
     let start = Instant::now();
     let mut decoder = Decoder::new(settings.decoder_options().profile(true))?;
     let start_time = start.elapsed();
 
     let mut images = Vec::new();
-    for ((name, file), index) in named().zip(&indexes) {
-        let count = index.frames.count(file).max(1);
-        for frame in settings.frame.map_or(0..=count - 1, |only| only..=only) {
-            let request = settings.request(file, index, frame);
+    for &(name, ref source) in &sources {
+        for frame in settings.frame.map_or(0..=source.frames() - 1, |only| only..=only) {
+            let request = settings.request(source, frame);
             let format = decoder.format_of(request).map_err(|error| blame(name, error))?;
             images.push(((name, request), format.byte_len()));
         }
@@ -174,26 +173,18 @@ fn with_encoder<T>(
 
 /// Groups the images, repeating them if they are fewer than a batch. Also totals their bytes.
 fn into_calls<T: Clone>(images: &[(T, u64)], settings: &Settings) -> Result<(Vec<Vec<T>>, u64)> {
+    let limits = BatchLimits::new(settings.max_memory, settings.batch.and_then(NonZeroUsize::new));
     let largest = images.iter().map(|(_, bytes)| *bytes).fold(1, u64::max);
-    let budget = settings.max_memory / batches::IN_BUDGET;
-    let fitting = |bytes: u64| (bytes / largest).clamp(1, MAX_BATCH as u64) as usize;
-    let batch = match settings.batch {
-        Some(batch) if batch > fitting(budget) => {
-            let cause = format!("a batch of {batch} is too large: {} fit", fitting(budget));
-            return Err(Error::new(
-                ErrorKind::Limit,
-                cause,
-                "lower --batch, or raise --max-memory",
-            ));
-        }
-        Some(batch) => batch,
-        None => fitting(budget.min(batches::DEFAULT_BYTES))
-            .min(batches::DEFAULT_COUNT)
-            .min(images.len()),
-    };
-    let all: Vec<_> = images.iter().cycle().take(images.len().max(batch)).collect();
-    let calls = all.chunks(batch).map(|call| call.iter().map(|(it, _)| it.clone()).collect());
-    Ok((calls.collect(), all.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add)))
+    let fitting = (limits.max_bytes() / largest).clamp(1, MAX_BATCH) as usize;
+    let batch = settings.batch.unwrap_or(1);
+    // A smaller batch than was asked for would be measured under the wrong name.
+    if batch > fitting {
+        let cause = format!("a batch of {batch} is too large: {fitting} fit");
+        return Err(Error::new(ErrorKind::Limit, cause, "lower --batch, or raise --max-memory"));
+    }
+    let all = images.iter().cycle().take(images.len().max(batch));
+    let total = all.clone().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
+    Ok((limits.group(all.cloned()).collect(), total))
 }
 
 fn done<T>(results: Vec<Result<T>>, mut dispose: impl FnMut(T)) -> Vec<Result<()>> {

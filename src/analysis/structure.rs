@@ -4,10 +4,8 @@ use std::borrow::Cow;
 
 use super::format::{BlockCosts, Input, Layout, Settings};
 use super::workload::{Workload, blame};
-use crate::codec::{describe, survey_blocks};
 use crate::error::Result;
-use crate::plan::FileIndex;
-use crate::{BlockCoder, Wavelet};
+use crate::{BlockCoder, BlockSurvey, Source, Wavelet, survey_blocks};
 
 const LARGEST_PRECINCT: [u32; 2] = [1 << 15; 2];
 /// Along the picture's longer side.
@@ -19,9 +17,8 @@ pub fn describe_all(workload: &Workload, coded: &[Cow<[u8]>]) -> Result<Vec<Inpu
 }
 
 fn describe_one(name: &str, file: &[u8]) -> Result<Input> {
-    let index = FileIndex::of_frames(file)?;
-    let (info, stream) = (describe(file, &index, 0)?, index.stream(file, Some(0))?);
-    let [tlm, plt] = stream.header.has_tlm_and_plt(&stream.frame.bytes(file));
+    let source = Source::for_one_pass(file)?;
+    let (info, tlm, plt) = (source.info()?, source.has_tlm()?, source.has_plt()?);
     let mut precincts = info.precinct_sizes;
     while matches!(precincts[..], [.., before, last] if before == last) {
         precincts.pop();
@@ -45,7 +42,7 @@ fn describe_one(name: &str, file: &[u8]) -> Result<Input> {
             block: info.block_size,
             tile: (info.tiles != [1, 1]).then_some(info.tile_size),
             precincts,
-            order: format!("{:?}", info.order).to_uppercase(),
+            order: info.order.to_string(),
             tlm,
             plt,
         },
@@ -54,9 +51,9 @@ fn describe_one(name: &str, file: &[u8]) -> Result<Input> {
 }
 
 pub fn block_costs(file: &[u8], settings: &Settings) -> Result<BlockCosts> {
-    let index = FileIndex::of_frames(file)?;
-    let request = settings.request(file, &index, settings.frame.unwrap_or(0));
-    let (size, blocks) = survey_blocks(request, &settings.decoder_options())?;
+    let source = Source::for_one_pass(file)?;
+    let request = settings.request(&source, settings.frame.unwrap_or(0));
+    let BlockSurvey { size, blocks, .. } = survey_blocks(request, &settings.decoder_options())?;
     let longer = f64::from(size[0].max(size[1]));
     let [columns, rows] = size.map(|side| (f64::from(side) / longer * MOST_CELLS).ceil() as usize);
     let count = blocks.iter().map(|block| block.resolution + 1).max().unwrap_or(0);

@@ -65,7 +65,7 @@ pub fn tune(workload: &Workload, given: &Settings, patience: Patience) -> Result
         search.attempt_layouts(layout, [("HT blocks".into(), |_: &mut Layout| {})]);
     }
     search.attempt_each([Backend::Cpu, Backend::Cuda].map(|backend| {
-        let change = format!("--backend {backend:?}").to_lowercase();
+        let change = format!("--backend {}", crate::Backend::from(backend));
         (change, move |it: &mut Settings| it.backend = backend)
     }));
     search.recodings(&inputs);

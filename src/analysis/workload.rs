@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use super::format::{Backend, Layout, Operation, Recoding, Settings};
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::FileIndex;
 use crate::{
-    Decoder, DecoderOptions, Encoder, EncoderOptions, Image, PacketOrder, Rate, Request,
+    Decoder, DecoderOptions, Encoder, EncoderOptions, Image, PacketOrder, Rate, Request, Source,
     TranscodeOptions, transcode,
 };
 
@@ -91,18 +90,9 @@ pub(super) fn blame(name: &str, error: Error) -> Error {
 }
 
 impl Layout {
-    fn packet_order(&self) -> PacketOrder {
-        match self.order.as_str() {
-            "LRCP" => PacketOrder::Lrcp,
-            "RLCP" => PacketOrder::Rlcp,
-            "PCRL" => PacketOrder::Pcrl,
-            "CPRL" => PacketOrder::Cprl,
-            _ => PacketOrder::Rpcl,
-        }
-    }
-
     fn encoder_options(&self) -> EncoderOptions {
-        let mut options = EncoderOptions::default().levels(self.levels).order(self.packet_order());
+        let order = self.order.parse().unwrap_or(PacketOrder::Rpcl);
+        let mut options = EncoderOptions::default().levels(self.levels).order(order);
         if let Some([width, height]) = self.tile {
             options = options.tile_size(width, height);
         }
@@ -134,17 +124,18 @@ impl Settings {
             .unfused(self.unfused)
     }
 
-    pub(super) fn request<'a>(
-        &self,
-        file: &'a [u8],
-        index: &'a FileIndex,
-        frame: u32,
-    ) -> Request<'a> {
-        let mut request = Request::indexed(file, index).frame(frame).reduce(self.reduce);
+    pub(super) fn request<'a>(&self, source: &'a Source<&[u8]>, frame: u32) -> Request<'a> {
+        let mut request = Request::from(source).frame(frame).reduce(self.reduce);
         if let Some([x, y, width, height]) = self.region {
             request = request.region(x, y, width, height);
         }
         self.layers.map_or(request, |layers| request.layers(layers))
+    }
+}
+
+impl From<crate::Backend> for Backend {
+    fn from(backend: crate::Backend) -> Self {
+        serde_json::from_value(backend.name().into()).expect("a profile can name every backend")
     }
 }
 

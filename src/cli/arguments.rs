@@ -3,14 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::builder::PossibleValuesParser;
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 use super::analysis::{CompareArguments, ProfileArguments, TuneArguments};
 use super::encode::EncodeArguments;
 use super::transcode::TranscodeArguments;
 use crate::image::files::FileFormat;
-use crate::{Backend, DecoderOptions, EncoderOptions};
+use crate::{Backend, BatchLimits, DecoderOptions, EncoderOptions};
 
 const AFTER_HELP: &str = "\
 Profiling:
@@ -92,8 +92,9 @@ pub struct DecodeArguments {
 #[command(next_help_heading = "Common options")]
 pub struct Common {
     /// Where to do the work
-    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = BackendName::Auto)]
-    pub backend: BackendName,
+    #[arg(long, global = true, ignore_case = true, default_value_t = Backend::Auto)]
+    #[arg(value_parser = backend_parser())]
+    pub backend: Backend,
     /// The CUDA device, as numbered by `htscope devices`
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
     pub device: usize,
@@ -115,13 +116,6 @@ pub struct Common {
     pub capture_runs: Option<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum BackendName {
-    Auto,
-    Cpu,
-    Cuda,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     pub corner: [u32; 2],
@@ -129,17 +123,13 @@ pub struct Region {
 }
 
 impl Common {
-    fn backend(&self) -> Backend {
-        match self.backend {
-            BackendName::Auto => Backend::Auto,
-            BackendName::Cpu => Backend::Cpu,
-            BackendName::Cuda => Backend::Cuda,
-        }
+    pub fn batch_limits(&self) -> BatchLimits {
+        BatchLimits::new(self.max_memory, self.batch)
     }
 
     pub fn encoder_options(&self) -> EncoderOptions {
         EncoderOptions::default()
-            .backend(self.backend())
+            .backend(self.backend)
             .device(self.device)
             .threads(self.threads.into())
             .max_memory(self.max_memory)
@@ -148,12 +138,17 @@ impl Common {
 
     pub fn decoder_options(&self) -> DecoderOptions {
         DecoderOptions::default()
-            .backend(self.backend())
+            .backend(self.backend)
             .device(self.device)
             .threads(self.threads.into())
             .max_memory(self.max_memory)
             .unfused(self.unfused)
     }
+}
+
+fn backend_parser() -> impl TypedValueParser<Value = Backend> {
+    let names = Backend::ALL.iter().map(|backend| backend.name());
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Backend>())
 }
 
 pub fn parse_region(text: &str) -> Result<Region, &'static str> {

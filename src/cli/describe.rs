@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use super::arguments::Common;
-use super::mapped::Content;
-use super::{Failure, console};
+use super::{Failure, console, inputs};
 use crate::{BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, Wavelet, inspect};
 
 pub fn info(path: &Path, json: bool, common: &Common) -> Result<(), Failure> {
-    let info = Content::open(path, true, common.max_memory).and_then(|file| inspect(&file));
+    let info = inputs::open(path, true, common.max_memory).and_then(|file| inspect(&file));
     let info = info.map_err(|error| {
         console::file_error(path, &error);
         Failure::Reported
@@ -88,7 +87,7 @@ fn as_table(path: &Path, info: &ImageInfo) -> String {
         ("colour transform", if info.colour_transform { "yes" } else { "no" }.to_owned()),
         ("precincts", precincts.join(", ")),
         ("layers", info.layers.to_string()),
-        ("packet order", format!("{:?}", info.order).to_uppercase()),
+        ("packet order", info.order.to_string()),
         (
             "codestream",
             format!("{} bytes, {bits_per_pixel:.3} bits per pixel", info.codestream_bytes),

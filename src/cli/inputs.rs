@@ -1,13 +1,12 @@
 //! Finds and reads the input files.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::console;
-use crate::container::could_be_jpeg2000;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::io_error;
+use crate::{FileBytes, FileOptions, Signature};
 
 /// The files that a command reads.
 pub struct InputKind {
@@ -20,11 +19,8 @@ pub struct InputKind {
 pub const JPEG2000: InputKind = InputKind {
     name: "JPEG 2000",
     extensions: &["jph", "jhc", "j2c", "j2k", "jpc", "jp2", "jpx", "jpf", "dcm"],
-    has_signature: could_be_jpeg2000,
+    has_signature: |start| Signature::of(start).could_be_jpeg2000(),
 };
-
-/// Enough to tell what a file is, and a DICOM file's transfer syntax.
-const SIGNATURE_BYTES: u64 = 1024;
 
 /// Replaces each folder with the files of this kind directly in it, sorted by name.
 pub fn expand(arguments: &[PathBuf], kind: &InputKind) -> Result<Vec<PathBuf>> {
@@ -73,38 +69,39 @@ fn is_input(path: &Path, kind: &InputKind) -> bool {
     if !is_hidden && kind.extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
         return true;
     }
-    match File::open(path).and_then(|file| read_signature(&file)) {
+    match read_start(path) {
         Ok(start) => !start.is_empty() && (kind.has_signature)(&start),
         // Reading it again will report why.
         Err(_) => true,
     }
 }
 
-pub fn read_signature(file: &File) -> io::Result<Vec<u8>> {
-    let mut start = Vec::new();
-    file.take(SIGNATURE_BYTES).read_to_end(&mut start)?;
-    Ok(start)
+/// Enough of a file to tell what it is.
+pub fn read_start(path: &Path) -> io::Result<Vec<u8>> {
+    FileOptions::default().only_if(|_| false).read(path)
 }
 
 /// The content of a file; of one of another kind, only enough to say what it is.
-pub fn read(path: &Path, kind: &InputKind, max_bytes: u64) -> Result<Vec<u8>> {
-    let failed = |error| io_error("cannot read the file", &error);
-    let too_large = || {
-        let cause = format!("the file is larger than the memory budget of {max_bytes} bytes");
-        Error::new(ErrorKind::Limit, cause, "raise --max-memory")
-    };
-    let file = File::open(path).map_err(failed)?;
-    let mut content = read_signature(&file).map_err(failed)?;
-    if !(kind.has_signature)(&content) {
-        return Ok(content);
+pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
+    kind.file_options(max_memory).read(path).map_err(read_error)
+}
+
+/// The same for a JPEG 2000 file, which is mapped if it is large.
+pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<FileBytes> {
+    JPEG2000.file_options(max_memory).wants_a_part(wants_a_part).open(path).map_err(read_error)
+}
+
+impl InputKind {
+    fn file_options(&self, max_memory: u64) -> FileOptions {
+        FileOptions::default().max_memory(max_memory).only_if(self.has_signature)
     }
-    // A pipe has no length, so the limit is checked after reading too.
-    let length = file.metadata().map_err(failed)?.len();
-    if length > max_bytes {
-        return Err(too_large());
+}
+
+fn read_error(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => {
+            Error::new(ErrorKind::Limit, error.to_string(), "raise --max-memory")
+        }
+        _ => io_error("cannot read the file", &error),
     }
-    let rest = (length as usize).saturating_sub(content.len());
-    content.try_reserve_exact(rest).map_err(|error| failed(error.into()))?;
-    file.take(max_bytes).read_to_end(&mut content).map_err(failed)?;
-    if content.len() as u64 > max_bytes { Err(too_large()) } else { Ok(content) }
 }

@@ -2,14 +2,12 @@
 
 mod analysis;
 mod arguments;
-mod batches;
 mod capture;
 mod console;
 mod decode;
 mod describe;
 mod encode;
 mod inputs;
-mod mapped;
 mod outputs;
 mod pipeline;
 mod transcode;

@@ -7,8 +7,8 @@ use std::thread;
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
-use super::batches::BatchLimits;
 use super::console::Progress;
+use crate::BatchLimits;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::Notice;
 

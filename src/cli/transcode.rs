@@ -6,19 +6,18 @@ use std::path::{Path, PathBuf};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 
-use super::arguments::{BackendName, Common};
-use super::batches::BatchLimits;
+use super::arguments::Common;
 use super::console::Progress;
 use super::encode::{parse_dimensions, parse_order};
-use super::mapped::Content;
 use super::outputs::{Destination, OutputFormat};
 use super::pipeline::{Stages, run_batches};
 use super::{Failure, inputs};
-use crate::container::kind_by_signature;
 use crate::error::Result;
 use crate::image::files::{Notice, ProtectedFiles, write_bytes};
-use crate::transcode::Transcoder;
-use crate::{ContainerKind, PacketOrder, TranscodeOptions, Transcoded};
+use crate::{
+    Backend, ContainerKind, FileBytes, PacketOrder, Signature, TranscodeOptions, Transcoded,
+    Transcoder,
+};
 
 #[derive(Args)]
 pub struct TranscodeArguments {
@@ -100,7 +99,7 @@ impl LayoutChanges {
 }
 
 pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Result<(), Failure> {
-    if common.backend == BackendName::Cuda {
+    if common.backend == Backend::Cuda {
         return Err(Failure::Usage(
             "transcode runs on the CPU only; leave --backend cuda out".into(),
         ));
@@ -124,13 +123,9 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
     destination.prepare()?;
 
     let mut progress = Progress::new(pipeline.inputs.len());
-    run_batches(
-        &pipeline,
-        BatchLimits::new(common),
-        common.threads.into(),
-        &mut progress,
-        |files| files.into_iter().map(|(file, kind)| transcoder.run(&file, Some(kind))).collect(),
-    )?;
+    run_batches(&pipeline, common.batch_limits(), common.threads.into(), &mut progress, |files| {
+        files.into_iter().map(|(file, kind)| transcoder.transcode_to(&file, kind)).collect()
+    })?;
     progress.finish()
 }
 
@@ -159,8 +154,8 @@ fn keep_kinds(
 
 fn kind_of(input: &Path) -> Option<ContainerKind> {
     // A pipe cannot be read twice.
-    let file = input.is_file().then(|| std::fs::File::open(input))?.ok()?;
-    kind_by_signature(&inputs::read_signature(&file).ok()?)
+    let start = input.is_file().then(|| inputs::read_start(input))?.ok()?;
+    Signature::of(&start).container()
 }
 
 struct Pipeline {
@@ -172,7 +167,7 @@ struct Pipeline {
 }
 
 impl Stages for Pipeline {
-    type Loaded = (Content, ContainerKind);
+    type Loaded = (FileBytes, ContainerKind);
     type Unpacked = Self::Loaded;
     type Coded = Transcoded;
 
@@ -181,9 +176,9 @@ impl Stages for Pipeline {
     }
 
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)> {
-        let file = Content::open(&self.inputs[index], false, self.max_memory)?;
+        let file = inputs::open(&self.inputs[index], false, self.max_memory)?;
         // The output is about as long as the input.
-        let bytes = file.own_bytes() + file.len() as u64;
+        let bytes = file.memory() + file.len() as u64;
         Ok(((file, self.outputs[index].1), bytes))
     }
 

@@ -207,9 +207,9 @@ impl Decoder {
         results
     }
 
-    /// Lets `Auto` share the cost of starting CUDA among the next call and this many more like it.
-    #[cfg(feature = "cli")]
-    pub(crate) fn expect_later_calls(&mut self, calls: usize) {
+    /// Says that this many more calls like the next will follow it. [`Backend::Auto`](crate::Backend)
+    /// then weighs the cost of starting CUDA against all of them.
+    pub fn expect_later_calls(&mut self, calls: usize) {
         self.cuda.later_calls = calls as u64;
     }
 }

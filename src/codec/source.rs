@@ -3,6 +3,7 @@
 use super::inspect::{ImageInfo, describe};
 use super::options::Request;
 use crate::error::Result;
+use crate::picture::Presentation;
 use crate::plan::FileIndex;
 
 /// An opened file, to ask for many regions, resolutions or frames of it.
@@ -36,9 +37,50 @@ impl<B: AsRef<[u8]>> Source<B> {
         Ok(source)
     }
 
+    /// Opens a file whose frames are each decoded once. It keeps only the way to them, so its memory
+    /// does not grow, and a fault in a main header shows only when that frame is asked for.
+    pub fn for_one_pass(bytes: B) -> Result<Self> {
+        Ok(Self { index: FileIndex::of_frames(bytes.as_ref())?, bytes })
+    }
+
     /// What [`inspect`](crate::inspect) gives for the file.
     pub fn info(&self) -> Result<ImageInfo> {
-        describe(self.bytes.as_ref(), &self.index, 0)
+        self.frame_info(0)
+    }
+
+    /// The same for this frame, counted from 0.
+    pub fn frame_info(&self, frame: u32) -> Result<ImageInfo> {
+        describe(self.bytes.as_ref(), &self.index, frame)
+    }
+
+    /// The number of frames: 1, unless the file is DICOM. No frame has to be intact for this.
+    pub fn frames(&self) -> u32 {
+        self.index.frames.count(self.bytes.as_ref())
+    }
+
+    /// The frames that there is any data of. In a file that is cut short, the later ones are absent.
+    pub fn frames_present(&self) -> u32 {
+        self.index.frames.present(self.bytes.as_ref())
+    }
+
+    /// How the components of this frame make a [`Picture`](crate::Picture).
+    pub fn presentation(&self, frame: u32) -> Result<Presentation> {
+        Presentation::of_frame(self.bytes.as_ref(), &self.index, frame)
+    }
+
+    /// Whether the first frame has TLM markers, by which a reader can skip tiles.
+    pub fn has_tlm(&self) -> Result<bool> {
+        self.has_tlm_and_plt().map(|[tlm, _]| tlm)
+    }
+
+    /// Whether the first frame's first tile-part has PLT markers, by which a reader can skip packets.
+    pub fn has_plt(&self) -> Result<bool> {
+        self.has_tlm_and_plt().map(|[_, plt]| plt)
+    }
+
+    fn has_tlm_and_plt(&self) -> Result<[bool; 2]> {
+        let stream = self.index.stream(self.bytes.as_ref(), Some(0))?;
+        Ok(stream.header.has_tlm_and_plt(&stream.frame.bytes(self.bytes.as_ref())))
     }
 }
 

@@ -6,20 +6,32 @@ use crate::error::Result;
 use crate::profile::Recorder;
 use crate::runtime::Workers;
 
+/// The code-blocks that a request needs.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct BlockSurvey {
+    /// The width and height of the image that the request would give.
+    pub size: [u32; 2],
+    /// The blocks of all its tiles and components.
+    pub blocks: Vec<SurveyedBlock>,
+}
+
+/// The part of the image that a code-block stands for, and its size in the file.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
 pub struct SurveyedBlock {
     /// 0 is the lowest.
     pub resolution: usize,
-    /// Its edges as fractions of the decoded picture, which it can reach beyond.
+    /// Its left and right edges, as fractions of the image's width. They can lie outside the image.
     pub across: [f64; 2],
+    /// Its top and bottom edges, as fractions of the image's height.
     pub down: [f64; 2],
+    /// Its coded bytes.
     pub bytes: u64,
 }
 
-/// Also gives the decoded picture's width and height.
-pub fn survey_blocks(
-    request: Request,
-    options: &DecoderOptions,
-) -> Result<([u32; 2], Vec<SurveyedBlock>)> {
+/// Reads a request's packet headers, and decodes nothing. It shows where in an image the bytes go.
+pub fn survey_blocks(request: Request, options: &DecoderOptions) -> Result<BlockSurvey> {
     let (workers, mut recorder) = (Workers::new(1), Recorder::start(false));
     let opened = open_all(&[request], options, &workers, &mut recorder).remove(0)?;
     let work = plan_all(vec![(0, opened)], &workers, &mut recorder).remove(0).work?;
@@ -46,5 +58,5 @@ pub fn survey_blocks(
             });
         }
     }
-    Ok(([work.plan.format.width, work.plan.format.height], blocks))
+    Ok(BlockSurvey { size: [work.plan.format.width, work.plan.format.height], blocks })
 }

@@ -56,7 +56,6 @@ impl Header {
     }
 
     /// Whether there are TLM markers, and PLT markers in the first tile-part.
-    #[cfg(feature = "cli")]
     pub fn has_tlm_and_plt(&self, file: &[u8]) -> [bool; 2] {
         let first = Segment::read_until(file, &mut { self.first_tile_part }, marker::SOD);
         let has_plt = first.is_ok_and(|all| all.iter().any(|it| it.marker == marker::PLT));

@@ -40,7 +40,6 @@ impl Frames {
     }
 
     /// The frames that there is any data of.
-    #[cfg(feature = "cli")]
     pub fn present(&self, file: &[u8]) -> u32 {
         self.dicom.as_ref().map_or(1, |dicom| dicom.fragments.present(file) as u32)
     }

@@ -1,7 +1,6 @@
 //! The wrappers around a codestream: JP2, JPH and JPX boxes, and DICOM.
 
 mod boxes;
-#[cfg(any(feature = "cli", feature = "python"))]
 mod colour;
 mod dicom;
 mod foreign;
@@ -9,7 +8,6 @@ mod frame;
 mod rebox;
 mod write;
 
-#[cfg(feature = "cli")]
 pub use foreign::foreign_format;
 
 use std::ops::Range;
@@ -18,11 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use boxes::{Boxes, FileBox};
-#[cfg(any(feature = "cli", feature = "python"))]
 pub use colour::colour_description;
-pub use dicom::DicomRewriter;
-#[cfg(feature = "cli")]
-pub use dicom::Presentation;
+pub use dicom::{DicomRewriter, PixelDescription};
 pub use frame::{Frame, FrameBytes, Frames};
 pub use rebox::rebox_as_jph;
 pub use write::{jph_boxes, wrap_as_jph};
@@ -90,13 +85,11 @@ pub fn locate(file: &[u8]) -> Result<Located> {
 }
 
 /// Whether a file that starts like this is worth reading.
-#[cfg(feature = "cli")]
 pub fn could_be_jpeg2000(start: &[u8]) -> bool {
     could_start_signature(start) || dicom::could_hold_jpeg2000(start)
 }
 
 /// What the first bytes of a file say that it is. All files of boxes count as JPH.
-#[cfg(feature = "cli")]
 pub fn kind_by_signature(start: &[u8]) -> Option<ContainerKind> {
     match start {
         _ if start.starts_with(CODESTREAM_START) => Some(ContainerKind::Codestream),

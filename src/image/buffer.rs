@@ -2,9 +2,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{Layout, PixelFormat};
+use super::{Layout, PixelFormat, check_format};
+use crate::error::{Error, ErrorKind, Result};
 
-/// Pixels in host memory: the codestream's own components, before any palette or colour conversion.
+/// Pixels in host memory. A decoder gives the codestream's own components, before any palette or
+/// colour conversion; [`Picture`](crate::Picture) applies those.
 #[derive(Clone)]
 pub struct Image {
     format: PixelFormat,
@@ -27,6 +29,19 @@ pub enum Samples<'a> {
 }
 
 impl Image {
+    /// An image whose samples are all 0, to fill through [`as_bytes_mut`](Self::as_bytes_mut).
+    /// Fails if the format is impossible, or if the system has not that much memory.
+    pub fn new(format: PixelFormat) -> Result<Self> {
+        check_format(&format)?;
+        let bytes = format.byte_len();
+        let words = usize::try_from(bytes.div_ceil(2)).ok();
+        let storage = words.and_then(|words| bytemuck::try_zeroed_vec(words).ok());
+        storage.map(|storage| Self { format, storage }).ok_or_else(|| {
+            let cause = format!("the picture needs {bytes} bytes, more than the system can give");
+            Error::new(ErrorKind::Limit, cause, "split it into smaller pictures")
+        })
+    }
+
     /// Takes over `storage` if it is large enough. The samples are left for the caller to write.
     pub(crate) fn reusing(format: PixelFormat, mut storage: Vec<u16>) -> Self {
         let words = format.byte_len().div_ceil(2) as usize;
@@ -65,7 +80,8 @@ impl Image {
         })
     }
 
-    pub(crate) fn as_bytes_mut(&mut self) -> &mut [u8] {
+    /// The same bytes as [`as_bytes`](Self::as_bytes), to change.
+    pub fn as_bytes_mut(&mut self) -> &mut [u8] {
         &mut cast_slice_mut(&mut self.storage)[..self.format.byte_len() as usize]
     }
 

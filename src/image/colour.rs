@@ -12,15 +12,22 @@ pub struct ColourDescription {
     pub roles: Vec<(usize, ChannelRole)>,
 }
 
+/// What the colour channels of a file or a [`Picture`](crate::Picture) stand for.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ColourSpace {
+    /// The file does not say, so the number and the sizes of its components decide.
     #[default]
     Unstated,
+    /// One channel, whose lowest value is black.
     Grey,
+    /// Red, green and blue.
     Rgb,
+    /// Y, Cb and Cr over their full range.
     Sycc,
+    /// Cyan, magenta, yellow and black.
     Cmyk,
-    /// One that no picture format here can hold, with its name.
+    /// One that htscope does not interpret, with its name for people to read.
     Other(String),
 }
 
@@ -47,8 +54,12 @@ pub enum ChannelRole {
     Other,
 }
 
+/// How a channel of opacity relates to the colours.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Alpha {
+    /// The colours are independent of it.
     Straight,
+    /// The colours have been multiplied by it.
     Premultiplied,
 }

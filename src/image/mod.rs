@@ -1,7 +1,6 @@
 //! Pixel buffers and their layout.
 
 mod buffer;
-#[cfg(any(feature = "cli", feature = "python"))]
 pub mod colour;
 mod encoded;
 #[cfg(feature = "cli")]

@@ -14,7 +14,6 @@ mod recorder;
 mod region;
 mod report;
 mod row;
-#[cfg(feature = "cli")]
 mod slices;
 mod summary;
 mod switches;
@@ -29,7 +28,6 @@ pub use details::{ActivityTime, Bound, Launch, RanOn, Residency, Verdict};
 pub use recorder::{DecodeFacts, EncodeFacts, Recorder};
 pub use region::{Laps, Region};
 pub use report::{DecodeReport, EncodeReport};
-#[cfg(feature = "cli")]
 pub use slices::HostSlice;
 pub use summary::{KeySummary, Summary, flush_profile, profile_summaries};
 pub use switches::switched_on;

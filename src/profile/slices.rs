@@ -4,11 +4,17 @@ use super::report::{DecodeReport, EncodeReport};
 use super::timeline::{AttachedTimeline, SpanKind, nanos};
 use super::trace;
 
+/// A stretch of one thread's work during a call.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct HostSlice {
-    /// 0 is the caller.
+    /// 0 is the caller. The workers that took part are numbered from 1.
     pub thread: usize,
+    /// The stages that ran in it, joined by `+`.
     pub name: String,
+    /// From the start of the call.
     pub start_ns: u64,
+    /// How long it took.
     pub duration_ns: u64,
 }
 
@@ -33,12 +39,13 @@ fn host_slices(timeline: &AttachedTimeline) -> Vec<HostSlice> {
 macro_rules! readers {
     ($($report:ident $path:literal,)*) => {$(
         impl $report {
-            pub(crate) fn host_slices(&self) -> Vec<HostSlice> {
+            /// What each thread of the host did when. Empty for a report that was deserialised.
+            pub fn host_slices(&self) -> Vec<HostSlice> {
                 host_slices(&self.timeline)
             }
 
-            /// A Chrome trace of this operation alone.
-            pub(crate) fn trace(&self) -> serde_json::Value {
+            /// A Chrome trace of this operation alone, as JSON.
+            pub fn chrome_trace(&self) -> String {
                 self.with_operation($path, |operation| trace::alone(&operation))
             }
         }

@@ -29,11 +29,11 @@ pub struct Transcoded {
 /// A codestream stays bare, JP2 becomes JPH, and DICOM stays DICOM. A layout that would alter
 /// samples is refused with [`ErrorKind::InvalidRequest`](crate::ErrorKind::InvalidRequest).
 pub fn transcode(file: &[u8], options: &TranscodeOptions) -> Result<Transcoded> {
-    Transcoder::new(options.clone())?.run(file, options.container)
+    Transcoder::new(options.clone())?.transcode(file)
 }
 
-/// Keeps its threads from one file to the next.
-pub(crate) struct Transcoder {
+/// Does what [`transcode`] does, and keeps its threads from one file to the next.
+pub struct Transcoder {
     options: TranscodeOptions,
     recoder: CodestreamRecoder,
 }
@@ -48,12 +48,23 @@ struct Job<'a> {
 }
 
 impl Transcoder {
+    /// Fails if the options are impossible for any input.
     pub fn new(options: TranscodeOptions) -> Result<Self> {
         options.check()?;
         Ok(Self { recoder: CodestreamRecoder::new(options.threads), options })
     }
 
-    pub fn run(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
+    /// Re-codes a file, into the container that the options name.
+    pub fn transcode(&mut self, file: &[u8]) -> Result<Transcoded> {
+        self.run(file, self.options.container)
+    }
+
+    /// Re-codes a file into this container, whichever the options name.
+    pub fn transcode_to(&mut self, file: &[u8], container: ContainerKind) -> Result<Transcoded> {
+        self.run(file, Some(container))
+    }
+
+    fn run(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
         let frames = Frames::read(file)?;
         let mut job = Job { transcoder: self, notices: Vec::new(), held: 0, is_reversible: true };
         let bytes = match (&frames.dicom, wanted) {
@@ -65,6 +76,12 @@ impl Transcoder {
             (None, _) => job.image(file, wanted)?,
         };
         Ok(Transcoded { bytes, notices: job.notices })
+    }
+}
+
+impl std::fmt::Debug for Transcoder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Transcoder").field("options", &self.options).finish_non_exhaustive()
     }
 }
 

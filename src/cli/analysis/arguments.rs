@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-use crate::analysis::format::{Backend, Place, Settings};
-use crate::cli::arguments::{BackendName, Common, Region, parse_region};
+use crate::Backend;
+use crate::analysis::format::{Place, Settings};
+use crate::cli::arguments::{Common, Region, parse_region};
 use crate::cli::encode::{LayoutFlags, RateFlags};
 
 const DECODE_ONLY: [&str; 5] = ["reduce", "region", "layers", "frame", "keep_open"];
@@ -109,11 +110,7 @@ impl RequestFlags {
     pub fn settings(&self, common: &Common, encodes: bool) -> Settings {
         let region = |Region { corner: [x, y], size: [width, height] }| [x, y, width, height];
         Settings {
-            backend: match common.backend {
-                BackendName::Auto => Backend::Auto,
-                BackendName::Cpu => Backend::Cpu,
-                BackendName::Cuda => Backend::Cuda,
-            },
+            backend: common.backend.into(),
             device: common.device,
             threads: common.threads.into(),
             batch: common.batch.map(usize::from),
@@ -121,7 +118,7 @@ impl RequestFlags {
             unfused: common.unfused,
             pixels: match self.pixels {
                 Some(PlaceName::Device) => Place::Device,
-                None if common.backend == BackendName::Cuda && !encodes => Place::Device,
+                None if common.backend == Backend::Cuda && !encodes => Place::Device,
                 _ => Place::Host,
             },
             keep_open: false,

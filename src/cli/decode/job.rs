@@ -4,16 +4,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::dicom::as_presented;
 use super::input::Frames;
 use crate::cli::arguments::{DecodeArguments, Region};
 use crate::cli::console;
-use crate::container::colour_description;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::{
-    FileFormat, Notice, Picture, PictureFormat, ProtectedFiles, write_components, write_picture,
+    FileFormat, Notice, PictureFormat, ProtectedFiles, write_components, write_picture,
 };
-use crate::{Image, ImageInfo, Request};
+use crate::{Adjustment, Image, ImageInfo, Picture, Request};
 
 const SERIES_NOTICE: Notice =
     "each frame has its own file, with its number in the name; --frame picks one";
@@ -43,7 +41,6 @@ pub struct Job {
     region: Option<Region>,
     /// Where the picture starts on the reduced reference grid, if `region` has a margin.
     first_pixel: Option<[u32; 2]>,
-    colour_transform: bool,
 }
 
 impl Outputs {
@@ -69,7 +66,7 @@ impl Job {
             .filter(|_| matches!(format, Some(FileFormat::Picture(_))))
             .and_then(|region| with_upsampling_margin(region, &info, reduce));
         let (region, first_pixel) = widened.map_or((region, None), |(r, at)| (Some(r), Some(at)));
-        Ok(Self { frame, region, first_pixel, colour_transform: info.colour_transform })
+        Ok(Self { frame, region, first_pixel })
     }
 
     pub fn request(&self, settings: &Settings) -> Request<'_> {
@@ -110,27 +107,33 @@ impl Job {
         outputs: &Outputs,
         max_memory: u64,
     ) -> Result<Vec<Notice>> {
-        let input = &self.frame.input;
-        let (colour, presented, inverted) = match &input.index.frames.dicom {
-            Some(dicom) => {
-                let mut header = dicom.presentation(&input.content, self.colour_transform)?;
-                // An array is for computing with, not for looking at.
-                header.lowest_is_white &= format != PictureFormat::Npy;
-                let presented =
-                    as_presented(image, &header, |text| outputs.warn_once(&input.path, text));
-                (header.colour, presented, header.lowest_is_white)
+        let mut presentation = self.frame.presentation()?;
+        // An array is for computing with, not for looking at.
+        if format == PictureFormat::Npy {
+            presentation = presentation.without_inversion();
+        }
+        let mut picture = Picture::new(image, &presentation)?;
+        let mut notices = Vec::new();
+        for adjustment in picture.adjustments() {
+            let input = &self.frame.input.path;
+            match adjustment {
+                Adjustment::TakenAsSycc => notices
+                    .push("the components are subsampled like chroma, so they were taken as sYCC"),
+                Adjustment::Inverted => notices.push(INVERTED_NOTICE),
+                Adjustment::Clipped => {
+                    outputs.warn_once(input, format!("{adjustment}; .pgx keeps them"))
+                }
+                _ => outputs.warn_once(input, adjustment.to_string()),
             }
-            None => (colour_description(&input.content)?, None, false),
-        };
-        let mut picture = Picture::new(presented.as_ref().unwrap_or(image), &colour)?;
+        }
         self.first_pixel.map(|point| picture.crop_before(point)).transpose()?;
+        let bytes = picture.format().byte_len();
         // Upsampling and palettes can make a picture far larger than its image.
-        if picture.byte_len() > max_memory {
-            let cause = format!("the picture would take {} bytes", picture.byte_len());
+        if bytes > max_memory {
+            let cause = format!("the picture would take {bytes} bytes");
             return Err(Error::new(ErrorKind::Limit, cause, "raise --max-memory, or write .pgx"));
         }
-        let mut notices = write_picture(picture, format, path, &outputs.protected)?;
-        notices.extend(inverted.then_some(INVERTED_NOTICE));
+        notices.extend(write_picture(picture, format, path, &outputs.protected)?);
         Ok(notices)
     }
 }

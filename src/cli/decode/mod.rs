@@ -1,6 +1,5 @@
 //! The `decode` command.
 
-mod dicom;
 mod input;
 mod job;
 
@@ -9,8 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, PoisonError};
 
-use super::arguments::{BackendName, Common, DecodeArguments};
-use super::batches::BatchLimits;
+use super::arguments::{Common, DecodeArguments};
 use super::capture::Capture;
 use super::console::{self, Progress};
 use super::outputs::Destination;
@@ -18,7 +16,7 @@ use super::pipeline::{Stages, run_batches};
 use super::{Failure, inputs};
 use crate::error::{ErrorKind, Result};
 use crate::image::files::Notice;
-use crate::{Decoder, Image};
+use crate::{Backend, Decoder, Image};
 use input::Frames;
 use job::{Job, Outputs, Settings, image_bytes};
 
@@ -41,7 +39,7 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
         Decoder::new(common.decoder_options().allow_partial(arguments.allow_partial))?;
     destination.as_ref().map(Destination::prepare).transpose()?;
 
-    let stays_on_device = outputs.is_none() && common.backend == BackendName::Cuda;
+    let stays_on_device = outputs.is_none() && common.backend == Backend::Cuda;
     let settings = Settings { arguments, max_memory: common.max_memory, outputs };
     let (send_spent, spent) = channel();
     let (opened, is_partial) = Default::default();
@@ -115,7 +113,7 @@ impl Pipeline<'_> {
     ) -> Result<()> {
         let threads = if self.settings.outputs.is_some() { common.threads.into() } else { 1 };
         let mut left = self.inputs.len();
-        run_batches(self, BatchLimits::new(common), threads, progress, |jobs| {
+        run_batches(self, common.batch_limits(), threads, progress, |jobs| {
             left = left.saturating_sub(jobs.len());
             decoder.expect_later_calls(left / jobs.len().max(1));
             spent.try_iter().for_each(|image| decoder.recycle(image));
@@ -156,12 +154,12 @@ impl Stages for Pipeline<'_> {
         let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner).take();
         let frames =
             opened.map_or_else(|| Frames::open(&self.inputs[index], &self.settings), Ok)?;
-        let bytes = frames.input.content.own_bytes();
+        let bytes = frames.input.memory;
         Ok((frames, bytes))
     }
 
     fn split(&self, frames: Frames, bytes: u64) -> impl Iterator<Item = (Frames, u64)> {
-        let (arguments, share) = (self.settings.arguments, bytes / frames.numbers.len() as u64);
+        let (arguments, share) = (self.settings.arguments, bytes / frames.count());
         let mut any_received = false;
         frames.one_by_one().filter_map(move |frame| match frame.info() {
             Ok(info) => {

@@ -115,12 +115,5 @@ pub fn parse_dimensions(text: &str) -> Result<[u32; 2], &'static str> {
 }
 
 pub fn parse_order(text: &str) -> Result<PacketOrder, &'static str> {
-    match text.to_ascii_uppercase().as_str() {
-        "LRCP" => Ok(PacketOrder::Lrcp),
-        "RLCP" => Ok(PacketOrder::Rlcp),
-        "RPCL" => Ok(PacketOrder::Rpcl),
-        "PCRL" => Ok(PacketOrder::Pcrl),
-        "CPRL" => Ok(PacketOrder::Cprl),
-        _ => Err("give LRCP, RLCP, RPCL, PCRL or CPRL"),
-    }
+    text.parse().map_err(|_| "give LRCP, RLCP, RPCL, PCRL or CPRL")
 }

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 pub use arguments::{EncodeArguments, LayoutFlags, RateFlags, parse_dimensions, parse_order};
 
 use super::arguments::Common;
-use super::batches::BatchLimits;
 use super::capture::Capture;
 use super::console::Progress;
 use super::outputs::Destination;
@@ -45,7 +44,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     let capture = Capture::new(common);
     let mut progress = Progress::new(pipeline.inputs.len());
     if several {
-        let (limits, threads) = (BatchLimits::new(common), common.threads.into());
+        let (limits, threads) = (common.batch_limits(), common.threads.into());
         let mut left = pipeline.inputs.len();
         run_batches(&pipeline, limits, threads, &mut progress, |rasters| {
             left = left.saturating_sub(rasters.len());

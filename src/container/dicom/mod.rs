@@ -2,8 +2,6 @@
 
 mod elements;
 mod fragments;
-#[cfg(any(feature = "cli", feature = "python"))]
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 mod presentation;
 mod rewrite;
 
@@ -12,8 +10,7 @@ use std::ops::Range;
 use crate::error::{Error, Result};
 use elements::{Element, text};
 pub use fragments::Fragments;
-#[cfg(feature = "cli")]
-pub use presentation::Presentation;
+pub use presentation::PixelDescription;
 pub use rewrite::DicomRewriter;
 
 const PREAMBLE_BYTES: usize = 128;
@@ -36,7 +33,6 @@ pub struct Dicom {
     pub fragments: Fragments,
     stated_frames: usize,
     /// The tags and values of the group that describes the pixels.
-    #[cfg_attr(not(any(feature = "cli", feature = "python")), expect(dead_code))]
     image_elements: Vec<(u32, Range<usize>)>,
 }
 
@@ -49,7 +45,6 @@ pub fn first_element(file: &[u8]) -> Option<usize> {
 }
 
 /// Whether `start` is that of a DICOM file, and names no transfer syntax other than ours.
-#[cfg(feature = "cli")]
 pub fn could_hold_jpeg2000(start: &[u8]) -> bool {
     let unsupported = |error: Error| error.kind() == crate::ErrorKind::Unsupported;
     first_element(start).is_some_and(|first| !Dicom::read(start, first).is_err_and(unsupported))

@@ -13,7 +13,7 @@ const RED_PALETTE_DESCRIPTOR: u32 = 0x0028_1101;
 const RED_PALETTE_DATA: u32 = 0x0028_1201;
 const ICC_PROFILE: u32 = 0x0028_2000;
 
-pub struct Presentation {
+pub struct PixelDescription {
     pub colour: ColourDescription,
     pub bit_depth: Option<u8>,
     pub signed: Option<bool>,
@@ -22,7 +22,7 @@ pub struct Presentation {
 
 impl Dicom {
     /// `colour_transform` says whether decoding turns the components into RGB by itself.
-    pub fn presentation(&self, file: &[u8], colour_transform: bool) -> Result<Presentation> {
+    pub fn presentation(&self, file: &[u8], colour_transform: bool) -> Result<PixelDescription> {
         let photometric = self.value(file, PHOTOMETRIC_INTERPRETATION).map_or("", text);
         let icc_profile = self.value(file, ICC_PROFILE).filter(|profile| !profile.is_empty());
         let mut colour = ColourDescription {
@@ -52,7 +52,7 @@ impl Dicom {
             other => ColourSpace::Other(format!("{other:.16}")),
         };
         let number = |tag| words(self.value(file, tag)?).next();
-        Ok(Presentation {
+        Ok(PixelDescription {
             colour,
             bit_depth: number(BITS_STORED)
                 .filter(|bits| (1..=16).contains(bits))

@@ -2,11 +2,11 @@
 //!
 //! PGX and raw hold the codestream's own components. The other formats hold a [`Picture`].
 
-mod channels;
+mod depth;
+mod fitted;
 mod npy;
 mod packing;
 mod pgx;
-mod picture;
 mod png;
 mod pnm;
 pub mod read;
@@ -16,11 +16,11 @@ mod tiff;
 use std::io::Write;
 use std::path::Path;
 
-pub use picture::Picture;
 pub use staging::{ProtectedFiles, io_error};
 
-use super::Image;
 use crate::error::Result;
+use crate::{Image, Picture};
+use fitted::Fitted;
 use packing::ByteOrder;
 use staging::Staging;
 
@@ -101,24 +101,25 @@ pub fn write_bytes(bytes: &[u8], path: &Path, protected: &ProtectedFiles) -> Res
 
 /// Writes a picture, or refuses it if the format cannot hold it.
 pub fn write_picture(
-    mut picture: Picture,
+    picture: Picture,
     format: PictureFormat,
     path: &Path,
     protected: &ProtectedFiles,
 ) -> Result<Vec<Notice>> {
+    let mut fitted = Fitted::new(picture);
     match format {
-        PictureFormat::Png => png::fit(&mut picture)?,
-        PictureFormat::Tiff => tiff::fit(&mut picture)?,
-        PictureFormat::Pnm(flavour) => pnm::fit(&mut picture, flavour)?,
+        PictureFormat::Png => png::fit(&mut fitted)?,
+        PictureFormat::Tiff => tiff::fit(&mut fitted)?,
+        PictureFormat::Pnm(flavour) => pnm::fit(&mut fitted, flavour)?,
         PictureFormat::Npy => {}
     }
     let mut staging = Staging::new(protected);
     staging.write(path, |out| match format {
-        PictureFormat::Png => png::write(out, &picture),
-        PictureFormat::Tiff => tiff::write(out, &picture),
-        PictureFormat::Pnm(flavour) => pnm::write(out, &picture, flavour),
-        PictureFormat::Npy => npy::write(out, &picture),
+        PictureFormat::Png => png::write(out, &fitted),
+        PictureFormat::Tiff => tiff::write(out, &fitted),
+        PictureFormat::Pnm(flavour) => pnm::write(out, &fitted, flavour),
+        PictureFormat::Npy => npy::write(out, &fitted),
     })?;
     staging.publish()?;
-    Ok(picture.notices)
+    Ok(fitted.notices)
 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::Picture;
-use super::channels::Depth;
+use super::depth::Depth;
+use super::fitted::Fitted;
 use super::packing::{ByteOrder, bytes_for};
 
 const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
@@ -13,8 +13,8 @@ const ALIGNMENT: usize = 64;
 /// NumPy refuses long headers.
 const MAX_LISTED_DEPTHS: usize = 1024;
 
-pub fn write(out: &mut impl Write, picture: &Picture) -> io::Result<()> {
-    let mut depths: Vec<Depth> = picture.channels.iter().map(|channel| channel.depth).collect();
+pub fn write(out: &mut impl Write, fitted: &Fitted) -> io::Result<()> {
+    let mut depths = fitted.depths.clone();
     let signed = depths.iter().any(|depth| depth.signed);
     let bits_needed = depths.iter().map(|depth| depth.bits + u8::from(signed && !depth.signed));
     let bytes = bytes_for(bits_needed.max().unwrap_or(1));
@@ -22,8 +22,8 @@ pub fn write(out: &mut impl Write, picture: &Picture) -> io::Result<()> {
     let order = if bytes == 1 { '|' } else { '<' };
     let kind = if signed { 'i' } else { 'u' };
     let shape = match depths.len() {
-        1 => format!("{}, {}", picture.height, picture.width),
-        count => format!("{}, {}, {count}", picture.height, picture.width),
+        1 => format!("{}, {}", fitted.height, fitted.width),
+        count => format!("{}, {}, {count}", fitted.height, fitted.width),
     };
     let mut header = format!(
         "{{'descr': '{order}{kind}{bytes}', 'fortran_order': False, 'shape': ({shape}), }}"
@@ -45,5 +45,5 @@ pub fn write(out: &mut impl Write, picture: &Picture) -> io::Result<()> {
     out.write_all(MAGIC_AND_VERSION)?;
     out.write_all(&(length as u16).to_le_bytes())?;
     writeln!(out, "{header:0$}", length - 1)?;
-    picture.write_rows(out, bytes, ByteOrder::Little)
+    fitted.write_rows(out, bytes, ByteOrder::Little)
 }

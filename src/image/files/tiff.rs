@@ -11,33 +11,33 @@ use tiff::tags::{
 };
 use tiff::{Directory, TiffError, TiffResult};
 
-use super::Picture;
+use super::fitted::Fitted;
 use super::packing::{ByteOrder, bytes_for};
 use crate::error::{Error, Result};
-use crate::image::colour::{Alpha, ColourSpace};
+use crate::{Alpha, ColourSpace};
 
 const STRIP_BYTES: u64 = 1 << 16;
 /// Leaves room for the tags below the 4 GiB that plain TIFF can address.
 const BIG_TIFF_FROM_BYTES: u64 = 4_000_000_000;
 
-pub fn fit(picture: &mut Picture) -> Result<()> {
-    if matches!(picture.space, ColourSpace::Other(_)) {
-        return Err(picture.refusal("TIFF"));
+pub fn fit(fitted: &mut Fitted) -> Result<()> {
+    if matches!(fitted.picture.colour_space(), ColourSpace::Other(_)) {
+        return Err(fitted.refusal("TIFF"));
     }
-    let signed = picture.channels[0].depth.signed;
-    if picture.channels.iter().any(|channel| channel.depth.signed != signed) {
+    let signed = fitted.depths[0].signed;
+    if fitted.depths.iter().any(|depth| depth.signed != signed) {
         let feature = "signed and unsigned channels in one TIFF";
         return Err(Error::unsupported(feature, "write .npy or .pgx"));
     }
-    picture.store_at_one_depth(signed);
+    fitted.store_at_one_depth(signed);
     Ok(())
 }
 
-pub fn write(out: &mut (impl Write + Seek), picture: &Picture) -> io::Result<()> {
-    let written = if picture.byte_len() < BIG_TIFF_FROM_BYTES {
-        write_as::<TiffKindStandard>(out, picture)
+pub fn write(out: &mut (impl Write + Seek), fitted: &Fitted) -> io::Result<()> {
+    let written = if fitted.picture.format().byte_len() < BIG_TIFF_FROM_BYTES {
+        write_as::<TiffKindStandard>(out, fitted)
     } else {
-        write_as::<TiffKindBig>(out, picture)
+        write_as::<TiffKindBig>(out, fitted)
     };
     written.map_err(|error| match error {
         TiffError::IoError(error) => error,
@@ -45,14 +45,14 @@ pub fn write(out: &mut (impl Write + Seek), picture: &Picture) -> io::Result<()>
     })
 }
 
-fn write_as<K: TiffKind>(out: &mut (impl Write + Seek), picture: &Picture) -> TiffResult<()> {
+fn write_as<K: TiffKind>(out: &mut (impl Write + Seek), fitted: &Fitted) -> TiffResult<()> {
     let mut encoder = TiffEncoder::<_, K>::new_generic(out)?;
     let mut directory = encoder.image_directory()?;
-    write_strips(&mut directory, picture)?;
-    write_sample_tags(&mut directory, picture)?;
-    write_colour_tags(&mut directory, picture)?;
-    directory.write_tag(Tag::ImageWidth, picture.width)?;
-    directory.write_tag(Tag::ImageLength, picture.height)?;
+    write_strips(&mut directory, fitted)?;
+    write_sample_tags(&mut directory, fitted)?;
+    write_colour_tags(&mut directory, fitted)?;
+    directory.write_tag(Tag::ImageWidth, fitted.width)?;
+    directory.write_tag(Tag::ImageLength, fitted.height)?;
     directory.write_tag(Tag::XResolution, Rational { n: 1, d: 1 })?;
     directory.write_tag(Tag::YResolution, Rational { n: 1, d: 1 })?;
     directory.write_tag(Tag::ResolutionUnit, ResolutionUnit::None.to_u16())?;
@@ -61,16 +61,16 @@ fn write_as<K: TiffKind>(out: &mut (impl Write + Seek), picture: &Picture) -> Ti
 
 fn write_strips<K: TiffKind>(
     directory: &mut DirectoryEncoder<impl Write + Seek, K>,
-    picture: &Picture,
+    fitted: &Fitted,
 ) -> TiffResult<()> {
-    let bytes = bytes_for(picture.deepest());
+    let bytes = bytes_for(fitted.deepest());
     let start = pad_to_word(directory)?;
-    picture.for_each_row(bytes, ByteOrder::NATIVE, |row| {
+    fitted.for_each_row(bytes, ByteOrder::NATIVE, |row| {
         directory.write_data(row).map(drop).map_err(io::Error::other)
     })?;
     pad_to_word(directory)?;
 
-    let (row_bytes, height) = (picture.row_bytes(bytes), u64::from(picture.height));
+    let (row_bytes, height) = (fitted.row_bytes(), u64::from(fitted.height));
     let rows_per_strip = (STRIP_BYTES / row_bytes).clamp(1, height);
     let (mut offsets, mut lengths) = (Vec::new(), Vec::new());
     for row in (0..height).step_by(rows_per_strip as usize) {
@@ -86,9 +86,9 @@ fn write_strips<K: TiffKind>(
 
 fn write_sample_tags<K: TiffKind>(
     directory: &mut DirectoryEncoder<impl Write + Seek, K>,
-    picture: &Picture,
+    fitted: &Fitted,
 ) -> TiffResult<()> {
-    let (count, depth) = (picture.channels.len(), picture.channels[0].stored);
+    let (count, depth) = (fitted.depths.len(), fitted.stored());
     let container_bits = depth.bits.next_multiple_of(8);
     let format = if depth.signed { SampleFormat::Int } else { SampleFormat::Uint };
     directory.write_tag(Tag::SamplesPerPixel, count as u16)?;
@@ -106,24 +106,24 @@ fn write_sample_tags<K: TiffKind>(
 
 fn write_colour_tags<K: TiffKind>(
     directory: &mut DirectoryEncoder<impl Write + Seek, K>,
-    picture: &Picture,
+    fitted: &Fitted,
 ) -> TiffResult<()> {
-    let interpretation = match picture.space {
+    let interpretation = match *fitted.picture.colour_space() {
         ColourSpace::Grey => PhotometricInterpretation::BlackIsZero,
         ColourSpace::Cmyk => PhotometricInterpretation::CMYK,
         _ => PhotometricInterpretation::RGB,
     };
     directory.write_tag(Tag::PhotometricInterpretation, interpretation.to_u16())?;
-    let alpha = picture.alpha.map(|alpha| match alpha {
-        Alpha::Straight => ExtraSamples::UnassociatedAlpha,
+    let alpha = fitted.picture.alpha().map(|alpha| match alpha {
         Alpha::Premultiplied => ExtraSamples::AssociatedAlpha,
+        _ => ExtraSamples::UnassociatedAlpha,
     });
-    let others = std::iter::repeat_n(ExtraSamples::Unspecified, picture.other_channel_count());
+    let others = std::iter::repeat_n(ExtraSamples::Unspecified, fitted.other_channel_count());
     let extras: Vec<u16> = alpha.into_iter().chain(others).map(|extra| extra.to_u16()).collect();
     if !extras.is_empty() {
         directory.write_tag(Tag::ExtraSamples, &extras[..])?;
     }
-    if let Some(profile) = picture.icc_profile {
+    if let Some(profile) = fitted.picture.icc_profile() {
         let entry = directory.write_entry_bytes(Type::UNDEFINED, profile)?;
         directory.extend_from(&Directory::from_iter([(Tag::IccProfile, entry)]));
         pad_to_word(directory)?;

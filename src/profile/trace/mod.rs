@@ -52,15 +52,14 @@ pub(super) fn append(pattern: &Path, operation: &Operation) {
     }
 }
 
-#[cfg(feature = "cli")]
-pub(super) fn alone(operation: &Operation) -> serde_json::Value {
+pub(super) fn alone(operation: &Operation) -> String {
     let mut events = Events::default();
     StageTrack::default().draw(operation, std::time::Duration::ZERO, &mut events);
     if let Some(timeline) = operation.timeline {
         TimelineTracks::default().draw(operation, timeline, timeline.start, &mut events);
     }
     let json = [b"{\"traceEvents\":[", &events.into_json()[..], b"]}"].concat();
-    serde_json::from_slice(&json).expect("the events are JSON")
+    String::from_utf8(json).expect("the events are JSON")
 }
 
 impl State {

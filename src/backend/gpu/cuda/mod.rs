@@ -7,7 +7,6 @@ mod encode;
 mod graph;
 mod kernels;
 mod memory;
-#[cfg(feature = "cli")]
 mod probe;
 mod queue;
 mod slot;
@@ -20,7 +19,6 @@ pub use capture::ProfilerCapture;
 pub use decode::{CudaDecoder, Pending};
 pub use driver::{Current, DeviceInfo, devices, has_started};
 pub use encode::CudaEncoder;
-#[cfg(feature = "cli")]
-pub use probe::probe;
+pub use probe::{DeviceProbe, probe_device};
 pub use slot::SLOTS;
 pub use surface::{DeviceBuffer, DeviceImage};

@@ -11,15 +11,23 @@ use crate::error::Result;
 
 const TRIES: usize = 3;
 
-/// Each is the best time seen.
-pub struct Probe {
+/// The best times that [`probe_device`] saw.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceProbe {
+    /// To copy the bytes from pinned memory to the device.
     pub upload: Duration,
+    /// To copy them back.
     pub download: Duration,
+    /// To set them in the device's memory.
     pub fill: Duration,
+    /// To launch a kernel that does nothing.
     pub launch: Duration,
 }
 
-pub fn probe(device: usize, bytes: usize) -> Result<Probe> {
+/// Times plain copies and fills of this many bytes, and an empty launch, on a CUDA device. No stage
+/// of a codec can be faster at the same job.
+pub fn probe_device(device: usize, bytes: usize) -> Result<DeviceProbe> {
     let device = Device::get(device)?;
     let current = device.enter()?;
     let (mut pinned, mut memory) = (PinnedMemory::empty(device), DeviceMemory::empty(device));
@@ -42,7 +50,7 @@ pub fn probe(device: usize, bytes: usize) -> Result<Probe> {
     // SAFETY: both buffers hold `bytes` and outlive the waits. Zeroed parameters say that there
     // are no blocks, so the kernel touches no memory.
     unsafe {
-        Ok(Probe {
+        Ok(DeviceProbe {
             upload: best_of(1, &|| call!(cuMemcpyHtoDAsync_v2(address, host, bytes, stream)))?,
             download: best_of(1, &|| call!(cuMemcpyDtoHAsync_v2(host, address, bytes, stream)))?,
             fill: best_of(8, &|| call!(cuMemsetD8Async(address, 1, bytes, stream)))?,

@@ -12,7 +12,7 @@ pub use super::pgx::component_path;
 pub use pgx::join_components;
 pub use raster::Raster;
 
-use crate::container::{could_be_jpeg2000, foreign_format};
+use crate::Signature;
 use crate::error::{Error, ErrorKind, Result};
 use raster::Shape;
 
@@ -55,11 +55,11 @@ pub fn read_raster(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
 
 fn refusal(file: &[u8]) -> Error {
     const CONVERT: &str = "convert it to PNG, TIFF, PNM, PGX or NPY";
-    let (cause, remedy) = match (file, foreign_format(file)) {
+    let (cause, remedy) = match (file, Signature::of(file).other_format()) {
         ([], _) => ("the file is empty".into(), "copy or download it again"),
         ([b'P', b'F' | b'f', b'\n' | b'\r', ..], _) => return float_samples(),
         (_, Some(what)) => (format!("this is {what}, which cannot be encoded"), CONVERT),
-        _ if could_be_jpeg2000(file) => {
+        _ if Signature::of(file).could_be_jpeg2000() => {
             ("this file holds JPEG 2000 already".into(), "use `htscope decode` to get its pixels")
         }
         _ => ("this is not a picture in a known format".into(), CONVERT),

@@ -3,7 +3,7 @@
 use super::raster::{Raster, Shape, places};
 use super::{damaged, deep_samples, float_samples, sample_bytes};
 use crate::error::{Error, Result};
-use crate::image::files::channels::Depth;
+use crate::image::files::depth::Depth;
 use crate::image::files::npy::DEPTHS_COMMENT;
 use crate::image::files::packing::ByteOrder;
 

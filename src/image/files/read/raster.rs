@@ -5,9 +5,12 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::{damaged, deep_samples};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::files::Notice;
-use crate::image::files::channels::{Depth, MAX_CHANNELS};
+use crate::image::files::depth::Depth;
 use crate::image::files::packing::{ByteOrder, bytes_for};
 use crate::image::{Image, Layout, PixelFormat};
+
+/// As many as a codestream can have components.
+const MAX_CHANNELS: usize = 16384;
 
 /// The size and sample types of a picture whose channels all have one size.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,13 +87,13 @@ impl Raster {
         check_memory(format.byte_len(), max_memory)?;
         // What decoding assumes too, where a file does not say.
         let has_alpha = matches!(format.components.len(), 2 | 4);
-        let image = Image::reusing(format, Vec::new());
+        let image = Image::new(format)?;
         Ok(Self { image, icc_profile: None, has_alpha, notices: Vec::new() })
     }
 
     pub(super) fn shape(&self) -> Shape {
         let PixelFormat { width, height, components, .. } = self.image.format();
-        let depths = components.iter().map(|c| Depth { bits: c.bit_depth, signed: c.signed });
+        let depths = components.iter().map(Depth::of);
         Shape { width: *width, height: *height, depths: depths.collect() }
     }
 

@@ -2,9 +2,9 @@
 
 use super::page::{Colours, Page};
 use crate::error::Result;
-use crate::image::files::channels::Depth;
-use crate::image::files::picture::sycc_to_rgb;
+use crate::image::files::depth::Depth;
 use crate::image::files::read::raster::{Raster, Shape};
+use crate::{ColourSpace, Picture};
 
 pub fn final_shape(page: &Page) -> Shape {
     match page.colours {
@@ -15,7 +15,7 @@ pub fn final_shape(page: &Page) -> Shape {
     }
 }
 
-pub fn as_grey_or_rgb(mut raster: Raster, page: &Page, max_memory: u64) -> Result<Raster> {
+pub fn as_grey_or_rgb(raster: Raster, page: &Page, max_memory: u64) -> Result<Raster> {
     let shape = raster.shape();
     let depth = shape.depths[0];
     match &page.colours {
@@ -34,12 +34,8 @@ pub fn as_grey_or_rgb(mut raster: Raster, page: &Page, max_memory: u64) -> Resul
             })
         }
         Colours::YCbCr => {
-            for pixel in raster.image.as_bytes_mut().as_chunks_mut::<3>().0 {
-                let mut values = pixel.map(i32::from);
-                sycc_to_rgb(&mut values, [depth; 3]);
-                *pixel = values.map(|value| value as u8);
-            }
-            Ok(raster)
+            let image = Picture::new(&raster.image, &ColourSpace::Sycc.into())?.to_image()?;
+            Ok(Raster { image, ..raster })
         }
     }
 }

@@ -12,7 +12,7 @@ use tiff::TiffError;
 use super::damaged;
 use super::raster::{Raster, Shape};
 use crate::error::{Error, Result};
-use crate::image::files::channels::Depth;
+use crate::image::files::depth::Depth;
 use page::Page;
 
 const SAVE_PLAINLY: &str = "save it as grey or RGB, uncompressed or with LZW or Deflate";

@@ -9,7 +9,7 @@ use tiff::{TiffError, TiffResult};
 use super::directory::check_counts;
 use super::{SAVE_PLAINLY, translate};
 use crate::error::{Error, Result};
-use crate::image::files::channels::Depth;
+use crate::image::files::depth::Depth;
 use crate::image::files::read::raster::{Raster, Shape};
 use crate::image::files::read::{cmyk, damaged, float_samples, several_images};
 

@@ -1,52 +1,29 @@
 //! Works out which channels a picture has, and in what order.
 
+use super::depth::Depth;
+use super::plane::Plane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::colour::{Alpha, ChannelMapping, ChannelRole, ColourDescription, ColourSpace};
-use crate::image::{Component, Image, Samples};
-
-/// As many as a codestream can have components.
-pub const MAX_CHANNELS: usize = 16384;
-
-/// The range of a channel's samples.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Depth {
-    pub bits: u8,
-    pub signed: bool,
-}
-
-impl Depth {
-    pub fn lowest(self) -> i32 {
-        if self.signed { -(1 << (self.bits - 1)) } else { 0 }
-    }
-
-    pub fn highest(self) -> i32 {
-        self.lowest() + self.span()
-    }
-
-    pub fn holds(self, value: i32) -> bool {
-        (self.lowest()..=self.highest()).contains(&value)
-    }
-
-    pub fn span(self) -> i32 {
-        (1 << self.bits) - 1
-    }
-
-    /// The nearest value at the same fraction of another range.
-    pub fn rescale(self, value: i32, to: Self) -> i32 {
-        let (level, from_span) = ((value - self.lowest()) as u64, self.span() as u64);
-        ((level * to.span() as u64 + from_span / 2) / from_span) as i32 + to.lowest()
-    }
-}
+use crate::limits::MAX_COMPONENTS;
 
 #[derive(Clone, Copy)]
 pub struct Channel<'a> {
-    pub samples: Samples<'a>,
-    pub component: Component,
-    pub palette: Option<&'a [i32]>,
+    pub plane: Plane<'a>,
+    palette: Option<&'a [i32]>,
     /// After the palette.
     pub depth: Depth,
-    /// As written to the file.
-    pub stored: Depth,
+}
+
+impl Channel<'_> {
+    /// As [`Plane::read`], and then through the palette.
+    pub fn read(&self, start: [u32; 2], row: &mut [i32], stride: usize) {
+        self.plane.read(start, row, stride);
+        if let Some(palette) = self.palette {
+            for sample in row.iter_mut().step_by(stride) {
+                *sample = palette[(*sample).clamp(0, palette.len() as i32 - 1) as usize];
+            }
+        }
+    }
 }
 
 /// Channels in picture order: the colours, then alpha, then any others.
@@ -65,8 +42,8 @@ pub fn colour_count(space: &ColourSpace) -> usize {
     }
 }
 
-pub fn arrange<'a>(image: &'a Image, colour: &'a ColourDescription) -> Result<Arrangement<'a>> {
-    let channels = map_components(image, colour)?;
+pub fn arrange<'a>(planes: &[Plane<'a>], colour: &'a ColourDescription) -> Result<Arrangement<'a>> {
+    let channels = map_components(planes, colour)?;
     let names_three_colours = colour.roles.iter().any(|role| role.1 == ChannelRole::Colour(2));
     // Some writers call everything sRGB, be it YUV or grey.
     let space = match &colour.space {
@@ -111,10 +88,12 @@ pub fn arrange<'a>(image: &'a Image, colour: &'a ColourDescription) -> Result<Ar
     Ok(Arrangement { channels, space, alpha: alpha.map(|(_, alpha)| alpha) })
 }
 
-fn map_components<'a>(image: &'a Image, colour: &'a ColourDescription) -> Result<Vec<Channel<'a>>> {
-    let components = &image.format().components;
+fn map_components<'a>(
+    planes: &[Plane<'a>],
+    colour: &'a ColourDescription,
+) -> Result<Vec<Channel<'a>>> {
     let channel = |mapping: ChannelMapping| {
-        let component = *components
+        let plane = *planes
             .get(mapping.component)
             .ok_or_else(|| mismatch("a component that the image lacks"))?;
         let column = mapping
@@ -123,17 +102,16 @@ fn map_components<'a>(image: &'a Image, colour: &'a ColourDescription) -> Result
             .transpose()?;
         let depth = match column {
             Some(column) => Depth { bits: column.bit_depth, signed: column.signed },
-            None => Depth { bits: component.bit_depth, signed: component.signed },
+            None => plane.restatement.stated,
         };
-        let samples = super::packing::plane(image, mapping.component);
         let palette = column.map(|column| &column.entries[..]);
-        Ok(Channel { samples, component, palette, depth, stored: depth })
+        Ok(Channel { plane, palette, depth })
     };
     match colour.mappings.len() {
-        0 => (0..components.len())
+        0 => (0..planes.len())
             .map(|component| channel(ChannelMapping { component, palette_column: None }))
             .collect(),
-        1..=MAX_CHANNELS => colour.mappings.iter().copied().map(channel).collect(),
+        1..=MAX_COMPONENTS => colour.mappings.iter().copied().map(channel).collect(),
         _ => Err(mismatch("too many channels")),
     }
 }
@@ -143,7 +121,7 @@ fn has_chroma(channels: &[Channel]) -> bool {
     let ([first, second, third] | [first, second, third, _]) = channels else {
         return false;
     };
-    let [luma, cb, cr] = [first, second, third].map(|channel| channel.component.subsampling);
+    let [luma, cb, cr] = [first, second, third].map(|channel| channel.plane.component.subsampling);
     cb == cr && cb != luma && cb[0] >= luma[0] && cb[1] >= luma[1]
 }
 

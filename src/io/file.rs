@@ -1,0 +1,152 @@
+//! The bytes of a file on disk: read, or mapped so that only what is looked at is read.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::path::Path;
+
+use crate::limits::least_mapped;
+
+/// How to get at the bytes of a file on disk.
+///
+/// With the `mmap` feature, a large file is mapped into memory. No program may then shorten or
+/// rewrite it until its [`FileBytes`] are dropped, or this process can crash.
+///
+/// ```
+/// use htscope::{FileOptions, Source};
+///
+/// let bytes = FileOptions::default().wants_a_part(true).open("testdata/rgb8-tile64.j2c")?;
+/// assert_eq!(Source::new(bytes)?.info()?.tile_size, [64, 64]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct FileOptions {
+    wants_a_part: bool,
+    max_memory: u64,
+    is_wanted: fn(&[u8]) -> bool,
+}
+
+/// The bytes of a file, from [`FileOptions::open`]. It dereferences to them.
+pub struct FileBytes(Storage);
+
+enum Storage {
+    Read(Vec<u8>),
+    #[cfg(feature = "mmap")]
+    Mapped(memmap2::Mmap),
+}
+
+impl Default for FileOptions {
+    fn default() -> Self {
+        Self { wants_a_part: false, max_memory: u64::MAX, is_wanted: |_| true }
+    }
+}
+
+impl FileOptions {
+    /// The bytes that the test of [`only_if`](Self::only_if) is given, if the file has that many.
+    /// They are enough to tell a format, and a DICOM file's transfer syntax.
+    pub const START_BYTES: u64 = 1024;
+
+    /// Says that only headers, a region, a lower resolution, some layers or a frame will be looked
+    /// at, as through a [`Source`](crate::Source). Mapping then pays for much smaller files.
+    pub fn wants_a_part(self, wants_a_part: bool) -> Self {
+        Self { wants_a_part, ..self }
+    }
+
+    /// Refuses to read more than this many bytes, with [`io::ErrorKind::FileTooLarge`]. A file that
+    /// is mapped can be larger. There is no limit by default.
+    pub fn max_memory(self, max_memory: u64) -> Self {
+        Self { max_memory, ..self }
+    }
+
+    /// Reads no more than the start of a file, if that fails this test. The start is enough for an
+    /// error to say what the file is, and the rest could be huge or endless.
+    pub fn only_if(self, is_wanted: fn(&[u8]) -> bool) -> Self {
+        Self { is_wanted, ..self }
+    }
+
+    /// The size from which [`open`](Self::open) maps a file. A caller that holds a buffer which could
+    /// change can follow the same rule: copy it below this size, and use it in place from there on.
+    pub const fn least_mapped(&self) -> u64 {
+        least_mapped(self.wants_a_part)
+    }
+
+    /// Maps the file if it is large, and otherwise reads it. The error is the system's own, so that
+    /// a binding can raise what its language does for a missing file.
+    pub fn open(&self, path: impl AsRef<Path>) -> io::Result<FileBytes> {
+        let file = File::open(path)?;
+        #[cfg(feature = "mmap")]
+        if file.metadata().is_ok_and(|it| it.is_file() && it.len() >= self.least_mapped())
+            // SAFETY: the map is only read, with bounds checks. That no other program shortens or
+            // rewrites the file meanwhile is a documented condition for files this large.
+            && let Ok(map) = unsafe { memmap2::Mmap::map(&file) }
+        {
+            return Ok(FileBytes(Storage::Mapped(map)));
+        }
+        Ok(FileBytes(Storage::Read(self.read_from(&file)?)))
+    }
+
+    /// Reads the file, however large it is.
+    pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+        self.read_from(&File::open(path)?)
+    }
+
+    fn read_from(&self, file: &File) -> io::Result<Vec<u8>> {
+        let mut content = Vec::new();
+        file.take(Self::START_BYTES).read_to_end(&mut content)?;
+        if !(self.is_wanted)(&content) {
+            return Ok(content);
+        }
+        let length = file.metadata()?.len();
+        self.check_length(length)?;
+        content.try_reserve_exact((length as usize).saturating_sub(content.len()))?;
+        file.take(self.max_memory).read_to_end(&mut content)?;
+        // A pipe has no length until it has been read.
+        self.check_length(content.len() as u64)?;
+        Ok(content)
+    }
+
+    fn check_length(&self, length: u64) -> io::Result<()> {
+        if length <= self.max_memory {
+            return Ok(());
+        }
+        let cause =
+            format!("the file is larger than the memory budget of {} bytes", self.max_memory);
+        Err(io::Error::new(io::ErrorKind::FileTooLarge, cause))
+    }
+}
+
+impl FileBytes {
+    /// The memory that the bytes take from a budget. A map takes none: the system can drop its pages.
+    pub fn memory(&self) -> u64 {
+        match &self.0 {
+            Storage::Read(bytes) => bytes.len() as u64,
+            #[cfg(feature = "mmap")]
+            Storage::Mapped(_) => 0,
+        }
+    }
+}
+
+impl Deref for FileBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.0 {
+            Storage::Read(bytes) => bytes,
+            #[cfg(feature = "mmap")]
+            Storage::Mapped(map) => map,
+        }
+    }
+}
+
+impl AsRef<[u8]> for FileBytes {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl std::fmt::Debug for FileBytes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FileBytes").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,218 @@
+//! From a codestream's components to the picture that its file describes.
+
+mod adjustment;
+mod channels;
+mod depth;
+mod plane;
+mod presentation;
+mod restatement;
+mod sycc;
+
+pub use adjustment::Adjustment;
+pub use presentation::{Conversion, Presentation};
+
+use crate::error::{Error, Result};
+use crate::image::colour::{Alpha, ColourSpace};
+use crate::image::{Component, Image, Layout, PixelFormat};
+use channels::{Arrangement, Channel, arrange, colour_count};
+use depth::Depth;
+use plane::Plane;
+
+/// An image as a viewer would show it: with its palette, channel order, upsampling, sYCC and its
+/// DICOM header's sign, depth and polarity applied. An ICC profile is carried, not applied.
+///
+/// It borrows the image and makes each row when that is read, so it takes no memory of its own.
+///
+/// ```
+/// use htscope::{ColourSpace, Decoder, DecoderOptions, Picture, Presentation};
+///
+/// let file = std::fs::read("testdata/rgb8-lossless.j2c")?;
+/// let image = Decoder::new(DecoderOptions::default())?.decode(&file)?;
+/// let presentation = Presentation::of(&file)?;
+/// let picture = Picture::new(&image, &presentation)?;
+/// assert_eq!(*picture.colour_space(), ColourSpace::Rgb);
+/// assert_eq!(picture.to_image()?.format(), picture.format());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Picture<'a> {
+    format: PixelFormat,
+    channels: Vec<Channel<'a>>,
+    space: ColourSpace,
+    alpha: Option<Alpha>,
+    icc_profile: Option<&'a [u8]>,
+    adjustments: Vec<Adjustment>,
+    /// The depths of Y, Cb and Cr, if the first three channels are those.
+    sycc_depths: Option<[Depth; 3]>,
+    divides_by_alpha: bool,
+}
+
+impl<'a> Picture<'a> {
+    /// Fails if the presentation does not fit the image, or if a subsampled component has no sample.
+    pub fn new(image: &'a Image, presentation: &'a Presentation) -> Result<Self> {
+        let colour = &presentation.colour;
+        let planes = Plane::all_of(image, |component| presentation.restate(component));
+        let Arrangement { channels, mut space, alpha } = arrange(&planes, colour)?;
+        if channels.iter().any(|channel| channel.plane.component.sample_count() == 0) {
+            return Err(Error::invalid(
+                "a subsampled component has no sample in so small a picture",
+                "ask for a larger region or less reduction, or write .pgx",
+            ));
+        }
+        let icc_profile = colour.icc_profile.as_deref().filter(|_| space == colour.space);
+        let mut adjustments = Vec::from_iter(planes.iter().find_map(disagreement));
+        adjustments.extend(planes.iter().any(Plane::is_clipped).then_some(Adjustment::Clipped));
+        let mut depths = Vec::from_iter(channels.iter().map(|channel| channel.depth));
+        let mut sycc_depths = None;
+        if space == ColourSpace::Sycc {
+            adjustments.extend((colour.space != space).then_some(Adjustment::TakenAsSycc));
+            sycc_depths = Some([depths[0], depths[1], depths[2]]);
+            depths[..3].fill(Depth { signed: false, ..channels[0].depth });
+            space = ColourSpace::Rgb;
+        }
+        adjustments.extend(presentation.inverts.then_some(Adjustment::Inverted));
+
+        let PixelFormat { width, height, origin, .. } = *image.format();
+        let component = |Depth { bits, signed }| Component {
+            width,
+            height,
+            bit_depth: bits,
+            signed,
+            subsampling: [1, 1],
+        };
+        let components = depths.into_iter().map(component).collect();
+        Ok(Self {
+            format: PixelFormat { width, height, origin, components, layout: Layout::Interleaved },
+            channels,
+            space,
+            alpha,
+            icc_profile,
+            adjustments,
+            sycc_depths,
+            divides_by_alpha: false,
+        })
+    }
+
+    /// The size, and as its components the channels: the colours, then alpha, then any others.
+    /// They are interleaved, and none is subsampled.
+    pub fn format(&self) -> &PixelFormat {
+        &self.format
+    }
+
+    /// Never [`ColourSpace::Unstated`] or [`ColourSpace::Sycc`].
+    pub fn colour_space(&self) -> &ColourSpace {
+        &self.space
+    }
+
+    /// How many of the channels are colours.
+    pub fn colour_count(&self) -> usize {
+        colour_count(&self.space)
+    }
+
+    /// The kind of opacity in the channel after the colours, if that is what it holds.
+    pub fn alpha(&self) -> Option<Alpha> {
+        self.alpha
+    }
+
+    /// The file's colour profile, if it describes these channels.
+    pub fn icc_profile(&self) -> Option<&'a [u8]> {
+        self.icc_profile
+    }
+
+    /// The guesses and corrections that its user should be told of.
+    pub fn adjustments(&self) -> &[Adjustment] {
+        &self.adjustments
+    }
+
+    /// Drops the columns and rows before this point of the reference grid.
+    ///
+    /// A region's first pixels can share their chroma with pixels before it. To get them exactly as
+    /// in the whole picture, decode a region that starts one sample earlier, and crop it with this.
+    pub fn crop_before(&mut self, point: [u32; 2]) -> Result<()> {
+        let PixelFormat { width, height, origin, components, .. } = &mut self.format;
+        let [left, top] = [0, 1].map(|axis| point[axis].saturating_sub(origin[axis]));
+        if left >= *width || top >= *height {
+            let cause = "the region holds no pixel at this resolution";
+            return Err(Error::invalid(cause, "ask for a larger region or less reduction"));
+        }
+        *origin = [origin[0] + left, origin[1] + top];
+        (*width, *height) = (*width - left, *height - top);
+        for component in components {
+            (component.width, component.height) = (*width, *height);
+        }
+        Ok(())
+    }
+
+    /// Divides premultiplied colours by their opacity. Any other picture stays as it is.
+    pub fn straighten_alpha(&mut self) {
+        if self.alpha == Some(Alpha::Premultiplied) {
+            self.alpha = Some(Alpha::Straight);
+            self.divides_by_alpha = true;
+        }
+    }
+
+    /// Replaces the content of `row` with the interleaved samples of row `y`, counted from 0.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    pub fn read_row(&self, y: u32, row: &mut Vec<i32>) {
+        let PixelFormat { width, height, origin, .. } = self.format;
+        assert!(y < height, "there is no row {y} in a picture of {height}");
+        let count = self.channels.len();
+        row.resize(width as usize * count, 0);
+        for (index, channel) in self.channels.iter().enumerate() {
+            channel.read([origin[0], origin[1] + y], &mut row[index..], count);
+        }
+        if let Some(depths) = self.sycc_depths {
+            row.chunks_exact_mut(count).for_each(|pixel| sycc::to_rgb(pixel, depths));
+        }
+        if self.divides_by_alpha {
+            row.chunks_exact_mut(count).for_each(|pixel| self.divide_by_alpha(pixel));
+        }
+    }
+
+    /// All of the picture, in its [`format`](Self::format). Upsampling and a palette can make that
+    /// far larger than the decoded image, so check its `byte_len` first if the file is a stranger's.
+    pub fn to_image(&self) -> Result<Image> {
+        let mut image = Image::new(self.format.clone())?;
+        let sample_bytes = self.format.bytes_per_sample();
+        let row_bytes = self.format.width as usize * self.channels.len() * sample_bytes;
+        let mut row = Vec::new();
+        for (y, line) in (0..).zip(image.as_bytes_mut().chunks_exact_mut(row_bytes)) {
+            self.read_row(y, &mut row);
+            for (place, &sample) in line.chunks_exact_mut(sample_bytes).zip(&row) {
+                match place {
+                    [byte] => *byte = sample as u8,
+                    word => word.copy_from_slice(&(sample as u16).to_ne_bytes()),
+                }
+            }
+        }
+        Ok(image)
+    }
+
+    fn divide_by_alpha(&self, pixel: &mut [i32]) {
+        let (colours, channels) = (self.colour_count(), &self.format.components);
+        let alpha_depth = Depth::of(&channels[colours]);
+        let opacity = i64::from(pixel[colours] - alpha_depth.lowest()).max(1);
+        for (sample, depth) in pixel[..colours].iter_mut().zip(channels.iter().map(Depth::of)) {
+            let level = i64::from(*sample - depth.lowest()) * i64::from(alpha_depth.span());
+            *sample =
+                ((level + opacity / 2) / opacity).min(depth.span().into()) as i32 + depth.lowest();
+        }
+    }
+}
+
+fn disagreement(&Plane { component: coded, restatement, .. }: &Plane) -> Option<Adjustment> {
+    let Depth { bits, signed } = restatement.stated;
+    let stated = Component { bit_depth: bits, signed, ..coded };
+    (stated != coded).then_some(Adjustment::FollowedHeader { coded, stated })
+}
+
+impl std::fmt::Debug for Picture<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Picture")
+            .field("format", &self.format)
+            .field("colour_space", &self.space)
+            .finish_non_exhaustive()
+    }
+}

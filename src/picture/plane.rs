@@ -1,0 +1,95 @@
+//! Reads one component of an image, in whichever layout, at the size of the picture.
+
+use bytemuck::cast_slice;
+
+use super::restatement::Restatement;
+use crate::image::{Component, Image, Placement, Samples};
+
+#[derive(Clone, Copy)]
+pub struct Plane<'a> {
+    pub component: Component,
+    pub restatement: Restatement,
+    /// The image's whole buffer, as samples of this component's type.
+    buffer: Samples<'a>,
+    placement: Placement,
+    /// The image's top left pixel on the reference grid.
+    origin: [u32; 2],
+}
+
+impl<'a> Plane<'a> {
+    pub fn all_of(image: &'a Image, restate: impl Fn(&Component) -> Restatement) -> Vec<Self> {
+        let (format, bytes) = (image.format(), image.as_bytes());
+        let plane = |(&component, placement): (&Component, Placement)| {
+            let buffer = match (format.bytes_per_sample(), component.signed) {
+                (1, false) => Samples::U8(bytes),
+                (1, true) => Samples::I8(cast_slice(bytes)),
+                (_, false) => Samples::U16(cast_slice(bytes)),
+                (_, true) => Samples::I16(cast_slice(bytes)),
+            };
+            let restatement = restate(&component);
+            Self { component, restatement, buffer, placement, origin: format.origin }
+        };
+        format.components.iter().zip(format.placements()).map(plane).collect()
+    }
+
+    /// Whether any sample lies outside the range that the DICOM header states.
+    pub fn is_clipped(&self) -> bool {
+        let Restatement { coded, stated, .. } = self.restatement;
+        // The samples are read as they lie, as if there were one for each pixel.
+        let component = Component { subsampling: [1, 1], ..self.component };
+        let unscaled = Self { component, origin: [0, 0], ..*self };
+        let mut row = vec![0; component.width as usize];
+        coded != stated
+            && (0..component.height).any(|y| {
+                unscaled.read_coded([0, y], &mut row, 1);
+                row.iter().any(|&sample| self.restatement.clips(sample))
+            })
+    }
+
+    /// Sets every `stride`th place of `row` to a pixel's sample, from the pixel at `start` on the
+    /// reference grid rightwards.
+    pub fn read(&self, start: [u32; 2], row: &mut [i32], stride: usize) {
+        self.read_coded(start, row, stride);
+        if self.restatement.changes_samples() {
+            for sample in row.iter_mut().step_by(stride) {
+                *sample = self.restatement.apply(*sample);
+            }
+        }
+    }
+
+    fn read_coded(&self, start: [u32; 2], row: &mut [i32], stride: usize) {
+        let places = row.iter_mut().step_by(stride);
+        match self.buffer {
+            Samples::U8(buffer) => self.upsample(buffer, start, places),
+            Samples::I8(buffer) => self.upsample(buffer, start, places),
+            Samples::U16(buffer) => self.upsample(buffer, start, places),
+            Samples::I16(buffer) => self.upsample(buffer, start, places),
+        }
+    }
+
+    /// Each pixel takes the sample at or before it on the reference grid.
+    fn upsample<'row, T: Copy + Into<i32>>(
+        &self,
+        buffer: &[T],
+        [x, y]: [u32; 2],
+        places: impl Iterator<Item = &'row mut i32>,
+    ) {
+        let Component { width, height, subsampling, .. } = self.component;
+        let sample_at = |axis: usize, pixel: u32| {
+            let step = u32::from(subsampling[axis]);
+            let from_first = (pixel / step).saturating_sub(self.origin[axis].div_ceil(step));
+            from_first.min([width, height][axis] - 1) as usize
+        };
+        let Placement { first, row_stride, sample_stride } = self.placement;
+        let line = &buffer[first + sample_at(1, y) * row_stride..];
+        if subsampling[0] == 1 && sample_stride == 1 {
+            for (place, &sample) in places.zip(&line[sample_at(0, x)..]) {
+                *place = sample.into();
+            }
+        } else {
+            for (place, x) in places.zip(x..=u32::MAX) {
+                *place = line[sample_at(0, x) * sample_stride].into();
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What a file says about how its components make a picture.
+
+use std::fmt;
+
+use super::depth::Depth;
+use super::restatement::Restatement;
+use crate::container::{PixelDescription, colour_description};
+use crate::error::Result;
+use crate::image::colour::{ChannelRole, ColourDescription, ColourSpace};
+use crate::image::{Component, PixelFormat};
+use crate::plan::FileIndex;
+
+/// What a file's colour boxes or DICOM header say about how its components make a
+/// [`Picture`](crate::Picture). The default says nothing, as a bare codestream does.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Presentation {
+    pub(super) colour: ColourDescription,
+    /// A DICOM header's word on the samples, which counts for more than the codestream's.
+    bit_depth: Option<u8>,
+    signed: Option<bool>,
+    pub(super) inverts: bool,
+}
+
+/// A step that a file asks for between its components and its picture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Conversion {
+    /// The samples are indices into a palette.
+    Palette,
+    /// The components are Y, Cb and Cr.
+    YccToRgb,
+    /// The components are not in the order of the colours.
+    ChannelOrder,
+    /// The DICOM header and the codestream disagree about the samples' sign.
+    Sign,
+}
+
+impl Presentation {
+    /// Reads it from a JPH, JP2 or DICOM file or a bare codestream. Of several frames, the first is
+    /// described; [`Source::presentation`](crate::Source::presentation) describes any.
+    pub fn of(file: &[u8]) -> Result<Self> {
+        Self::of_frame(file, &FileIndex::of_frames(file)?, 0)
+    }
+
+    pub(crate) fn of_frame(file: &[u8], index: &FileIndex, frame: u32) -> Result<Self> {
+        index.frames.choose(file, Some(frame))?;
+        let Some(dicom) = &index.frames.dicom else {
+            return Ok(Self { colour: colour_description(file)?, ..Self::default() });
+        };
+        // The header describes the other frames too, so a damaged frame is no reason to fail.
+        let stream = index.stream(file, Some(frame)).ok();
+        let colour_transform = stream.is_none_or(|it| it.header.params.tile.colour_transform);
+        let PixelDescription { colour, bit_depth, signed, lowest_is_white } =
+            dicom.presentation(file, colour_transform)?;
+        Ok(Self { colour, bit_depth, signed, inverts: lowest_is_white })
+    }
+
+    /// Leaves DICOM's MONOCHROME1, in which the lowest value is white, as it is stored. That suits
+    /// samples to compute with. By default they are inverted, so that the lowest value is black.
+    #[must_use]
+    pub fn without_inversion(self) -> Self {
+        Self { inverts: false, ..self }
+    }
+
+    /// The colour space that the file states.
+    pub fn colour_space(&self) -> &ColourSpace {
+        &self.colour.space
+    }
+
+    /// The file's colour profile.
+    pub fn icc_profile(&self) -> Option<&[u8]> {
+        self.colour.icc_profile.as_deref()
+    }
+
+    /// The steps without which a decoded image of this format would be mistaken for another
+    /// picture, the gravest first. A caller that hands out the components can warn of them.
+    pub fn unapplied(&self, format: &PixelFormat) -> Vec<Conversion> {
+        let ColourDescription { space, mappings, palette, roles, .. } = &self.colour;
+        let is_mapped = mappings.iter().enumerate().any(|(index, it)| it.component != index);
+        let is_moved = roles
+            .iter()
+            .any(|&(index, role)| matches!(role, ChannelRole::Colour(place) if place != index));
+        let has_other_sign = |coded: &Component| self.signed.is_some_and(|it| it != coded.signed);
+        let steps = [
+            (Conversion::Palette, !palette.is_empty()),
+            (Conversion::YccToRgb, *space == ColourSpace::Sycc),
+            // A palette makes all its channels from one component, which is no change of order.
+            (Conversion::ChannelOrder, is_moved || is_mapped && palette.is_empty()),
+            (Conversion::Sign, format.components.iter().any(has_other_sign)),
+        ];
+        steps.into_iter().filter_map(|(step, is_needed)| is_needed.then_some(step)).collect()
+    }
+
+    pub(super) fn restate(&self, component: &Component) -> Restatement {
+        let coded = Depth::of(component);
+        let stated = Depth {
+            bits: self.bit_depth.unwrap_or(coded.bits),
+            signed: self.signed.unwrap_or(coded.signed),
+        };
+        Restatement { coded, stated, inverts: self.inverts }
+    }
+}
+
+/// For components from elsewhere, of which only the colour space is known.
+impl From<ColourSpace> for Presentation {
+    fn from(space: ColourSpace) -> Self {
+        Self { colour: ColourDescription { space, ..Default::default() }, ..Self::default() }
+    }
+}
+
+/// Completes "the file's samples are given without …".
+impl fmt::Display for Conversion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Palette => "its palette",
+            Self::YccToRgb => "the conversion from YCbCr to RGB",
+            Self::ChannelOrder => "its order of channels",
+            Self::Sign => "the sign that its DICOM header states",
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! Gives a component's samples the sign, depth and polarity that a DICOM header states.
+
+use super::depth::Depth;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Restatement {
+    pub coded: Depth,
+    pub stated: Depth,
+    pub inverts: bool,
+}
+
+impl Restatement {
+    pub fn changes_samples(self) -> bool {
+        self.coded != self.stated || self.inverts
+    }
+
+    pub fn apply(self, sample: i32) -> i32 {
+        let (lowest, highest) = (self.stated.lowest(), self.stated.highest());
+        let kept = self.with_stated_sign(sample).clamp(lowest, highest);
+        if self.inverts { lowest + highest - kept } else { kept }
+    }
+
+    pub fn clips(self, sample: i32) -> bool {
+        !(self.stated.lowest()..=self.stated.highest()).contains(&self.with_stated_sign(sample))
+    }
+
+    /// A writer that gets the sign wrong codes the right bits as the wrong type.
+    fn with_stated_sign(self, sample: i32) -> i32 {
+        let Self { coded, stated, .. } = self;
+        let unused = i32::BITS - u32::from(coded.bits.min(stated.bits));
+        match (coded.signed, stated.signed) {
+            (false, true) => sample << unused >> unused,
+            // With bits to spare, no unsigned sample has turned negative.
+            (true, false) if coded.bits <= stated.bits => {
+                ((sample as u32) << unused >> unused) as i32
+            }
+            _ => sample,
+        }
+    }
+}
