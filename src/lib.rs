@@ -39,7 +39,10 @@ pub use codec::{
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{
+    Error, ErrorKind, Phrase, Remedy, Result, Setting, SettingValue, Vocabulary, Warning,
+    WarningKind,
+};
 pub use image::colour::{Alpha, ColourSpace};
 pub use image::{Component, Encoded, Image, Layout, PixelFormat, Pixels, Samples, Strided};
 pub use io::{FileBytes, FileOptions};

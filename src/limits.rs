@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Remedy, Result, Setting};
 
 /// The memory budget of a codec whose options name none: 8 GiB.
 pub const DEFAULT_MAX_MEMORY: u64 = 8 << 30;
@@ -75,7 +75,10 @@ pub fn check_memory(needed: u64, max_memory: u64) -> Result<()> {
         return Ok(());
     }
     let cause = format!("the image needs at least {needed} bytes, over the budget of {max_memory}");
-    Err(Error::new(ErrorKind::Limit, cause, "raise --max-memory, or use --reduce or --region"))
+    let remedy = Remedy::new(("raise ", Setting::MaxMemory))
+        .or(("use ", Setting::Reduce))
+        .or(("use ", Setting::Region));
+    Err(Error::new(ErrorKind::Limit, cause, remedy))
 }
 
 fn check_count(count: u64, limit: u64, what: &str) -> Result<()> {

@@ -30,23 +30,7 @@ class PartialImageWarning(UserWarning):
     """With `allow_partial`, an image lacks some of its data."""
 
 
-# The library words its remedies for the command line. The first match counts.
-_PYTHON_WORDS = {
-    r"--backend auto or cpu": 'backend="auto" or "cpu"',
-    r"--backend (\w+)": r'backend="\1"',
-    r"--batch": "the batch's size",
-    r"--region X,Y,W,H": "region=(x, y, width, height)",
-    r"--max-memory": "max_memory",
-    r"(?<![\w-])--([a-z]+)": r"\1",
-    r"`htscope devices`": "htscope.devices()",
-    r"Request::frame": "frame=, or use read_series()",
-    r"use the planar layout": 'use layout="components", which gives an array for each',
-}
-
-
 def from_native(kind: str, message: str, offset: int | None) -> Error:
-    for pattern, words in _PYTHON_WORDS.items():
-        message = re.sub(pattern, words, message)
     error = CudaError(message) if kind.startswith("Cuda") else InputError(message)
     error.kind, error.offset = re.sub(r"\B([A-Z])", r"_\1", kind).lower(), offset
     return error

@@ -28,7 +28,7 @@ pub fn try_remedies(profile: &Profile, workload: &Workload, patience: Patience) 
             settings.reencode(&profile.inputs[0]);
             outcome = time(&settings);
         }
-        let error = outcome.as_ref().err().map(ToString::to_string);
+        let error = outcome.as_ref().err().map(|error| error.worded(&crate::cli::flags::Flags));
         Trial { cause, evidence, settings, timing: outcome.ok(), error }
     });
     trials.collect()

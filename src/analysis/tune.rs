@@ -112,7 +112,7 @@ impl Search<'_> {
                     (self.best, self.best_timing) = (self.attempts.len(), timing.clone());
                 }
             }
-            let error = outcome.as_ref().err().map(ToString::to_string);
+            let error = outcome.as_ref().err().map(|error| error.worded(&crate::cli::flags::Flags));
             self.attempts.push(Attempt { change, settings, timing: outcome.ok(), error });
         }
     }

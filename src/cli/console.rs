@@ -8,6 +8,7 @@ use std::path::Path;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Failure;
+use super::flags::Flags;
 use crate::error::{Error, Result};
 use crate::image::files::{Notice, io_error};
 
@@ -59,7 +60,7 @@ pub fn error(message: impl Display) {
 }
 
 pub fn file_error(path: &Path, cause: &Error) {
-    error(format_args!("{}: {cause}", path.display()));
+    error(format_args!("{}: {}", path.display(), cause.worded(&Flags)));
 }
 
 pub fn warning(path: &Path, message: impl Display) {

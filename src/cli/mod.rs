@@ -7,6 +7,7 @@ mod console;
 mod decode;
 mod describe;
 mod encode;
+pub(crate) mod flags;
 mod inputs;
 mod outputs;
 mod pipeline;
@@ -64,7 +65,7 @@ pub fn main() -> ExitCode {
         Err(Failure::Partial) => ExitCode::from(3),
         Err(Failure::Regression) => ExitCode::from(4),
         Err(Failure::Error(error)) => {
-            console::error(error);
+            console::error(error.worded(&flags::Flags));
             ExitCode::FAILURE
         }
         Err(Failure::Usage(message)) => {

@@ -110,7 +110,7 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
     let options =
         TranscodeOptions::default().threads(common.threads.into()).max_memory(common.max_memory);
     let mut transcoder = Transcoder::new(arguments.layout.apply(options))
-        .map_err(|error| Failure::Usage(error.to_string()))?;
+        .map_err(|error| Failure::Usage(error.worded(&crate::cli::flags::Flags)))?;
     let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
     let mut outputs = Vec::from_iter(
         destination.paths(&inputs)?.into_iter().map(|path| (path, destination.format.0)),

@@ -9,7 +9,7 @@ use super::progress::Progress;
 use super::sub_batches::{Cost, MAX_SAMPLES, cut, cut_for_gpu};
 use crate::backend::cpu::{self, CpuDecoder};
 use crate::backend::gpu::cuda::{Pending, SLOTS};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Remedy, Result, Setting};
 use crate::image::{Image, ImagePool};
 use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
@@ -235,7 +235,9 @@ impl<'a, T: Output, F: MakeOutput<T>> Batch<'a, T, F> {
                     let has_classic = work.tiles.iter().any(|tile| tile.has_classic);
                     if has_classic && self.options.common.backend == Backend::Cuda {
                         let feature = "JPEG 2000 Part 1 (classic) code-blocks on CUDA";
-                        return Err(Error::unsupported(feature, "use --backend auto or cpu"));
+                        let remedy = Remedy::new(("use ", Setting::Backend.choice("auto")))
+                            .or(("use ", Setting::Backend.choice("cpu")));
+                        return Err(Error::unsupported(feature, remedy));
                     }
                     let format = work.plan.format.clone();
                     let output = (self.make_output)(number, format, self.spare, gpu)?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::error::Error;
+use crate::error::{Error, RustNames, Vocabulary};
 use crate::plan::ImageWork;
 
 /// What is missing from an image that was decoded with
@@ -38,15 +38,20 @@ impl Loss {
             dropped_blocks: shortfalls().map(|tile| tile.blocks).sum(),
         })
     }
+
+    /// The message in a front's own terms. `Display` gives it in those of the Rust API.
+    pub fn worded(&self, vocabulary: &dyn Vocabulary) -> String {
+        let Self { cause, tiles, damaged_tiles, incomplete_precincts, dropped_blocks, .. } = self;
+        format!(
+            "partial image, with data missing in {damaged_tiles} of {tiles} tiles (incomplete precincts: \
+             {incomplete_precincts}, dropped code-blocks: {dropped_blocks}): {}",
+            cause.worded(vocabulary)
+        )
+    }
 }
 
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cause, tiles, damaged_tiles, incomplete_precincts, dropped_blocks, .. } = self;
-        write!(
-            f,
-            "partial image, with data missing in {damaged_tiles} of {tiles} tiles (incomplete precincts: \
-             {incomplete_precincts}, dropped code-blocks: {dropped_blocks}): {cause}"
-        )
+        f.write_str(&self.worded(&RustNames))
     }
 }

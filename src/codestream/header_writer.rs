@@ -3,7 +3,7 @@
 use super::marker::{COC, COD, PLT, QCC, QCD, RGN, SIZ, SOC, SOD, SOT, TLM};
 use super::params::{ComponentParams, Params, Style, Wavelet};
 use super::size::Size;
-use crate::error::{Error, Result};
+use crate::error::{Error, Phrase, Result, Setting};
 
 const CAP: u16 = 0xFF50;
 
@@ -173,12 +173,15 @@ pub fn tile_header(
     packet_bytes: usize,
     packet_lengths: &[usize],
 ) -> Result<(Vec<u8>, u32)> {
-    let too_large =
-        |what| Error::invalid(format!("tile {tile} has {what}"), "give a smaller --tile");
+    let too_large = |what: Phrase| {
+        Error::invalid((format!("tile {tile} has "), what), ("give a smaller ", Setting::Tile))
+    };
     let mut plt = Vec::new();
     let (mut rest, mut indices) = (packet_lengths.iter().peekable(), 0..=u8::MAX);
     while rest.peek().is_some() {
-        let index = indices.next().ok_or_else(|| too_large("too many packets for --plt"))?;
+        let index = indices
+            .next()
+            .ok_or_else(|| too_large(("too many packets for ", Setting::Plt).into()))?;
         segment(&mut plt, PLT, |out| {
             let end = out.len() + MAX_PARAMETER_BYTES;
             out.push(index);
@@ -191,7 +194,7 @@ pub fn tile_header(
         });
     }
     let length = u32::try_from(SOT_LENGTH + markers.len() + plt.len() + 2 + packet_bytes)
-        .map_err(|_| too_large("over 4 GiB"))?;
+        .map_err(|_| too_large("over 4 GiB".into()))?;
     let mut out = Vec::with_capacity(SOT_LENGTH + markers.len() + plt.len() + 2);
     segment(&mut out, SOT, |out| {
         out.extend((tile as u16).to_be_bytes());

@@ -2,7 +2,7 @@
 
 use super::BOXED_START;
 use super::boxes::{Boxes, FileBox};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::image::colour::{
     Alpha, ChannelMapping, ChannelRole, ColourDescription, ColourSpace, PaletteColumn,
 };
@@ -48,7 +48,7 @@ fn header_box(file: &[u8]) -> Result<Option<FileBox>> {
             Ok(found) if &found.name == b"jplh" => {
                 return Err(Error::unsupported(
                     "colours stated only in JPX compositing layers",
-                    "write the components as they are, to .pgx or .raw",
+                    ("take the components as they are, with ", Setting::RawComponents),
                 ));
             }
             Ok(found) => passed_codestream |= &found.name == b"jp2c",
@@ -135,7 +135,7 @@ fn read_palette(fields: &mut Fields) -> Result<Vec<PaletteColumn>> {
     };
     let mut columns: Vec<_> = fields.bytes(column_count)?.iter().map(column).collect();
     if columns.iter().any(|column| column.bit_depth > 16) {
-        let remedy = "write the palette indices, to .pgx or .raw";
+        let remedy = ("take the palette indices, with ", Setting::RawComponents);
         return Err(Error::unsupported("a palette of over 16 bits", remedy));
     }
     for _ in 0..entry_count {

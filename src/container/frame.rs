@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::dicom::{self, Dicom};
 use super::{ContainerKind, has_signature, locate};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Setting};
 
 /// What is known of a file before any frame of it is looked at.
 #[derive(Debug)]
@@ -51,11 +51,11 @@ impl Frames {
             (Some(frame), count) if frame < count => Ok(frame),
             (None, count) => {
                 let cause = format!("the file has {count} frames");
-                Err(Error::invalid(cause, "ask for each with Request::frame"))
+                Err(Error::invalid(cause, ("ask for each with ", Setting::Frame.placeholder())))
             }
             (Some(frame), count) => {
                 let cause = format!("there is no frame {frame}: the file's last is {}", count - 1);
-                Err(Error::invalid(cause, "lower --frame, which counts from 0"))
+                Err(Error::invalid(cause, ("lower ", Setting::Frame, ", which counts from 0")))
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Borrowed pixels to encode, in host or device memory.
 
 use super::{Image, PixelFormat, Placement};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::limits::MAX_COMPONENTS;
 
 /// An image to encode. Samples have [`PixelFormat::bytes_per_sample`] bytes, in native order.
@@ -150,10 +150,8 @@ pub fn check_format(format: &PixelFormat) -> Result<()> {
         if format.layout == super::Layout::Interleaved
             && component.subsampling != components[0].subsampling
         {
-            return refuse(
-                "components of different sizes cannot be interleaved",
-                "use the planar layout",
-            );
+            let cause = "components of different sizes cannot be interleaved";
+            return Err(Error::invalid(cause, ("use ", Setting::Layout.choice("planar"))));
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use crate::codestream::{
     Assembly, Band, CodedBlock, ComponentParams, ComponentSize, Orientation, PacketOrder, Params,
     Quantisation, Rect, Size, Style, TileComponent, TileGeometry, TileStyle, Wavelet,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::image::{Component, Encoded, PixelFormat, Pixels};
 use crate::limits::{MAX_TILES, WorkLimits};
 use crate::profile::Recorder;
@@ -141,7 +141,7 @@ impl EncodeFault {
             ),
             _ => Error::unsupported(
                 "a wavelet coefficient beyond its subband's range",
-                "give fewer --levels",
+                ("give fewer ", Setting::Levels),
             ),
         }
     }
@@ -174,8 +174,8 @@ impl<'a> EncodeWork<'a> {
         let tiles = size.tile_grid().area();
         if tiles > MAX_TILES {
             return Err(Error::invalid(
-                format!("--tile gives {tiles} tiles, over the 65,535 allowed"),
-                "give a larger --tile",
+                (Setting::Tile, format!(" gives {tiles} tiles, over the 65,535 allowed")),
+                ("give a larger ", Setting::Tile),
             ));
         }
 

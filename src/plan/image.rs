@@ -1,7 +1,7 @@
 //! The part of an image that a request asks for, and the shape of its output.
 
 use crate::codestream::{Rect, Size};
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::{Layout, PixelFormat, Placement};
 
 const MAX_BIT_DEPTH: u8 = 16;
@@ -36,7 +36,10 @@ impl ImagePlan {
             return Err(Error::unsupported(feature, "use a decoder that goes beyond 16 bits"));
         }
         if selection.layers == 0 {
-            return Err(Error::invalid("no layers were asked for", "give --layers 1 or more"));
+            return Err(Error::invalid(
+                "no layers were asked for",
+                ("give ", Setting::Layers.number(1), " or more"),
+            ));
         }
         let area = wanted_area(size.image, selection.region)?;
         // A larger value is refused later, when the tiles' own numbers of levels are known.
@@ -46,12 +49,13 @@ impl ImagePlan {
         let uniform = components.iter().all(|each| each.subsampling == components[0].subsampling);
         if layout == Layout::Interleaved && !uniform {
             let cause = "components of different sizes cannot be interleaved";
-            return Err(Error::invalid(cause, "use the planar layout"));
+            return Err(Error::invalid(cause, ("use ", Setting::Layout.choice("planar"))));
         }
         let pixels = area.reduced(reduce);
         if pixels.is_empty() {
             let cause = format!("no pixel is left after {} halvings", selection.reduce);
-            return Err(Error::invalid(cause, "lower --reduce, or enlarge --region"));
+            let remedy = Remedy::new(("lower ", Setting::Reduce)).or(("enlarge ", Setting::Region));
+            return Err(Error::invalid(cause, remedy));
         }
         let (width, height, origin) = (pixels.width(), pixels.height(), [pixels.x0, pixels.y0]);
         let format = PixelFormat { width, height, origin, components, layout };
@@ -81,7 +85,10 @@ fn wanted_area(image: Rect, region: Option<[u32; 4]>) -> Result<Rect> {
             image.width(),
             image.height()
         );
-        return Err(Error::invalid(cause, "give --region X,Y,W,H within the image"));
+        return Err(Error::invalid(
+            cause,
+            ("give ", Setting::Region.placeholder(), " within the image"),
+        ));
     }
     let (x0, y0) = (image.x0 + x, image.y0 + y);
     Ok(Rect { x0, y0, x1: x0 + width, y1: y0 + height })

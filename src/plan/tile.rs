@@ -8,7 +8,7 @@ use super::image::ImagePlan;
 use crate::codestream::{
     Block, Orientation, Rect, TileComponent, TileGeometry, TileIndex, Wavelet,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::image::Placement;
 
 /// The 9/7 wavelet's scaling constant. It is folded into the subbands' steps, so that the
@@ -265,7 +265,7 @@ impl TilePlan {
         let (style, reduce) = (&component.style, image.selection.reduce);
         let level_count = usize::from(style.levels.checked_sub(reduce).ok_or_else(|| {
             let cause = format!("cannot drop {reduce} of {} wavelet levels", style.levels);
-            Error::invalid(cause, "lower --reduce")
+            Error::invalid(cause, ("lower ", Setting::Reduce))
         })?);
         let resolutions = &geometry.resolutions[component.resolutions.clone()];
         let (wanted, mut placement) = image.outputs[number];

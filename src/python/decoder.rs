@@ -11,6 +11,7 @@ use super::device_array::{DeviceArray, Lent};
 use super::options::{self, Arrangement};
 use super::source::Item;
 use super::tensor::Tensor;
+use super::vocabulary::Call;
 use super::{errors, json};
 use crate::{DeviceBuffer, DeviceImage, Image, PixelFormat, Request, Result};
 
@@ -31,7 +32,10 @@ impl Decoder {
     #[new]
     fn new(given: &Bound<'_, PyDict>) -> PyResult<Self> {
         let (options, arrangement) = options::decoder(given)?;
-        let codec = given.py().detach(|| crate::Decoder::new(options)).map_err(errors::raise)?;
+        let codec = given
+            .py()
+            .detach(|| crate::Decoder::new(options))
+            .map_err(errors::raise(Call::Decode))?;
         Ok(Self { codec: Shared::new(codec), arrangement, returned: Arc::default() })
     }
 
@@ -145,8 +149,9 @@ impl Decoder {
                 read.iter().map(|&(number, item)| (number, item.request())).collect(),
             );
             let losses = codec.losses().iter();
-            let mut notes =
-                Vec::from_iter(losses.map(|loss| (read[loss.image].0, true, loss.to_string())));
+            let mut notes = Vec::from_iter(
+                losses.map(|loss| (read[loss.image].0, true, loss.worded(&Call::Decode))),
+            );
             if self.arrangement != Arrangement::Components {
                 notes.extend(read.iter().zip(&results).filter_map(|(&(number, item), result)| {
                     let unapplied = item.headers().unapplied(format_of(result.as_ref().ok()?))?;
@@ -156,7 +161,9 @@ impl Decoder {
             (items, results, notes, codec.report().filter(|_| profiled).map(json))
         });
         let mut results = results.into_iter();
-        let mut next = || results.next().expect("each request has a result").map_err(errors::raise);
+        let mut next = || {
+            results.next().expect("each request has a result").map_err(errors::raise(Call::Decode))
+        };
         let outcomes = items.into_iter().map(|item| item.and_then(|_| convert(next()?)));
         Ok((errors::settle(py, outcomes)?, notes, report))
     }

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::arrays::{HostImage, View};
+use super::vocabulary::Call;
 use super::{dlpack, errors};
 use crate::DeviceImage;
 
@@ -117,7 +118,8 @@ impl DeviceArray {
 
     /// Copy the pixels into a NumPy array.
     fn to_host<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let image = py.detach(|| self.lent.state().image.to_host()).map_err(errors::raise)?;
+        let image =
+            py.detach(|| self.lent.state().image.to_host()).map_err(errors::raise(Call::Other))?;
         HostImage::array(&HostImage::new(py, image, None)?, self.view.clone())
     }
 

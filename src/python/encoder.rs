@@ -6,6 +6,7 @@ use pyo3::types::{PyBytes, PyDict};
 use super::codec::Shared;
 use super::options::{self, Arrangement, Reading};
 use super::tensor::{Axis, Tensor};
+use super::vocabulary::Call;
 use super::{errors, json};
 use crate::image::{self, Buffer, Placement};
 use crate::limits::MAX_COMPONENTS;
@@ -25,7 +26,10 @@ impl Encoder {
     #[new]
     fn new(given: &Bound<'_, PyDict>) -> PyResult<Self> {
         let (options, reading) = options::encoder(given)?;
-        let codec = given.py().detach(|| crate::Encoder::new(options)).map_err(errors::raise)?;
+        let codec = given
+            .py()
+            .detach(|| crate::Encoder::new(options))
+            .map_err(errors::raise(Call::Encode))?;
         Ok(Self { codec: Shared::new(codec), reading })
     }
 
@@ -40,7 +44,7 @@ impl Encoder {
         let tensors: Vec<PyResult<Vec<_>>> =
             images.iter().map(|arrays| arrays.iter().map(Tensor::new).collect()).collect();
         let pixels = Vec::from_iter(tensors.iter().map(|tensors| match tensors {
-            Ok(tensors) => pixels(tensors, self.reading).map_err(errors::raise),
+            Ok(tensors) => pixels(tensors, self.reading).map_err(errors::raise(Call::Encode)),
             Err(error) => Err(error.clone_ref(py)),
         }));
         let (files, report) = self.codec.call(py, profiled, |codec| {
@@ -51,7 +55,8 @@ impl Encoder {
             (files, codec.report().filter(|_| profiled).map(json))
         });
         let mut files = files.into_iter();
-        let mut next = || files.next().expect("each image has a result").map_err(errors::raise);
+        let mut next =
+            || files.next().expect("each image has a result").map_err(errors::raise(Call::Encode));
         let as_bytes = |file: crate::Encoded| PyBytes::new(py, &file).into_any().unbind();
         let outcomes = pixels.into_iter().map(|pixels| pixels.and_then(|_| next().map(as_bytes)));
         Ok((errors::settle(py, outcomes)?, report))

@@ -4,20 +4,24 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+use super::vocabulary::Call;
 use crate::Error;
 
-/// The package chooses the class, and words the remedy for Python.
-pub fn raise(error: Error) -> PyErr {
+/// Words errors for `call`. The package chooses their class.
+pub fn raise(call: Call) -> impl Fn(Error) -> PyErr {
     static FROM_NATIVE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Python::attach(|py| {
-        let facts = (format!("{:?}", error.kind()), error.to_string(), error.offset());
-        let made = FROM_NATIVE.import(py, "htscope._errors", "from_native");
-        made.and_then(|make| make.call1(facts)).map_or_else(|failure| failure, PyErr::from_value)
-    })
+    move |error| {
+        Python::attach(|py| {
+            let facts = (format!("{:?}", error.kind()), error.worded(&call), error.offset());
+            let made = FROM_NATIVE.import(py, "htscope._errors", "from_native");
+            made.and_then(|make| make.call1(facts))
+                .map_or_else(|failure| failure, PyErr::from_value)
+        })
+    }
 }
 
 pub fn refuse<T>(cause: impl Into<String>, remedy: &'static str) -> PyResult<T> {
-    Err(raise(Error::invalid(cause, remedy)))
+    Err(raise(Call::Other)(Error::invalid(cause.into(), remedy)))
 }
 
 /// In the results of a batch, an exception takes the place of the image that failed. One that a

@@ -12,11 +12,13 @@ mod options;
 mod source;
 mod tensor;
 mod unapplied;
+mod vocabulary;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
 use self::input::Input;
+use self::vocabulary::Call;
 use crate::ProfilerCapture;
 
 #[pymodule(gil_used = true)]
@@ -41,13 +43,17 @@ struct Capture {
 impl Capture {
     #[new]
     fn new(py: Python<'_>, device: usize) -> PyResult<Self> {
-        Ok(Self { _guard: py.detach(|| ProfilerCapture::start(device)).map_err(errors::raise)? })
+        Ok(Self {
+            _guard: py
+                .detach(|| ProfilerCapture::start(device))
+                .map_err(errors::raise(Call::Other))?,
+        })
     }
 }
 
 #[pyfunction]
 fn devices(py: Python<'_>) -> PyResult<String> {
-    py.detach(crate::devices).map(|devices| json(&devices)).map_err(errors::raise)
+    py.detach(crate::devices).map(|devices| json(&devices)).map_err(errors::raise(Call::Other))
 }
 
 #[pyfunction]
@@ -64,11 +70,14 @@ fn gathers_summaries() -> bool {
 fn transcode<'py>(
     source: &Bound<'py, PyAny>,
     options: &Bound<'py, PyDict>,
-) -> PyResult<(Bound<'py, PyBytes>, Vec<&'static str>)> {
+) -> PyResult<(Bound<'py, PyBytes>, Vec<String>)> {
     let (py, options, input) = (source.py(), options::transcoder(options)?, Input::new(source)?);
     let file = py.detach(|| input.load(false))?;
-    let coded = py.detach(|| crate::transcode(file.as_ref(), &options)).map_err(errors::raise)?;
-    Ok((PyBytes::new(py, &coded.bytes), coded.notices))
+    let coded = py
+        .detach(|| crate::transcode(file.as_ref(), &options))
+        .map_err(errors::raise(Call::Transcode))?;
+    let warnings = coded.warnings.iter().map(|warning| warning.worded(&Call::Transcode));
+    Ok((PyBytes::new(py, &coded.bytes), warnings.collect()))
 }
 
 fn json(value: &impl serde::Serialize) -> String {

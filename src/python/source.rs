@@ -8,6 +8,7 @@ use pyo3::types::{PyBytes, PyTuple};
 use super::input::{Bytes, Input};
 use super::options::Keyword;
 use super::unapplied::Headers;
+use super::vocabulary::Call;
 use super::{errors, json};
 use crate::Request;
 
@@ -45,7 +46,8 @@ impl Source {
     fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
         let (py, input) = (source.py(), Input::new(source)?);
         let bytes = SharedBytes(Arc::new(py.detach(|| input.load(true))?));
-        let opened = py.detach(|| Opened::new(bytes.clone())).map_err(errors::raise)?;
+        let opened =
+            py.detach(|| Opened::new(bytes.clone())).map_err(errors::raise(Call::Decode))?;
         Ok(Self(Mutex::new(opened)))
     }
 
@@ -55,7 +57,9 @@ impl Source {
 
     fn _info(&self, py: Python<'_>) -> PyResult<String> {
         let opened = self.opened(py)?;
-        py.detach(|| opened.source.info()).map(|info| json(&info)).map_err(errors::raise)
+        py.detach(|| opened.source.info())
+            .map(|info| json(&info))
+            .map_err(errors::raise(Call::Decode))
     }
 }
 
@@ -68,7 +72,7 @@ impl Source {
         }
         let own = Opened::new(opened.bytes.clone()).inspect(|own| *opened = own.clone());
         drop(opened);
-        own.map_err(errors::raise)
+        own.map_err(errors::raise(Call::Decode))
     }
 }
 

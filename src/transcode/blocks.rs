@@ -3,7 +3,7 @@
 use super::options::RELAYOUT_REMEDY;
 use crate::backend::cpu::{Depth, Recoder, SourceBand, too_deep};
 use crate::codestream::{Band, Block, RecodedBlock, Rect, Wavelet};
-use crate::error::{Error, Result};
+use crate::error::{Error, Phrase, Result};
 use crate::limits::WorkLimits;
 use crate::profile::Laps;
 
@@ -16,7 +16,7 @@ pub struct BandPair<'a> {
     pub source_blocks: &'a [Block],
     pub target: &'a Band,
     /// To blame if the new partition would alter samples.
-    pub flags: &'static str,
+    pub settings: Phrase,
     pub limits: &'a WorkLimits,
 }
 
@@ -141,10 +141,8 @@ impl RowCoder {
                     self.recoder.samples.push(coefficient.as_integer().ok_or_else(too_deep)?);
                 }
             } else {
-                let cause = format!(
-                    "{} would alter samples: a new code-block would hold coefficients that end at different bit-planes",
-                    pair.flags
-                );
+                let effect = " would alter samples: a new code-block would hold coefficients that end at different bit-planes";
+                let cause = (pair.settings.clone(), effect);
                 return Err(Error::invalid(cause, RELAYOUT_REMEDY));
             }
             self.write_block(pair, cell, Depth { plane, passes: 1 }, out)?;

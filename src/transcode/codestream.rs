@@ -168,7 +168,7 @@ impl<'a> Input<'a> {
                 },
                 source_blocks: blocks,
                 target: &tile.geometry.bands[band],
-                flags: self.options.partition_flags(),
+                settings: self.options.partition_settings(),
                 limits: &self.limits,
             })
         })

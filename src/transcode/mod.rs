@@ -2,16 +2,18 @@
 
 mod blocks;
 mod codestream;
+mod notice;
 mod options;
 
 use std::ops::Range;
 
 use crate::container::{self, ContainerKind, DicomRewriter, Frames};
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result, Setting, Warning};
 use crate::image::Layout;
 use crate::plan::{ImagePlan, Selection};
 use blocks::COPIES_OF_OUTPUT;
 use codestream::{CodestreamRecoder, Recoded};
+use notice::Notice;
 pub use options::TranscodeOptions;
 
 /// An HTJ2K file that decodes to the same samples as the one it was made from.
@@ -20,7 +22,9 @@ pub use options::TranscodeOptions;
 pub struct Transcoded {
     /// The whole file.
     pub bytes: Vec<u8>,
-    /// What the input had that it lacks, in words for the user.
+    /// What the input had that it lacks.
+    pub warnings: Vec<Warning>,
+    /// The same as `warnings`, as plain text.
     pub notices: Vec<&'static str>,
 }
 
@@ -41,7 +45,7 @@ pub struct Transcoder {
 /// The work on one file.
 struct Job<'a> {
     transcoder: &'a mut Transcoder,
-    notices: Vec<&'static str>,
+    notices: Vec<Notice>,
     /// The memory that the input's other bytes and the finished codestreams take in the output.
     held: u64,
     is_reversible: bool,
@@ -71,11 +75,16 @@ impl Transcoder {
             (Some(_), None | Some(ContainerKind::Dicom)) => job.dicom(file, &frames)?,
             (Some(_), Some(_)) => {
                 let cause = "DICOM can only become DICOM, or its other elements would be lost";
-                return Err(Error::invalid(cause, "end the output's name with .dcm"));
+                return Err(Error::invalid(cause, ("use ", Setting::Container.choice("dicom"))));
             }
             (None, _) => job.image(file, wanted)?,
         };
-        Ok(Transcoded { bytes, notices: job.notices })
+        let warnings = job.notices.iter().map(|notice| notice.warning()).collect();
+        Ok(Transcoded {
+            bytes,
+            warnings,
+            notices: job.notices.into_iter().map(Notice::text).collect(),
+        })
     }
 }
 
@@ -86,9 +95,9 @@ impl std::fmt::Debug for Transcoder {
 }
 
 impl Job<'_> {
-    fn notice(&mut self, applies: bool, text: &'static str) {
-        if applies && !self.notices.contains(&text) {
-            self.notices.push(text);
+    fn notice(&mut self, applies: bool, notice: Notice) {
+        if applies && !self.notices.contains(&notice) {
+            self.notices.push(notice);
         }
     }
 
@@ -97,7 +106,7 @@ impl Job<'_> {
         let recoded = recoder.recode(file, range, options, self.held)?;
         self.held += (COPIES_OF_OUTPUT - 1) * recoded.bytes.len() as u64;
         self.is_reversible &= recoded.is_reversible;
-        self.notice(recoded.had_layers, "the quality layers were merged into one");
+        self.notice(recoded.had_layers, Notice::LayersMerged);
         Ok(recoded)
     }
 
@@ -107,7 +116,7 @@ impl Job<'_> {
         let is_boxed = located.kind != ContainerKind::Codestream;
         match (is_boxed, wanted) {
             (false, None) | (_, Some(ContainerKind::Codestream)) => {
-                self.notice(is_boxed, "a bare codestream has no place for the colour space, palette and other boxes; .jph keeps them");
+                self.notice(is_boxed, Notice::BoxesDropped);
                 Ok(self.codestream(file, located.codestream)?.bytes)
             }
             (false, Some(ContainerKind::Jph)) => {
@@ -119,15 +128,13 @@ impl Job<'_> {
                 self.held += (file.len() - located.codestream.len()) as u64;
                 let (bytes, had_index) =
                     container::rebox_as_jph(file, |range| Ok(self.codestream(file, range)?.bytes))?;
-                self.notice(
-                    had_index,
-                    "the JPIP index boxes were left out, as their offsets no longer hold",
-                );
+                self.notice(had_index, Notice::IndexDropped);
                 Ok(bytes)
             }
             (_, Some(_)) => Err(Error::invalid(
                 "a file that is not DICOM can only become JPH or a bare codestream",
-                "end the output's name with .jph or .j2c",
+                Remedy::new(("use ", Setting::Container.choice("jph")))
+                    .or(("use ", Setting::Container.choice("codestream"))),
             )),
         }
     }
@@ -135,10 +142,7 @@ impl Job<'_> {
     fn dicom(&mut self, file: &[u8], frames: &Frames) -> Result<Vec<u8>> {
         let rewriter = DicomRewriter::new(file)?;
         self.held += rewriter.kept_bytes();
-        self.notice(
-            rewriter.has_coded_icon(),
-            "the DICOM icon image was kept as it is, not re-coded",
-        );
+        self.notice(rewriter.has_coded_icon(), Notice::IconKept);
         let mut coded = Vec::new();
         for number in 0..frames.count(file) {
             let frame = frames.frame(file, number)?;

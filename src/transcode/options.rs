@@ -5,11 +5,12 @@ use crate::codestream::{
     ComponentParams, MAX_LEVELS, Modes, PacketOrder, Params, Quantisation, Size, Style, TileStyle,
 };
 use crate::container::ContainerKind;
-use crate::error::{Error, Result};
+use crate::error::{Error, Phrase, Result, Setting};
 use crate::limits::DEFAULT_MAX_MEMORY;
 
+const NEW_TRANSFORM: &str = " would need a new wavelet transform, which can alter samples: ";
 pub(super) const RELAYOUT_REMEDY: &str =
-    "leave that flag out, or decode the file and encode the pixels";
+    "leave that option out, or decode the file and encode the pixels";
 
 /// The settings of [`transcode`](crate::transcode). What is not set stays as the input has it.
 #[derive(Debug, Clone)]
@@ -102,12 +103,12 @@ impl TranscodeOptions {
         self.asked_style(self.levels.unwrap_or(MAX_LEVELS as u8)).map(drop)
     }
 
-    /// The flags that can move the blocks' edges.
-    pub(super) fn partition_flags(&self) -> &'static str {
+    /// The settings that can move the blocks' edges.
+    pub(super) fn partition_settings(&self) -> Phrase {
         match (&self.block_size, &self.precincts) {
-            (Some(_), Some(_)) => "--block with --precincts",
-            (Some(_), None) => "--block",
-            (None, _) => "--precincts",
+            (Some(_), Some(_)) => (Setting::Block, " with ", Setting::Precincts).into(),
+            (Some(_), None) => Setting::Block.into(),
+            (None, _) => Setting::Precincts.into(),
         }
     }
 
@@ -121,9 +122,11 @@ impl TranscodeOptions {
         if same(0) && same(1) {
             return Ok(());
         }
-        let ([width, height], [own_width, own_height]) = (asked, size.tile_size);
-        let cause = format!(
-            "--tile {width}x{height} would need a new wavelet transform, which can alter samples: the file's tiles are {own_width}x{own_height}"
+        let [width, height] = size.tile_size;
+        let cause = (
+            Setting::Tile.size(asked),
+            NEW_TRANSFORM,
+            format!("the file's tiles are {width}x{height}"),
         );
         Err(Error::invalid(cause, RELAYOUT_REMEDY))
     }
@@ -134,9 +137,8 @@ impl TranscodeOptions {
         if let Some(asked) = self.levels
             && let Some(own) = levels.clone().find(|&own| own != asked)
         {
-            let cause = format!(
-                "--levels {asked} would need a new wavelet transform, which can alter samples: the file has {own}"
-            );
+            let cause =
+                (Setting::Levels.number(asked), NEW_TRANSFORM, format!("the file has {own}"));
             return Err(Error::invalid(cause, RELAYOUT_REMEDY));
         }
         let asked = self.asked_style(levels.max().unwrap_or(0))?;

@@ -61,7 +61,7 @@ fn small_targets_are_met_or_refused_and_never_exceeded() {
                 Ok(file) => assert!(file.len() <= target && decode(&file).len() == 3),
                 Err(error) => {
                     assert_eq!(error.kind(), ErrorKind::InvalidRequest);
-                    assert!(error.to_string().contains("--bpp"), "{error}");
+                    assert!(error.worded(&crate::support::Flags).contains("--bpp"), "{error}");
                     return false;
                 }
             }

@@ -11,10 +11,19 @@ pub mod pixels;
 use std::io::Write;
 use std::path::PathBuf;
 
-use htscope::{Backend, Decoder, DecoderOptions, Image};
+use htscope::{Backend, Decoder, DecoderOptions, Image, Setting, SettingValue, Vocabulary};
 
 use cases::Case;
 use pixels::Plane;
+
+/// Words each setting of a message as a flag, so that a test can look for it with its value.
+pub struct Flags;
+
+impl Vocabulary for Flags {
+    fn name(&self, setting: Setting, value: &SettingValue) -> Option<String> {
+        Some(format!("--{} {value}", setting.name()).trim_end().to_owned())
+    }
+}
 
 pub fn testdata_folder() -> PathBuf {
     let in_source_tree = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata");

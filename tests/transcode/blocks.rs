@@ -119,7 +119,7 @@ fn a_change_that_would_alter_samples_is_refused_by_name() {
     ] {
         let error = transcode(&input, &options).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidRequest);
-        assert!(error.to_string().contains(flag), "{error}");
+        assert!(error.worded(&crate::support::Flags).contains(flag), "{error}");
     }
     let unchanged = plain().levels(2).tile_size(512, 256).block_size(8, 64);
     assert_eq!(checked(&input, &unchanged).unwrap(), checked(&input, &plain()).unwrap());

@@ -28,7 +28,8 @@ pub fn profile(arguments: &ProfileArguments, common: &Common) -> Result<(), Fail
     let encoding = arguments.encode.then(|| arguments.layout.apply(EncoderOptions::default()));
     if let Some(options) = &encoding {
         let options = arguments.rate.apply(options.clone()).backend(Backend::Cpu);
-        Encoder::new(options).map_err(|error| Failure::Usage(error.to_string()))?;
+        Encoder::new(options)
+            .map_err(|error| Failure::Usage(error.worded(&crate::cli::flags::Flags)))?;
     }
     let (workload, protected) = load(&arguments.inputs, encoding, common.max_memory)?;
     let runs = arguments.runs.map(|runs| runs as usize);

@@ -95,7 +95,10 @@ impl Pipeline<'_> {
     fn report_losses(&self, decoder: &Decoder, jobs: &[Job]) {
         for loss in decoder.losses() {
             let frame = &jobs[loss.image].frame;
-            self.warn_of_loss(frame, format_args!("{}{loss}", frame.label()));
+            self.warn_of_loss(
+                frame,
+                format_args!("{}{}", frame.label(), loss.worded(&crate::cli::flags::Flags)),
+            );
         }
     }
 

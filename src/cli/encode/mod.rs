@@ -27,7 +27,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     let options = common.encoder_options().container(destination.format);
     let options = arguments.layout.apply(arguments.rate.apply(options));
     let mut encoder = Encoder::new(options).map_err(|error| match error.kind() {
-        ErrorKind::InvalidRequest => Failure::Usage(error.to_string()),
+        ErrorKind::InvalidRequest => Failure::Usage(error.worded(&crate::cli::flags::Flags)),
         _ => Failure::Error(error),
     })?;
     let inputs = inputs::expand(&arguments.inputs, &PICTURES)?;

@@ -8,7 +8,7 @@ use crate::codec::Backend;
 use crate::codec::lazy_cuda::LazyCuda;
 use crate::codec::route::Route;
 use crate::codec::sub_batches::{Cost, cut, cut_for_gpu};
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::{self, Encoded, Pixels};
 use crate::plan::{EncodeBackend, Session, Structure};
 use crate::profile::{self, EncodeFacts, EncodeReport, RanOn, Recorder};
@@ -174,7 +174,9 @@ impl Encoder {
 fn check_input(image: &Pixels, route: &Result<Route>) -> Result<()> {
     if image.is_on_device() && matches!(route, Ok(Route { on_gpu: false, .. })) {
         let cause = "pixels in device memory cannot be encoded on the CPU";
-        return Err(Error::invalid(cause, "copy them to the host first, or use the CUDA backend"));
+        let remedy = Remedy::new("copy them to the host first")
+            .or(("use ", Setting::Backend.choice("cuda")));
+        return Err(Error::invalid(cause, remedy));
     }
     image::check_format(&image.format)
 }

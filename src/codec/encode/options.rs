@@ -4,7 +4,7 @@ use crate::codec::Backend;
 use crate::codec::common::{Common, common_setters};
 use crate::codestream::{MAX_LEVELS, PacketOrder, Style, Wavelet};
 use crate::container::ContainerKind;
-use crate::error::{Error, Result};
+use crate::error::{Error, Phrase, Remedy, Result, Setting};
 use crate::plan::Structure;
 
 /// How much of the image is kept.
@@ -109,31 +109,31 @@ impl EncoderOptions {
     pub(crate) fn structure(&self) -> Result<Structure> {
         self.check_rate()?;
         let levels = self.levels;
-        require(
-            usize::from(levels) <= MAX_LEVELS,
-            format_args!("--levels {levels}"),
-            "give 0 to 32",
-        )?;
+        require(usize::from(levels) <= MAX_LEVELS, Setting::Levels.number(levels), "give 0 to 32")?;
         let [width, height] = self.block_size;
         let sides =
             self.block_size.iter().all(|side| side.is_power_of_two() && (4..=1024).contains(side));
         let remedy = "give powers of two from 4 to 1024 whose product is at most 4096";
-        require(sides && width * height <= 4096, format_args!("--block {width}x{height}"), remedy)?;
+        require(sides && width * height <= 4096, Setting::Block.size(self.block_size), remedy)?;
         require(
             self.tile_size.is_none_or(|size| !size.contains(&0)),
-            format_args!("--tile with a side of 0"),
+            (Setting::Tile, " with a side of 0"),
             "give at least 1x1",
         )?;
         let known = matches!(self.container, ContainerKind::Codestream | ContainerKind::Jph);
         require(
             known,
-            format_args!("the container {:?}", self.container),
+            format!("the container {:?}", self.container),
             "write JPH or a bare codestream",
         )?;
 
         let count = self.precincts.len();
-        let too_many = format_args!("--precincts with {count} sizes for {levels} levels");
-        require(count <= usize::from(levels) + 1, too_many, "give at most one more than --levels")?;
+        let too_many = (Setting::Precincts, format!(" with {count} sizes for {levels} levels"));
+        require(
+            count <= usize::from(levels) + 1,
+            too_many,
+            ("give at most one more than ", Setting::Levels),
+        )?;
         let mut precinct_log2 = [[15; 2]; MAX_LEVELS + 1];
         for (resolution, log2) in precinct_log2[..=levels.into()].iter_mut().enumerate() {
             let Some(&size) = self.precincts.get(resolution).or(self.precincts.last()) else {
@@ -142,11 +142,7 @@ impl EncoderOptions {
             let least = if resolution == 0 { 1 } else { 2 };
             let sides =
                 size.iter().all(|side| side.is_power_of_two() && (least..=1 << 15).contains(side));
-            require(
-                sides,
-                format_args!("--precincts {}x{}", size[0], size[1]),
-                "give powers of two from 2 to 32768",
-            )?;
+            require(sides, Setting::Precincts.size(size), "give powers of two from 2 to 32768")?;
             *log2 = size.map(|side| side.ilog2() as u8);
         }
         let block_log2 = self.block_size.map(|side| side.ilog2() as u8);
@@ -166,34 +162,35 @@ impl EncoderOptions {
             Rate::Lossless => {}
             Rate::Step(step) => require(
                 (0.00001..=0.5).contains(&step),
-                format_args!("--qstep {step}"),
+                Setting::Step.number(step),
                 "give 0.00001 to 0.5",
             )?,
             Rate::Quality(quality) => require(
                 (1..=100).contains(&quality),
-                format_args!("--quality {quality}"),
+                Setting::Quality.number(quality),
                 "give 1 to 100",
             )?,
             Rate::BitsPerPixel(bits) => require(
                 bits > 0.0 && bits.is_finite(),
-                format_args!("--bpp {bits}"),
+                Setting::BitsPerPixel.number(bits),
                 "give a number above 0",
             )?,
         }
         if self.refine {
             let remedy = "add one of them: SigProp cannot code an isolated 1, so it loses a little";
             let has_steps = matches!(self.rate, Rate::Step(_) | Rate::Quality(_));
-            require(has_steps, format_args!("--refine without --qstep or --quality"), remedy)?;
+            let alone = (Setting::Refine, " without ", Setting::Step, " or ", Setting::Quality);
+            require(has_steps, alone, remedy)?;
             require(
                 self.common.backend != Backend::Cuda,
-                format_args!("--refine with --backend cuda"),
-                "use --backend cpu",
+                (Setting::Refine, " with ", Setting::Backend.choice("cuda")),
+                ("use ", Setting::Backend.choice("cpu")),
             )?;
         }
         Ok(())
     }
 }
 
-fn require(holds: bool, what: std::fmt::Arguments, remedy: &'static str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::invalid(format!("{what} is not possible"), remedy)) }
+fn require(holds: bool, what: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::invalid((what, " is not possible"), remedy)) }
 }

@@ -2,7 +2,7 @@
 
 use super::pipeline::{Pipeline, SubBatch, lay_out_files};
 use crate::codestream::CodedBlock;
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::Pixels;
 use crate::plan::Goal;
 use crate::plan::rate::{REFERENCE_STEP, Search, Steps};
@@ -22,20 +22,27 @@ impl<'a> Pipeline<'a> {
             this.backend.start(batch.slot, &batch.work, Goal::Measure, &mut this.session)?;
             let smallest = this.smallest_sizes(batch)?;
             let histograms = this.backend.histograms(batch.slot, &mut this.session)?;
-            let targets: Vec<_> = batch.work.iter().map(|work| target_bytes(work.pixels, bits)).collect();
-            let search = |index: usize| Search::new(&histograms[index], targets[index], smallest[index]);
+            let targets: Vec<_> =
+                batch.work.iter().map(|work| target_bytes(work.pixels, bits)).collect();
+            let search =
+                |index: usize| Search::new(&histograms[index], targets[index], smallest[index]);
             let mut searches: Vec<_> = (0..targets.len()).map(search).collect();
 
             let may_fit = |&index: &usize| {
                 let depths = batch.work[index].size.components.iter().map(|each| each.bit_depth);
                 searches[index].lossless_may_fit(depths.min().unwrap_or(1))
             };
-            let hopeful: Vec<_> = (0..targets.len()).filter(may_fit).map(|index| batch.numbers[index]).collect();
+            let hopeful: Vec<_> =
+                (0..targets.len()).filter(may_fit).map(|index| batch.numbers[index]).collect();
             this.write_if_lossless_fits(&hopeful, bits);
             for ((&number, target), smallest) in batch.numbers.iter().zip(targets).zip(smallest) {
                 if target < smallest {
-                    let cause = format!("--bpp {bits} allows {target} bytes, and the smallest possible file has {smallest}");
-                    let remedy = "raise --bpp, or use larger tiles and precincts";
+                    let sizes = format!(
+                        " allows {target} bytes, and the smallest possible file has {smallest}"
+                    );
+                    let cause = (Setting::BitsPerPixel.number(bits), sizes);
+                    let remedy = Remedy::new(("raise ", Setting::BitsPerPixel))
+                        .or("use larger tiles and precincts");
                     this.results[number].get_or_insert(Err(Error::invalid(cause, remedy)));
                 }
             }

@@ -2,7 +2,7 @@
 
 use super::Dicom;
 use super::elements::text;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Setting};
 use crate::image::colour::{ChannelMapping, ColourDescription, ColourSpace, PaletteColumn};
 
 const PHOTOMETRIC_INTERPRETATION: u32 = 0x0028_0004;
@@ -40,7 +40,10 @@ impl Dicom {
                 for column in 0..3 {
                     let palette = self.palette_column(file, column as u32).ok_or_else(|| {
                         let feature = "a DICOM palette that is segmented or incomplete";
-                        Error::unsupported(feature, "write the indices to .pgx or .raw")
+                        Error::unsupported(
+                            feature,
+                            ("take the indices, with ", Setting::RawComponents),
+                        )
                     })?;
                     colour.palette.push(palette);
                     colour

@@ -10,7 +10,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use serde::{Deserialize, Serialize};
 
 use super::kernels::Kernels;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Phrase, Remedy, Result, Setting};
 
 /// The version of the toolkit that made the embedded PTX.
 const MIN_DRIVER_VERSION: i32 = 12040;
@@ -89,14 +89,16 @@ pub fn check(function: &str, result: CUresult) -> Result<()> {
     let cause = format!("{function} failed with {}", describe(result));
     Err(match result {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-            let remedy =
-                "free some GPU memory, lower --batch or --max-memory, or use --backend cpu";
+            let remedy = Remedy::new("free some GPU memory")
+                .or(("lower ", Setting::Batch))
+                .or(("lower ", Setting::MaxMemory))
+                .or(use_the_cpu());
             Error::new(ErrorKind::Limit, cause, remedy)
         }
         _ => Error::new(
             ErrorKind::Cuda,
             cause,
-            "check the GPU with nvidia-smi, or use --backend cpu",
+            Remedy::new("check the GPU with nvidia-smi").or(use_the_cpu()),
         ),
     })
 }
@@ -112,7 +114,12 @@ fn describe(result: CUresult) -> String {
     }
 }
 
-fn unavailable(cause: impl std::fmt::Display, remedy: &'static str) -> Error {
+/// The alternative that ends most remedies for a GPU's failure.
+pub fn use_the_cpu() -> Phrase {
+    ("use ", Setting::Backend.choice("cpu")).into()
+}
+
+fn unavailable(cause: impl std::fmt::Display, remedy: impl Into<Remedy>) -> Error {
     Error::new(ErrorKind::CudaUnavailable, format!("CUDA is not available: {cause}"), remedy)
 }
 
@@ -126,7 +133,7 @@ fn device_count() -> Result<usize> {
     // SAFETY: the library is there before any call, and the calls only write their arguments.
     unsafe {
         if !sys::is_culib_present() {
-            let remedy = "install the NVIDIA driver, or use --backend cpu";
+            let remedy = Remedy::new("install the NVIDIA driver").or(use_the_cpu());
             return Err(unavailable("the NVIDIA driver's library was not found", remedy));
         }
         let (result, mut count) = (sys::cuInit(0), 0);
@@ -137,7 +144,7 @@ fn device_count() -> Result<usize> {
             _ => {}
         }
         if count == 0 {
-            let remedy = "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --backend cpu";
+            let remedy = Remedy::new("check nvidia-smi and CUDA_VISIBLE_DEVICES").or(use_the_cpu());
             return Err(unavailable(
                 format!("the driver finds no GPU ({})", describe(result)),
                 remedy,
@@ -201,7 +208,10 @@ impl Device {
         let count = device_count()?;
         if index >= count {
             let cause = format!("there is no device {index}, only {count} from 0 on");
-            return Err(unavailable(cause, "choose a --device that `htscope devices` lists"));
+            return Err(unavailable(
+                cause,
+                ("choose a ", Setting::Device, " that ", Setting::DeviceList, " lists"),
+            ));
         }
         let (device, info) = query(index)?;
         let shared_memory_bytes =
@@ -214,12 +224,15 @@ impl Device {
                 format!("the driver supports only CUDA {}.{}", version / 1000, version % 1000 / 10);
             return Err(unavailable(
                 cause,
-                "update it to version 550 or later, or use --backend cpu",
+                Remedy::new("update it to version 550 or later").or(use_the_cpu()),
             ));
         }
         if info.compute_capability < MIN_COMPUTE_CAPABILITY {
             let cause = format!("the {} is older than compute capability 7.5", info.name);
-            return Err(unavailable(cause, "choose a newer --device, or use --backend cpu"));
+            return Err(unavailable(
+                cause,
+                Remedy::new(("choose a newer ", Setting::Device)).or(use_the_cpu()),
+            ));
         }
         // SAFETY: `device` came from the driver.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context.0, device))? };

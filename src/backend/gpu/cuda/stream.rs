@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUresult};
 
+use super::driver::use_the_cpu;
 use super::driver::{Current, Device, call, check};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Remedy, Result};
 
 const WAIT_LIMIT: Duration = Duration::from_secs(30);
 /// A wait that has lasted this long is not made noticeably longer by sleeping.
@@ -70,7 +71,8 @@ pub unsafe fn wait_for(stream: sys::CUstream, current: &Current) -> Result<()> {
             _ => {
                 current.gave_up.set(true);
                 let cause = format!("the GPU has not answered for {} s", WAIT_LIMIT.as_secs());
-                let remedy = "see with nvidia-smi what else is using it, or use --backend cpu";
+                let remedy =
+                    Remedy::new("see with nvidia-smi what else is using it").or(use_the_cpu());
                 return Err(Error::new(ErrorKind::Cuda, cause, remedy));
             }
         }

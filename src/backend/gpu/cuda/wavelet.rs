@@ -3,8 +3,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::driver::use_the_cpu;
 use crate::codestream::Rect;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::image::{PixelFormat, Placement};
 
 /// The output columns of a warp: four for each lane but the outer two.
@@ -98,7 +99,7 @@ pub struct Launches<Step> {
 }
 
 pub fn too_large() -> Error {
-    let remedy = "work on it in parts, or use --backend cpu";
+    let remedy = Remedy::new("work on it in parts").or(use_the_cpu());
     Error::new(ErrorKind::Limit, "the image is too large for the CUDA backend", remedy)
 }
 

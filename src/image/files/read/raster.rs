@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{damaged, deep_samples};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::image::files::Notice;
 use crate::image::files::depth::Depth;
 use crate::image::files::packing::{ByteOrder, bytes_for};
@@ -215,7 +215,7 @@ pub fn unpack_bits(row: &[u8], bits: u8, count: usize) -> impl Iterator<Item = i
 pub fn check_memory(needed: u64, max_memory: u64) -> Result<()> {
     if needed > max_memory {
         let cause = format!("the picture needs {needed} bytes, over the budget of {max_memory}");
-        return Err(Error::new(ErrorKind::Limit, cause, "raise --max-memory"));
+        return Err(Error::new(ErrorKind::Limit, cause, ("raise ", Setting::MaxMemory)));
     }
     // An allocation that fails would end the process.
     if usize::try_from(needed).is_ok_and(|bytes| Vec::<u8>::new().try_reserve(bytes).is_ok()) {

@@ -1,0 +1,133 @@
+//! Errors and warnings. Their causes and remedies name settings by type, so that each front can word
+//! them in its own terms.
+
+mod phrase;
+mod setting;
+mod warning;
+
+use std::fmt;
+
+pub use phrase::{Phrase, Remedy};
+pub(crate) use setting::RustNames;
+pub use setting::{Setting, SettingValue, Vocabulary};
+pub use warning::{Warning, WarningKind};
+
+/// The result of any htscope call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call failed. The message ends with what to do about it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+/// Boxed, because the parsers' inner loops return `Result`s.
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    cause: Phrase,
+    offset: Option<u64>,
+    remedy: Remedy,
+}
+
+/// The class of an [`Error`], for programs that react to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The input is not in a format that htscope reads.
+    UnknownFormat,
+    /// The input ends before its data does.
+    Truncated,
+    /// The input breaks the rules of its format.
+    Corrupt,
+    /// The input is valid, but uses a feature that htscope or the chosen backend lacks.
+    Unsupported,
+    /// The work would pass the memory budget or another limit.
+    Limit,
+    /// The options or arguments ask for something impossible.
+    InvalidRequest,
+    /// There is no usable CUDA driver or device.
+    CudaUnavailable,
+    /// A CUDA call failed.
+    Cuda,
+    /// A file could not be read or written.
+    Io,
+    /// The caller cancelled the work.
+    Cancelled,
+}
+
+impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The position in the input at which the fault was found.
+    pub fn offset(&self) -> Option<u64> {
+        self.0.offset
+    }
+
+    /// The message in a front's own terms. `Display` gives it in those of the Rust API.
+    pub fn worded(&self, vocabulary: &dyn Vocabulary) -> String {
+        let Details { cause, offset, remedy, .. } = &*self.0;
+        let place = offset.map(|at| format!(" (at byte {at})")).unwrap_or_default();
+        let remedy = remedy.worded(vocabulary);
+        let remedy = remedy.as_deref().unwrap_or("no option here changes that");
+        format!("{}{place}; {remedy}", cause.worded(vocabulary))
+    }
+
+    /// For a front's own failures, which then read like the library's.
+    #[cold]
+    pub fn new(kind: ErrorKind, cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {
+        Self(Box::new(Details { kind, cause: cause.into(), offset: None, remedy: remedy.into() }))
+    }
+
+    /// Sets the position in the input at which the fault was found.
+    pub fn at(mut self, offset: usize) -> Self {
+        self.0.offset = Some(offset as u64);
+        self
+    }
+
+    /// Starts the message with `prefix`, such as the name of the input.
+    pub fn prefixed(mut self, prefix: &str) -> Self {
+        self.0.cause = (prefix, self.0.cause).into();
+        self
+    }
+
+    /// `place` completes "the file is cut short in …".
+    #[cold]
+    pub(crate) fn truncated(offset: usize, place: impl fmt::Display) -> Self {
+        let cause = format!("the file is cut short in {place}");
+        Self::new(ErrorKind::Truncated, cause, "copy or download it again").at(offset)
+    }
+
+    #[cold]
+    pub(crate) fn corrupt(offset: usize, fault: impl fmt::Display) -> Self {
+        let cause = format!("the file is damaged: {fault}");
+        Self::new(ErrorKind::Corrupt, cause, "get an intact copy, or encode it again").at(offset)
+    }
+
+    #[cold]
+    pub(crate) fn unsupported(feature: impl fmt::Display, remedy: impl Into<Remedy>) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("not supported: {feature}"), remedy)
+    }
+
+    #[cold]
+    pub(crate) fn invalid(cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {
+        Self::new(ErrorKind::InvalidRequest, cause, remedy)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.worded(&RustNames))
+    }
+}
+
+/// This is what `unwrap` and `main` print, so it shows the message and not its parts.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Error");
+        fields.field("kind", &self.kind()).field("message", &self.to_string()).finish()
+    }
+}
+
+impl std::error::Error for Error {}

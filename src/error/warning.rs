@@ -1,0 +1,57 @@
+//! What a call that succeeded has to tell.
+
+use std::fmt;
+
+use super::{Phrase, Remedy, RustNames, Vocabulary};
+
+/// Something that was left out, changed or assumed, although the call succeeded.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Warning {
+    kind: WarningKind,
+    cause: Phrase,
+    remedy: Option<Remedy>,
+}
+
+/// The class of a [`Warning`], for programs that react to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WarningKind {
+    /// The output lacks something that the input had.
+    Dropped,
+    /// The output holds something in another form than the input did.
+    Changed,
+    /// A part of the input was passed on without the work that the rest got.
+    Unchanged,
+}
+
+impl Warning {
+    /// A warning with nothing to advise.
+    pub fn new(kind: WarningKind, cause: impl Into<Phrase>) -> Self {
+        Self { kind, cause: cause.into(), remedy: None }
+    }
+
+    /// Adds what the user can do about it.
+    pub fn with_remedy(self, remedy: impl Into<Remedy>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    /// The class of this warning.
+    pub fn kind(&self) -> WarningKind {
+        self.kind
+    }
+
+    /// The message in a front's own terms. `Display` gives it in those of the Rust API.
+    pub fn worded(&self, vocabulary: &dyn Vocabulary) -> String {
+        let cause = self.cause.worded(vocabulary);
+        match self.remedy.as_ref().and_then(|remedy| remedy.worded(vocabulary)) {
+            Some(remedy) => format!("{cause}; {remedy}"),
+            None => cause,
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.worded(&RustNames))
+    }
+}

@@ -1,0 +1,53 @@
+//! The library's settings, named as Python's functions have them.
+
+use crate::{Setting, SettingValue, Vocabulary};
+
+/// The functions that take the same keywords.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    Decode,
+    Encode,
+    Transcode,
+    /// It takes none of the settings, but perhaps a device.
+    Other,
+}
+
+impl Call {
+    fn has(self, setting: Setting) -> bool {
+        use Setting::*;
+        match setting {
+            Device | DeviceList => self != Self::Transcode,
+            Threads | MaxMemory => self != Self::Other,
+            Backend | Batch | Layout => matches!(self, Self::Decode | Self::Encode),
+            Region | Reduce | Layers | Frame | RawComponents => self == Self::Decode,
+            Step | Quality | BitsPerPixel => self == Self::Encode,
+            Container | Levels | Block | Tile | Precincts | Plt => {
+                matches!(self, Self::Encode | Self::Transcode)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Vocabulary for Call {
+    fn name(&self, setting: Setting, value: &SettingValue) -> Option<String> {
+        use SettingValue::{Choice, Number, Placeholder, Size};
+        let keyword = setting.name();
+        self.has(setting).then(|| match (setting, value) {
+            (Setting::DeviceList, _) => "htscope.devices()".into(),
+            (Setting::Batch, _) => "the batch's size".into(),
+            // An array has planes of one size, so planes of several sizes need a list of arrays.
+            (Setting::Layout, Choice("planar")) | (Setting::RawComponents, _) => {
+                r#"layout="components""#.into()
+            }
+            // DICOM stays DICOM by default, and has no name of its own.
+            (Setting::Container, Choice("dicom")) => "container=None".into(),
+            (Setting::Region, Placeholder) => "region=(x, y, width, height)".into(),
+            (_, Placeholder) => format!("{keyword}=N"),
+            (_, Choice(choice)) => format!(r#"{keyword}="{choice}""#),
+            (_, Number(number)) => format!("{keyword} {number}"),
+            (_, Size([width, height])) => format!("{keyword}=({width}, {height})"),
+            _ => keyword.into(),
+        })
+    }
+}
