@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -21,9 +22,15 @@
     std::lock_guard<std::mutex> lock(driver().lock); \
     SIM_TRY(admit(__func__, Need::need))
 
-#define SIM_TRY(call)                              \
-    do {                                           \
-        if (Result failure = call) return failure; \
+// The same for a function that takes a device's ordinal, not the current context. Declares `device`.
+#define SIM_ENTER_DEVICE(ordinal)                    \
+    std::lock_guard<std::mutex> lock(driver().lock); \
+    SIM_TRY(admit_to_device(__func__, ordinal));     \
+    [[maybe_unused]] Device& device = *driver().visible[ordinal]
+
+#define SIM_TRY(call)                                        \
+    do {                                                     \
+        if (Result sim_try_code = call) return sim_try_code; \
     } while (false)
 
 namespace sim {
@@ -31,8 +38,16 @@ namespace sim {
 // Never reused, so that a stale handle is an error.
 using Handle = uintptr_t;
 using Address = uintptr_t;
+using Clock = std::chrono::steady_clock;
 
 Handle new_handle();
+
+template <class T, class Value>
+Result give(T* out, Value value) {
+    if (!out) return INVALID_VALUE;
+    *out = value;
+    return SUCCESS;
+}
 
 template <class T>
 struct Table {
@@ -50,13 +65,26 @@ struct Table {
     Result remove(Handle handle) { return live.erase(handle) ? SUCCESS : INVALID_HANDLE; }
 };
 
-struct Heap {
-    std::map<Address, size_t> live;
-    uint64_t total = 0, bytes = 0;
+struct Device;
 
-    // The allocation that `address` lies in, or null.
-    const std::pair<const Address, size_t>* around(Address address) const;
-    bool holds(Address address, size_t size) const;
+struct Allocation {
+    enum Kind { OnDevice, Pinned, Registered } kind;
+    Device* owner;
+    Address start;
+    size_t size;
+    // Host memory that every device may use.
+    bool portable;
+
+    bool holds(Address address, size_t bytes = 1) const {
+        return address - start < size && bytes <= size - (address - start);
+    }
+    // Whether an aligned word of `bytes` points into it.
+    bool is_named_in(const void* bytes, size_t count) const;
+};
+
+struct Heap {
+    std::map<Address, Allocation> live;
+    uint64_t total = 0, bytes = 0;
 };
 
 struct Stream;
@@ -66,7 +94,7 @@ struct Capture;
 struct Mark {
     std::weak_ptr<Stream> stream;
     bool reached = false;
-    std::chrono::steady_clock::time_point time;
+    Clock::time_point queued_at, time;
 };
 
 using NodeSet = std::set<size_t>;
@@ -81,19 +109,30 @@ struct Event {
 };
 
 struct Work {
-    enum Kind { Launch, Upload, Download, Fill, Record, Wait } kind;
+    enum Kind { Launch, Copy, Fill, Record, Wait } kind;
     std::function<Result()> run;
+    std::function<bool(const Allocation&)> names;
     // Record and Wait name an event, which is looked up each time that they are submitted.
     Handle event = 0;
+    // Of a copy: its rows, and the kind of memory at each end, which is none for pageable memory.
+    size_t rows = 0;
+    std::optional<Allocation::Kind> from = {}, to = {};
 };
 
 struct Node {
     Work work;
     NodeSet after;
+    // Only a node that was added by hand has one.
+    Handle handle = 0;
 };
 
-// In the order of capture, which respects every dependency.
+// A node comes after all that it depends on.
 using Graph = std::vector<Node>;
+
+struct GraphExec {
+    Graph nodes;
+    std::weak_ptr<Graph> original;
+};
 
 struct Capture {
     enum Mode { Global, ThreadLocal, Relaxed } mode;
@@ -103,11 +142,17 @@ struct Capture {
     Graph graph;
 };
 
+struct Step {
+    std::function<void()> run;
+    std::function<bool(const Allocation&)> names;
+    Clock::time_point queued_at = Clock::now();
+};
+
 struct Stream {
     // Whether it takes turns with the default stream.
     bool blocking = false;
     // Nothing runs until somebody waits for it, so that a missing wait shows.
-    std::deque<std::function<void()>> pending;
+    std::deque<Step> pending;
     std::shared_ptr<Capture> capture;
     // The captured nodes that its next one follows.
     NodeSet frontier;
@@ -118,23 +163,38 @@ struct Module {
     std::map<std::string, Handle> functions;
 };
 
-struct Driver {
-    std::mutex lock;
-    bool initialised = false;
+// A device and its primary context. A handle is looked up in the current device's tables only, so
+// another device's handle is invalid.
+struct Device {
+    // Its place among all devices, which CUDA_VISIBLE_DEVICES does not change.
+    unsigned number;
+    Handle context = new_handle();
     unsigned context_users = 0;
     // A fault on the device. Every call gives it until the context's last release.
     Result sticky = SUCCESS;
-    uint64_t kernel_launches = 0;
-    Heap device, pinned;
+    uint64_t kernel_launches = 0, freed_while_in_use = 0;
+    Heap memory, pinned, registered;
     std::shared_ptr<Stream> default_stream = std::make_shared<Stream>();
     Table<Stream> streams;
+    // Streams that were destroyed while their work was held up. The work still runs.
+    std::vector<std::shared_ptr<Stream>> orphans;
     Table<Event> events;
-    Table<Graph> graphs, graph_execs;
+    Table<Graph> graphs;
+    Table<GraphExec> graph_execs;
     Table<Module> modules;
     Table<const Kernel*> functions;
 };
 
+struct Driver {
+    std::mutex lock;
+    std::deque<Device> devices;
+    // By ordinal. Empty until cuInit succeeds.
+    std::vector<Device*> visible;
+};
+
+// device.cpp
 Driver& driver();
+int ordinal_of(const Device& device);
 
 // context.cpp
 enum class Need {
@@ -145,32 +205,59 @@ enum class Need {
     HealthyContext,
 };
 Result admit(const char* function, Need need);
+Result admit_to_device(const char* function, int ordinal);
+bool has_context();
+// The device of the current context. Only for a call that was admitted with one.
+Device& current();
 // Says on stderr why a call is refused, which a bare code would not.
 Result refuse(Result result, const char* why);
 
 // faults.cpp
-Result count_call(const char* function);
-Result next_kernel_fault();
-bool next_timestamp_is_backwards();
-bool device_hangs();
+Result count_call(const char* function, const Device* device);
+Result next_kernel_fault(const Device& device);
+bool next_timestamp_is_backwards(const Device& device);
+bool hangs(const Device& device);
+std::chrono::milliseconds delay_of(const Device& device);
 
 // memory.cpp
 size_t device_capacity();
+// The allocation of any device that `address` lies in, or null for ordinary memory.
+const Allocation* allocation_around(Address address);
+
+// copy.cpp. This is CUDA_MEMCPY3D.
+struct CopyParams;
+Result copy_work(const CopyParams* params, Handle context, Work* work);
+
+// launch.cpp. This is the start of CUDA_KERNEL_NODE_PARAMS.
+struct LaunchParams {
+    Handle function;
+    unsigned blocks, grid_y, grid_z, threads, block_y, block_z, dynamic_shared;
+    void **arguments, **extra;
+};
+Result launch_work(const LaunchParams* params, Work* work);
 
 // stream.cpp
 std::shared_ptr<Stream> find_stream(Handle handle);
+// Finds a stream in order to queue work on it or to wait for it, which a capture may forbid.
+Result use_stream(Handle handle, std::shared_ptr<Stream>* stream);
 // Queues the work, or adds it to the stream's capture.
 Result submit(const std::shared_ptr<Stream>& stream, const Work& work);
-void finish(const std::shared_ptr<Stream>& stream);
-void finish_all_streams();
 void reach(const Mark& mark);
-// What a wait gives while the device hangs. A real one would never return.
-Result endless_wait();
+// Applies `hang` and `delay` to work that was queued at that time. Unless the caller is polling,
+// it sleeps without the lock, so any table may have changed when it returns.
+Result hold_up(const Device& device, Clock::time_point queued_at, bool polling);
+Result wait_for_device(Device& device);
+// These two run the queued work at once, whatever the faults.
+void finish(Stream& stream);
+void finish_all_streams(Device& device);
+bool queued_work_names(const Device& device, const Allocation& allocation);
 
-// graph.cpp
+// capture.cpp
 Result capture_work(Stream& stream, const Work& work);
 Result spoil(Capture& capture, Result result, const char* why);
-// For calls that may wait for the device, which a capture in a strict mode forbids.
+// For the calls that CUDA names "potentially unsafe", which the modes of capture and thread govern.
 Result forbid_during_capture();
+Result forbid_default_stream_during_capture();
+Result forbid_device_wait_during_capture();
 
 }  // namespace sim

@@ -17,12 +17,13 @@ Result check_flags(const Stream& stream, unsigned flags) {
 }
 
 Result record(Handle event_handle, Handle stream_handle, unsigned flags) {
-    auto event = driver().events.find(event_handle);
-    auto stream = find_stream(stream_handle);
-    if (!event || !stream) return INVALID_HANDLE;
+    auto event = current().events.find(event_handle);
+    if (!event) return INVALID_HANDLE;
+    std::shared_ptr<Stream> stream;
+    SIM_TRY(use_stream(stream_handle, &stream));
     SIM_TRY(check_flags(*stream, flags));
     if (!stream->capture || flags == EXTERNAL) {
-        return submit(stream, {Work::Record, nullptr, event_handle});
+        return submit(stream, {Work::Record, nullptr, nullptr, event_handle});
     }
     if (stream->capture->spoiled) return STREAM_CAPTURE_INVALIDATED;
     *event = {event->timed, nullptr, true, stream->capture, stream->frontier};
@@ -42,14 +43,18 @@ Result join_capture(Stream& stream, const Event& event) {
 }
 
 Result wait_for(Handle handle, bool polling) {
-    auto event = driver().events.find(handle);
+    auto event = current().events.find(handle);
     if (!event) return INVALID_HANDLE;
-    if (event->captured) return refuse(CAPTURED_EVENT, "waited for a captured event");
+    if (event->captured) {
+        if (auto capture = event->capture.lock()) capture->spoiled = true;
+        return refuse(CAPTURED_EVENT, "waited for a captured event");
+    }
     SIM_TRY(forbid_during_capture());
-    if (!event->mark || event->mark->reached) return SUCCESS;
-    if (device_hangs()) return polling ? NOT_READY : endless_wait();
-    reach(*event->mark);
-    return driver().sticky;
+    auto mark = event->mark;
+    if (!mark || mark->reached) return SUCCESS;
+    SIM_TRY(hold_up(current(), mark->queued_at, polling));
+    reach(*mark);
+    return current().sticky;
 }
 
 Result check_timed(const Event* event) {
@@ -67,13 +72,13 @@ SIM_EXPORT Result cuEventCreate(Handle* handle, unsigned flags) {
     if (!handle || flags > ALL_CREATE_FLAGS) return INVALID_VALUE;
     Event event{};
     event.timed = !(flags & DISABLE_TIMING);
-    *handle = driver().events.add(event);
+    *handle = current().events.add(event);
     return SUCCESS;
 }
 
 SIM_EXPORT Result cuEventDestroy_v2(Handle handle) {
     SIM_ENTER(Context);
-    return driver().events.remove(handle);
+    return current().events.remove(handle);
 }
 
 SIM_EXPORT Result cuEventRecord(Handle event, Handle stream) {
@@ -88,9 +93,10 @@ SIM_EXPORT Result cuEventRecordWithFlags(Handle event, Handle stream, unsigned f
 
 SIM_EXPORT Result cuStreamWaitEvent(Handle stream_handle, Handle event_handle, unsigned flags) {
     SIM_ENTER(HealthyContext);
-    auto event = driver().events.find(event_handle);
-    auto stream = find_stream(stream_handle);
-    if (!event || !stream) return INVALID_HANDLE;
+    auto event = current().events.find(event_handle);
+    if (!event) return INVALID_HANDLE;
+    std::shared_ptr<Stream> stream;
+    SIM_TRY(use_stream(stream_handle, &stream));
     SIM_TRY(check_flags(*stream, flags));
     if (flags != EXTERNAL) {
         if (event->captured) return join_capture(*stream, *event);
@@ -100,7 +106,7 @@ SIM_EXPORT Result cuStreamWaitEvent(Handle stream_handle, Handle event_handle, u
                          "a capture waits for an outside event without the external flag");
         }
     }
-    return submit(stream, {Work::Wait, nullptr, event_handle});
+    return submit(stream, {Work::Wait, nullptr, nullptr, event_handle});
 }
 
 SIM_EXPORT Result cuEventQuery(Handle handle) {
@@ -115,12 +121,13 @@ SIM_EXPORT Result cuEventSynchronize(Handle handle) {
 
 SIM_EXPORT Result cuEventElapsedTime(float* milliseconds, Handle from, Handle to) {
     SIM_ENTER(HealthyContext);
+    SIM_TRY(forbid_during_capture());
     if (!milliseconds) return INVALID_VALUE;
-    auto start = driver().events.find(from), end = driver().events.find(to);
+    auto start = current().events.find(from), end = current().events.find(to);
     SIM_TRY(check_timed(start.get()));
     SIM_TRY(check_timed(end.get()));
     std::chrono::duration<float, std::milli> elapsed = end->mark->time - start->mark->time;
-    *milliseconds = next_timestamp_is_backwards() ? -1000.0f : elapsed.count();
+    *milliseconds = next_timestamp_is_backwards(current()) ? -1000.0f : elapsed.count();
     return SUCCESS;
 }
 

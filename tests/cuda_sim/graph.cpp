@@ -1,4 +1,4 @@
-// Stream capture, and the graphs that it makes.
+// Graphs: building them node by node, updating them and launching them.
 #include "driver.h"
 
 namespace sim {
@@ -9,15 +9,6 @@ struct UpdateInfo {
     Handle error_node, error_from_node;
 };
 
-// Whether every node leads to one of `last`.
-bool all_joined(const Graph& graph, NodeSet last) {
-    for (size_t index = graph.size(); index-- > 0;) {
-        if (!last.count(index)) return false;
-        last.insert(graph[index].after.begin(), graph[index].after.end());
-    }
-    return true;
-}
-
 UpdateInfo compare(const Graph& old, const Graph& next) {
     if (old.size() != next.size()) return {UpdateInfo::TopologyChanged, 0, 0};
     for (size_t index = 0; index < old.size(); index++) {
@@ -27,110 +18,157 @@ UpdateInfo compare(const Graph& old, const Graph& next) {
     return {UpdateInfo::Updated, 0, 0};
 }
 
-}  // namespace
-
-Result capture_work(Stream& stream, const Work& work) {
-    if (stream.capture->spoiled) return STREAM_CAPTURE_INVALIDATED;
-    Graph& graph = stream.capture->graph;
-    graph.push_back({work, stream.frontier});
-    stream.frontier = {graph.size() - 1};
-    return SUCCESS;
-}
-
-Result spoil(Capture& capture, Result result, const char* why) {
-    capture.spoiled = true;
-    return refuse(result, why);
-}
-
-Result forbid_during_capture() {
-    for (auto& [handle, stream] : driver().streams.live) {
-        Capture* capture = stream->capture.get();
-        if (!capture || capture->mode == Capture::Relaxed) continue;
-        if (capture->mode == Capture::Global || capture->thread == std::this_thread::get_id()) {
-            return spoil(*capture, STREAM_CAPTURE_UNSUPPORTED,
-                         "allocated, freed or waited during a capture that is not relaxed");
+// Of the nodes that may run, the newest goes first, so that a missing dependency shows.
+std::vector<size_t> unhelpful_order(const Graph& graph) {
+    std::vector<size_t> order, waits_for(graph.size());
+    std::vector<std::vector<size_t>> followers(graph.size());
+    NodeSet ready;
+    for (size_t index = 0; index < graph.size(); index++) {
+        waits_for[index] = graph[index].after.size();
+        if (waits_for[index] == 0) ready.insert(index);
+        for (size_t earlier : graph[index].after) followers[earlier].push_back(index);
+    }
+    while (!ready.empty()) {
+        order.push_back(*ready.rbegin());
+        ready.erase(order.back());
+        for (size_t follower : followers[order.back()]) {
+            if (--waits_for[follower] == 0) ready.insert(follower);
         }
     }
+    return order;
+}
+
+std::optional<size_t> index_of(const Graph& graph, Handle node) {
+    for (size_t index = 0; node && index < graph.size(); index++) {
+        if (graph[index].handle == node) return index;
+    }
+    return {};
+}
+
+Result add_node(Handle* handle, Handle graph_handle, const Handle* after, size_t count, Work work) {
+    auto graph = current().graphs.find(graph_handle);
+    if (!handle || !graph || (count && !after)) return INVALID_VALUE;
+    Node node{std::move(work), {}, new_handle()};
+    for (size_t nth = 0; nth < count; nth++) {
+        auto index = index_of(*graph, after[nth]);
+        if (!index || !node.after.insert(*index).second) {
+            return refuse(INVALID_VALUE, "a dependency is not in the graph, or is given twice");
+        }
+    }
+    *handle = node.handle;
+    graph->push_back(std::move(node));
     return SUCCESS;
 }
 
-SIM_EXPORT Result cuStreamBeginCapture_v2(Handle handle, unsigned mode) {
+// Launches that are queued already have their own copies of the work, and stay as they are.
+Result replace_work(Handle exec_handle, Handle node, Work work) {
+    auto exec = current().graph_execs.find(exec_handle);
+    if (!exec) return INVALID_VALUE;
+    if (exec->original.expired()) {
+        return refuse(INVALID_VALUE, "updated a node of a graph that was destroyed");
+    }
+    auto index = index_of(exec->nodes, node);
+    if (!index) return refuse(INVALID_VALUE, "updated a node that was not instantiated");
+    Work& old = exec->nodes[*index].work;
+    if (old.kind != work.kind) return refuse(INVALID_VALUE, "updated a node of another type");
+    if (old.rows > 1 || work.rows > 1) return refuse(INVALID_VALUE, "only 1-D copies can be updated");
+    if (old.from != work.from || old.to != work.to) {
+        return refuse(INVALID_VALUE, "an update gives a copy another kind of memory");
+    }
+    old = std::move(work);
+    return SUCCESS;
+}
+
+}  // namespace
+
+SIM_EXPORT Result cuGraphCreate(Handle* handle, unsigned flags) {
     SIM_ENTER(HealthyContext);
-    auto stream = find_stream(handle);
-    if (!stream) return INVALID_HANDLE;
-    if (mode > Capture::Relaxed) return INVALID_VALUE;
-    if (stream == driver().default_stream) return STREAM_CAPTURE_UNSUPPORTED;
-    if (stream->capture) return refuse(ILLEGAL_STATE, "the stream is already capturing");
-    Capture capture{Capture::Mode(mode), stream.get(), std::this_thread::get_id(), false, {}};
-    stream->capture = std::make_shared<Capture>(std::move(capture));
+    if (!handle || flags != 0) return INVALID_VALUE;
+    *handle = current().graphs.add({});
     return SUCCESS;
 }
 
-// Even when it fails, by injection too, it takes the streams out of the capture.
-SIM_EXPORT Result cuStreamEndCapture(Handle handle, Handle* graph) {
-    std::lock_guard<std::mutex> lock(driver().lock);
-    Result admitted = admit(__func__, Need::HealthyContext);
-    if (graph) *graph = 0;
-    auto stream = find_stream(handle);
-    if (!stream) return INVALID_HANDLE;
-    auto capture = stream->capture;
-    if (!capture) return refuse(ILLEGAL_STATE, "the stream is not capturing");
-    if (capture->origin != stream.get()) return STREAM_CAPTURE_UNMATCHED;
-    if (capture->mode != Capture::Relaxed && capture->thread != std::this_thread::get_id()) {
-        return STREAM_CAPTURE_WRONG_THREAD;
-    }
-    bool joined = all_joined(capture->graph, stream->frontier);
-    for (auto& [other_handle, other] : driver().streams.live) {
-        if (other->capture != capture) continue;
-        other->capture = nullptr;
-        other->frontier.clear();
-    }
-    SIM_TRY(admitted);
-    if (capture->spoiled) return STREAM_CAPTURE_INVALIDATED;
-    if (!joined) return STREAM_CAPTURE_UNJOINED;
-    if (graph) *graph = driver().graphs.add(std::move(capture->graph));
-    return SUCCESS;
+SIM_EXPORT Result cuGraphAddKernelNode_v2(Handle* node, Handle graph, const Handle* after,
+                                          size_t count, const LaunchParams* params) {
+    SIM_ENTER(HealthyContext);
+    Work work;
+    SIM_TRY(launch_work(params, &work));
+    return add_node(node, graph, after, count, work);
+}
+
+SIM_EXPORT Result cuGraphAddMemcpyNode(Handle* node, Handle graph, const Handle* after, size_t count,
+                                       const CopyParams* params, Handle context) {
+    SIM_ENTER(HealthyContext);
+    Work work;
+    SIM_TRY(copy_work(params, context, &work));
+    return add_node(node, graph, after, count, work);
+}
+
+SIM_EXPORT Result cuGraphAddEventRecordNode(Handle* node, Handle graph, const Handle* after,
+                                            size_t count, Handle event) {
+    SIM_ENTER(HealthyContext);
+    if (!current().events.find(event)) return INVALID_VALUE;
+    return add_node(node, graph, after, count, {Work::Record, nullptr, nullptr, event});
 }
 
 SIM_EXPORT Result cuGraphInstantiateWithFlags(Handle* exec, Handle handle, unsigned long long) {
     SIM_ENTER(HealthyContext);
-    auto graph = driver().graphs.find(handle);
+    SIM_TRY(forbid_during_capture());
+    auto graph = current().graphs.find(handle);
     if (!exec || !graph) return INVALID_VALUE;
-    *exec = driver().graph_execs.add(*graph);
+    *exec = current().graph_execs.add({*graph, graph});
     return SUCCESS;
+}
+
+SIM_EXPORT Result cuGraphExecKernelNodeSetParams_v2(Handle exec, Handle node,
+                                                    const LaunchParams* params) {
+    SIM_ENTER(HealthyContext);
+    Work work;
+    SIM_TRY(launch_work(params, &work));
+    return replace_work(exec, node, work);
+}
+
+SIM_EXPORT Result cuGraphExecMemcpyNodeSetParams(Handle exec, Handle node, const CopyParams* params,
+                                                 Handle context) {
+    SIM_ENTER(HealthyContext);
+    Work work;
+    SIM_TRY(copy_work(params, context, &work));
+    return replace_work(exec, node, work);
 }
 
 SIM_EXPORT Result cuGraphExecUpdate_v2(Handle exec_handle, Handle graph_handle, UpdateInfo* info) {
     SIM_ENTER(HealthyContext);
-    auto exec = driver().graph_execs.find(exec_handle), graph = driver().graphs.find(graph_handle);
+    auto exec = current().graph_execs.find(exec_handle);
+    auto graph = current().graphs.find(graph_handle);
     if (!exec || !graph || !info) return INVALID_VALUE;
-    *info = compare(*exec, *graph);
+    *info = compare(exec->nodes, *graph);
     if (info->result != UpdateInfo::Updated) return GRAPH_EXEC_UPDATE_FAILURE;
-    *exec = *graph;
+    for (size_t index = 0; index < graph->size(); index++) exec->nodes[index].work = (*graph)[index].work;
     return SUCCESS;
 }
 
 SIM_EXPORT Result cuGraphLaunch(Handle exec_handle, Handle stream_handle) {
     SIM_ENTER(HealthyContext);
-    auto exec = driver().graph_execs.find(exec_handle);
-    auto stream = find_stream(stream_handle);
+    auto exec = current().graph_execs.find(exec_handle);
     if (!exec) return INVALID_VALUE;
-    if (!stream) return INVALID_HANDLE;
+    std::shared_ptr<Stream> stream;
+    SIM_TRY(use_stream(stream_handle, &stream));
     if (stream->capture) {
         return spoil(*stream->capture, STREAM_CAPTURE_UNSUPPORTED, "launched a graph in a capture");
     }
-    for (const Node& node : *exec) SIM_TRY(submit(stream, node.work));
+    for (size_t index : unhelpful_order(exec->nodes)) SIM_TRY(submit(stream, exec->nodes[index].work));
     return SUCCESS;
 }
 
 SIM_EXPORT Result cuGraphDestroy(Handle handle) {
     SIM_ENTER(Context);
-    return driver().graphs.remove(handle);
+    return current().graphs.remove(handle);
 }
 
 SIM_EXPORT Result cuGraphExecDestroy(Handle handle) {
     SIM_ENTER(Context);
-    return driver().graph_execs.remove(handle);
+    SIM_TRY(forbid_during_capture());
+    return current().graph_execs.remove(handle);
 }
 
 }  // namespace sim

@@ -21,24 +21,52 @@ uint64_t global_time() {
     return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+Result launch_work(const LaunchParams* given, Work* work) {
+    if (!given) return INVALID_VALUE;
+    auto function = current().functions.find(given->function);
+    if (!function) return refuse(INVALID_HANDLE, "a function is stale, or belongs to another device");
+    const Kernel* kernel = *function;
+    bool is_1d = given->grid_y == 1 && given->grid_z == 1 && given->block_y == 1 && given->block_z == 1;
+    if (!is_1d || given->dynamic_shared || given->extra) {
+        return refuse(NOT_SUPPORTED, "only 1-D launches with static shared memory are simulated");
+    }
+    unsigned blocks = given->blocks, threads = given->threads;
+    if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > kernel->max_threads) {
+        return refuse(INVALID_VALUE, "a launch is empty, or over its kernel's bounds");
+    }
+    if (!given->arguments || !given->arguments[0]) return INVALID_VALUE;
+    std::string params(static_cast<const char*>(given->arguments[0]), kernel->params_size);
+    auto run = [=, device = &current()] {
+        device->kernel_launches++;
+        SIM_TRY(next_kernel_fault(*device));
+        clock_runs_backwards = next_timestamp_is_backwards(*device);
+        return run_grid(*kernel, blocks, threads, params.data());
+    };
+    auto names = [=](const Allocation& it) { return it.is_named_in(params.data(), params.size()); };
+    *work = {Work::Launch, run, names};
+    return SUCCESS;
+}
+
 SIM_EXPORT Result cuModuleLoadData(Handle* handle, const char* ptx) {
     SIM_ENTER(HealthyContext);
+    SIM_TRY(forbid_during_capture());
     if (!handle || !ptx) return INVALID_VALUE;
-    *handle = driver().modules.add({ptx, {}});
+    *handle = current().modules.add({ptx, {}});
     return SUCCESS;
 }
 
 SIM_EXPORT Result cuModuleUnload(Handle handle) {
     SIM_ENTER(Context);
-    auto module = driver().modules.find(handle);
+    SIM_TRY(forbid_during_capture());
+    auto module = current().modules.find(handle);
     if (!module) return INVALID_HANDLE;
-    for (auto& [name, function] : module->functions) driver().functions.remove(function);
-    return driver().modules.remove(handle);
+    for (auto& [name, function] : module->functions) current().functions.remove(function);
+    return current().modules.remove(handle);
 }
 
 SIM_EXPORT Result cuModuleGetFunction(Handle* function, Handle handle, const char* c_name) {
     SIM_ENTER(HealthyContext);
-    auto module = driver().modules.find(handle);
+    auto module = current().modules.find(handle);
     if (!module) return INVALID_HANDLE;
     if (!function || !c_name) return INVALID_VALUE;
     std::string name = c_name;
@@ -48,7 +76,7 @@ SIM_EXPORT Result cuModuleGetFunction(Handle* function, Handle handle, const cha
         return refuse(NOT_FOUND, ("the PTX lacks " + name + "; run scripts/build-kernels").c_str());
     }
     Handle& known = module->functions[name];
-    if (!known) known = driver().functions.add(&kernel->second);
+    if (!known) known = current().functions.add(&kernel->second);
     *function = known;
     return SUCCESS;
 }
@@ -58,25 +86,13 @@ SIM_EXPORT Result cuLaunchKernel(Handle function_handle, unsigned blocks, unsign
                                  unsigned block_z, unsigned dynamic_shared, Handle stream_handle,
                                  void** arguments, void** extra) {
     SIM_ENTER(HealthyContext);
-    auto function = driver().functions.find(function_handle);
-    auto stream = find_stream(stream_handle);
-    if (!function || !stream) return INVALID_HANDLE;
-    const Kernel* kernel = *function;
-    if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || dynamic_shared || extra) {
-        return refuse(NOT_SUPPORTED, "only 1-D launches with static shared memory are simulated");
-    }
-    if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > kernel->max_threads) {
-        return refuse(INVALID_VALUE, "a launch is empty, or over its kernel's bounds");
-    }
-    if (!arguments || !arguments[0]) return INVALID_VALUE;
-    std::string params(static_cast<const char*>(arguments[0]), kernel->params_size);
-    auto run = [=] {
-        driver().kernel_launches++;
-        SIM_TRY(next_kernel_fault());
-        clock_runs_backwards = next_timestamp_is_backwards();
-        return run_grid(*kernel, blocks, threads, params.data());
-    };
-    return submit(stream, {Work::Launch, run});
+    LaunchParams params{function_handle, blocks, grid_y, grid_z, threads, block_y, block_z,
+                        dynamic_shared, arguments, extra};
+    Work work;
+    SIM_TRY(launch_work(&params, &work));
+    std::shared_ptr<Stream> stream;
+    SIM_TRY(use_stream(stream_handle, &stream));
+    return submit(stream, work);
 }
 
 }  // namespace sim

@@ -17,6 +17,8 @@
     X(ILLEGAL_ADDRESS, 700, "illegal memory access")                                      \
     X(LAUNCH_OUT_OF_RESOURCES, 701, "the launch needs too many resources")                \
     X(LAUNCH_TIMEOUT, 702, "the work timed out")                                          \
+    X(HOST_MEMORY_ALREADY_REGISTERED, 712, "the memory is pinned already")                \
+    X(HOST_MEMORY_NOT_REGISTERED, 713, "the memory was not registered")                   \
     X(MISALIGNED_ADDRESS, 716, "misaligned memory access")                                \
     X(LAUNCH_FAILED, 719, "a kernel failed")                                              \
     X(NOT_SUPPORTED, 801, "not supported")                                                \
@@ -26,6 +28,7 @@
     X(STREAM_CAPTURE_UNMATCHED, 903, "the capture began on another stream")               \
     X(STREAM_CAPTURE_UNJOINED, 904, "a stream forked from the capture was not joined")    \
     X(STREAM_CAPTURE_ISOLATION, 905, "a capture would depend on work outside it")         \
+    X(STREAM_CAPTURE_IMPLICIT, 906, "the default stream would depend on a capture")       \
     X(CAPTURED_EVENT, 907, "the event was last recorded inside a capture")                \
     X(STREAM_CAPTURE_WRONG_THREAD, 908, "the capture began on another thread")            \
     X(GRAPH_EXEC_UPDATE_FAILURE, 910, "the graph differs too much for an update")         \

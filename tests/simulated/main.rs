@@ -1,9 +1,13 @@
 //! What only the CUDA simulator can show: driver faults, and what a call asks of the driver.
 
 mod calls;
+mod capture_rules;
+mod driver_rules;
 mod faults;
 #[path = "../support/profiled.rs"]
 pub mod profiled;
+#[path = "../support/raw_driver.rs"]
+mod raw;
 mod resources;
 #[path = "../support/sim.rs"]
 pub mod sim;

@@ -3,9 +3,10 @@
 use std::ffi::{CString, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const OBJECTS: [&str; 8] = [
+const OBJECTS: [&str; 9] = [
     "live_device_allocations",
     "live_pinned_allocations",
+    "live_registrations",
     "live_events",
     "live_streams",
     "live_graphs",
@@ -35,7 +36,7 @@ impl Sim {
         Some(Self { _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) })
     }
 
-    /// Arms faults such as `cuMemAlloc_v2:3:2`, `kernel:1`, `backwards:1` or `hang`.
+    /// Arms faults such as `cuMemAlloc_v2:3:2`, `kernel:1`, `backwards:1`, `delay:50` or `hang@1`.
     pub fn inject(&self, faults: &str) {
         let list = CString::new(faults).unwrap();
         // SAFETY: the type is that of the function in faults.cpp, which only reads the string.
@@ -65,7 +66,7 @@ impl Sim {
     }
 
     /// Everything that can leak. Compare it before and after.
-    pub fn live_objects(&self) -> [(&'static str, u64); 8] {
+    pub fn live_objects(&self) -> [(&'static str, u64); 9] {
         OBJECTS.map(|name| (name, self.counter(name)))
     }
 }
