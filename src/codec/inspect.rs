@@ -63,8 +63,8 @@ pub fn inspect(file: &[u8]) -> Result<ImageInfo> {
 
 pub fn describe(file: &[u8], index: &FileIndex, frame: u32) -> Result<ImageInfo> {
     let stream = index.stream(file, Some(frame))?;
-    let (bytes, Header { size, params, comments, range, .. }) =
-        (stream.frame.bytes(file), &stream.header);
+    let (bytes, header) = (stream.frame.bytes(file), &stream.header);
+    let (size, params, Header { comments, range, .. }) = (&header.size, &header.params, header);
     let transfer_syntax = index.frames.dicom.as_ref().map(|dicom| dicom.transfer_syntax.clone());
     let style = &params.components[0].style;
     let sizes = |log2: &[u8; 2]| log2.map(|log2| 1 << log2);

@@ -1,5 +1,7 @@
 //! What packet headers say of one code-block: its new passes, and the lengths of their bytes.
 
+use std::ops::Range;
+
 use bytemuck::Zeroable;
 
 use super::classic::{Modes, Piece};
@@ -22,7 +24,7 @@ pub struct Block {
     /// when SigProp and MagRef come in different layers.
     pub offsets: [u64; 3],
     pub lengths: [u16; 3],
-    /// The passes of that set: 0 if there is none.
+    /// The passes of that set. 0 if there is none, and the offsets and lengths then mean nothing.
     pub set_passes: u8,
     /// Placeholder sets and others that came before it.
     pub earlier_sets: u16,
@@ -51,11 +53,32 @@ pub(super) struct Contribution {
     passes: u8,
 }
 
+/// A stretch of a packet's body.
+#[derive(Debug, Clone)]
+pub(super) enum Share {
+    One(Contribution),
+    /// Neighbouring blocks, each of which has a lone cleanup pass or nothing. They hold their own
+    /// lengths, which add up to `length`.
+    LoneCleanups {
+        blocks: Range<u32>,
+        length: usize,
+    },
+}
+
+impl Share {
+    pub fn length(&self) -> usize {
+        match self {
+            Self::One(contribution) => contribution.length as usize,
+            Self::LoneCleanups { length, .. } => *length,
+        }
+    }
+}
+
 /// The lengths of one block in a packet header.
 pub(super) struct Lengths<'a, 'b> {
     pub block: u32,
     pub bits: &'a mut HeaderBits<'b>,
-    pub contributions: &'a mut Vec<Contribution>,
+    pub shares: &'a mut Vec<Share>,
 }
 
 impl Lengths<'_, '_> {
@@ -76,7 +99,7 @@ impl Lengths<'_, '_> {
     #[inline]
     fn note(&mut self, first_pass: u16, passes: u16, length: u32) {
         let (block, passes) = (self.block, passes as u8);
-        self.contributions.push(Contribution { block, length, first_pass, passes });
+        self.shares.push(Share::One(Contribution { block, length, first_pass, passes }));
     }
 
     #[inline]
@@ -111,31 +134,32 @@ impl Block {
         }
     }
 
-    /// Reads all that a first packet says of an HT block, if it is the usual: `tree_bits` ones,
-    /// which include the block with its parent's `zero_planes`, and a cleanup pass alone.
-    #[inline]
-    pub(super) fn read_usual(
-        &mut self,
-        block: u32,
-        tree_bits: u32,
-        zero_planes: u16,
-        bits: &mut HeaderBits,
-    ) -> Option<Contribution> {
-        let window = u64::from(bits.peek()) << 32;
-        let rest = window << (tree_bits + 1);
-        let length_bits = u32::from(FIRST_LENGTH_BITS) + rest.leading_ones();
-        let used = tree_bits + 2 * length_bits - 1;
-        if window.leading_ones() != tree_bits || used > 32 {
+    /// Reads the length of an HT block in its first packet, if it has a cleanup pass alone, as most
+    /// do. [`read_lengths`](Self::read_lengths) reads any other.
+    #[inline(always)]
+    pub(super) fn read_lone_cleanup(&mut self, bits: &mut HeaderBits) -> Option<u16> {
+        // A zero for one pass, a one for each bit that Lblock grows by, a zero, and the length.
+        const MOST_GROWTH: u32 = u16::BITS - FIRST_LENGTH_BITS as u32;
+        let window = bits.peek();
+        let growth = (window << 1).leading_ones();
+        if window >> 31 != 0 || growth > MOST_GROWTH {
             return None;
         }
-        let length = (window << (used - length_bits) >> (64 - length_bits)) as u32;
-        bits.skip(used);
-        (self.zero_planes, self.length_bits) = (zero_planes, length_bits as u8);
+        let length_bits = u32::from(FIRST_LENGTH_BITS) + growth;
+        let length = (window << (2 + growth) >> (32 - length_bits)) as u16;
+        bits.skip(2 + growth + length_bits);
+        (self.length_bits, self.lengths[0]) = (length_bits as u8, length);
         (self.passes_seen, self.past_placeholders) = (1, length > 0);
-        Some(Contribution { block, length, first_pass: 0, passes: 1 })
+        Some(length)
     }
 
-    #[inline]
+    /// Takes the bytes whose length [`read_lone_cleanup`](Self::read_lone_cleanup) read, if any.
+    #[inline(always)]
+    pub(super) fn accept_lone_cleanup(&mut self, offset: u64) {
+        (self.offsets[0], self.set_passes) = (offset, (self.lengths[0] > 0).into());
+    }
+
+    #[inline(never)]
     pub(super) fn read_lengths(
         &mut self,
         style: &Style,

@@ -8,21 +8,22 @@ pub struct HeaderBits<'a> {
     /// Unread bits, from the most significant.
     buffer: u64,
     available: u32,
-    after_ff: bool,
+    /// The bits to leave out of the next byte: 1 after a 0xFF byte, and otherwise 0.
+    stuffed: u32,
 }
 
 impl<'a> HeaderBits<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, position: 0, buffer: 0, available: 0, after_ff: false }
+        Self { bytes, position: 0, buffer: 0, available: 0, stuffed: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bit(&mut self) -> bool {
         self.bits(1) != 0
     }
 
     /// Up to 32 bits.
-    #[inline]
+    #[inline(always)]
     pub fn bits(&mut self, count: u32) -> u32 {
         let bits = (u64::from(self.peek()) << count >> 32) as u32;
         self.skip(count);
@@ -30,25 +31,53 @@ impl<'a> HeaderBits<'a> {
     }
 
     /// The next 32 bits.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> u32 {
-        while self.available < 32 {
-            for _ in 0..3 {
-                let (byte, stuffed) = (self.byte(self.position), u32::from(self.after_ff));
-                self.buffer |= u64::from(byte) << (56 + stuffed) >> self.available;
-                self.available += 8 - stuffed;
-                self.position += 1;
-                self.after_ff = byte == 0xFF;
-            }
+        if self.available < 32 {
+            self.out_of_line(refill_out_of_line);
         }
         (self.buffer >> 32) as u32
     }
 
     /// Passes bits that [`peek`](Self::peek) has shown.
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, count: u32) {
         self.buffer <<= count;
         self.available -= count;
+    }
+
+    /// Takes as many bytes as there is room for. [`peek`](Self::peek) does so when it must, but a
+    /// loop that calls this once a turn spares the processor a branch that it cannot predict.
+    #[inline(always)]
+    pub fn refill(&mut self) {
+        if let Some(next) = self.bytes.get(self.position..self.position + 8) {
+            let room = (63 - self.available) & !7;
+            let next = u64::from_be_bytes(next.try_into().expect("eight bytes were taken"));
+            let taken = next & !(u64::MAX >> room);
+            if self.stuffed == 0 && !has_ff(taken) {
+                self.buffer |= taken >> self.available;
+                self.available += room;
+                self.position += room as usize / 8;
+                return;
+            }
+        }
+        while self.available < 56 {
+            let byte = self.byte(self.position);
+            self.buffer |= u64::from(byte) << (56 + self.stuffed) >> self.available;
+            self.available += 8 - self.stuffed;
+            self.position += 1;
+            self.stuffed = (byte == 0xFF).into();
+        }
+    }
+
+    /// Runs `read`, which is not inlined, on a copy. Lending out `self` would force its fields
+    /// from registers into memory throughout the caller's loop.
+    #[inline(always)]
+    pub fn out_of_line<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let outcome = read(&mut copy);
+        *self = Self { bytes: self.bytes, ..copy };
+        outcome
     }
 
     /// The header's length in bytes, or `None` if it is longer than the bytes there are.
@@ -67,4 +96,16 @@ impl<'a> HeaderBits<'a> {
     fn byte(&self, position: usize) -> u8 {
         self.bytes.get(position).copied().unwrap_or(0)
     }
+}
+
+#[cold]
+#[inline(never)]
+fn refill_out_of_line(bits: &mut HeaderBits) {
+    bits.refill();
+}
+
+#[inline(always)]
+fn has_ff(word: u64) -> bool {
+    const ONES: u64 = u64::MAX / 0xFF;
+    (!word).wrapping_sub(ONES) & word & ONES << 7 != 0
 }

@@ -3,16 +3,16 @@
 use std::num::NonZero;
 use std::ops::Range;
 
-use super::block::{Block, Contribution, FIRST_LENGTH_BITS, Fault, Lengths, TOO_MANY_PLANES};
+use super::block::{Block, FIRST_LENGTH_BITS, Fault, Lengths, Share, TOO_MANY_PLANES};
 use super::classic::Piece;
 use super::geometry::TileGeometry;
 use super::header_bits::HeaderBits;
-use super::params::BlockCoder;
+use super::params::{BlockCoder, Style};
 use super::progression::Precinct;
-use super::tag_tree::{Node, TagTree};
+use super::tag_tree::{NodePair, TagTrees, Tree};
 
-/// More blocks than this in a subband of a precinct are given room only as they turn out to have data.
-const USUAL_BLOCKS: u64 = 4096;
+/// Room for this many tag tree nodes and shares spares a small tile any further allocation.
+const FIRST_CAPACITY: usize = 64;
 
 /// The state that a tile's packet headers build on.
 #[derive(Debug, Default)]
@@ -20,21 +20,23 @@ pub struct PacketReader {
     pub blocks: Vec<Block>,
     /// Of the Part 1 blocks.
     pub pieces: Vec<Piece>,
-    nodes: Vec<Node>,
+    nodes: Vec<NodePair>,
     /// Where each precinct's tag trees start in `nodes`, counted from 1, once it has had data.
+    /// Empty if the tile has one layer, since no packet then needs the trees of an earlier one.
     trees: Vec<Option<NonZero<u32>>>,
-    contributions: Vec<Contribution>,
+    /// Of the packet whose header was read last.
+    shares: Vec<Share>,
 }
 
 impl PacketReader {
-    pub fn new(geometry: &TileGeometry) -> Self {
+    pub fn new(geometry: &TileGeometry, layers: u16) -> Self {
         Self {
             // Fresh zero pages cost nothing until a packet speaks of their blocks.
             blocks: bytemuck::zeroed_vec(geometry.block_count),
             pieces: Vec::new(),
-            nodes: Vec::new(),
-            trees: vec![None; geometry.precinct_count],
-            contributions: Vec::new(),
+            nodes: Vec::with_capacity(FIRST_CAPACITY),
+            trees: vec![None; if layers > 1 { geometry.precinct_count } else { 0 }],
+            shares: Vec::with_capacity(FIRST_CAPACITY),
         }
     }
 
@@ -46,76 +48,166 @@ impl PacketReader {
         layer: u16,
         bits: &mut HeaderBits,
     ) -> Result<usize, Fault> {
-        self.contributions.clear();
+        self.shares.clear();
         if !bits.bit() {
             return Ok(0);
         }
         let resolution = &geometry.resolutions[precinct.resolution as usize];
         let style = &geometry.components[usize::from(precinct.component)].style;
-        let may_be_usual = layer == 0 && style.block_coder() == BlockCoder::Ht;
-        let first_node = &mut self.trees[precinct.number as usize];
-        let mut next_node = first_node
-            .get_or_insert(NonZero::<u32>::MIN.saturating_add(self.nodes.len() as u32))
-            .get() as usize
-            - 1;
+        let mut next_node = self.first_node(precinct);
         for band in &geometry.bands[resolution.bands.clone()] {
-            let cells = band.blocks_in(resolution, precinct.cell);
+            let cells = match resolution.precincts.area() {
+                1 => band.blocks,
+                _ => band.blocks_in(resolution, precinct.cell),
+            };
             if cells.is_empty() {
                 continue;
             }
-            let tree = TagTree::new(cells.width(), cells.height());
-            let both_trees = next_node..next_node + 2 * tree.node_count;
-            next_node = both_trees.end;
-            self.nodes.resize(self.nodes.len().max(next_node), Node::default());
-            self.contributions.reserve(cells.area().min(USUAL_BLOCKS) as usize);
-            let (inclusion, planes) = self.nodes[both_trees].split_at_mut(tree.node_count);
+            let mut trees = TagTrees::new(cells.width(), cells.height());
+            let nodes = next_node..next_node + trees.node_count;
+            next_node = nodes.end;
+            self.nodes.resize(self.nodes.len().max(next_node), NodePair::default());
             for y in 0..cells.height() {
-                let first_in_row = band.block_number([cells.x0, cells.y0 + y]);
-                for x in 0..cells.width() {
-                    let number = first_in_row + x as usize;
-                    let block = &mut self.blocks[number];
-                    if may_be_usual
-                        && let Some((levels, parent)) = tree.first_visit([x, y])
-                        && let (Some(_), Some(zeros)) =
-                            (inclusion[parent].value(), planes[parent].value())
-                        && let Some(new) =
-                            block.read_usual(number as u32, 2 * levels as u32, zeros, bits)
-                    {
-                        tree.inherit(inclusion, [x, y], levels, parent);
-                        tree.inherit(planes, [x, y], levels, parent);
-                        self.contributions.push(new);
-                        continue;
-                    }
-                    if block.length_bits == 0 {
-                        if tree.read(inclusion, [x, y], layer + 1, bits).is_none() {
-                            continue;
-                        }
-                        block.zero_planes = (tree.read(planes, [x, y], TOO_MANY_PLANES, bits))
-                            .ok_or("skips more bit-planes than a block can have")?;
-                        block.length_bits = FIRST_LENGTH_BITS;
-                    } else if !bits.bit() {
-                        continue;
-                    }
-                    let contributions = &mut self.contributions;
-                    block.read_lengths(
-                        style,
-                        Lengths { block: number as u32, bits, contributions },
-                    )?;
-                }
+                trees.start_row(y);
+                let first_block = band.block_number([cells.x0, cells.y0 + y]);
+                let row = Row {
+                    style,
+                    trees: &trees,
+                    nodes: &mut self.nodes[nodes.clone()],
+                    first_block: first_block as u32,
+                    blocks: &mut self.blocks[first_block..][..cells.width() as usize],
+                    shares: &mut self.shares,
+                };
+                match (layer, style.block_coder()) {
+                    (0, BlockCoder::Ht) => row.read_first_of_ht(bits),
+                    _ => row.read(layer, bits),
+                }?;
             }
         }
-        Ok(self.contributions.iter().map(|each| each.length as usize).sum())
+        Ok(self.shares.iter().map(Share::length).sum())
     }
 
     /// Gives the blocks their shares of the last header's body, as far as they lie wholly in `there`.
     pub fn accept_body(&mut self, there: Range<usize>) {
-        let mut offset = there.start as u64;
-        for &new in &self.contributions {
-            if offset + u64::from(new.length) > there.end as u64 {
-                return;
+        let (mut offset, end) = (there.start as u64, there.end as u64);
+        for share in &self.shares {
+            match share {
+                &Share::One(new) => {
+                    if offset + u64::from(new.length) > end {
+                        return;
+                    }
+                    self.blocks[new.block as usize].accept(new, offset, &mut self.pieces);
+                    offset += u64::from(new.length);
+                }
+                Share::LoneCleanups { blocks, .. } => {
+                    for block in &mut self.blocks[blocks.start as usize..blocks.end as usize] {
+                        let next = offset + u64::from(block.lengths[0]);
+                        if next > end {
+                            return;
+                        }
+                        block.accept_lone_cleanup(offset);
+                        offset = next;
+                    }
+                }
             }
-            self.blocks[new.block as usize].accept(new, offset, &mut self.pieces);
-            offset += u64::from(new.length);
         }
     }
+
+    fn first_node(&mut self, precinct: &Precinct) -> usize {
+        let Some(first) = self.trees.get_mut(precinct.number as usize) else {
+            self.nodes.clear();
+            return 0;
+        };
+        let after_the_others = NonZero::<u32>::MIN.saturating_add(self.nodes.len() as u32);
+        first.get_or_insert(after_the_others).get() as usize - 1
+    }
+}
+
+/// A row of a subband's code-blocks in one precinct.
+struct Row<'a> {
+    style: &'a Style,
+    trees: &'a TagTrees,
+    nodes: &'a mut [NodePair],
+    /// The number in the tile of the first of `blocks`.
+    first_block: u32,
+    blocks: &'a mut [Block],
+    shares: &'a mut Vec<Share>,
+}
+
+impl Row<'_> {
+    /// Does what [`read`](Self::read) does, for HT blocks in the first layer. Most files have no
+    /// other, so this loop is most of the time that a large image needs before the GPU can start.
+    #[inline(never)]
+    fn read_first_of_ht(self, shared_bits: &mut HeaderBits) -> Result<(), Fault> {
+        let Self { style, trees, nodes, first_block, blocks, shares } = self;
+        let (mut run_start, end) = (first_block, first_block + blocks.len() as u32);
+        let mut bits = *shared_bits;
+        let mut run_length = 0;
+        // Two neighbours have one parent. Once that is known, the trees need no walking.
+        let mut parent_planes = None;
+        let mut outcome = Ok(());
+        for (column, block) in (0..).zip(blocks) {
+            if column % 2 == 0 || parent_planes.is_none() {
+                parent_planes = trees.parent_planes(nodes, column);
+            }
+            let zero_planes = match parent_planes {
+                Some(planes) => trees.read_first_below(planes, nodes, column, &mut bits),
+                None => trees.read_first(nodes, column, &mut bits),
+            };
+            let Some(zero_planes) = zero_planes else { continue };
+            outcome = include(block, zero_planes);
+            if outcome.is_ok() {
+                if let Some(length) = block.read_lone_cleanup(&mut bits) {
+                    run_length += usize::from(length);
+                    continue;
+                }
+                let number = first_block + column;
+                end_run(run_start..number, run_length, shares);
+                (run_start, run_length) = (number + 1, 0);
+                outcome = bits.out_of_line(|bits| {
+                    block.read_lengths(style, Lengths { block: number, bits, shares })
+                });
+            }
+            if outcome.is_err() {
+                break;
+            }
+        }
+        end_run(run_start..end, run_length, shares);
+        *shared_bits = bits;
+        outcome
+    }
+
+    fn read(self, layer: u16, bits: &mut HeaderBits) -> Result<(), Fault> {
+        let Self { style, trees, nodes, first_block, blocks, shares } = self;
+        for (column, block) in (0..).zip(blocks) {
+            if block.length_bits == 0 {
+                if trees.read(nodes, Tree::Inclusion, column, layer + 1, bits).is_none() {
+                    continue;
+                }
+                include(block, trees.read_zero_planes(nodes, column, bits))?;
+            } else if !bits.bit() {
+                continue;
+            }
+            let lengths = Lengths { block: first_block + column, bits, shares };
+            block.read_lengths(style, lengths)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn end_run(blocks: Range<u32>, length: usize, shares: &mut Vec<Share>) {
+    if length > 0 {
+        shares.push(Share::LoneCleanups { blocks, length });
+    }
+}
+
+/// Notes a block's first inclusion.
+#[inline(always)]
+fn include(block: &mut Block, zero_planes: u16) -> Result<(), Fault> {
+    if zero_planes >= TOO_MANY_PLANES {
+        return Err("skips more bit-planes than a block can have");
+    }
+    (block.zero_planes, block.length_bits) = (zero_planes, FIRST_LENGTH_BITS);
+    Ok(())
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::geometry::TileGeometry;
+use super::divisions::TileDivisions;
 use super::params::Params;
-use super::progression::{self, Precinct};
+use super::progression::Precinct;
 
 #[derive(Debug)]
 pub struct PacketTable {
@@ -22,7 +22,7 @@ impl PacketTable {
         file: &[u8],
         markers: &[Range<usize>],
         bodies: &[Range<usize>],
-        geometry: &TileGeometry,
+        geometry: &TileDivisions,
         params: &Params,
     ) -> Option<Self> {
         let layers = usize::from(params.tile.layers);
@@ -43,15 +43,16 @@ impl PacketTable {
 
         let precincts = vec![None; geometry.precinct_count];
         let (mut table, mut listed) = (Self { precincts, places: vec![0..0; count], layers }, 0);
-        progression::for_each_packet(geometry, params, |precinct, layer| {
-            if let Some(place) = next_place() {
-                table.precincts[precinct.number as usize] = Some(*precinct);
-                table.places[precinct.number as usize * layers + usize::from(layer)] = place;
-                listed += 1;
-            }
-            Ok(())
-        })
-        .ok()?;
+        geometry
+            .for_each_packet(params, |precinct, layer| {
+                if let Some(place) = next_place() {
+                    table.precincts[precinct.number as usize] = Some(*precinct);
+                    table.places[precinct.number as usize * layers + usize::from(layer)] = place;
+                    listed += 1;
+                }
+                Ok(())
+            })
+            .ok()?;
         (listed == count && body.is_empty() && later_bodies.next().is_none()).then_some(table)
     }
 

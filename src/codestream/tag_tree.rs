@@ -1,78 +1,194 @@
-//! Tag trees: a value for each code-block of a precinct, coded through the minima of 2×2 groups.
+//! Tag trees: a value for each code-block of a precinct, coded through the minima of 2×2 groups
+//! (T.800 B.10.2).
 
+use super::block::TOO_MANY_PLANES;
 use super::header_bits::HeaderBits;
 
 /// A precinct is at most 2^15 blocks across.
 const MAX_DEPTH: usize = 16;
 
+/// Each subband of a precinct has both trees, and they have the same shape.
+#[derive(Clone, Copy)]
+pub enum Tree {
+    /// The first layer that includes a block.
+    Inclusion,
+    /// The bit-planes that a block skips.
+    ZeroPlanes,
+}
+
 /// What has been said of a node's value.
 #[derive(Debug, Clone, Copy, Default)]
+#[repr(align(4))]
 pub struct Node {
     at_least: u16,
     known: bool,
 }
 
-/// The shape of a tree whose nodes lie in a slice, leaves first.
-pub struct TagTree {
+/// The node at one place of each [`Tree`].
+pub type NodePair = [Node; 2];
+
+/// The shape of the trees, whose nodes lie in a slice with the leaves first. They are read a row
+/// of leaves at a time.
+pub struct TagTrees {
     /// The first node and the width of each level.
     levels: [(u32, u32); MAX_DEPTH],
+    /// For each level, the first node above the current row of leaves.
+    row_starts: [u32; MAX_DEPTH],
+    row: u32,
     depth: usize,
     pub node_count: usize,
 }
 
-impl Node {
+impl TagTrees {
     #[inline]
-    pub fn value(self) -> Option<u16> {
-        self.known.then_some(self.at_least)
-    }
-}
-
-impl TagTree {
     pub fn new(mut width: u32, mut height: u32) -> Self {
-        let mut tree = Self { levels: [(0, 0); MAX_DEPTH], depth: 0, node_count: 0 };
+        let (levels, row_starts) = ([(0, 0); MAX_DEPTH], [0; MAX_DEPTH]);
+        let mut trees = Self { levels, row_starts, row: 0, depth: 0, node_count: 0 };
         loop {
-            tree.levels[tree.depth] = (tree.node_count as u32, width);
-            tree.depth += 1;
-            tree.node_count += (width * height) as usize;
+            trees.levels[trees.depth] = (trees.node_count as u32, width);
+            trees.depth += 1;
+            trees.node_count += (width * height) as usize;
             if width <= 1 && height <= 1 {
-                return tree;
+                return trees;
             }
             (width, height) = (width.div_ceil(2), height.div_ceil(2));
         }
     }
 
     #[inline]
-    fn node(&self, level: usize, [x, y]: [u32; 2]) -> usize {
-        let (first, width) = self.levels[level];
-        (first + (y >> level) * width + (x >> level)) as usize
+    pub fn start_row(&mut self, row: u32) {
+        self.row = row;
+        for (level, &(first, width)) in self.levels[..self.depth].iter().enumerate() {
+            self.row_starts[level] = first + (row >> level) * width;
+        }
     }
 
-    /// The number of levels whose node has `leaf` as its first, and the node above those.
-    #[inline]
-    pub fn first_visit(&self, leaf: [u32; 2]) -> Option<(usize, usize)> {
-        let levels = (leaf[0] | leaf[1]).trailing_zeros() as usize + 1;
-        (levels < self.depth).then(|| (levels, self.node(levels, leaf)))
+    #[inline(always)]
+    fn node(&self, level: usize, column: u32) -> usize {
+        (self.row_starts[level % MAX_DEPTH] + (column >> level)) as usize
     }
 
-    /// Notes that the nodes of these `levels` over `leaf` have their `parent`'s value.
-    #[inline]
-    pub fn inherit(&self, nodes: &mut [Node], leaf: [u32; 2], levels: usize, parent: usize) {
-        (1..levels).for_each(|level| nodes[self.node(level, leaf)] = nodes[parent]);
+    /// The zero bit-planes of a leaf's parent, if they are known.
+    #[inline(always)]
+    pub fn parent_planes(&self, nodes: &[NodePair], column: u32) -> Option<u16> {
+        // A lone leaf has no parent. Node 0 is then the leaf itself, of which nothing is known yet.
+        let parent = nodes[self.node(1, column)][Tree::ZeroPlanes as usize];
+        parent.known.then_some(parent.at_least)
     }
 
-    /// The value of a leaf, if it is below `threshold`.
-    #[inline]
+    /// [`read_first`](Self::read_first), for a leaf that has [`parent_planes`](Self::parent_planes).
+    #[inline(always)]
+    pub fn read_first_below(
+        &self,
+        parent_planes: u16,
+        nodes: &mut [NodePair],
+        column: u32,
+        bits: &mut HeaderBits,
+    ) -> Option<u16> {
+        bits.refill();
+        let window = bits.peek();
+        if window >> 30 == 0b11 {
+            bits.skip(2);
+            return Some(parent_planes);
+        }
+        bits.skip(1);
+        if window >> 31 == 0 {
+            nodes[self.node(0, column)][Tree::Inclusion as usize].at_least = 1;
+            return None;
+        }
+        let zeros = (window << 1).leading_zeros();
+        let planes = parent_planes + zeros as u16;
+        if zeros < 32 && planes < TOO_MANY_PLANES {
+            bits.skip(zeros + 1);
+            return Some(planes);
+        }
+        Some(bits.out_of_line(|bits| self.read_zero_planes(nodes, column, bits)))
+    }
+
+    /// Reads both trees for a leaf in a precinct's first packet. `None` if the block is not
+    /// included, and otherwise its zero bit-planes, or [`TOO_MANY_PLANES`].
+    ///
+    /// This does what [`read`](Self::read) would, without searching: in a first packet, the nodes
+    /// that have not been met yet are those that have this leaf in their top left corner.
+    #[inline(always)]
+    pub fn read_first(
+        &self,
+        nodes: &mut [NodePair],
+        column: u32,
+        bits: &mut HeaderBits,
+    ) -> Option<u16> {
+        const ROOT_PARENT: NodePair = [Node { at_least: 0, known: true }; 2];
+        let corners = (column | self.row | 1 << MAX_DEPTH).trailing_zeros() as usize + 1;
+        let (new_levels, [parent_inclusion, parent_planes]) = match corners < self.depth {
+            true => (corners, nodes[self.node(corners, column)]),
+            false => (self.depth, ROOT_PARENT),
+        };
+        if !parent_inclusion.known {
+            return None;
+        }
+        bits.refill();
+        // Most often, every new node of both trees has its parent's value, and is a single one.
+        if parent_planes.known && bits.peek().leading_ones() >= 2 * new_levels as u32 {
+            bits.skip(2 * new_levels as u32);
+            for level in 1..new_levels {
+                nodes[self.node(level, column)] = [parent_inclusion, parent_planes];
+            }
+            return Some(parent_planes.at_least);
+        }
+        for level in (0..new_levels).rev() {
+            let included = bits.bit();
+            if level > 0 || !included {
+                nodes[self.node(level, column)][Tree::Inclusion as usize] =
+                    Node { at_least: (!included).into(), known: included };
+            }
+            if !included {
+                return None;
+            }
+        }
+        if parent_planes.known {
+            let (mut level, mut planes) = (new_levels, parent_planes.at_least);
+            while let Some(top_one) = bits.peek().checked_ilog2() {
+                planes += 31 - top_one as u16;
+                if planes >= TOO_MANY_PLANES {
+                    break;
+                }
+                bits.skip(32 - top_one);
+                level -= 1;
+                if level == 0 {
+                    return Some(planes);
+                }
+                nodes[self.node(level, column)][Tree::ZeroPlanes as usize] =
+                    Node { at_least: planes, known: true };
+            }
+        }
+        Some(bits.out_of_line(|bits| self.read_zero_planes(nodes, column, bits)))
+    }
+
+    /// A block's zero bit-planes, or [`TOO_MANY_PLANES`].
+    #[inline(never)]
+    pub fn read_zero_planes(
+        &self,
+        nodes: &mut [NodePair],
+        column: u32,
+        bits: &mut HeaderBits,
+    ) -> u16 {
+        self.read(nodes, Tree::ZeroPlanes, column, TOO_MANY_PLANES, bits).unwrap_or(TOO_MANY_PLANES)
+    }
+
+    /// The value of a leaf of the current row, if it is below `threshold`.
+    #[inline(always)]
     pub fn read(
         &self,
-        nodes: &mut [Node],
-        leaf: [u32; 2],
+        nodes: &mut [NodePair],
+        tree: Tree,
+        column: u32,
         threshold: u16,
         bits: &mut HeaderBits,
     ) -> Option<u16> {
         // Nothing is left to read at or above a known node.
         let (mut unknown_levels, mut value) = (0, 0);
         while unknown_levels < self.depth {
-            let node = nodes[self.node(unknown_levels, leaf)];
+            let node = nodes[self.node(unknown_levels, column)][tree as usize];
             if node.known {
                 value = node.at_least;
                 break;
@@ -80,7 +196,7 @@ impl TagTree {
             unknown_levels += 1;
         }
         for level in (0..unknown_levels).rev() {
-            let node = &mut nodes[self.node(level, leaf)];
+            let node = &mut nodes[self.node(level, column)][tree as usize];
             value = value.max(node.at_least);
             while value < threshold {
                 let (window, left) = (bits.peek(), u32::from(threshold - value));

@@ -1,17 +1,17 @@
 //! The index of one tile: its geometry, and where each code-block's bytes are.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::block::Block;
 use super::classic::Piece;
-use super::geometry::TileGeometry;
+use super::divisions::TileDivisions;
 use super::header::Header;
 use super::marker::{self, PLT, PPT, SOD, Segment};
 use super::packet::PacketReader;
 use super::packet_stream::{Cursor, PacketStream, lacks_packets};
 use super::packet_table::PacketTable;
 use super::params::Params;
-use super::progression;
 use super::rect::Rect;
 use super::tile_parts::TilePart;
 use super::wanted::WantedPrecincts;
@@ -19,10 +19,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::limits::WorkLimits;
 
 /// What has been read of a tile, or the part of that which one request needs.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug)]
 pub struct TileIndex {
-    pub geometry: TileGeometry,
-    pub colour_transform: bool,
+    pub geometry: Arc<TileDivisions>,
+    /// Subband by subband and row by row. In an excerpt, only the wanted ones.
     pub blocks: Vec<Block>,
     /// Of the Part 1 blocks.
     pub pieces: Vec<Piece>,
@@ -34,7 +34,7 @@ pub struct TileIndex {
 #[derive(Debug)]
 pub struct TileReader {
     tile: usize,
-    pub geometry: TileGeometry,
+    pub geometry: Arc<TileDivisions>,
     /// If the tile's headers change any.
     params: Option<Params>,
     bodies: Vec<Range<usize>>,
@@ -96,12 +96,7 @@ impl TileReader {
         let start = parts.first().map_or(header.range.end, |part| part.header);
         let overridden = header.params.overridden(&segments)?;
         let params = overridden.as_ref().unwrap_or(&header.params);
-        check_colour_transform(params, header, start)?;
-        limits.add_resolutions(
-            params.components.iter().map(|c| u64::from(c.style.levels) + 1).sum(),
-        )?;
-        let geometry = TileGeometry::new(&header.size, params, tile, start)?;
-        add_cells(&geometry, params, limits)?;
+        let geometry = TileDivisions::of(header, overridden.as_ref(), tile, start, limits)?;
 
         let lengths = segments.iter().filter(|it| it.marker == PLT && packed_headers.is_empty());
         Ok(Self {
@@ -123,8 +118,7 @@ impl TileReader {
 
     /// Counts a tile that was kept as reading it anew would.
     pub fn add_to(&self, header: &Header, limits: &WorkLimits) -> Result<()> {
-        limits.add_resolutions(self.geometry.resolutions.len() as u64)?;
-        add_cells(&self.geometry, self.params.as_ref().unwrap_or(&header.params), limits)
+        self.geometry.add_to(limits, self.params(header))
     }
 
     /// An error if the tile has too few bytes for its precincts, which listing them would show
@@ -143,7 +137,7 @@ impl TileReader {
     /// Returns how many of the precincts that hold them could not be read in full.
     pub fn read(&mut self, file: &[u8], header: &Header, blocks: Option<&[Rect]>) -> usize {
         if self.packets.blocks.is_empty() {
-            self.packets = PacketReader::new(&self.geometry);
+            self.packets = PacketReader::new(&self.geometry, self.params(header).tile.layers);
         }
         let Self { ref geometry, ref bodies, ref mut packets, ref mut done, ref mut table, .. } =
             *self;
@@ -171,7 +165,7 @@ impl TileReader {
                     return 0;
                 }
                 // The lengths are wrong or a packet is, which reading them in turn will tell.
-                (*table, *packets) = (None, PacketReader::new(geometry));
+                (*table, *packets) = (None, PacketReader::new(geometry, params.tile.layers));
                 (stream.bodies, stream.cursor) = (bodies, self.cursor.clone());
                 done.fill(false);
             }
@@ -180,7 +174,7 @@ impl TileReader {
 
         if let Some(before) = self.passed.filter(|_| missing > 0 || wanted.is_none()) {
             let (mut seen, mut stopped_at) = (0, None);
-            let outcome = progression::for_each_packet(geometry, params, |precinct, layer| {
+            let outcome = geometry.for_each_packet(params, |precinct, layer| {
                 seen += 1;
                 if seen <= before || stopped_at.is_some() {
                     return Ok(());
@@ -210,30 +204,24 @@ impl TileReader {
         self.params.as_ref().unwrap_or(&header.params)
     }
 
-    pub fn into_index(self, header: &Header) -> TileIndex {
-        let colour_transform = self.colour_transform(header);
+    pub fn into_index(self) -> TileIndex {
         let Self { geometry, bodies, packets: PacketReader { blocks, pieces, .. }, .. } = self;
-        TileIndex { geometry, colour_transform, blocks, pieces, bodies }
+        TileIndex { geometry, blocks, pieces, bodies }
     }
 
     /// A copy that has only these cells of each subband's block partition.
-    pub fn excerpt(&self, header: &Header, wanted: &[Rect]) -> TileIndex {
-        let mut geometry = self.geometry.clone();
+    pub fn excerpt(&self, wanted: &[Rect]) -> TileIndex {
         let mut blocks = Vec::with_capacity(wanted.iter().map(|cells| cells.area() as usize).sum());
-        for (band, &cells) in geometry.bands.iter_mut().zip(wanted) {
-            let first_block = blocks.len();
-            blocks.extend(cells.points().map(|cell| self.packets.blocks[band.block_number(cell)]));
-            (band.blocks, band.first_block) = (cells, first_block);
+        for (band, cells) in self.geometry.bands.iter().zip(wanted) {
+            for first in cells.rows().map(|row| band.block_number([cells.x0, row])) {
+                blocks.extend_from_slice(&self.packets.blocks[first..][..cells.width() as usize]);
+            }
         }
         let mut pieces = Vec::new();
-        blocks.iter_mut().for_each(|block| block.move_pieces(&self.packets.pieces, &mut pieces));
-        let (colour_transform, bodies) = (self.colour_transform(header), self.bodies.clone());
-        TileIndex { geometry, colour_transform, blocks, pieces, bodies }
-    }
-
-    fn colour_transform(&self, header: &Header) -> bool {
-        let params = self.params.as_ref().unwrap_or(&header.params);
-        params.tile.colour_transform && params.components.len() >= 3
+        if !self.packets.pieces.is_empty() {
+            blocks.iter_mut().for_each(|it| it.move_pieces(&self.packets.pieces, &mut pieces));
+        }
+        TileIndex { geometry: self.geometry.clone(), blocks, pieces, bodies: self.bodies.clone() }
     }
 }
 
@@ -260,27 +248,4 @@ fn read_listed(
         }
     }
     Some(())
-}
-
-fn add_cells(geometry: &TileGeometry, params: &Params, limits: &WorkLimits) -> Result<()> {
-    let runs = params.progressions.len().max(1);
-    limits.add_cells(
-        geometry.precinct_count as u64,
-        geometry.block_count as u64,
-        params.tile.layers,
-        runs,
-    )
-}
-
-fn check_colour_transform(params: &Params, header: &Header, offset: usize) -> Result<()> {
-    if params.tile.colour_transform && params.components.len() >= 3 {
-        let kind = |index: usize| {
-            (header.size.components[index].subsampling, params.components[index].style.wavelet)
-        };
-        if kind(0) != kind(1) || kind(0) != kind(2) {
-            let fault = "the colour transform joins components of different size or wavelet";
-            return Err(Error::corrupt(offset, fault));
-        }
-    }
-    Ok(())
 }

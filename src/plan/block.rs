@@ -50,6 +50,8 @@ pub struct BlockCoding {
     /// M_b with the ROI shift.
     planes: i32,
     roi_shift: i32,
+    /// A lone cleanup pass is valid in the bit-planes below this. 0 with a region of interest.
+    plain_planes: u32,
     scale: f32,
     reversible: bool,
     causal: bool,
@@ -57,26 +59,83 @@ pub struct BlockCoding {
     orientation: Orientation,
 }
 
+/// The fields of a [`BlockJob`] that follow from its block's bit-planes.
+#[derive(Default)]
+struct Depth {
+    passes: u8,
+    max_exponent: u8,
+    plane: u8,
+    roi_shift: u8,
+}
+
 impl BlockCoding {
     pub fn new(component: &TileComponent, band: &Band, gain: f64) -> Self {
+        let reversible = component.style.wavelet == Wavelet::Reversible53;
+        let valid_planes = if reversible { MAX_EXPONENT } else { MAX_FLOAT_PLANE + 1 };
         Self {
+            plain_planes: if component.roi_shift == 0 { valid_planes as u32 } else { 0 },
             planes: i32::from(band.magnitude_bits) + i32::from(component.roi_shift),
             roi_shift: component.roi_shift.into(),
             scale: (band.step * gain / 2.0) as f32,
-            reversible: component.style.wavelet == Wavelet::Reversible53,
+            reversible,
             causal: component.style.causal(),
             modes: Modes(component.style.block_modes),
             orientation: band.orientation,
         }
     }
 
+    /// The bytes of these blocks, if each has no data or is plain. That spares making their jobs.
+    #[inline]
+    pub(super) fn bytes_if_all_plain(&self, blocks: &[Block]) -> Option<u64> {
+        let mut bytes = 0;
+        for block in blocks.iter().filter(|block| block.set_passes > 0) {
+            self.plain_depth(block)?;
+            bytes += u64::from(block.lengths[0]);
+        }
+        Some(bytes)
+    }
+
     /// All of a job but the block's place and size.
     #[inline(always)]
     pub fn job(&self, block: &Block) -> std::result::Result<BlockJob, BlockFault> {
-        if block.set_passes == 0 {
-            return Ok(BlockJob::default());
-        }
-        let skipped = i32::from(block.zero_planes) + i32::from(block.earlier_sets);
+        let has_data = block.set_passes > 0;
+        let depth = match has_data {
+            true => self.plain_depth(block).map_or_else(|| self.depth(block), Ok)?,
+            false => Depth::default(),
+        };
+        // Choosing field by field lets the compiler write a job straight to its place in a table.
+        let [first, second, third] = block.offsets;
+        let if_data = |offset| if has_data { offset } else { 0 };
+        Ok(BlockJob {
+            offsets: [if_data(first), if_data(second), if_data(third)],
+            lengths: if has_data { block.lengths } else { [0; 3] },
+            passes: depth.passes,
+            max_exponent: depth.max_exponent,
+            scale: if has_data { self.scale } else { 0.0 },
+            plane: depth.plane,
+            roi_shift: depth.roi_shift,
+            reversible: (has_data & self.reversible).into(),
+            causal: (has_data & self.causal).into(),
+            ..BlockJob::default()
+        })
+    }
+
+    /// [`depth`](Self::depth), if the block is valid and plain: without refinement, and without a
+    /// region of interest.
+    #[inline(always)]
+    fn plain_depth(&self, block: &Block) -> Option<Depth> {
+        let ([cleanup, sigprop, magref], skipped) = (block.lengths, skipped_planes(block));
+        let plane = self.planes - 1 - skipped;
+        let shifted = if self.reversible { plane } else { 0 };
+        let max_exponent = (skipped + 2).min(MAX_EXPONENT - shifted) as u8;
+        ((plane as u32) < self.plain_planes && cleanup >= 2 && sigprop | magref == 0)
+            .then_some(Depth { passes: 1, max_exponent, plane: plane as u8, roi_shift: 0 })
+    }
+
+    /// Of a block that has data.
+    #[inline(never)]
+    fn depth(&self, block: &Block) -> std::result::Result<Depth, BlockFault> {
+        let skipped = skipped_planes(block);
         let cleanup_plane = self.planes - 1 - skipped;
         let refined = block.lengths[1..] != [0, 0] && cleanup_plane > 0;
         #[cfg(feature = "internals")]
@@ -92,17 +151,11 @@ impl BlockCoding {
         if block.lengths[0] < 2 {
             return Err(BlockFault::SuffixLength);
         }
-        Ok(BlockJob {
-            offsets: block.offsets,
-            lengths: block.lengths,
+        Ok(Depth {
             passes: if refined { block.set_passes } else { 1 },
             max_exponent: max_exponent as u8,
-            scale: self.scale,
             plane: plane as u8,
             roi_shift: roi_shift as u8,
-            reversible: self.reversible.into(),
-            causal: self.causal.into(),
-            ..BlockJob::default()
         })
     }
 
@@ -145,6 +198,11 @@ impl BlockCoding {
             below => (lowest, (-below).min(max_shift)),
         }
     }
+}
+
+#[inline(always)]
+fn skipped_planes(block: &Block) -> i32 {
+    i32::from(block.zero_planes) + i32::from(block.earlier_sets)
 }
 
 impl BlockJob {

@@ -1,6 +1,6 @@
 //! What an encoder's backend is asked to do, and the steps by which it is driven.
 
-use super::tile::K;
+use super::shape::K;
 use crate::codestream::{
     Assembly, Band, CodedBlock, ComponentParams, ComponentSize, Orientation, PacketOrder, Params,
     Quantisation, Rect, Size, Style, TileComponent, TileGeometry, TileStyle, Wavelet,

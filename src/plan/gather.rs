@@ -18,19 +18,25 @@ pub struct Gather {
 impl Gather {
     pub fn of(tile: &TilePlan) -> Self {
         let mut gather = Self::default();
-        let all_bytes: usize = tile.index.bodies.iter().map(Range::len).sum();
+        let all_bytes: usize = tile.bodies.iter().map(Range::len).sum();
         if tile.payload_bytes as usize >= all_bytes - all_bytes / 8 {
-            tile.index.bodies.iter().for_each(|body| gather.push(body.clone()));
+            tile.bodies.iter().for_each(|body| gather.push(body.clone()));
             return gather;
         }
-        let mut segments = Vec::with_capacity(tile.block_count);
-        tile.flatten(0..tile.bands.len(), |_, job| {
-            let pieces = job.offsets.into_iter().zip(job.lengths).filter(|&(_, length)| length > 0);
-            segments
-                .extend(pieces.map(|(at, length)| at as usize..at as usize + usize::from(length)));
-        });
-        segments.sort_unstable_by_key(|segment| segment.start);
-        segments.into_iter().for_each(|segment| gather.push(segment));
+        // Neighbouring blocks mostly follow each other in the file, which leaves few runs to sort.
+        let mut runs: Vec<Range<usize>> = Vec::with_capacity(tile.bands.len());
+        for block in tile.blocks.iter().filter(|block| block.set_passes > 0) {
+            for (offset, length) in block.offsets.into_iter().zip(block.lengths) {
+                let segment = offset as usize..offset as usize + usize::from(length);
+                match runs.last_mut() {
+                    _ if length == 0 => {}
+                    Some(last) if last.end == segment.start => last.end = segment.end,
+                    _ => runs.push(segment),
+                }
+            }
+        }
+        runs.sort_unstable_by_key(|run| run.start);
+        runs.into_iter().for_each(|run| gather.push(run));
         gather
     }
 

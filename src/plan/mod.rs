@@ -7,6 +7,7 @@ mod file_index;
 mod gather;
 mod image;
 pub mod rate;
+mod shape;
 mod stream;
 mod tile;
 
@@ -21,8 +22,9 @@ pub use encode::{
 pub use file_index::FileIndex;
 pub use gather::Gather;
 pub use image::{ImagePlan, Selection};
+pub use shape::{ComponentJob, LevelJob, StoreJob, TileShape};
 pub use stream::{Stream, TileRequest};
-pub use tile::{ComponentJob, LevelJob, Shortfall, StoreJob, TilePlan};
+pub use tile::{Shortfall, TilePlan};
 
 use crate::container::FrameBytes;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::{ImagePlan, Selection, Shortfall, TilePlan};
+use super::{ImagePlan, Selection, Shortfall, TilePlan, TileShape};
 use crate::codestream::{Header, TilePart, TileParts, TileReader};
 use crate::container::Frame;
 use crate::error::Result;
@@ -56,7 +56,7 @@ impl Stream {
             let parts = self.parts_of(tile, request)?;
             TileReader::new(bytes, &self.header, tile, parts, image.selection.layers, limits)
         };
-        let (mut plan, index) = if let Some(kept) = &self.kept {
+        let (shape, shortfall, index) = if let Some(kept) = &self.kept {
             let key = (tile, image.selection.layers);
             let slot =
                 kept.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
@@ -65,14 +65,19 @@ impl Stream {
                 Some(reader) => reader.add_to(&self.header, limits).map(|()| reader)?,
                 empty => empty.insert(open()?),
             };
-            let plan = self.read_for(reader, request, laps)?;
-            let index = reader.excerpt(&self.header, &plan.wanted_blocks(&reader.geometry));
-            (plan, index)
+            let (shape, shortfall) = self.read_for(reader, request, laps)?;
+            let index = reader.excerpt(&shape.wanted_blocks);
+            (shape, shortfall, index)
         } else {
             let mut reader = open()?;
-            (self.read_for(&mut reader, request, laps)?, reader.into_index(&self.header))
+            let (shape, shortfall) = self.read_for(&mut reader, request, laps)?;
+            let index = match shape.block_count == reader.geometry.block_count {
+                true => reader.into_index(),
+                false => reader.excerpt(&shape.wanted_blocks),
+            };
+            (shape, shortfall, index)
         };
-        plan.take_index(index, request.allow_partial)?;
+        let plan = TilePlan::new(shape, index, shortfall, request.allow_partial)?;
         laps.lap(Activity::Plan);
         Ok(plan)
     }
@@ -83,25 +88,22 @@ impl Stream {
         reader: &mut TileReader,
         request: &TileRequest,
         laps: &mut Laps,
-    ) -> Result<TilePlan> {
+    ) -> Result<(Arc<TileShape>, Option<Box<Shortfall>>)> {
         if !request.allow_partial {
             reader.check_length(&self.header)?;
         }
         laps.lap(Activity::Parse);
-        let mut plan = TilePlan::new(&reader.geometry, request.image)?;
+        let shape = TileShape::of(&reader.geometry, request.image)?;
         let takes_all = request.image.selection == Selection::WHOLE && self.kept.is_none();
-        let wanted = (!takes_all).then(|| plan.wanted_blocks(&reader.geometry));
+        let wanted = (!takes_all).then_some(&shape.wanted_blocks[..]);
         laps.lap(Activity::Plan);
-        let precincts = reader.read(request.bytes, &self.header, wanted.as_deref()) as u64;
+        let precincts = reader.read(request.bytes, &self.header, wanted) as u64;
         laps.lap(Activity::Parse);
         match reader.failure.clone() {
-            Some(cause) if !request.allow_partial => return Err(cause),
-            Some(cause) => {
-                plan.shortfall = Some(Box::new(Shortfall { cause, precincts, blocks: 0 }))
-            }
-            None => {}
+            Some(cause) if !request.allow_partial => Err(cause),
+            Some(cause) => Ok((shape, Some(Box::new(Shortfall { cause, precincts, blocks: 0 })))),
+            None => Ok((shape, None)),
         }
-        Ok(plan)
     }
 
     fn parts_of(&self, tile: usize, request: &TileRequest) -> Result<&[TilePart]> {

@@ -72,7 +72,7 @@ impl CodestreamRecoder {
         let mut components = tiles.iter().flat_map(|tile| &tile.params.components);
         Ok(Recoded {
             bytes: input.assemble(&tiles, &rows)?,
-            size: input.header.size,
+            size: input.header.size.clone(),
             had_layers: tiles.iter().any(|tile| tile.had_layers),
             is_reversible: components.all(|each| each.style.wavelet == Wavelet::Reversible53),
         })
@@ -148,7 +148,7 @@ impl<'a> Input<'a> {
         )?;
         Ok(Tile {
             had_layers: reader.params(header).tile.layers > 1,
-            source: reader.into_index(header),
+            source: reader.into_index(),
             annotations: Annotations::of_tile(file, parts)?,
             params,
             geometry,

@@ -1,0 +1,236 @@
+//! The subbands and wavelet steps that one tile's share of a request needs. They depend on no
+//! packet, so images with equal main headers share them.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::block::BlockCoding;
+use super::image::ImagePlan;
+use crate::codestream::{
+    Orientation, Recent, Rect, TileComponent, TileDivisions, TileGeometry, Wavelet, mix,
+};
+use crate::error::{Error, Result, Setting};
+use crate::image::{PixelFormat, Placement};
+
+/// The 9/7 wavelet's scaling constant. It is folded into the subbands' steps, so that the
+/// backends only lift.
+pub(super) const K: f64 = 1.230_174_104_914_001;
+
+thread_local! {
+    static RECENT: Recent<TileShape> = const { Recent::new() };
+}
+
+/// The wanted code-blocks of one subband.
+#[derive(Debug, Clone)]
+pub struct BandJob {
+    /// The coefficients of those blocks.
+    pub area: Rect,
+    /// The blocks, as cells of the block partition.
+    pub cells: Rect,
+    pub block_log2: [u8; 2],
+    /// The place of the first of them in the tile's block jobs.
+    pub first_job: usize,
+    pub(super) coding: BlockCoding,
+}
+
+/// One level of wavelet synthesis, in the coordinates of the resolution that it makes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LevelJob {
+    pub window: Rect,
+    /// The interleaved coefficients that the window depends on. Mirroring at its edges is right
+    /// at the tile's edges, and elsewhere too far from the window to matter.
+    pub support: Rect,
+}
+
+/// Where a component's samples go.
+#[derive(Debug, Clone, Copy)]
+pub struct StoreJob {
+    /// `first` is the place of the window's corner.
+    pub placement: Placement,
+    pub bit_depth: u8,
+    pub signed: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct ComponentJob {
+    pub wavelet: Wavelet,
+    pub window: Rect,
+    /// From the smallest.
+    pub levels: Range<usize>,
+    /// LL, then HL, LH and HH for each level.
+    pub bands: Range<usize>,
+    pub store: StoreJob,
+}
+
+#[derive(Debug, Default)]
+pub struct TileShape {
+    pub components: Vec<ComponentJob>,
+    pub levels: Vec<LevelJob>,
+    pub bands: Vec<BandJob>,
+    pub block_count: usize,
+    /// For a back end to keep what it derives from the shape and the image's format alone.
+    #[allow(dead_code)]
+    pub derived: OnceLock<Box<dyn Any + Send + Sync>>,
+    /// For each subband of the tile, wanted or not, the chosen cells of its block partition.
+    pub(super) wanted_blocks: Vec<Rect>,
+    colour_transform: bool,
+    kept_for: Option<Key>,
+}
+
+/// All that a shape follows from.
+#[derive(Debug)]
+struct Key {
+    divisions: Arc<TileDivisions>,
+    reduce: u8,
+    format: PixelFormat,
+    outputs: Vec<(Rect, Placement)>,
+    /// The child of a fork must not be given its parent's shapes: a thread that the child lacks may
+    /// have been in the middle of filling [`TileShape::derived`].
+    process: u32,
+}
+
+impl LevelJob {
+    /// The step that makes `window` from coefficients within `bounds`.
+    pub fn new(window: Rect, bounds: Rect, wavelet: Wavelet) -> Self {
+        if window.is_empty() {
+            return Self::default();
+        }
+        let reach = if wavelet == Wavelet::Reversible53 { 2 } else { 4 };
+        Self { window, support: window.grown(reach).intersect(bounds) }
+    }
+
+    /// The coefficients that it reads from a subband.
+    pub fn reads(&self, orientation: Orientation) -> Rect {
+        self.support.deinterleaved(orientation.parity())
+    }
+}
+
+impl StoreJob {
+    /// The range of a sample before the level shift.
+    pub fn bounds(&self) -> (i32, i32) {
+        let half = 1 << (self.bit_depth - 1);
+        (-half, half - 1)
+    }
+
+    pub fn level_shift(&self) -> i32 {
+        if self.signed { 0 } else { 1 << (self.bit_depth - 1) }
+    }
+}
+
+impl BandJob {
+    /// The places of its blocks in the tile's block jobs.
+    pub fn jobs(&self) -> Range<usize> {
+        self.first_job..self.first_job + self.cells.area() as usize
+    }
+}
+
+impl TileShape {
+    /// The same shape as this thread gave for a recent equal request, or else a new one.
+    pub(super) fn of(divisions: &Arc<TileDivisions>, image: &ImagePlan) -> Result<Arc<Self>> {
+        let Some(hash) = divisions.shared_hash() else {
+            return Self::new(divisions, image).map(Arc::new);
+        };
+        let (reduce, process) = (image.selection.reduce, std::process::id());
+        let (window, placement) = image.outputs[0];
+        let request = [window.x0, window.y0, window.x1, window.y1, placement.sample_stride as u32];
+        let hash = hash.wrapping_add(request.into_iter().map(u64::from).fold(0, mix));
+        let is_equal = |key: &Key| {
+            Arc::ptr_eq(&key.divisions, divisions)
+                && (key.reduce, key.process) == (reduce, process)
+                && key.outputs == image.outputs
+                && key.format == image.format
+        };
+        if let Some(kept) = Recent::find(&RECENT, hash, |it| it.kept_for.iter().any(is_equal)) {
+            return Ok(kept);
+        }
+        let (format, outputs) = (image.format.clone(), image.outputs.clone());
+        let key = Key { divisions: divisions.clone(), reduce, format, outputs, process };
+        let new = Arc::new(Self { kept_for: Some(key), ..Self::new(divisions, image)? });
+        Recent::keep(&RECENT, hash, &new);
+        Ok(new)
+    }
+
+    fn new(divisions: &TileDivisions, image: &ImagePlan) -> Result<Self> {
+        let mut shape = Self {
+            components: Vec::with_capacity(divisions.components.len()),
+            levels: Vec::with_capacity(divisions.resolutions.len()),
+            bands: Vec::with_capacity(divisions.bands.len()),
+            wanted_blocks: vec![Rect::default(); divisions.bands.len()],
+            colour_transform: divisions.colour_transform,
+            ..Self::default()
+        };
+        for (number, component) in divisions.components.iter().enumerate() {
+            shape.add_component(divisions, component, number, image)?;
+        }
+        Ok(shape)
+    }
+
+    /// The components that are synthesised together: those of the colour transform, or one alone.
+    pub fn groups(&self) -> impl Iterator<Item = &[ComponentJob]> {
+        let (joined, alone) = self.components.split_at(3 * usize::from(self.colour_transform));
+        let groups = std::iter::once(joined).chain(alone.chunks(1));
+        groups.filter(|group| group.first().is_some_and(|first| !first.window.is_empty()))
+    }
+
+    fn add_component(
+        &mut self,
+        geometry: &TileGeometry,
+        component: &TileComponent,
+        number: usize,
+        image: &ImagePlan,
+    ) -> Result<()> {
+        let (style, reduce) = (&component.style, image.selection.reduce);
+        let level_count = usize::from(style.levels.checked_sub(reduce).ok_or_else(|| {
+            let cause = format!("cannot drop {reduce} of {} wavelet levels", style.levels);
+            Error::invalid(cause, ("lower ", Setting::Reduce))
+        })?);
+        let resolutions = &geometry.resolutions[component.resolutions.clone()];
+        let (wanted, mut placement) = image.outputs[number];
+        let window = resolutions[level_count].extent.intersect(wanted);
+        placement.first += (window.y0 - wanted.y0) as usize * placement.row_stride
+            + (window.x0 - wanted.x0) as usize * placement.sample_stride;
+
+        // Windows follow from the largest level down; the lists run the other way.
+        let (first_level, first_band) = (self.levels.len(), self.bands.len());
+        let mut add_band = |source: usize, wanted: Rect, gain: f64| {
+            let band = &geometry.bands[source];
+            let cells = wanted.cells(band.block_log2);
+            self.wanted_blocks[source] = cells;
+            self.bands.push(BandJob {
+                area: cells.cell_points(band.block_log2).intersect(band.extent),
+                cells,
+                block_log2: band.block_log2,
+                first_job: 0,
+                coding: BlockCoding::new(component, band, gain),
+            });
+        };
+        let (mut lower_window, mut gain) = (window, 1.0);
+        for resolution in resolutions[1..=level_count].iter().rev() {
+            let level = LevelJob::new(lower_window, resolution.extent, style.wavelet);
+            for (source, orientation) in resolution.bands.clone().zip(Orientation::DETAILS).rev() {
+                let own_gain = if orientation == Orientation::Hh { 1.0 / (K * K) } else { 1.0 };
+                add_band(source, level.reads(orientation), gain * own_gain);
+            }
+            self.levels.push(level);
+            (lower_window, gain) = (level.reads(Orientation::Ll), gain * K * K);
+        }
+        add_band(resolutions[0].bands.start, lower_window, gain);
+        self.levels[first_level..].reverse();
+        self.bands[first_band..].reverse();
+        for band in &mut self.bands[first_band..] {
+            band.first_job = self.block_count;
+            self.block_count += band.cells.area() as usize;
+        }
+
+        let format = &image.format.components[number];
+        self.components.push(ComponentJob {
+            wavelet: style.wavelet,
+            window,
+            levels: first_level..self.levels.len(),
+            bands: first_band..self.bands.len(),
+            store: StoreJob { placement, bit_depth: format.bit_depth, signed: format.signed },
+        });
+        Ok(())
+    }
+}
