@@ -3,12 +3,7 @@
 //! Start with [`Decoder`] or [`Encoder`]. A [`Request`] picks a region, a resolution or a frame, and
 //! a [`Source`] keeps a file open for many of them. [`DecodeReport`] says where a call's time went.
 
-#[cfg(feature = "cli")]
-mod analysis;
 mod backend;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
 mod codec;
 mod codestream;
 mod container;
@@ -47,7 +42,7 @@ pub use image::colour::{Alpha, ColourSpace};
 pub use image::{Component, Encoded, Image, Layout, PixelFormat, Pixels, Samples, Strided};
 pub use io::{FileBytes, FileOptions};
 pub use limits::DEFAULT_MAX_MEMORY;
-pub use picture::{Adjustment, Conversion, Picture, Presentation};
+pub use picture::{Conversion, Picture, Presentation};
 pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Launch, RanOn,
     Residency, Summary, Verdict, flush_profile, profile_summaries,

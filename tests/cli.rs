@@ -363,3 +363,28 @@ fn auto_starts_cuda_for_a_large_folder_but_not_for_a_small_file() {
     assert!(profiled("decode many --batch 2").contains(&format!(" route_reason={reason} ")));
     assert!(profiled("decode many/000.j2c many/001.j2c").contains(" route_reason=cuda_startup "));
 }
+
+#[test]
+fn a_remedy_names_only_flags_that_its_subcommand_has() {
+    let sandbox = Sandbox::with(&["black-rgb8"]);
+    sandbox.run("decode black-rgb8.j2c -o black.png").succeeds();
+    // The file fits this budget and its pixels do not, so it is the library that refuses.
+    let budget = sandbox.read("black-rgb8.j2c").len();
+    let for_decoding = "; raise --max-memory, or use --reduce or --region\n";
+    for line in ["decode", "profile", "tune"] {
+        sandbox
+            .run(&format!("{line} black-rgb8.j2c --max-memory {budget}"))
+            .fails_with(for_decoding);
+    }
+    let alone = "; raise --max-memory\n";
+    sandbox
+        .run(&format!("transcode black-rgb8.j2c -o out.jph --max-memory {budget}"))
+        .fails_with(alone);
+    // Here the picture can be read, and the encoder has no room to work.
+    let budget = named("black-rgb8").original().iter().map(|it| it.samples.len()).sum::<usize>();
+    for line in ["encode black.png -o out.jph", "profile --encode black.png"] {
+        let outcome = sandbox.run(&format!("{line} --max-memory {budget}"));
+        assert!(outcome.stderr.contains("the image needs"), "{outcome:?}");
+        outcome.fails_with(alone);
+    }
+}

@@ -48,7 +48,7 @@ fn a_users_text_is_shown_as_it_is() {
 fn library_sources(folder: &Path, found: &mut Vec<PathBuf>) {
     for entry in std::fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
-        if ["bin", "cli", "analysis"].iter().any(|front| path.ends_with(format!("src/{front}"))) {
+        if path.ends_with("src/bin") {
             continue;
         }
         if path.is_dir() { library_sources(&path, found) } else { found.push(path) }

@@ -47,12 +47,17 @@ def build_timing_bench() -> Path:
 
 
 def build_tests() -> dict[str, Path]:
-    """Return the library's and the integration tests' programs, by name."""
+    """Return the library's, the command's and the integration tests' programs, by name."""
     return {
-        each["target"]["name"]: Path(each["executable"])
-        for each in _executables("test", "--no-run", "--lib", "--test", "*")
+        _test_name(each["target"]): Path(each["executable"])
+        for each in _executables("test", "--no-run", "--lib", "--bins", "--test", "*")
         if each["profile"]["test"]
     }
+
+
+def _test_name(target: dict[str, Any]) -> str:
+    """The command has the library's name, so its unit tests need another."""
+    return "command" if "bin" in target["kind"] else str(target["name"])
 
 
 def build_extension(profile: str) -> Path:

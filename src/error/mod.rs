@@ -92,26 +92,29 @@ impl Error {
         self
     }
 
-    /// `place` completes "the file is cut short in …".
+    /// An [`ErrorKind::Truncated`]. `place` completes "the file is cut short in …".
     #[cold]
-    pub(crate) fn truncated(offset: usize, place: impl fmt::Display) -> Self {
+    pub fn truncated(offset: usize, place: impl fmt::Display) -> Self {
         let cause = format!("the file is cut short in {place}");
         Self::new(ErrorKind::Truncated, cause, "copy or download it again").at(offset)
     }
 
+    /// An [`ErrorKind::Corrupt`]. `fault` completes "the file is damaged: …".
     #[cold]
-    pub(crate) fn corrupt(offset: usize, fault: impl fmt::Display) -> Self {
+    pub fn corrupt(offset: usize, fault: impl fmt::Display) -> Self {
         let cause = format!("the file is damaged: {fault}");
         Self::new(ErrorKind::Corrupt, cause, "get an intact copy, or encode it again").at(offset)
     }
 
+    /// An [`ErrorKind::Unsupported`]. `feature` completes "not supported: …".
     #[cold]
-    pub(crate) fn unsupported(feature: impl fmt::Display, remedy: impl Into<Remedy>) -> Self {
+    pub fn unsupported(feature: impl fmt::Display, remedy: impl Into<Remedy>) -> Self {
         Self::new(ErrorKind::Unsupported, format!("not supported: {feature}"), remedy)
     }
 
+    /// An [`ErrorKind::InvalidRequest`].
     #[cold]
-    pub(crate) fn invalid(cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {
+    pub fn invalid(cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {
         Self::new(ErrorKind::InvalidRequest, cause, remedy)
     }
 }

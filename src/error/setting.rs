@@ -78,6 +78,32 @@ pub trait Vocabulary {
 }
 
 impl Setting {
+    /// Every setting, so that a front can test its vocabulary.
+    pub const ALL: &'static [Self] = &[
+        Self::Backend,
+        Self::Device,
+        Self::DeviceList,
+        Self::Threads,
+        Self::MaxMemory,
+        Self::Batch,
+        Self::Region,
+        Self::Reduce,
+        Self::Layers,
+        Self::Frame,
+        Self::Layout,
+        Self::RawComponents,
+        Self::Container,
+        Self::Levels,
+        Self::Block,
+        Self::Tile,
+        Self::Precincts,
+        Self::Plt,
+        Self::Step,
+        Self::Quality,
+        Self::BitsPerPixel,
+        Self::Refine,
+    ];
+
     /// A short name in snake case, from which fronts derive most of their own.
     pub fn name(self) -> &'static str {
         match self {

@@ -22,6 +22,12 @@ pub enum WarningKind {
     Changed,
     /// A part of the input was passed on without the work that the rest got.
     Unchanged,
+    /// The input does not say something, so it was guessed.
+    Assumed,
+    /// Two parts of the input disagree, and one of them was followed.
+    Contradiction,
+    /// The input has its lowest value as white, and the output has it as black.
+    Inverted,
 }
 
 impl Warning {

@@ -3,8 +3,6 @@
 mod buffer;
 pub mod colour;
 mod encoded;
-#[cfg(feature = "cli")]
-pub mod files;
 mod format;
 mod pixels;
 mod pool;

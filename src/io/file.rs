@@ -150,3 +150,34 @@ impl std::fmt::Debug for FileBytes {
         f.debug_struct("FileBytes").field("len", &self.len()).finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file_of(length: u64) -> tempfile::NamedTempFile {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(length).unwrap();
+        file
+    }
+
+    #[test]
+    fn the_budget_refuses_only_a_file_that_is_wanted() {
+        let (file, options) = (file_of(5000), FileOptions::default().max_memory(4999));
+        assert_eq!(options.open(&file).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
+        assert_eq!(options.max_memory(5000).open(&file).unwrap().memory(), 5000);
+        let start = options.only_if(|_| false).open(&file).unwrap();
+        assert_eq!(start.memory(), FileOptions::START_BYTES);
+    }
+
+    #[test]
+    fn a_large_file_is_mapped_sooner_if_a_part_is_wanted() {
+        let for_a_part = FileOptions::default().wants_a_part(true);
+        let length = for_a_part.least_mapped();
+        let file = file_of(length);
+        assert_eq!(FileOptions::default().open(&file).unwrap().memory(), length);
+        let bytes = for_a_part.open(&file).unwrap();
+        let taken = if cfg!(feature = "mmap") { 0 } else { length };
+        assert_eq!((bytes.len() as u64, bytes.memory()), (length, taken));
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::depth::Depth;
 use super::plane::Plane;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Setting};
 use crate::image::colour::{Alpha, ChannelMapping, ChannelRole, ColourDescription, ColourSpace};
 use crate::limits::MAX_COMPONENTS;
 
@@ -127,5 +127,9 @@ fn has_chroma(channels: &[Channel]) -> bool {
 
 fn mismatch(what: &str) -> Error {
     let cause = format!("the file is damaged: its colour boxes name {what}");
-    Error::new(ErrorKind::Corrupt, cause, "write the components as they are, to .pgx or .raw")
+    Error::new(
+        ErrorKind::Corrupt,
+        cause,
+        ("take the components as they are, with ", Setting::RawComponents),
+    )
 }

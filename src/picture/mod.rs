@@ -1,22 +1,23 @@
 //! From a codestream's components to the picture that its file describes.
 
-mod adjustment;
 mod channels;
 mod depth;
 mod plane;
 mod presentation;
 mod restatement;
 mod sycc;
+mod warnings;
 
-pub use adjustment::Adjustment;
 pub use presentation::{Conversion, Presentation};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Remedy, Result, Setting, Warning};
 use crate::image::colour::{Alpha, ColourSpace};
 use crate::image::{Component, Image, Layout, PixelFormat};
 use channels::{Arrangement, Channel, arrange, colour_count};
 use depth::Depth;
 use plane::Plane;
+
+const ASK_FOR_MORE: &str = "ask for a larger region or less reduction";
 
 /// An image as a viewer would show it: with its palette, channel order, upsampling, sYCC and its
 /// DICOM header's sign, depth and polarity applied. An ICC profile is carried, not applied.
@@ -41,7 +42,7 @@ pub struct Picture<'a> {
     space: ColourSpace,
     alpha: Option<Alpha>,
     icc_profile: Option<&'a [u8]>,
-    adjustments: Vec<Adjustment>,
+    warnings: Vec<Warning>,
     /// The depths of Y, Cb and Cr, if the first three channels are those.
     sycc_depths: Option<[Depth; 3]>,
     divides_by_alpha: bool,
@@ -54,23 +55,22 @@ impl<'a> Picture<'a> {
         let planes = Plane::all_of(image, |component| presentation.restate(component));
         let Arrangement { channels, mut space, alpha } = arrange(&planes, colour)?;
         if channels.iter().any(|channel| channel.plane.component.sample_count() == 0) {
-            return Err(Error::invalid(
-                "a subsampled component has no sample in so small a picture",
-                "ask for a larger region or less reduction, or write .pgx",
-            ));
+            let cause = "a subsampled component has no sample in so small a picture";
+            let remedy = Remedy::new(ASK_FOR_MORE).or(("use ", Setting::RawComponents));
+            return Err(Error::invalid(cause, remedy));
         }
         let icc_profile = colour.icc_profile.as_deref().filter(|_| space == colour.space);
-        let mut adjustments = Vec::from_iter(planes.iter().find_map(disagreement));
-        adjustments.extend(planes.iter().any(Plane::is_clipped).then_some(Adjustment::Clipped));
+        let mut warnings = Vec::from_iter(planes.iter().find_map(warnings::contradiction));
+        warnings.extend(planes.iter().any(Plane::is_clipped).then(warnings::clipped));
         let mut depths = Vec::from_iter(channels.iter().map(|channel| channel.depth));
         let mut sycc_depths = None;
         if space == ColourSpace::Sycc {
-            adjustments.extend((colour.space != space).then_some(Adjustment::TakenAsSycc));
+            warnings.extend((colour.space != space).then(warnings::taken_as_sycc));
             sycc_depths = Some([depths[0], depths[1], depths[2]]);
             depths[..3].fill(Depth { signed: false, ..channels[0].depth });
             space = ColourSpace::Rgb;
         }
-        adjustments.extend(presentation.inverts.then_some(Adjustment::Inverted));
+        warnings.extend(presentation.inverts.then(warnings::inverted));
 
         let PixelFormat { width, height, origin, .. } = *image.format();
         let component = |Depth { bits, signed }| Component {
@@ -87,7 +87,7 @@ impl<'a> Picture<'a> {
             space,
             alpha,
             icc_profile,
-            adjustments,
+            warnings,
             sycc_depths,
             divides_by_alpha: false,
         })
@@ -120,8 +120,8 @@ impl<'a> Picture<'a> {
     }
 
     /// The guesses and corrections that its user should be told of.
-    pub fn adjustments(&self) -> &[Adjustment] {
-        &self.adjustments
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 
     /// Drops the columns and rows before this point of the reference grid.
@@ -133,7 +133,7 @@ impl<'a> Picture<'a> {
         let [left, top] = [0, 1].map(|axis| point[axis].saturating_sub(origin[axis]));
         if left >= *width || top >= *height {
             let cause = "the region holds no pixel at this resolution";
-            return Err(Error::invalid(cause, "ask for a larger region or less reduction"));
+            return Err(Error::invalid(cause, ASK_FOR_MORE));
         }
         *origin = [origin[0] + left, origin[1] + top];
         (*width, *height) = (*width - left, *height - top);
@@ -200,12 +200,6 @@ impl<'a> Picture<'a> {
                 ((level + opacity / 2) / opacity).min(depth.span().into()) as i32 + depth.lowest();
         }
     }
-}
-
-fn disagreement(&Plane { component: coded, restatement, .. }: &Plane) -> Option<Adjustment> {
-    let Depth { bits, signed } = restatement.stated;
-    let stated = Component { bit_depth: bits, signed, ..coded };
-    (stated != coded).then_some(Adjustment::FollowedHeader { coded, stated })
 }
 
 impl std::fmt::Debug for Picture<'_> {

@@ -35,15 +35,17 @@ impl<'a> Plane<'a> {
     /// Whether any sample lies outside the range that the DICOM header states.
     pub fn is_clipped(&self) -> bool {
         let Restatement { coded, stated, .. } = self.restatement;
+        if coded == stated {
+            return false;
+        }
         // The samples are read as they lie, as if there were one for each pixel.
         let component = Component { subsampling: [1, 1], ..self.component };
         let unscaled = Self { component, origin: [0, 0], ..*self };
         let mut row = vec![0; component.width as usize];
-        coded != stated
-            && (0..component.height).any(|y| {
-                unscaled.read_coded([0, y], &mut row, 1);
-                row.iter().any(|&sample| self.restatement.clips(sample))
-            })
+        (0..component.height).any(|y| {
+            unscaled.read_coded([0, y], &mut row, 1);
+            row.iter().any(|&sample| self.restatement.clips(sample))
+        })
     }
 
     /// Sets every `stride`th place of `row` to a pixel's sample, from the pixel at `start` on the

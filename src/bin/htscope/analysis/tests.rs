@@ -1,0 +1,87 @@
+//! The rules, on profiles that were recorded on a GPU machine.
+
+use std::path::PathBuf;
+
+use super::findings::rank;
+use super::format::{Cause, Profile};
+use super::statistics::{is_noisy, quartiles, uncertainty};
+use super::suspects::suspects;
+
+/// Each file is named after its cause, or starts with `healthy`.
+fn recorded(name: &str) -> Profile {
+    let in_source_tree = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata");
+    let folder =
+        PathBuf::from(std::env::var_os("HTSCOPE_TESTDATA").unwrap_or(in_source_tree.into()));
+    super::stored::read(&std::fs::read(folder.join(format!("profiles/{name}.json"))).unwrap())
+        .unwrap()
+}
+
+fn found(profile: &Profile) -> Vec<Cause> {
+    rank(profile, &[]).iter().map(|finding| finding.cause).collect()
+}
+
+#[test]
+fn each_slow_input_gets_its_cause_first() {
+    let names = "small_batch link readback start_up cpu_fallback tiny_blocks tiny_tiles \
+        tiny_precincts no_index parsing classic_blocks refinement few_threads";
+    for name in names.split_whitespace() {
+        let (profile, cause) = (recorded(name), serde_json::from_value(name.into()).unwrap());
+        assert!(suspects(&profile).iter().any(|suspect| suspect.cause == cause), "{name}");
+        assert_eq!(found(&profile).first(), Some(&cause), "{name}");
+    }
+}
+
+#[test]
+fn a_healthy_run_has_no_finding() {
+    for name in ["healthy-cuda", "healthy-batch", "healthy-cpu"] {
+        assert_eq!(found(&recorded(name)), [], "{name}");
+    }
+    assert!(suspects(&recorded("healthy-cpu")).is_empty());
+}
+
+#[test]
+fn a_remedy_that_failed_or_did_not_clearly_help_is_no_finding() {
+    let mut profile = recorded("few_threads");
+    let [low, middle, _] = quartiles(&profile.wall_ns);
+    let too_little = [0.85 * middle; 3];
+    let too_unsure = [0.4 * middle, 0.5 * middle, 1.01 * low];
+    for quartiles_ns in [too_little, too_unsure] {
+        profile.trials.as_mut().unwrap()[0].timing.as_mut().unwrap().quartiles_ns = quartiles_ns;
+        assert_eq!(found(&profile), []);
+    }
+    profile.trials.as_mut().unwrap()[0].timing = None;
+    assert_eq!(found(&profile), []);
+}
+
+#[test]
+fn layers_are_suspected_only_where_headers_are_costly() {
+    for (name, expected) in [("parsing", true), ("healthy-cpu", false)] {
+        let mut profile = recorded(name);
+        profile.inputs[0].layers = 20;
+        let is_suspected = suspects(&profile).iter().any(|it| it.cause == Cause::Layers);
+        assert_eq!(is_suspected, expected, "{name}");
+    }
+}
+
+#[test]
+fn a_name_is_one_word_of_a_suggested_command() {
+    let names = ["-o", "it's $(here)", "a\n'b", "ünï/plain.jph"].map(PathBuf::from);
+    let command = &rank(&recorded("few_threads"), &names)[0].command;
+    let expected = r"htscope profile ./-o 'it'\''s $(here)' $'a\n\'b' ünï/plain.jph --backend cpu";
+    assert_eq!(command, expected);
+}
+
+#[test]
+fn drift_is_noise_and_a_rare_outlier_is_not() {
+    let outliers: Vec<u64> = (0..100).map(|run| if run % 10 == 0 { 9000 } else { 1000 }).collect();
+    let drifting: Vec<u64> = (0..100).map(|run| 1000 + 4 * run).collect();
+    assert!(!is_noisy(&outliers) && is_noisy(&drifting));
+    assert_eq!((uncertainty(&[5]), quartiles(&[4, 1, 2, 3, 5])), (None, [2.0, 3.0, 4.0]));
+}
+
+#[test]
+fn a_profile_can_name_every_backend() {
+    for &backend in htscope::Backend::ALL {
+        assert_eq!(htscope::Backend::from(super::format::Backend::from(backend)), backend);
+    }
+}

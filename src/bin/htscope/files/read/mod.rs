@@ -1,0 +1,97 @@
+//! Reads pictures from files, telling the format by the content.
+
+mod npy;
+mod pgx;
+mod png;
+mod pnm;
+mod raster;
+mod tiff;
+mod words;
+
+pub use super::pgx::component_path;
+pub use pgx::join_components;
+pub use raster::Raster;
+
+use htscope::{Error, ErrorKind, Result, Signature};
+
+use raster::Shape;
+
+/// The two steps of reading one format.
+struct Reader {
+    /// Looks at the header alone.
+    shape: fn(&[u8]) -> Result<Shape>,
+    /// Takes the file and the memory budget.
+    read: fn(Vec<u8>, u64) -> Result<Raster>,
+}
+
+fn reader_for(start: &[u8]) -> Option<Reader> {
+    Some(match start {
+        [0x89, b'P', b'N', b'G', ..] => Reader { shape: png::shape, read: png::read },
+        [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
+            Reader { shape: tiff::shape, read: tiff::read }
+        }
+        [b'P', b'G', b' ' | b'\t', ..] => Reader { shape: pgx::shape, read: pgx::read },
+        _ if start.starts_with(npy::MAGIC) => Reader { shape: npy::shape, read: npy::read },
+        _ if pnm::has_signature(start) => Reader { shape: pnm::shape, read: pnm::read },
+        _ => return None,
+    })
+}
+
+/// Whether a file that starts like this is in a format that can be read.
+pub fn is_picture(start: &[u8]) -> bool {
+    reader_for(start).is_some()
+}
+
+/// The memory that a file's samples will take, from its header alone.
+pub fn raster_bytes(file: &[u8]) -> Result<u64> {
+    let reader = reader_for(file).ok_or_else(|| refusal(file))?;
+    Ok((reader.shape)(file)?.byte_len())
+}
+
+pub fn read_raster(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+    let reader = reader_for(&file).ok_or_else(|| refusal(&file))?;
+    (reader.read)(file, max_memory)
+}
+
+fn refusal(file: &[u8]) -> Error {
+    const CONVERT: &str = "convert it to PNG, TIFF, PNM, PGX or NPY";
+    let (cause, remedy) = match (file, Signature::of(file).other_format()) {
+        ([], _) => ("the file is empty".into(), "copy or download it again"),
+        ([b'P', b'F' | b'f', b'\n' | b'\r', ..], _) => return float_samples(),
+        (_, Some(what)) => (format!("this is {what}, which cannot be encoded"), CONVERT),
+        _ if Signature::of(file).could_be_jpeg2000() => {
+            ("this file holds JPEG 2000 already".into(), "use `htscope decode` to get its pixels")
+        }
+        _ => ("this is not a picture in a known format".into(), CONVERT),
+    };
+    Error::new(ErrorKind::UnknownFormat, cause, remedy)
+}
+
+fn float_samples() -> Error {
+    Error::unsupported("floating-point samples", "convert them to integers of up to 16 bits")
+}
+
+fn deep_samples(bits: impl std::fmt::Display) -> Error {
+    Error::unsupported(format_args!("{bits}-bit samples"), "convert them to 16 bits or fewer")
+}
+
+fn cmyk() -> Error {
+    let remedy = "convert it to RGB, or save its channels as .npy to keep them as they are";
+    Error::unsupported("a CMYK picture", remedy)
+}
+
+fn several_images(what: &str) -> Error {
+    Error::unsupported(what, "split it into one file for each image, and encode their folder")
+}
+
+/// For faults whose place a library does not tell.
+fn damaged(fault: impl std::fmt::Display) -> Error {
+    let cause = format!("the file is damaged: {fault}");
+    Error::new(ErrorKind::Corrupt, cause, "get an intact copy, or save it again")
+}
+
+/// The `length` bytes of samples from `start`.
+fn sample_bytes(file: &[u8], start: usize, length: u64) -> Result<&[u8]> {
+    let bytes = file.get(start..).and_then(|rest| rest.get(..usize::try_from(length).ok()?));
+    bytes.ok_or_else(|| Error::truncated(file.len(), "its samples"))
+}

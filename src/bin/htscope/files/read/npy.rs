@@ -1,0 +1,167 @@
+//! NumPy arrays, shaped (height, width) or (height, width, channels).
+
+use htscope::{Error, Result};
+
+use super::raster::{Raster, Shape, places};
+use super::{damaged, deep_samples, float_samples, sample_bytes};
+use crate::files::depth::Depth;
+use crate::files::npy::DEPTHS_COMMENT;
+use crate::files::packing::ByteOrder;
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+#[derive(Clone, Copy)]
+struct ItemType {
+    order: ByteOrder,
+    bytes: usize,
+    signed: bool,
+    is_bool: bool,
+}
+
+struct Header {
+    shape: Shape,
+    item: ItemType,
+    is_fortran_order: bool,
+    end: usize,
+}
+
+pub fn shape(file: &[u8]) -> Result<Shape> {
+    Ok(header(file)?.shape)
+}
+
+pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+    let Header { shape, item, is_fortran_order, end } = header(&file)?;
+    let items = sample_bytes(&file, end, shape.sample_count().saturating_mul(item.bytes as u64))?;
+    let mut raster = Raster::blank(&shape, max_memory)?;
+    let (width, height) = (shape.width as usize, shape.height as usize);
+    let whole = Depth { bits: 8 * item.bytes as u8, signed: item.signed };
+    if !is_fortran_order && shape.depths.iter().all(|&depth| depth == whole) {
+        raster.copy_from(items, item.order);
+    } else {
+        let mut all_fit = true;
+        raster.fill(places(&shape).map(|(pixel, channel)| {
+            let index = if is_fortran_order {
+                (channel * width + pixel % width) * height + pixel / width
+            } else {
+                pixel * shape.channels() + channel
+            };
+            let value = item.value(&items[index * item.bytes..][..item.bytes]);
+            all_fit &= shape.depths[channel].holds(value);
+            value
+        }));
+        if !all_fit {
+            return Err(damaged("a sample does not fit the depth in its header's comment"));
+        }
+    }
+    if shape.channels() > height.max(4) {
+        raster.notices.push(
+            "the array was taken as (height, width, channels); if its channels come first, move them last".into(),
+        );
+    }
+    if file[end + items.len()..].starts_with(MAGIC) {
+        return Err(super::several_images("an NPY file of several arrays"));
+    }
+    Ok(raster)
+}
+
+fn header(file: &[u8]) -> Result<Header> {
+    let (start, length) = match file[MAGIC.len()..] {
+        [1, _, low, high, ..] => (10, u16::from_le_bytes([low, high]).into()),
+        [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+        [version @ (0 | 4..), ..] => {
+            let remedy = "save the array again with numpy.save";
+            return Err(Error::unsupported(format_args!("version {version} of NPY"), remedy));
+        }
+        _ => return Err(Error::truncated(file.len(), "its header")),
+    };
+    let text = file[start..].get(..length);
+    let text = text.ok_or_else(|| Error::truncated(file.len(), "its header"))?;
+    let text = String::from_utf8_lossy(text).replace('"', "'");
+    let value_of = |key: &str| {
+        let after_key = text.split_once(&format!("'{key}'")).map(|(_, rest)| rest.trim_start());
+        let value = after_key.and_then(|rest| rest.strip_prefix(':')).map(str::trim_start);
+        value.ok_or_else(|| Error::corrupt(start, format_args!("its header has no {key}")))
+    };
+
+    let item = ItemType::parse(value_of("descr")?)?;
+    let size = parse_size(value_of("shape")?)?;
+    let recorded = text.split_once(DEPTHS_COMMENT).and_then(|(_, list)| parse_depths(list));
+    let shape = match recorded {
+        Some(depths) if item.bytes <= 4 && [1, size[2]].contains(&(depths.len() as u64)) => {
+            let shape = Shape::new(size, 16, false)?;
+            Shape { depths: depths.into_iter().cycle().take(shape.channels()).collect(), ..shape }
+        }
+        _ if item.bytes > 2 => return Err(deep_samples(8 * item.bytes)),
+        _ => Shape::new(size, if item.is_bool { 1 } else { 8 * item.bytes as u64 }, item.signed)?,
+    };
+    let is_fortran_order = value_of("fortran_order")?.starts_with("True");
+    Ok(Header { shape, item, is_fortran_order, end: start + length })
+}
+
+/// The width, height and channels, from text that starts with a tuple.
+fn parse_size(text: &str) -> Result<[u64; 3]> {
+    let tuple = text.strip_prefix('(').and_then(|rest| rest.split_once(')'));
+    let lengths = tuple.and_then(|(inside, _)| {
+        // Python 2 marked long integers with an L.
+        let parts = inside.split(',').map(|part| part.trim().trim_end_matches('L'));
+        parts.filter(|part| !part.is_empty()).map(|part| part.parse().ok()).collect()
+    });
+    let lengths: Vec<u64> =
+        lengths.ok_or_else(|| damaged("its shape is not a tuple of numbers"))?;
+    match lengths[..] {
+        [height, width] => Ok([width, height, 1]),
+        [height, width, channels] => Ok([width, height, channels]),
+        _ => Err(Error::unsupported(
+            format_args!("a {}-dimensional array", lengths.len()),
+            "shape it as (height, width) or (height, width, channels)",
+        )),
+    }
+}
+
+fn parse_depths(list: &str) -> Option<Vec<Depth>> {
+    let depth = |word: &str| {
+        let number: i8 = word.parse().ok()?;
+        let bits = number.unsigned_abs();
+        (1..=16).contains(&bits).then_some(Depth { bits, signed: number < 0 })
+    };
+    list.split_whitespace().map(depth).collect()
+}
+
+impl ItemType {
+    /// From text that starts with a quoted type, such as `'<u2'`.
+    fn parse(text: &str) -> Result<Self> {
+        const REMEDY: &str = "convert the array to uint8, int8, uint16, int16 or bool";
+        let Some((name, _)) = text.strip_prefix('\'').and_then(|rest| rest.split_once('\'')) else {
+            return Err(Error::unsupported("a structured array", REMEDY));
+        };
+        let order = match name.as_bytes().first() {
+            Some(b'>') => ByteOrder::Big,
+            Some(b'<') => ByteOrder::Little,
+            _ => ByteOrder::NATIVE,
+        };
+        match *name.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
+            [b'b', b'1'] => Ok(Self { order, bytes: 1, signed: false, is_bool: true }),
+            [kind @ (b'u' | b'i'), size @ (b'1' | b'2' | b'4' | b'8')] => {
+                let bytes = usize::from(size - b'0');
+                Ok(Self { order, bytes, signed: kind == b'i', is_bool: false })
+            }
+            [b'f' | b'c', ..] => Err(float_samples()),
+            _ => Err(Error::unsupported(format_args!("an array of type {name:.16}"), REMEDY)),
+        }
+    }
+
+    /// Of an item of up to four bytes.
+    fn value(self, item: &[u8]) -> i32 {
+        let append = |word: i32, &byte: &u8| word << 8 | i32::from(byte);
+        let word = match self.order {
+            ByteOrder::Big => item.iter().fold(0, append),
+            ByteOrder::Little => item.iter().rev().fold(0, append),
+        };
+        let spare = 32 - 8 * item.len();
+        match self {
+            Self { is_bool: true, .. } => (word != 0).into(),
+            Self { signed: true, .. } => word << spare >> spare,
+            _ => word,
+        }
+    }
+}

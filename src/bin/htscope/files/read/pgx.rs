@@ -1,0 +1,70 @@
+//! PGX: one component in each file.
+
+use htscope::{Error, Layout, PixelFormat, Result};
+
+use super::raster::{Raster, Shape};
+use super::sample_bytes;
+use super::words::Words;
+use crate::files::packing::{ByteOrder, pack, plane};
+
+const MAGIC_BYTES: usize = 2;
+
+pub fn shape(file: &[u8]) -> Result<Shape> {
+    Ok(header(file)?.0)
+}
+
+pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+    let (shape, order, words) = header(&file)?;
+    let bytes = sample_bytes(&file, words.start_of_samples(shape.byte_len()), shape.byte_len())?;
+    let mut raster = Raster::blank(&shape, max_memory)?;
+    raster.copy_from(bytes, order);
+    raster.check_range()?;
+    Ok(raster)
+}
+
+fn header(file: &[u8]) -> Result<(Shape, ByteOrder, Words<'_>)> {
+    let mut words = Words::new(file, MAGIC_BYTES);
+    let order = match words.word() {
+        b"ML" => ByteOrder::Big,
+        b"LM" => ByteOrder::Little,
+        _ => return Err(Error::corrupt(MAGIC_BYTES, "its byte order is neither ML nor LM")),
+    };
+    let sign = words.peek().filter(|sign| matches!(sign, b'+' | b'-'));
+    words.position += usize::from(sign.is_some());
+    let bits = words.number("the depth")?;
+    let size = [words.number("the width")?, words.number("the height")?, 1];
+    Ok((Shape::new(size, bits, sign == Some(b'-'))?, order, words))
+}
+
+/// Makes one planar image of single components. The smaller ones are taken as subsampled.
+pub fn join_components(parts: &[Raster], max_memory: u64) -> Result<Raster> {
+    let shapes: Vec<Shape> = parts.iter().map(Raster::shape).collect();
+    let width = shapes.iter().map(|shape| shape.width).max().unwrap_or(0);
+    let height = shapes.iter().map(|shape| shape.height).max().unwrap_or(0);
+    let depths = shapes.iter().map(|shape| shape.depths[0]).collect();
+    let mut format: PixelFormat = Shape { width, height, depths }.format(Layout::Planar);
+    for (index, shape) in shapes.iter().enumerate() {
+        let step = |whole: u32, part| (1..=u8::MAX).find(|&s| whole.div_ceil(s.into()) == part);
+        let (Some(across), Some(down), 1) =
+            (step(width, shape.width), step(height, shape.height), shape.channels())
+        else {
+            let (part_width, part_height) = (shape.width, shape.height);
+            let cause = format!(
+                "file {index} of the set, {part_width}x{part_height}, is not one component of a {width}x{height} image"
+            );
+            return Err(Error::invalid(cause, "name the files one by one, to encode each alone"));
+        };
+        format = format.subsampled(index, [across, down]);
+    }
+
+    let bytes = format.bytes_per_sample();
+    let mut raster = Raster::with_format(format, max_memory)?;
+    let (mut rest, mut packed) = (raster.image.as_bytes_mut(), Vec::new());
+    for part in parts {
+        pack(&plane(&part.image, 0).to_i32(), bytes, ByteOrder::NATIVE, &mut packed);
+        let place;
+        (place, rest) = rest.split_at_mut(packed.len());
+        place.copy_from_slice(&packed);
+    }
+    Ok(raster)
+}

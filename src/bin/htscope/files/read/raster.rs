@@ -1,0 +1,225 @@
+//! The samples of a file that was read, and what the file says about them.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use htscope::{Error, ErrorKind, Image, Layout, PixelFormat, Result, Setting};
+
+use super::{damaged, deep_samples};
+use crate::files::Notice;
+use crate::files::depth::Depth;
+use crate::files::packing::{ByteOrder, bytes_for};
+
+/// As many as a codestream can have components.
+const MAX_CHANNELS: usize = 16384;
+
+/// The size and sample types of a picture whose channels all have one size.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shape {
+    pub width: u32,
+    pub height: u32,
+    pub depths: Vec<Depth>,
+}
+
+impl Shape {
+    /// Checks a header's numbers.
+    pub fn new([width, height, channels]: [u64; 3], bits: u64, signed: bool) -> Result<Self> {
+        if width == 0 || height == 0 || channels == 0 || bits == 0 {
+            let cause =
+                format!("the picture is empty: {width}x{height}, {channels} channels, {bits} bits");
+            return Err(Error::new(ErrorKind::Corrupt, cause, "give one with at least a sample"));
+        }
+        if bits > 16 {
+            return Err(deep_samples(bits));
+        }
+        match (u32::try_from(width), u32::try_from(height)) {
+            (Ok(width), Ok(height)) if channels <= MAX_CHANNELS as u64 => {
+                let depths = vec![Depth { bits: bits as u8, signed }; channels as usize];
+                Ok(Self { width, height, depths })
+            }
+            _ => Err(Error::unsupported(
+                format_args!("a picture of {width}x{height} with {channels} channels"),
+                "JPEG 2000 holds up to 16384 channels, and 4294967295 pixels each way",
+            )),
+        }
+    }
+
+    pub fn channels(&self) -> usize {
+        self.depths.len()
+    }
+
+    pub fn sample_count(&self) -> u64 {
+        (u64::from(self.width) * u64::from(self.height)).saturating_mul(self.channels() as u64)
+    }
+
+    pub fn bytes_per_sample(&self) -> usize {
+        self.depths.iter().map(|depth| bytes_for(depth.bits)).max().unwrap_or(1)
+    }
+
+    pub fn byte_len(&self) -> u64 {
+        self.sample_count().saturating_mul(self.bytes_per_sample() as u64)
+    }
+
+    pub fn format(&self, layout: Layout) -> PixelFormat {
+        let mut format =
+            PixelFormat::new(self.width, self.height, self.channels(), 8, false, layout);
+        for (component, depth) in format.components.iter_mut().zip(&self.depths) {
+            (component.bit_depth, component.signed) = (depth.bits, depth.signed);
+        }
+        format
+    }
+}
+
+/// A picture in memory. Its methods take the samples as interleaved.
+pub struct Raster {
+    pub image: Image,
+    pub icc_profile: Option<Vec<u8>>,
+    /// Whether the channel after the colours is opacity.
+    pub has_alpha: bool,
+    pub notices: Vec<Notice>,
+}
+
+impl Raster {
+    pub(super) fn blank(shape: &Shape, max_memory: u64) -> Result<Self> {
+        Self::with_format(shape.format(Layout::Interleaved), max_memory)
+    }
+
+    pub(super) fn with_format(format: PixelFormat, max_memory: u64) -> Result<Self> {
+        check_memory(format.byte_len(), max_memory)?;
+        // What decoding assumes too, where a file does not say.
+        let has_alpha = matches!(format.components.len(), 2 | 4);
+        let image = Image::new(format)?;
+        Ok(Self { image, icc_profile: None, has_alpha, notices: Vec::new() })
+    }
+
+    pub(super) fn shape(&self) -> Shape {
+        let PixelFormat { width, height, components, .. } = self.image.format();
+        let depths = components.iter().map(Depth::of);
+        Shape { width: *width, height: *height, depths: depths.collect() }
+    }
+
+    /// Sets all samples from bytes of the same size.
+    pub(super) fn copy_from(&mut self, bytes: &[u8], order: ByteOrder) {
+        self.image.as_bytes_mut().copy_from_slice(bytes);
+        self.make_native(order);
+    }
+
+    /// For samples that were stored in `order`.
+    pub(super) fn make_native(&mut self, order: ByteOrder) {
+        if self.image.format().bytes_per_sample() == 2 && order != ByteOrder::NATIVE {
+            let words: &mut [u16] = cast_slice_mut(self.image.as_bytes_mut());
+            words.iter_mut().for_each(|word| *word = word.swap_bytes());
+        }
+    }
+
+    /// Sets the samples, from the first on.
+    pub(super) fn fill(&mut self, values: impl Iterator<Item = i32>) {
+        if self.image.format().bytes_per_sample() == 1 {
+            let places = self.image.as_bytes_mut().iter_mut();
+            places.zip(values).for_each(|(place, value)| *place = value as u8);
+        } else {
+            let places = cast_slice_mut::<_, u16>(self.image.as_bytes_mut()).iter_mut();
+            places.zip(values).for_each(|(place, value)| *place = value as u16);
+        }
+    }
+
+    /// A function from a pixel's index and a channel to the sample.
+    pub(super) fn sampler(&self) -> impl Fn(usize, usize) -> i32 + Copy {
+        let (bytes, components) = (self.image.as_bytes(), &self.image.format().components[..]);
+        let words: Option<&[u16]> =
+            (self.image.format().bytes_per_sample() == 2).then(|| cast_slice(bytes));
+        move |pixel, channel| {
+            let index = pixel * components.len() + channel;
+            match (words, components[channel].signed) {
+                (None, false) => bytes[index].into(),
+                (None, true) => (bytes[index] as i8).into(),
+                (Some(words), false) => words[index].into(),
+                (Some(words), true) => (words[index] as i16).into(),
+            }
+        }
+    }
+
+    /// Whether every sample passes a test, which is also given its channel.
+    pub(super) fn all(&self, test: impl Fn(i32, usize) -> bool) -> bool {
+        let sample = self.sampler();
+        places(&self.shape()).all(|(pixel, channel)| test(sample(pixel, channel), channel))
+    }
+
+    /// Refuses samples that the header's own depth does not allow.
+    pub(super) fn check_range(&self) -> Result<()> {
+        let shape = self.shape();
+        let is_full = |depth: &Depth| usize::from(depth.bits) == 8 * shape.bytes_per_sample();
+        let holds = |value, channel: usize| shape.depths[channel].holds(value);
+        if shape.depths.iter().all(is_full) || self.all(holds) {
+            return Ok(());
+        }
+        Err(damaged(format_args!("a sample does not fit its {} bits", shape.depths[0].bits)))
+    }
+
+    /// The same picture in another shape, with each sample made from its pixel's index and channel.
+    pub(super) fn remade(
+        &self,
+        shape: &Shape,
+        max_memory: u64,
+        sample: impl Fn(usize, usize) -> i32,
+    ) -> Result<Self> {
+        let mut raster = Self::blank(shape, max_memory)?;
+        raster.fill(places(shape).map(|(pixel, channel)| sample(pixel, channel)));
+        let (icc_profile, notices) = (self.icc_profile.clone(), self.notices.clone());
+        Ok(Self { icc_profile, notices, has_alpha: self.has_alpha, ..raster })
+    }
+
+    /// Undoes a writer's scaling of each channel from these depths. If writing the result would not
+    /// give every sample back, they held more than the file claims, and only the signs change.
+    pub(super) fn unscaled(self, mut depths: Vec<Depth>, max_memory: u64) -> Result<Self> {
+        let stored = self.shape();
+        let comes_back = |value, channel: usize| {
+            let (from, to) = (stored.depths[channel], depths[channel]);
+            to.rescale(from.rescale(value, to), from) == value
+        };
+        if depths != stored.depths && !self.all(comes_back) {
+            depths.iter_mut().zip(&stored.depths).for_each(|(to, from)| to.bits = from.bits);
+        }
+        if depths == stored.depths {
+            return Ok(self);
+        }
+        let (shape, sample) = (Shape { depths, ..stored }, self.sampler());
+        self.remade(&shape, max_memory, |pixel, channel| {
+            stored.depths[channel].rescale(sample(pixel, channel), shape.depths[channel])
+        })
+    }
+}
+
+/// Each sample's pixel and channel, in interleaved order.
+pub fn places(shape: &Shape) -> impl Iterator<Item = (usize, usize)> + use<> {
+    let (pixels, channels) = (shape.width as usize * shape.height as usize, shape.channels());
+    (0..pixels).flat_map(move |pixel| (0..channels).map(move |channel| (pixel, channel)))
+}
+
+/// Applies a record of `+` and `-`, if it has one for each channel.
+pub fn apply_signs(depths: &mut [Depth], signs: &[u8]) {
+    if signs.len() == depths.len() {
+        depths.iter_mut().zip(signs).for_each(|(depth, &sign)| depth.signed = sign == b'-');
+    }
+}
+
+/// The first `count` samples of a row packed from the high bit down.
+pub fn unpack_bits(row: &[u8], bits: u8, count: usize) -> impl Iterator<Item = i32> {
+    let bits = usize::from(bits);
+    (0..count).map(move |index| {
+        let byte = |at: usize| i32::from(*row.get(index * bits / 8 + at).unwrap_or(&0));
+        let window = byte(0) << 16 | byte(1) << 8 | byte(2);
+        window >> (24 - index * bits % 8 - bits) & ((1 << bits) - 1)
+    })
+}
+
+pub fn check_memory(needed: u64, max_memory: u64) -> Result<()> {
+    if needed > max_memory {
+        let cause = format!("the picture needs {needed} bytes, over the budget of {max_memory}");
+        return Err(Error::new(ErrorKind::Limit, cause, ("raise ", Setting::MaxMemory)));
+    }
+    // An allocation that fails would end the process.
+    if usize::try_from(needed).is_ok_and(|bytes| Vec::<u8>::new().try_reserve(bytes).is_ok()) {
+        return Ok(());
+    }
+    let cause = format!("the picture needs {needed} bytes, more than the system can give");
+    Err(Error::new(ErrorKind::Limit, cause, "split it into smaller pictures"))
+}

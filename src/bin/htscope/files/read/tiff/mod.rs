@@ -1,0 +1,80 @@
+//! TIFF and BigTIFF, of one page.
+
+mod colour;
+mod directory;
+mod page;
+mod samples;
+
+use std::io;
+
+use htscope::{Error, Result};
+
+use tiff::TiffError;
+
+use super::damaged;
+use super::raster::{Raster, Shape};
+use crate::files::depth::Depth;
+use page::Page;
+
+const SAVE_PLAINLY: &str = "save it as grey or RGB, uncompressed or with LZW or Deflate";
+
+pub fn shape(file: &[u8]) -> Result<Shape> {
+    let page = Page::read(file)?;
+    Ok(colour::final_shape(&page))
+}
+
+pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+    let page = Page::read(&file)?;
+    let mut raster = samples::read(file, &page, max_memory)?;
+    page.describe(&mut raster);
+    let raster = narrowed(raster, page.recorded_depth, max_memory)?;
+    let raster = colour::as_grey_or_rgb(raster, &page, max_memory)?;
+    upright(raster, page.orientation, max_memory)
+}
+
+/// Takes the depth that the range tags give, if the samples keep to it.
+fn narrowed(raster: Raster, depth: Option<Depth>, max_memory: u64) -> Result<Raster> {
+    match depth {
+        Some(depth) if raster.all(|sample, _| depth.holds(sample)) => {
+            let mut shape = raster.shape();
+            shape.depths.fill(depth);
+            raster.remade(&shape, max_memory, raster.sampler())
+        }
+        _ => Ok(raster),
+    }
+}
+
+/// Applies the Orientation tag, for which JPEG 2000 has no place.
+fn upright(mut raster: Raster, orientation: u16, max_memory: u64) -> Result<Raster> {
+    if !(2..=8).contains(&orientation) {
+        return Ok(raster);
+    }
+    raster.notices.push("the picture was turned upright, as its Orientation tag says".into());
+    let mut shape = raster.shape();
+    let (stored_width, stored_height) = (shape.width as usize, shape.height as usize);
+    let is_transposed = orientation >= 5;
+    if is_transposed {
+        (shape.width, shape.height) = (shape.height, shape.width);
+    }
+    let (width, sample) = (shape.width as usize, raster.sampler());
+    raster.remade(&shape, max_memory, |pixel, channel| {
+        let (x, y) = (pixel % width, pixel / width);
+        let (column, row) = if is_transposed { (y, x) } else { (x, y) };
+        let column =
+            if matches!(orientation, 2 | 3 | 7 | 8) { stored_width - 1 - column } else { column };
+        let row = if matches!(orientation, 3 | 4 | 6 | 7) { stored_height - 1 - row } else { row };
+        sample(row * stored_width + column, channel)
+    })
+}
+
+fn translate(error: TiffError, file_length: usize) -> Error {
+    match error {
+        TiffError::IoError(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Error::truncated(file_length, "its tags or samples")
+        }
+        TiffError::UnsupportedError(what) => {
+            Error::unsupported(format_args!("a TIFF with {what}"), SAVE_PLAINLY)
+        }
+        other => damaged(other),
+    }
+}

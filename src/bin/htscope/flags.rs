@@ -1,0 +1,150 @@
+//! Words the library's messages with the flags of the subcommand that is running.
+
+use std::sync::OnceLock;
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgGroup, ArgMatches, Command};
+use htscope::{Setting, SettingValue, Vocabulary};
+
+use super::profiling::ENCODE_ONLY_GROUPS;
+
+static RUNNING: OnceLock<Flags> = OnceLock::new();
+
+/// The flags that could be added to a command line.
+pub struct Flags(Vec<Arg>);
+
+/// The vocabulary of this process's subcommand. Before one is known, it has no flags.
+pub fn running() -> &'static Flags {
+    static NONE: Flags = Flags(Vec::new());
+    RUNNING.get().unwrap_or(&NONE)
+}
+
+impl Flags {
+    /// Takes them from clap's own description, so that they cannot go out of date. `command` must be
+    /// the one that gave `matches`.
+    pub fn of(command: &Command, matches: &ArgMatches) -> Self {
+        let (name, matches) = matches.subcommand().expect("clap demands a subcommand");
+        let subcommand = command.find_subcommand(name).expect("clap has matched it");
+        let (given, absent): (Vec<_>, Vec<_>) = subcommand.get_arguments().partition(|flag| {
+            matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        });
+        // `profile` has the flags of both decoding and encoding, but takes only one set at a time.
+        let conflicts = given.iter().flat_map(|flag| subcommand.get_arg_conflicts_with(flag));
+        let mut refused = Vec::from_iter(conflicts.map(Arg::get_id));
+        if absent.iter().any(|flag| flag.get_id() == "encode") {
+            let groups = subcommand.get_groups();
+            let groups = groups.filter(|it| ENCODE_ONLY_GROUPS.contains(&it.get_id().as_str()));
+            refused.extend(groups.flat_map(ArgGroup::get_args));
+        }
+        let flags = subcommand.get_arguments().filter(|flag| !refused.contains(&flag.get_id()));
+        Self(flags.cloned().collect())
+    }
+
+    pub fn make_running(self) {
+        RUNNING.get_or_init(|| self);
+    }
+
+    fn flag(&self, name: &str) -> Option<&Arg> {
+        self.0.iter().find(|flag| flag.get_long() == Some(name))
+    }
+
+    /// Advises an output with one of these extensions, if the subcommand can write them all.
+    fn output(&self, extensions: &[&str]) -> Option<String> {
+        let formats = self.flag("format")?.get_possible_values();
+        let is_written = |extension: &&str| formats.iter().any(|it| it.get_name() == *extension);
+        extensions.iter().all(is_written).then(|| format!("a .{} output", extensions.join(" or .")))
+    }
+}
+
+impl Vocabulary for Flags {
+    fn name(&self, setting: Setting, value: &SettingValue) -> Option<String> {
+        match (setting, value) {
+            (Setting::DeviceList, _) => Some("`htscope devices`".into()),
+            (Setting::RawComponents, _) => self.output(&["pgx", "raw"]),
+            (Setting::Container, SettingValue::Choice("dicom")) => self.output(&["dcm"]),
+            (Setting::Container, SettingValue::Choice("codestream")) => self.output(&["j2c"]),
+            (Setting::Container, SettingValue::Choice(kind)) => self.output(&[kind]),
+            _ => {
+                let name = setting.name().replace('_', "-");
+                let flag = self.flag(&name)?;
+                let value = match (value, flag.get_value_names()) {
+                    (SettingValue::Placeholder, Some([placeholder])) => placeholder.to_string(),
+                    _ => value.to_string(),
+                };
+                Some(format!("--{name} {value}").trim_end().to_owned())
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+    use clap::error::ErrorKind;
+
+    use super::*;
+    use crate::arguments::Arguments;
+
+    /// The shortest line of each subcommand, and the settings that it has beyond the common ones.
+    const LINES: [(&str, &str); 10] = [
+        ("info in", ""),
+        ("devices", ""),
+        ("completions bash", ""),
+        ("compare old new", ""),
+        ("decode in", "region reduce layers frame raw_components"),
+        ("tune in", "region reduce layers frame"),
+        ("transcode in -o out", "levels block tile precincts plt"),
+        ("encode in -o out", "levels block tile precincts plt qstep quality bpp refine"),
+        ("profile in --encode", "levels block tile precincts plt qstep quality bpp refine"),
+        ("profile in", "region reduce layers frame"),
+    ];
+    const COMMON: &str = "backend device devices threads max_memory batch";
+
+    fn parse(line: &str) -> Result<Flags, clap::Error> {
+        let mut command = Arguments::command();
+        let matches = command.try_get_matches_from_mut(format!("htscope {line}").split(' '))?;
+        Ok(Flags::of(&command, &matches))
+    }
+
+    #[test]
+    fn each_subcommand_names_the_settings_that_it_has_and_no_other() {
+        for subcommand in Arguments::command().get_subcommands().map(Command::get_name) {
+            assert!(LINES.iter().any(|(line, _)| line.starts_with(subcommand)), "{subcommand}");
+        }
+        for (line, own) in LINES {
+            let flags = parse(line).unwrap();
+            for &setting in Setting::ALL {
+                let is_expected =
+                    COMMON.split(' ').chain(own.split(' ')).any(|it| it == setting.name());
+                let words = flags.name(setting, &SettingValue::Unstated);
+                assert_eq!(words.is_some(), is_expected, "{line}: {setting:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_flag_that_is_advised_can_be_added_to_the_line() {
+        for (line, _) in LINES {
+            let flags = parse(line).unwrap();
+            let words =
+                Setting::ALL.iter().filter_map(|&it| flags.name(it, &SettingValue::Unstated));
+            for flag in words.filter(|words| words.starts_with("--")) {
+                let values = ["", " 1", " cpu", " 8x8", " 0,0,1,1"];
+                let parses = |value| parse(&format!("{line} {flag}{value}")).is_ok();
+                assert!(values.into_iter().any(parses), "{line} {flag}");
+            }
+        }
+        let refusal = parse("profile in --encode --reduce 1").err().map(|error| error.kind());
+        assert_eq!(refusal, Some(ErrorKind::ArgumentConflict));
+    }
+
+    #[test]
+    fn values_and_outputs_are_written_as_the_line_takes_them() {
+        let name = |line, setting, value| parse(line).unwrap().name(setting, &value);
+        let region = name("decode in", Setting::Region, SettingValue::Placeholder);
+        assert_eq!(region.as_deref(), Some("--region X,Y,W,H"));
+        let dicom = |line| name(line, Setting::Container, SettingValue::Choice("dicom"));
+        assert_eq!(dicom("transcode in -o out").as_deref(), Some("a .dcm output"));
+        assert_eq!(dicom("encode in -o out"), None);
+    }
+}

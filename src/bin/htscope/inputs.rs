@@ -1,0 +1,107 @@
+//! Finds and reads the input files.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use htscope::{Error, ErrorKind, FileBytes, FileOptions, Result, Setting, Signature};
+
+use super::console;
+use crate::files::io_error;
+
+/// The files that a command reads.
+pub struct InputKind {
+    pub name: &'static str,
+    /// A file with one of these is never skipped: if its content is wrong, that is an error.
+    pub extensions: &'static [&'static str],
+    pub has_signature: fn(&[u8]) -> bool,
+}
+
+pub const JPEG2000: InputKind = InputKind {
+    name: "JPEG 2000",
+    extensions: &["jph", "jhc", "j2c", "j2k", "jpc", "jp2", "jpx", "jpf", "dcm"],
+    has_signature: |start| Signature::of(start).could_be_jpeg2000(),
+};
+
+/// Replaces each folder with the files of this kind directly in it, sorted by name.
+pub fn expand(arguments: &[PathBuf], kind: &InputKind) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for argument in arguments {
+        if argument.is_dir() {
+            files.extend(list(argument, kind)?);
+        } else {
+            files.push(argument.clone());
+        }
+    }
+    Ok(files)
+}
+
+fn list(folder: &Path, kind: &InputKind) -> Result<Vec<PathBuf>> {
+    let (shown, name) = (folder.display(), kind.name);
+    let mut entries = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>())
+        .map_err(|error| io_error(format_args!("cannot list {shown}"), &error))?;
+    entries.sort();
+    let (files, skipped): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|path| is_input(path, kind));
+    if files.is_empty() {
+        let cause = format!("there is no {name} file in {shown}");
+        return Err(Error::invalid(cause, "name the folder that holds the files themselves"));
+    }
+    match &skipped[..] {
+        [] => {}
+        [only] => console::notice(format_args!("skipped {}: not a {name} file", only.display())),
+        [first, others @ ..] => console::notice(format_args!(
+            "skipped {} and {} more: not {name} files",
+            first.display(),
+            others.len()
+        )),
+    }
+    Ok(files)
+}
+
+fn is_input(path: &Path, kind: &InputKind) -> bool {
+    // Opening a pipe would wait for ever.
+    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        return false;
+    }
+    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let extension = path.extension().unwrap_or_default();
+    if !is_hidden && kind.extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+        return true;
+    }
+    match read_start(path) {
+        Ok(start) => !start.is_empty() && (kind.has_signature)(&start),
+        // Reading it again will report why.
+        Err(_) => true,
+    }
+}
+
+/// Enough of a file to tell what it is.
+pub fn read_start(path: &Path) -> io::Result<Vec<u8>> {
+    FileOptions::default().only_if(|_| false).read(path)
+}
+
+/// The content of a file; of one of another kind, only enough to say what it is.
+pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
+    kind.file_options(max_memory).read(path).map_err(read_error)
+}
+
+/// The same for a JPEG 2000 file, which is mapped if it is large.
+pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<FileBytes> {
+    JPEG2000.file_options(max_memory).wants_a_part(wants_a_part).open(path).map_err(read_error)
+}
+
+impl InputKind {
+    fn file_options(&self, max_memory: u64) -> FileOptions {
+        FileOptions::default().max_memory(max_memory).only_if(self.has_signature)
+    }
+}
+
+fn read_error(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => {
+            Error::new(ErrorKind::Limit, error.to_string(), ("raise ", Setting::MaxMemory))
+        }
+        _ => io_error("cannot read the file", &error),
+    }
+}

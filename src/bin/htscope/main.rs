@@ -1,0 +1,85 @@
+//! The `htscope` command. It is a crate of its own, so it sees only the library's public API.
+
+mod analysis;
+mod arguments;
+mod capture;
+mod console;
+mod decode;
+mod describe;
+mod encode;
+mod files;
+mod flags;
+mod inputs;
+mod outputs;
+mod pipeline;
+mod profiling;
+mod transcode;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+use htscope::Error;
+
+use arguments::{Arguments, Command};
+
+/// Why a command did not succeed.
+enum Failure {
+    /// Found before any work was done.
+    Usage(String),
+    Error(Error),
+    /// The errors have been printed, file by file.
+    Reported,
+    /// Nothing failed, but a warning has said that an image is incomplete.
+    Partial,
+    /// `compare` has said what became slower.
+    Regression,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "htscope", &mut script);
+    Ok(console::print(&String::from_utf8_lossy(&script))?)
+}
+
+/// Also sets the flags that messages may advise. Wrong usage ends the process.
+fn parse_arguments() -> Arguments {
+    let mut description = Arguments::command();
+    let matches = description.get_matches_mut();
+    flags::Flags::of(&description, &matches).make_running();
+    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, common } = parse_arguments();
+    let outcome = match command {
+        Command::Info { file, json } => describe::info(&file, json, &common),
+        Command::Completions { shell } => completions(shell),
+        Command::Devices => describe::devices(),
+        Command::Profile(arguments) => profiling::profile(&arguments, &common),
+        Command::Compare(arguments) => profiling::compare(&arguments),
+        Command::Tune(arguments) => profiling::tune(&arguments, &common),
+        Command::Decode(arguments) => decode::run(&arguments, &common),
+        Command::Transcode(arguments) => transcode::run(&arguments, &common),
+        Command::Encode(arguments) => encode::run(&arguments, &common),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure::Reported) => ExitCode::FAILURE,
+        Err(Failure::Partial) => ExitCode::from(3),
+        Err(Failure::Regression) => ExitCode::from(4),
+        Err(Failure::Error(error)) => {
+            console::error(error.worded(flags::running()));
+            ExitCode::FAILURE
+        }
+        Err(Failure::Usage(message)) => {
+            console::error(message);
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Turns `-o` and `--format` into an output path for each input.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf, is_separator};
+
+use htscope::Error;
+
+use super::Failure;
+use crate::files::{FileFormat, io_error};
+
+/// The formats that a command can write.
+pub trait OutputFormat: Copy + PartialEq + 'static {
+    /// The first is the default.
+    const EXTENSIONS: &'static [(&'static str, Self)];
+
+    /// The format with this extension, in any letter case.
+    fn from_extension(extension: &OsStr) -> Option<Self> {
+        let known = Self::EXTENSIONS.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));
+        known.map(|&(_, format)| format)
+    }
+}
+
+impl OutputFormat for FileFormat {
+    const EXTENSIONS: &'static [(&'static str, Self)] = &Self::BY_EXTENSION;
+}
+
+/// Where the images go.
+pub struct Destination<F> {
+    pub format: F,
+    place: Place,
+}
+
+enum Place {
+    File(PathBuf),
+    Folder { path: PathBuf, extension: String },
+}
+
+impl<F: OutputFormat> Destination<F> {
+    /// `several` says that the inputs are more than one file, or a folder.
+    pub fn new(output: &Path, format_name: Option<&str>, several: bool) -> Result<Self, Failure> {
+        let shown = output.display();
+        let named = output.extension().and_then(F::from_extension);
+        let extension = format_name.unwrap_or(F::EXTENSIONS[0].0).to_ascii_lowercase();
+        let flagged = F::from_extension(extension.as_ref()).expect("a listed format");
+        let is_folder = output.is_dir()
+            || output.to_string_lossy().ends_with(is_separator)
+            || named.is_none()
+                && (several || format_name.is_some() && output.extension().is_none());
+        if is_folder {
+            let place = Place::Folder { path: output.to_owned(), extension };
+            return Ok(Self { format: flagged, place });
+        }
+        let Some(format) = named else {
+            let known: Vec<_> = F::EXTENSIONS.iter().map(|(name, _)| format!(".{name}")).collect();
+            let known = known.join(" ");
+            return Err(Failure::Usage(format!(
+                "cannot tell a format from the name {shown}; end it with one of {known}, or with / for a folder"
+            )));
+        };
+        if several {
+            return Err(Failure::Usage(format!(
+                "several images cannot go into the one file {shown}; give -o a folder, and --format"
+            )));
+        }
+        if format_name.is_some() && flagged != format {
+            return Err(Failure::Usage(format!(
+                "--format {extension} contradicts the name {shown}; leave --format out"
+            )));
+        }
+        Ok(Self { format, place: Place::File(output.to_owned()) })
+    }
+
+    /// One path for each input, all different.
+    pub fn paths(&self, inputs: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
+        let (folder, extension) = match &self.place {
+            Place::File(path) => return Ok(vec![path.clone()]),
+            Place::Folder { path, extension } => (path, extension),
+        };
+        let mut stem_uses = HashMap::<OsString, usize>::new();
+        for input in inputs {
+            *stem_uses.entry(comparable(input.file_stem().unwrap_or_default())).or_default() += 1;
+        }
+        let mut taken = HashMap::new();
+        let mut paths = Vec::new();
+        for input in inputs {
+            let stem = input.file_stem().unwrap_or_default();
+            // a.jph and a.j2c become a.jph.png and a.j2c.png.
+            let is_shared = stem_uses[&comparable(stem)] > 1;
+            let mut name =
+                if is_shared { input.file_name().unwrap_or(stem) } else { stem }.to_owned();
+            name.push(format!(".{extension}"));
+            let path = folder.join(&name);
+            if let Some(earlier) = taken.insert(comparable(&name), input) {
+                return Err(Failure::Usage(format!(
+                    "{} and {} would both be written to {}; write them to separate folders",
+                    earlier.display(),
+                    input.display(),
+                    path.display()
+                )));
+            }
+            paths.push(path);
+        }
+        Ok(paths)
+    }
+
+    /// Creates an output folder, or checks that an output file's folder exists.
+    pub fn prepare(&self) -> Result<(), Error> {
+        match &self.place {
+            Place::Folder { path, .. } => fs::create_dir_all(path).map_err(|error| {
+                io_error(format_args!("cannot create the folder {}", path.display()), &error)
+            }),
+            Place::File(path) => fs::metadata(path.with_file_name("."))
+                .map(drop)
+                .map_err(|error| io_error(format_args!("cannot write {}", path.display()), &error)),
+        }
+    }
+}
+
+/// Equal for names that the system's usual file system takes as the same.
+fn comparable(name: &OsStr) -> OsString {
+    if cfg!(any(windows, target_os = "macos")) {
+        name.to_string_lossy().to_lowercase().into()
+    } else {
+        name.to_owned()
+    }
+}

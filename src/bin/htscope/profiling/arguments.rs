@@ -1,0 +1,165 @@
+//! The flags of `profile`, `compare` and `tune`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+use htscope::Backend;
+
+use crate::analysis::format::{Place, Settings};
+use crate::arguments::{Common, Region, parse_region};
+use crate::encode::{LayoutFlags, RateFlags};
+
+const DECODE_ONLY: [&str; 5] = ["reduce", "region", "layers", "frame", "keep_open"];
+/// The groups of flags that `profile` takes only with `--encode`.
+pub const ENCODE_ONLY_GROUPS: [&str; 2] = ["LayoutFlags", "RateFlags"];
+
+#[derive(Args)]
+#[command(mut_group(ENCODE_ONLY_GROUPS[0], |group| group.requires("encode")))]
+#[command(mut_group(ENCODE_ONLY_GROUPS[1], |group| group.requires("encode")))]
+pub struct ProfileArguments {
+    /// Files or folders. They are repeated if --batch is more than their number
+    #[arg(required = true, value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
+    /// Profile encoding these pictures
+    #[arg(long, conflicts_with_all = DECODE_ONLY)]
+    pub encode: bool,
+    /// Exactly this many warm runs [default: until the time is known to 1%]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    pub runs: Option<u32>,
+    /// The longest to repeat for. Each remedy gets a quarter of it
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = parse_seconds)]
+    pub time_limit: Duration,
+    /// Only measure; try no remedies
+    #[arg(long)]
+    pub no_findings: bool,
+    /// Count start-up too, as for a job that has a process to itself
+    #[arg(long)]
+    pub cold: bool,
+    /// Save the profile with all its samples, for `htscope compare`
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Save a page that needs no network
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Save a Chrome trace of a typical call
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Keep the files open between runs, as a `Source` does
+    #[arg(long)]
+    pub keep_open: bool,
+    #[command(flatten)]
+    pub request: RequestFlags,
+    #[command(flatten)]
+    pub rate: RateFlags,
+    #[command(flatten)]
+    pub layout: LayoutFlags,
+}
+
+#[derive(Args)]
+pub struct CompareArguments {
+    /// Saved by `htscope profile --json`
+    #[arg(value_name = "OLD.json")]
+    pub old: PathBuf,
+    /// The same, after the change
+    #[arg(value_name = "NEW.json")]
+    pub new: PathBuf,
+    /// Exit with 4 if the run, or a major stage, is slower by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    pub fail_above: Option<f64>,
+}
+
+#[derive(Args)]
+pub struct TuneArguments {
+    /// A file or a folder
+    pub input: PathBuf,
+    /// The longest to repeat each attempt for
+    #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = parse_seconds)]
+    pub time_limit: Duration,
+    /// Save every attempt
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    #[command(flatten)]
+    pub request: RequestFlags,
+}
+
+#[derive(Args)]
+pub struct RequestFlags {
+    /// Where the pixels end, or start [default: device for a decode with --backend cuda, else host]
+    #[arg(long, value_enum, ignore_case = true)]
+    pixels: Option<PlaceName>,
+    /// Halve the width and height N times
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u8).range(..=32))]
+    reduce: u8,
+    /// Decode only this rectangle, in full-resolution pixels from the top left corner
+    #[arg(long, value_name = "X,Y,W,H", value_parser = parse_region)]
+    region: Option<Region>,
+    /// Decode only the first N quality layers
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    layers: Option<u16>,
+    /// Decode only this frame of a DICOM file, counted from 0 [default: all]
+    #[arg(long, value_name = "N")]
+    frame: Option<u32>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PlaceName {
+    Host,
+    Device,
+}
+
+impl RequestFlags {
+    pub fn settings(&self, common: &Common, encodes: bool) -> Settings {
+        let region = |Region { corner: [x, y], size: [width, height] }| [x, y, width, height];
+        Settings {
+            backend: common.backend.into(),
+            device: common.device,
+            threads: common.threads.into(),
+            batch: common.batch.map(usize::from),
+            max_memory: common.max_memory,
+            unfused: common.unfused,
+            pixels: match self.pixels {
+                Some(PlaceName::Device) => Place::Device,
+                None if common.backend == Backend::Cuda && !encodes => Place::Device,
+                _ => Place::Host,
+            },
+            keep_open: false,
+            cold: false,
+            reduce: self.reduce,
+            region: self.region.map(region),
+            layers: self.layers,
+            frame: self.frame,
+            qstep: None,
+            quality: None,
+            bpp: None,
+            refine: false,
+            layout: None,
+            transcode: None,
+        }
+    }
+}
+
+impl ProfileArguments {
+    pub fn settings(&self, common: &Common) -> Settings {
+        let (RateFlags { qstep, quality, bpp, refine }, cold) = (&self.rate, self.cold);
+        Settings {
+            keep_open: self.keep_open,
+            cold,
+            qstep: *qstep,
+            quality: *quality,
+            bpp: *bpp,
+            refine: *refine,
+            ..self.request.settings(common, self.encode)
+        }
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give 0.001 to 3600 seconds")
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse::<f64>().ok();
+    percent.filter(|it| it.is_finite() && *it >= 0.0).ok_or("give a number from 0, such as 10")
+}

@@ -1,0 +1,192 @@
+//! The `transcode` command.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, value_parser};
+use htscope::{
+    Backend, ContainerKind, FileBytes, PacketOrder, Result, Signature, TranscodeOptions,
+    Transcoded, Transcoder,
+};
+
+use super::arguments::Common;
+use super::console::Progress;
+use super::encode::{parse_dimensions, parse_order};
+use super::outputs::{Destination, OutputFormat};
+use super::pipeline::{Stages, run_batches};
+use super::{Failure, flags, inputs};
+use crate::files::{Notice, ProtectedFiles, write_bytes};
+
+#[derive(Args)]
+pub struct TranscodeArguments {
+    /// JP2, JPH or DICOM files, bare codestreams, or folders of them
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// A .jph file, a bare codestream (.j2c, .j2k, .jhc), a DICOM file (.dcm), or a folder
+    #[arg(short, long, value_name = "FILE|DIR")]
+    output: PathBuf,
+    /// The format of the files written to a folder [default: each input's own kind]
+    #[arg(long, ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(Format::EXTENSIONS.iter().map(|known| known.0)))]
+    format: Option<String>,
+    #[command(flatten)]
+    layout: LayoutChanges,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Layout (the input's by default)")]
+struct LayoutChanges {
+    /// Wavelet levels; only the input's own are possible
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..=32))]
+    levels: Option<u8>,
+    /// The size of code-blocks: powers of two from 4, with at most 4096 samples
+    #[arg(long, value_name = "WxH", value_parser = parse_dimensions)]
+    block: Option<[u32; 2]>,
+    /// The size of tiles; only the input's own is possible
+    #[arg(long, value_name = "WxH", value_parser = parse_dimensions)]
+    tile: Option<[u32; 2]>,
+    /// The sizes of precincts, from the lowest resolution up; the last one repeats
+    #[arg(long, value_name = "WxH,...", value_delimiter = ',', value_parser = parse_dimensions)]
+    precincts: Vec<[u32; 2]>,
+    /// The packet order: LRCP, RLCP, RPCL, PCRL or CPRL
+    #[arg(long, value_parser = parse_order)]
+    order: Option<PacketOrder>,
+    /// List the tile-parts' lengths in the main header
+    #[arg(long)]
+    tlm: bool,
+    /// List the packets' lengths in each tile-part's header
+    #[arg(long)]
+    plt: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Format(ContainerKind);
+
+impl OutputFormat for Format {
+    const EXTENSIONS: &'static [(&'static str, Self)] = &[
+        ("jph", Self(ContainerKind::Jph)),
+        ("j2c", Self(ContainerKind::Codestream)),
+        ("j2k", Self(ContainerKind::Codestream)),
+        ("jhc", Self(ContainerKind::Codestream)),
+        ("dcm", Self(ContainerKind::Dicom)),
+    ];
+}
+
+impl LayoutChanges {
+    fn apply(&self, mut options: TranscodeOptions) -> TranscodeOptions {
+        if let Some(levels) = self.levels {
+            options = options.levels(levels);
+        }
+        if let Some([width, height]) = self.block {
+            options = options.block_size(width, height);
+        }
+        if let Some([width, height]) = self.tile {
+            options = options.tile_size(width, height);
+        }
+        if !self.precincts.is_empty() {
+            options = options.precincts(&self.precincts);
+        }
+        if let Some(order) = self.order {
+            options = options.order(order);
+        }
+        if self.tlm {
+            options = options.tlm(true);
+        }
+        if self.plt { options.plt(true) } else { options }
+    }
+}
+
+pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Result<(), Failure> {
+    if common.backend == Backend::Cuda {
+        return Err(Failure::Usage(
+            "transcode runs on the CPU only; leave --backend cuda out".into(),
+        ));
+    }
+    let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
+    let destination =
+        Destination::<Format>::new(&arguments.output, arguments.format.as_deref(), several)?;
+    let options =
+        TranscodeOptions::default().threads(common.threads.into()).max_memory(common.max_memory);
+    let mut transcoder = Transcoder::new(arguments.layout.apply(options))
+        .map_err(|error| Failure::Usage(error.worded(flags::running())))?;
+    let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
+    let mut outputs = Vec::from_iter(
+        destination.paths(&inputs)?.into_iter().map(|path| (path, destination.format.0)),
+    );
+    if arguments.format.is_none() && outputs[0].0 != arguments.output {
+        keep_kinds(&inputs, &mut outputs)?;
+    }
+    let protected = ProtectedFiles::new(inputs.iter().map(PathBuf::as_path));
+    let pipeline = Pipeline { inputs, outputs, protected, max_memory: common.max_memory };
+    destination.prepare()?;
+
+    let mut progress = Progress::new(pipeline.inputs.len());
+    run_batches(&pipeline, common.batch_limits(), common.threads.into(), &mut progress, |files| {
+        files.into_iter().map(|(file, kind)| transcoder.transcode_to(&file, kind)).collect()
+    })?;
+    progress.finish()
+}
+
+/// In a folder, a codestream stays bare, and a DICOM file keeps its name, to which others may refer.
+fn keep_kinds(
+    inputs: &[PathBuf],
+    outputs: &mut [(PathBuf, ContainerKind)],
+) -> std::result::Result<(), Failure> {
+    let mut taken = HashSet::new();
+    for (input, (path, kind)) in inputs.iter().zip(outputs) {
+        *kind = kind_of(input).unwrap_or(*kind);
+        match *kind {
+            ContainerKind::Dicom => path.set_file_name(input.file_name().unwrap_or_default()),
+            ContainerKind::Codestream => *path = path.with_extension("j2c"),
+            _ => {}
+        }
+        if !taken.insert(path.clone()) {
+            let shown = path.display();
+            return Err(Failure::Usage(format!(
+                "two inputs would both be written to {shown}; write them to separate folders"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn kind_of(input: &Path) -> Option<ContainerKind> {
+    // A pipe cannot be read twice.
+    let start = input.is_file().then(|| inputs::read_start(input))?.ok()?;
+    Signature::of(&start).container()
+}
+
+struct Pipeline {
+    inputs: Vec<PathBuf>,
+    /// One for each input.
+    outputs: Vec<(PathBuf, ContainerKind)>,
+    protected: ProtectedFiles,
+    max_memory: u64,
+}
+
+impl Stages for Pipeline {
+    type Loaded = (FileBytes, ContainerKind);
+    type Unpacked = Self::Loaded;
+    type Coded = Transcoded;
+
+    fn inputs(&self) -> &[PathBuf] {
+        &self.inputs
+    }
+
+    fn load(&self, index: usize) -> Result<(Self::Loaded, u64)> {
+        let file = inputs::open(&self.inputs[index], false, self.max_memory)?;
+        // The output is about as long as the input.
+        let bytes = file.memory() + file.len() as u64;
+        Ok(((file, self.outputs[index].1), bytes))
+    }
+
+    fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked> {
+        Ok(loaded)
+    }
+
+    fn write(&self, index: usize, file: Transcoded) -> Result<Vec<Notice>> {
+        write_bytes(&file.bytes, &self.outputs[index].0, &self.protected)?;
+        Ok(file.warnings.iter().map(|warning| warning.worded(flags::running()).into()).collect())
+    }
+}

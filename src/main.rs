@@ -1,5 +1,0 @@
-//! The `htscope` command.
-
-fn main() -> std::process::ExitCode {
-    htscope::cli::main()
-}
