@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native, _profile
-from ._arrays import cuda_device_of
+from ._arrays import CudaArray, cuda_device_of, is_tensor
 from ._codec import Codec, label, settle
 from ._errors import InputError, PartialImageWarning, blame, warn
 from ._native import DeviceArray
@@ -103,11 +103,14 @@ class Decoder(Codec[_native.Decoder]):
             return self._fill_host(inputs, out)
         if device != (self._options.get("device") or 0):
             raise InputError(f"out is on GPU {device}; give the decoder device={device}")
-        self._finish(self._native.fill(inputs, out, _profile.is_wanted()), inputs, True, False)
+        outcome = self._native.fill(inputs, CudaArray(out, device), _profile.is_wanted())
+        self._finish(outcome, inputs, True, False)
 
-    def _fill_host(self, inputs: list[Input], out: object) -> None:
+    def _fill_host(self, inputs: list[Input], out: Any) -> None:
+        if is_tensor(out):
+            out = out.detach().numpy()
         if not isinstance(out, np.ndarray):
-            raise TypeError("out must be a NumPy array or on a GPU; for a CPU tensor, use .numpy()")
+            raise TypeError("out must be a NumPy array, a PyTorch tensor, or an array on a GPU")
         if out.shape[:1] != (len(inputs),) or not out.flags.writeable:
             cause = f"out, of shape {out.shape}, cannot take {len(inputs)} images"
             raise InputError(f"{cause}; give a writable array whose first axis counts them")

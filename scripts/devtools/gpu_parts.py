@@ -240,6 +240,7 @@ def python(root: Path) -> Verdict:
     ]
     untimed: list[Command] = [
         ["benches/python/leaks.py"],
+        ["benches/python/shared_file.py"],
         ["examples/data_loader.py", *sorted(tiles.iterdir())],
         ["-m", "pytest", "--quiet", "--tb=short", "-rs", *files],
     ]

@@ -8,8 +8,9 @@ use pyo3::types::PyDict;
 use super::arrays::{HostImage, Returned, View, arrange};
 use super::codec::Shared;
 use super::device_array::{DeviceArray, Lent};
+use super::input::{Objects, Paths};
+use super::item::Named;
 use super::options::{self, Arrangement};
-use super::source::Item;
 use super::tensor::Tensor;
 use super::vocabulary::Call;
 use super::{errors, json};
@@ -136,11 +137,14 @@ impl Decoder {
         format_of: fn(&T) -> &PixelFormat,
         convert: impl Fn(T) -> PyResult<Py<PyAny>>,
     ) -> PyResult<Outcome> {
-        let py = items.py();
-        let items: Vec<_> =
-            items.try_iter()?.map(|item| Item::new(&item?)).collect::<PyResult<_>>()?;
+        let (py, mut objects) = (items.py(), Objects::default());
+        let items: Vec<_> = items
+            .try_iter()?
+            .map(|item| Named::new(&item?, &mut objects))
+            .collect::<PyResult<_>>()?;
         let (items, results, notes, report) = self.codec.call(py, profiled, |codec| {
-            let items = Vec::from_iter(items.into_iter().map(Item::load));
+            let mut paths = Paths::default();
+            let items = Vec::from_iter(items.into_iter().map(|item| item.open(&mut paths)));
             let read = Vec::from_iter(
                 (0..).zip(&items).filter_map(|(number, item)| Some((number, item.as_ref().ok()?))),
             );
@@ -154,8 +158,9 @@ impl Decoder {
             );
             if self.arrangement != Arrangement::Components {
                 notes.extend(read.iter().zip(&results).filter_map(|(&(number, item), result)| {
-                    let unapplied = item.headers().unapplied(format_of(result.as_ref().ok()?))?;
-                    Some((number, false, unapplied.to_owned()))
+                    let unapplied =
+                        item.file.presentation().unapplied(format_of(result.as_ref().ok()?));
+                    Some((number, false, unapplied.first()?.to_string()))
                 }));
             }
             (items, results, notes, codec.report().filter(|_| profiled).map(json))

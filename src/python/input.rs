@@ -1,56 +1,80 @@
-//! The bytes of a file, from whatever Python has them in.
+//! From whatever names a file in Python to that file. Inputs that name the same one share it.
 
-use std::fs::{self, File};
-use std::io;
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+use std::{fs, io};
 
-use memmap2::Mmap;
-use pyo3::buffer::PyUntypedBuffer;
-use pyo3::exceptions::{PyOSError, PyTypeError};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
 
-use crate::limits::least_mapped;
-
-/// A buffer that could change is used where it lies from the same size on as a file is.
-const LEAST_NOT_COPIED: u64 = least_mapped(false);
+use super::file::{Buffer, Bytes, File};
+use crate::FileOptions;
 
 pub enum Input {
     Path(PathBuf),
-    Ready(Bytes),
+    Ready(Arc<File>),
 }
 
-pub enum Bytes {
-    Python(PyBackedBytes),
-    /// Contiguous and not empty. Its owner cannot resize or free it until it is released.
-    Buffer(PyUntypedBuffer),
-    Read(Vec<u8>),
-    Mapped(Mmap),
+/// The files that are still in use, by key. It keeps none of them alive.
+struct InUse<K> {
+    files: HashMap<K, Weak<File>>,
+    /// The size at which the entries of files that have gone are removed.
+    next_sweep: usize,
 }
 
-impl Input {
-    pub fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
+impl<K> Default for InUse<K> {
+    fn default() -> Self {
+        Self { files: HashMap::new(), next_sweep: 0 }
+    }
+}
+
+impl<K: Eq + Hash> InUse<K> {
+    fn get(&self, key: &K) -> Option<Arc<File>> {
+        self.files.get(key)?.upgrade()
+    }
+
+    fn insert(&mut self, key: K, bytes: Bytes) -> Arc<File> {
+        if self.files.len() >= self.next_sweep {
+            self.files.retain(|_, file| file.strong_count() > 0);
+            self.next_sweep = 2 * self.files.len() + 64;
+        }
+        let file = File::new(bytes);
+        self.files.insert(key, Arc::downgrade(&file));
+        file
+    }
+}
+
+/// Takes Python's objects as inputs. Those in memory are told apart by their address and length.
+#[derive(Default)]
+pub struct Objects {
+    in_place: InUse<(usize, usize)>,
+    copied: InUse<(usize, usize)>,
+    /// Whether the caller's code runs between two inputs, and so may have refilled a buffer.
+    may_be_refilled: bool,
+    /// The size of the distinct files that it has taken.
+    pub taken_bytes: u64,
+}
+
+impl Objects {
+    pub fn input(&mut self, source: &Bound<'_, PyAny>) -> PyResult<Input> {
         if let Ok(bytes) = source.cast::<PyBytes>() {
-            return Ok(Self::Ready(Bytes::Python(bytes.clone().into())));
+            let place = place_of(bytes.as_bytes());
+            return Ok(self.use_in_place(place, Bytes::Python(bytes.clone().into())));
         }
         if source.is_instance_of::<PyString>() || source.hasattr("__fspath__")? {
-            return source.extract().map(Self::Path);
+            return source.extract().map(Input::Path);
         }
         if let Ok(view) = PyMemoryView::from(source) {
-            let in_place = PyUntypedBuffer::get(&view).ok().filter(|buffer| {
-                let is_steady = buffer.readonly() || buffer.len_bytes() as u64 >= LEAST_NOT_COPIED;
-                is_steady && buffer.is_c_contiguous() && buffer.len_bytes() > 0
-            });
-            return match in_place {
-                Some(buffer) => Ok(Self::Ready(Bytes::Buffer(buffer))),
-                None => Self::new(&view.call_method0("tobytes")?),
-            };
+            return self.buffer(&view);
         }
         if source.hasattr("read")?
             && let Ok(content) = source.call_method0("read")?.cast_into::<PyBytes>()
         {
-            return Self::new(&content);
+            return self.input(&content);
         }
         let given = source.get_type().name()?;
         Err(PyTypeError::new_err(format!(
@@ -58,29 +82,68 @@ impl Input {
         )))
     }
 
-    /// Needs no GIL.
-    pub fn load(self, wants_a_part: bool) -> PyResult<Bytes> {
-        match self {
-            Self::Ready(bytes) => Ok(bytes),
-            Self::Path(path) => read(&path, wants_a_part).map_err(|error| os_error(&error, path)),
+    /// A buffer that could change is copied, up to the size from which a file would be mapped.
+    fn buffer(&mut self, view: &Bound<'_, PyMemoryView>) -> PyResult<Input> {
+        let copy = || PyResult::Ok(view.call_method0("tobytes")?.cast_into::<PyBytes>()?);
+        let Some(buffer) = Buffer::new(view) else { return self.input(copy()?.as_any()) };
+        let place @ (_, len) = place_of(buffer.bytes());
+        if buffer.read_only || len as u64 >= FileOptions::default().least_mapped() {
+            return Ok(self.use_in_place(place, Bytes::Buffer(buffer)));
         }
+        let is_current =
+            |file: &Arc<File>| !self.may_be_refilled || file.bytes.as_ref() == buffer.bytes();
+        if let Some(file) = self.copied.get(&place).filter(is_current) {
+            return Ok(Input::Ready(file));
+        }
+        self.taken_bytes += len as u64;
+        Ok(Input::Ready(self.copied.insert(place, Bytes::Python(copy()?.into()))))
+    }
+
+    fn use_in_place(&mut self, place: (usize, usize), bytes: Bytes) -> Input {
+        Input::Ready(self.in_place.get(&place).unwrap_or_else(|| {
+            self.taken_bytes += place.1 as u64;
+            self.in_place.insert(place, bytes)
+        }))
     }
 }
 
-fn read(path: &Path, wants_a_part: bool) -> io::Result<Bytes> {
-    let found = fs::metadata(path)?;
-    // A pipe or a device could keep the call, which Ctrl-C does not interrupt, for ever.
-    if !found.is_file() && !found.is_dir() {
-        return Err(io::Error::other("not a regular file; read it first, and give its bytes"));
-    }
-    if found.is_file() && found.len() >= least_mapped(wants_a_part) {
-        // SAFETY: the map is only read, with bounds checks. That the file does not change
-        // meanwhile is a documented condition for files this large.
-        if let Ok(map) = unsafe { Mmap::map(&File::open(path)?) } {
-            return Ok(Bytes::Mapped(map));
+fn place_of(bytes: &[u8]) -> (usize, usize) {
+    (bytes.as_ptr().addr(), bytes.len())
+}
+
+/// Opens paths, without the GIL. A file whose length or time has changed is opened again.
+#[derive(Default)]
+pub struct Paths(InUse<(PathBuf, u64, Option<SystemTime>)>);
+
+impl Paths {
+    pub fn open(&mut self, input: Input, wants_a_part: bool) -> PyResult<Arc<File>> {
+        match input {
+            Input::Ready(file) => Ok(file),
+            Input::Path(path) => {
+                self.read(&path, wants_a_part).map_err(|error| os_error(&error, path))
+            }
         }
     }
-    fs::read(path).map(Bytes::Read)
+
+    fn read(&mut self, path: &Path, wants_a_part: bool) -> io::Result<Arc<File>> {
+        let found = fs::metadata(path)?;
+        // A pipe or a device could block for ever, in a read that Ctrl-C does not interrupt.
+        if !found.is_file() && !found.is_dir() {
+            return Err(io::Error::other("not a regular file; read it first, and give its bytes"));
+        }
+        let key = (path.to_owned(), found.len(), found.modified().ok());
+        if let Some(file) = self.0.get(&key) {
+            return Ok(file);
+        }
+        let bytes = FileOptions::default().wants_a_part(wants_a_part).open(path)?;
+        Ok(self.0.insert(key, Bytes::Disk(bytes)))
+    }
+}
+
+/// Opens the one file of a call.
+pub fn open(source: &Bound<'_, PyAny>, wants_a_part: bool) -> PyResult<Arc<File>> {
+    let input = Objects::default().input(source)?;
+    source.py().detach(|| Paths::default().open(input, wants_a_part))
 }
 
 /// With a number, Python picks the subclass, such as `FileNotFoundError`.
@@ -91,21 +154,9 @@ fn os_error(error: &io::Error, path: PathBuf) -> PyErr {
             let text = text.trim_end_matches(&format!(" (os error {number})")).to_owned();
             PyOSError::new_err((number, text, path.into_os_string()))
         }
-        None => PyOSError::new_err(format!("{}: {text}", path.display())),
-    }
-}
-
-impl AsRef<[u8]> for Bytes {
-    fn as_ref(&self) -> &[u8] {
-        match self {
-            Self::Python(bytes) => bytes,
-            // SAFETY: the memory is contiguous, and stays until the buffer is released. That it
-            // does not change meanwhile is a documented condition for those that are not copied.
-            Self::Buffer(buffer) => unsafe {
-                std::slice::from_raw_parts(buffer.buf_ptr().cast(), buffer.len_bytes())
-            },
-            Self::Read(bytes) => bytes,
-            Self::Mapped(map) => map,
+        None if error.kind() == io::ErrorKind::OutOfMemory => {
+            PyMemoryError::new_err(format!("{}: {text}", path.display()))
         }
+        None => PyOSError::new_err(format!("{}: {text}", path.display())),
     }
 }

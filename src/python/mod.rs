@@ -7,17 +7,17 @@ mod device_array;
 mod dlpack;
 mod encoder;
 mod errors;
+mod file;
 mod input;
+mod item;
 mod options;
 mod source;
 mod tensor;
-mod unapplied;
 mod vocabulary;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use self::input::Input;
 use self::vocabulary::Call;
 use crate::ProfilerCapture;
 
@@ -71,10 +71,10 @@ fn transcode<'py>(
     source: &Bound<'py, PyAny>,
     options: &Bound<'py, PyDict>,
 ) -> PyResult<(Bound<'py, PyBytes>, Vec<String>)> {
-    let (py, options, input) = (source.py(), options::transcoder(options)?, Input::new(source)?);
-    let file = py.detach(|| input.load(false))?;
+    let (py, options) = (source.py(), options::transcoder(options)?);
+    let file = input::open(source, false)?;
     let coded = py
-        .detach(|| crate::transcode(file.as_ref(), &options))
+        .detach(|| crate::transcode(file.bytes.as_ref(), &options))
         .map_err(errors::raise(Call::Transcode))?;
     let warnings = coded.warnings.iter().map(|warning| warning.worded(&Call::Transcode));
     Ok((PyBytes::new(py, &coded.bytes), warnings.collect()))
