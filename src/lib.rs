@@ -39,7 +39,9 @@ pub use error::{
     WarningKind,
 };
 pub use image::colour::{Alpha, ColourSpace};
-pub use image::{Component, Encoded, Image, Layout, PixelFormat, Pixels, Samples, Strided};
+pub use image::{
+    Component, Encoded, Image, Layout, PixelFormat, Pixels, SampleType, Samples, Strided,
+};
 pub use io::{FileBytes, FileOptions};
 pub use limits::DEFAULT_MAX_MEMORY;
 pub use picture::{Conversion, Picture, Presentation};

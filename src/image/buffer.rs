@@ -2,16 +2,19 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{Layout, PixelFormat, check_format};
+use super::{Layout, PixelFormat, SampleType, check_format};
 use crate::error::{Error, ErrorKind, Result};
+
+/// The unit of an image's memory. It is as wide as any sample can be, so that all are aligned.
+pub type Word = u64;
+pub const WORD_BYTES: u64 = size_of::<Word>() as u64;
 
 /// Pixels in host memory. A decoder gives the codestream's own components, before any palette or
 /// colour conversion; [`Picture`](crate::Picture) applies those.
 #[derive(Clone)]
 pub struct Image {
     format: PixelFormat,
-    /// Words, so that 16-bit samples are aligned.
-    storage: Vec<u16>,
+    storage: Vec<Word>,
 }
 
 /// The samples of one component, row by row.
@@ -34,7 +37,7 @@ impl Image {
     pub fn new(format: PixelFormat) -> Result<Self> {
         check_format(&format)?;
         let bytes = format.byte_len();
-        let words = usize::try_from(bytes.div_ceil(2)).ok();
+        let words = usize::try_from(bytes.div_ceil(WORD_BYTES)).ok();
         let storage = words.and_then(|words| bytemuck::try_zeroed_vec(words).ok());
         storage.map(|storage| Self { format, storage }).ok_or_else(|| {
             let cause = format!("the picture needs {bytes} bytes, more than the system can give");
@@ -43,8 +46,8 @@ impl Image {
     }
 
     /// Takes over `storage` if it is large enough. The samples are left for the caller to write.
-    pub(crate) fn reusing(format: PixelFormat, mut storage: Vec<u16>) -> Self {
-        let words = format.byte_len().div_ceil(2) as usize;
+    pub(crate) fn reusing(format: PixelFormat, mut storage: Vec<Word>) -> Self {
+        let words = format.byte_len().div_ceil(WORD_BYTES) as usize;
         if storage.capacity() < words {
             // Fresh zero pages cost nothing until they are written.
             storage = vec![0; words];
@@ -69,14 +72,15 @@ impl Image {
         if self.format.layout != Layout::Planar && self.format.components.len() > 1 {
             return None;
         }
-        let component = self.format.components.get(index)?;
+        let sample_type = self.format.sample_type(index)?;
         let first = self.format.placements().nth(index)?.first;
-        let range = first..first + component.sample_count() as usize;
-        Some(match (self.format.bytes_per_sample(), component.signed) {
-            (1, false) => Samples::U8(&self.as_bytes()[range]),
-            (1, true) => Samples::I8(cast_slice(&self.as_bytes()[range])),
-            (_, false) => Samples::U16(&self.storage[range]),
-            (_, true) => Samples::I16(cast_slice(&self.storage[range])),
+        let count = self.format.components[index].sample_count() as usize;
+        let bytes = &self.as_bytes()[first * sample_type.bytes()..][..count * sample_type.bytes()];
+        Some(match sample_type {
+            SampleType::U8 => Samples::U8(bytes),
+            SampleType::I8 => Samples::I8(cast_slice(bytes)),
+            SampleType::U16 => Samples::U16(cast_slice(bytes)),
+            SampleType::I16 => Samples::I16(cast_slice(bytes)),
         })
     }
 
@@ -85,7 +89,7 @@ impl Image {
         &mut cast_slice_mut(&mut self.storage)[..self.format.byte_len() as usize]
     }
 
-    pub(crate) fn into_storage(self) -> Vec<u16> {
+    pub(crate) fn into_storage(self) -> Vec<Word> {
         self.storage
     }
 }

@@ -14,7 +14,29 @@ pub enum Layout {
     Interleaved,
 }
 
-/// The size and sample type of one component.
+/// How a sample is stored in memory, in native byte order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SampleType {
+    /// Unsigned, in an image of up to 8 bits.
+    U8,
+    /// Signed, in an image of up to 8 bits.
+    I8,
+    /// Unsigned, in an image with a component of over 8 bits.
+    U16,
+    /// Signed, in an image with a component of over 8 bits.
+    I16,
+}
+
+/// What the sample types of an image's components have in common. Code that moves samples matches
+/// on it without a wildcard, so that the compiler finds every place that a new width concerns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SampleWidth {
+    Bits8,
+    Bits16,
+}
+
+/// The size, depth and sign of one component.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Component {
@@ -53,6 +75,27 @@ pub struct Placement {
     pub first: usize,
     pub row_stride: usize,
     pub sample_stride: usize,
+}
+
+impl SampleType {
+    /// The size of one sample.
+    pub fn bytes(self) -> usize {
+        let width = match self {
+            Self::U8 | Self::I8 => SampleWidth::Bits8,
+            Self::U16 | Self::I16 => SampleWidth::Bits16,
+        };
+        width.bytes()
+    }
+}
+
+impl SampleWidth {
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bits8 => 1,
+            Self::Bits16 => 2,
+        }
+    }
 }
 
 impl Component {
@@ -100,9 +143,28 @@ impl PixelFormat {
         matches!(self.components[..], [y, cb, cr, ..] if cb.subsampling == cr.subsampling && cb.subsampling > y.subsampling)
     }
 
-    /// 1 if no component is deeper than 8 bits, and otherwise 2 for all of them, in native order.
+    /// How a component's samples are stored, or `None` if there is no such component. All
+    /// components take the size that the deepest one needs, and each keeps its own sign.
+    pub fn sample_type(&self, component: usize) -> Option<SampleType> {
+        Some(match (self.sample_width(), self.components.get(component)?.signed) {
+            (SampleWidth::Bits8, false) => SampleType::U8,
+            (SampleWidth::Bits8, true) => SampleType::I8,
+            (SampleWidth::Bits16, false) => SampleType::U16,
+            (SampleWidth::Bits16, true) => SampleType::I16,
+        })
+    }
+
+    /// The size of every component's [`sample_type`](Self::sample_type): 1 if no component is
+    /// deeper than 8 bits, and otherwise 2.
     pub fn bytes_per_sample(&self) -> usize {
-        if self.components.iter().all(|component| component.bit_depth <= 8) { 1 } else { 2 }
+        self.sample_width().bytes()
+    }
+
+    pub(crate) fn sample_width(&self) -> SampleWidth {
+        match self.components.iter().all(|component| component.bit_depth <= 8) {
+            true => SampleWidth::Bits8,
+            false => SampleWidth::Bits16,
+        }
     }
 
     /// The size of a buffer that holds the image.
@@ -125,5 +187,25 @@ impl PixelFormat {
             next += advance;
             Placement { first, row_stride: component.width as usize * sample_stride, sample_stride }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::Image;
+
+    #[test]
+    fn the_deepest_component_sets_the_width_and_each_keeps_its_sign() {
+        let mut format = PixelFormat::new(3, 1, 2, 8, false, Layout::Planar);
+        format.components[1].signed = true;
+        let types = |format: &PixelFormat| [0, 1, 2].map(|index| format.sample_type(index));
+        assert_eq!(types(&format), [Some(SampleType::U8), Some(SampleType::I8), None]);
+        assert_eq!(format.byte_len(), 6);
+        format.components[1].bit_depth = 9;
+        assert_eq!(types(&format), [Some(SampleType::U16), Some(SampleType::I16), None]);
+        let image = Image::new(format).unwrap();
+        assert_eq!(image.as_bytes().len(), 12);
+        assert!(image.as_bytes().as_ptr().cast::<f64>().is_aligned());
     }
 }

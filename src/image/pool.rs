@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::buffer::{WORD_BYTES, Word};
 use super::{Image, PixelFormat};
 
 pub struct ImagePool {
     max_bytes: u64,
     bytes: u64,
-    by_capacity: BTreeMap<usize, Vec<Vec<u16>>>,
+    by_capacity: BTreeMap<usize, Vec<Vec<Word>>>,
 }
 
 impl ImagePool {
@@ -17,7 +18,7 @@ impl ImagePool {
 
     /// An image whose samples are left for the caller to write.
     pub fn image(&mut self, format: PixelFormat) -> Image {
-        let words = format.byte_len().div_ceil(2) as usize;
+        let words = format.byte_len().div_ceil(WORD_BYTES) as usize;
         let fitting = self.by_capacity.range(words..=words.saturating_mul(2)).next();
         // Memory that fits nothing would otherwise pile up, so a miss frees the largest.
         let capacity = fitting.or(self.by_capacity.last_key_value()).map(|(&capacity, _)| capacity);
@@ -28,20 +29,20 @@ impl ImagePool {
 
     pub fn recycle(&mut self, image: Image) {
         let storage = image.into_storage();
-        let bytes = 2 * storage.capacity() as u64;
+        let bytes = WORD_BYTES * storage.capacity() as u64;
         if self.bytes + bytes <= self.max_bytes {
             self.bytes += bytes;
             self.by_capacity.entry(storage.capacity()).or_default().push(storage);
         }
     }
 
-    fn take(&mut self, capacity: usize) -> Option<Vec<u16>> {
+    fn take(&mut self, capacity: usize) -> Option<Vec<Word>> {
         let list = self.by_capacity.get_mut(&capacity)?;
         let storage = list.pop();
         if list.is_empty() {
             self.by_capacity.remove(&capacity);
         }
-        self.bytes -= 2 * capacity as u64;
+        self.bytes -= WORD_BYTES * capacity as u64;
         storage
     }
 }

@@ -11,6 +11,7 @@ use super::strips::{BlockTask, Schedule};
 use super::synthesis::{Group, Synthesiser};
 use crate::codestream::{Rect, Wavelet};
 use crate::error::Result;
+use crate::image::SampleWidth;
 use crate::plan::{BlockJob, ComponentJob, ImageWork, TilePlan};
 use crate::profile::{Activity, Laps, Recorder, Region};
 use crate::runtime::Workers;
@@ -62,7 +63,7 @@ struct Unit<'a> {
     tile: &'a TilePlan,
     components: &'a [ComponentJob],
     output: Shared<'a, u8>,
-    bytes_per_sample: usize,
+    sample_width: SampleWidth,
     /// The image's first fault.
     failure: &'a Mutex<Option<Failure>>,
 }
@@ -90,17 +91,11 @@ impl CpuDecoder {
         for ((work, image), failure) in work.iter().zip(images).zip(&failures) {
             let context =
                 BlockContext { file: &work.file, routines: self.routines, unfused: self.unfused };
-            let bytes_per_sample = work.plan.format.bytes_per_sample();
+            let sample_width = work.plan.format.sample_width();
             let output = Shared::new(image);
             for tile in &work.tiles {
-                let unit = |components| Unit {
-                    context,
-                    tile,
-                    components,
-                    output,
-                    bytes_per_sample,
-                    failure,
-                };
+                let unit =
+                    |components| Unit { context, tile, components, output, sample_width, failure };
                 units.extend(tile.groups().map(unit));
             }
         }
@@ -289,8 +284,8 @@ impl Unit<'_> {
         laps: &mut Laps,
     ) {
         laps.dispatched(self.first_window_stage());
-        let Self { tile, components, output, bytes_per_sample, context, .. } = *self;
-        let group = Group { tile, components, coefficients, rings, output, bytes_per_sample };
+        let Self { tile, components, output, sample_width, context, .. } = *self;
+        let group = Group { tile, components, coefficients, rings, output, sample_width };
         // SAFETY: units, strips and windows each divide the image without overlap.
         unsafe {
             match components[0].wavelet {

@@ -11,6 +11,7 @@ use super::ht::refine::{self, Refinement};
 use super::ht::{LANES, dequantise};
 use super::rows;
 use crate::codestream::StuffedBits;
+use crate::image::SampleWidth;
 use crate::plan::{BlockFault, BlockJob, Histogram, StoreJob};
 
 /// Set to `plain` or `avx2` to go no further than that instruction set.
@@ -42,7 +43,7 @@ pub struct RowRoutines<T> {
     pub synthesise_row: fn(&[T], &[T], &mut [T]),
     pub synthesise_columns: ThreeRows<T>,
     pub to_rgb: ThreeRows<T>,
-    pub store: fn(&[T], &StoreJob, &mut [u8]),
+    pub store: fn(&[T], &StoreJob, SampleWidth, &mut [u8]),
     pub load: fn(&[u8], SampleFormat, &mut [T]) -> bool,
     pub to_ycbcr: ThreeRows<T>,
     pub analyse_columns: ThreeRows<T>,
@@ -77,7 +78,7 @@ macro_rules! routines {
             synthesise_columns:
                 $build!(rows::synthesise_columns, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
             to_rgb: $build!(rows::to_rgb, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
-            store: $build!(rows::store, a: &[$t], b: &StoreJob, c: &mut [u8]),
+            store: $build!(rows::store, a: &[$t], b: &StoreJob, c: SampleWidth, d: &mut [u8]),
             load: $build!(encode_rows::load, a: &[u8], b: SampleFormat, c: &mut [$t] => bool),
             to_ycbcr: $build!(encode_rows::to_ycbcr, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
             analyse_columns:

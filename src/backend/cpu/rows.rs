@@ -2,6 +2,7 @@
 //! instruction set that `routines` builds them for.
 
 use super::filter::Sample;
+use crate::image::SampleWidth;
 use crate::plan::StoreJob;
 
 /// A row's samples of both parities, each from several places on, for lifting in one pass.
@@ -121,17 +122,20 @@ pub fn to_rgb<T: Sample>(first: &mut [T], second: &mut [T], third: &mut [T]) {
     }
 }
 
-/// Rounds, clamps and level-shifts a row into samples of one or two bytes.
+/// Rounds, clamps and level-shifts a row into samples of that width.
 #[inline(always)]
-pub fn store<T: Sample>(row: &[T], job: &StoreJob, output: &mut [u8]) {
+pub fn store<T: Sample>(row: &[T], job: &StoreJob, width: SampleWidth, output: &mut [u8]) {
     let ((low, high), shift) = (job.bounds(), job.level_shift());
-    if output.len() == row.len() {
-        for (target, sample) in output.iter_mut().zip(row) {
-            *target = (sample.round(low, high) + shift) as u8;
+    match width {
+        SampleWidth::Bits8 => {
+            for (target, sample) in output.iter_mut().zip(row) {
+                *target = (sample.round(low, high) + shift) as u8;
+            }
         }
-    } else {
-        for (target, sample) in output.as_chunks_mut::<2>().0.iter_mut().zip(row) {
-            *target = ((sample.round(low, high) + shift) as u16).to_ne_bytes();
+        SampleWidth::Bits16 => {
+            for (target, sample) in output.as_chunks_mut::<2>().0.iter_mut().zip(row) {
+                *target = ((sample.round(low, high) + shift) as u16).to_ne_bytes();
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use super::routines::RowRoutines;
 use super::scratch::{Scratch, prefetch};
 use super::wavelet::{LevelStream, Source, row_length};
 use crate::codestream::{Orientation, Rect};
+use crate::image::SampleWidth;
 use crate::plan::{ComponentJob, LevelJob, TilePlan};
 use crate::profile::{Activity, Laps};
 
@@ -23,7 +24,7 @@ pub struct Group<'a> {
     /// For each band of the components.
     pub rings: &'a [Ring],
     pub output: Shared<'a, u8>,
-    pub bytes_per_sample: usize,
+    pub sample_width: SampleWidth,
 }
 
 /// One thread's working memory.
@@ -174,7 +175,7 @@ unsafe fn store<T: Sample>(
     [x, y]: [u32; 2],
     buffer: &mut Scratch<u8>,
 ) {
-    let (placement, size) = (component.store.placement, group.bytes_per_sample);
+    let (placement, size) = (component.store.placement, group.sample_width.bytes());
     let first = placement.first
         + (y - component.window.y0) as usize * placement.row_stride
         + (x - component.window.x0) as usize * placement.sample_stride;
@@ -188,15 +189,18 @@ unsafe fn store<T: Sample>(
             output.as_ptr().wrapping_add(CHUNK_ROWS as usize * placement.row_stride * size),
             output.len(),
         );
-        return (routines.store)(row, &component.store, output);
+        return (routines.store)(row, &component.store, group.sample_width, output);
     }
     let stored = buffer.at_least(row.len() * size);
-    (routines.store)(row, &component.store, stored);
+    (routines.store)(row, &component.store, group.sample_width, stored);
     let places = (first..).step_by(placement.sample_stride);
-    if size == 1 {
-        places.zip(&*stored).for_each(|(place, &byte)| samples(place, 1)[0] = byte);
-    } else {
-        let pairs = stored.as_chunks::<2>().0;
-        places.zip(pairs).for_each(|(place, pair)| samples(place, 1).copy_from_slice(pair));
+    match group.sample_width {
+        SampleWidth::Bits8 => {
+            places.zip(&*stored).for_each(|(place, &byte)| samples(place, 1)[0] = byte);
+        }
+        SampleWidth::Bits16 => {
+            let pairs = stored.as_chunks::<2>().0;
+            places.zip(pairs).for_each(|(place, pair)| samples(place, 1).copy_from_slice(pair));
+        }
     }
 }

@@ -71,10 +71,10 @@ impl Input<'_> {
                 let start = y
                     .wrapping_mul(row_stride)
                     .wrapping_add(x * format.stride)
-                    .wrapping_mul(format.bytes);
+                    .wrapping_mul(format.width.bytes());
                 prefetch(
                     bytes.as_ptr().wrapping_add(start),
-                    count * format.stride.min(4) * format.bytes,
+                    count * format.stride.min(4) * format.width.bytes(),
                 );
             }
             Self::Lower { samples, stride } => {
@@ -86,7 +86,7 @@ impl Input<'_> {
     fn load<T: Sample>(self, routines: &RowRoutines<T>, [x, y]: [usize; 2], row: &mut [T]) -> bool {
         match self {
             Self::Pixels { bytes, row_stride, format } => (routines.load)(
-                &bytes[(y * row_stride + x * format.stride) * format.bytes..],
+                &bytes[(y * row_stride + x * format.stride) * format.width.bytes()..],
                 format,
                 row,
             ),

@@ -2,11 +2,12 @@
 
 use crate::backend::cpu::filter::Sample;
 use crate::backend::cpu::rows::{Stencil, lift_columns};
+use crate::image::SampleWidth::{self, Bits8, Bits16};
 
 /// How a component's samples are stored.
 #[derive(Debug, Clone, Copy)]
 pub struct SampleFormat {
-    pub bytes: usize,
+    pub width: SampleWidth,
     pub stride: usize,
     pub bit_depth: u8,
     pub signed: bool,
@@ -16,7 +17,7 @@ pub struct SampleFormat {
 #[inline(always)]
 pub fn load<T: Sample>(source: &[u8], format: SampleFormat, row: &mut [T]) -> bool {
     let half = 1 << (format.bit_depth - 1);
-    let sign = if format.signed { 1 << (8 * format.bytes - 1) } else { 0 };
+    let sign = if format.signed { 1 << (8 * format.width.bytes() - 1) } else { 0 };
     let shift = if format.signed { sign } else { half };
     let mut seen = 0;
     let mut convert = |target: &mut T, raw: i32| {
@@ -25,42 +26,44 @@ pub fn load<T: Sample>(source: &[u8], format: SampleFormat, row: &mut [T]) -> bo
         *target = T::from_integer(value);
     };
     // The common strides have loops of their own, which are vectorised.
-    match (format.bytes, format.stride) {
-        (1, 1) => each::<T, 1, 1>(source, row, &mut convert),
-        (1, 3) => each::<T, 1, 3>(source, row, &mut convert),
-        (1, 4) => each::<T, 1, 4>(source, row, &mut convert),
-        (2, 1) => each::<T, 2, 2>(source, row, &mut convert),
-        (2, 3) => each::<T, 2, 6>(source, row, &mut convert),
-        (bytes, stride) => {
-            for (target, sample) in row.iter_mut().zip(source.chunks(bytes * stride)) {
-                convert(target, raw(&sample[..bytes]));
+    match (format.width, format.stride) {
+        (Bits8, 1) => each::<T, 1>(source, row, &mut convert, Bits8),
+        (Bits8, 3) => each::<T, 3>(source, row, &mut convert, Bits8),
+        (Bits8, 4) => each::<T, 4>(source, row, &mut convert, Bits8),
+        (Bits16, 1) => each::<T, 2>(source, row, &mut convert, Bits16),
+        (Bits16, 3) => each::<T, 6>(source, row, &mut convert, Bits16),
+        (width, stride) => {
+            for (target, sample) in row.iter_mut().zip(source.chunks(width.bytes() * stride)) {
+                convert(target, raw(sample, width));
             }
         }
     }
     seen >> format.bit_depth == 0
 }
 
+/// The bits of the sample that `bytes` starts with.
 #[inline(always)]
-fn raw(bytes: &[u8]) -> i32 {
-    match *bytes {
-        [first, second] => u16::from_ne_bytes([first, second]).into(),
-        _ => bytes[0].into(),
+fn raw(bytes: &[u8], width: SampleWidth) -> i32 {
+    match width {
+        Bits8 => bytes[0].into(),
+        Bits16 => u16::from_ne_bytes([bytes[0], bytes[1]]).into(),
     }
 }
 
 #[inline(always)]
-fn each<T, const BYTES: usize, const STEP: usize>(
+fn each<T, const STEP: usize>(
     source: &[u8],
     row: &mut [T],
     convert: &mut impl FnMut(&mut T, i32),
+    width: SampleWidth,
 ) {
     let (pixels, rest) = source.as_chunks::<STEP>();
     for (target, pixel) in row.iter_mut().zip(pixels) {
-        convert(target, raw(&pixel[..BYTES]));
+        convert(target, raw(pixel, width));
     }
     // The buffer can end right after the last sample.
     if let Some(target) = row.get_mut(pixels.len()) {
-        convert(target, raw(&rest[..BYTES]));
+        convert(target, raw(rest, width));
     }
 }
 

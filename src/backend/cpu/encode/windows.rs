@@ -129,15 +129,15 @@ impl Window {
         let Buffer::Host(bytes) = work.pixels.buffers[buffer] else {
             unreachable!("the encoder refuses device input")
         };
-        let (kind, size) = (work.size.components[component], work.pixels.format.bytes_per_sample());
+        let (kind, width) = (work.size.components[component], work.pixels.format.sample_width());
         let format = SampleFormat {
-            bytes: size,
+            width,
             stride: placement.sample_stride,
             bit_depth: kind.bit_depth,
             signed: kind.signed,
         };
         Input::Pixels {
-            bytes: &bytes[work.first_sample(component, extent) * size..],
+            bytes: &bytes[work.first_sample(component, extent) * width.bytes()..],
             row_stride: placement.row_stride,
             format,
         }
