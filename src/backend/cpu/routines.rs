@@ -1,5 +1,9 @@
 //! The table of inner loops, built once for each instruction set and chosen at run time.
 
+#[cfg(test)]
+mod checks;
+
+use std::io::Write;
 use std::sync::OnceLock;
 
 use super::encode::rows::{self as encode_rows, SampleFormat};
@@ -14,8 +18,21 @@ use crate::codestream::StuffedBits;
 use crate::image::SampleWidth;
 use crate::plan::{BlockFault, BlockJob, Histogram, StoreJob};
 
-/// Set to `plain` or `avx2` to go no further than that instruction set.
+/// Set to the name of an instruction set to go no further than that.
 const LEVEL_SWITCH: &str = "HTSCOPE_CPU";
+
+/// From the plainest.
+const INSTRUCTION_SETS: [InstructionSet; 3] = [
+    InstructionSet { name: "plain", table: || Some(&PLAIN) },
+    InstructionSet { name: "avx2", table: avx2 },
+    InstructionSet { name: "avx512", table: avx512 },
+];
+
+struct InstructionSet {
+    name: &'static str,
+    /// Gives `None` if this processor cannot run the set.
+    table: fn() -> Option<&'static Routines>,
+}
 
 type MagSgnRoutine =
     fn(&mut MagSgn, &[u8], Quads, u32, Output, &mut BlockRows) -> Result<(), BlockFault>;
@@ -26,7 +43,6 @@ type ThreeRows<T> = fn(&mut [T], &mut [T], &mut [T]);
 type AnalyseRow<T> = fn(&[T], &mut [T], &mut [T], &mut [T]);
 
 pub struct Routines {
-    pub name: &'static str,
     pub quads: fn(&mut [QuadLane; LANES], &[&[u8]], QuadGrid),
     pub magsgn: MagSgnRoutine,
     pub refine: RefineRoutine,
@@ -52,9 +68,8 @@ pub struct RowRoutines<T> {
 
 /// Fills a table with the portable code, passing each routine through `$build`.
 macro_rules! routines {
-    ($name:literal, $build:ident, $bmi2:literal, $magsgn:expr) => {
+    ($build:ident, $bmi2:literal, $magsgn:expr) => {
         Routines {
-            name: $name,
             quads: $build!(quads::decode, a: &mut [QuadLane; LANES], b: &[&[u8]], c: QuadGrid),
             magsgn: $magsgn,
             refine: $build!(refine::refine::<$bmi2>,
@@ -95,11 +110,11 @@ macro_rules! plain {
     };
 }
 
-static PLAIN: Routines = routines!("plain", plain, false, magsgn::decode);
+static PLAIN: Routines = routines!(plain, false, magsgn::decode);
 
 /// Defines a function that gives the table for some x86 features, if the processor has them.
 macro_rules! x86_table {
-    ($d:tt $function:ident, $name:literal, $magsgn:ident, $($feature:tt),*) => {
+    ($d:tt $function:ident, $magsgn:ident, $($feature:tt),*) => {
         #[cfg(target_arch = "x86_64")]
         fn $function() -> Option<&'static Routines> {
             macro_rules! with_features {
@@ -110,7 +125,7 @@ macro_rules! x86_table {
                     |$d($d argument),*| unsafe { built($d($d argument),*) }
                 }};
             }
-            static TABLE: Routines = routines!($name, with_features, true, |state, bytes, quads, limit, output, rows| {
+            static TABLE: Routines = routines!(with_features, true, |state, bytes, quads, limit, output, rows| {
                 // SAFETY: as above.
                 unsafe { super::ht::$magsgn::decode(state, bytes, quads, limit, output, rows) }
             });
@@ -124,24 +139,34 @@ macro_rules! x86_table {
     };
 }
 
-x86_table!($ avx2, "avx2", magsgn_avx2, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt");
+x86_table!($ avx2, magsgn_avx2, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt");
 // VBMI2 leaves out the first processors with AVX-512, which slow down when they use it.
-x86_table!($ avx512, "avx512", magsgn_avx512, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt",
+x86_table!($ avx512, magsgn_avx512, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt",
     "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vbmi", "avx512vbmi2");
 
 impl Routines {
-    /// The tables that this processor can run, from the plainest.
-    pub fn available() -> impl Iterator<Item = &'static Self> {
-        std::iter::once(&PLAIN).chain(avx2()).chain(avx512())
-    }
-
+    /// The best table that this processor can run and that [`LEVEL_SWITCH`] allows.
     pub fn best() -> &'static Self {
         static BEST: OnceLock<&Routines> = OnceLock::new();
         BEST.get_or_init(|| {
-            let wanted = std::env::var(LEVEL_SWITCH).unwrap_or_default();
-            let named =
-                Self::available().find(|each| each.name.eq_ignore_ascii_case(wanted.trim()));
-            named.or_else(|| Self::available().last()).unwrap_or(&PLAIN)
+            let allowed = &INSTRUCTION_SETS[..=highest_allowed()];
+            allowed.iter().rev().find_map(|set| (set.table)()).unwrap_or(&PLAIN)
         })
     }
+}
+
+/// The place in [`INSTRUCTION_SETS`] that the switch names, or else the last.
+fn highest_allowed() -> usize {
+    let value = std::env::var_os(LEVEL_SWITCH).unwrap_or_default();
+    let value = value.to_string_lossy();
+    let wanted = value.trim();
+    let named = INSTRUCTION_SETS.iter().position(|set| set.name.eq_ignore_ascii_case(wanted));
+    if named.is_none() && !wanted.is_empty() {
+        let known = INSTRUCTION_SETS.map(|set| set.name).join(", ");
+        // The variable belongs to the process, so there is no call whose result could carry this.
+        let warning =
+            format!("htscope: warning: {LEVEL_SWITCH}={wanted} is ignored; use one of {known}\n");
+        let _ = std::io::stderr().write_all(warning.as_bytes());
+    }
+    named.unwrap_or(INSTRUCTION_SETS.len() - 1)
 }
