@@ -11,12 +11,6 @@ pub const DEFAULT_MAX_MEMORY: u64 = 8 << 30;
 pub const MAX_COMPONENTS: usize = 16384;
 pub const MAX_TILES: u64 = 65535;
 
-/// The size from which a file is mapped into memory. Reading less than 4 MiB costs no more than the
-/// page faults of a map. A file that is wanted whole is mapped only to spare the memory.
-pub const fn least_mapped(wants_a_part: bool) -> u64 {
-    if wants_a_part { 4 << 20 } else { 256 << 20 }
-}
-
 /// Summed over an image's tiles and components.
 const MAX_RESOLUTIONS: u64 = 1 << 22;
 const MAX_PRECINCTS: u64 = 1 << 22;

@@ -5,8 +5,6 @@ use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::Path;
 
-use crate::limits::least_mapped;
-
 /// How to get at the bytes of a file on disk.
 ///
 /// With the `mmap` feature, a large file is mapped into memory. No program may then shorten or
@@ -68,7 +66,9 @@ impl FileOptions {
     /// The size from which [`open`](Self::open) maps a file. A caller that holds a buffer which could
     /// change can follow the same rule: copy it below this size, and use it in place from there on.
     pub const fn least_mapped(&self) -> u64 {
-        least_mapped(self.wants_a_part)
+        // Reading less than 4 MiB costs no more than the page faults of a map. A file that is wanted
+        // whole is mapped only to spare the memory.
+        if self.wants_a_part { 4 << 20 } else { 256 << 20 }
     }
 
     /// Maps the file if it is large, and otherwise reads it. The error is the system's own, so that

@@ -1,5 +1,7 @@
 //! The `htscope` command. It is a crate of its own, so it sees only the library's public API.
 
+#![forbid(unsafe_code)]
+
 mod analysis;
 mod arguments;
 mod capture;

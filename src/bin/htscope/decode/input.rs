@@ -52,7 +52,7 @@ impl Frames {
         self.numbers.map(move |only| Self { input: self.input.clone(), numbers: only..=only })
     }
 
-    /// The methods below speak of this frame.
+    /// The methods below speak of the first frame alone.
     fn first(&self) -> u32 {
         *self.numbers.start()
     }
