@@ -12,7 +12,7 @@ pub use presentation::{Conversion, Presentation};
 
 use crate::error::{Error, Remedy, Result, Setting, Warning};
 use crate::image::colour::{Alpha, ColourSpace};
-use crate::image::{Component, Image, Layout, PixelFormat};
+use crate::image::{Component, Image, Layout, PixelFormat, SampleWidth};
 use channels::{Arrangement, Channel, arrange, colour_count};
 use depth::Depth;
 use plane::Plane;
@@ -175,15 +175,15 @@ impl<'a> Picture<'a> {
     /// far larger than the decoded image, so check its `byte_len` first if the file is a stranger's.
     pub fn to_image(&self) -> Result<Image> {
         let mut image = Image::new(self.format.clone())?;
-        let sample_bytes = self.format.bytes_per_sample();
-        let row_bytes = self.format.width as usize * self.channels.len() * sample_bytes;
+        let sample_width = self.format.sample_width();
+        let row_bytes = self.format.width as usize * self.channels.len() * sample_width.bytes();
         let mut row = Vec::new();
         for (y, line) in (0..).zip(image.as_bytes_mut().chunks_exact_mut(row_bytes)) {
             self.read_row(y, &mut row);
-            for (place, &sample) in line.chunks_exact_mut(sample_bytes).zip(&row) {
-                match place {
-                    [byte] => *byte = sample as u8,
-                    word => word.copy_from_slice(&(sample as u16).to_ne_bytes()),
+            for (place, &sample) in line.chunks_exact_mut(sample_width.bytes()).zip(&row) {
+                match sample_width {
+                    SampleWidth::Bits8 => place[0] = sample as u8,
+                    SampleWidth::Bits16 => place.copy_from_slice(&(sample as u16).to_ne_bytes()),
                 }
             }
         }

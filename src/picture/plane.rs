@@ -3,7 +3,7 @@
 use bytemuck::cast_slice;
 
 use super::restatement::Restatement;
-use crate::image::{Component, Image, Placement, Samples};
+use crate::image::{Component, Image, Placement, SampleWidth, Samples};
 
 #[derive(Clone, Copy)]
 pub struct Plane<'a> {
@@ -19,12 +19,13 @@ pub struct Plane<'a> {
 impl<'a> Plane<'a> {
     pub fn all_of(image: &'a Image, restate: impl Fn(&Component) -> Restatement) -> Vec<Self> {
         let (format, bytes) = (image.format(), image.as_bytes());
+        let sample_width = format.sample_width();
         let plane = |(&component, placement): (&Component, Placement)| {
-            let buffer = match (format.bytes_per_sample(), component.signed) {
-                (1, false) => Samples::U8(bytes),
-                (1, true) => Samples::I8(cast_slice(bytes)),
-                (_, false) => Samples::U16(cast_slice(bytes)),
-                (_, true) => Samples::I16(cast_slice(bytes)),
+            let buffer = match (sample_width, component.signed) {
+                (SampleWidth::Bits8, false) => Samples::U8(bytes),
+                (SampleWidth::Bits8, true) => Samples::I8(cast_slice(bytes)),
+                (SampleWidth::Bits16, false) => Samples::U16(cast_slice(bytes)),
+                (SampleWidth::Bits16, true) => Samples::I16(cast_slice(bytes)),
             };
             let restatement = restate(&component);
             Self { component, restatement, buffer, placement, origin: format.origin }
