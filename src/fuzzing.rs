@@ -4,30 +4,38 @@ use std::cell::RefCell;
 
 use crate::codestream::{Header, TileParts};
 use crate::container::{self, Frames};
+use crate::io::Input;
 use crate::limits::WorkLimits;
 use crate::plan::FileIndex;
 use crate::plan::{Gather, ImagePlan, Selection};
 use crate::profile::Region;
-use crate::{Backend, BlockCoder, Decoder, DecoderOptions, Layout, Request, Source, inspect};
+use crate::{
+    Backend, BlockCoder, ByRange, Decoder, DecoderOptions, ErrorKind, Layout, ReadRanges, Request,
+    Source, inspect,
+};
 
 /// Larger images would only make each run slower.
 const MAX_MEMORY: u64 = 1 << 20;
 const MAX_FRAMES: u32 = 16;
+const NO_READ_FAILS: &str = "the file is in memory";
 
 pub fn boxes(file: &[u8]) {
-    if let Ok(located) = container::locate(file) {
+    if let Ok(located) = container::locate(file.into()) {
         assert!(file.get(located.codestream).is_some());
     }
-    drop(container::colour_description(file));
+    drop(container::colour_description(file.into()));
 }
 
 pub fn markers(file: &[u8]) {
     drop(inspect(file));
-    let Ok(header) = Header::read_main(file, 0..file.len()) else { return };
+    let input = Input::from(file);
+    let Ok(header) = Header::read_main(input, 0..file.len()) else { return };
     drop(header.estimate_index(header.size.tile_grid(), MAX_MEMORY));
-    let (walked, listed) = (TileParts::walk(file, &header), TileParts::listed(file, &header));
+    let walked = TileParts::walk(input, &header).expect(NO_READ_FAILS);
+    let listed = TileParts::listed(input, &header).expect(NO_READ_FAILS);
     for tile in 0..header.size.tile_grid().area().min(64) as usize {
-        let confirmed = listed.as_ref().and_then(|listed| listed.confirmed(file, tile));
+        let confirmed =
+            listed.as_ref().and_then(|listed| listed.confirmed(input, tile).expect(NO_READ_FAILS));
         for part in walked.of(tile).iter().chain(confirmed.unwrap_or_default()) {
             assert!(file.get(part.header..part.end).is_some());
         }
@@ -36,7 +44,8 @@ pub fn markers(file: &[u8]) {
 
 /// Plans a part and then the whole from one kept index, and decodes nothing.
 pub fn packets(file: &[u8]) {
-    let Ok(stream) = FileIndex::keeping(file).and_then(|index| index.stream(file, None)) else {
+    let input = Input::from(file);
+    let Ok(stream) = FileIndex::keeping(input).and_then(|index| index.stream(input, None)) else {
         return;
     };
     let (header, frame) = (&stream.header, stream.frame.bytes(file));
@@ -48,7 +57,7 @@ pub fn packets(file: &[u8]) {
         }
         let (bytes, limits) = (&frame[..header.range.end], &WorkLimits::new(MAX_MEMORY));
         let request =
-            crate::plan::TileRequest { bytes, image: &image, limits, allow_partial: true };
+            crate::plan::TileRequest { file: input, image: &image, limits, allow_partial: true };
         let plan = |tile| stream.plan_tile(tile, &request, &mut Region::DISABLED.laps()).ok();
         for tile in image.tiles().filter_map(plan) {
             for (range, _) in Gather::of(&tile).pieces {
@@ -59,14 +68,14 @@ pub fn packets(file: &[u8]) {
 }
 
 pub fn dicom(file: &[u8]) {
-    let Ok(frames) = Frames::read(file) else { return };
-    for number in 0..frames.count(file).min(MAX_FRAMES) {
-        match frames.frame(file, number) {
+    let Ok(frames) = Frames::read(file.into()) else { return };
+    for number in 0..frames.count().min(MAX_FRAMES) {
+        match frames.frame(file.into(), number) {
             Ok(frame) => assert!(frame.bytes(file).get(frame.codestream).is_some()),
             Err(error) => assert!(error.offset().is_none_or(|at| at <= file.len() as u64)),
         }
     }
-    drop(frames.dicom.map(|dicom| dicom.presentation(file, false)));
+    drop(frames.dicom.map(|dicom| dicom.presentation(file.into(), false)));
 }
 
 pub fn ht_blocks(file: &[u8]) {
@@ -77,7 +86,22 @@ pub fn classic_blocks(file: &[u8]) {
     blocks(file, BlockCoder::Ht);
 }
 
-/// Decodes to pixels. What decodes strictly must be the same when a partial image is allowed.
+/// A file in memory, to be read by range.
+struct InRanges(Vec<u8>);
+
+impl ReadRanges for InRanges {
+    fn length(&self) -> std::io::Result<u64> {
+        Ok(self.0.len() as u64)
+    }
+
+    fn read_range(&self, offset: u64, buffer: &mut [u8]) -> std::io::Result<()> {
+        buffer.copy_from_slice(&self.0[offset as usize..][..buffer.len()]);
+        Ok(())
+    }
+}
+
+/// Decodes to pixels. What decodes strictly must be the same when a partial image is allowed, and
+/// reading by range must change nothing but the memory that it takes.
 fn blocks(file: &[u8], left_out: BlockCoder) {
     thread_local! {
         static DECODERS: RefCell<[Decoder; 2]> = RefCell::new([false, true].map(|partial| {
@@ -89,6 +113,10 @@ fn blocks(file: &[u8], left_out: BlockCoder) {
     if source.info().is_ok_and(|info| info.block_coder != left_out) {
         DECODERS.with_borrow_mut(|[strict, lenient]| {
             let salvaged = lenient.decode(Request::from(&source));
+            let by_range = ByRange::new(InRanges(file.to_vec())).and_then(Source::new);
+            let by_range = by_range.and_then(|source| lenient.decode(&source));
+            let is_over_budget = by_range.as_ref().is_err_and(|why| why.kind() == ErrorKind::Limit);
+            assert!(is_over_budget || by_range == salvaged);
             if let Ok(image) = strict.decode(file) {
                 assert!(salvaged == Ok(image) && lenient.losses().is_empty());
             }

@@ -42,7 +42,7 @@ pub use image::colour::{Alpha, ColourSpace};
 pub use image::{
     Component, Encoded, Image, Layout, PixelFormat, Pixels, SampleType, Samples, Strided,
 };
-pub use io::{FileBytes, FileOptions};
+pub use io::{ByRange, FileBytes, FileOptions, ReadRanges, SourceBytes};
 pub use limits::DEFAULT_MAX_MEMORY;
 pub use picture::{Conversion, Picture, Presentation};
 pub use profile::{

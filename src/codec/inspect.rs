@@ -6,6 +6,7 @@ use crate::codestream::{BlockCoder, Header, PacketOrder, Wavelet};
 use crate::container::ContainerKind;
 use crate::error::Result;
 use crate::image::Component;
+use crate::io::Input;
 use crate::plan::FileIndex;
 
 /// The registration value of a comment in ISO 8859-15, as opposed to binary data.
@@ -58,22 +59,25 @@ pub struct ImageInfo {
 
 /// Reads the main header of a JPH, JP2 or DICOM file or a bare codestream.
 pub fn inspect(file: &[u8]) -> Result<ImageInfo> {
+    let file = Input::from(file);
     describe(file, &FileIndex::of_frames(file)?, 0)
 }
 
-pub fn describe(file: &[u8], index: &FileIndex, frame: u32) -> Result<ImageInfo> {
+pub fn describe(file: Input, index: &FileIndex, frame: u32) -> Result<ImageInfo> {
     let stream = index.stream(file, Some(frame))?;
-    let (bytes, header) = (stream.frame.bytes(file), &stream.header);
+    let (frame, header) = (stream.frame.input(file), &stream.header);
     let (size, params, Header { comments, range, .. }) = (&header.size, &header.params, header);
     let transfer_syntax = index.frames.dicom.as_ref().map(|dicom| dicom.transfer_syntax.clone());
     let style = &params.components[0].style;
     let sizes = |log2: &[u8; 2]| log2.map(|log2| 1 << log2);
-    let texts =
-        comments.iter().filter_map(|range| bytes[range.clone()].strip_prefix(&TEXT_COMMENT));
+    let mut texts = Vec::new();
+    for comment in comments {
+        texts.extend(frame.get(comment.clone())?.strip_prefix(&TEXT_COMMENT).map(comment_text));
+    }
     Ok(ImageInfo {
         container: stream.frame.kind,
         transfer_syntax: transfer_syntax.filter(|uid| !uid.is_empty()),
-        frames: index.frames.count(file),
+        frames: index.frames.count(),
         width: size.image.width(),
         height: size.image.height(),
         origin: [size.image.x0, size.image.y0],
@@ -88,7 +92,7 @@ pub fn describe(file: &[u8], index: &FileIndex, frame: u32) -> Result<ImageInfo>
         precinct_sizes: style.precinct_log2[..=style.levels.into()].iter().map(sizes).collect(),
         layers: params.tile.layers,
         order: params.tile.order,
-        comments: texts.map(comment_text).collect(),
+        comments: texts,
         codestream_bytes: range.len() as u64,
     })
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::options::{DecoderOptions, Request};
 use crate::codestream::BlockCoder;
-use crate::container::FrameBytes;
 use crate::error::{Error, Result};
+use crate::io::Input;
 use crate::limits::WorkLimits;
 use crate::plan::{ImagePlan, ImageWork, TilePlan};
 use crate::plan::{Stream, TileRequest};
@@ -18,7 +18,7 @@ const SAMPLES_PER_THREAD: u64 = 1 << 20;
 
 /// An image whose main header has been read. Errors from here on count from the start of its frame.
 pub struct Opened<'a> {
-    bytes: FrameBytes<'a>,
+    file: Input<'a>,
     stream: Arc<Stream>,
     pub plan: ImagePlan,
     pub limits: WorkLimits,
@@ -46,13 +46,13 @@ impl<'a> Opened<'a> {
         let stream = request.stream();
         laps.lap(Activity::Parse);
         let (stream, allow_partial) = (stream?, options.allow_partial);
-        let (header, bytes) = (&stream.header, stream.frame.bytes(request.file));
+        let (header, file) = (&stream.header, request.file);
         let plan = ImagePlan::new(&header.size, request.selection, options.layout)?;
         let limits = WorkLimits::new(options.common.max_memory);
         limits.add_memory(plan.format.byte_len())?;
         let index_bytes = header.estimate_index(plan.wanted_tiles, options.common.max_memory)?;
         laps.lap(Activity::Plan);
-        let damage = stream.tile_parts(&bytes[..header.range.end], plan.selection).damage.clone();
+        let damage = stream.tile_parts(file, plan.selection)?.damage.clone();
         laps.lap(Activity::Parse);
         let announces_classic =
             header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht);
@@ -61,7 +61,7 @@ impl<'a> Opened<'a> {
             damage => Ok(Self {
                 samples: plan.format.sample_count(),
                 announces_classic,
-                bytes,
+                file,
                 stream,
                 plan,
                 limits,
@@ -74,8 +74,7 @@ impl<'a> Opened<'a> {
 
     fn plan_tile(&self, tile: usize, laps: &mut Laps) -> Result<TilePlan> {
         let Self { plan: image, limits, allow_partial, .. } = self;
-        let bytes = &self.bytes[..self.stream.header.range.end];
-        let request = TileRequest { bytes, image, limits, allow_partial: *allow_partial };
+        let request = TileRequest { file: self.file, image, limits, allow_partial: *allow_partial };
         self.stream.plan_tile(tile, &request, laps)
     }
 
@@ -117,15 +116,16 @@ pub fn plan_all<'a>(
     });
     recorder.host(Activity::Plan, || {
         let mut plans = plans.into_iter();
-        let work = |(number, Opened { bytes: file, stream, plan, .. })| {
+        let work = |(number, Opened { file, stream, plan, limits, .. })| {
             let own = plans.by_ref().take(plan.wanted_tiles.area() as usize);
             let joined = own.reduce(|first: Result<Vec<_>>, next| {
                 let mut tiles = first?;
                 tiles.extend(next?);
                 Ok(tiles)
             });
-            let work =
-                joined.unwrap_or(Ok(Vec::new())).map(|tiles| ImageWork { file, plan, tiles });
+            let work = joined
+                .unwrap_or(Ok(Vec::new()))
+                .and_then(|tiles| ImageWork::new(file, &stream.frame, plan, tiles, &limits));
             Planned { number, stream, work }
         };
         images.into_iter().map(work).collect()

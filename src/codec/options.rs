@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::common::{Common, common_setters};
 use crate::error::Result;
 use crate::image::Layout;
+use crate::io::Input;
 use crate::plan::FileIndex;
 use crate::plan::Selection;
 use crate::plan::Stream;
@@ -58,7 +59,7 @@ impl DecoderOptions {
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Request<'a> {
-    pub(super) file: &'a [u8],
+    pub(super) file: Input<'a>,
     pub(super) selection: Selection,
     frame: Option<u32>,
     index: Option<&'a FileIndex>,
@@ -67,7 +68,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     /// The whole image.
     pub fn new(file: &'a [u8]) -> Self {
-        Self { file, selection: Selection::WHOLE, frame: None, index: None }
+        Self { file: file.into(), selection: Selection::WHOLE, frame: None, index: None }
     }
 
     /// This frame of a DICOM file, counted from 0. A file of several frames needs it.
@@ -94,8 +95,8 @@ impl<'a> Request<'a> {
     }
 
     /// `index` must be that of `file`.
-    pub(crate) fn indexed(file: &'a [u8], index: &'a FileIndex) -> Self {
-        Self { index: Some(index), ..Self::new(file) }
+    pub(crate) fn indexed(file: Input<'a>, index: &'a FileIndex) -> Self {
+        Self { file, selection: Selection::WHOLE, frame: None, index: Some(index) }
     }
 
     pub(super) fn stream(&self) -> Result<Arc<Stream>> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::loss::Loss;
 use super::open::{Numbered, Opened};
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::ImageWork;
 use crate::plan::Stream;
+use crate::plan::{ImageWork, Origin};
 use crate::runtime::Workers;
 
 pub struct Progress<T> {
@@ -24,13 +24,14 @@ struct Entry<T> {
     stream: Option<Arc<Stream>>,
     damage: Option<Error>,
     loss: Option<Box<Loss>>,
-    planned: bool,
+    /// Once it has been planned, so that any later error is a backend's.
+    origin: Option<Origin>,
 }
 
 impl<T> Progress<T> {
     pub fn new(count: usize) -> Self {
         let entry =
-            |_| Entry { result: None, stream: None, damage: None, loss: None, planned: false };
+            |_| Entry { result: None, stream: None, damage: None, loss: None, origin: None };
         let images = (0..count).map(entry).collect();
         Self { images, block_count: 0, payload_bytes: 0, ran_on_cpu: 0, ran_on_gpu: 0 }
     }
@@ -61,7 +62,7 @@ impl<T> Progress<T> {
     pub fn note_planned(&mut self, number: usize, work: &ImageWork) {
         let entry = &mut self.images[number];
         entry.loss = Loss::of(number, work, entry.damage.as_ref()).map(Box::new);
-        entry.planned = true;
+        entry.origin = Some(work.origin.clone());
         for tile in &work.tiles {
             self.block_count += tile.block_count as u64;
             self.payload_bytes += tile.payload_bytes;
@@ -69,13 +70,17 @@ impl<T> Progress<T> {
     }
 
     pub fn settle(&mut self, number: usize, result: Result<T>) {
-        self.images[number].result = Some(result);
+        let entry = &mut self.images[number];
+        entry.result = Some(match &entry.origin {
+            Some(origin) => result.map_err(|error| origin.in_frame(error)),
+            None => result,
+        });
     }
 
     /// The images in which decoding itself found damage.
     pub fn with_faulty_blocks(&self) -> Vec<usize> {
         let is_faulty = |entry: &Entry<T>| {
-            entry.planned
+            entry.origin.is_some()
                 && matches!(&entry.result, Some(Err(why)) if why.kind() == ErrorKind::Corrupt)
         };
         (0..self.images.len()).filter(|&number| is_faulty(&self.images[number])).collect()

@@ -3,13 +3,15 @@
 use super::inspect::{ImageInfo, describe};
 use super::options::Request;
 use crate::error::Result;
+use crate::io::SourceBytes;
 use crate::picture::Presentation;
 use crate::plan::FileIndex;
 
 /// An opened file, to ask for many regions, resolutions or frames of it.
 ///
 /// It reads headers only as requests need them, and each once. `B` holds the file's bytes. If it is
-/// a memory map, the rest of the file is never read. Threads and decoders can share a source.
+/// a memory map or a [`ByRange`](crate::ByRange), the rest of the file is never read. Threads and
+/// decoders can share a source.
 ///
 /// ```
 /// use htscope::{Decoder, DecoderOptions, Request, Source};
@@ -26,13 +28,13 @@ pub struct Source<B> {
     index: FileIndex,
 }
 
-impl<B: AsRef<[u8]>> Source<B> {
+impl<B: SourceBytes> Source<B> {
     /// Opens a JPH, JP2 or DICOM file, or a bare codestream.
     pub fn new(bytes: B) -> Result<Self> {
-        let source = Self { index: FileIndex::keeping(bytes.as_ref())?, bytes };
+        let source = Self { index: FileIndex::keeping(bytes.as_input())?, bytes };
         // In a series, a damaged frame fails alone.
         if source.index.frames.dicom.is_none() {
-            source.index.stream(source.bytes.as_ref(), None)?;
+            source.index.stream(source.bytes.as_input(), None)?;
         }
         Ok(source)
     }
@@ -40,7 +42,7 @@ impl<B: AsRef<[u8]>> Source<B> {
     /// Opens a file whose frames are each decoded once. It keeps only the way to them, so its memory
     /// does not grow, and a fault in a main header shows only when that frame is asked for.
     pub fn for_one_pass(bytes: B) -> Result<Self> {
-        Ok(Self { index: FileIndex::of_frames(bytes.as_ref())?, bytes })
+        Ok(Self { index: FileIndex::of_frames(bytes.as_input())?, bytes })
     }
 
     /// What [`inspect`](crate::inspect) gives for the file.
@@ -50,22 +52,22 @@ impl<B: AsRef<[u8]>> Source<B> {
 
     /// The same for this frame, counted from 0.
     pub fn frame_info(&self, frame: u32) -> Result<ImageInfo> {
-        describe(self.bytes.as_ref(), &self.index, frame)
+        describe(self.bytes.as_input(), &self.index, frame)
     }
 
     /// The number of frames: 1, unless the file is DICOM. No frame has to be intact for this.
     pub fn frames(&self) -> u32 {
-        self.index.frames.count(self.bytes.as_ref())
+        self.index.frames.count()
     }
 
     /// The frames that there is any data of. In a file that is cut short, the later ones are absent.
     pub fn frames_present(&self) -> u32 {
-        self.index.frames.present(self.bytes.as_ref())
+        self.index.frames.present()
     }
 
     /// How the components of this frame make a [`Picture`](crate::Picture).
     pub fn presentation(&self, frame: u32) -> Result<Presentation> {
-        Presentation::of_frame(self.bytes.as_ref(), &self.index, frame)
+        Presentation::of_frame(self.bytes.as_input(), &self.index, frame)
     }
 
     /// Whether the first frame has TLM markers, by which a reader can skip tiles.
@@ -79,19 +81,21 @@ impl<B: AsRef<[u8]>> Source<B> {
     }
 
     fn has_tlm_and_plt(&self) -> Result<[bool; 2]> {
-        let stream = self.index.stream(self.bytes.as_ref(), Some(0))?;
-        Ok(stream.header.has_tlm_and_plt(&stream.frame.bytes(self.bytes.as_ref())))
+        let stream = self.index.stream(self.bytes.as_input(), Some(0))?;
+        stream.header.has_tlm_and_plt(stream.frame.input(self.bytes.as_input()))
     }
 }
 
-impl<'a, B: AsRef<[u8]>> From<&'a Source<B>> for Request<'a> {
+impl<'a, B: SourceBytes> From<&'a Source<B>> for Request<'a> {
     fn from(source: &'a Source<B>) -> Self {
-        Self::indexed(source.bytes.as_ref(), &source.index)
+        Self::indexed(source.bytes.as_input(), &source.index)
     }
 }
 
-impl<B: AsRef<[u8]>> std::fmt::Debug for Source<B> {
+impl<B: SourceBytes> std::fmt::Debug for Source<B> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Source").field("bytes", &self.bytes.as_ref().len()).finish_non_exhaustive()
+        f.debug_struct("Source")
+            .field("bytes", &self.bytes.as_input().len())
+            .finish_non_exhaustive()
     }
 }

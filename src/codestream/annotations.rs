@@ -1,7 +1,7 @@
 //! What a header holds that decoding does not need, and that re-coding carries over.
 
 use super::header::Header;
-use super::marker::{COM, CRG, PLT, SOD, SOT, Segment, TLM};
+use super::marker::{COM, CRG, PLT, SOD, SOT, Segments, TLM};
 use super::tile_parts::TilePart;
 use crate::error::Result;
 
@@ -28,8 +28,8 @@ impl Annotations {
         Ok(found)
     }
 
-    fn add(&mut self, file: &[u8], mut offset: usize, until: u16, lengths: u16) -> Result<()> {
-        for segment in Segment::read_until(file, &mut offset, until)? {
+    fn add(&mut self, file: &[u8], offset: usize, until: u16, lengths: u16) -> Result<()> {
+        for segment in Segments::until(file.into(), offset, until)?.iter() {
             self.lists_lengths |= segment.marker == lengths;
             if matches!(segment.marker, COM | CRG) {
                 self.markers.extend_from_slice(&file[segment.offset..segment.range().end]);

@@ -122,6 +122,26 @@ impl Block {
         (self.is_classic && passes > 0).then_some(ClassicBlock { offset, passes, last_piece })
     }
 
+    /// The ranges of the file that an HT block's data is in.
+    #[inline]
+    pub fn ht_segments(&self) -> impl Iterator<Item = Range<usize>> {
+        let has_data = self.set_passes > 0;
+        let segments = self.offsets.into_iter().zip(self.lengths);
+        let segments = segments.filter(move |&(_, length)| has_data && length > 0);
+        segments.map(|(offset, length)| offset as usize..offset as usize + usize::from(length))
+    }
+
+    /// Follows the block's data to a new place. A Part 1 block's pieces have to follow it too.
+    pub fn relocate(&mut self, locate: impl Fn(u64) -> u64) {
+        if self.classic().is_some() {
+            self.offsets[0] = locate(self.offsets[0]);
+        } else if self.set_passes > 0 {
+            for (offset, length) in self.offsets.iter_mut().zip(self.lengths) {
+                *offset = if length > 0 { locate(*offset) } else { 0 };
+            }
+        }
+    }
+
     /// Copies the pieces of a Part 1 block to another list, and has the block refer to that.
     #[inline]
     pub(super) fn move_pieces(&mut self, from: &[Piece], to: &mut Vec<Piece>) {

@@ -4,9 +4,10 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use super::main_params::MainParams;
-use super::marker::{self, COM, PPM, SIZ, SOC, SOT, Segment, TLM, marker_at};
+use super::marker::{self, COM, PPM, SIZ, SOC, SOT, Segments, TLM, read_marker};
 use super::size::Size;
 use crate::error::{Error, Result};
+use crate::io::{Input, OrDamage};
 
 #[derive(Debug, Clone)]
 pub struct Header {
@@ -24,35 +25,43 @@ pub struct Header {
 
 impl Header {
     /// Reads the main header of the codestream at `range` in `file`.
-    pub fn read_main(file: &[u8], range: Range<usize>) -> Result<Self> {
-        let file = &file[..range.end];
-        let mut offset = range.start + 2;
-        if marker_at(file, range.start).is_some_and(|marker| marker != SOC) {
+    pub fn read_main(file: Input, range: Range<usize>) -> Result<Self> {
+        let file = file.up_to(range.end);
+        if read_marker(file, range.start)?.is_some_and(|marker| marker != SOC) {
             return Err(Error::corrupt(range.start, "the codestream does not start with SOC"));
         }
-        let siz = Segment::read(file, &mut offset)?;
+        let first = Segments::one(file, range.start + 2)?;
+        let siz = first.first()?;
         if siz.marker != SIZ {
             return Err(Error::corrupt(siz.offset, "SOC is not followed by the SIZ marker"));
         }
-        let segments = match Segment::read_until(file, &mut offset, SOT) {
+        let segments = match Segments::until(file, first.end(), SOT) {
             Ok(segments) => segments,
             // Of two faults, the earlier one is reported.
             Err(error) => return Size::read(siz).and(Err(error)),
         };
-        let shared = MainParams::of(siz, &segments, offset)?;
-        let all =
-            |marker| segments.iter().filter(|s| s.marker == marker).map(Segment::range).collect();
+        let shared = MainParams::of(siz, &segments)?;
+        let all = |marker| {
+            segments.iter().filter(|it| it.marker == marker).map(|it| it.range()).collect()
+        };
         let mut packed_headers = Vec::new();
         marker::join_packed_headers(&segments, PPM, &mut packed_headers)?;
         let (comments, tile_lengths) = (all(COM), all(TLM));
-        Ok(Self { shared, comments, packed_headers, range, tile_lengths, first_tile_part: offset })
+        Ok(Self {
+            shared,
+            comments,
+            packed_headers,
+            range,
+            tile_lengths,
+            first_tile_part: segments.end(),
+        })
     }
 
     /// Whether there are TLM markers, and PLT markers in the first tile-part.
-    pub fn has_tlm_and_plt(&self, file: &[u8]) -> [bool; 2] {
-        let first = Segment::read_until(file, &mut { self.first_tile_part }, marker::SOD);
+    pub fn has_tlm_and_plt(&self, file: Input) -> Result<[bool; 2]> {
+        let first = Segments::until(file, self.first_tile_part, marker::SOD).or_damage()?;
         let has_plt = first.is_ok_and(|all| all.iter().any(|it| it.marker == marker::PLT));
-        [!self.tile_lengths.is_empty(), has_plt]
+        Ok([!self.tile_lengths.is_empty(), has_plt])
     }
 }
 

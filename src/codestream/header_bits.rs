@@ -1,9 +1,12 @@
 //! The bit stream of a packet header: most significant bit first, with 7 bits after a 0xFF byte.
 
-/// Gives zeros after the end of its bytes; [`finish`](Self::finish) tells whether it had to.
+/// Gives the byte at a position past those that were at hand, or 0 past the end of all.
+pub type LaterByte<'a> = &'a dyn Fn(usize) -> u8;
+
 #[derive(Clone, Copy)]
 pub struct HeaderBits<'a> {
     bytes: &'a [u8],
+    later: LaterByte<'a>,
     position: usize,
     /// Unread bits, from the most significant.
     buffer: u64,
@@ -13,8 +16,9 @@ pub struct HeaderBits<'a> {
 }
 
 impl<'a> HeaderBits<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, position: 0, buffer: 0, available: 0, stuffed: 0 }
+    /// A header's length shows only as it is read, so `bytes` need not hold all of it.
+    pub fn new(bytes: &'a [u8], later: LaterByte<'a>) -> Self {
+        Self { bytes, later, position: 0, buffer: 0, available: 0, stuffed: 0 }
     }
 
     #[inline(always)]
@@ -76,12 +80,12 @@ impl<'a> HeaderBits<'a> {
     pub fn out_of_line<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let mut copy = *self;
         let outcome = read(&mut copy);
-        *self = Self { bytes: self.bytes, ..copy };
+        *self = Self { bytes: self.bytes, later: self.later, ..copy };
         outcome
     }
 
-    /// The header's length in bytes, or `None` if it is longer than the bytes there are.
-    pub fn finish(&self) -> Option<usize> {
+    /// The header's length in bytes, which can be more than there are.
+    pub fn finish(&self) -> usize {
         let follows_ff = |position: usize| position > 0 && self.byte(position - 1) == 0xFF;
         let (mut end, mut unread) = (self.position, self.available);
         while end > 0
@@ -89,13 +93,19 @@ impl<'a> HeaderBits<'a> {
         {
             (end, unread) = (end - 1, rest);
         }
-        Some(end + usize::from(follows_ff(end))).filter(|&end| end <= self.bytes.len())
+        end + usize::from(follows_ff(end))
     }
 
     #[inline]
     fn byte(&self, position: usize) -> u8 {
-        self.bytes.get(position).copied().unwrap_or(0)
+        self.bytes.get(position).copied().unwrap_or_else(|| later_byte(self.later, position))
     }
+}
+
+#[cold]
+#[inline(never)]
+fn later_byte(later: LaterByte, position: usize) -> u8 {
+    later(position)
 }
 
 #[cold]

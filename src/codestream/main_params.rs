@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::marker::{COC, COD, POC, QCC, QCD, RGN, Segment};
+use super::marker::{COC, COD, POC, QCC, QCD, RGN, Segment, Segments};
 use super::params::Params;
 use super::recent::{Recent, mix};
 use super::rect::Rect;
@@ -38,10 +38,10 @@ pub(super) struct Key {
 }
 
 impl MainParams {
-    /// `later` are the segments after SIZ, and `end` is the offset at which they end.
-    pub(super) fn of(siz: Segment, later: &[Segment], end: usize) -> Result<Arc<Self>> {
-        let matters = |it: &&Segment| matches!(it.marker, COD | COC | QCD | QCC | RGN | POC);
-        let segments = std::iter::once(&siz).chain(later.iter().filter(matters));
+    /// `later` are the segments after SIZ.
+    pub(super) fn of(siz: Segment, later: &Segments) -> Result<Arc<Self>> {
+        let matters = |it: &Segment| matches!(it.marker, COD | COC | QCD | QCC | RGN | POC);
+        let segments = std::iter::once(siz).chain(later.iter().filter(matters));
         let mut room = [0; MAX_KEPT_KEY_BYTES];
         let key = join(segments, &mut room).map(|bytes| (hash_of(bytes), bytes));
         if let Some((hash, bytes)) = key {
@@ -52,7 +52,8 @@ impl MainParams {
         }
 
         let size = Size::read(siz)?;
-        let params = Params::of_main_header(later, size.components.len(), end)?;
+        let segments = Vec::from_iter(later.iter());
+        let params = Params::of_main_header(&segments, size.components.len(), later.end())?;
         let key = key.map(|(hash, bytes)| Key { hash, bytes: bytes.into() });
         let mut new = Self { size, params, key, whole_index_bytes: None };
         new.whole_index_bytes = new.estimate_index(new.size.tile_grid(), u64::MAX).ok();
@@ -93,7 +94,7 @@ impl MainParams {
 
 /// `None` if the segments do not fit in `room`.
 fn join<'a, 'b>(
-    segments: impl Iterator<Item = &'a Segment<'a>>,
+    segments: impl Iterator<Item = Segment<'a>>,
     room: &'b mut [u8],
 ) -> Option<&'b [u8]> {
     let mut end = 0;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::error::{Error, Result};
+use crate::io::{Bytes, Input};
 
 pub const SOC: u16 = 0xFF4F;
 pub const SIZ: u16 = 0xFF51;
@@ -36,40 +37,88 @@ pub struct Segment<'a> {
     pub rest: &'a [u8],
 }
 
-pub fn marker_at(file: &[u8], offset: usize) -> Option<u16> {
-    file.get(offset..)?.first_chunk().map(|&bytes| u16::from_be_bytes(bytes))
+/// Marker segments that follow each other in a file.
+pub struct Segments<'a> {
+    /// Where the first is.
+    start: usize,
+    bytes: Bytes<'a>,
 }
 
-impl<'a> Segment<'a> {
-    /// Reads the segment at `*offset` and moves past it.
-    pub fn read(file: &'a [u8], offset: &mut usize) -> Result<Self> {
-        let start = *offset;
-        let cut = || Error::truncated(file.len(), "a header");
-        let marker = marker_at(file, start).ok_or_else(cut)?;
-        if marker < *BARE.start() || matches!(marker, SOC | EOC | SOD | EPH | 0xFFFF) {
-            return Err(Error::corrupt(start, format!("{marker:04X} is no header marker")));
-        }
-        let mut body = start + 2..start + 2;
-        if !BARE.contains(&marker) {
-            let length = usize::from(marker_at(file, start + 2).ok_or_else(cut)?);
-            if length < 2 {
-                return Err(Error::corrupt(start, format!("marker {marker:04X} has no length")));
+pub fn marker_at(bytes: &[u8], offset: usize) -> Option<u16> {
+    bytes.get(offset..)?.first_chunk().map(|&bytes| u16::from_be_bytes(bytes))
+}
+
+/// `None` if the file ends first.
+#[inline]
+pub fn read_marker(file: Input, offset: usize) -> Result<Option<u16>> {
+    Ok(marker_at(&file.take(offset, 2)?, 0))
+}
+
+impl<'a> Segments<'a> {
+    /// Reads the one segment at `start`.
+    pub fn one(file: Input<'a>, start: usize) -> Result<Self> {
+        let end = segment_end(file, start, &file.take(start, 4)?)?;
+        Ok(Self { start, bytes: file.get(start..end)? })
+    }
+
+    /// Reads the segments from `start` on, and stops at the marker `until`.
+    pub fn until(file: Input<'a>, start: usize, until: u16) -> Result<Self> {
+        let mut end = start;
+        loop {
+            let next = file.take(end, 4)?;
+            if marker_at(&next, 0) == Some(until) {
+                return Ok(Self { start, bytes: file.get(start..end)? });
             }
-            body = start + 4..start + 2 + length;
+            end = segment_end(file, end, &next)?;
         }
-        *offset = body.end;
-        Ok(Self { marker, offset: start, rest: file.get(body).ok_or_else(cut)? })
     }
 
-    /// Reads segments from `*offset` on, and stops at the marker `until`.
-    pub fn read_until(file: &'a [u8], offset: &mut usize, until: u16) -> Result<Vec<Self>> {
-        let mut segments = Vec::new();
-        while marker_at(file, *offset) != Some(until) {
-            segments.push(Self::read(file, offset)?);
-        }
-        Ok(segments)
+    /// Where the last segment ends.
+    pub fn end(&self) -> usize {
+        self.start + self.bytes.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Segment<'_>> {
+        let (bytes, mut place) = (&*self.bytes, 0);
+        std::iter::from_fn(move || {
+            let (marker, offset) = (marker_at(bytes, place)?, self.start + place);
+            let body = match BARE.contains(&marker) {
+                true => place + 2..place + 2,
+                false => place + 4..place + 2 + usize::from(marker_at(bytes, place + 2)?),
+            };
+            place = body.end;
+            Some(Segment { marker, offset, rest: bytes.get(body)? })
+        })
+    }
+
+    /// The segment that [`one`](Self::one) read. It can be absent only if the file has changed.
+    pub fn first(&self) -> Result<Segment<'_>> {
+        self.iter().next().ok_or_else(|| Error::corrupt(self.start, "a marker has no length"))
+    }
+}
+
+/// Checks the segment at `start`, of which `head` has the first four bytes that there are.
+fn segment_end(file: Input, start: usize, head: &[u8]) -> Result<usize> {
+    let cut = || Error::truncated(file.len(), "a header");
+    let marker = marker_at(head, 0).ok_or_else(cut)?;
+    if marker < *BARE.start() || matches!(marker, SOC | EOC | SOD | EPH | 0xFFFF) {
+        return Err(Error::corrupt(start, format!("{marker:04X} is no header marker")));
+    }
+    if BARE.contains(&marker) {
+        return Ok(start + 2);
+    }
+    let length = usize::from(marker_at(head, 2).ok_or_else(cut)?);
+    if length < 2 {
+        return Err(Error::corrupt(start, format!("marker {marker:04X} has no length")));
+    }
+    Some(start + 2 + length).filter(|&end| end <= file.len()).ok_or_else(cut)
+}
+
+impl Segment<'_> {
     /// Where the parameters of a segment that has not been read from are in the file.
     pub fn range(&self) -> Range<usize> {
         self.offset + 4..self.offset + 4 + self.rest.len()
@@ -118,9 +167,9 @@ impl<'a> Segment<'a> {
 }
 
 /// Joins the contents of the PPM or PPT segments among `segments`, in the order of their indices.
-pub fn join_packed_headers(segments: &[Segment], marker: u16, joined: &mut Vec<u8>) -> Result<()> {
+pub fn join_packed_headers(segments: &Segments, marker: u16, joined: &mut Vec<u8>) -> Result<()> {
     let mut pieces = Vec::new();
-    for mut segment in segments.iter().copied().filter(|segment| segment.marker == marker) {
+    for mut segment in segments.iter().filter(|segment| segment.marker == marker) {
         pieces.push((segment.u8()?, segment.rest));
     }
     pieces.sort_by_key(|&(index, _)| index);

@@ -1,13 +1,15 @@
 //! The bytes of a tile's packets, across its tile-parts.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use super::geometry::TileGeometry;
 use super::header_bits::HeaderBits;
-use super::marker::{EOC, EPH, SOP, marker_at};
+use super::marker::{EOC, EPH, SOP, marker_at, read_marker};
 use super::packet::PacketReader;
 use super::progression::Precinct;
 use crate::error::{Error, Result};
+use crate::io::{Bytes, Input};
 
 const SOP_LENGTH: usize = 6;
 
@@ -21,7 +23,7 @@ pub struct Cursor {
 }
 
 pub struct PacketStream<'a> {
-    pub file: &'a [u8],
+    pub file: Input<'a>,
     pub tile: usize,
     pub geometry: &'a TileGeometry,
     pub bodies: &'a [Range<usize>],
@@ -34,10 +36,6 @@ pub struct PacketStream<'a> {
 }
 
 impl PacketStream<'_> {
-    fn rest(&self) -> &[u8] {
-        &self.file[self.cursor.body.clone()]
-    }
-
     fn skip_finished_parts(&mut self) {
         while self.cursor.body.is_empty()
             && let Some(next) = self.bodies.get(self.cursor.next_body)
@@ -54,12 +52,21 @@ impl PacketStream<'_> {
         layer: u16,
     ) -> Result<()> {
         self.skip_finished_parts();
-        if marker_at(self.rest(), 0) == Some(SOP) && self.rest().len() >= SOP_LENGTH {
+        let mut at_hand = self.file.at_least(SOP_LENGTH, self.cursor.body.clone())?;
+        if marker_at(&at_hand, 0) == Some(SOP) && at_hand.len() >= SOP_LENGTH {
             self.cursor.body.start += SOP_LENGTH;
+            at_hand = self.file.at_least(SOP_LENGTH, self.cursor.body.clone())?;
         }
         let (Range { start, end }, tile) = (self.cursor.body.clone(), self.tile);
         let is_packed = !self.packed.is_empty();
-        let bytes = if is_packed { &self.packed[self.cursor.packed_offset..] } else { self.rest() };
+        // The header is at the start of `place` in `headers`, and `bytes` are the first of those.
+        let (headers, place, bytes) = match is_packed {
+            true => {
+                let place = self.cursor.packed_offset..self.packed.len();
+                (Input::from(self.packed), place.clone(), &self.packed[place])
+            }
+            false => (self.file.up_to(end), start..end, &*at_hand),
+        };
         if bytes.is_empty() || marker_at(bytes, 0) == Some(EOC) {
             return Err(lacks_packets(start, tile));
         }
@@ -69,11 +76,21 @@ impl PacketStream<'_> {
             false => damaged("runs past the end of its tile-part"),
         };
 
-        let mut bits = HeaderBits::new(bytes);
+        let later = RefCell::new(LaterBytes::of(headers));
+        let later_byte = |position| later.borrow_mut().byte(place.start + position);
+        let mut bits = HeaderBits::new(bytes, &later_byte);
         let outcome = reader.read_header(self.geometry, precinct, layer, &mut bits);
-        let mut header_length = bits.finish().ok_or_else(overrun)?;
+        let mut header_length = bits.finish();
+        if let Some(failed_read) = later.into_inner().failed_read {
+            return Err(failed_read);
+        }
+        if header_length > place.len() {
+            return Err(overrun());
+        }
         let body_length = outcome.map_err(damaged)?;
-        if self.header_end_markers && marker_at(bytes, header_length) == Some(EPH) {
+        if self.header_end_markers
+            && read_marker(headers, place.start + header_length)? == Some(EPH)
+        {
             header_length += 2;
         }
         let body = start + if is_packed { 0 } else { header_length };
@@ -92,18 +109,61 @@ impl PacketStream<'_> {
     pub fn finish(&mut self) -> Result<()> {
         loop {
             self.skip_finished_parts();
-            let rest = self.rest();
+            let rest = self.cursor.body.clone();
             if rest.is_empty() {
                 return Ok(());
             }
-            if marker_at(rest, 0) != Some(EOC) && rest.iter().any(|&byte| byte != 0 && byte != 0xFF)
-            {
+            let file = self.file.up_to(rest.end);
+            if read_marker(file, rest.start)? != Some(EOC) && !is_padding(file, rest)? {
                 let fault = format!("tile {} has data after its last packet", self.tile);
                 return Err(Error::corrupt(self.cursor.body.start, fault));
             }
             self.cursor.body.start = self.cursor.body.end;
         }
     }
+}
+
+/// The bytes of a packet header that outgrows what one read gave.
+struct LaterBytes<'a> {
+    file: Input<'a>,
+    /// The bytes that were read last, and where they start.
+    bytes: Bytes<'a>,
+    start: usize,
+    failed_read: Option<Error>,
+}
+
+impl<'a> LaterBytes<'a> {
+    fn of(file: Input<'a>) -> Self {
+        Self { file, bytes: Bytes::Borrowed(&[]), start: 0, failed_read: None }
+    }
+
+    /// 0 past the end of the file, and from a failed read on.
+    fn byte(&mut self, offset: usize) -> u8 {
+        if let Some(&byte) = self.bytes.get(offset.wrapping_sub(self.start)) {
+            return byte;
+        }
+        if offset < self.file.len() && self.failed_read.is_none() {
+            match self.file.at_least(1, offset..self.file.len()) {
+                Ok(bytes) => {
+                    (self.bytes, self.start) = (bytes, offset);
+                    return self.bytes[0];
+                }
+                Err(error) => self.failed_read = Some(error),
+            }
+        }
+        0
+    }
+}
+
+fn is_padding(file: Input, mut range: Range<usize>) -> Result<bool> {
+    while !range.is_empty() {
+        let bytes = file.at_least(1, range.clone())?;
+        if bytes.iter().any(|&byte| byte != 0 && byte != 0xFF) {
+            return Ok(false);
+        }
+        range.start += bytes.len().max(1);
+    }
+    Ok(true)
 }
 
 #[cold]

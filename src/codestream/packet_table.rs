@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::divisions::TileDivisions;
 use super::params::Params;
 use super::progression::Precinct;
+use crate::io::Bytes;
 
 #[derive(Debug)]
 pub struct PacketTable {
@@ -19,18 +20,17 @@ impl PacketTable {
     /// `markers` are the parameters of the PLT markers, in the order of the tile-parts' `bodies`.
     /// `None` unless they list every packet, and fill each body exactly.
     pub fn new(
-        file: &[u8],
-        markers: &[Range<usize>],
+        markers: &[Bytes],
         bodies: &[Range<usize>],
         geometry: &TileDivisions,
         params: &Params,
     ) -> Option<Self> {
         let layers = usize::from(params.tile.layers);
         let count = geometry.precinct_count * layers;
-        if markers.iter().map(Range::len).sum::<usize>() <= count {
+        if markers.iter().map(|marker| marker.len()).sum::<usize>() <= count {
             return None;
         }
-        let mut bytes = markers.iter().flat_map(|marker| file[marker.clone()].iter().skip(1));
+        let mut bytes = markers.iter().flat_map(|marker| marker.iter().skip(1));
         let (mut body, mut later_bodies) = (0..0, bodies.iter().filter(|body| !body.is_empty()));
         let mut next_place = || {
             if Range::is_empty(&body) {

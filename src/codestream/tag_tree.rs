@@ -76,7 +76,7 @@ impl TagTrees {
         parent.known.then_some(parent.at_least)
     }
 
-    /// [`read_first`](Self::read_first), for a leaf that has [`parent_planes`](Self::parent_planes).
+    /// [`read_first`](Self::read_first), for a leaf whose parent's zero bit-planes are known.
     #[inline(always)]
     pub fn read_first_below(
         &self,

@@ -7,7 +7,7 @@ use super::block::Block;
 use super::classic::Piece;
 use super::divisions::TileDivisions;
 use super::header::Header;
-use super::marker::{self, PLT, PPT, SOD, Segment};
+use super::marker::{self, PLT, PPT, SOD, Segments};
 use super::packet::PacketReader;
 use super::packet_stream::{Cursor, PacketStream, lacks_packets};
 use super::packet_table::PacketTable;
@@ -16,6 +16,7 @@ use super::rect::Rect;
 use super::tile_parts::TilePart;
 use super::wanted::WantedPrecincts;
 use crate::error::{Error, ErrorKind, Result};
+use crate::io::{Input, OrDamage};
 use crate::limits::WorkLimits;
 
 /// What has been read of a tile, or the part of that which one request needs.
@@ -57,7 +58,7 @@ pub struct TileReader {
 impl TileReader {
     /// Reads the headers of a tile's `parts`. Only faults other than damage are errors.
     pub fn new(
-        file: &[u8],
+        file: Input,
         header: &Header,
         tile: usize,
         parts: &[TilePart],
@@ -74,24 +75,29 @@ impl TileReader {
     }
 
     fn from_headers(
-        file: &[u8],
+        file: Input,
         header: &Header,
         tile: usize,
         parts: &[TilePart],
         layers: u16,
         limits: &WorkLimits,
     ) -> Result<Self> {
-        let (mut segments, mut bodies, mut packed_headers) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut headers, mut bodies, mut packed_headers) = (Vec::new(), Vec::new(), Vec::new());
         let mut failure = None;
         for part in parts.iter().filter(|part| part.header < part.end) {
-            let mut offset = part.header;
-            let own = Segment::read_until(&file[..part.end], &mut offset, SOD);
+            let own = Segments::until(file.up_to(part.end), part.header, SOD).or_damage()?;
             let Ok(own) = own.map_err(|error| failure = Some(error)) else { break };
             packed_headers.extend_from_slice(&header.packed_headers[part.packed_headers.clone()]);
             marker::join_packed_headers(&own, PPT, &mut packed_headers)?;
-            segments.extend(own);
-            bodies.push(offset + 2..part.end);
+            bodies.push(own.end() + 2..part.end);
+            if !own.is_empty() {
+                if file.as_slice().is_none() {
+                    limits.add_memory((own.end() - part.header) as u64)?;
+                }
+                headers.push(own);
+            }
         }
+        let segments = Vec::from_iter(headers.iter().flat_map(Segments::iter));
         // A tile that has no sample of any component needs no tile-part.
         let start = parts.first().map_or(header.range.end, |part| part.header);
         let overridden = header.params.overridden(&segments)?;
@@ -106,7 +112,7 @@ impl TileReader {
             layers: layers.min(params.tile.layers),
             params: overridden,
             bodies,
-            packet_lengths: lengths.map(Segment::range).collect(),
+            packet_lengths: lengths.map(|it| it.range()).collect(),
             packed_headers,
             table: None,
             done: Vec::new(),
@@ -134,8 +140,9 @@ impl TileReader {
     }
 
     /// Reads at least the packets of these cells of each subband's block partition, or all packets.
-    /// Returns how many of the precincts that hold them could not be read in full.
-    pub fn read(&mut self, file: &[u8], header: &Header, blocks: Option<&[Rect]>) -> usize {
+    /// Returns how many of the precincts that hold them could not be read in full. Damage goes to
+    /// [`failure`](Self::failure); an error is a failed read, and leaves the reader of no use.
+    pub fn read(&mut self, file: Input, header: &Header, blocks: Option<&[Rect]>) -> Result<usize> {
         if self.packets.blocks.is_empty() {
             self.packets = PacketReader::new(&self.geometry, self.params(header).tile.layers);
         }
@@ -158,11 +165,13 @@ impl TileReader {
             done.resize(geometry.precinct_count, false);
             let markers = std::mem::take(&mut self.packet_lengths);
             if !markers.is_empty() && wanted.numbers().count() < geometry.precinct_count {
-                *table = PacketTable::new(file, &markers, bodies, geometry, params);
+                let markers = markers.into_iter().map(|marker| file.get(marker));
+                let markers = markers.collect::<Result<Vec<_>>>()?;
+                *table = PacketTable::new(&markers, bodies, geometry, params);
             }
             if let Some(listed) = table {
-                if read_listed(listed, wanted, &mut stream, packets, done).is_some() {
-                    return 0;
+                if read_listed(listed, wanted, &mut stream, packets, done)? {
+                    return Ok(0);
                 }
                 // The lengths are wrong or a packet is, which reading them in turn will tell.
                 (*table, *packets) = (None, PacketReader::new(geometry, params.tile.layers));
@@ -173,6 +182,14 @@ impl TileReader {
         }
 
         if let Some(before) = self.passed.filter(|_| missing > 0 || wanted.is_none()) {
+            let block_count =
+                |cells: &[Rect]| cells.iter().map(|it| it.area() as usize).sum::<usize>();
+            if before == 0
+                && self.layers == params.tile.layers
+                && blocks.is_none_or(|cells| geometry.block_count == block_count(cells))
+            {
+                file.expect(bodies.iter().cloned())?;
+            }
             let (mut seen, mut stopped_at) = (0, None);
             let outcome = geometry.for_each_packet(params, |precinct, layer| {
                 seen += 1;
@@ -193,11 +210,11 @@ impl TileReader {
             });
             let outcome =
                 outcome.and_then(|()| stopped_at.map_or_else(|| stream.finish(), |_| Ok(())));
-            self.failure = self.failure.take().or(outcome.err());
+            self.failure = self.failure.take().or(outcome.or_damage()?.err());
             (self.passed, self.cursor) = (stopped_at, stream.cursor);
         }
         // Progression changes need not cover every packet.
-        if self.failure.is_some() { missing } else { 0 }
+        Ok(if self.failure.is_some() { missing } else { 0 })
     }
 
     pub fn params<'a>(&'a self, header: &'a Header) -> &'a Params {
@@ -225,27 +242,32 @@ impl TileReader {
     }
 }
 
-/// Goes straight to the wanted packets. `None` if one is not as long as the table says.
+/// Goes straight to the wanted packets. False if one is not as long as the table says.
 fn read_listed(
     table: &PacketTable,
     wanted: &WantedPrecincts,
     stream: &mut PacketStream,
     packets: &mut PacketReader,
     done: &mut [bool],
-) -> Option<()> {
+) -> Result<bool> {
+    let layers = usize::from(stream.layers);
+    let unread = wanted.numbers().filter(|&number| !done[number]);
+    let unread = unread.filter_map(|number| table.packets_of(number));
+    stream.file.expect_headers(unread.flat_map(|(_, places)| places[..layers].iter().cloned()))?;
+
     stream.bodies = &[];
     for number in wanted.numbers() {
         if std::mem::replace(&mut done[number], true) {
             continue;
         }
-        let (precinct, places) = table.packets_of(number)?;
+        let Some((precinct, places)) = table.packets_of(number) else { return Ok(false) };
         for (layer, place) in (0..stream.layers).zip(places) {
             stream.cursor.body = place.clone();
-            stream
-                .read_packet(packets, precinct, layer)
-                .ok()
-                .filter(|()| stream.cursor.body.is_empty())?;
+            let outcome = stream.read_packet(packets, precinct, layer).or_damage()?;
+            if outcome.is_err() || !stream.cursor.body.is_empty() {
+                return Ok(false);
+            }
         }
     }
-    Some(())
+    Ok(true)
 }

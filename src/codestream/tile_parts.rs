@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::header::Header;
-use super::marker::{EOC, SOD, SOT, Segment, marker_at};
+use super::marker::{EOC, SOD, SOT, Segments, read_marker};
 use crate::error::{Error, Result};
+use crate::io::{Input, OrDamage};
 
 /// The marker and its length.
 const SOT_START: [u8; 4] = [0xFF, 0x90, 0, 10];
@@ -36,65 +37,66 @@ pub struct TileParts {
 
 impl TileParts {
     /// Goes from each SOT marker to the next. `file` ends with the codestream.
-    pub fn walk(file: &[u8], header: &Header) -> Self {
-        let zeros = file.iter().rev().take_while(|&&byte| byte == 0).count();
-        let mut walk = Walk { file, header, data_end: file.len() - zeros, packed_offset: 0 };
+    pub fn walk(file: Input, header: &Header) -> Result<Self> {
+        let mut walk = Walk { file, header, data_end: data_end(file)?, packed_offset: 0 };
         let (mut found, mut offset) = (Self::default(), header.first_tile_part);
         // Whether data is missing shows in the tiles' packets, so EOC itself may be absent.
-        while offset < walk.data_end && marker_at(file, offset).is_some_and(|marker| marker != EOC)
-        {
-            match walk.read_part(offset) {
+        while offset < walk.data_end && read_marker(file, offset)?.is_some_and(|it| it != EOC) {
+            match walk.read_part(offset).or_damage()? {
                 Ok((part, cut)) => {
                     // Some encoders write empty tile-parts, with or without SOD.
                     let stray_sod =
-                        part.end == part.header && marker_at(file, part.end) == Some(SOD);
+                        part.end == part.header && read_marker(file, part.end)? == Some(SOD);
                     offset = part.end + 2 * usize::from(stray_sod);
                     found.parts.push(part);
                     found.damage = found.damage.or(cut);
                 }
                 Err(error) => {
                     found.damage.get_or_insert(error);
-                    // Packets cannot hold this marker code, so the next one is another tile-part.
-                    let next = file[offset + 1..].windows(4).position(|bytes| bytes == SOT_START);
-                    let Some(gap) = next.filter(|_| header.packed_headers.is_empty()) else {
+                    // With a tile-part lost, the later ones cannot be matched to the PPM markers.
+                    if !header.packed_headers.is_empty() {
                         break;
-                    };
-                    offset += 1 + gap;
+                    }
+                    let Some(next) = find_sot(file, offset + 1)? else { break };
+                    offset = next;
                 }
             }
         }
         found.parts.sort_by_key(|part| part.tile);
-        found
+        Ok(found)
     }
 
     /// Reads the main header alone. `None` unless its TLM markers account for the whole codestream.
-    pub fn listed(file: &[u8], header: &Header) -> Option<Self> {
-        let mut tables: Vec<_> = header.tile_lengths.iter().map(|it| &file[it.clone()]).collect();
-        if tables.is_empty() || !header.packed_headers.is_empty() {
-            return None;
+    pub fn listed(file: Input, header: &Header) -> Result<Option<Self>> {
+        if header.tile_lengths.is_empty() || !header.packed_headers.is_empty() {
+            return Ok(None);
         }
-        tables.sort_by_key(|table| table.first());
-        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
-        let (mut parts, mut offset) = (Vec::new(), header.first_tile_part);
+        let tables = header.tile_lengths.iter().map(|table| file.get(table.clone()));
+        let mut tables = tables.collect::<Result<Vec<_>>>()?;
+        tables.sort_by_key(|table| table.first().copied());
+        let (mut found, mut offset) = (Self::default(), header.first_tile_part);
         for table in tables {
-            let ([_, sizes], entries) = table.split_first_chunk()?;
-            let (tile_bytes, length_bytes) = (usize::from(sizes >> 4 & 3), 2 << (sizes >> 6 & 1));
-            for entry in entries.chunks_exact(tile_bytes + length_bytes) {
-                let (tile, length) = entry.split_at(tile_bytes);
-                let tile = u16::try_from(if tile.is_empty() { parts.len() } else { number(tile) });
-                let (header, end) = (offset + SOT_BYTES, offset + number(length));
-                parts.push(TilePart {
-                    tile: tile.ok()?,
-                    index: 0,
-                    header,
-                    end,
-                    packed_headers: 0..0,
-                });
-                offset = Some(end).filter(|end| (header..=file.len()).contains(end))?;
-            }
+            let Some(end) = found.add_listed(&table, offset, file.len()) else { return Ok(None) };
+            offset = end;
         }
-        parts.sort_by_key(|part| part.tile);
-        (marker_at(file, offset) == Some(EOC)).then_some(Self { parts, damage: None })
+        found.parts.sort_by_key(|part| part.tile);
+        Ok((read_marker(file, offset)? == Some(EOC)).then_some(found))
+    }
+
+    /// Adds the tile-parts of one TLM marker, the first at `offset`, and returns where they end.
+    fn add_listed(&mut self, table: &[u8], mut offset: usize, file_end: usize) -> Option<usize> {
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
+        let ([_, sizes], entries) = table.split_first_chunk()?;
+        let (tile_bytes, length_bytes) = (usize::from(sizes >> 4 & 3), 2 << (sizes >> 6 & 1));
+        for entry in entries.chunks_exact(tile_bytes + length_bytes) {
+            let (tile, length) = entry.split_at(tile_bytes);
+            let tile = if tile.is_empty() { self.parts.len() } else { number(tile) };
+            let (header, end) = (offset + SOT_BYTES, offset + number(length));
+            let tile = u16::try_from(tile).ok()?;
+            self.parts.push(TilePart { tile, index: 0, header, end, packed_headers: 0..0 });
+            offset = Some(end).filter(|end| (header..=file_end).contains(end))?;
+        }
+        Some(offset)
     }
 
     /// After damage, only those before the first that was lost.
@@ -107,23 +109,54 @@ impl TileParts {
     }
 
     /// Those of a list from TLM markers, if the tile's own SOT markers bear it out.
-    pub fn confirmed(&self, file: &[u8], tile: usize) -> Option<&[TilePart]> {
+    pub fn confirmed(&self, file: Input, tile: usize) -> Result<Option<&[TilePart]>> {
         let parts = self.of(tile);
-        let agrees = |(index, part): (usize, &TilePart)| {
-            let sot = &file[part.header - SOT_BYTES..part.header];
+        for (index, part) in parts.iter().enumerate() {
+            let sot = file.take(part.header - SOT_BYTES, SOT_BYTES)?;
             let length = (part.end - part.header + SOT_BYTES) as u32;
-            sot[..4] == SOT_START
+            let agrees = sot[..4] == SOT_START
                 && sot[4..6] == part.tile.to_be_bytes()
                 && sot[6..10] == length.to_be_bytes()
                 && usize::from(sot[10]) == index
-                && [0, parts.len()].contains(&sot[11].into())
-        };
-        (!parts.is_empty() && parts.iter().enumerate().all(agrees)).then_some(parts)
+                && [0, parts.len()].contains(&sot[11].into());
+            if !agrees {
+                return Ok(None);
+            }
+        }
+        Ok((!parts.is_empty()).then_some(parts))
+    }
+}
+
+/// Where the zeros start that the file ends with.
+fn data_end(file: Input) -> Result<usize> {
+    const LONGEST_STEP: usize = 1 << 20;
+    let (mut end, mut step) = (file.len(), MAX_FINAL_ZEROS);
+    while end > 0 {
+        let start = end.saturating_sub(step);
+        if let Some(last) = file.get(start..end)?.iter().rposition(|&byte| byte != 0) {
+            return Ok(start + last + 1);
+        }
+        (end, step) = (start, LONGEST_STEP.min(16 * step));
+    }
+    Ok(0)
+}
+
+/// The next SOT marker from `offset` on. Packets cannot hold its code, so it starts a tile-part.
+fn find_sot(file: Input, mut offset: usize) -> Result<Option<usize>> {
+    loop {
+        let bytes = file.at_least(SOT_START.len(), offset..file.len())?;
+        if bytes.len() < SOT_START.len() {
+            return Ok(None);
+        }
+        if let Some(place) = bytes.windows(SOT_START.len()).position(|it| it == SOT_START) {
+            return Ok(Some(offset + place));
+        }
+        offset += bytes.len() - (SOT_START.len() - 1);
     }
 }
 
 struct Walk<'a> {
-    file: &'a [u8],
+    file: Input<'a>,
     header: &'a Header,
     /// Only zeros follow.
     data_end: usize,
@@ -133,11 +166,11 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// With the tile-part comes an error if it is not all there.
     fn read_part(&mut self, start: usize) -> Result<(TilePart, Option<Error>)> {
-        if marker_at(self.file, start) != Some(SOT) {
+        if read_marker(self.file, start)? != Some(SOT) {
             return Err(Error::corrupt(start, "a tile-part does not start with SOT"));
         }
-        let mut header = start;
-        let mut sot = Segment::read(self.file, &mut header)?;
+        let segments = Segments::one(self.file, start)?;
+        let (mut sot, header) = (segments.first()?, segments.end());
         let (tile, length, index) = (sot.u16()?, sot.u32()? as usize, sot.u8()?);
         let tiles = self.header.size.tile_grid().area();
         sot.require(u64::from(tile) < tiles, "names a tile outside the image")?;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::error::{Error, Result};
+use crate::io::Input;
 
 /// One box. Positions count from the start of the file.
 pub struct FileBox {
@@ -13,13 +14,13 @@ pub struct FileBox {
 
 /// The boxes that fill a range of a file. It ends after the first error.
 pub struct Boxes<'a> {
-    file: &'a [u8],
+    file: Input<'a>,
     rest: Range<usize>,
     clipped: Option<[u8; 4]>,
 }
 
 impl<'a> Boxes<'a> {
-    pub fn within(file: &'a [u8], range: Range<usize>) -> Self {
+    pub fn within(file: Input<'a>, range: Range<usize>) -> Self {
         Self { file, rest: range, clipped: None }
     }
 
@@ -30,12 +31,13 @@ impl<'a> Boxes<'a> {
 
     fn read(&self) -> Result<FileBox> {
         let offset = self.rest.start;
-        let bytes = &self.file[self.rest.clone()];
+        let (bytes, room) =
+            (self.file.up_to(self.rest.end).take(offset, 16)?, self.rest.len() as u64);
         let Some(&[a, b, c, d, name @ ..]) = bytes.first_chunk::<8>() else {
             return Err(self.overrun("a box header"));
         };
         let (header_length, length) = match u32::from_be_bytes([a, b, c, d]) {
-            0 => (8, bytes.len() as u64),
+            0 => (8, room),
             1 => {
                 let extended = bytes[8..].first_chunk();
                 (16, u64::from_be_bytes(*extended.ok_or_else(|| self.overrun("a box header"))?))
@@ -47,10 +49,10 @@ impl<'a> Boxes<'a> {
             let fault = format_args!("the '{shown}' box is shorter than its own header");
             return Err(Error::corrupt(offset, fault));
         }
-        if length > bytes.len() as u64 && self.clipped != Some(name) {
+        if length > room && self.clipped != Some(name) {
             return Err(self.overrun(&format!("the '{shown}' box of {length} bytes")));
         }
-        let length = length.min(bytes.len() as u64) as usize;
+        let length = length.min(room) as usize;
         Ok(FileBox { name, offset, content: offset + header_length..offset + length })
     }
 

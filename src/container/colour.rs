@@ -6,18 +6,20 @@ use crate::error::{Error, Result, Setting};
 use crate::image::colour::{
     Alpha, ChannelMapping, ChannelRole, ColourDescription, ColourSpace, PaletteColumn,
 };
+use crate::io::{Input, OrDamage};
 
 const ICC_SPACE_OFFSET: usize = 16;
 
 /// What `file` says about its colours.
-pub fn colour_description(file: &[u8]) -> Result<ColourDescription> {
+pub fn colour_description(file: Input) -> Result<ColourDescription> {
     let mut description = ColourDescription::default();
     let Some(header) = header_box(file)? else {
         return Ok(description);
     };
     for found in Boxes::within(file, header.content) {
         let found = found?;
-        let mut fields = Fields { rest: &file[found.content.clone()], of: &found };
+        let content = file.get(found.content.clone())?;
+        let mut fields = Fields { rest: &content, of: &found };
         match &found.name {
             // A file may state its colours in several ways. The first usable one counts.
             b"colr"
@@ -37,13 +39,13 @@ pub fn colour_description(file: &[u8]) -> Result<ColourDescription> {
     Ok(description)
 }
 
-fn header_box(file: &[u8]) -> Result<Option<FileBox>> {
-    if !file.starts_with(BOXED_START) {
+fn header_box(file: Input) -> Result<Option<FileBox>> {
+    if *file.take(0, BOXED_START.len())? != *BOXED_START {
         return Ok(None);
     }
     let mut passed_codestream = false;
     for found in Boxes::within(file, 0..file.len()) {
-        match found {
+        match found.or_damage()? {
             Ok(found) if &found.name == b"jp2h" => return Ok(Some(found)),
             Ok(found) if &found.name == b"jplh" => {
                 return Err(Error::unsupported(
@@ -183,7 +185,7 @@ mod tests {
     use crate::error::ErrorKind;
 
     fn described(boxes: &[Vec<u8>]) -> Result<ColourDescription> {
-        colour_description(&file_of(b"jp2 \0\0\0\0", &boxed(b"jp2h", &boxes.concat())))
+        colour_description(file_of(b"jp2 \0\0\0\0", &boxed(b"jp2h", &boxes.concat()))[..].into())
     }
 
     #[test]

@@ -4,8 +4,9 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use super::dicom::{self, Dicom};
-use super::{ContainerKind, has_signature, locate};
+use super::{ContainerKind, Located, START_BYTES, has_signature, locate};
 use crate::error::{Error, ErrorKind, Result, Setting};
+use crate::io::{Gather, Input};
 
 /// What is known of a file before any frame of it is looked at.
 #[derive(Debug)]
@@ -13,16 +14,18 @@ pub struct Frames {
     pub dicom: Option<Dicom>,
 }
 
-/// Where one frame is. All that reads it counts from the start of its [`bytes`](Self::bytes).
+/// Where one frame is. All that reads it counts from the start of its [`input`](Self::input).
 #[derive(Debug)]
 pub struct Frame {
     pub kind: ContainerKind,
     pub codestream: Range<usize>,
-    fragments: Vec<Range<usize>>,
-    /// A copy of the fragments, if there are several.
+    /// `None` if the frame is the whole file.
+    fragments: Option<Gather>,
+    /// A copy of the fragments, if there are several and the file is a slice.
     joined: Option<Arc<Vec<u8>>>,
 }
 
+/// A frame in memory, or the parts of it that a request needs.
 #[derive(Clone)]
 pub enum FrameBytes<'a> {
     InFile(&'a [u8]),
@@ -30,23 +33,26 @@ pub enum FrameBytes<'a> {
 }
 
 impl Frames {
-    pub fn read(file: &[u8]) -> Result<Self> {
-        let first_element = dicom::first_element(file).filter(|_| !has_signature(file));
+    pub fn read(file: Input) -> Result<Self> {
+        let first_element = match has_signature(file, 0..file.len())? {
+            true => None,
+            false => dicom::first_element(&file.take(0, START_BYTES)?),
+        };
         Ok(Self { dicom: first_element.map(|first| Dicom::read(file, first)).transpose()? })
     }
 
-    pub fn count(&self, file: &[u8]) -> u32 {
-        self.dicom.as_ref().map_or(1, |dicom| dicom.frame_count(file) as u32)
+    pub fn count(&self) -> u32 {
+        self.dicom.as_ref().map_or(1, |dicom| dicom.frame_count() as u32)
     }
 
     /// The frames that there is any data of.
-    pub fn present(&self, file: &[u8]) -> u32 {
-        self.dicom.as_ref().map_or(1, |dicom| dicom.fragments.present(file) as u32)
+    pub fn present(&self) -> u32 {
+        self.dicom.as_ref().map_or(1, |dicom| dicom.fragments.present() as u32)
     }
 
     /// The frame that a request means. It has to name one if there is a choice.
-    pub fn choose(&self, file: &[u8], wanted: Option<u32>) -> Result<u32> {
-        match (wanted, self.count(file)) {
+    pub fn choose(&self, wanted: Option<u32>) -> Result<u32> {
+        match (wanted, self.count()) {
             (None, 1) => Ok(0),
             (Some(frame), count) if frame < count => Ok(frame),
             (None, count) => {
@@ -60,46 +66,56 @@ impl Frames {
         }
     }
 
-    pub fn frame(&self, file: &[u8], number: u32) -> Result<Frame> {
-        let fragments = match &self.dicom {
-            Some(dicom) => dicom.fragments.of_frame(file, number as usize)?,
-            None => std::iter::once(0..file.len()).collect(),
+    pub fn frame(&self, file: Input, number: u32) -> Result<Frame> {
+        let Some(dicom) = &self.dicom else {
+            let Located { kind, codestream } = locate(file)?;
+            return Ok(Frame { kind, codestream, fragments: None, joined: None });
         };
-        let joined = (fragments.len() > 1).then(|| {
-            Arc::new(Vec::from_iter(fragments.iter().map(|it| &file[it.clone()])).concat())
-        });
+        let fragments = Gather::merging(dicom.fragments.of_frame(file, number as usize)?, 0);
+        let start = fragments.file_offset(0) as usize;
+        let joined = match file.joining(&fragments) {
+            Some(_) => None,
+            None => Some(Arc::new(file.gather(&fragments)?)),
+        };
+        let fragments = Some(fragments);
         let frame = Frame { kind: ContainerKind::Dicom, codestream: 0..0, fragments, joined };
-        let located = locate(&frame.bytes(file)).map_err(|error| match error.kind() {
-            ErrorKind::UnknownFormat if self.dicom.is_some() => {
-                Error::corrupt(frame.fragments[0].start, "a DICOM frame holds no JPEG 2000 data")
+        let located = locate(frame.input(file)).map_err(|error| match error.kind() {
+            ErrorKind::UnknownFormat => {
+                Error::corrupt(start, "a DICOM frame holds no JPEG 2000 data")
             }
             _ => frame.in_file(error),
         })?;
-        let kind = if self.dicom.is_some() { frame.kind } else { located.kind };
-        Ok(Frame { kind, codestream: located.codestream, ..frame })
+        Ok(Frame { codestream: located.codestream, ..frame })
     }
 }
 
 impl Frame {
+    /// The frame's own part of `file`.
+    #[inline]
+    pub fn input<'a>(&'a self, file: Input<'a>) -> Input<'a> {
+        match (&self.joined, &self.fragments) {
+            (Some(joined), _) => Input::from(&joined[..]),
+            (None, Some(fragments)) => file.joining(fragments).expect("there would be a copy"),
+            (None, None) => file,
+        }
+    }
+
+    /// The same for a file that is in memory, without borrowing from the frame.
     pub fn bytes<'a>(&self, file: &'a [u8]) -> FrameBytes<'a> {
-        match &self.joined {
-            Some(joined) => FrameBytes::Joined(joined.clone()),
-            None => FrameBytes::InFile(&file[self.fragments[0].clone()]),
+        match (&self.joined, &self.fragments) {
+            (Some(joined), _) => FrameBytes::Joined(joined.clone()),
+            (None, Some(only)) => FrameBytes::InFile(&file[only.pieces[0].0.clone()]),
+            (None, None) => FrameBytes::InFile(file),
         }
     }
 
     /// Turns an error's offset in the frame into one in the file.
     #[cold]
     pub fn in_file(&self, error: Error) -> Error {
-        let Some(mut rest) = error.offset().map(|offset| offset as usize) else { return error };
-        let mut fragments = &self.fragments[..];
-        while let [first, later @ ..] = fragments
-            && !later.is_empty()
-            && rest >= first.len()
-        {
-            (rest, fragments) = (rest - first.len(), later);
+        match (&self.fragments, error.offset()) {
+            (Some(fragments), Some(offset)) => error.at(fragments.file_offset(offset) as usize),
+            _ => error,
         }
-        error.at(fragments[0].start + rest)
     }
 }
 

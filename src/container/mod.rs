@@ -15,6 +15,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::io::Input;
 use boxes::{Boxes, FileBox};
 pub use colour::colour_description;
 pub use dicom::{DicomRewriter, PixelDescription};
@@ -26,6 +27,9 @@ pub use write::{jph_boxes, wrap_as_jph};
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];
 /// The whole signature box.
 const BOXED_START: &[u8] = b"\0\0\0\x0CjP  \r\n\x87\n";
+
+/// Enough of a file to tell any format that it could have.
+const START_BYTES: usize = 256;
 
 /// What holds the codestream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,15 +57,16 @@ pub struct Located {
 
 /// Finds the first codestream, by the file's content. Reads box headers only.
 /// If its box is cut short, the codestream itself will tell what is missing.
-pub fn locate(file: &[u8]) -> Result<Located> {
-    if file.starts_with(CODESTREAM_START) {
+pub fn locate(file: Input) -> Result<Located> {
+    let start = file.take(0, START_BYTES)?;
+    if start.starts_with(CODESTREAM_START) {
         return Ok(Located { kind: ContainerKind::Codestream, codestream: 0..file.len() });
     }
-    if !file.starts_with(BOXED_START) {
-        return Err(if could_start_signature(file) && !file.is_empty() {
+    if !start.starts_with(BOXED_START) {
+        return Err(if could_start_signature(&start) && !start.is_empty() {
             Error::truncated(file.len(), "its signature")
         } else {
-            foreign::refusal(file)
+            foreign::refusal(&start)
         });
     }
     let mut boxes = Boxes::within(file, BOXED_START.len()..file.len()).clipping(*b"jp2c");
@@ -98,8 +103,10 @@ pub fn kind_by_signature(start: &[u8]) -> Option<ContainerKind> {
     }
 }
 
-fn has_signature(file: &[u8]) -> bool {
-    file.starts_with(CODESTREAM_START) || file.starts_with(BOXED_START)
+/// Whether this range of the file starts as JPEG 2000 does.
+fn has_signature(file: Input, range: Range<usize>) -> Result<bool> {
+    let start = file.at_least(BOXED_START.len(), range)?;
+    Ok(start.starts_with(CODESTREAM_START) || start.starts_with(BOXED_START))
 }
 
 /// Whether `start` agrees with a JPEG 2000 signature as far as both go.
@@ -107,8 +114,9 @@ fn could_start_signature(start: &[u8]) -> bool {
     [CODESTREAM_START, BOXED_START].iter().any(|magic| magic.iter().zip(start).all(|(a, b)| a == b))
 }
 
-fn kind_from_brands(file: &[u8], file_type: &FileBox) -> Result<ContainerKind> {
-    let (words, _) = file[file_type.content.clone()].as_chunks::<4>();
+fn kind_from_brands(file: Input, file_type: &FileBox) -> Result<ContainerKind> {
+    let content = file.get(file_type.content.clone())?;
+    let (words, _) = content.as_chunks::<4>();
     let (b"ftyp", [brand, _minor_version, compatible @ ..]) = (&file_type.name, words) else {
         return Err(Error::corrupt(file_type.offset, "no file type box follows the signature"));
     };
@@ -132,6 +140,10 @@ fn kind_from_brands(file: &[u8], file_type: &FileBox) -> Result<ContainerKind> {
 mod tests {
     use super::*;
     use crate::error::ErrorKind;
+
+    fn locate(file: &[u8]) -> Result<Located> {
+        super::locate(file.into())
+    }
 
     pub(super) fn boxed(name: &[u8; 4], content: &[u8]) -> Vec<u8> {
         [&(content.len() as u32 + 8).to_be_bytes(), name, content].concat()

@@ -14,7 +14,9 @@ pub fn rebox_as_jph(
     mut recode: impl FnMut(Range<usize>) -> Result<Vec<u8>>,
 ) -> Result<(Vec<u8>, bool)> {
     let (mut out, mut had_index, mut end) = (jph_start(), false, BOXED_START.len());
-    for found in Boxes::within(file, end..file.len()).clipping(*b"jp2c").map_while(Result::ok) {
+    for found in
+        Boxes::within(file.into(), end..file.len()).clipping(*b"jp2c").map_while(Result::ok)
+    {
         end = found.content.end;
         match &found.name {
             b"ftyp" => {}

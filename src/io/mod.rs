@@ -1,5 +1,12 @@
 //! Where a file's bytes come from.
 
+mod by_range;
+mod cache;
 mod file;
+mod gather;
+mod input;
 
+pub use by_range::{ByRange, ReadRanges, SourceBytes};
 pub use file::{FileBytes, FileOptions};
+pub use gather::Gather;
+pub use input::{Bytes, Input, OrDamage};

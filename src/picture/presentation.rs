@@ -5,9 +5,10 @@ use std::fmt;
 use super::depth::Depth;
 use super::restatement::Restatement;
 use crate::container::{PixelDescription, colour_description};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::image::colour::{ChannelRole, ColourDescription, ColourSpace};
 use crate::image::{Component, PixelFormat};
+use crate::io::Input;
 use crate::plan::FileIndex;
 
 /// What a file's colour boxes or DICOM header say about how its components make a
@@ -39,16 +40,19 @@ impl Presentation {
     /// Reads it from a JPH, JP2 or DICOM file or a bare codestream. Of several frames, the first is
     /// described; [`Source::presentation`](crate::Source::presentation) describes any.
     pub fn of(file: &[u8]) -> Result<Self> {
-        Self::of_frame(file, &FileIndex::of_frames(file)?, 0)
+        Self::of_frame(file.into(), &FileIndex::of_frames(file.into())?, 0)
     }
 
-    pub(crate) fn of_frame(file: &[u8], index: &FileIndex, frame: u32) -> Result<Self> {
-        index.frames.choose(file, Some(frame))?;
+    pub(crate) fn of_frame(file: Input, index: &FileIndex, frame: u32) -> Result<Self> {
+        index.frames.choose(Some(frame))?;
         let Some(dicom) = &index.frames.dicom else {
             return Ok(Self { colour: colour_description(file)?, ..Self::default() });
         };
         // The header describes the other frames too, so a damaged frame is no reason to fail.
-        let stream = index.stream(file, Some(frame)).ok();
+        let stream = match index.stream(file, Some(frame)) {
+            Err(failed_read) if failed_read.kind() == ErrorKind::Io => return Err(failed_read),
+            outcome => outcome.ok(),
+        };
         let colour_transform = stream.is_none_or(|it| it.header.params.tile.colour_transform);
         let PixelDescription { colour, bit_depth, signed, lowest_is_white } =
             dicom.presentation(file, colour_transform)?;

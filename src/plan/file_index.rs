@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::stream::Stream;
 use crate::container::Frames;
 use crate::error::Result;
+use crate::io::Input;
 
 /// The frames whose indexes are kept. A series can have so many that all would outgrow the file.
 const KEPT_FRAMES: usize = 16;
@@ -21,24 +22,34 @@ pub struct FileIndex {
 
 impl FileIndex {
     /// An index that keeps all that requests have read.
-    pub fn keeping(file: &[u8]) -> Result<Self> {
+    pub fn keeping(file: Input) -> Result<Self> {
         Ok(Self { frames: Frames::read(file)?, streams: Some(Mutex::default()) })
     }
 
     /// An index that keeps only the way to the frames.
-    pub fn of_frames(file: &[u8]) -> Result<Self> {
+    pub fn of_frames(file: Input) -> Result<Self> {
         Ok(Self { frames: Frames::read(file)?, streams: None })
     }
 
-    pub fn stream(&self, file: &[u8], frame: Option<u32>) -> Result<Arc<Stream>> {
-        let number = self.frames.choose(file, frame)?;
+    pub fn stream(&self, file: Input, frame: Option<u32>) -> Result<Arc<Stream>> {
+        let number = self.frames.choose(frame)?;
         let open = |keeps| Stream::new(file, self.frames.frame(file, number)?, keeps).map(Arc::new);
         let Some(streams) = &self.streams else { return open(false) };
-        let mut streams = streams.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = streams.iter().position(|&(kept, _)| kept == number);
-        let stream = place
-            .and_then(|place| streams.remove(place))
-            .map_or_else(|| open(true), |it| Ok(it.1))?;
+        let lock = || streams.lock().unwrap_or_else(PoisonError::into_inner);
+        let take = |streams: &mut VecDeque<NumberedStream>| {
+            streams.remove(streams.iter().position(|&(kept, _)| kept == number)?).map(|it| it.1)
+        };
+        let mut streams = lock();
+        let stream = match take(&mut streams) {
+            Some(kept) => kept,
+            None => {
+                // Opening can wait for a read, which requests for other frames need not do.
+                drop(streams);
+                let new = open(true)?;
+                streams = lock();
+                take(&mut streams).unwrap_or(new)
+            }
+        };
         streams.truncate(KEPT_FRAMES - 1);
         streams.push_front((number, stream.clone()));
         Ok(stream)

@@ -9,7 +9,10 @@ mod image;
 pub mod rate;
 mod shape;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod tile;
+mod work;
 
 #[cfg(feature = "internals")]
 pub use block::REFINEMENT_LEFT_OUT;
@@ -20,17 +23,10 @@ pub use encode::{
     StepSizes, Structure, histogram_bin, histogram_bin_start, quantiser_scale,
 };
 pub use file_index::FileIndex;
-pub use gather::Gather;
 pub use image::{ImagePlan, Selection};
 pub use shape::{ComponentJob, LevelJob, StoreJob, TileShape};
 pub use stream::{Stream, TileRequest};
 pub use tile::{Shortfall, TilePlan};
+pub use work::{ImageWork, Origin};
 
-use crate::container::FrameBytes;
-
-/// One image, ready for a backend.
-pub struct ImageWork<'a> {
-    pub file: FrameBytes<'a>,
-    pub plan: ImagePlan,
-    pub tiles: Vec<TilePlan>,
-}
+pub use crate::io::Gather;

@@ -7,6 +7,7 @@ use super::{ImagePlan, Selection, Shortfall, TilePlan, TileShape};
 use crate::codestream::{Header, TilePart, TileParts, TileReader};
 use crate::container::Frame;
 use crate::error::Result;
+use crate::io::Input;
 use crate::limits::WorkLimits;
 use crate::profile::{Activity, Laps};
 
@@ -19,13 +20,15 @@ pub struct Stream {
     pub header: Header,
     listed: OnceLock<Option<TileParts>>,
     walked: OnceLock<TileParts>,
+    /// Held while either list is made, so that many requests at once do not each read for it.
+    listing: Mutex<()>,
     kept: Option<KeptTiles>,
 }
 
 /// What the tiles of one request have in common.
 pub struct TileRequest<'a> {
-    /// Of the frame, up to the end of its codestream.
-    pub bytes: &'a [u8],
+    /// The whole file, and not only the frame.
+    pub file: Input<'a>,
     pub image: &'a ImagePlan,
     pub limits: &'a WorkLimits,
     pub allow_partial: bool,
@@ -33,16 +36,24 @@ pub struct TileRequest<'a> {
 
 impl Stream {
     /// Reads the main header. Errors have their offsets in `file`.
-    pub fn new(file: &[u8], frame: Frame, keeps_tiles: bool) -> Result<Self> {
-        let header = Header::read_main(&frame.bytes(file), frame.codestream.clone())
+    pub fn new(file: Input, frame: Frame, keeps_tiles: bool) -> Result<Self> {
+        let header = Header::read_main(frame.input(file), frame.codestream.clone())
             .map_err(|error| frame.in_file(error))?;
         let kept = keeps_tiles.then(KeptTiles::default);
-        Ok(Self { frame, header, listed: OnceLock::new(), walked: OnceLock::new(), kept })
+        Ok(Self {
+            frame,
+            header,
+            listed: OnceLock::new(),
+            walked: OnceLock::new(),
+            listing: Mutex::default(),
+            kept,
+        })
     }
 
     /// The list that a request starts from. Only a region has tiles to skip.
-    pub fn tile_parts(&self, bytes: &[u8], selection: Selection) -> &TileParts {
-        self.listed(bytes, selection).unwrap_or_else(|| self.walked(bytes))
+    pub fn tile_parts(&self, file: Input, selection: Selection) -> Result<&TileParts> {
+        let input = self.input(file);
+        self.listed(input, selection)?.map_or_else(|| self.walked(input), Ok)
     }
 
     pub fn plan_tile(
@@ -51,26 +62,50 @@ impl Stream {
         request: &TileRequest,
         laps: &mut Laps,
     ) -> Result<TilePlan> {
-        let TileRequest { bytes, image, limits, .. } = *request;
+        let TileRequest { file, image, limits, .. } = *request;
         let open = || {
             let parts = self.parts_of(tile, request)?;
-            TileReader::new(bytes, &self.header, tile, parts, image.selection.layers, limits)
+            TileReader::new(
+                self.input(file),
+                &self.header,
+                tile,
+                parts,
+                image.selection.layers,
+                limits,
+            )
         };
         let (shape, shortfall, index) = if let Some(kept) = &self.kept {
             let key = (tile, image.selection.layers);
             let slot =
                 kept.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
             let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(reader) = &*slot {
+                reader.add_to(&self.header, limits)?;
+            }
             let reader = match &mut *slot {
-                Some(reader) => reader.add_to(&self.header, limits).map(|()| reader)?,
+                Some(reader) => reader,
                 empty => empty.insert(open()?),
             };
-            let (shape, shortfall) = self.read_for(reader, request, laps)?;
+            let shape = self.choose_blocks(reader, request, laps)?;
+            let wanted = Some(&shape.wanted_blocks[..]);
+            let missing = match reader.read(self.input(file), &self.header, wanted) {
+                Ok(missing) => missing,
+                Err(failed_read) => {
+                    *slot = None;
+                    return Err(failed_read);
+                }
+            };
+            laps.lap(Activity::Parse);
+            let shortfall = shortfall(reader, missing, request)?;
             let index = reader.excerpt(&shape.wanted_blocks);
             (shape, shortfall, index)
         } else {
             let mut reader = open()?;
-            let (shape, shortfall) = self.read_for(&mut reader, request, laps)?;
+            let shape = self.choose_blocks(&reader, request, laps)?;
+            let wanted = (image.selection != Selection::WHOLE).then_some(&shape.wanted_blocks[..]);
+            let missing = reader.read(self.input(file), &self.header, wanted)?;
+            laps.lap(Activity::Parse);
+            let shortfall = shortfall(&reader, missing, request)?;
             let index = match shape.block_count == reader.geometry.block_count {
                 true => reader.into_index(),
                 false => reader.excerpt(&shape.wanted_blocks),
@@ -82,48 +117,78 @@ impl Stream {
         Ok(plan)
     }
 
-    /// Chooses the blocks, and has the reader find their bytes.
-    fn read_for(
+    fn choose_blocks(
         &self,
-        reader: &mut TileReader,
+        reader: &TileReader,
         request: &TileRequest,
         laps: &mut Laps,
-    ) -> Result<(Arc<TileShape>, Option<Box<Shortfall>>)> {
+    ) -> Result<Arc<TileShape>> {
         if !request.allow_partial {
             reader.check_length(&self.header)?;
         }
         laps.lap(Activity::Parse);
         let shape = TileShape::of(&reader.geometry, request.image)?;
-        let takes_all = request.image.selection == Selection::WHOLE && self.kept.is_none();
-        let wanted = (!takes_all).then_some(&shape.wanted_blocks[..]);
         laps.lap(Activity::Plan);
-        let precincts = reader.read(request.bytes, &self.header, wanted) as u64;
-        laps.lap(Activity::Parse);
-        match reader.failure.clone() {
-            Some(cause) if !request.allow_partial => Err(cause),
-            Some(cause) => Ok((shape, Some(Box::new(Shortfall { cause, precincts, blocks: 0 })))),
-            None => Ok((shape, None)),
-        }
+        Ok(shape)
+    }
+
+    /// The frame, up to the end of its codestream.
+    fn input<'a>(&'a self, file: Input<'a>) -> Input<'a> {
+        self.frame.input(file).up_to(self.header.range.end)
     }
 
     fn parts_of(&self, tile: usize, request: &TileRequest) -> Result<&[TilePart]> {
-        let listed = self.listed(request.bytes, request.image.selection);
-        if let Some(parts) = listed.and_then(|listed| listed.confirmed(request.bytes, tile)) {
+        let input = self.input(request.file);
+        if let Some(listed) = self.listed(input, request.image.selection)?
+            && let Some(parts) = listed.confirmed(input, tile)?
+        {
             return Ok(parts);
         }
-        let walked = self.walked(request.bytes);
+        let walked = self.walked(input)?;
         match &walked.damage {
             Some(damage) if !request.allow_partial => Err(damage.clone()),
             _ => Ok(walked.of(tile)),
         }
     }
 
-    fn listed(&self, bytes: &[u8], selection: Selection) -> Option<&TileParts> {
-        selection.region?;
-        self.listed.get_or_init(|| TileParts::listed(bytes, &self.header)).as_ref()
+    fn listed(&self, input: Input, selection: Selection) -> Result<Option<&TileParts>> {
+        if selection.region.is_none() {
+            return Ok(None);
+        }
+        self.once(&self.listed, || TileParts::listed(input, &self.header)).map(Option::as_ref)
     }
 
-    fn walked(&self, bytes: &[u8]) -> &TileParts {
-        self.walked.get_or_init(|| TileParts::walk(bytes, &self.header))
+    fn walked(&self, input: Input) -> Result<&TileParts> {
+        self.once(&self.walked, || TileParts::walk(input, &self.header))
+    }
+
+    /// Fills `cell` if it is empty. After a failed read it stays so, for a later request to fill.
+    fn once<'a, T>(
+        &self,
+        cell: &'a OnceLock<T>,
+        read: impl FnOnce() -> Result<T>,
+    ) -> Result<&'a T> {
+        if let Some(known) = cell.get() {
+            return Ok(known);
+        }
+        let _turn = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
+        match cell.get() {
+            Some(known) => Ok(known),
+            None => read().map(|new| cell.get_or_init(|| new)),
+        }
+    }
+}
+
+/// What a tile lacks once its packets have been read, or an error if it may lack nothing.
+fn shortfall(
+    reader: &TileReader,
+    missing_precincts: usize,
+    request: &TileRequest,
+) -> Result<Option<Box<Shortfall>>> {
+    let precincts = missing_precincts as u64;
+    match reader.failure.clone() {
+        Some(cause) if !request.allow_partial => Err(cause),
+        Some(cause) => Ok(Some(Box::new(Shortfall { cause, precincts, blocks: 0 }))),
+        None => Ok(None),
     }
 }

@@ -29,7 +29,7 @@ pub struct TilePlan {
     pub(super) blocks: Vec<Block>,
     /// Of the Part 1 blocks.
     pub(super) pieces: Vec<Piece>,
-    /// The places of the tile's packets, in file order.
+    /// Ranges that hold all of the HT blocks' bytes, in file order.
     pub(super) bodies: Vec<Range<usize>>,
 }
 

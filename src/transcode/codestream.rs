@@ -112,14 +112,14 @@ impl<'a> Input<'a> {
         held: u64,
     ) -> Result<Self> {
         let (file, max_memory) = (&file[..range.end], options.max_memory);
-        let header = Header::read_main(file, range)?;
+        let header = Header::read_main(file.into(), range)?;
         options.check_tiles(&header.size)?;
         let index_bytes = header.estimate_index(header.size.tile_grid(), max_memory)?;
         check_memory(
             held + index_bytes + COPIES_OF_OUTPUT * header.range.len() as u64,
             max_memory,
         )?;
-        let mut parts = TileParts::walk(file, &header);
+        let mut parts = TileParts::walk(file.into(), &header)?;
         if let Some(damage) = parts.damage.take() {
             return Err(damage);
         }
@@ -131,9 +131,10 @@ impl<'a> Input<'a> {
     fn read_tile(&self, tile: usize) -> Result<Tile> {
         let Self { file, header, .. } = self;
         let parts = self.parts.of(tile);
-        let mut reader = TileReader::new(file, header, tile, parts, u16::MAX, &self.limits)?;
+        let mut reader =
+            TileReader::new((*file).into(), header, tile, parts, u16::MAX, &self.limits)?;
         reader.check_length(header)?;
-        reader.read(file, header, None);
+        reader.read((*file).into(), header, None)?;
         if let Some(failure) = reader.failure.take() {
             return Err(failure);
         }

@@ -69,7 +69,7 @@ impl Transcoder {
     }
 
     fn run(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
-        let frames = Frames::read(file)?;
+        let frames = Frames::read(file.into())?;
         let mut job = Job { transcoder: self, notices: Vec::new(), held: 0, is_reversible: true };
         let bytes = match (&frames.dicom, wanted) {
             (Some(_), None | Some(ContainerKind::Dicom)) => job.dicom(file, &frames)?,
@@ -112,7 +112,7 @@ impl Job<'_> {
 
     /// A file or a DICOM frame, bare or in boxes.
     fn image(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Vec<u8>> {
-        let located = container::locate(file)?;
+        let located = container::locate(file.into())?;
         let is_boxed = located.kind != ContainerKind::Codestream;
         match (is_boxed, wanted) {
             (false, None) | (_, Some(ContainerKind::Codestream)) => {
@@ -144,8 +144,8 @@ impl Job<'_> {
         self.held += rewriter.kept_bytes();
         self.notice(rewriter.has_coded_icon(), Notice::IconKept);
         let mut coded = Vec::new();
-        for number in 0..frames.count(file) {
-            let frame = frames.frame(file, number)?;
+        for number in 0..frames.count() {
+            let frame = frames.frame(file.into(), number)?;
             coded.push(self.image(&frame.bytes(file), None).map_err(|error| frame.in_file(error))?);
         }
         rewriter.write(&coded, self.is_reversible)

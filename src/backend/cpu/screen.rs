@@ -41,8 +41,9 @@ pub fn drop_faulty_blocks(work: &mut ImageWork, workers: &Workers, recorder: &mu
     let mut faulty = faulty.into_inner().unwrap_or_else(PoisonError::into_inner);
     faulty.sort_unstable_by_key(|&(tile, failure, ..)| (tile, failure));
     for of_tile in faulty.chunk_by(|a, b| a.0 == b.0) {
-        let blocks =
-            of_tile.iter().map(|(_, (offset, fault), band, job)| (*band, job, fault.at(*offset)));
+        let blocks = of_tile.iter().map(|(_, (offset, fault), band, job)| {
+            (*band, job, work.origin.in_frame(fault.at(*offset)))
+        });
         work.tiles[of_tile[0].0].drop_blocks(blocks);
     }
 }

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use crate::error::{Error, Result};
+use crate::io::Input;
 
 pub const ITEM: u32 = 0xFFFE_E000;
 const ITEM_END: u32 = 0xFFFE_E00D;
 pub const SEQUENCE_END: u32 = 0xFFFE_E0DD;
+const LONGEST_HEADER: usize = 12;
 const UNDEFINED_LENGTH: u32 = u32::MAX;
 /// The value representations whose length has 16 bits. Any that is added later will have 32.
 const SHORT_FORMS: [&[u8; 2]; 21] = [
@@ -27,13 +29,13 @@ pub struct Element {
 }
 
 impl Element {
-    pub fn read(file: &[u8], offset: usize) -> Result<Self> {
+    pub fn read(file: Input, offset: usize) -> Result<Self> {
         Self::read_as(file, offset, false)
     }
 
-    fn read_as(file: &[u8], offset: usize, implicit: bool) -> Result<Self> {
+    fn read_as(file: Input, offset: usize, implicit: bool) -> Result<Self> {
         let cut = || Error::truncated(file.len(), "its DICOM elements");
-        let rest = file.get(offset..).ok_or_else(cut)?;
+        let rest = file.take(offset, LONGEST_HEADER)?;
         let &[g0, g1, e0, e1, a, b, c, d] = rest.first_chunk().ok_or_else(cut)?;
         let tag = u32::from_le_bytes([e0, e1, g0, g1]);
         // Some writers leave the representation out although the transfer syntax demands it.
@@ -61,7 +63,7 @@ impl Element {
     }
 
     /// Where the next element starts, after all that is nested in this one.
-    pub fn end(&self, file: &[u8]) -> Result<usize> {
+    pub fn end(&self, file: Input) -> Result<usize> {
         let (mut offset, mut depth) = (self.value().end, usize::from(self.length.is_none()));
         let mut implicit_from = self.holds_implicit.then_some(depth);
         while depth > 0 {

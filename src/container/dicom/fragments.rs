@@ -6,8 +6,10 @@ use std::sync::OnceLock;
 use super::elements::{Element, ITEM, SEQUENCE_END};
 use crate::container::has_signature;
 use crate::error::{Error, Result};
+use crate::io::{Input, OrDamage};
 
 const EOC: [u8; 2] = [0xFF, 0xD9];
+const CODESTREAM_BOX: &[u8] = b"jp2c";
 
 #[derive(Debug)]
 pub struct Fragments {
@@ -31,110 +33,136 @@ struct Walk {
 
 impl Fragments {
     /// `start` is where the pixel data's value starts.
-    pub fn new(file: &[u8], start: usize, extended_table: &[u8], stated: usize) -> Result<Self> {
+    pub fn new(
+        file: Input,
+        start: usize,
+        extended_table: Range<usize>,
+        stated: usize,
+    ) -> Result<Self> {
         let basic = Element::read(file, start)?;
         if basic.tag != ITEM || basic.length.is_none() {
             return Err(Error::corrupt(start, "the DICOM pixel data does not start with an item"));
         }
         let first_item = basic.end(file)?;
-        let (basic, mut table) = (&file[basic.value()], Vec::new());
+        let (basic, mut table) = (basic.value(), Vec::new());
         let place = |offset: u64| first_item.saturating_add(offset as usize);
         if extended_table.len() == stated.saturating_mul(8) {
-            table.extend(
-                extended_table.as_chunks().0.iter().map(|&at| place(u64::from_le_bytes(at))),
-            );
+            let entries = file.get(extended_table)?;
+            table.extend(entries.as_chunks().0.iter().map(|&at| place(u64::from_le_bytes(at))));
         } else if basic.len() == stated.saturating_mul(4) {
-            table
-                .extend(basic.as_chunks().0.iter().map(|&at| place(u32::from_le_bytes(at).into())));
+            let entries = file.get(basic.clone())?;
+            let offsets = entries.as_chunks().0.iter().map(|&at| u32::from_le_bytes(at));
+            table.extend(offsets.map(|offset| place(offset.into())));
         }
         // Some writers leave out even the empty table.
-        let first_item = if has_signature(basic) { start } else { first_item };
+        let first_item = if has_signature(file, basic)? { start } else { first_item };
         let mut fragments = Self { first_item, stated, table, walk: OnceLock::new() };
         let plausible = fragments.table.first() == Some(&first_item)
             && fragments.table.is_sorted_by(|a, b| a < b)
-            && fragments.by_table(file, stated - 1).is_some();
+            && fragments.by_table(file, stated - 1)?.is_some();
         if !plausible {
             fragments.table = Vec::new();
+            fragments.walked(file)?;
         }
         Ok(fragments)
     }
 
     /// The frames that there is any data of.
-    pub fn present(&self, file: &[u8]) -> usize {
-        if self.table.is_empty() { self.walked(file).starts.len() } else { self.table.len() }
+    pub fn present(&self) -> usize {
+        match self.walk.get() {
+            Some(walk) if self.table.is_empty() => walk.starts.len(),
+            _ => self.table.len(),
+        }
     }
 
     /// Never empty. The last can be cut short by the end of the file.
-    pub fn of_frame(&self, file: &[u8], frame: usize) -> Result<Vec<Range<usize>>> {
-        if let Some(fragments) = self.by_table(file, frame) {
+    pub fn of_frame(&self, file: Input, frame: usize) -> Result<Vec<Range<usize>>> {
+        if let Some(fragments) = self.by_table(file, frame)? {
             return Ok(fragments);
         }
-        let Walk { fragments, starts, .. } = self.walked(file);
-        let first = *starts.get(frame).ok_or_else(|| self.absence(file))?;
+        let walk @ Walk { fragments, starts, .. } = self.walked(file)?;
+        let first = *starts.get(frame).ok_or_else(|| self.absence(walk))?;
         Ok(fragments[first..starts.get(frame + 1).copied().unwrap_or(fragments.len())].to_vec())
     }
 
-    fn absence(&self, file: &[u8]) -> Error {
-        let Walk { fragments, starts, obstacle } = self.walked(file);
+    fn absence(&self, Walk { fragments, starts, obstacle }: &Walk) -> Error {
         let place = format!("its pixel data, after {} of {} frames", starts.len(), self.stated);
         let end = fragments.last().map_or(self.first_item, |last| last.end);
         obstacle.clone().unwrap_or_else(|| Error::truncated(end, place))
     }
 
     /// `None` unless the table's entries frame whole items that hold one codestream.
-    fn by_table(&self, file: &[u8], frame: usize) -> Option<Vec<Range<usize>>> {
-        let (mut offset, end) = (*self.table.get(frame)?, self.table.get(frame + 1).copied());
-        let mut fragments = Vec::new();
+    fn by_table(&self, file: Input, frame: usize) -> Result<Option<Vec<Range<usize>>>> {
+        let Some(&(mut offset)) = self.table.get(frame) else { return Ok(None) };
+        let (end, mut fragments) = (self.table.get(frame + 1).copied(), Vec::new());
         while Some(offset) != end {
-            let item = Element::read(file, offset).ok()?;
+            let Ok(item) = Element::read(file, offset).or_damage()? else { return Ok(None) };
             if item.tag == SEQUENCE_END && end.is_none() {
                 break;
             }
             offset = item.value().end;
-            let starts = has_signature(file.get(item.value())?);
             if item.tag != ITEM
-                || starts != fragments.is_empty()
-                || end.is_some_and(|end| offset > end)
+                || offset > end.unwrap_or(usize::MAX).min(file.len())
+                || has_signature(file, item.value())? != fragments.is_empty()
             {
-                return None;
+                return Ok(None);
             }
             fragments.push(item.value());
         }
-        (!fragments.is_empty()).then_some(fragments)
+        Ok((!fragments.is_empty()).then_some(fragments))
     }
 
-    fn walked(&self, file: &[u8]) -> &Walk {
-        self.walk.get_or_init(|| {
-            let (mut fragments, mut offset) = (Vec::new(), self.first_item);
-            let obstacle = loop {
-                match Element::read(file, offset) {
-                    Ok(item) if item.tag == ITEM && item.length.is_some() => {
-                        offset = item.value().end.min(file.len());
-                        fragments
-                            .extend(Some(item.value_start..offset).filter(|it| !it.is_empty()));
+    fn walked(&self, file: Input) -> Result<&Walk> {
+        if let Some(walk) = self.walk.get() {
+            return Ok(walk);
+        }
+        let (mut fragments, mut offset) = (Vec::new(), self.first_item);
+        let mut starts = FrameStarts::default();
+        let obstacle = loop {
+            match Element::read(file, offset).or_damage()? {
+                Ok(item) if item.tag == ITEM && item.length.is_some() => {
+                    offset = item.value().end.min(file.len());
+                    if item.value_start < offset {
+                        starts.note(file, fragments.len(), item.value_start..offset)?;
+                        fragments.push(item.value_start..offset);
                     }
-                    Ok(item) if item.tag != SEQUENCE_END => {
-                        break Some(Error::corrupt(offset, "a DICOM fragment has no item tag"));
-                    }
-                    _ => break None,
                 }
-            };
-            Walk { starts: frame_starts(file, &fragments, self.stated), fragments, obstacle }
-        })
+                Ok(item) if item.tag != SEQUENCE_END => {
+                    break Some(Error::corrupt(offset, "a DICOM fragment has no item tag"));
+                }
+                _ => break None,
+            }
+        };
+        let FrameStarts { by_signature, by_signature_or_end, .. } = starts;
+        let enough = by_signature.len() >= self.stated;
+        let starts = if enough { by_signature } else { by_signature_or_end };
+        Ok(self.walk.get_or_init(|| Walk { fragments, starts, obstacle }))
     }
 }
 
 /// A frame starts where a codestream does. If that gives too few, a signature may be damaged, and
 /// the end of the codestream before it keeps the later frames' numbers right.
-fn frame_starts(file: &[u8], fragments: &[Range<usize>], stated: usize) -> Vec<usize> {
-    let find = |after_ends: bool| -> Vec<usize> {
-        let starts = |&index: &usize| {
-            let Some(before) = index.checked_sub(1) else { return true };
-            let (before, own) = (&file[fragments[before].clone()], &file[fragments[index].clone()]);
-            let ended = || before.ends_with(&EOC) || before[..before.len() - 1].ends_with(&EOC);
-            has_signature(own) && !before.ends_with(b"jp2c") || after_ends && ended()
-        };
-        (0..fragments.len()).filter(starts).collect()
-    };
-    Some(find(false)).filter(|starts| starts.len() >= stated).unwrap_or_else(|| find(true))
+#[derive(Default)]
+struct FrameStarts {
+    by_signature: Vec<usize>,
+    by_signature_or_end: Vec<usize>,
+    /// How the fragment before the next one ends.
+    after_box_header: bool,
+    after_codestream: bool,
+}
+
+impl FrameStarts {
+    /// Takes each fragment in turn, while a file that is read by range has its ends at hand.
+    fn note(&mut self, file: Input, number: usize, fragment: Range<usize>) -> Result<()> {
+        let starts =
+            number == 0 || has_signature(file, fragment.clone())? && !self.after_box_header;
+        self.by_signature.extend(starts.then_some(number));
+        self.by_signature_or_end.extend((starts || self.after_codestream).then_some(number));
+        let tail =
+            file.get(fragment.end - fragment.len().min(CODESTREAM_BOX.len())..fragment.end)?;
+        self.after_box_header = tail.ends_with(CODESTREAM_BOX);
+        // A byte of padding can follow EOC.
+        self.after_codestream = tail.ends_with(&EOC) || tail[..tail.len() - 1].ends_with(&EOC);
+        Ok(())
+    }
 }

@@ -8,6 +8,7 @@ mod rewrite;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
+use crate::io::Input;
 use elements::{Element, text};
 pub use fragments::Fragments;
 pub use presentation::PixelDescription;
@@ -47,13 +48,14 @@ pub fn first_element(file: &[u8]) -> Option<usize> {
 /// Whether `start` is that of a DICOM file, and names no transfer syntax other than ours.
 pub fn could_hold_jpeg2000(start: &[u8]) -> bool {
     let unsupported = |error: Error| error.kind() == crate::ErrorKind::Unsupported;
-    first_element(start).is_some_and(|first| !Dicom::read(start, first).is_err_and(unsupported))
+    first_element(start)
+        .is_some_and(|first| !Dicom::read(start.into(), first).is_err_and(unsupported))
 }
 
 impl Dicom {
-    pub fn read(file: &[u8], mut offset: usize) -> Result<Self> {
-        let (mut transfer_syntax, mut stated_frames) = ("", 1);
-        let (mut extended_table, mut image_elements) = (&[][..], Vec::new());
+    pub fn read(file: Input, mut offset: usize) -> Result<Self> {
+        let (mut transfer_syntax, mut stated_frames) = (String::new(), 1);
+        let (mut extended_table, mut image_elements) = (0..0, Vec::new());
         let pixels = loop {
             if offset == file.len() {
                 return Err(Error::truncated(offset, "its DICOM elements, or it holds no image"));
@@ -63,16 +65,18 @@ impl Dicom {
                 break element;
             }
             offset = element.end(file)?;
-            let value = &file[element.value()];
+            let value = || file.get(element.value());
             match element.tag {
-                TRANSFER_SYNTAX => transfer_syntax = check_syntax(text(value))?,
-                NUMBER_OF_FRAMES => stated_frames = text(value).parse::<u32>().unwrap_or(1).max(1),
-                EXTENDED_OFFSET_TABLE => extended_table = value,
+                TRANSFER_SYNTAX => transfer_syntax = check_syntax(text(&value()?))?.to_owned(),
+                NUMBER_OF_FRAMES => {
+                    stated_frames = text(&value()?).parse::<u32>().unwrap_or(1).max(1)
+                }
+                EXTENDED_OFFSET_TABLE => extended_table = element.value(),
                 tag if tag >> 16 == IMAGE_GROUP && image_elements.len() < MAX_IMAGE_ELEMENTS => {
                     image_elements.push((tag, element.value()));
                 }
                 // Zeros, as in space that a download never filled.
-                0 if value.is_empty() => {
+                0 if element.value().is_empty() => {
                     return Err(Error::corrupt(element.offset, "a DICOM element has no valid tag"));
                 }
                 _ => {}
@@ -83,7 +87,7 @@ impl Dicom {
         }
         let stated_frames = stated_frames as usize;
         Ok(Self {
-            transfer_syntax: transfer_syntax.to_owned(),
+            transfer_syntax,
             fragments: Fragments::new(file, pixels.value_start, extended_table, stated_frames)?,
             stated_frames,
             image_elements,
@@ -91,8 +95,8 @@ impl Dicom {
     }
 
     /// Those that the header states, or those that there are if they are more.
-    pub fn frame_count(&self, file: &[u8]) -> usize {
-        self.stated_frames.max(self.fragments.present(file))
+    pub fn frame_count(&self) -> usize {
+        self.stated_frames.max(self.fragments.present())
     }
 }
 

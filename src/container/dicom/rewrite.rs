@@ -30,13 +30,13 @@ impl<'a> DicomRewriter<'a> {
         let mut offset = first_element(file).unwrap_or(0);
         let (preamble, mut elements, mut may_be_lossy) = (&file[..offset], Vec::new(), false);
         loop {
-            let element = Element::read(file, offset)?;
+            let element = Element::read(file.into(), offset)?;
             if element.tag == PIXEL_DATA {
                 // Whole frames need no delimiter after them.
-                let trailer = &file[element.end(file).unwrap_or(file.len())..];
+                let trailer = &file[element.end(file.into()).unwrap_or(file.len())..];
                 return Ok(Self { preamble, elements, trailer, may_be_lossy });
             }
-            offset = element.end(file)?;
+            offset = element.end(file.into())?;
             elements.push((element.tag, &file[element.offset..offset]));
             if element.tag == TRANSFER_SYNTAX {
                 let ending = text(&file[element.value()]).strip_prefix(COMPRESSED_SYNTAXES);

@@ -1,0 +1,105 @@
+//! Files that are read a range at a time, and are never in memory as a whole.
+
+use std::io;
+
+use super::cache::RangeCache;
+use super::input::Input;
+use crate::error::Result;
+
+/// A file of which any range of bytes can be read, such as one on a disk or in an object store.
+///
+/// Several threads can call it at once. Its content must not change while it is in use.
+pub trait ReadRanges: Send + Sync {
+    /// The length of the file in bytes. It is asked for once.
+    fn length(&self) -> io::Result<u64>;
+
+    /// Fills all of `buffer` with the bytes from `offset` on. Having fewer is an error, such as
+    /// [`io::ErrorKind::UnexpectedEof`]. Nothing beyond the file's length is asked for.
+    fn read_range(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// Fills several buffers, each from its offset. They are in file order and do not overlap.
+    /// By default they are read in turn; a source with a long latency can read them at once.
+    fn read_ranges(&self, ranges: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        ranges.iter_mut().try_for_each(|(offset, buffer)| self.read_range(*offset, buffer))
+    }
+}
+
+#[cfg(any(unix, windows))]
+impl ReadRanges for std::fs::File {
+    fn length(&self) -> io::Result<u64> {
+        let metadata = self.metadata()?;
+        match metadata.is_file() {
+            true => Ok(metadata.len()),
+            false => Err(io::Error::other("only a regular file can be read by range")),
+        }
+    }
+
+    #[cfg(unix)]
+    fn read_range(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        std::os::unix::fs::FileExt::read_exact_at(self, buffer, offset)
+    }
+
+    #[cfg(windows)]
+    fn read_range(&self, mut offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+        while !buffer.is_empty() {
+            match std::os::windows::fs::FileExt::seek_read(self, buffer, offset)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => (offset, buffer) = (offset + count as u64, &mut buffer[count..]),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A file for a [`Source`](crate::Source) to read only what each request needs of.
+///
+/// It keeps up to 32 MiB of what was read for headers. A read that fails is an
+/// [`ErrorKind::Io`](crate::ErrorKind::Io) error of the one request, and a later one tries again.
+///
+/// ```
+/// use htscope::{ByRange, Decoder, DecoderOptions, Request, Source};
+///
+/// let slide = Source::new(ByRange::new(std::fs::File::open("testdata/rgb8-tile64.j2c")?)?)?;
+/// let corner = Request::from(&slide).region(0, 0, 32, 32);
+/// assert_eq!(Decoder::new(DecoderOptions::default())?.decode(corner)?.format().width, 32);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct ByRange(RangeCache);
+
+impl ByRange {
+    /// Asks for the file's length, and reads nothing yet.
+    pub fn new(file: impl ReadRanges + 'static) -> Result<Self> {
+        RangeCache::new(Box::new(file)).map(Self)
+    }
+}
+
+impl std::fmt::Debug for ByRange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ByRange").field("len", &self.0.len).finish_non_exhaustive()
+    }
+}
+
+/// What a [`Source`](crate::Source) can be opened on: any `AsRef<[u8]>`, or a [`ByRange`].
+///
+/// It is sealed. To read from somewhere else, implement [`ReadRanges`].
+pub trait SourceBytes: AsInput {}
+
+impl<T: AsRef<[u8]>> SourceBytes for T {}
+impl SourceBytes for ByRange {}
+
+/// The crate does not export this, which seals [`SourceBytes`].
+pub trait AsInput {
+    fn as_input(&self) -> Input<'_>;
+}
+
+impl<T: AsRef<[u8]>> AsInput for T {
+    fn as_input(&self) -> Input<'_> {
+        Input::from(self.as_ref())
+    }
+}
+
+impl AsInput for ByRange {
+    fn as_input(&self) -> Input<'_> {
+        Input::by_range(&self.0)
+    }
+}

@@ -1,0 +1,199 @@
+//! Turns a parser's many small looks at a file into few reads, and keeps the latest of those.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::by_range::ReadRanges;
+use super::gather::Gather;
+use crate::error::{Error, ErrorKind, Result};
+
+/// What is read for a look at a new place. It holds most headers.
+pub const FIRST_READ: usize = 8 << 10;
+/// Reads that follow each other double in length up to this.
+const LONGEST_READ_AHEAD: usize = 1 << 20;
+/// A look that lands further than this behind a read does not follow it.
+const LONGEST_STEP: usize = 64 << 10;
+/// Reading a gap this small is cheaper than starting another read.
+pub const SMALL_GAP: usize = 16 << 10;
+const CAPACITY: usize = 32 << 20;
+/// Reads for the cache stop at about this length, so that one cannot push out all the others.
+const LONGEST_READ: usize = CAPACITY / 2;
+/// About what the lists spend on a chunk.
+const CHUNK_OVERHEAD: usize = 128;
+
+const READ_REMEDY: &str = "check that the file is still there and unchanged, and try again";
+
+pub struct RangeCache {
+    /// A reader that panics leaves nothing half done here.
+    file: AssertUnwindSafe<Box<dyn ReadRanges>>,
+    pub len: usize,
+    /// Never held during a read. Two threads may thus read the same bytes, but neither waits.
+    chunks: Mutex<Chunks>,
+}
+
+/// The bytes of one read.
+#[derive(Clone)]
+pub struct Chunk {
+    pub start: usize,
+    pub bytes: Arc<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Chunks {
+    /// By their starts. They do not overlap.
+    kept: BTreeMap<usize, Chunk>,
+    /// The starts of `kept`, the oldest first.
+    order: VecDeque<usize>,
+    memory: usize,
+}
+
+impl RangeCache {
+    pub fn new(file: Box<dyn ReadRanges>) -> Result<Self> {
+        let length = file.length().and_then(|it| isize::try_from(it).map_err(io::Error::other));
+        let len = length.map_err(|why| {
+            Error::new(ErrorKind::Io, format!("cannot tell the file's length: {why}"), READ_REMEDY)
+        })? as usize;
+        Ok(Self { file: AssertUnwindSafe(file), len, chunks: Mutex::default() })
+    }
+
+    /// A chunk that holds the byte at `offset`. If it has to be read, it reaches `wanted` bytes
+    /// on, or as far as another chunk.
+    pub fn chunk_at(&self, offset: usize, wanted: usize) -> Result<Chunk> {
+        let Range { start, end } = {
+            let chunks = self.chunks();
+            let (start, ahead) = match chunks.last_from(offset) {
+                Some(chunk) if offset < chunk.end() => return Ok(chunk.clone()),
+                // What was stepped over is read too, or it could take a read of its own later.
+                Some(chunk) if offset - chunk.end() < chunk.bytes.len().min(LONGEST_STEP) => {
+                    (chunk.end(), (2 * chunk.bytes.len()).min(LONGEST_READ_AHEAD))
+                }
+                _ => (offset, 0),
+            };
+            let next = chunks.kept.range(offset..).next().map_or(self.len, |(&start, _)| start);
+            start..next.min(offset + ahead.max(wanted).clamp(FIRST_READ, LONGEST_READ))
+        };
+        let mut bytes = zeroed(end - start)?;
+        self.read(&mut [(start as u64, &mut bytes)])?;
+        let chunk = Chunk { start, bytes: Arc::new(bytes) };
+        self.chunks().add(chunk.clone());
+        Ok(chunk)
+    }
+
+    /// Reads these ranges, which are in file order, in one call, as far as there is room for them.
+    pub fn prefetch(&self, ranges: impl Iterator<Item = Range<usize>>) -> Result<()> {
+        let (mut room, mut buffers) = (LONGEST_READ, Vec::new());
+        for range in Gather::merging(ranges, SMALL_GAP).ranges() {
+            let holes = holes_in(range.clone(), &self.chunks().within(range));
+            for hole in holes {
+                let length = hole.len().min(room);
+                if length > 0 {
+                    buffers.push((hole.start, zeroed(length)?));
+                }
+                room = room.saturating_sub(length + CHUNK_OVERHEAD);
+            }
+        }
+        let reads = buffers.iter_mut().map(|(start, bytes)| (*start as u64, &mut bytes[..]));
+        self.read(&mut Vec::from_iter(reads))?;
+        let mut chunks = self.chunks();
+        for (start, bytes) in buffers {
+            chunks.add(Chunk { start, bytes: Arc::new(bytes) });
+        }
+        Ok(())
+    }
+
+    /// These ranges end to end. What the cache lacks of them is read in one call, and is not kept.
+    pub fn gather(&self, ranges: &Gather) -> Result<Vec<u8>> {
+        let mut gathered = zeroed(ranges.len)?;
+        let (mut rest, mut reads) = (&mut gathered[..], Vec::new());
+        for range in ranges.ranges() {
+            let mut own = rest.split_off_mut(..range.len()).expect("the pieces add up to `len`");
+            let kept = self.chunks().within(range.clone());
+            for chunk in &kept {
+                let (start, end) = (chunk.start.max(range.start), chunk.end().min(range.end));
+                own[start - range.start..end - range.start]
+                    .copy_from_slice(&chunk.bytes[start - chunk.start..end - chunk.start]);
+            }
+            let mut own_start = range.start;
+            for hole in Gather::merging(holes_in(range, &kept), SMALL_GAP).ranges() {
+                let (passed, later) = own.split_at_mut(hole.end - own_start);
+                reads.push((hole.start as u64, &mut passed[hole.start - own_start..]));
+                (own, own_start) = (later, hole.end);
+            }
+        }
+        self.read(&mut reads)?;
+        Ok(gathered)
+    }
+
+    fn read(&self, ranges: &mut [(u64, &mut [u8])]) -> Result<()> {
+        let (Some(&(start, _)), Some((last, bytes))) = (ranges.first(), ranges.last()) else {
+            return Ok(());
+        };
+        let end = last + bytes.len() as u64;
+        // The place goes in the words, since an error's own offset is that of a fault in the file.
+        self.file.read_ranges(ranges).map_err(|why| {
+            let cause = format!("cannot read the file between bytes {start} and {end}: {why}");
+            Error::new(ErrorKind::Io, cause, READ_REMEDY)
+        })
+    }
+
+    fn chunks(&self) -> MutexGuard<'_, Chunks> {
+        self.chunks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Chunk {
+    pub fn end(&self) -> usize {
+        self.start + self.bytes.len()
+    }
+
+    fn memory(&self) -> usize {
+        self.bytes.len() + CHUNK_OVERHEAD
+    }
+}
+
+impl Chunks {
+    /// The last chunk that starts at or before `offset`.
+    fn last_from(&self, offset: usize) -> Option<&Chunk> {
+        self.kept.range(..=offset).next_back().map(|(_, chunk)| chunk)
+    }
+
+    /// The chunks that hold any of `range`, in file order.
+    fn within(&self, range: Range<usize>) -> Vec<Chunk> {
+        let first = self.last_from(range.start).filter(|chunk| chunk.end() > range.start);
+        let from = first.map_or(range.start, |chunk| chunk.start);
+        self.kept.range(from..range.end).map(|(_, chunk)| chunk.clone()).collect()
+    }
+
+    /// Does nothing if another thread has added some of the same bytes meanwhile.
+    fn add(&mut self, new: Chunk) {
+        if self.last_from(new.end() - 1).is_some_and(|chunk| chunk.end() > new.start) {
+            return;
+        }
+        self.memory += new.memory();
+        self.order.push_back(new.start);
+        self.kept.insert(new.start, new);
+        while self.memory > CAPACITY
+            && let Some(oldest) = self.order.pop_front().and_then(|start| self.kept.remove(&start))
+        {
+            self.memory -= oldest.memory();
+        }
+    }
+}
+
+/// The parts of `range` that none of `chunks` holds.
+fn holes_in(range: Range<usize>, chunks: &[Chunk]) -> Vec<Range<usize>> {
+    let starts = std::iter::once(range.start).chain(chunks.iter().map(Chunk::end));
+    let ends = chunks.iter().map(|chunk| chunk.start).chain([range.end]);
+    starts.zip(ends).map(|(start, end)| start..end).filter(|hole| !hole.is_empty()).collect()
+}
+
+/// A buffer whose size comes from the file, so that a lack of memory is an error.
+pub fn zeroed(length: usize) -> Result<Vec<u8>> {
+    bytemuck::try_zeroed_vec(length).map_err(|()| {
+        let cause = format!("there is no memory for {length} bytes of the file");
+        Error::new(ErrorKind::Limit, cause, "free some memory, or ask for a smaller part")
+    })
+}
