@@ -1,0 +1,60 @@
+//! Work that threads share comes out as it does on one. `scripts/check-races` runs these tests
+//! under ThreadSanitizer.
+
+use htscope::{
+    Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, Image, Layout, PixelFormat, Rate,
+};
+
+const THREADS: usize = 3;
+
+fn picture(width: u32, height: u32) -> Image {
+    let mut image =
+        Image::new(PixelFormat::new(width, height, 3, 8, false, Layout::Planar)).unwrap();
+    for (index, sample) in image.as_bytes_mut().iter_mut().enumerate() {
+        *sample = (index / 4099 + index % 251 / 16) as u8;
+    }
+    image
+}
+
+fn encoder(threads: usize, rate: Rate) -> Encoder {
+    Encoder::new(EncoderOptions::default().backend(Backend::Cpu).threads(threads).rate(rate))
+        .unwrap()
+}
+
+fn decoder() -> Decoder {
+    let options = DecoderOptions::default().backend(Backend::Cpu).layout(Layout::Planar);
+    Decoder::new(options.threads(THREADS)).unwrap()
+}
+
+/// Three threads take strips of 512 rows at this width. The rings hold three strips, so with six
+/// their rows are written again while earlier strips are still being read.
+#[test]
+fn threads_share_the_strips_of_one_large_tile() {
+    let image = picture(1024, 3000);
+    let file = encoder(THREADS, Rate::Lossless).encode(&image).unwrap().to_vec();
+    assert!(decoder().decode(&file).unwrap() == image);
+}
+
+#[test]
+fn threads_meet_a_size_target_with_the_same_bytes_as_one() {
+    let image = picture(700, 500);
+    let encode =
+        |threads| encoder(threads, Rate::BitsPerPixel(0.2)).encode(&image).unwrap().to_vec();
+    assert!(encode(THREADS) == encode(1));
+}
+
+#[test]
+fn codecs_on_several_threads_run_batches_at_once() {
+    let round_trip = |width| {
+        let images: Vec<_> = (0..6).map(|index| picture(width, 100 + index)).collect();
+        let files = encoder(THREADS, Rate::Lossless).encode_batch(&images);
+        let files: Vec<_> = files.into_iter().map(|file| file.unwrap().to_vec()).collect();
+        let decoded = decoder().decode_batch(&files);
+        assert!(decoded.into_iter().map(Result::unwrap).eq(images));
+    };
+    std::thread::scope(|scope| {
+        for width in [150, 200] {
+            scope.spawn(move || round_trip(width));
+        }
+    });
+}
