@@ -7,6 +7,7 @@ mod backend;
 mod codec;
 mod codestream;
 mod container;
+mod engine;
 mod error;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -23,24 +24,27 @@ mod profile;
 #[cfg(feature = "python")]
 mod python;
 mod runtime;
-mod transcode;
 
+pub use backend::DeviceImage;
 pub use backend::gpu::cuda::{
-    DeviceBuffer, DeviceImage, DeviceInfo, DeviceProbe, ProfilerCapture, devices, probe_device,
+    DeviceInfo, DeviceProbe, PinnedBuffer, ProfilerCapture, devices, probe_device,
 };
 pub use codec::{
-    Backend, BatchLimits, BlockSurvey, Decoder, DecoderOptions, Encoder, EncoderOptions, ImageInfo,
-    Loss, Rate, Request, Signature, Source, SurveyedBlock, inspect, survey_blocks,
+    Backend, BatchLimits, BlockSurvey, DecodeStream, Decoder, DecoderOptions, EncodeStream,
+    Encoder, EncoderOptions, ImageInfo, Rate, Received, Signature, Source, SurveyedBlock,
+    TranscodeOptions, Transcoder, inspect, survey_blocks, transcode,
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;
+pub use engine::{OwnedRequest, Request, Transcoded};
 pub use error::{
     Error, ErrorKind, Phrase, Remedy, Result, Setting, SettingValue, Vocabulary, Warning,
     WarningKind,
 };
 pub use image::colour::{Alpha, ColourSpace};
 pub use image::{
-    Component, Encoded, Image, Layout, PixelFormat, Pixels, SampleType, Samples, Strided,
+    Component, DeviceBuffer, Encoded, HostBuffer, Image, Layout, Loss, PixelFormat, Pixels,
+    SampleType, Samples, Strided,
 };
 pub use io::{ByRange, FileBytes, FileOptions, ReadRanges, SourceBytes};
 pub use limits::DEFAULT_MAX_MEMORY;
@@ -49,4 +53,4 @@ pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Launch, RanOn,
     Residency, Summary, Verdict, flush_profile, profile_summaries,
 };
-pub use transcode::{TranscodeOptions, Transcoded, Transcoder, transcode};
+pub use runtime::Cancellation;

@@ -1,4 +1,4 @@
-//! Decoding into device memory, and unfused stages. These run on a real GPU too.
+//! Decoding into the caller's memory, and unfused stages. These run on a real GPU too.
 
 pub mod support;
 
@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 use cudarc::driver::sys;
 use htscope::{
     ActivityTime, Backend, Decoder, DecoderOptions, DeviceBuffer, Encoder, EncoderOptions,
-    ErrorKind, Image, RanOn, Rate, Residency,
+    ErrorKind, HostBuffer, Image, Layout, PinnedBuffer, PixelFormat, Pixels, RanOn, Rate,
+    Residency,
 };
 
 use support::cases::{ht_cases, named, refined_cases};
@@ -212,4 +213,113 @@ fn unfused_encoding_times_every_stage_and_gives_the_same_bytes() {
             assert_each_is_timed(activities, "quantize", backend);
         }
     }
+}
+
+/// What memory of `len` bytes holds once `image` is in it, with these pitches.
+fn pitched(image: &Image, row_pitch: usize, plane_pitch: usize, len: usize) -> Vec<u8> {
+    let (format, mut memory, mut rest) = (image.format(), vec![UNTOUCHED; len], image.as_bytes());
+    let interleaved =
+        if format.layout == Layout::Interleaved { format.components.len() } else { 1 };
+    for (plane, component) in format.components.iter().step_by(interleaved).enumerate() {
+        let row_bytes = component.width as usize * interleaved * format.bytes_per_sample();
+        for y in 0..component.height as usize {
+            let row = rest.split_off(..row_bytes).unwrap();
+            memory[plane * plane_pitch + y * row_pitch..][..row_bytes].copy_from_slice(row);
+        }
+    }
+    memory
+}
+
+#[test]
+fn images_land_at_any_pitch_in_host_and_device_memory() {
+    let layouts = [Layout::Planar, Layout::Interleaved];
+    for (name, layout) in VARIED.into_iter().flat_map(|name| layouts.map(|layout| (name, layout))) {
+        let file = read(&named(name));
+        let new = |backend| {
+            Decoder::new(DecoderOptions::default().backend(backend).layout(layout)).unwrap()
+        };
+        let Ok(image) = new(Backend::Cpu).decode(&file) else {
+            assert_eq!((name, layout), ("yuv420", Layout::Interleaved));
+            continue;
+        };
+        let format = image.format();
+        let (height, planes) = (format.height as usize, format.components.len());
+        let all_in_a_row = (format.width as usize + 3) * planes * format.bytes_per_sample();
+        // The planes one after another with gaps, and then with their rows in turns.
+        let plane_pitches = [all_in_a_row * height + 2, all_in_a_row / planes];
+        for (backend, plane_pitch) in
+            backends().into_iter().flat_map(|it| plane_pitches.map(|pitch| (it, pitch)))
+        {
+            let len = plane_pitch * planes + all_in_a_row * height;
+            let (right, mut host) =
+                (pitched(&image, all_in_a_row, plane_pitch, len), vec![UNTOUCHED; len]);
+            let buffer =
+                HostBuffer::new(&mut host).row_pitch(all_in_a_row).plane_pitch(plane_pitch);
+            assert_eq!(&new(backend).decode_into(&file, buffer).unwrap(), format);
+            assert!(host == right, "{name} {layout:?} {backend:?} to the host");
+            if !has_cuda() {
+                continue;
+            }
+            let own = Own::filled(len);
+            let mut buffer = own.buffer(0, len).row_pitch(all_in_a_row).plane_pitch(plane_pitch);
+            new(backend).decode_into_device(&file, &mut buffer).unwrap();
+            assert!(own.bytes() == right, "{name} {layout:?} {backend:?} to the device");
+            let mut encoder = Encoder::new(EncoderOptions::default()).unwrap();
+            let encoded = encoder.encode(Pixels::on_device(format.clone(), &buffer).unwrap());
+            assert!(encoded.unwrap()[..] == encoder.encode(&image).unwrap()[..]);
+        }
+    }
+}
+
+#[test]
+fn an_impossible_pitch_fails_alone() {
+    let file = read(&named("rgba16"));
+    let image = decoder(Backend::Cpu).decode(&file).unwrap();
+    let (row, len) = (2 * image.format().width as usize, image.as_bytes().len());
+    let plane = len / 4;
+    for backend in backends() {
+        let pitches = [
+            (row, plane),
+            (row - 2, plane),
+            (row + 1, 2 * plane),
+            (row, plane - 2),
+            (usize::MAX - 1, plane),
+            (row, 4 * plane),
+        ];
+        let mut memories = vec![vec![UNTOUCHED; 2 * len]; pitches.len()];
+        let buffers = memories.iter_mut().zip(pitches).map(|(memory, (row, plane))| {
+            (&file, HostBuffer::new(memory).row_pitch(row).plane_pitch(plane))
+        });
+        let results = decoder(backend).decode_batch_into(buffers);
+        assert!(results[0].is_ok() && memories[0][..len] == *image.as_bytes());
+        for (result, memory) in results.into_iter().zip(memories).skip(1) {
+            assert_eq!(result.unwrap_err().kind(), ErrorKind::InvalidRequest);
+            assert!(memory.iter().all(|&byte| byte == UNTOUCHED));
+        }
+    }
+}
+
+#[test]
+fn large_files_are_uploaded_before_their_headers_are_read() {
+    if !has_cuda() {
+        return;
+    }
+    let format = PixelFormat::new(1100, 1000, 1, 16, false, Layout::Planar);
+    let noise = Vec::from_iter((0..format.byte_len()).map(|at| (at.wrapping_mul(at) >> 9) as u8));
+    let options = EncoderOptions::default().backend(Backend::Cpu).tile_size(600, 600);
+    let file = Encoder::new(options).unwrap().encode(Pixels::new(format, &noise).unwrap()).unwrap();
+    let mut pinned = PinnedBuffer::new(0, file.len()).unwrap();
+    pinned.copy_from_slice(&file);
+    let mut damaged = file.to_vec();
+    damaged[file.len() - 3000..][..2000].fill(0xFF);
+    let (files, mut on_gpu) =
+        ([&file[..], &pinned[..], &damaged[..]], profiled(Backend::Cuda, false));
+    let results = on_gpu.decode_batch(files);
+    assert!(results == decoder(Backend::Cpu).decode_batch(files));
+    assert!(results[1].as_ref().unwrap().as_bytes() == noise && results[2].is_err());
+    let launches = &on_gpu.report().unwrap().launches;
+    let submitted = |stage: &'static str| {
+        launches.iter().filter(move |it| it.stage == stage).map(|it| it.submitted_ns)
+    };
+    assert!(submitted("payload_upload").max().unwrap() < submitted("job_upload").min().unwrap());
 }

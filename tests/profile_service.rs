@@ -59,7 +59,7 @@ fn memory_stays_flat_over_many_profiled_operations() {
             let mut decoder = decoder(backend);
             let mut warm = 0;
             for call in 0..WARM_UP + CALLS {
-                encoder.encode(&decoder.decode(&file).unwrap()).unwrap();
+                encoder.encode(decoder.decode(&file).unwrap()).unwrap();
                 if call == 0 {
                     // A histogram grows when it meets a longer time, so each meets its longest now.
                     lasting_an_hour(decoder.report().unwrap()).emit("decode");

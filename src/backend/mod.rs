@@ -1,4 +1,108 @@
-//! Where jobs run.
+//! What a back end can do, and how the engine drives it.
+//!
+//! A back end offers *lanes*. A lane takes one group of images at a time through a few steps, and
+//! keeps its memory for the next group. A step may return while a device still works on it.
 
 pub mod cpu;
+mod device_image;
 pub mod gpu;
+mod lanes;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub use self::cpu::{COPIES_OF_OUTPUT, drop_faulty_blocks};
+pub use self::device_image::{DeviceImage, Surface};
+pub use self::lanes::{
+    Coded, DecodeLane, EncodeLane, Lane, Signal, Target, TranscodeLane, Workspace,
+};
+use crate::error::{Error, ErrorKind, Phrase, Remedy, Result, Setting};
+use crate::image::PixelFormat;
+use crate::profile::Recorder;
+use crate::runtime::Workers;
+
+/// What every step of a lane needs.
+pub struct Session {
+    pub workers: Workers,
+    pub recorder: Recorder,
+}
+
+/// A point in the work of a stream that is not ours. Only the device that made it can read it.
+pub type Fence = Arc<dyn Any + Send + Sync>;
+
+/// What a kind of GPU can do beyond HT cleanup passes. It is known before any of them starts. The
+/// host's back end can do everything.
+#[derive(Debug, Clone, Copy)]
+pub struct Capabilities {
+    /// For messages.
+    pub name: &'static str,
+    /// Whether it reads the code-blocks of Part 1.
+    pub decodes_classic_blocks: bool,
+    /// Whether it writes SigProp and MagRef passes.
+    pub encodes_refinement: bool,
+}
+
+/// How much work a back end takes at once.
+#[derive(Debug, Clone, Copy)]
+pub struct Capacity {
+    /// The groups that are under way at once, so that host work, copies and kernels overlap.
+    pub lanes: usize,
+    /// A group of fewer samples leaves some of the hardware idle.
+    pub least_samples: u64,
+    /// A group of more samples only takes more memory.
+    pub most_samples: u64,
+    /// About what a sample takes in a lane, in all its forms.
+    pub bytes_per_sample: u64,
+    /// What all lanes together may take, beside the codec's own budget.
+    pub memory: u64,
+}
+
+/// Hardware that offers lanes of the kind `L`: for decoding, encoding or transcoding.
+pub trait Backend<L: ?Sized>: Send + Sync {
+    fn capacity(&self) -> Capacity;
+
+    /// `number` tells the codec's lanes apart in reports.
+    fn new_lane(&self, number: u32) -> Result<Box<L>>;
+
+    /// `None` if it works in host memory.
+    fn device(&self) -> Option<&dyn Device> {
+        None
+    }
+}
+
+/// The memory of a back end's GPU.
+pub trait Device {
+    /// Its samples are left for a lane to write.
+    fn new_image(&self, format: PixelFormat) -> Result<DeviceImage>;
+
+    /// The point that the work on the stream of some [`DeviceMemory`](crate::image::DeviceMemory)
+    /// has reached now.
+    fn fence(&self, stream: usize, workers: &Workers) -> Result<Fence>;
+}
+
+/// A kind of GPU. Starting one is slow, so the engine does that only when a call needs it.
+pub trait GpuApi<L: ?Sized>: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
+    /// Whether this process has paid for starting that device already.
+    fn has_started(&self, device: usize) -> bool;
+
+    fn start(&self, device: usize) -> Result<Box<dyn Backend<L>>>;
+}
+
+/// Whether the device is to blame, so that another one may succeed with the same images.
+pub fn is_device_failure(error: &Error) -> bool {
+    error.kind() == ErrorKind::Cuda
+}
+
+#[cold]
+pub fn no_answer(seconds: u64) -> Error {
+    let cause = format!("the GPU has not answered for {seconds} s");
+    let remedy = Remedy::new("see with nvidia-smi what else is using it").or(use_the_cpu());
+    Error::new(ErrorKind::Cuda, cause, remedy)
+}
+
+/// The alternative that ends most remedies for a GPU's failure.
+pub fn use_the_cpu() -> Phrase {
+    ("use ", Setting::Backend.choice("cpu")).into()
+}

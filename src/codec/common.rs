@@ -1,12 +1,20 @@
-//! The options that the decoder and the encoder share.
+//! What the decoder and the encoder share: some options, and how their calls are made.
 
 use super::options::Backend;
+use crate::backend::cpu::Cpu;
+use crate::backend::gpu::Settings;
+use crate::backend::gpu::cuda::Cuda;
+use crate::backend::{self, GpuApi, Lane, Session};
+use crate::engine::{Fleet, Gpus, Policy, Route};
+use crate::error::{Error, Result, Setting};
 use crate::limits::DEFAULT_MAX_MEMORY;
+use crate::profile::{self, RanOn, Recorder};
+use crate::runtime::{Cancellation, Workers};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Common {
     pub backend: Backend,
-    pub device: usize,
+    pub devices: Vec<usize>,
     pub threads: usize,
     pub max_memory: u64,
     pub profile: bool,
@@ -17,7 +25,7 @@ impl Default for Common {
     fn default() -> Self {
         Self {
             backend: Backend::Auto,
-            device: 0,
+            devices: vec![0],
             threads: 0,
             max_memory: DEFAULT_MAX_MEMORY,
             profile: false,
@@ -26,14 +34,113 @@ impl Default for Common {
     }
 }
 
-/// Their setters, for a struct that has them in the field `common`.
+/// How a codec's calls are made.
+#[derive(Clone)]
+pub struct Calls {
+    pub workers: Workers,
+    pub cancellation: Option<Cancellation>,
+    pub profile: bool,
+    /// How many more calls like the next are to be expected.
+    pub later: u64,
+}
+
+impl Common {
+    pub fn calls(&self) -> Calls {
+        Calls {
+            workers: Workers::new(self.threads),
+            cancellation: None,
+            profile: self.profile,
+            later: 0,
+        }
+    }
+
+    /// Starts CUDA if it was asked for by name.
+    pub fn fleet<L: Lane + ?Sized>(&self, cpu: Cpu) -> Result<Fleet<L>>
+    where
+        Cpu: backend::Backend<L>,
+        Cuda: GpuApi<L>,
+    {
+        let Self { ref devices, max_memory, unfused, .. } = *self;
+        let is_repeated = |place: usize| devices[..place].contains(&devices[place]);
+        if devices.is_empty() || (0..devices.len()).any(is_repeated) {
+            let cause = (Setting::Device, " names no GPU, or one twice");
+            return Err(Error::invalid(cause, "name each GPU to use once"));
+        }
+        let policy = match self.backend {
+            Backend::Auto => Policy::Auto,
+            Backend::Cpu => Policy::Host,
+            Backend::Cuda => Policy::Gpu,
+        };
+        let api = Box::new(Cuda(Settings { max_memory, unfused }));
+        Fleet::new(Box::new(cpu), Some(Gpus { api, devices: devices.clone() }), policy, max_memory)
+    }
+}
+
+impl Calls {
+    /// Starts the wall clock.
+    pub fn recorder(&self) -> Recorder {
+        Recorder::start(self.profile || profile::switched_on())
+    }
+
+    pub fn session(&self) -> Session {
+        Session {
+            recorder: self.recorder(),
+            workers: self.workers.for_call(self.cancellation.clone()),
+        }
+    }
+}
+
+pub fn ran_on(route: Route) -> RanOn {
+    if route.on_gpu { RanOn::Cuda } else { RanOn::Cpu }
+}
+
+/// The methods of a codec that has the fields `calls` and `engine`.
+macro_rules! common_methods {
+    () => {
+        /// Lets `cancellation` end later calls, and the batches of streams that are made later.
+        pub fn set_cancellation(&mut self, cancellation: Option<$crate::Cancellation>) {
+            self.calls.cancellation = cancellation;
+        }
+
+        /// Changes the `profile` option, for later calls and for streams that are made later.
+        pub fn set_profile(&mut self, profile: bool) {
+            self.calls.profile = profile;
+        }
+
+        /// Says that this many more calls like the next will follow it.
+        /// [`Backend::Auto`](crate::Backend) then weighs the cost of starting CUDA against all of
+        /// them.
+        pub fn expect_later_calls(&mut self, calls: usize) {
+            self.calls.later = calls as u64;
+        }
+
+        /// Those of several GPUs that have failed, each with its error. The others have taken over
+        /// their work.
+        pub fn failed_devices(&self) -> Vec<(usize, $crate::Error)> {
+            self.engine.fleet.failed_devices()
+        }
+    };
+}
+pub(super) use common_methods;
+
+/// The setters of [`Common`], for a struct that has them in the field `common`.
 macro_rules! common_setters {
     () => {
+        /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
+        pub fn device(self, device: usize) -> Self {
+            self.devices(&[device])
+        }
+
+        /// Several GPUs, which share the images of each call. If one fails, the others take over
+        /// all of its images but those in the caller's own memory on it.
+        pub fn devices(mut self, devices: &[usize]) -> Self {
+            self.common.devices = devices.to_vec();
+            self
+        }
+
         common_setters! {
             /// [`Backend::Auto`](crate::Backend::Auto) by default.
             backend: $crate::Backend;
-            /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
-            device: usize;
             /// The most threads to use, the caller's included. 0, the default, is one for each
             /// processor.
             threads: usize;

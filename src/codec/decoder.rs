@@ -1,25 +1,24 @@
 //! The decoder.
 
-use super::batch::Batch;
-use super::lazy_cuda::LazyCuda;
-use super::loss::Loss;
-use super::open::open_all;
-use super::options::{DecoderOptions, Request};
-use super::output::{Foreign, Gpu, MakeOutput, Output};
-use super::progress::Progress;
-use super::route::Route;
-use crate::backend::cpu::CpuDecoder;
-use crate::backend::gpu::cuda::{CudaDecoder, DeviceBuffer, DeviceImage};
+use std::sync::{Arc, Mutex};
+
+use super::common::{Calls, common_methods, ran_on};
+use super::options::DecoderOptions;
+use super::stream::DecodeStream;
+use crate::backend::DeviceImage;
+use crate::backend::cpu::Cpu;
+use crate::engine::{
+    DecodeEngine, DecodeJob, DecodeOutcome, Decoded, Destination, Inputs, Request, run_now,
+};
 use crate::error::Result;
-use crate::image::{Image, ImagePool, PixelFormat};
-use crate::plan::ImagePlan;
-use crate::profile::{self, DecodeFacts, DecodeReport, RanOn, Recorder, Residency};
-use crate::runtime::Workers;
+use crate::image::{DeviceBuffer, HostBuffer, Image, ImagePool, Loss, PixelFormat};
+use crate::profile::{self, DecodeFacts, DecodeReport, Recorder, Residency};
+use crate::runtime::lock;
 
 const SINGLE: &str = "decode";
-const BATCH: &str = "decode_batch";
+pub(super) const BATCH: &str = "decode_batch";
 
-/// Decodes HTJ2K and JPEG 2000 images. It keeps its threads and memory between calls, so reuse it.
+/// Decodes HTJ2K and JPEG 2000 images. It keeps its memory between calls, so reuse it.
 ///
 /// In a batch the images share their launches, and each succeeds or fails alone.
 ///
@@ -35,10 +34,8 @@ const BATCH: &str = "decode_batch";
 /// ```
 pub struct Decoder {
     options: DecoderOptions,
-    workers: Workers,
-    spare: ImagePool,
-    cpu: CpuDecoder,
-    cuda: LazyCuda<CudaDecoder>,
+    calls: Calls,
+    engine: Arc<DecodeEngine>,
     report: Option<DecodeReport>,
     losses: Vec<Loss>,
 }
@@ -47,20 +44,18 @@ impl Decoder {
     /// With [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA, and fails if there is no
     /// GPU.
     pub fn new(options: DecoderOptions) -> Result<Self> {
-        Ok(Self {
-            workers: Workers::new(options.common.threads),
-            spare: ImagePool::new(options.common.max_memory),
-            cpu: CpuDecoder::new(options.common.unfused),
-            cuda: LazyCuda::new(options.common, CudaDecoder::new)?,
-            report: None,
-            losses: Vec::new(),
-            options,
-        })
+        let (common, settings) = (&options.common, options.settings());
+        let calls = common.calls();
+        let cpu = Cpu { threads: calls.workers.count(), unfused: common.unfused, refine: false };
+        let spare = Mutex::new(ImagePool::new(common.max_memory));
+        let engine =
+            Arc::new(DecodeEngine { fleet: Arc::new(common.fleet(cpu)?), settings, spare });
+        Ok(Self { options, calls, engine, report: None, losses: Vec::new() })
     }
 
     /// Decodes one image into host memory.
     pub fn decode<'a>(&mut self, request: impl Into<Request<'a>>) -> Result<Image> {
-        self.run(SINGLE, &[request.into()], host_image).remove(0)
+        self.run(SINGLE, vec![request.into()], Destination::NewOnHost, host_image).remove(0)
     }
 
     /// Decodes images into host memory.
@@ -68,12 +63,13 @@ impl Decoder {
         &mut self,
         requests: impl IntoIterator<Item = impl Into<Request<'a>>>,
     ) -> Vec<Result<Image>> {
-        self.run(BATCH, &Vec::from_iter(requests.into_iter().map(Into::into)), host_image)
+        let requests = requests.into_iter().map(Into::into).collect();
+        self.run(BATCH, requests, Destination::NewOnHost, host_image)
     }
 
     /// Decodes one image and leaves it on the GPU.
     pub fn decode_to_device<'a>(&mut self, request: impl Into<Request<'a>>) -> Result<DeviceImage> {
-        self.run(SINGLE, &[request.into()], device_image).remove(0)
+        self.run(SINGLE, vec![request.into()], Destination::NewOnDevice, device_image).remove(0)
     }
 
     /// Decodes images and leaves them on the GPU.
@@ -81,7 +77,25 @@ impl Decoder {
         &mut self,
         requests: impl IntoIterator<Item = impl Into<Request<'a>>>,
     ) -> Vec<Result<DeviceImage>> {
-        self.run(BATCH, &Vec::from_iter(requests.into_iter().map(Into::into)), device_image)
+        let requests = requests.into_iter().map(Into::into).collect();
+        self.run(BATCH, requests, Destination::NewOnDevice, device_image)
+    }
+
+    /// Decodes one image into the caller's host memory, whose contents are undefined on error.
+    pub fn decode_into<'a>(
+        &mut self,
+        request: impl Into<Request<'a>>,
+        buffer: HostBuffer,
+    ) -> Result<PixelFormat> {
+        self.run_into(SINGLE, [(request, buffer)]).remove(0)
+    }
+
+    /// Decodes each image into its own part of the caller's host memory.
+    pub fn decode_batch_into<'a, 'b>(
+        &mut self,
+        pairs: impl IntoIterator<Item = (impl Into<Request<'a>>, HostBuffer<'b>)>,
+    ) -> Vec<Result<PixelFormat>> {
+        self.run_into(BATCH, pairs)
     }
 
     /// Decodes one image into the caller's device memory, whose contents are undefined on error.
@@ -90,7 +104,8 @@ impl Decoder {
         request: impl Into<Request<'a>>,
         buffer: &mut DeviceBuffer,
     ) -> Result<PixelFormat> {
-        self.run_into(SINGLE, &[request.into()], &[buffer]).remove(0)
+        let destination = Destination::DeviceBuffers(vec![buffer.0.clone()]);
+        self.run(SINGLE, vec![request.into()], destination, in_place).remove(0)
     }
 
     /// Decodes each image into its own part of the caller's device memory.
@@ -98,21 +113,35 @@ impl Decoder {
         &mut self,
         pairs: impl IntoIterator<Item = (impl Into<Request<'a>>, &'b mut DeviceBuffer)>,
     ) -> Vec<Result<PixelFormat>> {
-        let (requests, buffers): (Vec<_>, Vec<_>) =
-            pairs.into_iter().map(|(request, buffer)| (request.into(), buffer)).unzip();
-        self.run_into(BATCH, &requests, &buffers)
+        let (requests, buffers) =
+            pairs.into_iter().map(|(request, buffer)| (request.into(), buffer.0.clone())).unzip();
+        self.run(BATCH, requests, Destination::DeviceBuffers(buffers), in_place)
+    }
+
+    /// A stream that decodes into host memory, with at most `depth` batches pending.
+    pub fn stream(&self, depth: usize) -> DecodeStream<Image> {
+        DecodeStream::new(&self.engine, &self.calls, depth, || Destination::NewOnHost, host_image)
+    }
+
+    /// A stream that leaves the images on the GPU. Eight batches of small images keep a GPU busy.
+    pub fn stream_to_device(&self, depth: usize) -> DecodeStream<DeviceImage> {
+        DecodeStream::new(
+            &self.engine,
+            &self.calls,
+            depth,
+            || Destination::NewOnDevice,
+            device_image,
+        )
     }
 
     /// The shape that decoding would give, from the main header alone.
     pub fn format_of<'a>(&self, request: impl Into<Request<'a>>) -> Result<PixelFormat> {
-        let request = request.into();
-        Ok(ImagePlan::new(&request.stream()?.header.size, request.selection, self.options.layout)?
-            .format)
+        request.into().format(self.engine.settings.layout)
     }
 
     /// Takes back an image's memory for later calls, which spares them the cost of fresh pages.
     pub fn recycle(&mut self, image: Image) {
-        self.spare.recycle(image);
+        lock(&self.engine.spare).recycle(image);
     }
 
     /// The report of the last call, if it was profiled and decoded at least one image.
@@ -126,92 +155,63 @@ impl Decoder {
         &self.losses
     }
 
-    fn run_into(
+    common_methods!();
+
+    fn run_into<'a, 'b>(
         &mut self,
         path: &str,
-        requests: &[Request],
-        buffers: &[&mut DeviceBuffer],
+        pairs: impl IntoIterator<Item = (impl Into<Request<'a>>, HostBuffer<'b>)>,
     ) -> Vec<Result<PixelFormat>> {
-        let foreign = |number: usize, format, _: &mut ImagePool, gpu: Option<&Gpu>| {
-            buffers[number].prepare(&format, &present(gpu).current)?;
-            Ok(Foreign(buffers[number].address, format))
-        };
-        let format = |result: Result<Foreign>| result.map(|Foreign(_, format)| format);
-        self.run(path, requests, foreign).into_iter().map(format).collect()
+        let (requests, buffers): (Vec<Request>, Vec<HostBuffer>) =
+            pairs.into_iter().map(|(request, buffer)| (request.into(), buffer)).unzip();
+        let buffers = buffers.into_iter().map(|buffer| Mutex::new(Some(buffer))).collect();
+        self.run(path, requests, Destination::HostBuffers(buffers), in_place)
     }
 
-    fn run<T: Output>(
+    fn run<'a, T>(
         &mut self,
         path: &str,
-        requests: &[Request],
-        make_output: impl MakeOutput<T>,
+        requests: Vec<Request<'a>>,
+        destination: Destination<'a>,
+        convert: fn(Decoded) -> T,
     ) -> Vec<Result<T>> {
         self.report = None;
         let _call = profile::Announcement::of_call(path);
-        let mut recorder = Recorder::start(self.options.common.profile || profile::switched_on());
-        let mut progress = Progress::new(requests.len());
-        let opened = open_all(requests, &self.options, &self.workers, &mut recorder);
-        let images = progress.admit(opened.into_iter().enumerate());
-        let ht_images = images.iter().filter(|(_, image)| !image.announces_classic);
-        let samples = ht_images.map(|(_, image)| image.samples()).reduce(u64::saturating_add);
-        let wanted = self.cuda.choose(T::ON_DEVICE, samples);
-        let started = self.cuda.prepare(wanted, T::ON_DEVICE, &mut recorder);
-        let route = *started.as_ref().unwrap_or(&wanted);
-
-        let Self { options, workers, cpu, spare, .. } = self;
-        let mut batch =
-            Batch::new(options, workers, cpu, &mut recorder, spare, make_output, progress);
-        let gpu = started.and_then(|_| match &mut self.cuda.started {
-            Some(decoder) if route.on_gpu || T::ON_DEVICE => {
-                Ok(Some(Gpu { current: decoder.start_operation(batch.recorder)?, decoder }))
-            }
-            _ => Ok(None),
-        });
-        match gpu {
-            Ok(mut gpu) => batch.run(requests, images, route.on_gpu, gpu.as_mut()),
-            Err(error) => {
-                images
-                    .iter()
-                    .for_each(|(number, _)| batch.progress.settle(*number, Err(error.clone())));
-            }
-        }
-
-        let Progress { block_count, payload_bytes, ran_on_cpu, ran_on_gpu, .. } = batch.progress;
-        let route = match (route.on_gpu, ran_on_cpu, ran_on_gpu) {
-            (true, 1.., 0) => Route::CLASSIC,
-            (true, 1.., _) => Route::SPLIT,
-            _ => route,
-        };
-        let results;
-        (results, self.losses) = batch.progress.finish(&self.workers);
-        let image_count = results.iter().flatten().count() as u64;
-        if image_count > 0 {
-            let (backend, residency) = match (route.on_gpu, T::ON_DEVICE) {
-                (true, true) => (RanOn::Cuda, Residency::CudaResidentDecode),
-                (true, false) => (RanOn::Cuda, Residency::Host),
-                (false, true) => (RanOn::Cpu, Residency::CpuStagedCudaUpload),
-                (false, false) => (RanOn::Cpu, Residency::Host),
-            };
-            let route_reason = route.reason;
-            let facts = DecodeFacts {
-                backend,
-                residency,
-                route_reason,
-                image_count,
-                block_count,
-                payload_bytes,
-            };
-            self.report = recorder.finish_decode(facts);
-            self.report.iter().for_each(|report| report.emit(path));
-        }
-        results
+        let (mut session, inputs) = (self.calls.session(), Inputs::Borrowed(requests));
+        let job = DecodeJob::new(
+            self.engine.clone(),
+            inputs,
+            destination,
+            self.calls.later,
+            &mut session,
+        );
+        let (job, recorder) = run_now(job, &self.engine.fleet, session);
+        let (outcome, report) = conclude(job, recorder, path, convert);
+        (self.report, self.losses) = (report, outcome.losses);
+        outcome.results
     }
+}
 
-    /// Says that this many more calls like the next will follow it. [`Backend::Auto`](crate::Backend)
-    /// then weighs the cost of starting CUDA against all of them.
-    pub fn expect_later_calls(&mut self, calls: usize) {
-        self.cuda.later_calls = calls as u64;
-    }
+/// Takes the results of a finished job, and emits its report.
+pub(super) fn conclude<T>(
+    job: DecodeJob,
+    recorder: Recorder,
+    path: &str,
+    convert: fn(Decoded) -> T,
+) -> (DecodeOutcome<T>, Option<DecodeReport>) {
+    let outcome = job.finish(convert);
+    let DecodeOutcome { route, left_on_device, block_count, payload_bytes, .. } = outcome;
+    let residency = match (left_on_device, route.on_gpu) {
+        (false, _) => Residency::Host,
+        (true, true) => Residency::CudaResidentDecode,
+        (true, false) => Residency::CpuStagedCudaUpload,
+    };
+    let image_count = outcome.results.iter().flatten().count() as u64;
+    let (backend, route_reason) = (ran_on(route), route.reason);
+    let facts =
+        DecodeFacts { backend, residency, route_reason, image_count, block_count, payload_bytes };
+    let report = (image_count > 0).then(|| recorder.finish_decode(facts)).flatten();
+    (outcome, report.inspect(|report| report.emit(path)))
 }
 
 impl std::fmt::Debug for Decoder {
@@ -220,25 +220,17 @@ impl std::fmt::Debug for Decoder {
     }
 }
 
-fn host_image(
-    _: usize,
-    format: PixelFormat,
-    spare: &mut ImagePool,
-    _: Option<&Gpu>,
-) -> Result<Image> {
-    Ok(spare.image(format))
+fn host_image(decoded: Decoded) -> Image {
+    let Decoded::Host(image) = decoded else { unreachable!("the destination is the host") };
+    image
 }
 
-fn device_image(
-    _: usize,
-    format: PixelFormat,
-    _: &mut ImagePool,
-    gpu: Option<&Gpu>,
-) -> Result<DeviceImage> {
-    let Gpu { decoder, current } = present(gpu);
-    decoder.new_image(format, current)
+fn device_image(decoded: Decoded) -> DeviceImage {
+    let Decoded::Device(image) = decoded else { unreachable!("the destination is a GPU") };
+    image
 }
 
-fn present<'a, 'b>(gpu: Option<&'a Gpu<'b>>) -> &'a Gpu<'b> {
-    gpu.expect("CUDA is started for outputs on the device")
+fn in_place(decoded: Decoded) -> PixelFormat {
+    let Decoded::InPlace(format) = decoded else { unreachable!("the destination is a buffer") };
+    format
 }

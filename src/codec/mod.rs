@@ -1,30 +1,29 @@
-//! The library's front: the decoder, the encoder, their options, and the choice of backend.
+//! The library's front: the decoder, the encoder, the transcoder, and their options.
 
-mod batch;
 mod batch_limits;
 mod common;
 mod decoder;
-mod encode;
+mod encoder;
+mod encoder_options;
 mod inspect;
-mod lazy_cuda;
-mod loss;
 mod names;
-mod open;
 mod options;
-mod output;
-mod progress;
-mod route;
 mod signature;
 mod source;
-mod sub_batches;
+mod stream;
 mod survey;
+mod transcode_options;
+mod transcoder;
 
 pub use batch_limits::BatchLimits;
 pub use decoder::Decoder;
-pub use encode::{Encoder, EncoderOptions, Rate};
+pub use encoder::Encoder;
+pub use encoder_options::{EncoderOptions, Rate};
 pub use inspect::{ImageInfo, inspect};
-pub use loss::Loss;
-pub use options::{Backend, DecoderOptions, Request};
+pub use options::{Backend, DecoderOptions};
 pub use signature::Signature;
 pub use source::Source;
+pub use stream::{DecodeStream, EncodeStream, Received};
 pub use survey::{BlockSurvey, SurveyedBlock, survey_blocks};
+pub use transcode_options::TranscodeOptions;
+pub use transcoder::{Transcoder, transcode};

@@ -1,7 +1,9 @@
 //! A file that is kept open, with what has been learnt about it.
 
+use std::sync::Arc;
+
 use super::inspect::{ImageInfo, describe};
-use super::options::Request;
+use crate::engine::{OwnedRequest, Request, RequestOwner};
 use crate::error::Result;
 use crate::io::SourceBytes;
 use crate::picture::Presentation;
@@ -89,6 +91,18 @@ impl<B: SourceBytes> Source<B> {
 impl<'a, B: SourceBytes> From<&'a Source<B>> for Request<'a> {
     fn from(source: &'a Source<B>) -> Self {
         Self::indexed(source.bytes.as_input(), &source.index)
+    }
+}
+
+impl<B: SourceBytes + Send + Sync> RequestOwner for Source<B> {
+    fn request(&self) -> Request<'_> {
+        self.into()
+    }
+}
+
+impl<B: SourceBytes + Send + Sync + 'static> From<Arc<Source<B>>> for OwnedRequest {
+    fn from(source: Arc<Source<B>>) -> Self {
+        Self::of(source)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Where in the picture each code-block of a request lies, and how many bytes it has.
 
-use super::open::{open_all, plan_all};
-use super::options::{DecoderOptions, Request};
+use super::options::DecoderOptions;
+use crate::backend::Session;
+use crate::engine::{Request, plan_alone};
 use crate::error::Result;
+use crate::plan::ImageWork;
 use crate::profile::Recorder;
 use crate::runtime::Workers;
 
@@ -32,9 +34,11 @@ pub struct SurveyedBlock {
 
 /// Reads a request's packet headers, and decodes nothing. It shows where in an image the bytes go.
 pub fn survey_blocks(request: Request, options: &DecoderOptions) -> Result<BlockSurvey> {
-    let (workers, mut recorder) = (Workers::new(1), Recorder::start(false));
-    let opened = open_all(&[request], options, &workers, &mut recorder).remove(0)?;
-    let work = plan_all(vec![(0, opened)], &workers, &mut recorder).remove(0).work?;
+    let mut session = Session { workers: Workers::new(1), recorder: Recorder::start(false) };
+    plan_alone(request, &options.settings(), &mut session, survey)
+}
+
+fn survey(work: &ImageWork) -> BlockSurvey {
     let mut blocks = Vec::new();
     for tile in &work.tiles {
         for (component, (window, _)) in tile.components.iter().zip(&work.plan.outputs) {
@@ -58,5 +62,5 @@ pub fn survey_blocks(request: Request, options: &DecoderOptions) -> Result<Block
             });
         }
     }
-    Ok(BlockSurvey { size: [work.plan.format.width, work.plan.format.height], blocks })
+    BlockSurvey { size: [work.plan.format.width, work.plan.format.height], blocks }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{Layout, PixelFormat, SampleType, check_format};
+use super::{Layout, Loss, PixelFormat, SampleType, check_format};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The unit of an image's memory. It is as wide as any sample can be, so that all are aligned.
@@ -15,6 +15,7 @@ pub const WORD_BYTES: u64 = size_of::<Word>() as u64;
 pub struct Image {
     format: PixelFormat,
     storage: Vec<Word>,
+    pub(crate) loss: Option<Box<Loss>>,
 }
 
 /// The samples of one component, row by row.
@@ -39,7 +40,7 @@ impl Image {
         let bytes = format.byte_len();
         let words = usize::try_from(bytes.div_ceil(WORD_BYTES)).ok();
         let storage = words.and_then(|words| bytemuck::try_zeroed_vec(words).ok());
-        storage.map(|storage| Self { format, storage }).ok_or_else(|| {
+        storage.map(|storage| Self { format, storage, loss: None }).ok_or_else(|| {
             let cause = format!("the picture needs {bytes} bytes, more than the system can give");
             Error::new(ErrorKind::Limit, cause, "split it into smaller pictures")
         })
@@ -53,12 +54,18 @@ impl Image {
             storage = vec![0; words];
         }
         storage.resize(words, 0);
-        Self { format, storage }
+        Self { format, storage, loss: None }
     }
 
     /// The size, components and layout.
     pub fn format(&self) -> &PixelFormat {
         &self.format
+    }
+
+    /// What it lacks, if it was decoded from a damaged file with
+    /// [`allow_partial`](crate::DecoderOptions::allow_partial).
+    pub fn loss(&self) -> Option<&Loss> {
+        self.loss.as_deref()
     }
 
     /// All samples, laid out as [`format`](Self::format) says.

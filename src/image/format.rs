@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The order of samples in a buffer. Rows are never padded.
+/// The order of samples in a buffer.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -177,16 +177,7 @@ impl PixelFormat {
     }
 
     pub(crate) fn placements(&self) -> impl Iterator<Item = Placement> {
-        let mut next = 0;
-        self.components.iter().map(move |component| {
-            let (sample_stride, advance) = match self.layout {
-                Layout::Planar => (1, component.sample_count() as usize),
-                Layout::Interleaved => (self.components.len(), 1),
-            };
-            let first = next;
-            next += advance;
-            Placement { first, row_stride: component.width as usize * sample_stride, sample_stride }
-        })
+        super::Pitch::PACKED.placements(self)
     }
 }
 

@@ -3,12 +3,18 @@
 mod buffer;
 pub mod colour;
 mod encoded;
+mod foreign;
 mod format;
+mod loss;
+mod pitch;
 mod pixels;
 mod pool;
 
 pub use buffer::{Image, Samples};
 pub use encoded::Encoded;
+pub use foreign::{DeviceBuffer, DeviceMemory, HostBuffer, Owner};
 pub use format::{Component, Layout, PixelFormat, Placement, SampleType, SampleWidth};
+pub use loss::Loss;
+pub use pitch::{Pitch, Rows};
 pub use pixels::{Buffer, Pixels, Strided, check_format};
 pub use pool::ImagePool;

@@ -1,10 +1,16 @@
-//! Borrowed pixels to encode, in host or device memory.
+//! Pixels to encode, borrowed or owned, in host or device memory.
 
-use super::{Image, PixelFormat, Placement};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use super::pitch::check_address;
+use super::{DeviceBuffer, DeviceMemory, Image, Pitch, PixelFormat, Placement};
 use crate::error::{Error, Result, Setting};
 use crate::limits::MAX_COMPONENTS;
 
 /// An image to encode. Samples have [`PixelFormat::bytes_per_sample`] bytes, in native order.
+///
+/// A `Pixels<'static>` owns its samples, as an [`EncodeStream`](crate::EncodeStream) needs it to.
 #[derive(Clone)]
 pub struct Pixels<'a> {
     pub(crate) format: PixelFormat,
@@ -15,45 +21,133 @@ pub struct Pixels<'a> {
     pub(crate) alpha: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Buffer<'a> {
-    Host(&'a [u8]),
-    /// `stream` may still be writing it.
-    Device {
-        device: Option<usize>,
-        address: u64,
-        stream: Option<usize>,
-    },
+    Borrowed(&'a [u8]),
+    Owned(OwnedBytes),
+    Device(DeviceMemory),
 }
 
-/// One component in host memory, with gaps between its rows or samples.
+/// The bytes are only read, so no panic can leave them broken.
+pub struct OwnedBytes(AssertUnwindSafe<Arc<dyn AsRef<[u8]> + Send + Sync>>);
+
+struct SharedImage(Arc<Image>);
+
+/// One component, with gaps between its rows or samples.
 #[derive(Clone, Copy)]
 pub struct Strided<'a> {
-    bytes: &'a [u8],
-    row_stride: usize,
-    sample_stride: usize,
+    memory: StridedMemory<'a>,
+    placement: Placement,
+}
+
+#[derive(Clone, Copy)]
+enum StridedMemory<'a> {
+    Host(&'a [u8]),
+    Device(&'a DeviceBuffer),
+}
+
+impl Buffer<'_> {
+    fn owning(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self::Owned(OwnedBytes(AssertUnwindSafe(Arc::new(bytes))))
+    }
+
+    pub fn on_host(&self) -> Option<&[u8]> {
+        match self {
+            Self::Borrowed(bytes) => Some(bytes),
+            Self::Owned(OwnedBytes(bytes)) => Some((*bytes.0).as_ref()),
+            Self::Device(_) => None,
+        }
+    }
+
+    pub fn on_device(&self) -> Option<&DeviceMemory> {
+        match self {
+            Self::Device(memory) => Some(memory),
+            Self::Borrowed(_) | Self::Owned(_) => None,
+        }
+    }
+}
+
+impl Clone for OwnedBytes {
+    fn clone(&self) -> Self {
+        Self(AssertUnwindSafe(Arc::clone(&self.0)))
+    }
+}
+
+impl AsRef<[u8]> for SharedImage {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
 }
 
 impl<'a> Strided<'a> {
-    /// `bytes` starts at the first sample. The strides count samples, not bytes.
+    /// In host memory. `bytes` starts at the first sample. The strides count samples, not bytes.
     pub fn new(bytes: &'a [u8], row_stride: usize, sample_stride: usize) -> Self {
-        Self { bytes, row_stride, sample_stride }
+        let placement = Placement { first: 0, row_stride, sample_stride };
+        Self { memory: StridedMemory::Host(bytes), placement }
+    }
+
+    /// In device memory. All three numbers count samples, and the buffer's pitches are ignored.
+    pub fn on_device(
+        buffer: &'a DeviceBuffer,
+        first_sample: usize,
+        row_stride: usize,
+        sample_stride: usize,
+    ) -> Self {
+        let placement = Placement { first: first_sample, row_stride, sample_stride };
+        Self { memory: StridedMemory::Device(buffer), placement }
+    }
+
+    /// The part of its memory that holds component `index`.
+    fn buffer(self, format: &PixelFormat, index: usize) -> Result<Buffer<'a>> {
+        let (component, sample_bytes) = (format.components[index], format.bytes_per_sample());
+        let Placement { first, row_stride, sample_stride } = self.placement;
+        let reach =
+            |count: u32, stride: usize| u128::from(count.saturating_sub(1)) * stride as u128;
+        let samples = first as u128
+            + reach(component.height, row_stride)
+            + reach(component.width, sample_stride)
+            + u128::from(component.sample_count() > 0);
+        let len = match self.memory {
+            StridedMemory::Host(bytes) => bytes.len(),
+            StridedMemory::Device(buffer) => buffer.0.len,
+        };
+        let needed = samples * sample_bytes as u128;
+        if needed > len as u128 || !(1..=usize::from(u16::MAX)).contains(&sample_stride) {
+            let cause = format!("the strides of plane {index} do not fit its {len} bytes");
+            let remedy = "count strides in samples, from 1 to 65,535 within a row";
+            return Err(Error::invalid(cause, remedy));
+        }
+        Ok(match self.memory {
+            StridedMemory::Host(bytes) => Buffer::Borrowed(&bytes[..needed as usize]),
+            StridedMemory::Device(DeviceBuffer(memory)) => {
+                check_address(memory.address, format)?;
+                Buffer::Device(memory.clone())
+            }
+        })
     }
 }
 
 impl<'a> Pixels<'a> {
     /// `bytes` holds exactly the image, laid out as `format` says.
     pub fn new(format: PixelFormat, bytes: &'a [u8]) -> Result<Self> {
+        check_length(&format, bytes)?;
+        Ok(Self::in_buffer(format, Buffer::Borrowed(bytes)))
+    }
+
+    /// As [`new`](Self::new), but it keeps `bytes`.
+    pub fn owning(
+        format: PixelFormat,
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        check_length(&format, bytes.as_ref())?;
+        Ok(Self::in_buffer(format, Buffer::owning(bytes)))
+    }
+
+    /// An image in the caller's device memory, laid out as `format` and the buffer's pitches say.
+    pub fn on_device(format: PixelFormat, buffer: &'a DeviceBuffer) -> Result<Self> {
         check_format(&format)?;
-        if bytes.len() as u64 != format.byte_len() {
-            let cause = format!(
-                "the buffer has {} bytes, and its format {}",
-                bytes.len(),
-                format.byte_len()
-            );
-            return Err(Error::invalid(cause, "give a format that describes the buffer"));
-        }
-        Ok(Self::packed(format, Buffer::Host(bytes)))
+        buffer.0.check(&format)?;
+        Ok(Self::in_buffer(format, Buffer::Device(buffer.0.clone())))
     }
 
     /// One of `planes` for each component. They may share memory. The format's layout is ignored.
@@ -68,35 +162,15 @@ impl<'a> Pixels<'a> {
             );
             return Err(Error::invalid(cause, "give one plane for each component"));
         }
-        let mut pixels = Self {
-            buffers: Vec::new(),
-            planes: Vec::new(),
-            icc_profile: None,
-            alpha: false,
-            format,
-        };
-        for (index, (plane, component)) in planes.iter().zip(&pixels.format.components).enumerate()
-        {
-            let Strided { bytes, row_stride, sample_stride } = *plane;
-            let reach =
-                |count: u32, stride: usize| u128::from(count.saturating_sub(1)) * stride as u128;
-            let samples = reach(component.height, row_stride)
-                + reach(component.width, sample_stride)
-                + u128::from(component.sample_count() > 0);
-            let needed = samples * pixels.format.bytes_per_sample() as u128;
-            if needed > bytes.len() as u128 || !(1..=usize::from(u16::MAX)).contains(&sample_stride)
-            {
-                let cause =
-                    format!("the strides of plane {index} do not fit its {} bytes", bytes.len());
-                return Err(Error::invalid(
-                    cause,
-                    "count strides in samples, from 1 to 65,535 within a row",
-                ));
-            }
-            pixels.buffers.push(Buffer::Host(&bytes[..needed as usize]));
-            pixels.planes.push((index, Placement { first: 0, row_stride, sample_stride }));
+        let buffer = |(index, plane): (usize, &Strided<'a>)| plane.buffer(&format, index);
+        let buffers: Vec<_> = planes.iter().enumerate().map(buffer).collect::<Result<_>>()?;
+        let place = |buffer: &Buffer| buffer.on_device().map(|memory| memory.device);
+        if buffers.iter().any(|buffer| place(buffer) != place(&buffers[0])) {
+            let remedy = "give all planes on the host, or all on one GPU";
+            return Err(Error::invalid("the planes are not in one memory", remedy));
         }
-        Ok(pixels)
+        let planes = planes.iter().map(|plane| plane.placement).enumerate().collect();
+        Ok(Self { format, buffers, planes, icc_profile: None, alpha: false })
     }
 
     /// The colour profile to carry in a JPH file. A bare codestream has no place for it.
@@ -111,14 +185,26 @@ impl<'a> Pixels<'a> {
         Self { alpha, ..self }
     }
 
-    pub(crate) fn packed(format: PixelFormat, buffer: Buffer<'a>) -> Self {
-        let planes = format.placements().map(|placement| (0, placement)).collect();
+    pub(crate) fn in_buffer(format: PixelFormat, buffer: Buffer<'a>) -> Self {
+        let pitch = buffer.on_device().map_or(Pitch::PACKED, |memory| memory.pitch);
+        let planes = pitch.placements(&format).map(|placement| (0, placement)).collect();
         Self { format, buffers: vec![buffer], planes, icc_profile: None, alpha: false }
     }
 
-    pub(crate) fn is_on_device(&self) -> bool {
-        matches!(self.buffers[0], Buffer::Device { .. })
+    /// None of them if the pixels are on the host.
+    pub(crate) fn device_memories(&self) -> impl Iterator<Item = &DeviceMemory> {
+        self.buffers.iter().filter_map(Buffer::on_device)
     }
+}
+
+fn check_length(format: &PixelFormat, bytes: &[u8]) -> Result<()> {
+    check_format(format)?;
+    if bytes.len() as u64 != format.byte_len() {
+        let cause =
+            format!("the buffer has {} bytes, and its format {}", bytes.len(), format.byte_len());
+        return Err(Error::invalid(cause, "give a format that describes the buffer"));
+    }
+    Ok(())
 }
 
 /// A format's fields are public, so they may have been set to anything.
@@ -159,7 +245,19 @@ pub fn check_format(format: &PixelFormat) -> Result<()> {
 
 impl<'a> From<&'a Image> for Pixels<'a> {
     fn from(image: &'a Image) -> Self {
-        Self::packed(image.format().clone(), Buffer::Host(image.as_bytes()))
+        Self::in_buffer(image.format().clone(), Buffer::Borrowed(image.as_bytes()))
+    }
+}
+
+impl From<Arc<Image>> for Pixels<'_> {
+    fn from(image: Arc<Image>) -> Self {
+        Self::in_buffer(image.format().clone(), Buffer::owning(SharedImage(image)))
+    }
+}
+
+impl From<Image> for Pixels<'_> {
+    fn from(image: Image) -> Self {
+        Arc::new(image).into()
     }
 }
 
@@ -177,7 +275,6 @@ impl std::fmt::Debug for Pixels<'_> {
 
 impl std::fmt::Debug for Strided<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { bytes, row_stride, sample_stride } = self;
-        write!(f, "Strided({} bytes, {row_stride}, {sample_stride})", bytes.len())
+        f.debug_tuple("Strided").field(&self.placement).finish()
     }
 }

@@ -1,15 +1,16 @@
-//! What an encoder's backend is asked to do, and the steps by which it is driven.
+//! What an encoder's back end is asked to do.
+
+use std::ops::Deref;
+use std::sync::Arc;
 
 use super::shape::K;
 use crate::codestream::{
-    Assembly, Band, CodedBlock, ComponentParams, ComponentSize, Orientation, PacketOrder, Params,
-    Quantisation, Rect, Size, Style, TileComponent, TileGeometry, TileStyle, Wavelet,
+    Band, ComponentParams, ComponentSize, Orientation, PacketOrder, Params, Quantisation, Rect,
+    Size, Style, TileComponent, TileGeometry, TileStyle, Wavelet,
 };
 use crate::error::{Error, Result, Setting};
-use crate::image::{Component, Encoded, PixelFormat, Pixels};
+use crate::image::{Component, PixelFormat, Pixels};
 use crate::limits::{MAX_TILES, WorkLimits};
-use crate::profile::Recorder;
-use crate::runtime::Workers;
 
 /// Eight to an octave, from 2^-8 on. The first also has all that is smaller.
 pub const HISTOGRAM_BINS: usize = 256;
@@ -53,13 +54,20 @@ pub trait StepSizes {
     ) -> Quantisation;
 }
 
-/// One image, ready for a backend.
-pub struct EncodeWork<'a> {
-    pub pixels: &'a Pixels<'a>,
+/// All that follows from an image's format and the options. Images of one format share it.
+#[derive(Clone)]
+pub struct EncodePlan {
     pub size: Size,
     pub params: Params,
     pub tiles: Vec<TileGeometry>,
-    /// A backend may give up once the blocks have more bytes than this.
+    has_subsampled_chroma: bool,
+}
+
+/// One image, ready for a back end.
+pub struct EncodeWork<'a> {
+    pub pixels: &'a Pixels<'a>,
+    pub plan: Arc<EncodePlan>,
+    /// A back end may give up once the blocks have more bytes than this.
     pub byte_limit: u64,
 }
 
@@ -75,55 +83,8 @@ pub enum EncodeFault {
 pub enum Goal {
     /// Transform the pixels and code the blocks.
     Code,
-    /// Transform them, keep the coefficients for [`EncodeBackend::recode`], and count histograms.
+    /// Transform them, keep the coefficients to code them with any steps, and count histograms.
     Measure,
-}
-
-/// What coding a sub-batch gave.
-pub struct Coded<'a> {
-    /// Image by image and tile by tile.
-    pub blocks: &'a [CodedBlock],
-    pub faults: Vec<Option<EncodeFault>>,
-}
-
-/// What every step of a backend needs.
-pub struct Session<'a> {
-    pub workers: &'a Workers,
-    pub recorder: &'a mut Recorder,
-}
-
-/// Sub-batches go through these steps in numbered slots. A step may return before its work ends.
-pub trait EncodeBackend {
-    fn start(
-        &mut self,
-        slot: usize,
-        work: &[EncodeWork],
-        goal: Goal,
-        session: &mut Session,
-    ) -> Result<()>;
-
-    fn histograms(&mut self, slot: usize, session: &mut Session) -> Result<Vec<Histogram>>;
-
-    /// Codes the kept coefficients with the steps that `work` has now.
-    fn recode(&mut self, slot: usize, work: &[EncodeWork], session: &mut Session) -> Result<()>;
-
-    fn coded(&mut self, slot: usize, session: &mut Session) -> Result<Coded<'_>>;
-
-    /// Moves the blocks to their places, for the images that have a file.
-    fn assemble(
-        &mut self,
-        slot: usize,
-        files: &[Option<Assembly>],
-        session: &mut Session,
-    ) -> Result<()>;
-
-    /// The files that there are, with their headers written.
-    fn finish(
-        &mut self,
-        slot: usize,
-        files: &[Option<Assembly>],
-        session: &mut Session,
-    ) -> Result<Vec<Encoded>>;
 }
 
 impl EncodeFault {
@@ -147,14 +108,14 @@ impl EncodeFault {
     }
 }
 
-impl<'a> EncodeWork<'a> {
+impl EncodePlan {
     pub fn new(
-        pixels: &'a Pixels<'a>,
+        format: &PixelFormat,
         structure: &Structure,
         steps: &dyn StepSizes,
         max_memory: u64,
     ) -> Result<Self> {
-        let PixelFormat { width, height, origin: [x0, y0], ref components, .. } = pixels.format;
+        let PixelFormat { width, height, origin: [x0, y0], ref components, .. } = *format;
         let image = Rect { x0, y0, x1: x0 + width, y1: y0 + height };
         let tile_size = structure.tile_size.unwrap_or([image.x1, image.y1]);
         let kind = |&Component { bit_depth, signed, subsampling, .. }| ComponentSize {
@@ -186,23 +147,23 @@ impl<'a> EncodeWork<'a> {
             header_end_markers: false,
         };
         let params = Params { tile, components: Vec::new(), progressions: Vec::new() };
-        let mut work = Self { pixels, size, params, tiles: Vec::new(), byte_limit: u64::MAX };
+        let has_subsampled_chroma = format.has_subsampled_chroma();
+        let mut plan = Self { size, params, tiles: Vec::new(), has_subsampled_chroma };
         let limits = WorkLimits::new(max_memory);
-        limits.add_memory(pixels.format.sample_count().saturating_mul(WORKING_BYTES_PER_SAMPLE))?;
+        limits.add_memory(format.sample_count().saturating_mul(WORKING_BYTES_PER_SAMPLE))?;
         limits.add_resolutions(
-            tiles * work.size.components.len() as u64 * (u64::from(structure.style.levels) + 1),
+            tiles * plan.size.components.len() as u64 * (u64::from(structure.style.levels) + 1),
         )?;
-        work.set_steps(structure.style, steps)?;
-        work.tiles.iter().try_for_each(|tile| {
+        plan.set_steps(structure.style, steps)?;
+        plan.tiles.iter().try_for_each(|tile| {
             limits.add_cells(tile.precinct_count as u64, tile.block_count as u64, 1, 1)
         })?;
-        Ok(work)
+        Ok(plan)
     }
 
     pub fn set_steps(&mut self, style: Style, steps: &dyn StepSizes) -> Result<()> {
         let style = Style { wavelet: steps.wavelet(), ..style };
-        let is_ycc =
-            self.params.tile.colour_transform || self.pixels.format.has_subsampled_chroma();
+        let is_ycc = self.params.tile.colour_transform || self.has_subsampled_chroma;
         let component = |(index, component)| {
             let channel = (is_ycc && index < 3).then_some(index);
             ComponentParams {
@@ -237,7 +198,17 @@ impl<'a> EncodeWork<'a> {
         let alone = (joined..self.size.components.len()).map(|index| index..index + 1);
         (joined > 0).then_some(0..joined).into_iter().chain(alone)
     }
+}
 
+impl Deref for EncodeWork<'_> {
+    type Target = EncodePlan;
+
+    fn deref(&self) -> &EncodePlan {
+        &self.plan
+    }
+}
+
+impl EncodeWork<'_> {
     /// The place, in samples, of a tile-component's first sample in its buffer.
     pub fn first_sample(&self, component: usize, extent: Rect) -> usize {
         let whole = self.size.components[component].window(self.size.image, 0);

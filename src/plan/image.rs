@@ -2,7 +2,7 @@
 
 use crate::codestream::{Rect, Size};
 use crate::error::{Error, Remedy, Result, Setting};
-use crate::image::{Layout, PixelFormat, Placement};
+use crate::image::{Layout, Pitch, PixelFormat, Placement};
 
 const MAX_BIT_DEPTH: u8 = 16;
 
@@ -66,6 +66,14 @@ impl ImagePlan {
         let outputs = windows.zip(format.placements()).collect();
         let (wanted_tiles, tile_grid) = (size.tiles_in(area), size.tile_grid());
         Ok(Self { selection, format, outputs, wanted_tiles, tile_grid })
+    }
+
+    /// The same, for an output whose rows lie this far apart.
+    pub fn with_pitch(mut self, pitch: Pitch) -> Self {
+        for (output, placement) in self.outputs.iter_mut().zip(pitch.placements(&self.format)) {
+            output.1 = placement;
+        }
+        self
     }
 
     /// The numbers of the tiles to decode.

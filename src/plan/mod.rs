@@ -7,8 +7,10 @@ mod file_index;
 mod gather;
 mod image;
 pub mod rate;
+mod recode;
 mod shape;
 mod stream;
+mod style;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -19,14 +21,16 @@ pub use block::REFINEMENT_LEFT_OUT;
 pub use block::{BlockCoding, BlockFault, BlockJob};
 pub use classic::ClassicJob;
 pub use encode::{
-    Coded, EncodeBackend, EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, Session,
-    StepSizes, Structure, histogram_bin, histogram_bin_start, quantiser_scale,
+    EncodeFault, EncodePlan, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, StepSizes, Structure,
+    histogram_bin, histogram_bin_start, quantiser_scale,
 };
 pub use file_index::FileIndex;
 pub use image::{ImagePlan, Selection};
+pub use recode::{RELAYOUT_REMEDY, RecodeRequest, Recoded};
 pub use shape::{ComponentJob, LevelJob, StoreJob, TileShape};
 pub use stream::{Stream, TileRequest};
+pub use style::{asked_style, require};
 pub use tile::{Shortfall, TilePlan};
-pub use work::{ImageWork, Origin};
+pub use work::ImageWork;
 
 pub use crate::io::Gather;

@@ -70,7 +70,6 @@ pub struct TileShape {
     pub bands: Vec<BandJob>,
     pub block_count: usize,
     /// For a back end to keep what it derives from the shape and the image's format alone.
-    #[allow(dead_code)]
     pub derived: OnceLock<Box<dyn Any + Send + Sync>>,
     /// For each subband of the tile, wanted or not, the chosen cells of its block partition.
     pub(super) wanted_blocks: Vec<Rect>,

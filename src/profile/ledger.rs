@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::activity::Activity::{self, *};
 use super::activity::{ActivitySet, PerActivity};
+use super::branches::Turns;
 use super::details::{ActivityTime, RanOn};
 use super::device_time::{self, Occupancy};
 use super::recorder::{DecodeFacts, EncodeFacts};
@@ -31,6 +32,8 @@ pub(super) struct Ledger {
     pub dispatches: PerActivity,
     pub fused: ActivitySet,
     pub timing_error: Option<String>,
+    pub turns: Turns,
+    pub ended: Option<Instant>,
 }
 
 /// The figures that both reports are made of.
@@ -44,21 +47,23 @@ struct Balance {
 }
 
 impl Ledger {
-    pub fn start() -> Self {
+    pub fn on(timeline: Timeline) -> Self {
         Self {
-            timeline: Timeline::start(),
+            timeline,
             host_ns: PerActivity::default(),
             thread_ns: PerActivity::default(),
             dispatches: PerActivity::default(),
             fused: ActivitySet::default(),
             timing_error: None,
+            turns: Turns::default(),
+            ended: None,
         }
     }
 
     /// Stops the clock. Host time counts for the `on_host` activities, and on the CPU for the
     /// `on_backend` ones. Any other lands in `other_us`, so that it never passes for device time.
     fn close(&mut self, backend: RanOn, on_host: &[Activity], on_backend: &[Activity]) -> Balance {
-        self.timeline.end = Instant::now();
+        self.timeline.end = self.ended.unwrap_or_else(Instant::now);
         let mut host_us = PerActivity::default();
         let on_cpu = if backend == RanOn::Cpu { on_backend } else { &[] };
         for &activity in on_host.iter().chain(on_cpu) {

@@ -3,6 +3,7 @@
 
 mod activity;
 mod announce;
+mod branches;
 mod details;
 mod device_time;
 mod emit;
@@ -25,6 +26,7 @@ mod trace;
 pub use activity::Activity;
 pub use announce::Announcement;
 pub use details::{ActivityTime, Bound, Launch, RanOn, Residency, Verdict};
+pub use per_process::PerProcess;
 pub use recorder::{DecodeFacts, EncodeFacts, Recorder};
 pub use region::{Laps, Region};
 pub use report::{DecodeReport, EncodeReport};

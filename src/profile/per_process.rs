@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// A forked child never touches its parent's value, whose lock may be held by a thread that the
 /// child lacks. It hangs a value of its own at the end of the chain.
-pub(super) struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
+pub struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
 
 struct Generation<T> {
     pid: u32,

@@ -8,7 +8,7 @@ use super::details::{RanOn, Residency};
 use super::ledger::Ledger;
 use super::region::Region;
 use super::report::{DecodeReport, EncodeReport};
-use super::timeline::{DeviceSpan, HostSpan, HostThread, SpanKind, nanos};
+use super::timeline::{DeviceSpan, HostSpan, HostThread, SpanKind, Timeline, nanos};
 
 /// What only the decoder knows about a finished operation.
 #[derive(Clone, Copy, Debug)]
@@ -33,14 +33,14 @@ pub struct EncodeFacts {
 }
 
 /// Records one operation. A disabled one times, allocates and records nothing.
-pub struct Recorder(Option<Box<Ledger>>);
+pub struct Recorder(pub(super) Option<Box<Ledger>>);
 
 impl Recorder {
     /// Starts the wall clock.
     pub fn start(enabled: bool) -> Self {
         #[cfg(feature = "internals")]
         let enabled = enabled && !super::SUSPENDED.get();
-        Self(enabled.then(|| Box::new(Ledger::start())))
+        Self(enabled.then(|| Box::new(Ledger::on(Timeline::start()))))
     }
 
     pub fn enabled(&self) -> bool {
@@ -102,6 +102,13 @@ impl Recorder {
     pub fn timing_error(&mut self, message: String) {
         if let Some(ledger) = &mut self.0 {
             ledger.timing_error.get_or_insert(message);
+        }
+    }
+
+    /// Says that the operation ended earlier than its report is made.
+    pub fn ended_at(&mut self, end: Instant) {
+        if let Some(ledger) = &mut self.0 {
+            ledger.ended = Some(end);
         }
     }
 

@@ -153,7 +153,7 @@ impl Region {
 }
 
 /// `amount * part / whole`, rounded up so that work which ran never comes to nothing.
-fn share(amount: u64, part: u64, whole: u64) -> u64 {
+pub(super) fn share(amount: u64, part: u64, whole: u64) -> u64 {
     if part == 0 || whole == 0 {
         return 0;
     }

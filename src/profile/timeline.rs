@@ -107,6 +107,13 @@ impl Timeline {
             device: Vec::new(),
         }
     }
+
+    /// An empty one for a part of the same operation.
+    pub fn branch(&self) -> Self {
+        let (origin, caller) = (self.origin.clone(), self.caller.clone());
+        let host = Vec::with_capacity(USUAL_HOST_SPANS / 2);
+        Self { origin, caller, host, device: Vec::new(), ..*self }
+    }
 }
 
 /// The present, and a moment that no living timeline precedes. A trace counts from the latter,

@@ -72,7 +72,7 @@ impl Lent {
             (Consumer::Stream { handle: earlier, .. }, Consumer::Stream { handle, .. })
                 if earlier == handle => {}
             _ => {
-                state.image.never_reuse();
+                state.image.used_on_any_stream();
                 state.consumer = Consumer::Unknown;
             }
         }

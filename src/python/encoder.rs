@@ -152,11 +152,16 @@ fn pixels(tensors: &[Tensor], reading: Reading) -> Result<Pixels<'_>> {
 fn buffer(tensor: &Tensor) -> Buffer<'_> {
     if tensor.device.is_some() {
         // Its library has made the default stream wait for whatever is still writing it.
-        return Buffer::Device { device: tensor.device, address: tensor.address, stream: Some(0) };
+        return Buffer::Device(image::DeviceMemory {
+            device: tensor.device,
+            address: tensor.address,
+            stream: Some(0),
+            ..Default::default()
+        });
     }
     let len = tensor.shape().iter().product::<usize>() * tensor.sample.bytes;
     let start = std::ptr::with_exposed_provenance(tensor.address as usize);
     // SAFETY: a tensor in host memory is contiguous, and keeps its memory. That no other thread
     // writes to it during the call is a documented condition.
-    Buffer::Host(unsafe { std::slice::from_raw_parts(start, len) })
+    Buffer::Borrowed(unsafe { std::slice::from_raw_parts(start, len) })
 }

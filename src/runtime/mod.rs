@@ -1,33 +1,108 @@
-//! The threads of one decoder or encoder.
+//! The threads that all codecs of a process share, and the cancellation of their work.
 
+mod cancellation;
+mod helpers;
 mod phases;
 mod pool;
+mod regions;
+#[cfg(test)]
+mod tests;
 
-use std::num::NonZero;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
-use self::pool::Pool;
+pub use self::cancellation::Cancellation;
+pub use self::helpers::{Employment, Helpers};
+use self::pool::{Crew, PROCESSORS, Pool};
+use crate::error::{Error, ErrorKind, Result};
 use crate::profile::{Laps, Region};
 
 /// While many tasks are left, a thread takes several at once, so that threads seldom queue.
 const MAX_TASKS_TAKEN: usize = 8;
-const MANY_ITEMS: usize = 32;
+/// A waiting thread lets others run after this many looks. Doing so more often would slow the
+/// thread that shares its core.
+const LOOKS_PER_YIELD: u32 = 256;
 
-/// The calling thread, and a pool for the rest that starts when it is first needed.
+/// The calling thread, and one codec's share of the pool.
+#[derive(Clone)]
 pub struct Workers {
-    count: usize,
-    pool: OnceLock<Pool>,
+    pool: &'static Pool,
+    crew: Arc<Crew>,
+    cancellation: Option<Cancellation>,
+    /// Idle threads join the region of the lowest rank.
+    rank: u64,
+}
+
+/// One look of a thread that waits. Returns whether it let other threads run.
+pub fn pause(looks: &mut u32) -> bool {
+    *looks = (*looks + 1) % LOOKS_PER_YIELD;
+    if *looks == 0 {
+        std::thread::yield_now()
+    } else {
+        std::hint::spin_loop()
+    }
+    *looks == 0
+}
+
+/// For a lock that is held briefly. Going to sleep on it would take longer than waiting awake.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    for _ in 0..4 * LOOKS_PER_YIELD {
+        match mutex.try_lock() {
+            Ok(guard) => return guard,
+            Err(TryLockError::Poisoned(guard)) => return guard.into_inner(),
+            Err(TryLockError::WouldBlock) => std::hint::spin_loop(),
+        }
+    }
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Workers {
-    /// `threads` of 0 means one for each processor.
+    /// `threads` includes the caller. 0 means one for each processor.
     pub fn new(threads: usize) -> Self {
-        let processors = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        Self { count: if threads == 0 { processors() } else { threads }, pool: OnceLock::new() }
+        let crew = Arc::new(Crew::new(if threads == 0 { *PROCESSORS } else { threads } - 1));
+        Self { pool: Pool::of_this_process(), crew, cancellation: None, rank: 0 }
+    }
+
+    /// The same share of the pool, for a call that `cancellation` can end.
+    pub fn for_call(&self, cancellation: Option<Cancellation>) -> Self {
+        let pool = Pool::of_this_process();
+        // After a fork, the old crew may count threads that this process lacks.
+        let is_forked = !std::ptr::eq(pool, self.pool);
+        let crew = if is_forked { Arc::new(Crew::new(self.crew.size)) } else { self.crew.clone() };
+        Self { pool, crew, cancellation, rank: 0 }.ranked_last()
+    }
+
+    /// The same, for work that idle threads join only after all that was ranked before.
+    pub fn ranked_last(self) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { rank: NEXT.fetch_add(1, Ordering::Relaxed), ..self }
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        self.crew.size + 1
+    }
+
+    /// A long task asks now and then, and ends early if so. Its caller then has to ask
+    /// [`go_on`](Self::go_on) before it uses the result.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.cancellation.as_ref().is_some_and(Cancellation::poll)
+    }
+
+    pub fn go_on(&self) -> Result<()> {
+        if self.is_cancelled() {
+            return Err(Error::new(
+                ErrorKind::Cancelled,
+                "the call was cancelled",
+                "make it again",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Works in one of the codec's open regions, and returns whether there was one.
+    pub fn help(&self) -> bool {
+        self.pool.regions.join_oldest(Some(&self.crew))
     }
 
     /// Runs every task, on at most as many threads as there are `states`. Each has one to itself.
@@ -38,7 +113,7 @@ impl Workers {
         tasks: impl ExactSizeIterator<Item = T> + Send,
         work: impl Fn(T, &mut S, &mut Laps) + Sync,
     ) {
-        let threads = self.count.min(states.len()).min(tasks.len());
+        let threads = self.count().min(states.len()).min(tasks.len());
         if let [own] = &mut states[..threads] {
             let mut laps = region.laps();
             return tasks.for_each(|task| work(task, own, &mut laps));
@@ -46,16 +121,15 @@ impl Workers {
         let Some(others) = threads.checked_sub(1) else { return };
         let (states, tasks) = (Mutex::new(states.iter_mut()), Mutex::new(tasks));
         let take = || {
-            let mut tasks = tasks.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut tasks = lock(&tasks);
             let count = (tasks.len() / (4 * threads)).max(1);
             std::array::from_fn::<_, MAX_TASKS_TAKEN, _>(|index| {
                 (index < count).then(|| tasks.next()).flatten()
             })
         };
-        self.pool.get_or_init(|| Pool::new(self.count - 1)).run(others, &|_| {
-            let Some(state) = states.lock().unwrap_or_else(PoisonError::into_inner).next() else {
-                return;
-            };
+        let call_up = || self.pool.call_up(others, &self.crew);
+        self.pool.regions.run(&self.crew, self.rank, others, call_up, &|| {
+            let Some(state) = lock(&states).next() else { return };
             let mut laps = None;
             while let taken @ [Some(_), ..] = take() {
                 let laps = laps.get_or_insert_with(|| region.laps());
@@ -73,7 +147,7 @@ impl Workers {
         work: impl Fn(&T, &mut Laps) -> R + Sync,
     ) -> Vec<R> {
         let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
-        let threads = items.len().div_ceil(per_thread).clamp(1, self.count);
+        let threads = items.len().div_ceil(per_thread).clamp(1, self.count());
         let chunk = (items.len() / (4 * threads)).max(1);
         let tasks = items.chunks(chunk).zip(results.chunks_mut(chunk));
         self.run(region, &mut vec![(); threads], tasks, |(items, results), (), laps| {
@@ -83,13 +157,5 @@ impl Workers {
         });
         // Unlike flattening, this reuses the list's memory.
         results.into_iter().map(|result| result.expect("every task has run")).collect()
-    }
-
-    /// Leaves many `items` for an idle thread to drop. Freeing what other threads allocated is
-    /// slow, and slower still if several do it at once.
-    pub fn discard<T: Send + 'static>(&self, items: Vec<T>) {
-        if let Some(pool) = self.pool.get().filter(|_| items.len() >= MANY_ITEMS) {
-            pool.discard(Box::new(items));
-        }
     }
 }

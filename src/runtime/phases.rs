@@ -2,8 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::Workers;
-use super::pool::pause;
+use super::{Workers, pause};
 use crate::profile::{Laps, Region};
 
 /// Counts a task as done even if it panics, so that no other thread waits for ever.

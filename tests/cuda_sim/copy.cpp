@@ -173,6 +173,11 @@ SIM_EXPORT Result cuMemcpyDtoHAsync_v2(Address host, Address device, size_t size
     return copy_async({on_device(device), on_host(host), size}, stream);
 }
 
+SIM_EXPORT Result cuMemcpyDtoDAsync_v2(Address to, Address from, size_t size, Handle stream) {
+    SIM_ENTER(HealthyContext);
+    return copy_async({on_device(from), on_device(to), size}, stream);
+}
+
 SIM_EXPORT Result cuMemsetD8Async(Address start, unsigned char byte, size_t size, Handle handle) {
     SIM_ENTER(HealthyContext);
     std::shared_ptr<Stream> stream;

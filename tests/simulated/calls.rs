@@ -8,12 +8,12 @@ use htscope::{
 use crate::support::cases::named;
 use crate::support::{decoder, read};
 
-/// So little that each image is a sub-batch of its own.
+/// So little that each image is a group of its own.
 const DECODER_MEMORY: u64 = 64 << 10;
 const ENCODER_MEMORY: u64 = 11 << 10;
-/// One more than there are streams, so that one is used again, and with another image.
-const CASES: [&str; 5] =
-    ["size-17x15", "size-17x15", "size-17x15", "size-17x15", "size-17x15-lossy"];
+/// More than there are streams, so that some are used again, and with other images.
+const LAST_CASES: [&str; 2] = ["size-17x15-lossy", "size-3x5"];
+pub const IMAGES: usize = 8 + LAST_CASES.len();
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -53,7 +53,8 @@ pub struct Outcome {
 
 impl Batch {
     pub fn new() -> Self {
-        let files: Vec<_> = CASES.iter().map(|name| read(&named(name))).collect();
+        let names = std::iter::repeat_n("size-17x15", IMAGES - LAST_CASES.len()).chain(LAST_CASES);
+        let files: Vec<_> = names.map(|name| read(&named(name))).collect();
         let images: Vec<_> = Result::from_iter(decoder(Backend::Cpu).decode_batch(&files)).unwrap();
         let mut encoder = Encoder::new(EncoderOptions::default().backend(Backend::Cpu)).unwrap();
         let encoded = images.iter().map(|image| encoder.encode(image).unwrap().to_vec()).collect();

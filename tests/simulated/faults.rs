@@ -5,18 +5,19 @@ use std::path::Path;
 
 use htscope::ErrorKind;
 
-use crate::calls::{Batch, KINDS, Kind, Outcome};
+use crate::calls::{Batch, IMAGES, KINDS, Kind, Outcome};
 use crate::in_own_process;
 use crate::sim::Sim;
 
 const OUT_OF_MEMORY: u32 = 2;
 const INVALID_VALUE: u32 = 1;
 /// Called once in a process, in this order.
-const AT_START: [&str; 10] = [
+const AT_START: [&str; 11] = [
     "cuInit",
     "cuDeviceGetCount",
     "cuDeviceGet",
     "cuDeviceGetName",
+    "cuDeviceGetUuid_v2",
     "cuDeviceTotalMem_v2",
     "cuDeviceGetAttribute",
     "cuDriverGetVersion",
@@ -24,12 +25,25 @@ const AT_START: [&str; 10] = [
     "cuModuleLoadData",
     "cuModuleGetFunction",
 ];
-/// No decode or encode makes the first, and `resources.rs` makes the others fail.
-const OUTSIDE_CALLS: [&str; 3] = ["cuMemsetD8Async", "cuEventQuery", "cuProfilerStart"];
+/// Only `probe_device` makes the first three. The simulator plays a driver that lacks the fourth.
+/// `resources.rs` makes the others fail.
+const OUTSIDE_CALLS: [&str; 11] = [
+    "cuMemsetD8Async",
+    "cuMemcpyHtoDAsync_v2",
+    "cuLaunchKernel",
+    "cuEventElapsedTime_v2",
+    "cuEventQuery",
+    "cuProfilerStart",
+    "cuStreamIsCapturing",
+    "cuStreamWaitEvent",
+    "cuMemcpyDtoDAsync_v2",
+    "cuPointerGetAttributes",
+    "cuThreadExchangeStreamCaptureMode",
+];
 /// If one of these fails, there is nothing left to do.
 const FINAL: [&str; 6] = ["Destroy", "Free", "Release", "Pop", "Stop", "GetErrorName"];
 /// After these fail, a call finds another way.
-const REPAIRED: [&str; 1] = ["cuGraphExecUpdate_v2"];
+const REPAIRED: [&str; 2] = ["cuGraphExecKernelNodeSetParams_v2", "cuGraphExecMemcpyNodeSetParams"];
 
 /// The names of the driver's functions in the sources, so that a new one cannot escape the sweep.
 fn functions_in(path: &Path) -> BTreeSet<String> {
@@ -92,7 +106,7 @@ fn any_call_of_the_driver_may_fail() {
     for kind in KINDS {
         let outcome = batch.caller(kind, true).call();
         outcome.assert_clean();
-        let overlaps = outcome.launches.iter().any(|launch| launch.stream == 3);
+        let overlaps = outcome.launches.iter().any(|launch| launch.stream == 7);
         assert!(overlaps || kind == Kind::CpuDecodeToDevice, "{kind:?} uses too few streams");
     }
     let mut functions =
@@ -120,7 +134,7 @@ fn a_failed_start_can_be_tried_again() {
             let is_it = |error: &htscope::Error| error.to_string().contains("INVALID_VALUE");
             assert!(errors.first().is_some_and(is_it), "{function} in {kind:?}: {errors:?}");
         };
-        let (device, modules) = AT_START.split_at(8);
+        let (device, modules) = AT_START.split_at(9);
         for function in device {
             fails(function, Kind::DecodeToHost);
             fails(function, Kind::Encode);
@@ -162,7 +176,7 @@ fn kernel_fails(sim: &Sim, kind: Kind) {
     sim.inject("kernel:2");
     for _ in 0..2 {
         let errors = caller.call().errors;
-        assert_eq!(errors.len(), 5);
+        assert_eq!(errors.len(), IMAGES);
         for error in errors {
             assert_eq!(error.kind(), ErrorKind::Cuda);
             assert!(error.to_string().contains("LAUNCH_FAILED"), "{error}");
@@ -196,7 +210,7 @@ fn a_hung_gpu_is_given_up_on() {
             for caller in &mut callers {
                 scope.spawn(|| {
                     let errors = caller.call().errors;
-                    assert_eq!(errors.len(), 5);
+                    assert_eq!(errors.len(), IMAGES);
                     let says_so = |it: &htscope::Error| it.to_string().contains("has not answered");
                     assert!(errors.iter().all(says_so), "{errors:?}");
                 });

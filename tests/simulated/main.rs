@@ -1,14 +1,17 @@
 //! What only the CUDA simulator can show: driver faults, and what a call asks of the driver.
 
+mod abandoned;
 mod calls;
 mod capture_rules;
 mod driver_rules;
 mod faults;
+mod neighbours;
 #[path = "../support/profiled.rs"]
 pub mod profiled;
 #[path = "../support/raw_driver.rs"]
 mod raw;
 mod resources;
+mod several_gpus;
 #[path = "../support/sim.rs"]
 pub mod sim;
 #[path = "../support/mod.rs"]

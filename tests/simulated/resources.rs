@@ -2,7 +2,10 @@
 
 use std::ptr::null_mut;
 
-use htscope::{Backend, ProfilerCapture};
+use htscope::{
+    ActivityTime, Backend, DeviceBuffer, Encoder, EncoderOptions, ErrorKind, Layout, PinnedBuffer,
+    PixelFormat, Pixels, ProfilerCapture,
+};
 
 use crate::calls::{Batch, KINDS};
 use crate::sim::Sim;
@@ -91,4 +94,58 @@ fn a_capture_lasts_as_long_as_any_of_its_guards() {
     assert_eq!(counts(), [2, 0]);
     drop(second);
     assert_eq!(counts(), [2, 1]);
+}
+
+#[test]
+fn the_calls_for_the_callers_own_streams_and_for_copies_may_fail() {
+    let Some(sim) = Sim::acquire() else { return };
+    let (file, mut decoder) = (read(&named("size-17x15")), decoder(Backend::Cuda));
+    let image = decoder.decode_to_device(&file).unwrap();
+    let len = image.format().byte_len() as usize;
+    // SAFETY: the image outlives the buffer, and null is the default stream.
+    let mut buffer = unsafe { DeviceBuffer::from_raw(image.device_ptr(), len, null_mut()) };
+    let fails = |function: &str, call: &mut dyn FnMut() -> htscope::Result<()>| {
+        call().unwrap();
+        let before = sim.live_objects();
+        sim.inject(&format!("{function}:1:1"));
+        let error = call().unwrap_err();
+        assert!(error.kind() == ErrorKind::Cuda && error.to_string().contains(function), "{error}");
+        call().unwrap();
+        assert_eq!(sim.live_objects(), before, "{function}");
+    };
+    for function in
+        ["cuStreamIsCapturing", "cuStreamWaitEvent", "cuThreadExchangeStreamCaptureMode"]
+    {
+        fails(function, &mut || decoder.decode_into_device(&file, &mut buffer).map(drop));
+    }
+    fails("cuMemcpyDtoDAsync_v2", &mut || image.try_clone().map(drop));
+}
+
+#[test]
+fn pinned_input_is_not_copied_on_the_host() {
+    let Some(sim) = Sim::acquire() else { return };
+    let format = PixelFormat::new(640, 480, 1, 16, false, Layout::Planar);
+    let mut pinned = PinnedBuffer::new(0, format.byte_len() as usize).unwrap();
+    pinned.iter_mut().zip(0u32..).for_each(|(byte, at)| *byte = (at.wrapping_mul(at) >> 7) as u8);
+    let pixels = Pixels::new(format, &pinned).unwrap();
+    let staging_ns = |activities: &[ActivityTime]| {
+        activities.iter().filter(|it| it.name == "staging").map(|it| it.host_ns).sum::<u64>()
+    };
+    let options = EncoderOptions::default().backend(Backend::Cuda).profile(true);
+    let mut encoder = Encoder::new(options).unwrap();
+    // What the GPU encodes is in pinned memory too.
+    let file = encoder.encode(&pixels).unwrap();
+    assert_eq!(staging_ns(&encoder.report().unwrap().activities), 0);
+
+    let mut decoder = decoder(Backend::Cuda);
+    decoder.set_profile(true);
+    let mut is_staged = |file: &[u8]| {
+        let image = decoder.decode_to_device(file).unwrap().to_host().unwrap();
+        assert!(image.as_bytes() == &pinned[..]);
+        staging_ns(&decoder.report().unwrap().activities) > 0
+    };
+    assert!(!is_staged(&file));
+    assert!(is_staged(&Vec::from(&file[..])));
+    sim.inject("cuPointerGetAttributes:1:1");
+    assert!(is_staged(&file));
 }

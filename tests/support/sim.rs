@@ -55,6 +55,11 @@ impl Sim {
 
     /// A counter such as `kernel_launches`, or the number of calls of a driver function.
     pub fn counter(&self, name: &str) -> u64 {
+        Self::read_counter(name)
+    }
+
+    /// The same, for a callback that runs during its test's turn.
+    pub fn read_counter(name: &str) -> u64 {
         let text = CString::new(name).unwrap();
         // SAFETY: the type is that of the function in faults.cpp, which only reads the string.
         let count = unsafe {

@@ -78,7 +78,7 @@ impl CpuDecoder {
         Self { routines: Routines::best(), unfused, threads: Vec::new() }
     }
 
-    /// Decodes each of `work` into the image at the same place.
+    /// Decodes each of `work` into the image at the same place, unless the call is cancelled.
     pub fn decode<'a>(
         &mut self,
         work: &[ImageWork],
@@ -114,7 +114,7 @@ impl CpuDecoder {
             units.into_iter().partition(|unit| threads > 1 && unit.samples() > fair_share);
         recorder.region(|region| {
             workers.run(region, states, single.into_iter(), |unit, state, laps| {
-                unit.run_alone(state, laps)
+                unit.run_alone(state, workers, laps)
             });
             for unit in shared {
                 let threads = threads.min((unit.samples() / SAMPLES_PER_THREAD) as usize);
@@ -171,10 +171,18 @@ impl Unit<'_> {
         }
     }
 
-    fn run_alone(&self, ThreadState { arena, tools }: &mut ThreadState, laps: &mut Laps) {
+    fn run_alone(
+        &self,
+        ThreadState { arena, tools }: &mut ThreadState,
+        workers: &Workers,
+        laps: &mut Laps,
+    ) {
+        if workers.is_cancelled() {
+            return;
+        }
         self.prepare(arena, STRIP_SAMPLES, false, laps);
         let Arena { schedule, jobs, coefficients } = arena;
-        for strip in &schedule.strips {
+        for strip in schedule.strips.iter().take_while(|_| !workers.is_cancelled()) {
             let memory = Shared::new(coefficients);
             for task in &schedule.tasks[strip.tasks.clone()] {
                 self.decode_blocks(task, jobs, &schedule.rings, memory, tools, laps);
@@ -208,6 +216,7 @@ impl Unit<'_> {
         let readable = unsafe { Readable::while_written(memory) };
         workers.run_phases(region, states, &phases, 3, |task, ThreadState { tools, .. }, laps| {
             match *task {
+                _ if workers.is_cancelled() => {}
                 Task::Window(window) => self.synthesise(window, rings, readable, tools, laps),
                 Task::Blocks(task) => self.decode_blocks(task, jobs, rings, memory, tools, laps),
             }

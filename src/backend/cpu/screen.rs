@@ -29,7 +29,9 @@ pub fn drop_faulty_blocks(work: &mut ImageWork, workers: &Workers, recorder: &mu
     recorder.region(|region| {
         workers.run(region, &mut trials, bands.into_iter(), |(tile, band), trial, laps| {
             work.tiles[tile].flatten(band..band + 1, |_, job| {
-                if let Err(failure) = trial.decode(context, &work.tiles[tile], band, &job, laps) {
+                if !workers.is_cancelled()
+                    && let Err(failure) = trial.decode(context, &work.tiles[tile], band, &job, laps)
+                {
                     faulty
                         .lock()
                         .unwrap_or_else(PoisonError::into_inner)

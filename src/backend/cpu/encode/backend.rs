@@ -1,4 +1,4 @@
-//! Runs a sub-batch's windows on the threads, and puts its files together.
+//! Runs a group's windows on the threads, and puts its files together.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -8,12 +8,11 @@ use super::windows::{self, Window};
 use crate::backend::cpu::grid::Shared;
 use crate::backend::cpu::routines::Routines;
 use crate::backend::cpu::scratch::Scratch;
+use crate::backend::{Coded, EncodeLane, Session, Workspace};
 use crate::codestream::{Assembly, CodedBlock};
 use crate::error::Result;
 use crate::image::Encoded;
-use crate::plan::{
-    Coded, EncodeBackend, EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, Session,
-};
+use crate::plan::{EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram};
 use crate::profile::{Activity, Recorder};
 
 /// Below these, waking other threads costs more than they save.
@@ -80,15 +79,15 @@ impl Slot {
     }
 }
 
-impl EncodeBackend for CpuEncoder {
+impl EncodeLane for CpuEncoder {
     fn start(
         &mut self,
-        slot: usize,
+        space: Workspace,
         work: &[EncodeWork],
         goal: Goal,
         session: &mut Session,
     ) -> Result<()> {
-        let (Session { workers, recorder }, slot) = (session, &mut self.slots[slot]);
+        let (Session { workers, recorder }, slot) = (session, &mut self.slots[space as usize]);
         let (levels, lower_samples) = recorder.host(Activity::Plan, || windows::plan(work));
         recorder.host(Activity::Alloc, || {
             let most = levels.iter().map(Vec::len).max().unwrap_or(0).clamp(1, workers.count());
@@ -133,29 +132,31 @@ impl EncodeBackend for CpuEncoder {
                     threads_for(level, &mut slot.threads),
                     tasks,
                     |(window, kept), state, laps| {
-                        context.run(window, read, output, kept, state, laps);
+                        if !workers.is_cancelled() {
+                            context.run(window, read, output, kept, state, laps);
+                        }
                     },
                 );
                 std::mem::swap(&mut written, &mut read);
             }
         });
         slot.windows = levels.concat();
-        Ok(())
+        workers.go_on()
     }
 
-    fn histograms(&mut self, slot: usize, _: &mut Session) -> Result<Vec<Histogram>> {
+    fn histograms(&mut self, space: Workspace, _: &mut Session) -> Result<Vec<Histogram>> {
         let histogram =
             |image: &ImageState| std::array::from_fn(|bin| image.histogram[bin].load(Relaxed));
-        Ok(self.slots[slot].images.iter().map(histogram).collect())
+        Ok(self.slots[space as usize].images.iter().map(histogram).collect())
     }
 
     fn recode(
         &mut self,
-        slot: usize,
+        space: Workspace,
         work: &[EncodeWork],
         Session { workers, recorder }: &mut Session,
     ) -> Result<()> {
-        let slot = &mut self.slots[slot];
+        let slot = &mut self.slots[space as usize];
         slot.forget_blocks();
         let context =
             Context { routines: self.routines, refine: self.refine, work, images: &slot.images };
@@ -170,16 +171,18 @@ impl EncodeBackend for CpuEncoder {
                 threads_for(&slot.windows, &mut slot.threads),
                 tasks,
                 |(window, subbands), state, laps| {
-                    laps.dispatched(Activity::Quantize);
-                    context.code(window, subbands, &mut state.coder, laps);
+                    if !workers.is_cancelled() {
+                        laps.dispatched(Activity::Quantize);
+                        context.code(window, subbands, &mut state.coder, laps);
+                    }
                 },
             );
         });
-        Ok(())
+        workers.go_on()
     }
 
-    fn coded(&mut self, slot: usize, session: &mut Session) -> Result<Coded<'_>> {
-        let Slot { threads, images, blocks, sources, .. } = &mut self.slots[slot];
+    fn coded(&mut self, space: Workspace, session: &mut Session) -> Result<Coded<'_>> {
+        let Slot { threads, images, blocks, sources, .. } = &mut self.slots[space as usize];
         session.recorder.host(Activity::Packetize, || {
             blocks.clear();
             blocks.resize(images.last().map_or(0, |image| image.blocks.end), CodedBlock::default());
@@ -201,17 +204,17 @@ impl EncodeBackend for CpuEncoder {
         })
     }
 
-    fn assemble(&mut self, _: usize, _: &[Option<Assembly>], _: &mut Session) -> Result<()> {
+    fn assemble(&mut self, _: Workspace, _: &[Option<Assembly>], _: &mut Session) -> Result<()> {
         Ok(())
     }
 
     fn finish(
         &mut self,
-        slot: usize,
+        space: Workspace,
         files: &[Option<Assembly>],
         session: &mut Session,
     ) -> Result<Vec<Encoded>> {
-        let (Session { workers, recorder }, slot) = (session, &self.slots[slot]);
+        let (Session { workers, recorder }, slot) = (session, &self.slots[space as usize]);
         let files: Vec<_> = files
             .iter()
             .zip(&slot.images)

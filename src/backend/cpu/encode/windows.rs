@@ -6,7 +6,6 @@ use super::analysis::{Input, Subbands};
 use super::coefficients::{Coefficients, Quantiser};
 use super::rows::SampleFormat;
 use crate::codestream::{Band, Orientation, Rect, TileGeometry};
-use crate::image::Buffer;
 use crate::plan::{EncodeWork, quantiser_scale};
 
 /// A window has about 2^14 coefficients of each subband, in rows of at most 2^6.
@@ -39,7 +38,7 @@ pub struct Window {
 /// The windows of each level from the first, and the room that the low-pass planes of the
 /// even and the odd levels need.
 pub fn plan(work: &[EncodeWork]) -> (Vec<Vec<Window>>, [usize; 2]) {
-    let depth = work.iter().map(EncodeWork::levels).max().unwrap_or(0).max(1);
+    let depth = work.iter().map(|work| work.levels()).max().unwrap_or(0).max(1);
     let (mut levels, mut memory, mut first_block) = (vec![Vec::new(); depth], vec![0; depth], 0);
     for (image, work) in work.iter().enumerate() {
         for (tile, geometry) in work.tiles.iter().enumerate() {
@@ -126,9 +125,7 @@ impl Window {
             };
         }
         let (buffer, placement) = work.pixels.planes[component];
-        let Buffer::Host(bytes) = work.pixels.buffers[buffer] else {
-            unreachable!("the encoder refuses device input")
-        };
+        let bytes = work.pixels.buffers[buffer].on_host().expect("device input is refused");
         let (kind, width) = (work.size.components[component], work.pixels.format.sample_width());
         let format = SampleFormat {
             width,

@@ -2,9 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cudarc::driver::sys;
-
-use super::driver::{Device, call};
+use super::context::Context;
+use super::library::{self, call};
 use crate::error::Result;
 
 /// The device of each guard that is alive.
@@ -25,7 +24,7 @@ static CAPTURING: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "the capture ends when this is dropped"]
-pub struct ProfilerCapture(&'static Device);
+pub struct ProfilerCapture(&'static Context);
 
 fn capturing() -> MutexGuard<'static, Vec<usize>> {
     CAPTURING.lock().unwrap_or_else(PoisonError::into_inner)
@@ -34,7 +33,7 @@ fn capturing() -> MutexGuard<'static, Vec<usize>> {
 impl ProfilerCapture {
     /// Starts capturing on a GPU, as [`devices`](crate::devices) numbers them.
     pub fn start(device: usize) -> Result<Self> {
-        let (gpu, mut capturing) = (Device::get(device)?, capturing());
+        let (gpu, mut capturing) = (Context::get(device)?, capturing());
         if !capturing.contains(&device) {
             let _current = gpu.enter()?;
             // SAFETY: the call has no arguments, and a context is current.
@@ -47,19 +46,19 @@ impl ProfilerCapture {
 
 impl Drop for ProfilerCapture {
     fn drop(&mut self) {
-        let (device, mut capturing) = (self.0.info.index, capturing());
+        let (device, mut capturing) = (self.0.properties.index, capturing());
         if let Some(own) = capturing.iter().position(|&other| other == device) {
             capturing.swap_remove(own);
         }
         if !capturing.contains(&device) {
             // SAFETY: the call has no arguments, and `release` makes the context current.
-            self.0.release(|| unsafe { sys::cuProfilerStop() });
+            self.0.release(|| unsafe { library::cuProfilerStop() });
         }
     }
 }
 
 impl std::fmt::Debug for ProfilerCapture {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("ProfilerCapture").field(&self.0.info.index).finish()
+        f.debug_tuple("ProfilerCapture").field(&self.0.properties.index).finish()
     }
 }

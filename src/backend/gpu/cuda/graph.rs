@@ -1,233 +1,246 @@
-//! A list of copies and launches, captured as a CUDA graph.
+//! Lists of copies, launches and events as CUDA graphs.
 //!
-//! A graph is submitted in one call, so no stall of the host can come between a command and the
-//! events that time it.
+//! They are built node by node. A stream that captured one would make every other thread's
+//! synchronisation of the device fail.
 
-use std::ptr::null_mut;
+use std::ffi::c_void;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 
-use bytemuck::Pod;
-use cudarc::driver::sys;
+use cudarc::driver::sys::{self, CUmemorytype};
 
-use super::driver::{Current, Device, call};
-use super::kernels::{Kernel, Params, WARP};
-use super::stream::Stream;
-use super::timer::Timer;
+use super::context::{Context, Current};
+use super::handles::{Event, Stream};
+use super::library::{self, call};
+use crate::backend::gpu::command::{Command, Operation};
+use crate::backend::gpu::driver::Node;
 use crate::error::Result;
-use crate::profile::{Activity, Announcement, DeviceWork};
+use crate::image::Rows;
+use crate::profile::Announcement;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
-    Upload { host: usize, device: u64, bytes: usize },
-    Download { device: u64, host: usize, bytes: usize },
-    Launch { kernel: Kernel, blocks: u32, params: Params },
-}
+/// Shapes whose graphs are kept.
+const MAX_GRAPHS: usize = 8;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Command {
-    pub activity: Activity,
-    pub operation: Operation,
-}
+/// The one used last is at the end.
+#[derive(Default)]
+pub struct Graphs(Vec<Graph>);
 
-impl Command {
-    pub fn upload(activity: Activity, host: usize, device: u64, bytes: usize) -> Self {
-        Self { activity, operation: Operation::Upload { host, device, bytes } }
-    }
-
-    pub fn download(activity: Activity, device: u64, host: usize, bytes: usize) -> Self {
-        Self { activity, operation: Operation::Download { device, host, bytes } }
-    }
-
-    /// Launches at least `warps` warps, with the struct that the kernel takes.
-    pub fn launch<P: Pod>(activity: Activity, kernel: Kernel, warps: u32, value: P) -> Self {
-        let mut params = Params::default();
-        bytemuck::cast_slice_mut(&mut params[1..])[..size_of::<P>()]
-            .copy_from_slice(bytemuck::bytes_of(&value));
-        let blocks = warps.div_ceil(kernel.threads() / WARP);
-        Self { activity, operation: Operation::Launch { kernel, blocks, params } }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        use Operation::{Download, Launch, Upload};
-        matches!(
-            self.operation,
-            Upload { bytes: 0, .. } | Download { bytes: 0, .. } | Launch { blocks: 0, .. }
-        )
-    }
-
-    pub fn is_launch(&self) -> bool {
-        matches!(self.operation, Operation::Launch { .. })
-    }
-
-    /// Has a kernel write its start and end to this device address, or nowhere if it is 0.
-    pub fn stamp_at(&mut self, address: u64) {
-        if let Operation::Launch { params, .. } = &mut self.operation {
-            params[0] = address;
-        }
-    }
-
-    pub fn name(&self) -> &'static str {
-        match self.operation {
-            Operation::Upload { .. } => "upload",
-            Operation::Download { .. } => "download",
-            Operation::Launch { kernel, .. } => kernel.name(),
-        }
-    }
-
-    pub fn work(&self) -> DeviceWork {
-        match self.operation {
-            Operation::Upload { bytes, .. } | Operation::Download { bytes, .. } => {
-                DeviceWork::Copy { bytes: bytes as u64 }
-            }
-            Operation::Launch { kernel, blocks, .. } => {
-                DeviceWork::Kernel { grid: [blocks, 1, 1], block: [kernel.threads(), 1, 1] }
-            }
-        }
-    }
-
-    /// # Safety
-    /// The memory that the command names must stay valid until it has run.
-    unsafe fn enqueue(&self, gpu: &Device, stream: sys::CUstream, current: &Current) -> Result<()> {
-        let pointer = std::ptr::with_exposed_provenance_mut;
-        // SAFETY: the caller vouches for the memory; the driver copies the parameters at once.
-        unsafe {
-            match self.operation {
-                Operation::Upload { host, device, bytes } => {
-                    call!(cuMemcpyHtoDAsync_v2(device, pointer(host), bytes, stream))
-                }
-                Operation::Download { device, host, bytes } => {
-                    call!(cuMemcpyDtoHAsync_v2(pointer(host), device, bytes, stream))
-                }
-                Operation::Launch { kernel, blocks, mut params } => {
-                    let (function, threads) =
-                        (gpu.kernels.function(kernel, current)?, kernel.threads());
-                    let mut arguments = [params.as_mut_ptr().cast()];
-                    let arguments = arguments.as_mut_ptr();
-                    call!(cuLaunchKernel(
-                        function,
-                        blocks,
-                        1,
-                        1,
-                        threads,
-                        1,
-                        1,
-                        0,
-                        stream,
-                        arguments,
-                        null_mut()
-                    ))
-                }
-            }
-        }
-    }
-}
-
-/// An executable graph, and the commands that it holds now.
-pub struct Graph {
-    device: &'static Device,
+struct Graph {
+    context: &'static Context,
+    /// Only its nodes name those of the executable, so it has to be kept.
+    template: sys::CUgraph,
     executable: sys::CUgraphExec,
-    commands: Vec<Command>,
-    timed: bool,
+    /// A chain, with what each node of the executable holds now.
+    nodes: Vec<(sys::CUgraphNode, Content)>,
 }
 
-// SAFETY: the handle may be used from any thread, one at a time.
+// SAFETY: the handles may be used from any thread, one at a time.
 unsafe impl Send for Graph {}
 
-impl Graph {
-    pub fn empty(device: &'static Device) -> Self {
-        Self { device, executable: null_mut(), commands: Vec::new(), timed: false }
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Command(Command),
+    Event(sys::CUevent),
+}
+
+enum Parameters<'a> {
+    Kernel(&'a sys::CUDA_KERNEL_NODE_PARAMS),
+    Copy(&'a sys::CUDA_MEMCPY3D),
+}
+
+impl Content {
+    fn of(node: &Node<Event>) -> Self {
+        match *node {
+            Node::Command(command) => Self::Command(command),
+            Node::Event(event) => Self::Event(event.handle),
+        }
     }
 
-    /// Whether it can be changed to hold `commands`, which is much cheaper than making a new one.
-    pub fn has_shape(&self, commands: &[Command], timed: bool) -> bool {
-        self.timed == timed
-            && self.commands.iter().map(Command::name).eq(commands.iter().map(Command::name))
+    /// Whether a node can be updated from this to `other`. CUDA cannot update a copy of rows.
+    fn can_become(self, other: Self) -> bool {
+        let can_change = |it: Command| !matches!(it.operation, Operation::UploadRows { .. });
+        match (self, other) {
+            (Self::Command(old), Self::Command(new)) if can_change(old) && can_change(new) => {
+                old.name() == new.name()
+            }
+            _ => self == other,
+        }
     }
+}
 
-    /// Runs `commands`, between the timer's events if there is one. A graph is always given the
-    /// same timer.
+impl Graphs {
+    /// Updates a graph of the same shape if there is one, which is much cheaper than building one.
     ///
     /// # Safety
     /// The memory that the commands name must stay valid until they have run.
     pub unsafe fn launch(
         &mut self,
-        commands: &[Command],
-        timer: Option<&Timer>,
+        context: &'static Context,
+        nodes: &[Node<Event>],
         stream: &Stream,
-        current: &Current,
     ) -> Result<()> {
+        let current = context.enter()?;
+        let known = self.0.iter().position(|graph| graph.has_shape(nodes));
+        let updated = known.and_then(|place| self.0.remove(place).updated(nodes, &current).ok());
+        let graph = updated.map_or_else(|| Graph::build(context, nodes, &current), Ok)?;
         // SAFETY: the handles are ours, and the caller vouches for the memory.
-        unsafe {
-            if self.commands != commands {
-                self.commands.clear();
-                let graph = self.capture(commands, timer, stream.handle, current)?;
-                let installed = self.install(graph);
-                sys::cuGraphDestroy(graph);
-                installed?;
-                self.commands.extend_from_slice(commands);
-                self.timed = timer.is_some();
-            }
-            call!(cuGraphLaunch(self.executable, stream.handle))
+        unsafe { call!(cuGraphLaunch(graph.executable, stream.handle))? };
+        if self.0.len() == MAX_GRAPHS {
+            self.0.remove(0);
         }
+        self.0.push(graph);
+        Ok(())
+    }
+}
+
+impl Graph {
+    fn has_shape(&self, nodes: &[Node<Event>]) -> bool {
+        self.nodes.len() == nodes.len()
+            && self.nodes.iter().zip(nodes).all(|(own, new)| own.1.can_become(Content::of(new)))
     }
 
-    unsafe fn capture(
+    fn build(context: &'static Context, nodes: &[Node<Event>], current: &Current) -> Result<Self> {
+        let mut graph =
+            Self { context, template: null_mut(), executable: null_mut(), nodes: Vec::new() };
+        // SAFETY: the call writes only the handle.
+        unsafe { call!(cuGraphCreate(&mut graph.template, 0))? };
+        nodes.iter().try_for_each(|node| graph.append(Content::of(node), current))?;
+        // SAFETY: the template is ours.
+        unsafe { call!(cuGraphInstantiateWithFlags(&mut graph.executable, graph.template, 0))? };
+        Ok(graph)
+    }
+
+    fn append(&mut self, content: Content, current: &Current) -> Result<()> {
+        let last = self.nodes.last().map(|last| last.0);
+        let (after, count) = match &last {
+            Some(last) => (std::ptr::from_ref(last), 1),
+            None => (std::ptr::null(), 0),
+        };
+        let (mut node, graph, context) = (null_mut(), self.template, self.context.handle);
+        // SAFETY: the handles are ours, and the driver copies the parameters at once.
+        unsafe {
+            match content {
+                Content::Event(event) => {
+                    call!(cuGraphAddEventRecordNode(&mut node, graph, after, count, event))?
+                }
+                Content::Command(command) => self.describe(command, current, |it| match it {
+                    Parameters::Kernel(kernel) => {
+                        call!(cuGraphAddKernelNode_v2(&mut node, graph, after, count, kernel))
+                    }
+                    Parameters::Copy(copy) => {
+                        call!(cuGraphAddMemcpyNode(&mut node, graph, after, count, copy, context))
+                    }
+                })?,
+            }
+        }
+        self.nodes.push((node, content));
+        Ok(())
+    }
+
+    fn updated(mut self, nodes: &[Node<Event>], current: &Current) -> Result<Self> {
+        let (executable, context) = (self.executable, self.context.handle);
+        for (index, new) in nodes.iter().map(Content::of).enumerate() {
+            let (node, old) = self.nodes[index];
+            let (Content::Command(command), true) = (new, new != old) else { continue };
+            // SAFETY: the handles are ours, and the driver copies the parameters at once.
+            self.describe(command, current, |parameters| unsafe {
+                match parameters {
+                    Parameters::Kernel(kernel) => {
+                        call!(cuGraphExecKernelNodeSetParams_v2(executable, node, kernel))
+                    }
+                    Parameters::Copy(copy) => {
+                        call!(cuGraphExecMemcpyNodeSetParams(executable, node, copy, context))
+                    }
+                }
+            })?;
+            self.nodes[index].1 = new;
+        }
+        Ok(self)
+    }
+
+    /// Hands the command's parameters to `apply`.
+    fn describe(
         &self,
-        commands: &[Command],
-        timer: Option<&Timer>,
-        stream: sys::CUstream,
+        command: Command,
         current: &Current,
-    ) -> Result<sys::CUgraph> {
-        let external = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
-        // Relaxed, so that other threads of the program may go on allocating meanwhile.
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        let mut graph = null_mut();
-        // SAFETY: as in `launch`. The capture is ended whatever fails in it.
-        unsafe {
-            let mark = |index: usize| {
-                let event = timer.and_then(|timer| timer.event_before(index));
-                event
-                    .map_or(Ok(()), |it| call!(cuEventRecordWithFlags(it.handle, stream, external)))
-            };
-            call!(cuStreamBeginCapture_v2(stream, mode))?;
-            let enqueued = commands.iter().enumerate().try_for_each(|(index, command)| {
-                // Nsight ties a graph's node to the range in which it was captured.
-                let _announced = Announcement::of(command.activity);
-                if let Some(lead) = timer.and_then(|timer| timer.lead(commands, index)) {
-                    lead.enqueue(self.device, stream, current)?;
-                }
-                mark(index)?;
-                command.enqueue(self.device, stream, current)
-            });
-            let enqueued = enqueued.and_then(|()| mark(commands.len()));
-            let outcome = enqueued.and(call!(cuStreamEndCapture(stream, &mut graph)));
-            if outcome.is_err() && !graph.is_null() {
-                sys::cuGraphDestroy(graph);
+        apply: impl FnOnce(Parameters) -> Result<()>,
+    ) -> Result<()> {
+        // Nsight ties a graph's node to the range in which it was made.
+        let _announced = Announcement::of(command.activity);
+        let one_row = |len| Rows { start: 0, pitch: len, len, count: 1 };
+        let copy = match command.operation {
+            Operation::Upload { host, device, bytes } => upload(host, device, one_row(bytes)),
+            Operation::UploadRows { host, device, rows } => upload(host, device, rows),
+            Operation::Download { device, host, bytes } => sys::CUDA_MEMCPY3D {
+                srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+                srcDevice: device,
+                dstMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
+                dstHost: with_exposed_provenance_mut(host),
+                ..upload(0, 0, one_row(bytes))
+            },
+            Operation::Launch { kernel, blocks, mut params } => {
+                let mut arguments: [*mut c_void; 1] = [params.as_mut_ptr().cast()];
+                return apply(Parameters::Kernel(&sys::CUDA_KERNEL_NODE_PARAMS {
+                    func: self.context.kernels.function(kernel, current)?,
+                    gridDimX: blocks,
+                    gridDimY: 1,
+                    gridDimZ: 1,
+                    blockDimX: kernel.threads(),
+                    blockDimY: 1,
+                    blockDimZ: 1,
+                    sharedMemBytes: 0,
+                    kernelParams: arguments.as_mut_ptr(),
+                    extra: null_mut(),
+                    kern: null_mut(),
+                    ctx: null_mut(),
+                }));
             }
-            outcome.map(|()| graph)
-        }
+        };
+        apply(Parameters::Copy(&copy))
     }
+}
 
-    unsafe fn install(&mut self, graph: sys::CUgraph) -> Result<()> {
-        // SAFETY: both handles are ours; all zeros is a valid result record.
-        unsafe {
-            if !self.executable.is_null() {
-                if call!(cuGraphExecUpdate_v2(self.executable, graph, &mut std::mem::zeroed()))
-                    .is_ok()
-                {
-                    return Ok(());
-                }
-                sys::cuGraphExecDestroy(std::mem::replace(&mut self.executable, null_mut()));
-            }
-            call!(cuGraphInstantiateWithFlags(&mut self.executable, graph, 0))
-        }
+fn upload(host: usize, device: u64, rows: Rows) -> sys::CUDA_MEMCPY3D {
+    // The driver limits pitches but not lengths, and a single row needs no pitch.
+    let pitch = |bytes| if rows.count > 1 { bytes } else { 0 };
+    sys::CUDA_MEMCPY3D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcZ: 0,
+        srcLOD: 0,
+        srcMemoryType: CUmemorytype::CU_MEMORYTYPE_HOST,
+        srcHost: with_exposed_provenance_mut(host),
+        srcDevice: 0,
+        srcArray: null_mut(),
+        reserved0: null_mut(),
+        srcPitch: pitch(rows.len),
+        srcHeight: pitch(rows.count),
+        dstXInBytes: 0,
+        dstY: 0,
+        dstZ: 0,
+        dstLOD: 0,
+        dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE,
+        dstHost: null_mut(),
+        dstDevice: device + rows.start as u64,
+        dstArray: null_mut(),
+        reserved1: null_mut(),
+        dstPitch: pitch(rows.pitch),
+        dstHeight: pitch(rows.count),
+        WidthInBytes: rows.len,
+        Height: rows.count,
+        Depth: 1,
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        if !self.executable.is_null() {
-            // SAFETY: the handle is ours.
-            self.device.release(|| unsafe { sys::cuGraphExecDestroy(self.executable) });
+        // SAFETY: the handles are ours. The driver keeps what a launch under way still needs.
+        unsafe {
+            if !self.executable.is_null() {
+                self.context.release(|| library::cuGraphExecDestroy(self.executable));
+            }
+            if !self.template.is_null() {
+                self.context.release(|| library::cuGraphDestroy(self.template));
+            }
         }
     }
 }

@@ -1,24 +1,42 @@
-//! Runs the plan's jobs on an NVIDIA GPU, through the driver API alone.
+//! NVIDIA's GPUs, through the driver API alone.
 
 mod capture;
-mod decode;
+mod context;
 mod driver;
-mod encode;
 mod graph;
+mod handles;
 mod kernels;
-mod memory;
+mod library;
+mod pinned;
 mod probe;
-mod queue;
-mod slot;
-mod stream;
-mod surface;
-mod timer;
-mod wavelet;
 
-pub use capture::ProfilerCapture;
-pub use decode::{CudaDecoder, Pending};
-pub use driver::{Current, DeviceInfo, devices, has_started};
-pub use encode::CudaEncoder;
-pub use probe::{DeviceProbe, probe_device};
-pub use slot::SLOTS;
-pub use surface::{DeviceBuffer, DeviceImage};
+pub use self::capture::ProfilerCapture;
+use self::context::Context;
+pub use self::context::{DeviceInfo, devices};
+pub use self::pinned::PinnedBuffer;
+pub use self::probe::{DeviceProbe, probe_device};
+use super::{Gpu, Settings};
+use crate::backend::{Backend, Capabilities, DecodeLane, EncodeLane, GpuApi};
+use crate::error::Result;
+
+pub struct Cuda(pub Settings);
+
+macro_rules! offers_lanes {
+    ($($lane:ty),*) => {$(
+        impl GpuApi<$lane> for Cuda {
+            fn capabilities(&self) -> Capabilities {
+                Capabilities { name: "CUDA", decodes_classic_blocks: false, encodes_refinement: false }
+            }
+
+            fn has_started(&self, device: usize) -> bool {
+                context::has_started(device)
+            }
+
+            fn start(&self, device: usize) -> Result<Box<dyn Backend<$lane>>> {
+                Ok(Box::new(Gpu::new(Context::get(device)?, self.0)))
+            }
+        }
+    )*};
+}
+
+offers_lanes!(dyn DecodeLane, dyn EncodeLane);

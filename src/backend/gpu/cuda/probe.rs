@@ -1,12 +1,12 @@
 //! Times plain copies, fills and launches, as the ceilings that stages are held against.
 
-use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use super::driver::{Device, call};
-use super::kernels::{Kernel, Params};
-use super::memory::{DeviceMemory, PinnedMemory};
-use super::stream::{Stream, wait_for};
+use super::context::Context;
+use super::handles::{DeviceMemory, PinnedMemory, Stream};
+use super::library::call;
+use crate::backend::gpu::kernels::{Kernel, Params};
 use crate::error::Result;
 
 const TRIES: usize = 3;
@@ -28,14 +28,13 @@ pub struct DeviceProbe {
 /// Times plain copies and fills of this many bytes, and an empty launch, on a CUDA device. No stage
 /// of a codec can be faster at the same job.
 pub fn probe_device(device: usize, bytes: usize) -> Result<DeviceProbe> {
-    let device = Device::get(device)?;
+    let device = Context::get(device)?;
     let current = device.enter()?;
-    let (mut pinned, mut memory) = (PinnedMemory::empty(device), DeviceMemory::empty(device));
-    pinned.reserve(bytes)?;
-    memory.reserve(bytes)?;
-    let owned_stream = Stream::new(device, &current)?;
+    let (mut pinned, memory) =
+        (PinnedMemory::new(device, bytes)?, DeviceMemory::new(device, bytes)?);
+    let owned_stream = Stream::new(device)?;
     let (stream, address) = (owned_stream.handle, memory.address);
-    let host = with_exposed_provenance_mut(pinned.address());
+    let host = pinned.as_mut().as_mut_ptr().cast();
     let function = device.kernels.function(Kernel::Dequantise, &current)?;
     let threads = Kernel::Dequantise.threads();
 
@@ -44,7 +43,8 @@ pub fn probe_device(device: usize, bytes: usize) -> Result<DeviceProbe> {
             let start = Instant::now();
             (0..repeats).try_for_each(|_| enqueue())?;
             // SAFETY: the stream is ours.
-            unsafe { wait_for(stream, &current) }.map(|()| best.min(start.elapsed() / repeats))
+            unsafe { call!(cuStreamSynchronize(stream)) }
+                .map(|()| best.min(start.elapsed() / repeats))
         })
     };
     // SAFETY: both buffers hold `bytes` and outlive the waits. Zeroed parameters say that there

@@ -1,0 +1,140 @@
+//! An image in the memory of a GPU, of any kind.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::image::{Buffer, DeviceMemory, Image, Loss, PixelFormat, Pixels};
+
+/// The memory of one image. It goes back to its pool when it is dropped.
+pub trait Surface: Send + Sync {
+    fn device(&self) -> usize;
+
+    fn address(&self) -> u64;
+
+    /// Copies its first bytes, once the work that is now on `consumer` is done.
+    fn download(&self, bytes: &mut [u8], consumer: Option<usize>) -> Result<()>;
+
+    /// Likewise, into a new surface.
+    fn duplicate(&self, bytes: usize, consumer: Option<usize>) -> Result<Arc<dyn Surface>>;
+
+    /// Keeps it from being reused before the work that is now on `consumer` is done.
+    fn reuse_after(&self, consumer: usize);
+
+    fn never_reuse(&self);
+}
+
+/// Pixels in the memory of one of the decoder's GPUs, in its primary context. They are complete
+/// when the call that made them returns. Dropping the image lets the decoder reuse the memory.
+pub struct DeviceImage {
+    format: PixelFormat,
+    surface: std::panic::AssertUnwindSafe<Arc<dyn Surface>>,
+    consumer: Option<usize>,
+    pub(crate) loss: Option<Box<Loss>>,
+}
+
+impl DeviceImage {
+    pub(super) fn new(format: PixelFormat, surface: Arc<dyn Surface>) -> Self {
+        Self { format, surface: std::panic::AssertUnwindSafe(surface), consumer: None, loss: None }
+    }
+
+    /// The size, components and layout.
+    pub fn format(&self) -> &PixelFormat {
+        &self.format
+    }
+
+    /// The GPU that it is on, as [`devices`](crate::devices) numbers them.
+    pub fn device(&self) -> usize {
+        self.surface.device()
+    }
+
+    /// The `CUdeviceptr` of the first sample, valid until the image is dropped.
+    pub fn device_ptr(&self) -> u64 {
+        self.surface.address()
+    }
+
+    /// What it lacks, if it was decoded from a damaged file with
+    /// [`allow_partial`](crate::DecoderOptions::allow_partial).
+    pub fn loss(&self) -> Option<&Loss> {
+        self.loss.as_deref()
+    }
+
+    /// Copies the pixels to host memory, after the work on the stream that uses them.
+    pub fn to_host(&self) -> Result<Image> {
+        let mut image = Image::reusing(self.format.clone(), Vec::new());
+        self.surface.download(image.as_bytes_mut(), self.consumer)?;
+        image.loss.clone_from(&self.loss);
+        Ok(image)
+    }
+
+    /// Copies the pixels within the GPU, after the work on the stream that uses them.
+    pub fn try_clone(&self) -> Result<Self> {
+        let surface = self.surface.duplicate(self.format.byte_len() as usize, self.consumer)?;
+        let mut copy = Self::new(self.format.clone(), surface);
+        copy.loss.clone_from(&self.loss);
+        Ok(copy)
+    }
+
+    /// Says that work on `stream` uses the pixels, so that the image may be dropped before that
+    /// work ends: its memory is not reused until then. A later call replaces the stream.
+    ///
+    /// # Safety
+    /// `stream` must be a `CUstream` of the device's primary context (null for its default
+    /// stream), and must outlive the image.
+    pub unsafe fn used_on_stream(&mut self, stream: *mut c_void) {
+        self.consumer = Some(stream.expose_provenance());
+    }
+
+    /// Says that streams which are not known may use the pixels. Dropping the image then frees its
+    /// memory, for which the driver waits until all work on the GPU is done.
+    pub fn used_on_any_stream(&mut self) {
+        self.consumer = None;
+        self.surface.never_reuse();
+    }
+
+    pub(crate) fn memory(&self) -> DeviceMemory {
+        DeviceMemory {
+            address: self.device_ptr(),
+            len: self.format.byte_len() as usize,
+            device: Some(self.device()),
+            stream: self.consumer,
+            owner: std::panic::AssertUnwindSafe(Some(self.surface.0.clone())),
+            ..DeviceMemory::default()
+        }
+    }
+}
+
+impl Drop for DeviceImage {
+    fn drop(&mut self) {
+        if let Some(stream) = self.consumer {
+            self.surface.reuse_after(stream);
+        }
+    }
+}
+
+impl<'a> From<&'a DeviceImage> for Pixels<'a> {
+    fn from(image: &'a DeviceImage) -> Self {
+        Self::in_buffer(image.format.clone(), Buffer::Device(image.memory()))
+    }
+}
+
+impl From<Arc<DeviceImage>> for Pixels<'_> {
+    fn from(image: Arc<DeviceImage>) -> Self {
+        let (format, mut memory) = (image.format.clone(), image.memory());
+        // The image itself is kept, since its stream has to outlive only that.
+        *memory.owner = Some(image);
+        Self::in_buffer(format, Buffer::Device(memory))
+    }
+}
+
+impl From<DeviceImage> for Pixels<'_> {
+    fn from(image: DeviceImage) -> Self {
+        Arc::new(image).into()
+    }
+}
+
+impl std::fmt::Debug for DeviceImage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DeviceImage").field("format", &self.format).finish_non_exhaustive()
+    }
+}

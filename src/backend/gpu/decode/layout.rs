@@ -1,0 +1,221 @@
+//! Where one tile's coefficients lie on the device, and the synthesis steps that it needs.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::jobs::{DeviceBlock, scratch_units};
+use crate::backend::gpu::kernels::Kernel;
+use crate::backend::gpu::wavelet::{
+    Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
+};
+use crate::codestream::{Orientation, Wavelet};
+use crate::plan::{BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
+use crate::profile::Activity;
+
+/// A launch, as the levels that are still to come after it and its kernel. They run in the
+/// reverse of this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Store,
+    Mct,
+    IdwtMctStore,
+    IdwtStore,
+    Idwt { levels_after: u8 },
+}
+
+/// All places are from the start of the tile's own share of each buffer.
+#[derive(Default)]
+pub struct TileLayout {
+    pub arena: Arena,
+    pub scratch_units: u64,
+    pub jobs: Jobs<Step>,
+    /// Each with the scratch units of the bands before it.
+    bands: Vec<(Plane, u32)>,
+    fused: bool,
+    bytes_per_sample: usize,
+}
+
+/// Where a tile's shares of the sub-batch's buffers start.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TileBase {
+    pub payload: u64,
+    pub arena: u32,
+    pub scratch: u32,
+    pub image: u32,
+}
+
+impl Step {
+    /// Its kernel, the stage that it counts under, and the others that it runs.
+    pub fn launch(self) -> (Kernel, Activity, &'static [Activity]) {
+        match self {
+            Self::Store => (Kernel::Store, Activity::Store, &[]),
+            Self::Mct => (Kernel::InverseMct, Activity::Mct, &[]),
+            Self::IdwtMctStore => {
+                (Kernel::IdwtMctStore, Activity::Idwt, &[Activity::Mct, Activity::Store])
+            }
+            Self::IdwtStore => (Kernel::IdwtStore, Activity::Idwt, &[Activity::Store]),
+            Self::Idwt { .. } => (Kernel::Idwt, Activity::Idwt, &[]),
+        }
+    }
+}
+
+impl TileLayout {
+    /// It is kept with the tile's shape, for the other images of a series.
+    pub fn of(tile: &TilePlan, bytes_per_sample: usize, fused: bool) -> Arc<Self> {
+        type Variants = [[OnceLock<Arc<TileLayout>>; 2]; 2];
+        let new = || Arc::new(Self::new(tile, bytes_per_sample, fused));
+        match tile.derived.get_or_init(|| Box::new(Variants::default())).downcast_ref::<Variants>()
+        {
+            Some(kept) => {
+                kept[usize::from(fused)][usize::from(tile.has_refinement)].get_or_init(new).clone()
+            }
+            None => new(),
+        }
+    }
+
+    fn new(tile: &TilePlan, bytes_per_sample: usize, fused: bool) -> Self {
+        let mut layout = Self {
+            jobs: Jobs::with_capacity(tile.levels.len()),
+            bands: vec![Default::default(); tile.bands.len()],
+            fused,
+            bytes_per_sample,
+            ..Self::default()
+        };
+        tile.groups().for_each(|group| layout.add_group(tile, group));
+        for (band, (_, first_scratch)) in tile.bands.iter().zip(&mut layout.bands) {
+            *first_scratch = layout.scratch_units as u32;
+            let width = band.area.width().min(1 << band.block_log2[0]);
+            let height = band.area.height().min(1 << band.block_log2[1]);
+            layout.scratch_units +=
+                band.cells.area() * u64::from(scratch_units(width, height, tile.has_refinement));
+        }
+        layout
+    }
+
+    /// Writes the block jobs of some of the tile's bands, with their places moved to `base`.
+    pub fn write_blocks(
+        &self,
+        tile: &TilePlan,
+        bands: Range<usize>,
+        gather: &Gather,
+        base: TileBase,
+        blocks: &mut [DeviceBlock],
+    ) {
+        let (mut blocks, mut scratch) =
+            (blocks.iter_mut(), base.scratch + self.bands[bands.start].1);
+        tile.flatten(bands, |band, job| {
+            let (plane, area) = (self.bands[band].0, tile.bands[band].area);
+            let target = plane
+                .place([area.x0 + job.corner[0], area.y0 + job.corner[1]])
+                .wrapping_add(base.arena);
+            let offset = |piece: usize| match job.lengths[piece] {
+                0 => 0,
+                _ => base.payload + gather.locate(job.offsets[piece]),
+            };
+            let job = BlockJob { offsets: [offset(0), offset(1), offset(2)], ..job };
+            if let Some(block) = blocks.next() {
+                *block =
+                    DeviceBlock { job, target, stride: plane.stride, scratch, image: base.image };
+            }
+            scratch += scratch_units(job.width.into(), job.height.into(), job.passes > 1);
+        });
+    }
+
+    pub fn write_jobs(&self, arena: u32, output: u64, jobs: &mut [WaveletJob]) {
+        for (written, job) in jobs.iter_mut().zip(self.jobs.iter()) {
+            *written = job.moved(arena, output);
+        }
+    }
+
+    fn add_group(&mut self, tile: &TilePlan, group: &[ComponentJob]) {
+        let last_stride = |component: &ComponentJob| {
+            component.levels.len().checked_sub(1).map(|level| source_stride(tile, component, level))
+        };
+        let stride = last_stride(&group[0]);
+        let fused =
+            self.fused && stride.is_some() && group.iter().all(|each| last_stride(each) == stride);
+        let mut last_jobs = [WaveletJob::default(); 3];
+        for (component, last) in group.iter().zip(&mut last_jobs) {
+            *last = self.add_component(tile, component, fused);
+        }
+        let (joined, alone) = match (fused, group.len() == 3) {
+            (true, true) => (Some(Step::IdwtMctStore), None),
+            (true, false) => (None, Some(Step::IdwtStore)),
+            (false, colour) => (colour.then_some(Step::Mct), Some(Step::Store)),
+        };
+        self.jobs.push_group(&last_jobs[..group.len()], joined, alone);
+    }
+
+    /// Adds the levels that end in the arena, and returns the job that stores the samples.
+    fn add_component(
+        &mut self,
+        tile: &TilePlan,
+        component: &ComponentJob,
+        fused: bool,
+    ) -> WaveletJob {
+        let (levels, first_band) = (&tile.levels[component.levels.clone()], component.bands.start);
+        let stride_into = |level: usize| match levels.get(level) {
+            Some(_) => source_stride(tile, component, level),
+            None if level == 0 => padded_width(tile.bands[first_band].area),
+            None => padded_width(component.window),
+        };
+        let reversible = (component.wavelet == Wavelet::Reversible53).into();
+        let mut lower = self.arena.plane(tile.bands[first_band].area, stride_into(0));
+        self.bands[first_band].0 = lower;
+        for (index, level) in levels.iter().enumerate() {
+            let origin = origin_of(level.support);
+            let mut bands = [lower.place(origin.map(|at| at / 2)); 4];
+            for (detail, source) in bands.iter_mut().enumerate().skip(1) {
+                let band = first_band + 3 * index + detail;
+                self.bands[band].0 = self.arena.plane(tile.bands[band].area, lower.stride);
+                *source = self.bands[band].0.place(origin.map(|at| at / 2));
+            }
+            let (support, window) =
+                (relative(level.support, origin), relative(level.window, origin));
+            let job = WaveletJob {
+                support,
+                window,
+                bands,
+                band_stride: lower.stride,
+                reversible,
+                ..Default::default()
+            };
+            let levels_after = (levels.len() - 1 - index) as u8;
+            if fused && levels_after == 0 {
+                return self.storing(job, component);
+            }
+            lower = self.arena.plane(level.window, stride_into(index + 1));
+            if !window.is_empty() {
+                self.jobs.push(Step::Idwt { levels_after }, job.with_arena_plane(lower, origin));
+            }
+        }
+        let origin = origin_of(component.window);
+        let (window, bands) = (relative(component.window, origin), [lower.place(origin); 4]);
+        let job = WaveletJob {
+            window,
+            bands,
+            band_stride: lower.stride,
+            reversible,
+            ..Default::default()
+        };
+        self.storing(job, component)
+    }
+
+    fn storing(&self, job: WaveletJob, component: &ComponentJob) -> WaveletJob {
+        let StoreJob { placement, bit_depth, signed } = component.store;
+        job.with_pixels(placement, self.bytes_per_sample, bit_depth, signed)
+    }
+}
+
+/// The four inputs of a level share one stride, which saves the kernels registers.
+fn source_stride(tile: &TilePlan, component: &ComponentJob, level: usize) -> u32 {
+    let bands = &tile.bands[component.bands.clone()];
+    let lower = match level {
+        0 => bands[0].area,
+        _ => tile.levels[component.levels.start + level].reads(Orientation::Ll),
+    };
+    bands[3 * level + 1..][..3]
+        .iter()
+        .map(|band| padded_width(band.area))
+        .fold(padded_width(lower), u32::max)
+}

@@ -1,0 +1,243 @@
+//! Decodes one group of images at a time on a GPU.
+
+mod jobs;
+mod layout;
+mod staging;
+
+use std::sync::Arc;
+
+use self::jobs::{BlockParams, Cycles, NO_FAULT};
+use self::staging::GroupLayout;
+use super::Gpu;
+use super::command::{Command, Operation};
+use super::driver::Driver;
+use super::kernels::{Kernel, WARP};
+use super::memory::{Mirror, Places};
+use super::payload::{Payload, Piece, copy_in_parallel, pieces_into};
+use super::queue::{Part, Queue};
+use super::wavelet::WaveletParams;
+use crate::backend::{DecodeLane, Fence, Lane, Session, Signal, Target};
+use crate::codestream::ht_tables::DECODE_TABLES;
+use crate::error::Result;
+use crate::image::{DeviceMemory, Image, Pitch};
+use crate::plan::{BlockFault, ImageWork};
+use crate::profile::{Activity, Recorder};
+
+/// One for each of a multiprocessor's schedulers.
+const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
+/// Fewer bytes take less time on the link than a submission of their own takes the host.
+const LEAST_PREFETCHED_BYTES: usize = 1 << 20;
+
+pub struct GpuDecodeLane<D: Driver> {
+    gpu: Gpu<D>,
+    queue: Queue<D>,
+    payload: Payload<D>,
+    /// The job tables, the results, and the kernels' working memory.
+    buffers: Mirror<D>,
+    /// Of the group that has been started.
+    layout: Option<GroupLayout>,
+}
+
+impl<D: Driver> GpuDecodeLane<D> {
+    pub(super) fn new(gpu: Gpu<D>, number: u32) -> Result<Self> {
+        let (payload, buffers) = (Payload::new(gpu.driver), Mirror::empty(gpu.driver));
+        Ok(Self { queue: Queue::new(&gpu, number)?, gpu, payload, buffers, layout: None })
+    }
+
+    /// All that follows the payload's uploads.
+    fn commands(&self, layout: &GroupLayout, tables: u64, recorder: &mut Recorder) -> Vec<Command> {
+        let (buffers, offsets) = (&self.buffers, &layout.offsets);
+        let count = layout.block_count as u32;
+        let serial_warps =
+            SERIAL_WARPS_PER_MULTIPROCESSOR * self.gpu.driver.properties().multiprocessors;
+        let blocks = BlockParams {
+            blocks: buffers.address(offsets.blocks),
+            payload: self.payload.address(),
+            tables,
+            scratch: buffers.address(offsets.scratch),
+            arena: buffers.address(offsets.arena),
+            results: buffers.address(offsets.results),
+            count,
+            blocks_per_warp: count.div_ceil(serial_warps).clamp(1, WARP),
+            has_refinement: layout.has_refinement.into(),
+            unfused: (!self.gpu.fused).into(),
+        };
+        let quad_warps = count.div_ceil(blocks.blocks_per_warp);
+        let mut commands = vec![
+            buffers.upload(Activity::JobUpload, offsets.results..offsets.outputs),
+            Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, blocks),
+            Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, blocks),
+        ];
+        if self.gpu.fused {
+            recorder.fused(Activity::Dequant);
+        } else {
+            commands.push(Command::launch(Activity::Dequant, Kernel::Dequantise, count, blocks));
+        }
+        if layout.has_refinement {
+            recorder.fused(Activity::HtRefine);
+        }
+        let (jobs, starts) = (buffers.address(offsets.jobs), buffers.address(offsets.starts));
+        let addresses = WaveletParams { jobs, starts, arena: blocks.arena, ..Default::default() };
+        for (step, params) in layout.launches.iter(addresses).rev() {
+            let (kernel, activity, fused) = step.launch();
+            fused.iter().for_each(|&stage| recorder.fused(stage));
+            commands.push(Command::launch(activity, kernel, params.warps, params));
+        }
+        commands.push(buffers.download(Activity::OutputD2h, offsets.outputs..offsets.scratch));
+        commands.push(buffers.download(Activity::StatusD2h, offsets.results..offsets.blocks));
+        commands
+    }
+
+    /// Copies the pixels that have been downloaded to their targets.
+    fn deliver(
+        &self,
+        layout: &GroupLayout,
+        work: &[ImageWork],
+        targets: &mut [Target],
+        session: &mut Session,
+    ) {
+        let pixels = &self.buffers.host.bytes()[layout.offsets.outputs..];
+        let mut copies = Vec::new();
+        for ((work, target), &place) in work.iter().zip(targets).zip(&layout.outputs) {
+            let Target::Host(bytes, pitch) = target else { continue };
+            let mut runs = Vec::from_iter(pitch.runs(&work.plan.format, &pixels[place..]));
+            runs.sort_unstable_by_key(|&(_, start)| start);
+            copies.extend(pieces_into(&runs, bytes));
+        }
+        copy_in_parallel(copies, session);
+    }
+}
+
+/// Gives each of `buffers` a place of its own.
+fn side_by_side<'a>(buffers: impl Iterator<Item = &'a [u8]>) -> Vec<Piece<'a>> {
+    let mut places = Places::default();
+    buffers.map(|bytes| (bytes, places.take(bytes.len()))).collect()
+}
+
+impl<D: Driver> Lane for GpuDecodeLane<D> {
+    fn pending(&self) -> Option<Arc<dyn Signal>> {
+        self.queue.pending()
+    }
+
+    fn reset(&mut self) {
+        self.queue.reset();
+        self.layout = None;
+    }
+
+    fn follow(&mut self, fence: Fence) {
+        self.queue.follow(fence);
+    }
+}
+
+impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
+    fn prefetch(&mut self, files: &[&[u8]], session: &mut Session) -> Result<Option<Vec<usize>>> {
+        if files.iter().map(|file| file.len()).sum::<usize>()
+            < super::tune("T_PREFETCH", LEAST_PREFETCHED_BYTES)
+        {
+            return Ok(None);
+        }
+        let (_entered, pieces) = (self.gpu.driver.enter()?, side_by_side(files.iter().copied()));
+        // SAFETY: the files outlive the group. If its call gives up on the GPU, they are only
+        // read, and the driver does not let pinned memory go while a copy names it.
+        unsafe { self.payload.send(&self.gpu, &pieces, &mut self.queue, session)? };
+        Ok(Some(pieces.into_iter().map(|(_, place)| place).collect()))
+    }
+
+    fn start(
+        &mut self,
+        work: &[ImageWork],
+        targets: &mut [Target],
+        prefetched: Option<&[usize]>,
+        session: &mut Session,
+    ) -> Result<()> {
+        let (gpu, _entered) = (&self.gpu, self.gpu.driver.enter()?);
+        let tables =
+            self.queue.tables(bytemuck::bytes_of(&DECODE_TABLES), &mut session.recorder)?;
+        let multiprocessors = gpu.driver.properties().multiprocessors;
+        let layout =
+            GroupLayout::new(work, targets, prefetched, gpu.fused, multiprocessors, session)?;
+        session.recorder.host(Activity::Alloc, || {
+            self.buffers.host.reserve(layout.offsets.scratch)?;
+            gpu.surfaces.with_room(|| self.buffers.device.reserve(layout.offsets.end))
+        })?;
+        let mut commands = match prefetched {
+            Some(_) => Vec::new(),
+            None => self.payload.stage(gpu, &layout.payload(work), session)?,
+        };
+        let address = |(target, &place): (&Target, &usize)| match target {
+            Target::Host(..) => self.buffers.address(layout.offsets.outputs + place),
+            Target::Device(memory) => {
+                self.queue.keep(memory);
+                memory.address
+            }
+        };
+        let addresses = Vec::from_iter(targets.iter().zip(&layout.outputs).map(address));
+        layout.fill(work, &addresses, self.buffers.host.bytes_mut(), session);
+        commands.extend(self.commands(&layout, tables, &mut session.recorder));
+        self.layout = Some(layout);
+        // SAFETY: no step touches the lane's buffers while it is pending, and the targets' makers
+        // vouched for them. The files are as in `prefetch`.
+        unsafe { self.queue.submit(Part::Main, commands, &mut session.recorder) }
+    }
+
+    fn finish(
+        &mut self,
+        work: &[ImageWork],
+        targets: &mut [Target],
+        session: &mut Session,
+    ) -> Result<Vec<Result<()>>> {
+        let Some(layout) = self.layout.take() else {
+            // SAFETY: uploads alone have no stamps to read.
+            unsafe { self.queue.report(&mut session.recorder, |_| Vec::new()) };
+            return Ok(Vec::new());
+        };
+        let results = &self.buffers.host.bytes()[layout.offsets.results..layout.offsets.blocks];
+        let (cycles, statuses) = results.split_at(size_of::<Cycles>());
+        let share = bytemuck::pod_read_unaligned::<Cycles>(cycles)
+            .refinement_share(self.gpu.driver.properties());
+        let split = |command: &Command| match (command.operation, share) {
+            (Operation::Launch { kernel: Kernel::DecodeQuads, .. }, Some(share)) => {
+                vec![(Activity::HtRefine, share)]
+            }
+            _ => Vec::new(),
+        };
+        // SAFETY: the download went into the lane's own buffer.
+        unsafe { self.queue.report(&mut session.recorder, split) };
+        self.deliver(&layout, work, targets, session);
+        let outcome = |&status: &u64| match status {
+            NO_FAULT => Ok(()),
+            _ => Err(BlockFault::from_code(status as u32 & 7).at(layout.file_offset(status >> 3))),
+        };
+        Ok(bytemuck::cast_slice(statuses)[..work.len()].iter().map(outcome).collect())
+    }
+
+    fn upload(&mut self, images: &[(&Image, DeviceMemory)], session: &mut Session) -> Result<()> {
+        let _entered = self.gpu.driver.enter()?;
+        let (pieces, staging) =
+            (side_by_side(images.iter().map(|it| it.0.as_bytes())), &mut self.buffers.host);
+        let end = pieces.last().map_or(0, |(bytes, place)| place + bytes.len());
+        session.recorder.host(Activity::Alloc, || staging.reserve(end))?;
+        copy_in_parallel(pieces_into(&pieces, staging.bytes_mut()), session);
+        let mut commands = Vec::new();
+        for ((image, target), (_, place)) in images.iter().zip(pieces) {
+            self.queue.keep(target);
+            let (host, activity) = (staging.address() + place, Activity::PayloadUpload);
+            if target.pitch == Pitch::PACKED {
+                commands.push(Command::upload(
+                    activity,
+                    host,
+                    target.address,
+                    image.as_bytes().len(),
+                ));
+                continue;
+            }
+            let planes =
+                Pitch::PACKED.planes(image.format()).zip(target.pitch.planes(image.format()));
+            commands.extend(planes.map(|(packed, rows)| {
+                Command::upload_rows(activity, host + packed.start, target.address, rows)
+            }));
+        }
+        // SAFETY: as in `start`.
+        unsafe { self.queue.submit(Part::Main, commands, &mut session.recorder) }
+    }
+}

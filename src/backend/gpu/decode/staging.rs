@@ -1,0 +1,214 @@
+//! Lays a group out in a lane's buffers, and writes its job tables into pinned memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::cast_slice_mut;
+
+use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT};
+use super::layout::{Step, TileBase, TileLayout};
+use crate::backend::gpu::memory::{Places, split_off};
+use crate::backend::gpu::payload::Piece;
+use crate::backend::gpu::timer::with_stamps;
+use crate::backend::gpu::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
+use crate::backend::{Session, Target};
+use crate::error::Result;
+use crate::plan::{Gather, ImageWork, TilePlan};
+use crate::profile::Activity;
+
+/// At most: quads, samples and dequantisation.
+const BLOCK_KERNELS: usize = 3;
+const TILES_PER_THREAD: usize = 32;
+const BLOCKS_PER_TASK: usize = 500;
+
+/// Byte offsets that are the same in the pinned buffer and in the device's.
+#[derive(Default)]
+pub struct Offsets {
+    pub results: usize,
+    pub blocks: usize,
+    pub jobs: usize,
+    pub starts: usize,
+    /// Pixels on their way to host memory.
+    pub outputs: usize,
+    /// The pinned buffer ends here.
+    pub scratch: usize,
+    pub arena: usize,
+    pub end: usize,
+}
+
+#[derive(Default)]
+pub struct GroupLayout {
+    tiles: Vec<PlacedTile>,
+    pub launches: Launches<Step>,
+    pub offsets: Offsets,
+    /// For each image, its place after `offsets.outputs` if it goes to host memory.
+    pub outputs: Vec<usize>,
+    pub block_count: usize,
+    pub has_refinement: bool,
+}
+
+struct PlacedTile {
+    layout: Arc<TileLayout>,
+    /// The parts of its file that are in the payload.
+    gather: Gather,
+    base: TileBase,
+}
+
+/// Some of a tile's rows of the job tables.
+struct Task<'a> {
+    plan: &'a TilePlan,
+    tile: &'a PlacedTile,
+    bands: Range<usize>,
+    blocks: &'a mut [DeviceBlock],
+    jobs: &'a mut [WaveletJob],
+}
+
+fn tiles_of<'a>(work: &'a [ImageWork]) -> impl Iterator<Item = (usize, &'a TilePlan)> {
+    work.iter()
+        .enumerate()
+        .flat_map(|(image, work)| work.tiles.iter().map(move |tile| (image, tile)))
+}
+
+impl GroupLayout {
+    pub fn new(
+        work: &[ImageWork],
+        targets: &[Target],
+        prefetched: Option<&[usize]>,
+        fused: bool,
+        multiprocessors: u32,
+        Session { workers, recorder }: &mut Session,
+    ) -> Result<Self> {
+        work.iter().try_for_each(|work| check_size(&work.plan.format))?;
+        let plans: Vec<_> = tiles_of(work).collect();
+        let tiles = recorder.region_of(Activity::Flatten, |region| {
+            workers.map(region, &plans, TILES_PER_THREAD, |&(image, plan), laps| {
+                let layout =
+                    TileLayout::of(plan, work[image].plan.format.bytes_per_sample(), fused);
+                let gather = match prefetched {
+                    Some(_) => Gather::merging(std::iter::once(0..work[image].file.len()), 0),
+                    None => Gather::of(plan),
+                };
+                laps.lap(Activity::Flatten);
+                PlacedTile { layout, gather, base: TileBase::default() }
+            })
+        });
+        recorder.host(Activity::Flatten, || {
+            let mut group = Self { tiles, ..Self::default() };
+            let (mut payload, mut arena, mut scratch) = (0, 0, 0);
+            for (tile, &(image, plan)) in group.tiles.iter_mut().zip(&plans) {
+                tile.base = TileBase {
+                    payload: prefetched.map_or(payload, |places| places[image]) as u64,
+                    arena: arena as u32,
+                    scratch: scratch as u32,
+                    image: image as u32,
+                };
+                payload += tile.gather.len;
+                arena += tile.layout.arena.len;
+                scratch += tile.layout.scratch_units;
+                group.block_count += plan.block_count;
+                group.has_refinement |= plan.has_refinement;
+            }
+            if arena.max(scratch) > u32::MAX.into() {
+                return Err(too_large());
+            }
+            group.launches =
+                Launches::new(group.tiles.iter().map(|tile| &tile.layout.jobs), multiprocessors);
+            let working_bytes =
+                [scratch as usize * SCRATCH_UNIT, arena as usize * size_of::<u32>()];
+            group.place(work, targets, working_bytes);
+            Ok(group)
+        })
+    }
+
+    fn place(&mut self, work: &[ImageWork], targets: &[Target], [scratch, arena]: [usize; 2]) {
+        let (mut places, mut outputs) = (Places::default(), Places::default());
+        self.outputs.extend(work.iter().zip(targets).map(|(work, target)| match target {
+            Target::Host(..) => outputs.take(work.plan.format.byte_len() as usize),
+            Target::Device(_) => 0,
+        }));
+        let results = size_of::<Cycles>() + work.len() * size_of::<u64>();
+        self.offsets = Offsets {
+            results: places.take(with_stamps(results, BLOCK_KERNELS + self.launches.count())),
+            blocks: places.take(self.block_count * size_of::<DeviceBlock>()),
+            jobs: places.take(self.launches.job_count * size_of::<WaveletJob>()),
+            starts: places.take(size_of_val(&self.launches.starts[..])),
+            outputs: places.take(outputs.len),
+            scratch: places.take(scratch),
+            arena: places.take(arena),
+            end: places.len,
+        };
+    }
+
+    /// The bytes of the files that the blocks lie in.
+    pub fn payload<'a>(&self, work: &'a [ImageWork]) -> Vec<Piece<'a>> {
+        let pieces = self.tiles.iter().flat_map(|PlacedTile { gather, base, .. }| {
+            let (file, start) = (&work[base.image as usize].file, base.payload as usize);
+            gather.pieces.iter().map(move |(range, place)| (&file[range.clone()], start + place))
+        });
+        pieces.collect()
+    }
+
+    /// Writes the tables. `outputs` has the device address of each image.
+    pub fn fill(
+        &self,
+        work: &[ImageWork],
+        outputs: &[u64],
+        pinned: &mut [u8],
+        Session { workers, recorder }: &mut Session,
+    ) {
+        let (offsets, mut rest) = (&self.offsets, pinned);
+        let results: &mut [u64] = cast_slice_mut(split_off(&mut rest, offsets.blocks));
+        let blocks = split_off(&mut rest, offsets.jobs - offsets.blocks);
+        let mut blocks = cast_slice_mut(&mut blocks[..self.block_count * size_of::<DeviceBlock>()]);
+        let jobs = split_off(&mut rest, offsets.starts - offsets.jobs);
+        let mut jobs =
+            cast_slice_mut(&mut jobs[..self.launches.job_count * size_of::<WaveletJob>()]);
+        let starts: &mut [JobStart] =
+            cast_slice_mut(split_off(&mut rest, offsets.outputs - offsets.starts));
+
+        let tasks = recorder.host(Activity::Flatten, || {
+            results.fill(NO_FAULT);
+            results[..size_of::<Cycles>() / size_of::<u64>()].fill(0);
+            starts[..self.launches.starts.len()].copy_from_slice(&self.launches.starts);
+            let mut tasks = Vec::with_capacity(self.tiles.len());
+            for ((_, plan), tile) in tiles_of(work).zip(&self.tiles) {
+                let mut jobs = split_off(&mut jobs, tile.layout.jobs.count());
+                tasks.extend(runs_of_bands(plan).map(|(bands, count)| {
+                    let (blocks, jobs) = (split_off(&mut blocks, count), std::mem::take(&mut jobs));
+                    Task { plan, tile, bands, blocks, jobs }
+                }));
+            }
+            tasks
+        });
+        let mut threads = vec![(); 1 + self.block_count / BLOCKS_PER_TASK];
+        recorder.region_of(Activity::Flatten, |region| {
+            workers.run(region, &mut threads, tasks.into_iter(), |task, (), laps| {
+                let PlacedTile { layout, gather, base } = task.tile;
+                layout.write_blocks(task.plan, task.bands, gather, *base, task.blocks);
+                layout.write_jobs(base.arena, outputs[base.image as usize], task.jobs);
+                laps.lap(Activity::Flatten);
+            });
+        });
+    }
+
+    /// The file offset of a byte of the payload.
+    pub fn file_offset(&self, place: u64) -> u64 {
+        let tile = &self.tiles[self.tiles.partition_point(|it| it.base.payload <= place) - 1];
+        tile.gather.file_offset(place - tile.base.payload)
+    }
+}
+
+/// Cuts a tile's bands into runs that are worth a task, each with its number of blocks.
+fn runs_of_bands(tile: &TilePlan) -> impl Iterator<Item = (Range<usize>, usize)> {
+    let (mut first, mut done) = (0, 0);
+    std::iter::from_fn(move || {
+        let end = match tile.block_count - done {
+            _ if first == tile.bands.len() => return None,
+            left if left <= 2 * BLOCKS_PER_TASK => tile.bands.len(),
+            _ => tile.bands.partition_point(|band| band.first_job < done + BLOCKS_PER_TASK),
+        };
+        let count = tile.bands.get(end).map_or(tile.block_count, |next| next.first_job) - done;
+        done += count;
+        Some((std::mem::replace(&mut first, end)..end, count))
+    })
+}

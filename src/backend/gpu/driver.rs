@@ -1,0 +1,129 @@
+//! What the layout, staging and timing need of a GPU's API.
+
+use std::time::{Duration, Instant};
+
+use super::command::Command;
+use super::kernels::Kernel;
+use crate::error::{Error, Result};
+
+/// A capture of a graph takes milliseconds, unless it is the calling thread's own.
+const CAPTURE_PATIENCE: Duration = Duration::from_secs(5);
+const NAP: Duration = Duration::from_micros(100);
+
+#[derive(Clone, Copy)]
+pub struct Properties {
+    pub index: usize,
+    pub memory_bytes: u64,
+    pub multiprocessors: u32,
+    /// Of each multiprocessor.
+    pub shared_memory_bytes: u32,
+}
+
+/// One of the things that a launch runs in order.
+pub enum Node<'a, Event> {
+    Command(Command),
+    Event(&'a Event),
+}
+
+/// Where a copy that the host waits for goes.
+pub enum CopyTarget<'a> {
+    Host(&'a mut [u8]),
+    Device { address: u64, bytes: usize },
+}
+
+/// One GPU. Any thread may call it, whatever other threads do on the same GPU. What it makes is
+/// freed on drop.
+pub trait Driver: Copy + Send + Sync + 'static {
+    type Entered;
+    type Memory: Send + Sync;
+    /// Host memory that the GPU's copy engines can reach.
+    type Pinned: AsRef<[u8]> + AsMut<[u8]> + Send + Sync;
+    type Stream: Send + Sync;
+    type Event: Send + Sync;
+    /// What is kept of earlier launches, to make one of the same shape cheaper.
+    type Programs: Default + Send;
+
+    fn properties(self) -> Properties;
+
+    /// Readies this thread for the GPU. Each call does so itself, but not again while this lives.
+    fn enter(self) -> Result<Self::Entered>;
+
+    /// Also gives the memory's device address.
+    fn allocate(self, bytes: usize) -> Result<(Self::Memory, u64)>;
+
+    fn allocate_pinned(self, bytes: usize) -> Result<Self::Pinned>;
+
+    /// Whether all of `bytes` lies in one stretch of pinned memory.
+    fn is_pinned(self, bytes: &[u8]) -> bool;
+
+    /// Does the slow part of a kernel's first launch.
+    fn load(self, kernel: Kernel) -> Result<()>;
+
+    fn new_stream(self) -> Result<Self::Stream>;
+
+    /// Runs the nodes in order, and in one piece, so that no stall of the host can come between a
+    /// command and the events that time it.
+    ///
+    /// # Safety
+    /// The memory that the commands name must stay valid until they have run.
+    unsafe fn launch(
+        self,
+        nodes: &[Node<Self::Event>],
+        programs: &mut Self::Programs,
+        stream: &Self::Stream,
+    ) -> Result<()>;
+
+    fn is_idle(self, stream: &Self::Stream) -> Result<bool>;
+
+    /// Copies from the device address `source`, after `after`, and waits for it.
+    ///
+    /// # Safety
+    /// Both sides must be valid for the length of the copy.
+    unsafe fn copy(
+        self,
+        source: u64,
+        target: CopyTarget,
+        after: Option<&Self::Event>,
+    ) -> Result<()>;
+
+    fn new_timed_event(self) -> Result<Self::Event>;
+
+    fn record(self, event: &Self::Event, stream: &Self::Stream) -> Result<()>;
+
+    /// Holds the stream's later work back until `event` has happened.
+    fn follow(self, stream: &Self::Stream, event: &Self::Event) -> Result<()>;
+
+    fn has_happened(self, event: &Self::Event) -> bool;
+
+    /// The device's time between two events, in milliseconds.
+    fn elapsed(self, earlier: &Self::Event, later: &Self::Event) -> Result<f64>;
+
+    /// An event at the end of the work that is now on the caller's stream. `None` while that
+    /// stream cannot be touched without spoiling the capture of a graph.
+    ///
+    /// # Safety
+    /// `stream` must be a stream of this GPU.
+    unsafe fn mark(self, stream: usize) -> Result<Option<Self::Event>>;
+
+    /// Waits for such a capture to end, for as long as `go_on` allows.
+    ///
+    /// # Safety
+    /// As for [`mark`](Self::mark).
+    unsafe fn mark_when_possible(
+        self,
+        stream: usize,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<Self::Event> {
+        let start = Instant::now();
+        while start.elapsed() < CAPTURE_PATIENCE {
+            // SAFETY: the caller vouches for the stream.
+            if let Some(event) = unsafe { self.mark(stream)? } {
+                return Ok(event);
+            }
+            go_on()?;
+            std::thread::sleep(NAP);
+        }
+        let cause = "the stream of the device memory is being captured into a graph";
+        Err(Error::invalid(cause, "make the call outside the capture, or name another stream"))
+    }
+}

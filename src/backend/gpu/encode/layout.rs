@@ -1,0 +1,240 @@
+//! Where one image's coefficients lie on the device, and the steps that make them.
+
+use std::sync::{Arc, Weak};
+
+use super::jobs::{BandJob, slot_units};
+use crate::backend::gpu::kernels::Kernel;
+use crate::backend::gpu::wavelet::{
+    Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
+};
+use crate::codestream::{Rect, TileGeometry};
+use crate::image::Placement;
+use crate::plan::{EncodePlan, EncodeWork, quantiser_scale};
+use crate::profile::Activity;
+
+/// What the finest steps give. Slots that are coded again with other steps have room for it.
+const MOST_MAGNITUDE_BITS: u8 = 27;
+
+/// A launch. They run in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Load,
+    Mct,
+    LoadMctDwt,
+    LoadDwt,
+    Dwt { level: u8 },
+}
+
+/// All places are from the start of the image's own share of each buffer.
+#[derive(Default)]
+pub struct ImageLayout {
+    pub arena: Arena,
+    pub slot_units: u64,
+    /// A job that reads pixels has the number of their buffer in place of the image's.
+    pub jobs: Jobs<Step>,
+    /// Those that have blocks, without their quantisation.
+    bands: Vec<BandJob>,
+    block_count: u32,
+    /// What it was made for.
+    plan: Weak<EncodePlan>,
+    planes: Vec<(usize, Placement)>,
+    kept: bool,
+}
+
+/// Where an image's shares of the sub-batch's buffers start.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ImageBase {
+    pub image: u32,
+    pub arena: u32,
+    pub slot: u32,
+    pub block: u32,
+}
+
+impl Step {
+    /// Its kernel, the stage that it counts under, and the others that it runs.
+    pub fn launch(self) -> (Kernel, Activity, &'static [Activity]) {
+        match self {
+            Self::Load => (Kernel::Load, Activity::Deinterleave, &[]),
+            Self::Mct => (Kernel::ForwardMct, Activity::Mct, &[]),
+            Self::LoadMctDwt => {
+                (Kernel::LoadMctDwt, Activity::Dwt, &[Activity::Deinterleave, Activity::Mct])
+            }
+            Self::LoadDwt => (Kernel::LoadDwt, Activity::Dwt, &[Activity::Deinterleave]),
+            Self::Dwt { .. } => (Kernel::Dwt, Activity::Dwt, &[]),
+        }
+    }
+}
+
+impl ImageLayout {
+    /// With `kept`, the blocks may be coded again with any steps.
+    pub fn new(work: &EncodeWork, fused: bool, kept: bool) -> Self {
+        let (plan, planes) = (Arc::downgrade(&work.plan), work.pixels.planes.clone());
+        let mut layout = Self { plan, planes, kept, ..Self::default() };
+        let mut planes = Vec::new();
+        for tile in &work.tiles {
+            planes.clear();
+            planes.resize(tile.bands.len(), Plane::default());
+            work.groups().for_each(|group| layout.add_group(work, tile, group, fused, &mut planes));
+            for (band, plane) in
+                tile.bands.iter().zip(&planes).filter(|(band, _)| !band.blocks.is_empty())
+            {
+                let cells = band.blocks.cell_points(band.block_log2);
+                let side = |axis: usize, length: u32| length.min(1 << band.block_log2[axis]);
+                let bits = if kept { MOST_MAGNITUDE_BITS } else { band.magnitude_bits };
+                let units =
+                    slot_units(side(0, band.extent.width()), side(1, band.extent.height()), bits);
+                layout.bands.push(BandJob {
+                    first_block: layout.block_count,
+                    blocks_across: band.blocks.width(),
+                    corner: plane.place([cells.x0, cells.y0]),
+                    stride: plane.stride,
+                    extent: relative(band.extent, [cells.x0, cells.y0]),
+                    first_slot: layout.slot_units as u32,
+                    slot_units: units,
+                    block_log2: band.block_log2,
+                    reversible: work.is_reversible().into(),
+                    ..BandJob::default()
+                });
+                layout.block_count += band.blocks.area() as u32;
+                layout.slot_units += band.blocks.area() * u64::from(units);
+            }
+        }
+        layout
+    }
+
+    /// Whether `new` would give the same.
+    pub fn serves(&self, work: &EncodeWork, kept: bool) -> bool {
+        std::ptr::eq(self.plan.as_ptr(), Arc::as_ptr(&work.plan))
+            && self.planes == work.pixels.planes
+            && self.kept == kept
+    }
+
+    pub fn band_count(&self) -> usize {
+        self.bands.len()
+    }
+
+    /// Writes the band jobs, with the steps that `work` has now.
+    pub fn write_bands(&self, work: &EncodeWork, base: ImageBase, jobs: &mut [BandJob]) {
+        let mut jobs = jobs.iter_mut().zip(&self.bands);
+        for (tile, component) in
+            work.tiles.iter().flat_map(|tile| tile.components.iter().map(move |each| (tile, each)))
+        {
+            for (number, resolution) in
+                tile.resolutions[component.resolutions.clone()].iter().enumerate()
+            {
+                let bands = tile.bands[resolution.bands.clone()]
+                    .iter()
+                    .filter(|band| !band.blocks.is_empty());
+                for (band, (written, job)) in bands.zip(&mut jobs) {
+                    *written = BandJob {
+                        first_block: job.first_block + base.block,
+                        corner: job.corner.wrapping_add(base.arena),
+                        first_slot: job.first_slot + base.slot,
+                        scale: quantiser_scale(component, number, band),
+                        image: base.image,
+                        magnitude_bits: band.magnitude_bits,
+                        ..*job
+                    };
+                }
+            }
+        }
+    }
+
+    fn add_group(
+        &mut self,
+        work: &EncodeWork,
+        tile: &TileGeometry,
+        group: std::ops::Range<usize>,
+        fused: bool,
+        planes: &mut [Plane],
+    ) {
+        if tile.resolutions[tile.components[group.start].resolutions.end - 1].extent.is_empty() {
+            return;
+        }
+        let strides = |component: usize| {
+            (
+                work.pixels.planes[component].1.row_stride,
+                work.pixels.planes[component].1.sample_stride,
+            )
+        };
+        let fused = fused
+            && work.levels() > 0
+            && group.clone().all(|component| strides(component) == strides(group.start));
+        let mut first_jobs = [WaveletJob::default(); 3];
+        for (component, first) in group.clone().zip(&mut first_jobs) {
+            *first = self.add_component(work, tile, component, fused, planes);
+        }
+        let (joined, alone) = match (fused, group.len() == 3) {
+            (true, true) => (Some(Step::LoadMctDwt), None),
+            (true, false) => (None, Some(Step::LoadDwt)),
+            (false, colour) => (colour.then_some(Step::Mct), Some(Step::Load)),
+        };
+        self.jobs.push_group(&first_jobs[..group.len()], joined, alone);
+    }
+
+    /// Adds the levels that start in the arena, and returns the job that reads the pixels.
+    fn add_component(
+        &mut self,
+        work: &EncodeWork,
+        tile: &TileGeometry,
+        component: usize,
+        fused: bool,
+        planes: &mut [Plane],
+    ) -> WaveletJob {
+        let resolutions = &tile.resolutions[tile.components[component].resolutions.clone()];
+        let blank = |extent: Rect| {
+            let window = relative(extent, origin_of(extent));
+            WaveletJob {
+                support: window,
+                window,
+                reversible: work.is_reversible().into(),
+                ..WaveletJob::default()
+            }
+        };
+        let whole = resolutions[resolutions.len() - 1].extent;
+        let (mut first, mut upper) = (blank(whole), Plane::default());
+        if !fused {
+            upper = self.arena.plane(whole, padded_width(whole));
+            (first.bands, first.band_stride) = ([upper.place(origin_of(whole)); 4], upper.stride);
+        }
+        for (level, pair) in resolutions.windows(2).rev().enumerate() {
+            let (extent, details) = (pair[1].extent, pair[1].bands.clone());
+            let areas = tile.bands[details.clone()].iter().map(|band| band.extent);
+            let stride =
+                areas.clone().map(padded_width).fold(padded_width(pair[0].extent), u32::max);
+            let lower = self.arena.plane(pair[0].extent, stride);
+            planes[details.clone()]
+                .iter_mut()
+                .zip(areas)
+                .for_each(|(plane, area)| *plane = self.arena.plane(area, stride));
+            let place = |plane: Plane| plane.place(origin_of(extent).map(|at| at / 2));
+            let [hl, lh, hh] = [0, 1, 2].map(|index| place(planes[details.start + index]));
+            let job = WaveletJob {
+                bands: [place(lower), hl, lh, hh],
+                band_stride: stride,
+                ..blank(extent)
+            };
+            if fused && level == 0 {
+                first = job;
+            } else if !extent.is_empty() {
+                self.jobs.push(
+                    Step::Dwt { level: level as u8 },
+                    job.with_arena_plane(upper, origin_of(extent)),
+                );
+            }
+            upper = lower;
+        }
+        planes[resolutions[0].bands.start] = upper;
+
+        let ((buffer, placement), kind) =
+            (work.pixels.planes[component], work.size.components[component]);
+        let placement = Placement { first: work.first_sample(component, whole), ..placement };
+        let job = first.with_pixels(
+            placement,
+            work.pixels.format.bytes_per_sample(),
+            kind.bit_depth,
+            kind.signed,
+        );
+        WaveletJob { image: buffer as u32, ..job }
+    }
+}

@@ -1,0 +1,205 @@
+//! Lays a group out in a lane's buffers, and writes its job tables into pinned memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::cast_slice_mut;
+
+use super::jobs::{BandJob, SLOT_UNIT};
+use super::layout::{ImageBase, ImageLayout, Step};
+use crate::backend::Session;
+use crate::backend::gpu::memory::{Places, split_off};
+use crate::backend::gpu::payload::Piece;
+use crate::backend::gpu::timer::with_stamps;
+use crate::backend::gpu::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
+use crate::error::Result;
+use crate::image::Pixels;
+use crate::plan::{EncodeWork, Goal, Histogram};
+use crate::profile::Activity;
+
+/// At most: quantisation, and coding or counting.
+const BLOCK_KERNELS: usize = 2;
+const IMAGES_PER_THREAD: usize = 16;
+
+/// Byte offsets that are the same in the pinned buffer and in the device's.
+#[derive(Default)]
+pub struct Offsets {
+    pub jobs: usize,
+    pub starts: usize,
+    pub bands: usize,
+    /// A fault for each image, and then the blocks' lengths or the images' histograms.
+    pub results: usize,
+    /// Of the blocks in the files.
+    pub places: usize,
+    /// The pinned buffer ends here.
+    pub records: usize,
+    pub slots: usize,
+    pub arena: usize,
+    pub end: usize,
+}
+
+#[derive(Default)]
+pub struct GroupLayout {
+    pub images: Vec<(Arc<ImageLayout>, ImageBase)>,
+    pub launches: Launches<Step>,
+    pub offsets: Offsets,
+    pub block_count: usize,
+    pub band_count: usize,
+    /// For each image, the place of each buffer in the payload, if it is in host memory.
+    /// Buffers that overlap, as the planes of interleaved pixels do, go up once.
+    uploads: Vec<Vec<usize>>,
+}
+
+/// Places an image's host buffers, and adds to `payload` the bytes that no earlier buffer has.
+fn place_buffers<'a>(
+    pixels: &'a Pixels,
+    end: &mut usize,
+    payload: &mut Vec<Piece<'a>>,
+) -> Vec<usize> {
+    let (mut places, mut covered) = (Vec::new(), 0..0);
+    for buffer in &pixels.buffers {
+        let Some(bytes) = buffer.on_host() else { continue };
+        let start = bytes.as_ptr().addr();
+        if !covered.contains(&start)
+            || !(start - covered.start).is_multiple_of(pixels.format.bytes_per_sample())
+        {
+            (covered, *end) = (start..start, end.next_multiple_of(size_of::<u128>()));
+        }
+        places.push(*end - (covered.end - start));
+        let new = bytes.get(covered.end - start..).unwrap_or_default();
+        payload.push((new, *end));
+        (covered.end, *end) = (covered.end + new.len(), *end + new.len());
+    }
+    places
+}
+
+impl GroupLayout {
+    /// Becomes the layout of `work`, and returns the pixels that have to go to the device.
+    pub fn lay_out<'a>(
+        &mut self,
+        work: &[EncodeWork<'a>],
+        goal: Goal,
+        fused: bool,
+        multiprocessors: u32,
+        Session { workers, recorder }: &mut Session,
+    ) -> Result<Vec<Piece<'a>>> {
+        work.iter().try_for_each(|work| check_size(&work.pixels.format))?;
+        let (last, kept) = (self.images.last().map(|(layout, _)| layout), goal == Goal::Measure);
+        let alike = |a: &EncodeWork, b: &EncodeWork| {
+            Arc::ptr_eq(&a.plan, &b.plan) && a.pixels.planes == b.pixels.planes
+        };
+        let runs = Vec::from_iter(work.chunk_by(alike));
+        let layouts = recorder.region_of(Activity::Flatten, |region| {
+            workers.map(region, &runs, IMAGES_PER_THREAD, |run, laps| {
+                let known = last.filter(|last| last.serves(&run[0], kept)).cloned();
+                let layout =
+                    known.unwrap_or_else(|| Arc::new(ImageLayout::new(&run[0], fused, kept)));
+                laps.lap(Activity::Flatten);
+                layout
+            })
+        });
+        recorder.host(Activity::Flatten, || {
+            *self = Self::default();
+            let (group, mut arena, mut slots) = (self, 0, 0);
+            let (mut payload, mut payload_end) = (Vec::new(), 0);
+            let layouts = layouts
+                .into_iter()
+                .zip(runs)
+                .flat_map(|(it, run)| std::iter::repeat_n(it, run.len()));
+            for (layout, work) in layouts.zip(work) {
+                let (image, block) = (group.images.len() as u32, group.block_count as u32);
+                let base = ImageBase { image, arena: arena as u32, slot: slots as u32, block };
+                (arena, slots) = (arena + layout.arena.len, slots + layout.slot_units);
+                group.block_count += work.block_count();
+                group.band_count += layout.band_count();
+                group.uploads.push(place_buffers(work.pixels, &mut payload_end, &mut payload));
+                group.images.push((layout, base));
+            }
+            if arena.max(slots) > u32::MAX.into() {
+                return Err(too_large());
+            }
+            group.launches =
+                Launches::new(group.images.iter().map(|(layout, _)| &layout.jobs), multiprocessors);
+            let mut places = Places::default();
+            group.offsets = Offsets {
+                jobs: places.take(group.launches.job_count * size_of::<WaveletJob>()),
+                starts: places.take(size_of_val(&group.launches.starts[..])),
+                bands: places.take(group.band_count * size_of::<BandJob>()),
+                results: places
+                    .take(group.download(Goal::Code).len().max(group.download(goal).len())),
+                places: places.take(group.block_count * size_of::<u64>()),
+                records: places.take(group.block_count * SLOT_UNIT),
+                // The gathering reads a word past a slot's end.
+                slots: places.take((slots as usize + 1) * SLOT_UNIT),
+                arena: places.take(arena as usize * size_of::<u32>()),
+                end: places.len,
+            };
+            Ok(payload)
+        })
+    }
+
+    pub fn faults(&self) -> Range<usize> {
+        self.offsets.results..self.offsets.results + self.images.len() * size_of::<u32>()
+    }
+
+    /// The faults, and what the kernel for `goal` writes after them.
+    pub fn results(&self, goal: Goal) -> Range<usize> {
+        let length = match goal {
+            Goal::Code => self.block_count * size_of::<u32>(),
+            Goal::Measure => self.images.len() * size_of::<Histogram>(),
+        };
+        self.offsets.results..self.faults().end + length
+    }
+
+    /// The results and the kernels' stamps.
+    pub fn download(&self, goal: Goal) -> Range<usize> {
+        let Range { start, end } = self.results(goal);
+        start..with_stamps(end, BLOCK_KERNELS + self.launches.count())
+    }
+
+    /// Writes the tables. `payload` is the device address of the pixels that come from the host.
+    pub fn fill(
+        &self,
+        work: &[EncodeWork],
+        payload: u64,
+        pinned: &mut [u8],
+        Session { workers, recorder }: &mut Session,
+    ) {
+        let (offsets, mut rest) = (&self.offsets, pinned);
+        let jobs = split_off(&mut rest, offsets.starts);
+        let mut jobs: &mut [WaveletJob] =
+            cast_slice_mut(&mut jobs[..self.launches.job_count * size_of::<WaveletJob>()]);
+        let starts: &mut [JobStart] =
+            cast_slice_mut(split_off(&mut rest, offsets.bands - offsets.starts));
+        let mut bands = cast_slice_mut(split_off(&mut rest, offsets.results - offsets.bands));
+        let tasks = self.images.iter().enumerate().map(|(index, (layout, _))| {
+            let jobs = split_off(&mut jobs, layout.jobs.count());
+            (index, jobs, split_off(&mut bands, layout.band_count()))
+        });
+        let mut threads = vec![(); work.len().div_ceil(IMAGES_PER_THREAD)];
+        recorder.region_of(Activity::Flatten, |region| {
+            starts[..self.launches.starts.len()].copy_from_slice(&self.launches.starts);
+            workers.run(region, &mut threads, tasks, |(index, jobs, bands), (), laps| {
+                let (layout, base) = &self.images[index];
+                for (written, job) in jobs.iter_mut().zip(layout.jobs.iter()) {
+                    let buffer = job.image as usize;
+                    let pixels = match work[index].pixels.buffers[buffer].on_device() {
+                        Some(memory) => memory.address,
+                        None => payload + self.uploads[index][buffer] as u64,
+                    };
+                    *written = WaveletJob { image: base.image, ..job.moved(base.arena, pixels) };
+                }
+                layout.write_bands(&work[index], *base, bands);
+                laps.lap(Activity::Flatten);
+            });
+        });
+    }
+
+    /// Writes the band jobs again, with the steps that `work` has now.
+    pub fn rewrite_bands(&self, work: &[EncodeWork], pinned: &mut [u8]) {
+        let mut bands = cast_slice_mut(&mut pinned[self.offsets.bands..self.offsets.results]);
+        for (work, (layout, base)) in work.iter().zip(&self.images) {
+            layout.write_bands(work, *base, split_off(&mut bands, layout.band_count()));
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Takes the caller's bytes to the device: coded blocks to decode, or pixels to encode.
+
+use std::ops::Range;
+
+use super::Gpu;
+use super::command::Command;
+use super::driver::Driver;
+use super::memory::{Mirror, split_off};
+use super::queue::{Part, Queue};
+use crate::backend::Session;
+use crate::error::Result;
+use crate::profile::Activity;
+
+/// One thread copies at a quarter of the link's speed, so several share the copying.
+pub const COPY_CHUNK: usize = 128 << 10;
+/// For fewer bytes, a copy of their own on the link costs more than staging them with the rest.
+const LEAST_DIRECT_BYTES: usize = 256 << 10;
+/// Kernels read whole aligned vectors, which can reach a little past the last byte.
+const SLACK: usize = 16;
+const MOST_EARLY_UPLOADS: usize = 4;
+const LEAST_EARLY_BYTES: usize = 2 << 20;
+
+/// Bytes, and their place in the payload.
+pub type Piece<'a> = (&'a [u8], usize);
+
+pub struct Payload<D: Driver> {
+    buffers: Mirror<D>,
+}
+
+/// How a list of pieces, in the order of their places, gets to the device.
+struct Route<'a> {
+    /// Pieces that are in pinned memory already.
+    direct: Vec<Piece<'a>>,
+    staged: Vec<Piece<'a>>,
+    /// The stretches of the payload that the staged pieces lie in.
+    stretches: Vec<Range<usize>>,
+}
+
+impl<'a> Route<'a> {
+    fn of(pieces: &[Piece<'a>], driver: impl Driver) -> Self {
+        let (direct, stretches) = Default::default();
+        let mut route = Self { direct, staged: Vec::with_capacity(pieces.len()), stretches };
+        let mut follows_staged = false;
+        for &(bytes, place) in pieces {
+            if bytes.len() >= LEAST_DIRECT_BYTES && driver.is_pinned(bytes) {
+                route.direct.push((bytes, place));
+                follows_staged = false;
+                continue;
+            }
+            route.staged.push((bytes, place));
+            match route.stretches.last_mut().filter(|_| follows_staged) {
+                Some(stretch) => stretch.end = place + bytes.len(),
+                None => route.stretches.push(place..place + bytes.len()),
+            }
+            follows_staged = true;
+        }
+        route
+    }
+
+    fn staged_end(&self) -> usize {
+        self.stretches.last().map_or(0, |stretch| stretch.end)
+    }
+}
+
+impl<D: Driver> Payload<D> {
+    pub fn new(driver: D) -> Self {
+        Self { buffers: Mirror::empty(driver) }
+    }
+
+    /// Valid after [`stage`](Self::stage) or [`send`](Self::send).
+    pub fn address(&self) -> u64 {
+        self.buffers.address(0)
+    }
+
+    /// Gives the uploads for the pieces, which have to outlive them.
+    pub fn stage(
+        &mut self,
+        gpu: &Gpu<D>,
+        pieces: &[Piece],
+        session: &mut Session,
+    ) -> Result<Vec<Command>> {
+        let route = self.make_room(gpu, pieces, session)?;
+        self.copy(&route.staged, session);
+        let staged = route
+            .stretches
+            .iter()
+            .map(|it| self.buffers.upload(Activity::PayloadUpload, it.clone()));
+        Ok(self.direct_uploads(&route).chain(staged).collect())
+    }
+
+    /// Stages the pieces and submits their uploads, in a few parts, so that the link is at work
+    /// while the later ones are staged.
+    ///
+    /// # Safety
+    /// The pieces must outlive the queue's work.
+    pub unsafe fn send(
+        &mut self,
+        gpu: &Gpu<D>,
+        pieces: &[Piece],
+        queue: &mut Queue<D>,
+        session: &mut Session,
+    ) -> Result<()> {
+        let route = self.make_room(gpu, pieces, session)?;
+        let end = route.staged_end();
+        let parts = (end / super::tune("T_EARLY", LEAST_EARLY_BYTES)).clamp(1, MOST_EARLY_UPLOADS);
+        let mut uploads = Vec::from_iter(self.direct_uploads(&route));
+        for part in 0..parts {
+            let share = end * part / parts..end * (part + 1) / parts;
+            let within = |range: Range<usize>| {
+                Some(range.start.max(share.start)..range.end.min(share.end))
+                    .filter(|it| !it.is_empty())
+            };
+            let own = route.staged.iter().filter_map(|&(bytes, place)| {
+                let range = within(place..place + bytes.len())?;
+                Some((&bytes[range.start - place..range.end - place], range.start))
+            });
+            self.copy(&Vec::from_iter(own), session);
+            let stretches = route.stretches.iter().cloned().filter_map(within);
+            uploads.extend(stretches.map(|it| self.buffers.upload(Activity::PayloadUpload, it)));
+            // SAFETY: the buffers are kept, and the caller vouches for the direct pieces.
+            unsafe {
+                queue.submit(Part::EarlyUpload(part), uploads.drain(..), &mut session.recorder)?
+            };
+        }
+        Ok(())
+    }
+
+    fn make_room<'a>(
+        &mut self,
+        gpu: &Gpu<D>,
+        pieces: &[Piece<'a>],
+        session: &mut Session,
+    ) -> Result<Route<'a>> {
+        session.recorder.host(Activity::Alloc, || {
+            let route = Route::of(pieces, gpu.driver);
+            let end = pieces.last().map_or(0, |(bytes, place)| place + bytes.len());
+            self.buffers.host.reserve(route.staged_end())?;
+            gpu.surfaces.with_room(|| self.buffers.device.reserve(end + SLACK))?;
+            Ok(route)
+        })
+    }
+
+    fn direct_uploads(&self, route: &Route) -> impl Iterator<Item = Command> {
+        route.direct.iter().map(|&(bytes, place)| {
+            let (host, device) = (bytes.as_ptr().expose_provenance(), self.buffers.address(place));
+            Command::upload(Activity::PayloadUpload, host, device, bytes.len())
+        })
+    }
+
+    fn copy(&mut self, pieces: &[Piece], session: &mut Session) {
+        copy_in_parallel(pieces_into(pieces, self.buffers.host.bytes_mut()), session);
+    }
+}
+
+/// Pairs each piece with its part of `buffer`.
+pub fn pieces_into<'a>(
+    pieces: &[Piece<'a>],
+    mut buffer: &'a mut [u8],
+) -> Vec<(&'a [u8], &'a mut [u8])> {
+    let mut taken = 0;
+    let pair = |&(bytes, place): &Piece<'a>| {
+        split_off(&mut buffer, place - taken);
+        taken = place + bytes.len();
+        (bytes, split_off(&mut buffer, bytes.len()))
+    };
+    pieces.iter().map(pair).collect()
+}
+
+/// Copies each source to its target, of the same length.
+pub fn copy_in_parallel(
+    copies: Vec<(&[u8], &mut [u8])>,
+    Session { workers, recorder }: &mut Session,
+) {
+    let bytes: usize = copies.iter().map(|(from, _)| from.len()).sum();
+    if bytes == 0 {
+        return;
+    }
+    recorder.region_of(Activity::Staging, |region| {
+        let chunks = copies
+            .into_iter()
+            .flat_map(|(from, to)| from.chunks(COPY_CHUNK).zip(to.chunks_mut(COPY_CHUNK)));
+        let (chunks, mut threads) = (Vec::from_iter(chunks), vec![(); bytes.div_ceil(COPY_CHUNK)]);
+        workers.run(region, &mut threads, chunks.into_iter(), |(from, to), (), laps| {
+            to.copy_from_slice(from);
+            laps.lap(Activity::Staging);
+        });
+    });
+}

@@ -1,0 +1,276 @@
+//! What the wavelet kernels of both directions read, and how their work is divided among warps.
+//! `kernels/jobs.cuh` mirrors the tables.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::backend::use_the_cpu;
+use crate::codestream::Rect;
+use crate::error::{Error, ErrorKind, Remedy, Result};
+use crate::image::{PixelFormat, Placement};
+
+/// The output columns of a warp: four for each lane but the outer two.
+const STRIP_COLUMNS: u32 = 120;
+/// Taller strips repeat less of the wavelet's work; shorter ones give more warps.
+const STRIP_ROWS: [u32; 5] = [64, 32, 16, 8, 4];
+const WANTED_WARPS_PER_MULTIPROCESSOR: u32 = 16;
+/// Rows start at multiples of a 32-byte sector.
+const ROW_ALIGNMENT: u32 = 8;
+/// Keeps the kernels' signed coordinates from overflowing.
+const MAX_SIDE: u32 = 1 << 29;
+
+/// One component's part in a kernel. Those of a colour transform follow each other.
+///
+/// Coordinates are relative to an origin that is a multiple of 4. Places are those that the
+/// origin has in its buffer, so they can lie before it and wrap around.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaveletJob {
+    pub support: Rect,
+    pub window: Rect,
+    /// LL, HL, LH and HH in the arena. Kernels without a wavelet use the first alone.
+    pub bands: [u32; 4],
+    /// The interleaved side: the address of the pixels, or a place in the arena.
+    pub plane: u64,
+    /// In samples, as is `sample_stride`.
+    pub plane_stride: u64,
+    pub band_stride: u32,
+    pub sample_stride: u32,
+    pub image: u32,
+    pub bit_depth: u8,
+    /// 0 if the plane is in the arena.
+    pub bytes_per_sample: u8,
+    pub reversible: u8,
+    pub signed: u8,
+}
+
+/// Tells a launch's warps their job.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct JobStart {
+    first_warp: u32,
+    job: u32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaveletParams {
+    pub jobs: u64,
+    pub starts: u64,
+    pub arena: u64,
+    /// When encoding, a fault for each image.
+    pub faults: u64,
+    pub count: u32,
+    pub warps: u32,
+    /// The rows of a warp.
+    pub rows: u32,
+    pub unused: u32,
+}
+
+/// A subband or resolution in the arena.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Plane {
+    /// The place that the point (0, 0) would have.
+    zero: u32,
+    pub stride: u32,
+}
+
+/// Hands out planes. Its length is in coefficients.
+#[derive(Debug, Default)]
+pub struct Arena {
+    pub len: u64,
+}
+
+/// The jobs of a tile or an image.
+pub struct Jobs<Step> {
+    list: Vec<WaveletJob>,
+    /// Apart from the jobs, since one thread has to read those of a whole sub-batch.
+    shapes: Vec<(Step, Shape)>,
+}
+
+/// A job at which a step starts: its number, its strips across and its rows.
+type Shape = [u32; 3];
+
+/// The launches of a sub-batch: one for each step that any job has, in the steps' order.
+pub struct Launches<Step> {
+    /// Each with its first entry in `starts`, and its parameters but for the addresses.
+    list: Vec<(Step, usize, WaveletParams)>,
+    pub starts: Vec<JobStart>,
+    pub job_count: usize,
+}
+
+pub fn too_large() -> Error {
+    let remedy = Remedy::new("work on it in parts").or(use_the_cpu());
+    Error::new(ErrorKind::Limit, "the image is too large for a GPU", remedy)
+}
+
+pub fn check_size(format: &PixelFormat) -> Result<()> {
+    if format.width.max(format.height) > MAX_SIDE { Err(too_large()) } else { Ok(()) }
+}
+
+pub fn padded_width(area: Rect) -> u32 {
+    (area.x1 - (area.x0 & !3)).next_multiple_of(ROW_ALIGNMENT)
+}
+
+pub fn origin_of(area: Rect) -> [u32; 2] {
+    [area.x0 & !3, area.y0 & !3]
+}
+
+pub fn relative(area: Rect, [x, y]: [u32; 2]) -> Rect {
+    Rect { x0: area.x0 - x, y0: area.y0 - y, x1: area.x1 - x, y1: area.y1 - y }
+}
+
+impl Plane {
+    pub fn place(self, [x, y]: [u32; 2]) -> u32 {
+        self.zero.wrapping_add(y.wrapping_mul(self.stride)).wrapping_add(x)
+    }
+}
+
+impl Arena {
+    pub fn plane(&mut self, area: Rect, stride: u32) -> Plane {
+        let corner = Plane { zero: 0, stride }.place([area.x0 & !3, area.y0]);
+        let zero = (self.len as u32).wrapping_sub(corner);
+        self.len += u64::from(stride) * u64::from(area.height());
+        Plane { zero, stride }
+    }
+}
+
+impl WaveletJob {
+    pub fn with_arena_plane(self, plane: Plane, origin: [u32; 2]) -> Self {
+        Self { plane: plane.place(origin).into(), plane_stride: plane.stride.into(), ..self }
+    }
+
+    /// `placement` starts at the window's corner. The address is from the start of the buffer.
+    pub fn with_pixels(
+        self,
+        placement: Placement,
+        bytes_per_sample: usize,
+        bit_depth: u8,
+        signed: bool,
+    ) -> Self {
+        let Placement { first, row_stride, sample_stride } = placement;
+        let before = (self.window.y0 as usize)
+            .wrapping_mul(row_stride)
+            .wrapping_add(self.window.x0 as usize * sample_stride);
+        Self {
+            plane: (first as u64).wrapping_sub(before as u64).wrapping_mul(bytes_per_sample as u64),
+            plane_stride: row_stride as u64,
+            sample_stride: sample_stride as u32,
+            bit_depth,
+            bytes_per_sample: bytes_per_sample as u8,
+            signed: signed.into(),
+            ..self
+        }
+    }
+
+    /// With its places in the arena moved by `arena`, and its pixels by `pixels`.
+    pub fn moved(self, arena: u32, pixels: u64) -> Self {
+        let plane =
+            self.plane.wrapping_add(if self.bytes_per_sample == 0 { arena.into() } else { pixels });
+        Self { bands: self.bands.map(|place| place.wrapping_add(arena)), plane, ..self }
+    }
+}
+
+impl<Step> Default for Launches<Step> {
+    fn default() -> Self {
+        Self { list: Vec::new(), starts: Vec::new(), job_count: 0 }
+    }
+}
+
+impl<Step: Ord + Copy> Launches<Step> {
+    pub fn new<'a>(all: impl Iterator<Item = &'a Jobs<Step>>, multiprocessors: u32) -> Self
+    where
+        Step: 'a,
+    {
+        let (mut launches, mut steps) = (Self::default(), Vec::<(Step, Vec<Shape>)>::new());
+        for jobs in all {
+            for &(step, [job, across, down]) in &jobs.shapes {
+                let place = steps.iter().position(|known| known.0 == step).unwrap_or_else(|| {
+                    steps.push((step, Vec::new()));
+                    steps.len() - 1
+                });
+                steps[place].1.push([launches.job_count as u32 + job, across, down]);
+            }
+            launches.job_count += jobs.count();
+        }
+        steps.sort_unstable_by_key(|&(step, _)| step);
+        launches.starts.reserve(launches.job_count);
+        for (step, jobs) in steps {
+            let total = |rows| {
+                jobs.iter().map(|&[_, across, down]| across * down.div_ceil(rows)).sum::<u32>()
+            };
+            let enough = |&rows: &u32| {
+                total(rows) >= WANTED_WARPS_PER_MULTIPROCESSOR * multiprocessors * rows.min(16) / 16
+            };
+            let rows =
+                STRIP_ROWS.into_iter().find(enough).unwrap_or(STRIP_ROWS[STRIP_ROWS.len() - 1]);
+            let (first, mut warps) = (launches.starts.len(), 0);
+            for &[job, across, down] in &jobs {
+                launches.starts.push(JobStart { first_warp: warps, job });
+                warps += across * down.div_ceil(rows);
+            }
+            launches.list.push((
+                step,
+                first,
+                WaveletParams { count: jobs.len() as u32, warps, rows, ..Default::default() },
+            ));
+        }
+        launches
+    }
+
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
+    /// Each step with its parameters, which take their addresses from `tables`.
+    pub fn iter(
+        &self,
+        tables: WaveletParams,
+    ) -> impl DoubleEndedIterator<Item = (Step, WaveletParams)> {
+        self.list.iter().map(move |&(step, first, WaveletParams { count, warps, rows, .. })| {
+            let starts = tables.starts + (first * size_of::<JobStart>()) as u64;
+            (step, WaveletParams { starts, count, warps, rows, ..tables })
+        })
+    }
+}
+
+impl<Step> Default for Jobs<Step> {
+    fn default() -> Self {
+        Self::with_capacity(0)
+    }
+}
+
+impl<Step> Jobs<Step> {
+    pub fn with_capacity(jobs: usize) -> Self {
+        Self { list: Vec::with_capacity(jobs), shapes: Vec::with_capacity(jobs) }
+    }
+
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
+    pub fn push(&mut self, step: Step, job: WaveletJob) {
+        let Rect { x0, y0, x1, y1 } = job.window;
+        let across = (x1 - (x0 & !3)).div_ceil(STRIP_COLUMNS);
+        self.shapes.push((step, [self.count() as u32, across, y1 - (y0 & !1)]));
+        self.list.push(job);
+    }
+
+    /// Adds a group's jobs on the side of the pixels: together for the step `joined`, and one by
+    /// one for the step `alone`.
+    pub fn push_group(&mut self, group: &[WaveletJob], joined: Option<Step>, alone: Option<Step>)
+    where
+        Step: Copy,
+    {
+        if let Some(step) = joined {
+            self.push(step, group[0]);
+            self.list.extend(&group[1..]);
+        }
+        if let Some(step) = alone {
+            group.iter().for_each(|&job| self.push(step, job));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &WaveletJob> {
+        self.list.iter()
+    }
+}

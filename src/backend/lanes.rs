@@ -1,0 +1,133 @@
+//! The steps by which a lane is driven. Each begins only when the last one's signal has come,
+//! unless it says otherwise.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Fence, Session};
+use crate::codestream::{Assembly, CodedBlock};
+use crate::error::Result;
+use crate::image::{DeviceMemory, Encoded, Image, Pitch};
+use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram, ImageWork, RecodeRequest, Recoded};
+
+/// Tells when a device has done a lane's work.
+pub trait Signal: Send + Sync {
+    fn has_come(&self) -> Result<bool>;
+}
+
+pub trait Lane: Send + 'static {
+    /// `None` if no work of the lane can still be running. Until then, the lane keeps alive the
+    /// owners of all device memory that it was given.
+    fn pending(&self) -> Option<Arc<dyn Signal>> {
+        None
+    }
+
+    /// Forgets the last group, however far it came.
+    fn reset(&mut self) {}
+
+    /// Has the device wait for `fence` before the work of the next step.
+    fn follow(&mut self, _fence: Fence) {}
+}
+
+/// Where an image's pixels go.
+pub enum Target<'a> {
+    Host(&'a mut [u8], Pitch),
+    Device(DeviceMemory),
+}
+
+/// A lane writes the memory of its own back end as the plans say, pitch and all. For a target on
+/// the other side of the link, the plan has no pitch, and the copy applies it.
+pub trait DecodeLane: Lane {
+    /// May start copying files to the device while their packet headers are still unread. It then
+    /// gives their places there. `start` need not wait for it.
+    fn prefetch(&mut self, _files: &[&[u8]], _session: &mut Session) -> Result<Option<Vec<usize>>> {
+        Ok(None)
+    }
+
+    /// `prefetched` has the place of each image's file, if `prefetch` gave them.
+    fn start(
+        &mut self,
+        work: &[ImageWork],
+        targets: &mut [Target],
+        prefetched: Option<&[usize]>,
+        session: &mut Session,
+    ) -> Result<()>;
+
+    /// Gives each image's outcome. It takes the same work and targets as `start`.
+    fn finish(
+        &mut self,
+        work: &[ImageWork],
+        targets: &mut [Target],
+        session: &mut Session,
+    ) -> Result<Vec<Result<()>>>;
+
+    /// Copies pixels that the host has decoded to the lane's device. `finish` follows, without work.
+    fn upload(&mut self, images: &[(&Image, DeviceMemory)], session: &mut Session) -> Result<()>;
+}
+
+/// What coding a group gave.
+pub struct Coded<'a> {
+    /// Image by image and tile by tile.
+    pub blocks: &'a [CodedBlock],
+    pub faults: Vec<Option<EncodeFault>>,
+}
+
+/// An encoding lane has two, so that it can keep a group's coefficients while it tries whether
+/// lossless coding would fit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Workspace {
+    Main,
+    Trial,
+}
+
+pub trait EncodeLane: Lane {
+    fn start(
+        &mut self,
+        space: Workspace,
+        work: &[EncodeWork],
+        goal: Goal,
+        session: &mut Session,
+    ) -> Result<()>;
+
+    /// After [`Goal::Measure`].
+    fn histograms(&mut self, space: Workspace, session: &mut Session) -> Result<Vec<Histogram>>;
+
+    /// Codes the kept coefficients with the steps that `work` has now.
+    fn recode(
+        &mut self,
+        space: Workspace,
+        work: &[EncodeWork],
+        session: &mut Session,
+    ) -> Result<()>;
+
+    /// After [`Goal::Code`] or `recode`.
+    fn coded(&mut self, space: Workspace, session: &mut Session) -> Result<Coded<'_>>;
+
+    /// Moves the blocks to their places, for the images that have a file.
+    fn assemble(
+        &mut self,
+        space: Workspace,
+        files: &[Option<Assembly>],
+        session: &mut Session,
+    ) -> Result<()>;
+
+    /// The files that there are, with their headers written.
+    fn finish(
+        &mut self,
+        space: Workspace,
+        files: &[Option<Assembly>],
+        session: &mut Session,
+    ) -> Result<Vec<Encoded>>;
+}
+
+pub trait TranscodeLane: Lane {
+    /// Re-codes the codestream at `range` in `file`. `held` is the memory that is taken already.
+    fn recode(
+        &mut self,
+        file: &[u8],
+        range: Range<usize>,
+        request: &RecodeRequest,
+        held: u64,
+        session: &mut Session,
+    ) -> Result<Recoded>;
+}

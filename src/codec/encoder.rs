@@ -1,0 +1,114 @@
+//! The encoder.
+
+use std::sync::Arc;
+
+use super::common::{Calls, common_methods, ran_on};
+use super::encoder_options::EncoderOptions;
+use super::stream::EncodeStream;
+use crate::backend::cpu::Cpu;
+use crate::engine::{EncodeEngine, EncodeJob, EncodeOutcome, run_now};
+use crate::error::Result;
+use crate::image::{Encoded, Pixels};
+use crate::profile::{self, EncodeFacts, EncodeReport, Recorder};
+
+const SINGLE: &str = "encode";
+pub(super) const BATCH: &str = "encode_batch";
+
+/// Encodes HTJ2K images. It keeps its memory between calls, so reuse it.
+///
+/// In a batch the images share their launches, and each succeeds or fails alone.
+///
+/// ```
+/// use htscope::{Decoder, DecoderOptions, Encoder, EncoderOptions, Layout, PixelFormat, Pixels};
+///
+/// let rgb: Vec<u8> = (0..64 * 48 * 3).map(|index| (index % 251) as u8).collect();
+/// let format = PixelFormat::new(64, 48, 3, 8, false, Layout::Interleaved);
+/// let file = Encoder::new(EncoderOptions::default())?.encode(Pixels::new(format, &rgb)?)?;
+///
+/// let mut decoder = Decoder::new(DecoderOptions::default().layout(Layout::Interleaved))?;
+/// assert_eq!(decoder.decode(&file)?.as_bytes(), rgb);
+/// # Ok::<(), htscope::Error>(())
+/// ```
+pub struct Encoder {
+    options: EncoderOptions,
+    calls: Calls,
+    engine: Arc<EncodeEngine>,
+    report: Option<EncodeReport>,
+}
+
+impl Encoder {
+    /// Refuses impossible options. With [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA,
+    /// and fails if there is no GPU.
+    pub fn new(options: EncoderOptions) -> Result<Self> {
+        let (common, settings) = (&options.common, options.settings()?);
+        let calls = common.calls();
+        let cpu = Cpu {
+            threads: calls.workers.count(),
+            unfused: common.unfused,
+            refine: settings.refine,
+        };
+        let engine = Arc::new(EncodeEngine::new(common.fleet(cpu)?, settings));
+        Ok(Self { options, calls, engine, report: None })
+    }
+
+    /// Encodes one image.
+    pub fn encode<'a>(&mut self, pixels: impl Into<Pixels<'a>>) -> Result<Encoded> {
+        self.run(SINGLE, vec![pixels.into()]).remove(0)
+    }
+
+    /// Encodes images.
+    pub fn encode_batch<'a>(
+        &mut self,
+        images: impl IntoIterator<Item = impl Into<Pixels<'a>>>,
+    ) -> Vec<Result<Encoded>> {
+        self.run(BATCH, images.into_iter().map(Into::into).collect())
+    }
+
+    /// A stream with at most `depth` batches pending. Eight batches of small images keep a GPU busy.
+    pub fn stream(&self, depth: usize) -> EncodeStream {
+        EncodeStream::new(&self.engine, &self.calls, depth)
+    }
+
+    /// The report of the last call, if it was profiled and encoded at least one image.
+    pub fn report(&self) -> Option<&EncodeReport> {
+        self.report.as_ref()
+    }
+
+    common_methods!();
+
+    fn run(&mut self, path: &str, images: Vec<Pixels>) -> Vec<Result<Encoded>> {
+        self.report = None;
+        let _call = profile::Announcement::of_call(path);
+        let mut session = self.calls.session();
+        let job = EncodeJob::new(self.engine.clone(), images, self.calls.later, &mut session);
+        let (job, recorder) = run_now(job, &self.engine.fleet, session);
+        let (results, report) = conclude(job, recorder, path);
+        self.report = report;
+        results
+    }
+}
+
+/// Takes the results of a finished job, and emits its report.
+pub(super) fn conclude(
+    job: EncodeJob,
+    recorder: Recorder,
+    path: &str,
+) -> (Vec<Result<Encoded>>, Option<EncodeReport>) {
+    let EncodeOutcome { results, route, block_count, input_bytes } = job.finish();
+    let facts = EncodeFacts {
+        backend: ran_on(route),
+        route_reason: route.reason,
+        image_count: results.iter().flatten().count() as u64,
+        block_count,
+        input_bytes,
+        codestream_bytes: results.iter().flatten().map(|file| file.len() as u64).sum(),
+    };
+    let report = (facts.image_count > 0).then(|| recorder.finish_encode(facts)).flatten();
+    (results, report.inspect(|report| report.emit(path)))
+}
+
+impl std::fmt::Debug for Encoder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Encoder").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+//! How to transcode.
+
+use crate::codestream::PacketOrder;
+use crate::container::ContainerKind;
+use crate::limits::DEFAULT_MAX_MEMORY;
+use crate::plan::RecodeRequest;
+
+/// The settings of [`transcode`](crate::transcode). What is not set stays as the input has it.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct TranscodeOptions {
+    pub(super) threads: usize,
+    pub(super) container: Option<ContainerKind>,
+    pub(super) request: RecodeRequest,
+}
+
+impl Default for TranscodeOptions {
+    fn default() -> Self {
+        let request = RecodeRequest { max_memory: DEFAULT_MAX_MEMORY, ..RecodeRequest::default() };
+        Self { threads: 0, container: None, request }
+    }
+}
+
+impl TranscodeOptions {
+    /// The most threads to use, the caller's included. 0, the default, is one for each processor.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// The bytes that the output and the working memory may take. 8 GiB by default.
+    pub fn max_memory(self, max_memory: u64) -> Self {
+        Self { request: RecodeRequest { max_memory, ..self.request }, ..self }
+    }
+
+    /// [`ContainerKind::Codestream`] or [`ContainerKind::Jph`]; DICOM can only stay DICOM.
+    pub fn container(self, container: ContainerKind) -> Self {
+        Self { container: Some(container), ..self }
+    }
+
+    /// Lists the tiles' lengths in the main header.
+    pub fn tlm(self, tlm: bool) -> Self {
+        Self { request: RecodeRequest { tlm: Some(tlm), ..self.request }, ..self }
+    }
+
+    /// Lists the packets' lengths in each tile's header.
+    pub fn plt(self, plt: bool) -> Self {
+        Self { request: RecodeRequest { plt: Some(plt), ..self.request }, ..self }
+    }
+
+    /// The order of the packets.
+    pub fn order(self, order: PacketOrder) -> Self {
+        Self { request: RecodeRequest { order: Some(order), ..self.request }, ..self }
+    }
+
+    /// Refuses an input with any other number of wavelet levels.
+    pub fn levels(self, levels: u8) -> Self {
+        Self { request: RecodeRequest { levels: Some(levels), ..self.request }, ..self }
+    }
+
+    /// Refuses an input that is tiled in any other way.
+    pub fn tile_size(self, width: u32, height: u32) -> Self {
+        Self { request: RecodeRequest { tile_size: Some([width, height]), ..self.request }, ..self }
+    }
+
+    /// As [`EncoderOptions::block_size`](crate::EncoderOptions::block_size).
+    /// It is refused if a new block would hold 9/7 coefficients
+    /// that are known to different bit-planes.
+    pub fn block_size(self, width: u32, height: u32) -> Self {
+        Self {
+            request: RecodeRequest { block_size: Some([width, height]), ..self.request },
+            ..self
+        }
+    }
+
+    /// As [`EncoderOptions::precincts`](crate::EncoderOptions::precincts).
+    /// Precincts bound the blocks, so this can be refused as
+    /// [`block_size`](Self::block_size) can.
+    pub fn precincts(self, sizes: &[[u32; 2]]) -> Self {
+        Self { request: RecodeRequest { precincts: Some(sizes.to_vec()), ..self.request }, ..self }
+    }
+}

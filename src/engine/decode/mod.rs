@@ -1,0 +1,276 @@
+//! Decoding as a job: where each image runs, and what has become of it.
+
+mod open;
+mod outputs;
+mod steps;
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+pub use self::open::plan_alone;
+use self::open::{Opened, open_all};
+pub use self::outputs::{Decoded, Destination};
+use super::fences::{Fences, while_in_use};
+use super::fleet::{Fleet, Place};
+use super::job::{Group, Job, Seat};
+use super::request::{OwnedRequest, Request};
+use super::route::{Policy, Route};
+use crate::backend::{DecodeLane, Session};
+use crate::error::{Error, Result};
+use crate::image::{Image, ImagePool, Layout, Loss};
+use crate::profile::Activity;
+use crate::runtime::lock;
+
+#[derive(Clone, Copy)]
+pub struct DecodeSettings {
+    pub layout: Layout,
+    pub allow_partial: bool,
+    pub max_memory: u64,
+}
+
+/// What all calls of one decoder share.
+pub struct DecodeEngine {
+    pub fleet: Arc<Fleet<dyn DecodeLane>>,
+    pub settings: DecodeSettings,
+    pub spare: Mutex<ImagePool>,
+}
+
+pub enum Inputs<'a> {
+    Borrowed(Vec<Request<'a>>),
+    Owned(Vec<OwnedRequest>),
+}
+
+pub struct DecodeJob<'a> {
+    engine: Arc<DecodeEngine>,
+    inputs: Inputs<'a>,
+    destination: Destination<'a>,
+    fences: Fences,
+    /// How many more calls like it share the cost of starting a GPU.
+    later_calls: u64,
+    route: OnceLock<Route>,
+    entries: Vec<Mutex<Entry>>,
+}
+
+pub enum Item {
+    Coded(Opened),
+    /// Images that the host has decoded for a GPU, each with its number.
+    Staged(Vec<(usize, Image)>),
+}
+
+/// What has become of one image.
+#[derive(Default)]
+struct Entry {
+    result: Option<Result<Decoded>>,
+    loss: Option<Box<Loss>>,
+    /// Where it was last given to a lane for decoding, and the size of that work.
+    ran_at: Option<Place>,
+    block_count: u64,
+    payload_bytes: u64,
+    /// Whether decoding itself found damage. A lane names only an image's first faulty block, and
+    /// leaves its pixels undefined.
+    has_faulty_block: bool,
+    /// Whether each block is decoded on trial first, and left out if it fails.
+    screens_blocks: bool,
+}
+
+/// The results of a call, and what its report says beside the times.
+pub struct DecodeOutcome<T> {
+    pub results: Vec<Result<T>>,
+    pub losses: Vec<Loss>,
+    pub route: Route,
+    pub left_on_device: bool,
+    pub block_count: u64,
+    pub payload_bytes: u64,
+}
+
+impl Inputs<'_> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Borrowed(requests) => requests.len(),
+            Self::Owned(requests) => requests.len(),
+        }
+    }
+
+    fn request(&self, number: usize) -> Request<'_> {
+        match self {
+            Self::Borrowed(requests) => requests[number],
+            Self::Owned(requests) => requests[number].borrowed(),
+        }
+    }
+}
+
+impl<'a> DecodeJob<'a> {
+    pub fn new(
+        engine: Arc<DecodeEngine>,
+        inputs: Inputs<'a>,
+        destination: Destination<'a>,
+        later_calls: u64,
+        session: &mut Session,
+    ) -> Self {
+        let buffers = (0..inputs.len()).map_while(|number| destination.device_buffer(number));
+        let fences = Fences::new(buffers, &engine.fleet, session);
+        let entries = (0..inputs.len()).map(|_| Mutex::default()).collect();
+        Self { engine, inputs, destination, fences, later_calls, route: OnceLock::new(), entries }
+    }
+
+    /// `convert` is given the kind of image that the destination asks for.
+    pub fn finish<T>(self, convert: impl Fn(Decoded) -> T) -> DecodeOutcome<T> {
+        let (mut losses, mut block_count, mut payload_bytes) = (Vec::new(), 0, 0);
+        let (mut ran_on_host, mut ran_on_gpu) = (false, false);
+        let results = self.entries.into_iter().map(|entry| {
+            let entry = entry.into_inner().unwrap_or_else(PoisonError::into_inner);
+            block_count += entry.block_count;
+            payload_bytes += entry.payload_bytes;
+            ran_on_host |= entry.ran_at == Some(Place::Host);
+            ran_on_gpu |= matches!(entry.ran_at, Some(Place::Gpu(_)));
+            let mut decoded = entry.result.expect("every image is settled")?;
+            if let Some(loss) = entry.loss {
+                losses.push(Loss::clone(&loss));
+                decoded.set_loss(loss);
+            }
+            Ok(convert(decoded))
+        });
+        let results = results.collect();
+        let route = match self.route.get().copied().unwrap_or(Route::NO_GPU) {
+            Route { on_gpu: true, .. } if ran_on_host && ran_on_gpu => Route::SPLIT,
+            Route { on_gpu: true, .. } if ran_on_host => Route::CLASSIC,
+            route => route,
+        };
+        let left_on_device = self.destination.is_on_device();
+        DecodeOutcome { results, losses, route, left_on_device, block_count, payload_bytes }
+    }
+
+    fn settle(&self, number: usize, result: Result<Decoded>) {
+        lock(&self.entries[number]).result = Some(result);
+    }
+
+    /// The images that can be opened and that fit their buffers. The others are settled.
+    fn open(&self, numbers: &[usize], session: &mut Session) -> Vec<Opened> {
+        let request = |number| self.inputs.request(number);
+        let opened = open_all(numbers, request, &self.engine.settings, session);
+        let admit = |(&number, image): (&usize, Result<Opened>)| {
+            let image = image.and_then(|image| {
+                self.gpu_for(number)?;
+                self.destination.check(number, &image.plan.format).map(|()| image)
+            });
+            image.map_err(|error| self.settle(number, Err(error))).ok()
+        };
+        session
+            .recorder
+            .host(Activity::Plan, || numbers.iter().zip(opened).filter_map(admit).collect())
+    }
+
+    fn gpu_for(&self, number: usize) -> Result<Place> {
+        self.destination
+            .device_buffer(number)
+            .map_or(Ok(Place::AnyGpu), |it| self.fences.place_of(it))
+    }
+
+    fn gpu_can_decode(&self, has_classic_blocks: bool) -> bool {
+        !has_classic_blocks || self.engine.fleet.capabilities().decodes_classic_blocks
+    }
+
+    fn group(&self, images: Vec<Opened>, route: Route, session: &mut Session) -> Vec<Group<Item>> {
+        let fleet = &self.engine.fleet;
+        let placed = images.into_iter().map(|image| {
+            let stays = fleet.policy == Policy::Gpu || self.gpu_can_decode(image.announces_classic);
+            let gpu = self.gpu_for(image.number).ok().filter(|_| route.on_gpu && stays);
+            (gpu.unwrap_or(Place::Host), Item::Coded(image))
+        });
+        session.recorder.host(Activity::Plan, || fleet.cut_by_place(placed, Item::cost))
+    }
+
+    /// Pixels on a GPU that has failed can no longer be read.
+    fn needs_redoing(&self, entry: &Entry) -> bool {
+        let fleet = &self.engine.fleet;
+        match &entry.result {
+            Some(Ok(Decoded::Device(image))) => fleet
+                .place_of(Some(image.device()))
+                .is_ok_and(|place| fleet.station(place).failure.get().is_some()),
+            _ => {
+                self.engine.settings.allow_partial
+                    && entry.has_faulty_block
+                    && !entry.screens_blocks
+            }
+        }
+    }
+}
+
+impl Item {
+    fn cost(&self) -> super::fleet::Cost {
+        match self {
+            Self::Coded(image) => image.cost,
+            Self::Staged(_) => unreachable!("staged images are grouped as they are made"),
+        }
+    }
+
+    fn numbers(&self) -> Vec<usize> {
+        match self {
+            Self::Coded(image) => vec![image.number],
+            Self::Staged(images) => images.iter().map(|&(number, _)| number).collect(),
+        }
+    }
+}
+
+impl Job for DecodeJob<'_> {
+    type Lane = dyn DecodeLane;
+    type Item = Item;
+
+    fn begin(&self, session: &mut Session) -> Vec<Group<Item>> {
+        let images = self.open(&Vec::from_iter(0..self.inputs.len()), session);
+        let for_gpu = images.iter().filter(|image| self.gpu_can_decode(image.announces_classic));
+        let samples = for_gpu.map(|image| image.cost.samples).reduce(u64::saturating_add);
+        let (fleet, on_device) = (&self.engine.fleet, self.destination.is_on_device());
+        let wanted = fleet.choose(on_device, samples, self.later_calls);
+        match fleet.prepare(wanted, on_device, &mut session.recorder) {
+            Ok(route) => self.group(images, *self.route.get_or_init(|| route), session),
+            Err(error) => {
+                images.iter().for_each(|image| self.settle(image.number, Err(error.clone())));
+                Vec::new()
+            }
+        }
+    }
+
+    async fn run(
+        &self,
+        items: &[Item],
+        seat: &mut Seat<dyn DecodeLane>,
+    ) -> Result<Vec<Group<Item>>> {
+        if let [Item::Staged(images)] = items {
+            return self.upload(images, seat).await.map(|()| Vec::new());
+        }
+        let images = items.iter().filter_map(|item| match item {
+            Item::Coded(image) => Some(image),
+            Item::Staged(_) => None,
+        });
+        self.decode(images.collect(), seat).await
+    }
+
+    fn fail(&self, items: &[Item], error: &Error, left_running: bool) {
+        for number in items.iter().flat_map(Item::numbers) {
+            let in_use = self.destination.device_buffer(number).filter(|_| left_running);
+            let error = || Err(while_in_use(error, in_use.into_iter()));
+            lock(&self.entries[number]).result.get_or_insert_with(error);
+        }
+    }
+
+    fn has_second_thoughts(&self) -> bool {
+        let stations = self.engine.fleet.gpu_stations();
+        let may_have = self.engine.settings.allow_partial
+            || stations.iter().any(|station| station.failure.get().is_some());
+        may_have && self.entries.iter().any(|entry| self.needs_redoing(&lock(entry)))
+    }
+
+    fn revisit(&self, session: &mut Session) -> Vec<Group<Item>> {
+        let mut numbers = Vec::new();
+        for (number, entry) in self.entries.iter().enumerate() {
+            let mut entry = lock(entry);
+            if self.needs_redoing(&entry) {
+                let screens_blocks = entry.screens_blocks || entry.has_faulty_block;
+                *entry = Entry { screens_blocks, ..Entry::default() };
+                numbers.push(number);
+            }
+        }
+        let route = *self.route.get().expect("an image has run");
+        self.group(self.open(&numbers, session), route, session)
+    }
+}

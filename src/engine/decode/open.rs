@@ -1,0 +1,161 @@
+//! From requests to planned work: first each image's main header, then its tiles.
+
+use std::sync::Arc;
+
+use super::DecodeSettings;
+use crate::backend::Session;
+use crate::codestream::BlockCoder;
+use crate::container::FrameBytes;
+use crate::engine::Request;
+use crate::engine::fleet::Cost;
+use crate::error::{Error, Result};
+use crate::image::{Loss, Pitch};
+use crate::limits::WorkLimits;
+use crate::plan::{ImagePlan, ImageWork, Selection, Stream, TileRequest};
+use crate::profile::{Activity, Laps};
+
+const HEADERS_PER_THREAD: usize = 32;
+/// The samples whose packet headers are worth another thread.
+const SAMPLES_PER_THREAD: u64 = 1 << 20;
+/// A codestream with more bytes than this for each sample is mostly padding or comments.
+const MOST_BYTES_PER_SAMPLE: u64 = 4;
+
+/// An image whose main header has been read. It borrows nothing, so its input can be owned.
+#[derive(Clone)]
+pub struct Opened {
+    /// Its place among the call's requests.
+    pub number: usize,
+    pub stream: Arc<Stream>,
+    pub plan: ImagePlan,
+    pub cost: Cost,
+    /// What is wrong between its tile-parts, if a partial image is allowed.
+    damage: Option<Error>,
+    /// Whether the main header speaks of Part 1 blocks. A tile's own header can still differ.
+    pub announces_classic: bool,
+}
+
+/// An image to plan for a lane.
+pub struct Planning<'a> {
+    pub image: &'a Opened,
+    pub request: Request<'a>,
+    /// Of the memory that the lane will write.
+    pub pitch: Pitch,
+}
+
+impl Opened {
+    fn new(
+        number: usize,
+        request: Request,
+        settings: &DecodeSettings,
+        laps: &mut Laps,
+    ) -> Result<Self> {
+        let stream = request.stream();
+        laps.lap(Activity::Parse);
+        let stream = stream?;
+        let header = &stream.header;
+        let plan = ImagePlan::new(&header.size, request.selection, settings.layout)?;
+        WorkLimits::new(settings.max_memory).add_memory(plan.format.byte_len())?;
+        let index_bytes = header.estimate_index(plan.wanted_tiles, settings.max_memory)?;
+        laps.lap(Activity::Plan);
+        let damage = stream.tile_parts(request.file, plan.selection)?.damage.clone();
+        laps.lap(Activity::Parse);
+        let announces_classic =
+            header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht);
+        let cost = Cost { samples: plan.format.sample_count(), more_bytes: index_bytes };
+        match damage {
+            Some(damage) if !settings.allow_partial => Err(stream.frame.in_file(damage)),
+            damage => Ok(Self { number, stream, plan, cost, damage, announces_classic }),
+        }
+    }
+
+    /// Its frame, if that is in memory and nearly all of it will be needed.
+    pub fn needed_whole<'a>(&self, request: Request<'a>) -> Option<FrameBytes<'a>> {
+        let frame = self.stream.frame.bytes(request.file.as_slice()?);
+        let is_dense =
+            frame.len() as u64 <= self.cost.samples.saturating_mul(MOST_BYTES_PER_SAMPLE);
+        (request.selection == Selection::WHOLE && is_dense).then_some(frame)
+    }
+
+    pub fn loss(&self, work: &ImageWork) -> Option<Box<Loss>> {
+        let shortfalls = || work.tiles.iter().filter_map(|tile| tile.shortfall.as_deref());
+        let cause = self.damage.as_ref().or(shortfalls().map(|tile| &tile.cause).next())?;
+        Some(Box::new(Loss {
+            image: self.number,
+            cause: self.stream.frame.in_file(cause.clone()),
+            tiles: work.tiles.len() as u64,
+            damaged_tiles: shortfalls().count() as u64,
+            incomplete_precincts: shortfalls().map(|tile| tile.precincts).sum(),
+            dropped_blocks: shortfalls().map(|tile| tile.blocks).sum(),
+        }))
+    }
+}
+
+/// Opens the requests that have these numbers.
+pub fn open_all<'a>(
+    numbers: &[usize],
+    request: impl Fn(usize) -> Request<'a> + Sync,
+    settings: &DecodeSettings,
+    Session { workers, recorder }: &mut Session,
+) -> Vec<Result<Opened>> {
+    recorder.region_of(Activity::Parse, |region| {
+        workers.map(region, numbers, HEADERS_PER_THREAD, |&number, laps| {
+            workers.go_on().and_then(|()| Opened::new(number, request(number), settings, laps))
+        })
+    })
+}
+
+/// The lane takes `working_bytes` for each sample, which count towards an image's budget.
+pub fn plan_all<'a>(
+    images: &[Planning<'a>],
+    settings: &DecodeSettings,
+    working_bytes: u64,
+    Session { workers, recorder }: &mut Session,
+) -> Vec<Result<ImageWork<'a>>> {
+    let samples: u64 = images.iter().map(|it| it.image.cost.samples).sum();
+    let threads = (1 + samples / SAMPLES_PER_THREAD) as usize;
+    let per_thread = images.len().div_ceil(threads).clamp(1, HEADERS_PER_THREAD);
+    recorder.region_of(Activity::Plan, |region| {
+        workers.map(region, images, per_thread, |&Planning { image, request, pitch }, laps| {
+            let (stream, file) = (&image.stream, request.file);
+            let (plan, limits) =
+                (image.plan.clone().with_pitch(pitch), WorkLimits::new(settings.max_memory));
+            limits.add_memory(plan.format.byte_len())?;
+            limits.add_memory(image.cost.samples.saturating_mul(working_bytes))?;
+            let tile_request = TileRequest {
+                file,
+                image: &plan,
+                limits: &limits,
+                allow_partial: settings.allow_partial,
+            };
+            let plan_tile = |tile, laps: &mut Laps| {
+                workers.go_on().and_then(|()| stream.plan_tile(tile, &tile_request, laps))
+            };
+            let tiles: Result<Vec<_>> = if plan.wanted_tiles.area() == 1 {
+                plan.tiles().map(|tile| plan_tile(tile, laps)).collect()
+            } else {
+                let numbers = Vec::from_iter(plan.tiles());
+                let threads = (1 + image.cost.samples / SAMPLES_PER_THREAD) as usize;
+                let per_thread = numbers.len().div_ceil(threads).clamp(1, HEADERS_PER_THREAD);
+                let tiles =
+                    workers.map(region, &numbers, per_thread, |&it, laps| plan_tile(it, laps));
+                tiles.into_iter().collect()
+            };
+            let work =
+                tiles.and_then(|tiles| ImageWork::new(file, &stream.frame, plan, tiles, &limits));
+            laps.lap(Activity::Plan);
+            work.map_err(|error| stream.frame.in_file(error))
+        })
+    })
+}
+
+/// Plans one request on the calling thread, for those who want to look at its blocks.
+pub fn plan_alone<R>(
+    request: Request,
+    settings: &DecodeSettings,
+    session: &mut Session,
+    look: impl FnOnce(&ImageWork) -> R,
+) -> Result<R> {
+    let image = &open_all(&[0], |_| request, settings, session).remove(0)?;
+    let planning = Planning { image, request, pitch: Pitch::PACKED };
+    plan_all(&[planning], settings, 0, session).remove(0).map(|work| look(&work))
+}

@@ -1,0 +1,185 @@
+//! Encoding as a job: where each image runs, and what has become of it.
+
+mod headers;
+mod steps;
+mod target_size;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::fences::{Fences, while_in_use};
+use super::fleet::{Cost, Fleet, Place};
+use super::job::{Group, Job, Seat};
+use super::route::{Policy, Route};
+use crate::backend::{EncodeLane, Session};
+use crate::container::ContainerKind;
+use crate::error::{Error, Remedy, Result, Setting};
+use crate::image::{self, Encoded, PixelFormat, Pixels};
+use crate::plan::rate::Steps;
+use crate::plan::{EncodePlan, Structure};
+use crate::profile::Activity;
+use crate::runtime::lock;
+
+/// How the steps of quantisation are found.
+#[derive(Clone, Copy)]
+pub enum Quantiser {
+    Fixed(Steps),
+    /// By trials, for at most this many bits a pixel.
+    Target(f64),
+}
+
+pub struct EncodeSettings {
+    pub structure: Structure,
+    pub container: ContainerKind,
+    pub quantiser: Quantiser,
+    pub refine: bool,
+}
+
+/// What all calls of one encoder share.
+pub struct EncodeEngine {
+    pub fleet: Arc<Fleet<dyn EncodeLane>>,
+    settings: EncodeSettings,
+    /// The plan that was last made, which the next images of a series can use again.
+    last_plan: Mutex<Option<(PixelFormat, Steps, Arc<EncodePlan>)>>,
+}
+
+/// A file, and the number of its blocks.
+type Written = (Encoded, u64);
+
+pub struct EncodeJob<'a> {
+    engine: Arc<EncodeEngine>,
+    images: Vec<Pixels<'a>>,
+    route: Result<Route>,
+    fences: Fences,
+    /// For each image, once it is known.
+    results: Vec<Mutex<Option<Result<Written>>>>,
+}
+
+/// The results of a call, and what its report says beside the times.
+pub struct EncodeOutcome {
+    pub results: Vec<Result<Encoded>>,
+    pub route: Route,
+    pub block_count: u64,
+    pub input_bytes: u64,
+}
+
+impl EncodeEngine {
+    pub fn new(fleet: Fleet<dyn EncodeLane>, settings: EncodeSettings) -> Self {
+        Self { fleet: Arc::new(fleet), settings, last_plan: Mutex::default() }
+    }
+
+    /// Chooses the back end, and starts the GPUs if they are it.
+    fn route(&self, images: &[Pixels], later_calls: u64, session: &mut Session) -> Result<Route> {
+        let on_device = images.iter().any(|image| image.device_memories().next().is_some());
+        let samples = images.iter().map(|it| it.format.sample_count()).fold(0, u64::saturating_add);
+        let gpu_can = !self.settings.refine || self.fleet.capabilities().encodes_refinement;
+        let route = match self.fleet.choose(on_device, Some(samples), later_calls) {
+            Route { on_gpu: true, .. } if !gpu_can => Route::REFINE,
+            route if on_device && self.fleet.policy == Policy::Auto => {
+                Route { reason: "device_input", ..route }
+            }
+            route => route,
+        };
+        self.fleet.prepare(route, on_device && route.on_gpu, &mut session.recorder)
+    }
+}
+
+impl<'a> EncodeJob<'a> {
+    /// `later_calls` like it share the cost of starting a GPU.
+    pub fn new(
+        engine: Arc<EncodeEngine>,
+        images: Vec<Pixels<'a>>,
+        later_calls: u64,
+        session: &mut Session,
+    ) -> Self {
+        let route = engine.route(&images, later_calls, session);
+        let fences = match route {
+            Ok(Route { on_gpu: true, .. }) => {
+                Fences::new(images.iter().flat_map(Pixels::device_memories), &engine.fleet, session)
+            }
+            _ => Fences::default(),
+        };
+        let results = images.iter().map(|_| Mutex::default()).collect();
+        Self { engine, images, route, fences, results }
+    }
+
+    pub fn finish(self) -> EncodeOutcome {
+        let (mut block_count, mut input_bytes) = (0, 0);
+        let results = self.results.into_iter().zip(&self.images).map(|(result, image)| {
+            let result = result.into_inner().unwrap_or_else(PoisonError::into_inner);
+            let (file, blocks) = result.expect("every image is settled")?;
+            block_count += blocks;
+            input_bytes += image.format.byte_len();
+            Ok(file)
+        });
+        let (results, route) = (results.collect(), self.route.unwrap_or(Route::NO_GPU));
+        EncodeOutcome { results, route, block_count, input_bytes }
+    }
+
+    fn is_settled(&self, number: usize) -> bool {
+        lock(&self.results[number]).is_some()
+    }
+
+    /// An image keeps its first result.
+    fn settle(&self, number: usize, result: Result<Written>) {
+        lock(&self.results[number]).get_or_insert(result);
+    }
+
+    fn place_of(&self, image: &Pixels) -> Result<Place> {
+        image::check_format(&image.format)?;
+        if self.route.clone()?.on_gpu {
+            let mut places = image.device_memories().map(|memory| self.fences.place_of(memory));
+            return places.try_fold(Place::AnyGpu, |_, place| place);
+        }
+        if image.device_memories().next().is_some() {
+            let cause = "pixels in device memory cannot be encoded on the CPU";
+            let remedy = Remedy::new("copy them to the host first")
+                .or(("use ", Setting::Backend.choice("cuda")));
+            return Err(Error::invalid(cause, remedy));
+        }
+        Ok(Place::Host)
+    }
+}
+
+impl Job for EncodeJob<'_> {
+    type Lane = dyn EncodeLane;
+    /// The number of an image.
+    type Item = usize;
+
+    fn begin(&self, session: &mut Session) -> Vec<Group<usize>> {
+        let placed = self.images.iter().enumerate().filter_map(|(number, image)| {
+            let place = self.place_of(image).map_err(|error| self.settle(number, Err(error)));
+            Some((place.ok()?, number))
+        });
+        let cost = |&number: &usize| {
+            let samples = self.images[number].format.sample_count();
+            let more_bytes = match self.engine.settings.quantiser {
+                Quantiser::Fixed(_) => 0,
+                Quantiser::Target(_) => samples.saturating_mul(target_size::TRIAL_BYTES_PER_SAMPLE),
+            };
+            Cost { samples, more_bytes }
+        };
+        session.recorder.host(Activity::Plan, || self.engine.fleet.cut_by_place(placed, cost))
+    }
+
+    async fn run(
+        &self,
+        numbers: &[usize],
+        seat: &mut Seat<dyn EncodeLane>,
+    ) -> Result<Vec<Group<usize>>> {
+        let numbers = Vec::from_iter(numbers.iter().copied().filter(|&it| !self.is_settled(it)));
+        let memories = numbers.iter().flat_map(|&number| self.images[number].device_memories());
+        self.fences.hold_back(&mut *seat.lane, memories);
+        match self.engine.settings.quantiser {
+            Quantiser::Fixed(steps) => self.encode(&numbers, steps, seat).await?,
+            Quantiser::Target(bits) => self.fill_target(&numbers, bits, seat).await?,
+        }
+        Ok(Vec::new())
+    }
+
+    fn fail(&self, numbers: &[usize], error: &Error, left_running: bool) {
+        for &number in numbers {
+            let in_use = self.images[number].device_memories().filter(|_| left_running);
+            self.settle(number, Err(while_in_use(error, in_use)));
+        }
+    }
+}

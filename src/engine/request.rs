@@ -1,0 +1,147 @@
+//! What to decode.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::image::{Encoded, Layout, PixelFormat};
+use crate::io::Input;
+use crate::plan::{FileIndex, ImagePlan, Selection, Stream};
+
+/// A JPH, JP2 or DICOM file, a bare codestream or a [`Source`](crate::Source), and the part of it
+/// to decode.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Request<'a> {
+    pub(super) file: Input<'a>,
+    pub(super) selection: Selection,
+    frame: Option<u32>,
+    index: Option<&'a FileIndex>,
+}
+
+/// A [`Request`] that owns its file, for a [`DecodeStream`](crate::DecodeStream). Clones share the
+/// file. An `Arc<Source>` converts into one too.
+#[derive(Clone)]
+#[must_use]
+pub struct OwnedRequest {
+    owner: Arc<dyn RequestOwner>,
+    selection: Selection,
+    frame: Option<u32>,
+}
+
+/// What keeps the file of an [`OwnedRequest`].
+pub trait RequestOwner: Send + Sync {
+    /// For the whole image.
+    fn request(&self) -> Request<'_>;
+}
+
+struct OwnedBytes<B>(B);
+
+macro_rules! selection_setters {
+    () => {
+        /// This frame of a DICOM file, counted from 0. A file of several frames needs it.
+        pub fn frame(self, frame: u32) -> Self {
+            Self { frame: Some(frame), ..self }
+        }
+
+        /// Halves the width and height this many times, by leaving out wavelet levels.
+        pub fn reduce(self, reduce: u8) -> Self {
+            Self { selection: Selection { reduce, ..self.selection }, ..self }
+        }
+
+        /// Only this rectangle, in full-resolution pixels from the image's top left corner.
+        pub fn region(self, x: u32, y: u32, width: u32, height: u32) -> Self {
+            Self {
+                selection: Selection { region: Some([x, y, width, height]), ..self.selection },
+                ..self
+            }
+        }
+
+        /// At most this many quality layers.
+        pub fn layers(self, layers: u16) -> Self {
+            Self { selection: Selection { layers, ..self.selection }, ..self }
+        }
+    };
+}
+
+impl<'a> Request<'a> {
+    /// The whole image.
+    pub fn new(file: &'a [u8]) -> Self {
+        Self { file: file.into(), selection: Selection::WHOLE, frame: None, index: None }
+    }
+
+    selection_setters!();
+
+    /// `index` must be that of `file`.
+    pub(crate) fn indexed(file: Input<'a>, index: &'a FileIndex) -> Self {
+        Self { file, selection: Selection::WHOLE, frame: None, index: Some(index) }
+    }
+
+    /// The shape that decoding would give, from the main header alone.
+    pub(crate) fn format(&self, layout: Layout) -> Result<PixelFormat> {
+        Ok(ImagePlan::new(&self.stream()?.header.size, self.selection, layout)?.format)
+    }
+
+    pub(super) fn stream(&self) -> Result<Arc<Stream>> {
+        match self.index {
+            Some(index) => index.stream(self.file, self.frame),
+            None => FileIndex::of_frames(self.file)?.stream(self.file, self.frame),
+        }
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Request<'a> {
+    fn from(file: &'a T) -> Self {
+        Self::new(file.as_ref())
+    }
+}
+
+impl std::fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request")
+            .field("bytes", &self.file.len())
+            .field("frame", &self.frame)
+            .field("selection", &self.selection)
+            .finish()
+    }
+}
+
+impl OwnedRequest {
+    /// The whole image.
+    pub fn new(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self::of(Arc::new(OwnedBytes(file)))
+    }
+
+    selection_setters!();
+
+    pub(crate) fn of(owner: Arc<dyn RequestOwner>) -> Self {
+        Self { owner, selection: Selection::WHOLE, frame: None }
+    }
+
+    pub(super) fn borrowed(&self) -> Request<'_> {
+        Request { selection: self.selection, frame: self.frame, ..self.owner.request() }
+    }
+}
+
+impl<B: AsRef<[u8]> + Send + Sync> RequestOwner for OwnedBytes<B> {
+    fn request(&self) -> Request<'_> {
+        Request::new(self.0.as_ref())
+    }
+}
+
+macro_rules! from_owned_files {
+    ($($file:ty),*) => {$(
+        impl From<$file> for OwnedRequest {
+            fn from(file: $file) -> Self {
+                Self::new(file)
+            }
+        }
+    )*};
+}
+
+from_owned_files!(Vec<u8>, Arc<[u8]>, Encoded);
+
+impl std::fmt::Debug for OwnedRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.borrowed().fmt(f)
+    }
+}

@@ -1,0 +1,125 @@
+//! One back end of a codec, and the lanes that it keeps between calls.
+
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use crate::backend::{Backend, Capacity, Lane};
+use crate::error::{Error, Result};
+use crate::runtime::lock;
+
+/// How often a thread looks whether the work that outlived its codec has ended.
+const REAPING_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct Station<L: Lane + ?Sized> {
+    pub capacity: Capacity,
+    /// Why it is no longer given work that another GPU can do.
+    pub failure: OnceLock<Error>,
+    /// `None` only while the station is dropped.
+    backend: Option<Box<dyn Backend<L>>>,
+    first_lane_number: u32,
+    bays: Mutex<Vec<Bay<L>>>,
+}
+
+enum Bay<L: ?Sized> {
+    Empty,
+    Lent,
+    Parked(Box<L>),
+}
+
+/// The right to use one bay's lane.
+pub struct Ticket<L: ?Sized> {
+    pub bay: usize,
+    lane: Option<Box<L>>,
+}
+
+impl<L: Lane + ?Sized> Station<L> {
+    /// `position` counts the GPUs of the codec before it.
+    pub fn new(backend: Box<dyn Backend<L>>, position: usize) -> Self {
+        let capacity = backend.capacity();
+        Self {
+            capacity,
+            failure: OnceLock::new(),
+            backend: Some(backend),
+            first_lane_number: (position * capacity.lanes) as u32,
+            bays: Mutex::new((0..capacity.lanes).map(|_| Bay::Empty).collect()),
+        }
+    }
+
+    pub fn backend(&self) -> &dyn Backend<L> {
+        self.backend.as_deref().expect("the station has not been dropped")
+    }
+
+    /// The first lane that is free, so that like calls find memory of the right size. It may still
+    /// be running work that a call has given up on.
+    pub fn lend(&self) -> Ticket<L> {
+        let mut bays = lock(&self.bays);
+        let preference = |bay: &Bay<L>| match bay {
+            Bay::Parked(lane) if lane.pending().is_none() => Some(0),
+            Bay::Empty => Some(1),
+            Bay::Parked(_) => Some(2),
+            Bay::Lent => None,
+        };
+        let free =
+            bays.iter().enumerate().filter_map(|(index, bay)| Some((preference(bay)?, index)));
+        // Each stream of a codec may have all the lanes that the back end asks for.
+        let bay = free.min().map_or(bays.len(), |(_, index)| index);
+        if bay == bays.len() {
+            bays.push(Bay::Empty);
+        }
+        let lane = match std::mem::replace(&mut bays[bay], Bay::Lent) {
+            Bay::Parked(lane) => Some(lane),
+            Bay::Empty | Bay::Lent => None,
+        };
+        Ticket { bay, lane }
+    }
+
+    /// Makes the lane if the bay has none yet. It has to be [parked](Self::park) afterwards.
+    pub fn redeem(&self, Ticket { bay, lane }: Ticket<L>) -> Result<Box<L>> {
+        let new = || self.backend().new_lane(self.first_lane_number + bay as u32);
+        lane.map_or_else(new, Ok).inspect_err(|_| lock(&self.bays)[bay] = Bay::Empty)
+    }
+
+    pub fn park(&self, bay: usize, mut lane: Box<L>) {
+        if lane.pending().is_none() {
+            lane.reset();
+        }
+        lock(&self.bays)[bay] = Bay::Parked(lane);
+    }
+
+    /// Lets go of what was kept alive for abandoned work, if that work has ended by now.
+    pub fn release_finished(&self) {
+        let take_if_pending = |(index, bay): (usize, &mut Bay<L>)| {
+            let Bay::Parked(lane) = bay else { return None };
+            let signal = lane.pending()?;
+            let Bay::Parked(lane) = std::mem::replace(bay, Bay::Lent) else { return None };
+            Some((index, lane, signal))
+        };
+        let pending =
+            Vec::from_iter(lock(&self.bays).iter_mut().enumerate().filter_map(take_if_pending));
+        for (bay, lane, signal) in pending {
+            // An error shows again when the lane is next used.
+            let _ = signal.has_come();
+            self.park(bay, lane);
+        }
+    }
+}
+
+impl<L: Lane + ?Sized> Drop for Station<L> {
+    /// While a GPU is stuck, freeing any of its memory would block. A thread waits in our place.
+    fn drop(&mut self) {
+        let (bays, backend) = (std::mem::take(&mut *lock(&self.bays)), self.backend.take());
+        let is_running = |bay: &Bay<L>| match bay {
+            Bay::Parked(lane) => lane.pending().is_some_and(|it| it.has_come() == Ok(false)),
+            Bay::Empty | Bay::Lent => false,
+        };
+        if bays.iter().any(is_running) {
+            // If no thread can be started, they are dropped here, and the driver waits.
+            let _ = std::thread::Builder::new().name("htscope-reaper".into()).spawn(move || {
+                while bays.iter().any(is_running) {
+                    std::thread::sleep(REAPING_INTERVAL);
+                }
+                drop((bays, backend));
+            });
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Transcoding as a job: a lane re-codes a file's codestreams, and its boxes or DICOM elements are
+//! written around them again.
+
+mod notice;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use self::notice::Notice;
+use super::fleet::Place;
+use super::job::{Group, Job, Seat};
+use crate::backend::{COPIES_OF_OUTPUT, Session, TranscodeLane};
+use crate::container::{self, ContainerKind, DicomRewriter, Frames};
+use crate::error::{Error, Remedy, Result, Setting, Warning};
+use crate::image::Layout;
+use crate::plan::{ImagePlan, RecodeRequest, Recoded, Selection};
+
+/// An HTJ2K file that decodes to the same samples as the one it was made from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transcoded {
+    /// The whole file.
+    pub bytes: Vec<u8>,
+    /// What the input had that it lacks.
+    pub warnings: Vec<Warning>,
+    /// The same as `warnings`, as plain text.
+    pub notices: Vec<&'static str>,
+}
+
+pub struct TranscodeJob<'a> {
+    file: &'a [u8],
+    request: &'a RecodeRequest,
+    wanted: Option<ContainerKind>,
+    result: OnceLock<Result<Transcoded>>,
+}
+
+/// The work on one file.
+struct Rewriting<'a> {
+    request: &'a RecodeRequest,
+    seat: &'a mut Seat<dyn TranscodeLane>,
+    notices: Vec<Notice>,
+    /// The memory that the input's other bytes and the finished codestreams take in the output.
+    held: u64,
+    is_reversible: bool,
+}
+
+impl<'a> TranscodeJob<'a> {
+    pub fn new(file: &'a [u8], request: &'a RecodeRequest, wanted: Option<ContainerKind>) -> Self {
+        Self { file, request, wanted, result: OnceLock::new() }
+    }
+
+    pub fn finish(self) -> Result<Transcoded> {
+        self.result.into_inner().expect("the file is settled")
+    }
+}
+
+impl Job for TranscodeJob<'_> {
+    type Lane = dyn TranscodeLane;
+    /// The one file.
+    type Item = ();
+
+    fn begin(&self, _: &mut Session) -> Vec<Group<()>> {
+        vec![Group { place: Place::Host, items: vec![()] }]
+    }
+
+    async fn run(&self, _: &[()], seat: &mut Seat<dyn TranscodeLane>) -> Result<Vec<Group<()>>> {
+        let (request, notices) = (self.request, Vec::new());
+        let mut rewriting = Rewriting { request, seat, notices, held: 0, is_reversible: true };
+        let transcoded = rewriting.file(self.file, self.wanted)?;
+        self.result.get_or_init(|| Ok(transcoded));
+        Ok(Vec::new())
+    }
+
+    fn fail(&self, _: &[()], error: &Error, _: bool) {
+        self.result.get_or_init(|| Err(error.clone()));
+    }
+}
+
+impl Rewriting<'_> {
+    fn file(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
+        let frames = Frames::read(file.into())?;
+        let bytes = match (&frames.dicom, wanted) {
+            (Some(_), None | Some(ContainerKind::Dicom)) => self.dicom(file, &frames)?,
+            (Some(_), Some(_)) => {
+                let cause = "DICOM can only become DICOM, or its other elements would be lost";
+                return Err(Error::invalid(cause, ("use ", Setting::Container.choice("dicom"))));
+            }
+            (None, _) => self.image(file, wanted)?,
+        };
+        let warnings = self.notices.iter().map(|notice| notice.warning()).collect();
+        Ok(Transcoded {
+            bytes,
+            warnings,
+            notices: self.notices.iter().copied().map(Notice::text).collect(),
+        })
+    }
+
+    fn notice(&mut self, applies: bool, notice: Notice) {
+        if applies && !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+    }
+
+    fn codestream(&mut self, file: &[u8], range: Range<usize>) -> Result<Recoded> {
+        let Seat { lane, session, .. } = &mut *self.seat;
+        let recoded = lane.recode(file, range, self.request, self.held, session)?;
+        self.held += (COPIES_OF_OUTPUT - 1) * recoded.bytes.len() as u64;
+        self.is_reversible &= recoded.is_reversible;
+        self.notice(recoded.had_layers, Notice::LayersMerged);
+        Ok(recoded)
+    }
+
+    /// A file or a DICOM frame, bare or in boxes.
+    fn image(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Vec<u8>> {
+        let located = container::locate(file.into())?;
+        let is_boxed = located.kind != ContainerKind::Codestream;
+        match (is_boxed, wanted) {
+            (false, None) | (_, Some(ContainerKind::Codestream)) => {
+                self.notice(is_boxed, Notice::BoxesDropped);
+                Ok(self.codestream(file, located.codestream)?.bytes)
+            }
+            (false, Some(ContainerKind::Jph)) => {
+                let Recoded { bytes, size, .. } = self.codestream(file, located.codestream)?;
+                let format = ImagePlan::new(&size, Selection::WHOLE, Layout::Planar)?.format;
+                Ok(container::wrap_as_jph(&format, &bytes))
+            }
+            (true, None | Some(ContainerKind::Jph)) => {
+                self.held += (file.len() - located.codestream.len()) as u64;
+                let (bytes, had_index) =
+                    container::rebox_as_jph(file, |range| Ok(self.codestream(file, range)?.bytes))?;
+                self.notice(had_index, Notice::IndexDropped);
+                Ok(bytes)
+            }
+            (_, Some(_)) => Err(Error::invalid(
+                "a file that is not DICOM can only become JPH or a bare codestream",
+                Remedy::new(("use ", Setting::Container.choice("jph")))
+                    .or(("use ", Setting::Container.choice("codestream"))),
+            )),
+        }
+    }
+
+    fn dicom(&mut self, file: &[u8], frames: &Frames) -> Result<Vec<u8>> {
+        let rewriter = DicomRewriter::new(file)?;
+        self.held += rewriter.kept_bytes();
+        self.notice(rewriter.has_coded_icon(), Notice::IconKept);
+        let mut coded = Vec::new();
+        for number in 0..frames.count() {
+            let frame = frames.frame(file.into(), number)?;
+            coded.push(self.image(&frame.bytes(file), None).map_err(|error| frame.in_file(error))?);
+        }
+        rewriter.write(&coded, self.is_reversible)
+    }
+}

@@ -1,0 +1,108 @@
+//! What a transcoder's back end is asked to do, and the parameters of the output that follow.
+
+use super::style::asked_style;
+use crate::codestream::{
+    ComponentParams, MAX_LEVELS, Modes, PacketOrder, Params, Quantisation, Size, Style, TileStyle,
+};
+use crate::error::{Error, Phrase, Result, Setting};
+
+const NEW_TRANSFORM: &str = " would need a new wavelet transform, which can alter samples: ";
+pub const RELAYOUT_REMEDY: &str = "leave that option out, or decode the file and encode the pixels";
+
+/// What is `None` stays as the input has it.
+#[derive(Debug, Clone, Default)]
+pub struct RecodeRequest {
+    pub max_memory: u64,
+    pub tlm: Option<bool>,
+    pub plt: Option<bool>,
+    pub order: Option<PacketOrder>,
+    pub levels: Option<u8>,
+    pub block_size: Option<[u32; 2]>,
+    pub tile_size: Option<[u32; 2]>,
+    pub precincts: Option<Vec<[u32; 2]>>,
+}
+
+pub struct Recoded {
+    pub bytes: Vec<u8>,
+    pub size: Size,
+    pub had_layers: bool,
+    pub is_reversible: bool,
+}
+
+impl RecodeRequest {
+    /// Refuses what is impossible for any input.
+    pub fn check(&self) -> Result<()> {
+        self.asked_style(self.levels.unwrap_or(MAX_LEVELS as u8)).map(drop)
+    }
+
+    /// The settings that can move the blocks' edges.
+    pub fn partition_settings(&self) -> Phrase {
+        match (&self.block_size, &self.precincts) {
+            (Some(_), Some(_)) => (Setting::Block, " with ", Setting::Precincts).into(),
+            (Some(_), None) => Setting::Block.into(),
+            (None, _) => Setting::Precincts.into(),
+        }
+    }
+
+    pub fn check_tiles(&self, size: &Size) -> Result<()> {
+        let Some(asked) = self.tile_size else { return Ok(()) };
+        let ends = [size.image.x1, size.image.y1];
+        let same = |axis: usize| {
+            let whole = ends[axis] - size.tile_origin[axis];
+            asked[axis].min(whole) == size.tile_size[axis].min(whole)
+        };
+        if same(0) && same(1) {
+            return Ok(());
+        }
+        let [width, height] = size.tile_size;
+        let cause = (
+            Setting::Tile.size(asked),
+            NEW_TRANSFORM,
+            format!("the file's tiles are {width}x{height}"),
+        );
+        Err(Error::invalid(cause, RELAYOUT_REMEDY))
+    }
+
+    /// The output's parameters for a tile that has `source` in a file that has `main`.
+    pub fn params(&self, source: &Params, main: &Params) -> Result<Params> {
+        let levels = source.components.iter().map(|each| each.style.levels);
+        if let Some(asked) = self.levels
+            && let Some(own) = levels.clone().find(|&own| own != asked)
+        {
+            let cause =
+                (Setting::Levels.number(asked), NEW_TRANSFORM, format!("the file has {own}"));
+            return Err(Error::invalid(cause, RELAYOUT_REMEDY));
+        }
+        let asked = self.asked_style(levels.max().unwrap_or(0))?;
+        let tile = TileStyle {
+            order: self.order.unwrap_or(main.tile.order),
+            layers: 1,
+            colour_transform: source.tile.colour_transform && source.components.len() >= 3,
+            header_end_markers: false,
+        };
+        let components =
+            source.components.iter().map(|each| self.component(each, &asked)).collect();
+        Ok(Params { tile, components, progressions: Vec::new() })
+    }
+
+    fn component(&self, source: &ComponentParams, asked: &Style) -> ComponentParams {
+        let (mut style, levels) = (source.style, usize::from(source.style.levels));
+        style.block_modes = Style::HT | style.block_modes & Modes::CAUSAL;
+        if self.block_size.is_some() {
+            style.block_log2 = asked.block_log2;
+        }
+        if self.precincts.is_some() {
+            style.precinct_log2[..=levels].copy_from_slice(&asked.precinct_log2[..=levels]);
+        }
+        // Derived steps are written out, which more decoders read.
+        let steps = (0..=3 * levels).map_while(|band| source.quantisation.step(band));
+        let quantisation = Quantisation::new(source.quantisation.guard_bits, steps);
+        ComponentParams { style, quantisation, roi_shift: source.roi_shift }
+    }
+
+    /// The layout options mean what they do to the encoder.
+    fn asked_style(&self, levels: u8) -> Result<Style> {
+        let precincts = self.precincts.as_deref().unwrap_or_default();
+        asked_style(levels, self.block_size.unwrap_or([64, 64]), precincts)
+    }
+}

@@ -1,0 +1,98 @@
+//! Ending a call early.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::pool::is_pool_thread;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Ends the calls of the codecs that it was given to. Their unfinished images fail with
+/// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), and so do those of later calls until the
+/// codec is given another one, or none. Clones share one state.
+///
+/// ```
+/// use htscope::{Cancellation, Decoder, ErrorKind};
+///
+/// let (mut decoder, cancellation) = (Decoder::new(Default::default())?, Cancellation::new());
+/// decoder.set_cancellation(Some(cancellation.clone()));
+/// cancellation.cancel(); // From any thread.
+/// let result = decoder.decode(&std::fs::read("testdata/rgb8-lossless.j2c")?);
+/// assert_eq!(result.unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Cancellation(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    cancelled: AtomicBool,
+    check: Option<Check>,
+    parent: Option<Cancellation>,
+}
+
+struct Check {
+    should_cancel: Box<dyn Fn() -> bool + Send + Sync>,
+    made: Instant,
+    /// The intervals that had passed when it last ran.
+    intervals: AtomicU64,
+}
+
+impl Cancellation {
+    /// One that waits for [`cancel`](Self::cancel).
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// One that also cancels when `check` returns true. During a call, `check` runs about every
+    /// 20 ms on the thread that made the call, which is where an interpreter handles its signals.
+    pub fn when(check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        let check =
+            Check { should_cancel: Box::new(check), made: Instant::now(), intervals: 0.into() };
+        Self(Arc::new(State { check: Some(check), ..State::default() }))
+    }
+
+    /// Cancels, for good.
+    pub fn cancel(&self) {
+        self.0.cancelled.store(true, Relaxed);
+    }
+
+    /// Whether it has been cancelled.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.cancelled.load(Relaxed) || self.0.parent.as_ref().is_some_and(Self::is_cancelled)
+    }
+
+    /// One that is cancelled with `parent`, and can also be cancelled alone.
+    pub(crate) fn within(parent: Option<Self>) -> Self {
+        Self(Arc::new(State { parent, ..State::default() }))
+    }
+
+    /// Runs the check if it is due, and says whether it has been cancelled.
+    pub(super) fn poll(&self) -> bool {
+        if self.0.cancelled.load(Relaxed) {
+            return true;
+        }
+        if self.0.check.as_ref().is_some_and(Check::says_cancel) {
+            self.cancel();
+            return true;
+        }
+        self.0.parent.as_ref().is_some_and(Self::poll)
+    }
+}
+
+impl Check {
+    fn says_cancel(&self) -> bool {
+        if is_pool_thread() {
+            return false;
+        }
+        let intervals = (self.made.elapsed().as_micros() / CHECK_INTERVAL.as_micros()) as u64;
+        self.intervals.swap(intervals, Relaxed) != intervals && (self.should_cancel)()
+    }
+}
+
+impl std::fmt::Debug for Cancellation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cancellation").field("is_cancelled", &self.is_cancelled()).finish()
+    }
+}
