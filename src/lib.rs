@@ -21,8 +21,6 @@ mod limits;
 mod picture;
 mod plan;
 mod profile;
-#[cfg(feature = "python")]
-mod python;
 mod runtime;
 
 pub use backend::DeviceImage;
@@ -51,6 +49,6 @@ pub use limits::DEFAULT_MAX_MEMORY;
 pub use picture::{Conversion, Picture, Presentation};
 pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Launch, RanOn,
-    Residency, Summary, Verdict, flush_profile, profile_summaries,
+    Residency, Summary, Verdict, flush_profile, gathers_summaries, profile_summaries,
 };
 pub use runtime::Cancellation;

@@ -3,7 +3,7 @@
 `htscope.dask` spreads the work over a cluster, and is imported separately.
 """
 
-from ._decoder import Decoder, decode, decode_batch
+from ._decoder import Decoder, decode, decode_batch, decode_iter
 from ._devices import devices, profiler_start, profiler_stop
 from ._dicom import read_series, register_pydicom
 from ._encoder import Encoder, encode, encode_batch, transcode
@@ -28,6 +28,7 @@ __all__ = [
     "Source",
     "decode",
     "decode_batch",
+    "decode_iter",
     "devices",
     "encode",
     "encode_batch",

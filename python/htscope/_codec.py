@@ -4,13 +4,20 @@ import copy
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
 
 from . import _worker_exit
 from ._errors import blame
 from ._source import name_of
 
-Native = TypeVar("Native")
+
+class _NativeCodec(Protocol):
+    def is_with_this_thread(self) -> bool: ...
+
+
+Native = TypeVar("Native", bound=_NativeCodec)
 KEPT_PER_THREAD = 4
 
 _this_thread = threading.local()
@@ -29,6 +36,9 @@ class Codec(Generic[Native]):
         _worker_exit.prepare()
         if self._made[0] != os.getpid():
             self._made = os.getpid(), self._make(self._options)
+        # A signal's handler cannot wait for the call that it has interrupted.
+        if self._made[1].is_with_this_thread():
+            return self._make(self._options)
         return self._made[1]
 
     @classmethod
@@ -41,6 +51,13 @@ class Codec(Generic[Native]):
         if len(kept) > KEPT_PER_THREAD:
             del kept[next(iter(kept))]
         return codec
+
+    def _reaching(self, devices: set[int]) -> Self:
+        """Return this codec if it has all these GPUs, or else one like it that has just them."""
+        own = self._options.get("device")
+        if not devices or devices <= set(np.ravel(0 if own is None else own).tolist()):
+            return self
+        return self._kept({**self._options, "device": sorted(devices)})
 
     def __getstate__(self) -> tuple[Callable[[dict[str, Any]], Native], dict[str, Any]]:
         return self._make, self._options

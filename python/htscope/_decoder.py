@@ -1,7 +1,8 @@
 """Decoding."""
 
+import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, Literal, Unpack, overload
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from . import _native, _profile
 from ._arrays import CudaArray, cuda_device_of, is_tensor
 from ._codec import Codec, label, settle
-from ._errors import InputError, PartialImageWarning, blame, warn
+from ._errors import InputError, blame, warn_of_image
 from ._native import DeviceArray
 from ._options import DecoderOptions
+from ._read_ahead import DEFAULT_READ_AHEAD, images_of
 from ._source import Input, Region, Request, Source
 
 # With layout="components" an image is a list of arrays, which the options' types cannot say.
@@ -27,7 +29,7 @@ class Decoder(Codec[_native.Decoder]):
 
     Options:
         backend: "auto", "cpu", or "cuda", which runs on the GPU or fails.
-        device: the GPU's number; 0 by default.
+        device: the GPU's number, 0 by default; or several, which then share the images.
         threads: the most to use; by default one for each processor.
         max_memory: the bytes that one image may take; 8 GiB by default.
         layout: "interleaved" gives (height, width, channels), "planar" (channels, height, width),
@@ -91,29 +93,61 @@ class Decoder(Codec[_native.Decoder]):
         """
         return self._run(_listed(sources), True, to_device, return_exceptions)
 
+    def decode_iter(
+        self,
+        sources: Iterable[Input],
+        *,
+        to_device: bool = False,
+        return_exceptions: bool = False,
+        read_ahead: int = DEFAULT_READ_AHEAD,
+    ) -> Generator[Any, None, None]:
+        """Yield the images of any iterable, in order, while later ones are read and decoded.
+
+        At most `read_ahead` sources are taken before their images are asked for, and fewer if they
+        are large. A failure is raised in its image's turn, and ends the iteration. With
+        `return_exceptions`, it is yielded instead. Closing or dropping the generator stops the
+        work.
+        """
+        _require_several(sources)
+        if operator.index(read_ahead) < 1:
+            raise InputError(f"read_ahead={read_ahead} is not possible; give 1 or more files")
+        remaining = iter(sources)
+        return images_of(self._native.stream(to_device, read_ahead), remaining, return_exceptions)
+
     def decode_into(self, sources: Iterable[Input], out: Any) -> None:
         """Decode images as a batch into `out[0]`, `out[1]`, ..., which have their shape and type.
 
-        `out` is a NumPy array, or a contiguous one on the GPU. After an error it holds anything.
+        `out` is a NumPy array, a PyTorch tensor on any device, or any array in CUDA memory, where
+        its rows must be contiguous. After an error it holds anything.
         """
         inputs, device = _listed(sources), cuda_device_of(out)
         if self._options.get("layout") == "components":
             raise InputError('layout="components" gives lists; use "planar" to fill an array')
-        if device is None:
-            return self._fill_host(inputs, out)
-        if device != (self._options.get("device") or 0):
-            raise InputError(f"out is on GPU {device}; give the decoder device={device}")
-        outcome = self._native.fill(inputs, CudaArray(out, device), _profile.is_wanted())
-        self._finish(outcome, inputs, True, False)
+        if device is not None:
+            native = self._reaching({device})._native
+            outcome = native.fill_device(inputs, CudaArray(out, device), _profile.is_wanted())
+            self._finish(outcome, inputs, True, False)
+        elif is_tensor(out):
+            # For a tensor in host memory, this is the same memory.
+            on_host = out.detach().cpu()
+            self._fill_host(inputs, on_host.numpy())
+            if out.device.type != "cpu":
+                out.copy_(on_host)
+        else:
+            self._fill_host(inputs, out)
 
-    def _fill_host(self, inputs: list[Input], out: Any) -> None:
-        if is_tensor(out):
-            out = out.detach().numpy()
+    def _fill_host(self, inputs: list[Input], out: object) -> None:
         if not isinstance(out, np.ndarray):
             raise TypeError("out must be a NumPy array, a PyTorch tensor, or an array on a GPU")
         if out.shape[:1] != (len(inputs),) or not out.flags.writeable:
             cause = f"out, of shape {out.shape}, cannot take {len(inputs)} images"
             raise InputError(f"{cause}; give a writable array whose first axis counts them")
+        if outcome := self._native.fill_host(inputs, out, _profile.is_wanted()):
+            self._finish(outcome, inputs, True, False)
+        else:
+            self._fill_by_copying(inputs, out)
+
+    def _fill_by_copying(self, inputs: list[Input], out: NDArray[Any]) -> None:
         images = self._run(inputs, True, False, False)
         for number, image in enumerate(images):
             if (image.shape, image.dtype) != (out.shape[1:], out.dtype):
@@ -141,20 +175,18 @@ class Decoder(Codec[_native.Decoder]):
         results, notes, report = outcome
         _profile.add(report, "decode_batch" if batch else "decode")
         for number, is_partial, text in notes:
-            if is_partial:
-                warn(f"{label(inputs, number, batch) or 'the file'}: {text}", PartialImageWarning)
-            else:
-                warn(
-                    f"a file was decoded to its codestream's own samples, without {text}; "
-                    'layout="components" gives them without this warning'
-                )
+            warn_of_image(label(inputs, number, batch), is_partial, text)
         return settle(results, inputs, batch, return_exceptions)
 
 
-def _listed(sources: Iterable[Input]) -> list[Input]:
+def _require_several(sources: Iterable[Input]) -> None:
     single = (str, os.PathLike, bytes, bytearray, memoryview, Source, Request)
     if isinstance(sources, single) or hasattr(sources, "read"):
         raise TypeError("a batch is a list of files; put this one into a list, or use decode()")
+
+
+def _listed(sources: Iterable[Input]) -> list[Input]:
+    _require_several(sources)
     return list(sources)
 
 
@@ -206,3 +238,17 @@ def decode_batch(
     """`Decoder(**options).decode_batch(...)`, on a decoder that this thread keeps."""
     decoder = Decoder._kept(options)
     return decoder.decode_batch(sources, to_device=to_device, return_exceptions=return_exceptions)
+
+
+def decode_iter(
+    sources: Iterable[Input],
+    *,
+    to_device: bool = False,
+    return_exceptions: bool = False,
+    read_ahead: int = DEFAULT_READ_AHEAD,
+    **options: Unpack[DecoderOptions],
+) -> Generator[Any, None, None]:
+    """`Decoder(**options).decode_iter(...)`, on a decoder that this thread keeps."""
+    return Decoder._kept(options).decode_iter(
+        sources, to_device=to_device, return_exceptions=return_exceptions, read_ahead=read_ahead
+    )

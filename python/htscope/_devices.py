@@ -10,7 +10,7 @@ _captures: dict[int, _native.Capture] = {}
 
 
 def devices() -> list[dict[str, Any]]:
-    """List the GPUs, each with its `index`, `name`, `memory_bytes` and more.
+    """List the GPUs, each with its `index`, `name`, `uuid`, `memory_bytes` and more.
 
     This starts the driver, which a process that is forked later cannot use. If the list is empty,
     `Decoder(backend="cuda")` says why.

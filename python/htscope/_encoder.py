@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Unpack
 
 from . import _native, _profile
-from ._arrays import cuda_device_of, readable
+from ._arrays import CudaArray, cuda_device_of, readable
 from ._codec import Codec, settle
 from ._errors import Error, blame, warn
 from ._options import EncoderOptions, TranscodeOptions
@@ -33,9 +33,10 @@ class Encoder(Codec[_native.Encoder]):
         super().__init__(_native.Encoder, options)
 
     def encode(self, image: object) -> bytes:
-        """Encode an array of uint8, int8, uint16 or int16, in host memory or on the GPU.
+        """Encode an array of uint8, int8, uint16 or int16, in host memory or on a GPU.
 
-        It must not be written to during the call.
+        One in CUDA memory is encoded on the GPU that holds it, whatever `device` is. It must
+        not be written to during the call.
         """
         coded: bytes = self._run([image], False, False)[0]
         return coded
@@ -52,10 +53,14 @@ class Encoder(Codec[_native.Encoder]):
     def _run(self, images: list[Any], batch: bool, return_exceptions: bool) -> list[Any]:
         prepared = [self._arrays_of(image) for image in images]
         arrays = [each for each in prepared if isinstance(each, list)]
-        files, report = self._native.encode(arrays, batch, _profile.is_wanted())
+        devices = {each.device for image in arrays for each in image if isinstance(each, CudaArray)}
+        native = self._reaching(devices)._native
+        files, warnings, report = native.encode(arrays, batch, _profile.is_wanted())
         coded = iter(files)
         results = [next(coded) if isinstance(each, list) else each for each in prepared]
         _profile.add(report, "encode_batch" if batch else "encode")
+        for message in warnings:
+            warn(message)
         return settle(results, images, batch, return_exceptions)
 
     def _arrays_of(self, image: Any) -> list[object] | Exception:
@@ -67,16 +72,14 @@ class Encoder(Codec[_native.Encoder]):
 
 
 def _encoder_for(images: list[object], options: EncoderOptions) -> Encoder:
+    """Make the first image's GPU the default `device`, so that GPU 0 is not started in vain."""
     first = images[0] if images else None
     device = cuda_device_of(first[0] if isinstance(first, list | tuple) and first else first)
     return Encoder._kept({"device": device, **options} if device else options)
 
 
 def encode(image: object, **options: Unpack[EncoderOptions]) -> bytes:
-    """`Encoder(**options).encode(image)`, on an encoder that this thread keeps.
-
-    `device` is by default the GPU that holds the image.
-    """
+    """`Encoder(**options).encode(image)`, on an encoder that this thread keeps."""
     return _encoder_for([image], options).encode(image)
 
 

@@ -65,3 +65,11 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("htscope."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_of_image(name: str, is_partial: bool, message: str) -> None:
+    """Only a partial image is named, so that Python shows any other warning once for a job."""
+    if is_partial:
+        warn(f"{name or 'the file'}: {message}", PartialImageWarning)
+    else:
+        warn(message)

@@ -14,7 +14,7 @@ class _Resources(TypedDict, total=False):
 
 class RunOptions(_Resources, total=False):
     backend: Literal["auto", "cpu", "cuda"]
-    device: int
+    device: int | Sequence[int]
     unfused: bool
 
 

@@ -241,6 +241,7 @@ def python(root: Path) -> Verdict:
     untimed: list[Command] = [
         ["benches/python/leaks.py"],
         ["benches/python/shared_file.py"],
+        ["benches/python/many_files.py"],
         ["examples/data_loader.py", *sorted(tiles.iterdir())],
         ["-m", "pytest", "--quiet", "--tb=short", "-rs", *files],
     ]

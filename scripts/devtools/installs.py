@@ -32,7 +32,8 @@ def _clone(folder: Path) -> Path:
     source = folder / "source"
     run(["git", "clone", "--quiet", ROOT, source])
     manifest = source / "Cargo.toml"
-    run(["cargo", "clean", "--release", "-p", "htscope", "--manifest-path", manifest], ENVIRONMENT)
+    packages = ["-p", "htscope", "-p", "htscope-python"]
+    run(["cargo", "clean", "--release", *packages, "--manifest-path", manifest], ENVIRONMENT)
     return source
 
 

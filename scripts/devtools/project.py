@@ -62,13 +62,12 @@ def _test_name(target: dict[str, Any]) -> str:
 
 def build_extension(profile: str) -> Path:
     """Return the Python package's extension module, built as maturin would build it."""
-    features = ["--no-default-features", "--features=python"]
-    arguments = ["rustc", "--lib", "--crate-type=cdylib", f"--profile={profile}", *features]
+    arguments = ["build", "--package=htscope-python", f"--profile={profile}"]
     built = _messages(*arguments, PYO3_BUILD_EXTENSION_MODULE="1")
     (library,) = (
         each
         for each in built
-        if each.get("target", {}).get("name") == "htscope" and "filenames" in each
+        if each.get("target", {}).get("name") == "htscope_python" and "filenames" in each
     )
     return Path(library["filenames"][0])
 

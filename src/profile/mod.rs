@@ -32,9 +32,7 @@ pub use region::{Laps, Region};
 pub use report::{DecodeReport, EncodeReport};
 pub use slices::HostSlice;
 pub use summary::{KeySummary, Summary, flush_profile, profile_summaries};
-pub use switches::switched_on;
-#[cfg(feature = "python")]
-pub use switches::{gathers_summaries, record_on_this_thread};
+pub use switches::{gathers_summaries, switched_on};
 pub use timeline::{DeviceSpan, DeviceWork};
 
 #[cfg(feature = "internals")]

@@ -27,25 +27,11 @@ pub(super) static SWITCHES: LazyLock<Switches> =
 
 /// Whether either switch, or a `tracing` subscriber, asks for recording.
 pub fn switched_on() -> bool {
-    #[cfg(feature = "python")]
-    if RECORDS.get() {
-        return true;
-    }
     SWITCHES.lines != Lines::Off || SWITCHES.trace.is_some() || announce::reports_are_wanted()
 }
 
-#[cfg(feature = "python")]
-thread_local! {
-    static RECORDS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
-}
-
-/// Makes this thread's calls keep their reports, whatever their decoder's or encoder's options.
-#[cfg(feature = "python")]
-pub fn record_on_this_thread(records: bool) {
-    RECORDS.set(records);
-}
-
-#[cfg(feature = "python")]
+/// Whether `J2K_PROFILE_STAGES` asks for summaries. They are printed when the process exits, so a
+/// program that ends without running C's exit handlers has to call [`flush_profile`](crate::flush_profile).
 pub fn gathers_summaries() -> bool {
     SWITCHES.lines == Lines::Summaries
 }

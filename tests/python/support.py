@@ -45,10 +45,18 @@ def run_script(folder, script, *arguments, **variables):
     """Run it in a process of its own, since the switches and CUDA's state belong to a process."""
     (folder / "script.py").write_text(script)
     command = [sys.executable, folder / "script.py", *arguments]
-    env = {**os.environ, **variables}
+    # The script can import the tests' helpers.
+    search_path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)])
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(search_path), **variables}
     finished = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
     assert finished.returncode == 0, finished.stderr
     return finished
+
+
+def run_alone(folder, function, *arguments, **variables):
+    """Call a test module's function in a process of its own."""
+    script = f"import {function.__module__} as tests\ntests.{function.__name__}(*{arguments!r})"
+    return run_script(folder, script, **variables)
 
 
 def lines_of(stderr, kind="j2k_profile"):

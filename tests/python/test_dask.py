@@ -138,6 +138,13 @@ def test_a_repeated_run_does_only_what_is_missing(client, tmp_path):
         htscope.dask.decode_files(client, coded, tmp_path)
 
 
+def test_a_run_of_the_first_release_is_resumed(client, tmp_path):
+    settings = '{"layout": "interleaved", "operation": "decode", "reduce": 0}'
+    (tmp_path / ".htscope-settings.json").write_text(settings)
+    np.save(tmp_path / f"{RGB.stem}.npy", openjpeg_decode(RGB))
+    assert list(htscope.dask.decode_files(client, [RGB], tmp_path).skipped) == [RGB]
+
+
 def test_subsampled_components_go_into_an_archive(client, tmp_path):
     path = TESTDATA / "yuv420.j2c"
     htscope.dask.decode_files(client, [path], tmp_path, layout="components")
@@ -206,11 +213,20 @@ def test_one_worker_takes_the_gpu(client, tmp_path):
 
 
 def test_gpus_and_processors_are_shared_out():
-    plain = [Survey(name, "one", 12, 2, None, 2) for name in "abc"]
-    own_gpu = [Survey(name, "two", 8, 1, order, 2) for name, order in (("d", "0,1"), ("e", "1,0"))]
-    without = [Survey("f", "three", 1, 4, None, 0)]
+    plain = [Survey(name, "one", 12, 2, ["GPU-a", "GPU-b"]) for name in "abc"]
+    own_gpu = [
+        Survey("d", "two", 8, 1, ["GPU-c", "GPU-d"]),
+        Survey("e", "two", 8, 1, ["GPU-d", "GPU-c"]),
+    ]
+    without = [Survey("f", "three", 1, 4, [])]
     places = assign([*plain, *own_gpu, *without], shares_gpus=False)
     assert [places[name] for name in "abcdef"] == [
         Place(*each) for each in [(0, 2), (1, 2), (None, 2), (0, 4), (0, 4), (None, 1)]
     ]
     assert assign(plain, shares_gpus=True)["c"].device == 0
+
+
+def test_gpus_are_told_apart_although_each_worker_calls_its_own_0():
+    seen = {"a": ["GPU-a", "GPU-b"], "b": ["GPU-a"], "c": ["GPU-c"], "d": ["GPU-c"]}
+    places = assign([Survey(name, "one", 8, 1, gpus) for name, gpus in seen.items()], False)
+    assert [places[name].device for name in "abcd"] == [1, 0, 0, None]

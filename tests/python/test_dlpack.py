@@ -10,7 +10,21 @@ import numpy as np
 import pytest
 
 import htscope
-from simulator import CudaArray, OldCudaArray, array_at, call, counter, from_dlpack, make, upload
+from simulator import (
+    CPU,
+    CUDA,
+    IS_COPIED,
+    CudaArray,
+    OldCudaArray,
+    array_at,
+    call,
+    counter,
+    flagged,
+    flags_of,
+    from_dlpack,
+    make,
+    upload,
+)
 from support import GREY, SMALL, TESTDATA, assert_same, needs_simulator, noise, openjpeg_decode
 
 pytestmark = needs_simulator
@@ -45,8 +59,54 @@ def test_pixels_on_the_device_do_not_pass_for_the_hosts():
     for misuse in (np.asarray, pickle.dumps):
         with pytest.raises(TypeError, match="to_host"):
             misuse(image)
-    with pytest.raises(BufferError, match="copy"):
-        image.__dlpack__(copy=True)
+    for elsewhere in ({"dl_device": (CPU, 0), "copy": False}, {"dl_device": (CUDA, 1)}):
+        with pytest.raises(BufferError, match="cop"):
+            image.__dlpack__(**elsewhere)
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+def test_a_copy_is_made_and_flagged_only_if_it_is_asked_for(copy):
+    path = TESTDATA / "yuv420.j2c"
+    plane = htscope.decode(path, layout="components", to_device=True)[1]
+    expected = plane.to_host()
+    assert flags_of(plane.__dlpack__(max_version=(1, 0), copy=copy)) == (IS_COPIED if copy else 0)
+    taken = from_dlpack(plane, max_version=(1, 0), copy=copy)
+    assert_same(taken, expected)
+    taken += 1
+    assert_same(plane.to_host(), expected if copy else expected + 1)
+    del plane
+    htscope.decode(path, layout="components", to_device=True)
+    assert_same(taken, expected + 1)
+
+
+@pytest.mark.parametrize("copy", [None, True])
+def test_the_host_gets_a_copy_of_its_own(copy):
+    image = htscope.decode(GREY, to_device=True)
+    capsule = image.__dlpack__(max_version=(1, 0), dl_device=(CPU, 0), copy=copy)
+    assert flags_of(capsule) == IS_COPIED
+    taken = np.from_dlpack(image, device="cpu", copy=copy)
+    taken += 1
+    assert_same(taken - 1, image.to_host())
+
+
+def test_the_cuda_array_interface_and_its_unknown_stream():
+    decoder, expected = htscope.Decoder(), openjpeg_decode(GREY)
+    image = decoder.decode(GREY, to_device=True)
+    interface = image.__cuda_array_interface__
+    assert interface == {
+        "version": 3,
+        "shape": expected.shape,
+        "typestr": expected.dtype.str,
+        "data": (image.ptr, False),
+        "strides": None,
+        "stream": None,
+    }
+    stream, pinned = CupyStream(), make("cuMemHostAlloc", expected.nbytes, 0)
+    call("cuMemcpyDtoHAsync_v2", pinned, image.ptr, expected.nbytes, stream.ptr)
+    del image
+    decoder.decode(htscope.encode(expected // 2, backend="cpu"), to_device=True)
+    call("cuStreamSynchronize", stream.ptr)
+    assert_same(array_at(pinned, expected.shape, expected.dtype), expected)
 
 
 def test_memory_lives_as_long_as_its_last_tensor_or_capsule():
@@ -154,3 +214,13 @@ def test_decoding_into_another_librarys_array():
         decoder.decode_into([SMALL, SMALL], CudaArray(out.view(np.int8)))
     with pytest.raises(htscope.InputError, match="contiguous"):
         decoder.decode_into([SMALL, SMALL], CudaArray(out.transpose(0, 1, 3, 2)))
+
+
+def test_a_copy_that_a_library_makes_of_out_is_refused():
+    class Copier(CudaArray):
+        def __dlpack__(self, **keywords):
+            return flagged(super().__dlpack__(**keywords), IS_COPIED)
+
+    out = upload(np.zeros((1, 8, 8), np.uint8))
+    with pytest.raises(htscope.InputError, match="writable"):
+        htscope.Decoder().decode_into([htscope.encode(noise((8, 8)))], Copier(out))

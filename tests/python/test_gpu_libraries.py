@@ -3,6 +3,7 @@
 import gc
 import os
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ STALL_CYCLES = 400_000_000
 
 class Torch:
     from_dlpack = staticmethod(torch.from_dlpack)
+    from_interface = staticmethod(lambda array: torch.as_tensor(array, device="cuda"))
     new_stream = staticmethod(lambda: torch.cuda.stream(torch.cuda.Stream()))
     is_busy = staticmethod(lambda: not torch.cuda.current_stream().query())
     stall = staticmethod(lambda: torch.cuda._sleep(STALL_CYCLES))
@@ -33,6 +35,7 @@ class Torch:
 
 class Cupy:
     from_dlpack = staticmethod(cupy.from_dlpack)
+    from_interface = staticmethod(cupy.asarray)
     new_stream = staticmethod(lambda: cupy.cuda.Stream(non_blocking=True))
     is_busy = staticmethod(lambda: not cupy.cuda.get_current_stream().done)
     upload = staticmethod(cupy.asarray)
@@ -165,3 +168,92 @@ def test_data_loaders_after_pytorch_has_started_cuda(tmp_path):
     forked, spawned, refused = run_script(tmp_path, LOADERS, RGB).stdout.splitlines()
     assert forked == spawned == "[True, True]"
     assert "before this process was forked" in refused
+
+
+def test_a_copy_is_independent(library):
+    original = noise((211, 307, 3))
+    image = htscope.decode(htscope.encode(original, backend="cpu"), to_device=True)
+    copy = library.from_dlpack(image, copy=True)
+    assert library.pointer(copy) != image.ptr
+    assert library.pointer(library.from_dlpack(image, copy=False)) == image.ptr
+    assert_same(library.download(copy), original)
+    library.copy(copy, library.upload(np.zeros_like(original)))
+    assert not library.download(copy).any()
+    assert_same(image.to_host(), original)
+
+
+def test_pytorch_gets_a_copy_on_the_host():
+    taken = torch.from_dlpack(htscope.decode(RGB, to_device=True), device="cpu", copy=True)
+    assert_same(taken.numpy(), htscope.decode(RGB, backend="cpu"))
+
+
+def test_the_cuda_array_interface(library):
+    originals = [noise((500, 600), np.int16, seed=seed) for seed in range(2)]
+    files, decoder = htscope.encode_batch(originals, backend="cpu"), htscope.Decoder()
+    kept = library.upload(originals[1])
+    image = decoder.decode(files[0], to_device=True)
+    # This object has no DLPack, which the libraries would prefer.
+    only = SimpleNamespace(__cuda_array_interface__=image.__cuda_array_interface__, image=image)
+    taken = library.from_interface(only)
+    assert library.pointer(taken) == image.ptr
+    del image, only
+    library.stall()
+    library.copy(kept, taken)
+    del taken
+    decoder.decode(files[1], to_device=True)
+    assert_same(library.download(kept), originals[0])
+
+
+@pytest.mark.parametrize("layout", ["interleaved", "planar"])
+def test_decoding_into_a_part_of_an_array(library, layout):
+    expected = noise((4, 3, 70, 90) if layout == "planar" else (4, 70, 90, 3), np.int16)
+    part = np.s_[::2, :, 3:67, 5:86] if layout == "planar" else np.s_[::2, 3:67, 5:86]
+    whole = library.upload(expected)
+    expected[part] = noise(expected[part].shape, np.int16, seed=1)
+    files = htscope.encode_batch(expected[part], layout=layout, backend="cpu")
+    htscope.Decoder(layout=layout).decode_into(files, whole[part])
+    assert_same(library.download(whole), expected)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_decoding_into_a_tensor_in_host_memory(backend, pinned):
+    originals = noise((5, 64, 80, 3))
+    out = torch.zeros(originals.shape, dtype=torch.uint8, pin_memory=pinned)
+    files = htscope.encode_batch(originals, backend="cpu")
+    htscope.Decoder(backend=backend).decode_into(files, out)
+    assert_same(out.numpy(), originals)
+    assert htscope.encode_batch(out, backend=backend) == files
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_tensor_that_requires_grad_is_refused_for_its_type(device):
+    with pytest.raises(TypeError, match="float32"):
+        htscope.encode(torch.zeros((8, 8), device=device, requires_grad=True))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_arrays_on_a_gpu_that_is_not_the_current_one():
+    originals = noise((2, 64, 80))
+    files = htscope.encode_batch(originals, backend="cpu")
+    with cupy.cuda.Device(1):
+        array = cupy.zeros(originals.shape, np.uint8)
+    tensor = torch.zeros(originals.shape, dtype=torch.uint8, device="cuda:1")
+    for out in (array, tensor):
+        htscope.Decoder().decode_into(files, out)
+        assert htscope.Encoder(device=0).encode_batch([out[0], out[1]]) == files
+    assert torch.cuda.current_device() == 0
+
+
+def test_a_stream_of_images_for_a_busy_consumer(library):
+    originals = noise((300, 64, 80))
+    files = htscope.encode_batch(originals, backend="cpu")
+    out = library.upload(np.zeros_like(originals))
+    library.stall()
+    for number, image in enumerate(htscope.decode_iter(files, to_device=True, read_ahead=32)):
+        library.copy(out[number], library.from_dlpack(image))
+    assert_same(library.download(out), originals)
+
+
+def test_the_uuid_is_the_one_that_pytorch_sees():
+    assert htscope.devices()[0]["uuid"] == f"GPU-{torch.cuda.get_device_properties(0).uuid}"

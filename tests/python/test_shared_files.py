@@ -12,7 +12,7 @@ from support import RGB, assert_same
 COUNTERS = Path("/proc/self/io")
 REGIONS = [(x, 3, 8, 8) for x in range(40)]
 SIZE = RGB.stat().st_size
-CALLS = [htscope.decode_batch]
+CALLS = [htscope.decode_batch, htscope.decode_iter]
 
 
 def bytes_read():

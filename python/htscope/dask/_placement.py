@@ -1,6 +1,5 @@
 """Gives each GPU to one worker, and shares a host's processors among its workers' threads."""
 
-import os
 import socket
 from collections import Counter
 from typing import Any, NamedTuple
@@ -18,8 +17,8 @@ class Survey(NamedTuple):
     host: str
     processors: int
     threads: int
-    visible_gpus: str | None
-    gpu_count: int
+    gpus: list[str]
+    """Their UUIDs, in the worker's own order. Under Slurm, each worker calls its GPU 0."""
 
 
 class Place(NamedTuple):
@@ -39,9 +38,9 @@ class Place(NamedTuple):
 
 
 def _survey(wants_gpu: bool, dask_worker: Any) -> Survey:
-    visible, count = os.environ.get("CUDA_VISIBLE_DEVICES"), len(devices()) if wants_gpu else 0
+    gpus = [device["uuid"] for device in devices()] if wants_gpu else []
     name, threads = str(dask_worker.name), dask_worker.state.nthreads
-    return Survey(name, socket.gethostname(), CPU_COUNT, threads, visible, count)
+    return Survey(name, socket.gethostname(), CPU_COUNT, threads, gpus)
 
 
 def assign(surveys: list[Survey], shares_gpus: bool) -> dict[str, Place]:
@@ -49,14 +48,15 @@ def assign(surveys: list[Survey], shares_gpus: bool) -> dict[str, Place]:
     threads_on: Counter[str] = Counter()
     for each in surveys:
         threads_on[each.host] += each.threads
-    taken: Counter[tuple[str, str | None]] = Counter()
+    workers_on: Counter[str] = Counter()
     places = {}
-    for each in sorted(surveys, key=lambda each: each.name):
-        turn = taken[each.host, each.visible_gpus]
-        taken[each.host, each.visible_gpus] += 1
-        has_gpu = each.gpu_count > (0 if shares_gpus else turn)
-        threads = max(each.processors // threads_on[each.host], 1)
-        places[each.name] = Place(turn % each.gpu_count if has_gpu else None, threads)
+    # Those with the least choice go first, so that no other worker takes their only GPU.
+    for each in sorted(surveys, key=lambda each: (len(each.gpus), each.name)):
+        device, gpu = None, min(each.gpus, key=workers_on.__getitem__, default=None)
+        if gpu is not None and (shares_gpus or not workers_on[gpu]):
+            device = each.gpus.index(gpu)
+            workers_on[gpu] += 1
+        places[each.name] = Place(device, max(each.processors // threads_on[each.host], 1))
     return places
 
 

@@ -1,6 +1,6 @@
 //! The library's settings, named as Python's functions have them.
 
-use crate::{Setting, SettingValue, Vocabulary};
+use htscope::{Setting, SettingValue, Vocabulary};
 
 /// The functions that take the same keywords.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,32 +1,40 @@
 //! The extension module `htscope._native`. The package in `python/htscope` is its only user.
 
 mod arrays;
+mod batch;
 mod codec;
 mod decoder;
 mod device_array;
 mod dlpack;
 mod encoder;
 mod errors;
+mod failed_devices;
 mod file;
 mod input;
 mod item;
 mod options;
+mod pixels;
+mod reader;
+mod signals;
 mod source;
+mod stream;
+mod target;
 mod tensor;
 mod vocabulary;
 
+use htscope::ProfilerCapture;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use self::vocabulary::Call;
-use crate::ProfilerCapture;
+use crate::signals::Signals;
+use crate::vocabulary::Call;
 
 #[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
-    use super::{
+    use crate::{
         Capture, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
-        flush_profile, gathers_summaries, source::Source, transcode,
+        flush_profile, gathers_summaries, source::Source, stream::Stream, transcode,
     };
 
     #[pymodule_export]
@@ -53,17 +61,17 @@ impl Capture {
 
 #[pyfunction]
 fn devices(py: Python<'_>) -> PyResult<String> {
-    py.detach(crate::devices).map(|devices| json(&devices)).map_err(errors::raise(Call::Other))
+    py.detach(htscope::devices).map(|devices| json(&devices)).map_err(errors::raise(Call::Other))
 }
 
 #[pyfunction]
 fn flush_profile(py: Python<'_>) {
-    py.detach(crate::flush_profile);
+    py.detach(htscope::flush_profile);
 }
 
 #[pyfunction]
 fn gathers_summaries() -> bool {
-    crate::profile::gathers_summaries()
+    htscope::gathers_summaries()
 }
 
 #[pyfunction]
@@ -73,9 +81,14 @@ fn transcode<'py>(
 ) -> PyResult<(Bound<'py, PyBytes>, Vec<String>)> {
     let (py, options) = (source.py(), options::transcoder(options)?);
     let file = input::open(source, false)?;
-    let coded = py
-        .detach(|| crate::transcode(file.bytes.as_ref(), &options))
-        .map_err(errors::raise(Call::Transcode))?;
+    let coded = Signals::watch(py, |signals| {
+        let coded = htscope::Transcoder::new(options).and_then(|mut transcoder| {
+            transcoder.set_cancellation(Some(signals.cancellation()));
+            transcoder.transcode(file.bytes.as_ref())
+        });
+        Ok(coded)
+    })?
+    .map_err(errors::raise(Call::Transcode))?;
     let warnings = coded.warnings.iter().map(|warning| warning.worded(&Call::Transcode));
     Ok((PyBytes::new(py, &coded.bytes), warnings.collect()))
 }

@@ -7,12 +7,12 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 use std::{fs, io};
 
+use htscope::FileOptions;
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
 
-use super::file::{Buffer, Bytes, File};
-use crate::FileOptions;
+use crate::file::{Buffer, Bytes, File};
 
 pub enum Input {
     Path(PathBuf),
@@ -55,11 +55,15 @@ pub struct Objects {
     copied: InUse<(usize, usize)>,
     /// Whether the caller's code runs between two inputs, and so may have refilled a buffer.
     may_be_refilled: bool,
-    /// The size of the distinct files that it has taken.
+    /// The size of the distinct files that it has taken, since this was last reset.
     pub taken_bytes: u64,
 }
 
 impl Objects {
+    pub fn of_a_stream() -> Self {
+        Self { may_be_refilled: true, ..Self::default() }
+    }
+
     pub fn input(&mut self, source: &Bound<'_, PyAny>) -> PyResult<Input> {
         if let Ok(bytes) = source.cast::<PyBytes>() {
             let place = place_of(bytes.as_bytes());

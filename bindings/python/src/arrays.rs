@@ -3,15 +3,16 @@
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use htscope::{Error, Image, PixelFormat};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 
-use super::errors;
-use super::options::Arrangement;
-use super::tensor::SampleType;
-use crate::{Image, PixelFormat};
+use crate::errors;
+use crate::options::Arrangement;
+use crate::tensor::SampleType;
+use crate::vocabulary::Call;
 
 /// Fresh pages cost a good part of a decode, but memory that no call needs should be freed.
 const MAX_RETURNED_BYTES: usize = 256 << 20;
@@ -25,14 +26,20 @@ pub struct View {
 }
 
 impl View {
-    pub fn whole(format: &PixelFormat, arrangement: Arrangement) -> PyResult<Self> {
+    pub fn whole(format: &PixelFormat, arrangement: Arrangement) -> htscope::Result<Self> {
         let (first, count) = (format.components[0], format.components.len());
         let remedy = "use layout=\"components\", which gives an array for each";
         if format.components.iter().any(|each| each.subsampling != first.subsampling) {
-            return errors::refuse("components of different sizes cannot share an array", remedy);
+            return Err(Error::invalid(
+                "components of different sizes cannot share an array",
+                remedy,
+            ));
         }
         if format.components.iter().any(|each| each.signed != first.signed) {
-            return errors::refuse("signed and unsigned components cannot share an array", remedy);
+            return Err(Error::invalid(
+                "signed and unsigned components cannot share an array",
+                remedy,
+            ));
         }
         let (height, width) = (first.height as usize, first.width as usize);
         let shape = match arrangement {
@@ -44,12 +51,13 @@ impl View {
         Ok(Self { offset: 0, shape, sample })
     }
 
+    /// The planes of a planar image, which follow each other without gaps.
     fn components(format: &PixelFormat) -> impl Iterator<Item = Self> {
-        let bytes = format.bytes_per_sample();
-        format.components.iter().zip(format.placements()).map(move |(component, placement)| Self {
-            offset: placement.first * bytes,
-            shape: vec![component.height as usize, component.width as usize],
-            sample: SampleType { bytes, signed: component.signed },
+        let (bytes, mut end) = (format.bytes_per_sample(), 0);
+        format.components.iter().map(move |component| {
+            let (offset, shape) = (end, vec![component.height as usize, component.width as usize]);
+            end += shape[0] * shape[1] * bytes;
+            Self { offset, shape, sample: SampleType { bytes, signed: component.signed } }
         })
     }
 }
@@ -62,7 +70,8 @@ pub fn arrange<'py>(
     array: impl Fn(View) -> PyResult<Bound<'py, PyAny>>,
 ) -> PyResult<Py<PyAny>> {
     if arrangement != Arrangement::Components {
-        return array(View::whole(format, arrangement)?).map(Bound::unbind);
+        let whole = View::whole(format, arrangement).map_err(errors::raise(Call::Decode))?;
+        return array(whole).map(Bound::unbind);
     }
     let arrays: Vec<_> = View::components(format).map(array).collect::<PyResult<_>>()?;
     Ok(PyList::new(py, arrays)?.into_any().unbind())

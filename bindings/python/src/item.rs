@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use htscope::{OwnedRequest, Request};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::file::File;
-use super::input::{Input, Objects, Paths};
-use super::options::Keyword;
-use super::source::Source;
-use crate::Request;
+use crate::file::File;
+use crate::input::{Input, Objects, Paths};
+use crate::options::Keyword;
+use crate::source::Source;
 
 /// An image whose file may still have to be read.
 pub struct Named {
@@ -19,10 +19,12 @@ pub struct Named {
 
 pub struct Item {
     pub file: Arc<File>,
+    /// The memory that reading the file has taken. Of items that share it, the first counts it.
+    pub bytes_read: u64,
     part: Part,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Part {
     region: Option<[u32; 4]>,
     reduce: u8,
@@ -33,6 +35,7 @@ struct Part {
 impl Named {
     /// A tuple is the package's `Request`.
     pub fn new(given: &Bound<'_, PyAny>, objects: &mut Objects) -> PyResult<Self> {
+        given.py().check_signals()?;
         let (source, part) = match given.cast::<PyTuple>() {
             Ok(request) if request.len() == 5 => (&request.get_item(0)?, Part::new(request)?),
             _ => (given, Part::default()),
@@ -48,26 +51,48 @@ impl Named {
     pub fn open(self, paths: &mut Paths) -> PyResult<Item> {
         let wants_a_part = self.part != Part::default();
         let file = paths.open(self.input, wants_a_part)?;
-        if wants_a_part && Arc::strong_count(&file) > 1 {
+        let is_shared = Arc::strong_count(&file) > 1;
+        if wants_a_part && is_shared {
             // Without an index, each request meets the fault itself and reports it.
             file.indexed().ok();
         }
-        Ok(Item { file, part: self.part })
+        let bytes_read = if is_shared { 0 } else { file.bytes.read_from_disk() };
+        Ok(Item { file, bytes_read, part: self.part })
     }
+}
+
+/// The two kinds of request have these setters in common, but no trait.
+macro_rules! select {
+    ($request:expr, $part:expr) => {{
+        let (mut request, Part { region, reduce, layers, frame }) = ($request, $part);
+        if let Some([x, y, width, height]) = region {
+            request = request.region(x, y, width, height);
+        }
+        if let Some(layers) = layers {
+            request = request.layers(layers);
+        }
+        if let Some(frame) = frame {
+            request = request.frame(frame);
+        }
+        request.reduce(reduce)
+    }};
 }
 
 impl Item {
     pub fn request(&self) -> Request<'_> {
-        let Part { region, reduce, layers, frame } = self.part;
-        let mut request = match self.file.index() {
+        let whole = match self.file.index() {
             Some(index) => Request::from(&**index),
             None => Request::from(&self.file.bytes),
         };
-        if let Some([x, y, width, height]) = region {
-            request = request.region(x, y, width, height);
-        }
-        request = layers.map_or(request, |layers| request.layers(layers));
-        frame.map_or(request, |frame| request.frame(frame)).reduce(reduce)
+        select!(whole, self.part)
+    }
+
+    pub fn owned_request(&self) -> OwnedRequest {
+        let whole = match self.file.index() {
+            Some(index) => OwnedRequest::from(index.clone()),
+            None => OwnedRequest::new(self.file.bytes.clone()),
+        };
+        select!(whole, self.part)
     }
 }
 

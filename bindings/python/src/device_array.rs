@@ -1,16 +1,23 @@
-//! Decoded images in device memory, which other libraries take through DLPack.
+//! Decoded images in device memory, which other libraries take through DLPack or the CUDA Array
+//! Interface.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use dlpack_ffi::DLDeviceType;
+use htscope::DeviceImage;
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::arrays::{HostImage, View};
-use super::vocabulary::Call;
-use super::{dlpack, errors};
-use crate::DeviceImage;
+use crate::arrays::{HostImage, View};
+use crate::dlpack::{self, Memory};
+use crate::errors;
+use crate::signals::Signals;
+use crate::vocabulary::Call;
+
+const HOST: (u32, i32) = (DLDeviceType::kDLCPU.0, 0);
+/// How PyTorch asks for `"cuda"` without a number.
+const ANY_GPU: (u32, i32) = (DLDeviceType::kDLCUDA.0, -1);
 
 /// An image, shared by its arrays and the tensors that were made of them.
 pub struct Lent {
@@ -44,6 +51,28 @@ impl Lent {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The copy waits for the consumer's stream, which could take any time.
+    fn copy<T: Send + 'static>(
+        self: &Arc<Self>,
+        py: Python<'_>,
+        copy: fn(&DeviceImage) -> htscope::Result<T>,
+    ) -> PyResult<T> {
+        let lent = self.clone();
+        Signals::watch_on_thread(py, move || copy(&lent.state().image))?
+            .map_err(errors::raise(Call::Other))
+    }
+
+    fn export(
+        self: Arc<Self>,
+        py: Python<'_>,
+        stream: Option<isize>,
+        is_copy: bool,
+    ) -> PyResult<Memory> {
+        self.lend_to(py, stream)?;
+        let (kind, device, address) = (DLDeviceType::kDLCUDA, self.device, self.address);
+        Ok(Memory { kind, device, address, is_copy, owner: Box::new(self) })
     }
 
     /// The pixels are complete, so the consumer need not wait. Their memory's next user has to.
@@ -118,8 +147,7 @@ impl DeviceArray {
 
     /// Copy the pixels into a NumPy array.
     fn to_host<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let image =
-            py.detach(|| self.lent.state().image.to_host()).map_err(errors::raise(Call::Other))?;
+        let image = self.lent.copy(py, DeviceImage::to_host)?;
         HostImage::array(&HostImage::new(py, image, None)?, self.view.clone())
     }
 
@@ -129,26 +157,53 @@ impl DeviceArray {
         py: Python<'py>,
         stream: Option<isize>,
         max_version: Option<(u32, u32)>,
-        dl_device: Option<(u32, usize)>,
+        dl_device: Option<(u32, i32)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        if dl_device == Some((DLDeviceType::kDLCPU.0, 0)) && copy != Some(false) {
-            let keywords = PyDict::new(py);
-            max_version.map(|version| keywords.set_item("max_version", version)).transpose()?;
-            return self.to_host(py)?.call_method("__dlpack__", (), Some(&keywords));
-        }
-        if copy == Some(true) || dl_device.is_some_and(|other| other != self.__dlpack_device__()) {
-            let message = "htscope lends this memory as it is; take it first, and then copy it";
-            return Err(PyBufferError::new_err(message));
-        }
-        self.lent.lend_to(py, stream)?;
+        let is_elsewhere = |wanted: &_| ![self.__dlpack_device__(), ANY_GPU].contains(wanted);
+        let memory = match dl_device.filter(is_elsewhere) {
+            None if copy == Some(true) => {
+                Lent::new(self.lent.copy(py, DeviceImage::try_clone)?).export(py, stream, true)?
+            }
+            None => self.lent.clone().export(py, stream, false)?,
+            Some(HOST) if copy != Some(false) => {
+                let mut image = self.lent.copy(py, DeviceImage::to_host)?;
+                let address = image.as_bytes_mut().as_mut_ptr().expose_provenance() as u64;
+                let (kind, owner) = (DLDeviceType::kDLCPU, Box::new(image));
+                Memory { kind, device: 0, address, is_copy: true, owner }
+            }
+            Some(HOST) => {
+                let message = "the pixels are on a GPU, so the host can get only a copy of them";
+                return Err(PyBufferError::new_err(message));
+            }
+            Some(_) => {
+                let message = "htscope copies only to the host and within a GPU; take the pixels \
+                               where they are, and then move them";
+                return Err(PyBufferError::new_err(message));
+            }
+        };
         let versioned = max_version.is_some_and(|(major, _)| major >= dlpack::VERSION.major);
-        let (place, owner) = ((self.lent.device, self.ptr()), Box::new(self.lent.clone()));
-        dlpack::export(py, place, &self.view, versioned, owner).map(Bound::into_any)
+        dlpack::export(py, memory, &self.view, versioned).map(Bound::into_any)
     }
 
-    fn __dlpack_device__(&self) -> (u32, usize) {
-        (DLDeviceType::kDLCUDA.0, self.lent.device)
+    /// For consumers that lack DLPack. They keep this object, but do not say which stream they use,
+    /// so the memory is freed when it is dropped, and not reused.
+    #[getter]
+    fn __cuda_array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.lent.lend_to(py, Some(dlpack::UNNAMED_STREAM))?;
+        let interface = PyDict::new(py);
+        interface.set_item("version", 3)?;
+        interface.set_item("shape", self.shape(py)?)?;
+        interface.set_item("typestr", self.dtype(py)?.getattr("str")?)?;
+        interface.set_item("data", (self.ptr(), false))?;
+        // The array is contiguous, and complete, so there is no stream to wait for.
+        interface.set_item("strides", py.None())?;
+        interface.set_item("stream", py.None())?;
+        Ok(interface)
+    }
+
+    fn __dlpack_device__(&self) -> (u32, i32) {
+        (DLDeviceType::kDLCUDA.0, self.lent.device as i32)
     }
 
     /// Without this, NumPy would make an array of one object.

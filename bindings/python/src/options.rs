@@ -1,13 +1,14 @@
 //! Keyword arguments as options. They have the names of the command line's flags.
 
+use htscope::{
+    Backend, ContainerKind, DEFAULT_MAX_MEMORY, DecoderOptions, EncoderOptions, Layout,
+    PacketOrder, Rate, TranscodeOptions,
+};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::{
-    Backend, ContainerKind, DecoderOptions, EncoderOptions, Layout, PacketOrder, Rate,
-    TranscodeOptions,
-};
+const WRITTEN_CONTAINERS: &[ContainerKind] = &[ContainerKind::Codestream, ContainerKind::Jph];
 
 /// How an image's samples are spread over arrays.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,6 +17,12 @@ pub enum Arrangement {
     Planar,
     /// A list with an array for each.
     Components,
+}
+
+pub struct Decoding {
+    pub options: DecoderOptions,
+    pub arrangement: Arrangement,
+    pub max_memory: u64,
 }
 
 /// What the encoder needs to know beyond an array's own shape and type.
@@ -69,23 +76,23 @@ impl<'py> Keyword<'py> {
         })
     }
 
-    fn backend(&self) -> PyResult<Backend> {
-        self.one_of(&[("auto", Backend::Auto), ("cpu", Backend::Cpu), ("cuda", Backend::Cuda)])
+    /// One of `choices`, by the library's name for it.
+    fn named<T: Copy>(&self, choices: &[T], name: fn(T) -> &'static str) -> PyResult<T> {
+        self.one_of(&Vec::from_iter(choices.iter().map(|&choice| (name(choice), choice))))
+    }
+
+    fn devices(&self) -> PyResult<Vec<usize>> {
+        let expected = "a GPU's number, or a list of them";
+        let numbers: Vec<u16> = match self.value.len() {
+            Ok(1..) => self.get(expected)?,
+            _ => vec![self.get(expected)?],
+        };
+        Ok(numbers.into_iter().map(usize::from).collect())
     }
 
     fn arrangement(&self) -> PyResult<Arrangement> {
         use Arrangement::{Components, Interleaved, Planar};
         self.one_of(&[("interleaved", Interleaved), ("planar", Planar), ("components", Components)])
-    }
-
-    fn container(&self) -> PyResult<ContainerKind> {
-        self.one_of(&[("codestream", ContainerKind::Codestream), ("jph", ContainerKind::Jph)])
-    }
-
-    fn order(&self) -> PyResult<PacketOrder> {
-        use PacketOrder::{Cprl, Lrcp, Pcrl, Rlcp, Rpcl};
-        let names = ["LRCP", "RLCP", "RPCL", "PCRL", "CPRL"];
-        self.one_of(&Vec::from_iter(names.into_iter().zip([Lrcp, Rlcp, Rpcl, Pcrl, Cprl])))
     }
 
     fn unknown<T>(&self) -> PyResult<T> {
@@ -110,8 +117,8 @@ fn apply<O: Default>(
 macro_rules! set {
     (where_to_run, $options:ident, $keyword:ident) => {
         match $keyword.name {
-            "backend" => $options.backend($keyword.backend()?),
-            "device" => $options.device($keyword.count::<u16>()?.into()),
+            "backend" => $options.backend($keyword.named(Backend::ALL, Backend::name)?),
+            "device" => $options.devices(&$keyword.devices()?),
             "unfused" => $options.unfused($keyword.flag()?),
             _ => set!(resources, $options, $keyword),
         }
@@ -125,12 +132,14 @@ macro_rules! set {
     };
     (structure, $options:ident, $keyword:ident, else $rest:ident) => {
         match $keyword.name {
-            "container" => $options.container($keyword.container()?),
+            "container" => {
+                $options.container($keyword.named(WRITTEN_CONTAINERS, ContainerKind::name)?)
+            }
             "levels" => $options.levels($keyword.count()?),
             "block" => $keyword.size().map(|[width, height]| $options.block_size(width, height))?,
             "tile" => $keyword.size().map(|[width, height]| $options.tile_size(width, height))?,
             "precincts" => $options.precincts(&$keyword.sizes()?),
-            "order" => $options.order($keyword.order()?),
+            "order" => $options.order($keyword.named(PacketOrder::ALL, PacketOrder::name)?),
             "tlm" => $options.tlm($keyword.flag()?),
             "plt" => $options.plt($keyword.flag()?),
             _ => set!($rest, $options, $keyword),
@@ -138,22 +147,24 @@ macro_rules! set {
     };
 }
 
-pub fn decoder(given: &Bound<'_, PyDict>) -> PyResult<(DecoderOptions, Arrangement)> {
-    let mut arrangement = Arrangement::Interleaved;
+pub fn decoder(given: &Bound<'_, PyDict>) -> PyResult<Decoding> {
+    let (mut arrangement, mut max_memory) = (Arrangement::Interleaved, DEFAULT_MAX_MEMORY);
     let options = apply(given, |options: DecoderOptions, keyword| {
         Ok(match keyword.name {
             "layout" => {
                 keyword.arrangement().map(|chosen| arrangement = chosen).and(Ok(options))?
+            }
+            "max_memory" => {
+                max_memory = keyword.count()?;
+                options.max_memory(max_memory)
             }
             "allow_partial" => options.allow_partial(keyword.flag()?),
             _ => set!(where_to_run, options, keyword),
         })
     })?;
     let interleaved = arrangement == Arrangement::Interleaved;
-    Ok((
-        options.layout(if interleaved { Layout::Interleaved } else { Layout::Planar }),
-        arrangement,
-    ))
+    let options = options.layout(if interleaved { Layout::Interleaved } else { Layout::Planar });
+    Ok(Decoding { options, arrangement, max_memory })
 }
 
 pub fn encoder(given: &Bound<'_, PyDict>) -> PyResult<(EncoderOptions, Reading)> {

@@ -1,11 +1,11 @@
 //! Our errors as Python's exceptions.
 
+use htscope::Error;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use super::vocabulary::Call;
-use crate::Error;
+use crate::vocabulary::Call;
 
 /// Words errors for `call`. The package chooses their class.
 pub fn raise(call: Call) -> impl Fn(Error) -> PyErr {
@@ -24,18 +24,20 @@ pub fn refuse<T>(cause: impl Into<String>, remedy: &'static str) -> PyResult<T> 
     Err(raise(Call::Other)(Error::invalid(cause.into(), remedy)))
 }
 
-/// In the results of a batch, an exception takes the place of the image that failed. One that a
-/// signal's handler raises, such as `KeyboardInterrupt`, ends the call.
+/// In a batch, an image fails alone. But what a signal's handler raises, such as
+/// `KeyboardInterrupt`, ends the call.
+pub fn keep_failure<T>(py: Python<'_>, result: PyResult<T>) -> PyResult<PyResult<T>> {
+    match result {
+        Err(error) if !error.is_instance_of::<PyException>(py) => Err(error),
+        result => py.check_signals().map(|()| result),
+    }
+}
+
+/// The results of a batch, in which an exception takes the place of each image that failed.
 pub fn settle(
     py: Python<'_>,
     results: impl Iterator<Item = PyResult<Py<PyAny>>>,
 ) -> PyResult<Vec<Py<PyAny>>> {
-    py.check_signals()?;
-    let or_exception = |result: PyResult<_>| match result {
-        Err(error) if error.is_instance_of::<PyException>(py) => {
-            Ok(error.into_value(py).into_any())
-        }
-        result => result,
-    };
-    results.map(or_exception).collect()
+    let exception = |error: PyErr| error.into_value(py).into_any();
+    results.map(|result| Ok(keep_failure(py, result)?.unwrap_or_else(exception))).collect()
 }

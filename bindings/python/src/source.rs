@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use super::file::File;
-use super::vocabulary::Call;
-use super::{errors, input, json};
+use crate::file::File;
+use crate::vocabulary::Call;
+use crate::{errors, input, json};
 
 /// The file, and the process that its index belongs to. It is locked only under the GIL, so a fork
 /// never finds it locked.

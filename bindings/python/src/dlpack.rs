@@ -5,30 +5,33 @@ use std::ptr::NonNull;
 
 use dlpack_ffi::{
     DLDataType, DLDataTypeCode, DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned,
-    DLPACK_FLAG_BITMASK_READ_ONLY, DLPackVersion, DLTensor,
+    DLPACK_FLAG_BITMASK_IS_COPIED, DLPACK_FLAG_BITMASK_READ_ONLY, DLPackVersion, DLTensor,
 };
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 
-use super::arrays::View;
+use crate::arrays::View;
 
 pub const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 0 };
 /// How the protocol names CUDA's legacy default stream.
 pub const DEFAULT_STREAM: usize = 1;
+/// What a consumer passes if it will not name its stream.
+pub const UNNAMED_STREAM: isize = -1;
 
 trait Managed: Sized {
     /// A consumer that takes the tensor renames the capsule.
     const NAME: &CStr;
 
-    fn new(dl_tensor: DLTensor) -> Self;
+    /// The older form has no place for `flags`.
+    fn new(dl_tensor: DLTensor, flags: u64) -> Self;
 }
 
 impl Managed for DLManagedTensor {
     const NAME: &CStr = c"dltensor";
 
-    fn new(dl_tensor: DLTensor) -> Self {
+    fn new(dl_tensor: DLTensor, _: u64) -> Self {
         Self { dl_tensor, manager_ctx: std::ptr::null_mut(), deleter: Some(delete) }
     }
 }
@@ -36,9 +39,9 @@ impl Managed for DLManagedTensor {
 impl Managed for DLManagedTensorVersioned {
     const NAME: &CStr = c"dltensor_versioned";
 
-    fn new(dl_tensor: DLTensor) -> Self {
+    fn new(dl_tensor: DLTensor, flags: u64) -> Self {
         let manager_ctx = std::ptr::null_mut();
-        Self { version: VERSION, manager_ctx, deleter: Some(delete), flags: 0, dl_tensor }
+        Self { version: VERSION, manager_ctx, deleter: Some(delete), flags, dl_tensor }
     }
 }
 
@@ -67,40 +70,50 @@ unsafe extern "C" fn delete_untaken<M: Managed>(capsule: *mut ffi::PyObject) {
 
 fn capsule<M: Managed>(
     py: Python<'_>,
-    tensor: DLTensor,
+    managed: M,
     shape_and_strides: Vec<i64>,
     owner: Box<dyn Send>,
 ) -> PyResult<Bound<'_, PyCapsule>> {
-    let export = Box::leak(Box::new(Export { managed: M::new(tensor), shape_and_strides, owner }));
+    let export = Box::leak(Box::new(Export { managed, shape_and_strides, owner }));
     let (pointer, destructor) = (NonNull::from(export).cast(), delete_untaken::<M>);
     // SAFETY: the pointer stays valid until the destructor or a consumer deletes it.
     unsafe { PyCapsule::new_with_pointer_and_destructor(py, pointer, M::NAME, Some(destructor)) }
 }
 
-/// `owner` keeps the memory at `address`, and is dropped when the consumer is done with it.
+/// The memory of an image that is exported.
+pub struct Memory {
+    pub kind: DLDeviceType,
+    pub device: usize,
+    pub address: u64,
+    /// Whether it was made for this consumer alone.
+    pub is_copy: bool,
+    /// It keeps the memory, and is dropped when the consumer is done with that.
+    pub owner: Box<dyn Send>,
+}
+
 pub fn export<'py>(
     py: Python<'py>,
-    (device, address): (usize, u64),
-    View { shape, sample, .. }: &View,
+    memory: Memory,
+    View { offset, shape, sample }: &View,
     versioned: bool,
-    owner: Box<dyn Send>,
 ) -> PyResult<Bound<'py, PyCapsule>> {
     let strides = (1..=shape.len()).map(|inner| shape[inner..].iter().product());
     let mut numbers = Vec::from_iter(shape.iter().copied().chain(strides).map(|it| it as i64));
     let code = if sample.signed { DLDataTypeCode::kDLInt } else { DLDataTypeCode::kDLUInt };
     let first_number = numbers.as_mut_ptr();
     let tensor = DLTensor {
-        data: address as *mut c_void,
-        device: DLDevice { device_type: DLDeviceType::kDLCUDA, device_id: device as i32 },
+        data: (memory.address + *offset as u64) as *mut c_void,
+        device: DLDevice { device_type: memory.kind, device_id: memory.device as i32 },
         ndim: shape.len() as i32,
         dtype: DLDataType { code: code.0 as u8, bits: 8 * sample.bytes as u8, lanes: 1 },
         shape: first_number,
         strides: first_number.wrapping_add(shape.len()),
         byte_offset: 0,
     };
+    let flags = if memory.is_copy { DLPACK_FLAG_BITMASK_IS_COPIED.into() } else { 0 };
     match versioned {
-        true => capsule::<DLManagedTensorVersioned>(py, tensor, numbers, owner),
-        false => capsule::<DLManagedTensor>(py, tensor, numbers, owner),
+        true => capsule(py, DLManagedTensorVersioned::new(tensor, flags), numbers, memory.owner),
+        false => capsule(py, DLManagedTensor::new(tensor, flags), numbers, memory.owner),
     }
 }
 
@@ -114,6 +127,7 @@ pub struct Import<'py> {
     /// In samples. `None` if the array is contiguous.
     pub strides: Option<Vec<i64>>,
     pub type_name: String,
+    /// A copy counts as that too, since what is written to it would not reach the array.
     pub read_only: bool,
 }
 
@@ -157,7 +171,8 @@ pub fn import<'py>(array: &Bound<'py, PyAny>) -> PyResult<Import<'py>> {
         shape: numbers(tensor.shape).unwrap_or_default().to_vec(),
         strides: numbers(tensor.strides).map(<[i64]>::to_vec),
         type_name: type_name(tensor.dtype),
-        read_only: flags & u64::from(DLPACK_FLAG_BITMASK_READ_ONLY) != 0,
+        read_only: flags & u64::from(DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)
+            != 0,
         capsule,
     })
 }

@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
+use htscope::{FileBytes, Presentation, Source};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyMemoryView;
-
-use crate::{FileBytes, Presentation, Source};
 
 /// Any thread can read and drop these, without the GIL.
 pub enum Bytes {
@@ -48,6 +47,13 @@ impl Buffer {
 #[derive(Clone)]
 pub struct SharedBytes(Arc<Bytes>);
 
+impl SharedBytes {
+    /// The memory that we have read the file into. A map, or an object of Python's, has none.
+    pub fn read_from_disk(&self) -> u64 {
+        if let Bytes::Disk(bytes) = &*self.0 { bytes.memory() } else { 0 }
+    }
+}
+
 impl From<Bytes> for SharedBytes {
     fn from(bytes: Bytes) -> Self {
         Self(Arc::new(bytes))
@@ -66,7 +72,7 @@ impl AsRef<[u8]> for SharedBytes {
 
 pub struct File {
     pub bytes: SharedBytes,
-    index: OnceLock<crate::Result<Arc<Source<SharedBytes>>>>,
+    index: OnceLock<htscope::Result<Arc<Source<SharedBytes>>>>,
     presentation: OnceLock<Presentation>,
 }
 
@@ -77,7 +83,7 @@ impl File {
     }
 
     /// From now on its headers are kept, so that later requests need not read them again.
-    pub fn indexed(&self) -> crate::Result<&Arc<Source<SharedBytes>>> {
+    pub fn indexed(&self) -> htscope::Result<&Arc<Source<SharedBytes>>> {
         let index = self.index.get_or_init(|| Source::new(self.bytes.clone()).map(Arc::new));
         index.as_ref().map_err(Clone::clone)
     }

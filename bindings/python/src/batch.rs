@@ -1,0 +1,149 @@
+//! What became of a batch of images, on its way to Python.
+
+use std::sync::Arc;
+
+use htscope::{DecodeReport, DeviceImage, Image, Loss, PixelFormat, Result};
+use pyo3::prelude::*;
+
+use crate::arrays::{HostImage, Returned, View, arrange};
+use crate::device_array::{DeviceArray, Lent};
+use crate::item::Item;
+use crate::options::Arrangement;
+use crate::vocabulary::Call;
+use crate::{errors, json};
+
+/// The number of an image, whether it is partial, and what the user should know about it.
+type Note = (usize, bool, String);
+/// The results, the notes, and the report as JSON.
+pub type Outcome = (Vec<Py<PyAny>>, Vec<Note>, Option<String>);
+
+/// How a decoder's images become arrays.
+pub struct Arrays {
+    pub arrangement: Arrangement,
+    pub returned: Arc<Returned>,
+}
+
+/// The result for one image.
+pub trait Decoded: Send + 'static {
+    fn format(&self) -> &PixelFormat;
+
+    /// What it lacks, if it carries that itself.
+    fn loss(&self) -> Option<&Loss> {
+        None
+    }
+
+    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>>;
+}
+
+impl Decoded for Image {
+    fn format(&self) -> &PixelFormat {
+        self.format()
+    }
+
+    fn loss(&self) -> Option<&Loss> {
+        self.loss()
+    }
+
+    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
+        let format = self.format().clone();
+        let owner = HostImage::new(py, self, Some(&arrays.returned))?;
+        arrange(py, &format, arrays.arrangement, |view| HostImage::array(&owner, view))
+    }
+}
+
+impl Decoded for DeviceImage {
+    fn format(&self) -> &PixelFormat {
+        self.format()
+    }
+
+    fn loss(&self) -> Option<&Loss> {
+        self.loss()
+    }
+
+    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
+        let (format, lent) = (self.format().clone(), Lent::new(self));
+        arrange(py, &format, arrays.arrangement, |view| {
+            Ok(Bound::new(py, DeviceArray { lent: lent.clone(), view })?.into_any())
+        })
+    }
+}
+
+/// An image that was meant for the caller's array. If it fits that, its result is `None`.
+pub struct Filled {
+    pub format: PixelFormat,
+    pub fits: bool,
+}
+
+impl Decoded for Filled {
+    fn format(&self) -> &PixelFormat {
+        &self.format
+    }
+
+    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
+        if self.fits {
+            return Ok(py.None());
+        }
+        let view =
+            View::whole(&self.format, arrays.arrangement).map_err(errors::raise(Call::Decode))?;
+        let cause = format!("the image is {:?} of {}", view.shape, view.sample.name());
+        errors::refuse(cause, "give out that shape after its first axis, and that type")
+    }
+}
+
+/// The items whose files could be read, each with its number.
+pub fn readable(items: &[PyResult<Item>]) -> impl Iterator<Item = (usize, &Item)> {
+    items.iter().enumerate().filter_map(|(number, item)| Some((number, item.as_ref().ok()?)))
+}
+
+pub struct Batch<T> {
+    items: Vec<PyResult<Item>>,
+    /// One for each readable item.
+    results: Vec<Result<T>>,
+    notes: Vec<Note>,
+    report: Option<String>,
+}
+
+impl<T: Decoded> Batch<T> {
+    /// Does all that needs no GIL.
+    pub fn new(
+        items: Vec<PyResult<Item>>,
+        results: Vec<Result<T>>,
+        losses: &[Loss],
+        report: Option<&DecodeReport>,
+        arrangement: Arrangement,
+    ) -> Self {
+        let read = Vec::from_iter(readable(&items));
+        let partial = |loss: &Loss| (read[loss.image].0, true, loss.worded(&Call::Decode));
+        let mut notes = Vec::from_iter(losses.iter().map(partial));
+        if arrangement != Arrangement::Components {
+            notes.extend(read.iter().zip(&results).filter_map(|(&(number, item), result)| {
+                Some((number, false, unapplied(item, result.as_ref().ok()?.format())?))
+            }));
+        }
+        Self { items, results, notes, report: report.map(json) }
+    }
+
+    pub fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Outcome> {
+        let mut results = self.results.into_iter();
+        let mut next = || {
+            let result = results.next().expect("each request has a result");
+            result.map_err(errors::raise(Call::Decode))?.into_python(py, arrays)
+        };
+        let outcomes = self.items.into_iter().map(|item| item.and_then(|_| next()));
+        Ok((errors::settle(py, outcomes)?, self.notes, self.report))
+    }
+}
+
+/// Adds warnings that are about no image in particular.
+pub fn with_warnings(mut outcome: Outcome, messages: Vec<String>) -> Outcome {
+    outcome.1.extend(messages.into_iter().map(|message| (0, false, message)));
+    outcome
+}
+
+fn unapplied(item: &Item, format: &PixelFormat) -> Option<String> {
+    let conversion = item.file.presentation().unapplied(format).into_iter().next()?;
+    Some(format!(
+        "a file was decoded to its codestream's own samples, without {conversion}; \
+         layout=\"components\" gives them without this warning"
+    ))
+}

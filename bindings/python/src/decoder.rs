@@ -1,0 +1,176 @@
+//! The decoder. Every call is a batch, whose results hold an exception for each image that failed.
+
+use std::num::NonZeroUsize;
+
+use htscope::{BatchLimits, Request, Result};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::batch::{Arrays, Batch, Decoded, Filled, Outcome, readable, with_warnings};
+use crate::codec::Shared;
+use crate::errors;
+use crate::failed_devices::FailedDevices;
+use crate::input::{Objects, Paths};
+use crate::item::Named;
+use crate::options::{self, Decoding};
+use crate::reader::{Finished, Reader};
+use crate::stream::Stream;
+use crate::target::Target;
+use crate::tensor::Tensor;
+use crate::vocabulary::Call;
+
+#[pyclass(frozen, module = "htscope._native")]
+pub struct Decoder {
+    codec: Shared<htscope::Decoder>,
+    limits: BatchLimits,
+    arrays: Arrays,
+    failed_devices: FailedDevices,
+}
+
+#[pymethods]
+impl Decoder {
+    #[new]
+    fn new(given: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let Decoding { options, arrangement, max_memory } = options::decoder(given)?;
+        let codec = given.py().detach(|| htscope::Decoder::new(options));
+        Ok(Self {
+            codec: Shared::new(codec.map_err(errors::raise(Call::Decode))?),
+            limits: BatchLimits::new(max_memory, None),
+            arrays: Arrays { arrangement, returned: Default::default() },
+            failed_devices: FailedDevices::default(),
+        })
+    }
+
+    fn is_with_this_thread(&self) -> bool {
+        self.codec.is_with_this_thread()
+    }
+
+    fn to_host(&self, items: &Bound<'_, PyAny>, batch: bool, profiled: bool) -> PyResult<Outcome> {
+        let returned = self.arrays.returned.take(items.py());
+        self.run(items, profiled, |codec, requests| {
+            returned.into_iter().for_each(|image| codec.recycle(image));
+            match requests[..] {
+                [(_, only)] if !batch => vec![codec.decode(only)],
+                _ => codec.decode_batch(requests.iter().map(|&(_, request)| request)),
+            }
+        })
+    }
+
+    fn to_device(
+        &self,
+        items: &Bound<'_, PyAny>,
+        batch: bool,
+        profiled: bool,
+    ) -> PyResult<Outcome> {
+        self.run(items, profiled, |codec, requests| match requests[..] {
+            [(_, only)] if !batch => vec![codec.decode_to_device(only)],
+            _ => codec.decode_batch_to_device(requests.iter().map(|&(_, request)| request)),
+        })
+    }
+
+    /// `out` is in the memory of one of the decoder's GPUs.
+    fn fill_device(
+        &self,
+        items: &Bound<'_, PyAny>,
+        out: &Bound<'_, PyAny>,
+        profiled: bool,
+    ) -> PyResult<Outcome> {
+        let (out, count) = (Tensor::on_device(out)?, items.len()?);
+        let shape = out.shape();
+        match Target::new(out, self.arrays.arrangement).filter(|it| it.count() == count) {
+            Some(target) => self.fill(items, &target, profiled),
+            None => errors::refuse(
+                format!("out, of shape {shape:?}, cannot take {count} images"),
+                "give a writable array with contiguous rows, whose first axis counts them",
+            ),
+        }
+    }
+
+    /// `out` is NumPy's. With `None`, its type or its strides are not ones that the codec writes.
+    fn fill_host(
+        &self,
+        items: &Bound<'_, PyAny>,
+        out: &Bound<'_, PyAny>,
+        profiled: bool,
+    ) -> PyResult<Option<Outcome>> {
+        let (out, count) =
+            (errors::keep_failure(out.py(), Tensor::on_host(out))?.ok(), items.len()?);
+        let target = out.and_then(|out| Target::new(out, self.arrays.arrangement));
+        let target = target.filter(|it| it.count() == count);
+        target.map(|target| self.fill(items, &target, profiled)).transpose()
+    }
+
+    fn stream(
+        this: Bound<'_, Self>,
+        to_device: bool,
+        read_ahead: NonZeroUsize,
+    ) -> PyResult<Stream> {
+        let Self { ref codec, limits, arrays: Arrays { arrangement, .. }, .. } = *this.get();
+        let link = codec.call(this.py(), false, |codec, _| match to_device {
+            true => Reader::start(codec, htscope::Decoder::stream_to_device, limits, arrangement),
+            false => Reader::start(codec, htscope::Decoder::stream, limits, arrangement),
+        })?;
+        Ok(Stream::new(this.unbind(), link, read_ahead.get(), limits))
+    }
+}
+
+impl Decoder {
+    /// Also gives the codec its memory back and asks it for failed GPUs, unless another call has it.
+    pub fn finish_streamed(&self, py: Python<'_>, batch: Finished) -> PyResult<Outcome> {
+        let returned = self.arrays.returned.take(py);
+        let warnings = self.codec.if_free(|codec| {
+            returned.into_iter().for_each(|image| codec.recycle(image));
+            self.failed_devices.news(codec.failed_devices(), Call::Decode)
+        });
+        Ok(with_warnings(batch(py, &self.arrays)?, warnings.unwrap_or_default()))
+    }
+
+    fn fill(&self, items: &Bound<'_, PyAny>, target: &Target, profiled: bool) -> PyResult<Outcome> {
+        self.run(items, profiled, |codec, requests| {
+            let is_open = |&(_, request): &(usize, Request)| {
+                !target.has_gaps() || codec.format_of(request).is_ok_and(|it| target.fits(&it))
+            };
+            let places = Vec::from_iter(requests.iter().map(|each| (each.0, is_open(each))));
+            let (places, wanted) = (places.into_iter(), requests.iter().map(|each| each.1));
+            let results = if target.is_on_device() {
+                let mut buffers =
+                    Vec::from_iter(places.map(|(number, open)| target.device_buffer(number, open)));
+                codec.decode_batch_into_device(wanted.clone().zip(&mut buffers))
+            } else {
+                // SAFETY: the target is in host memory, and each request has its own number.
+                let buffer = |(number, open)| unsafe { target.host_buffer(number, open) };
+                codec.decode_batch_into(wanted.clone().zip(places.map(buffer)))
+            };
+            // An image that does not fit is better told by its shape than by its bytes.
+            let misfit = |request| codec.format_of(request).ok().filter(|it| !target.fits(it));
+            let filled = |(result, request): (Result<_>, _)| {
+                let format = result.or_else(|error| misfit(request).ok_or(error))?;
+                Ok(Filled { fits: target.fits(&format), format })
+            };
+            results.into_iter().zip(wanted).map(filled).collect()
+        })
+    }
+
+    /// `decode` gets the requests whose files could be read, each with its number.
+    fn run<T: Decoded>(
+        &self,
+        items: &Bound<'_, PyAny>,
+        profiled: bool,
+        decode: impl FnOnce(&mut htscope::Decoder, &[(usize, Request)]) -> Vec<Result<T>> + Send,
+    ) -> PyResult<Outcome> {
+        let (py, mut objects) = (items.py(), Objects::default());
+        let name = |item: PyResult<_>| Named::new(&item?, &mut objects);
+        let named: Vec<_> = items.try_iter()?.map(name).collect::<PyResult<_>>()?;
+        let (batch, warnings) = self.codec.call(py, profiled, |codec, signals| {
+            let mut paths = Paths::default();
+            let open = |item: Named| signals.check().map(|()| item.open(&mut paths));
+            let items: Vec<_> = named.into_iter().map(open).collect::<PyResult<_>>()?;
+            let requests = readable(&items).map(|(number, item)| (number, item.request()));
+            let results = decode(codec, &Vec::from_iter(requests));
+            let report = codec.report().filter(|_| profiled);
+            let batch = Batch::new(items, results, codec.losses(), report, self.arrays.arrangement);
+            Ok((batch, self.failed_devices.news(codec.failed_devices(), Call::Decode)))
+        })?;
+        Ok(with_warnings(batch.into_python(py, &self.arrays)?, warnings))
+    }
+}

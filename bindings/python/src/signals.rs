@@ -1,0 +1,84 @@
+//! Runs Python's signal handlers during work that has let go of the GIL, so that Ctrl-C ends it.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use htscope::Cancellation;
+use pyo3::prelude::*;
+
+/// A check waits for the GIL, which takes 5 ms beside a busy thread, so checks are kept rare.
+pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The signals of one call. Only the thread that made the call checks them.
+#[derive(Clone)]
+pub struct Signals(Arc<State>);
+
+struct State {
+    last_check: Mutex<Instant>,
+    raised: OnceLock<PyErr>,
+}
+
+impl Signals {
+    /// Runs `work` without the GIL. If a handler raises meanwhile, that is the outcome.
+    pub fn watch<R: Send>(
+        py: Python<'_>,
+        work: impl FnOnce(&Self) -> PyResult<R> + Send,
+    ) -> PyResult<R> {
+        let signals =
+            Self(Arc::new(State { last_check: Instant::now().into(), raised: OnceLock::new() }));
+        let outcome = py.detach(|| work(&signals));
+        match signals.0.raised.get() {
+            Some(raised) => Err(raised.clone_ref(py)),
+            None => py.check_signals().and(outcome),
+        }
+    }
+
+    /// For work that cannot be cancelled. It runs on a thread of its own, and if a handler raises
+    /// meanwhile, it is left to end unobserved.
+    pub fn watch_on_thread<R: Send + 'static>(
+        py: Python<'_>,
+        work: impl FnOnce() -> R + Send + 'static,
+    ) -> PyResult<R> {
+        Self::watch(py, |signals| {
+            let (alive, ended) = mpsc::channel::<()>();
+            let thread = std::thread::Builder::new().spawn(move || {
+                let _alive = alive;
+                work()
+            })?;
+            while ended.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                signals.check()?;
+            }
+            Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    /// Runs the handlers if a check is due. It fails from the moment that one of them has raised.
+    pub fn check(&self) -> PyResult<()> {
+        if let Some(raised) = self.0.raised.get() {
+            return Err(Python::attach(|py| raised.clone_ref(py)));
+        }
+        if !self.is_due() {
+            return Ok(());
+        }
+        // An interpreter that is shutting down handles no more signals.
+        let checked = Python::try_attach(|py| {
+            py.check_signals().map_err(|error| self.0.raised.get_or_init(|| error).clone_ref(py))
+        });
+        checked.unwrap_or(Ok(()))
+    }
+
+    pub fn cancellation(&self) -> Cancellation {
+        let signals = self.clone();
+        Cancellation::when(move || signals.check().is_err())
+    }
+
+    fn is_due(&self) -> bool {
+        let mut last_check = self.0.last_check.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_due = last_check.elapsed() >= CHECK_INTERVAL;
+        if is_due {
+            *last_check = Instant::now();
+        }
+        is_due
+    }
+}
