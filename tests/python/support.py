@@ -22,6 +22,8 @@ needs_cuda = pytest.mark.skipif(
 )
 needs_simulator = pytest.mark.skipif(not SIMULATED, reason="needs scripts/with-cuda-sim")
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus in {CORPUS}")
+IO_COUNTERS = Path("/proc/self/io")
+counts_reads = pytest.mark.skipif(not IO_COUNTERS.exists(), reason=f"needs {IO_COUNTERS}")
 BACKENDS = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 
@@ -35,6 +37,11 @@ def noise(shape, dtype=np.uint8, bits=None, seed=0):
     bits = bits or 8 * np.dtype(dtype).itemsize
     lowest = -(1 << bits - 1) if np.dtype(dtype).kind == "i" else 0
     return np.random.default_rng(seed).integers(lowest, lowest + (1 << bits), shape).astype(dtype)
+
+
+def bytes_read():
+    """By this process so far, in all its threads."""
+    return int(IO_COUNTERS.read_text().split()[1])
 
 
 def assert_same(actual, expected):

@@ -14,7 +14,18 @@ import pytest
 
 import htscope
 from htscope import Request
-from support import BACKENDS, RGB, SMALL, TESTDATA, assert_same, needs_cuda, noise, run_alone
+from support import (
+    BACKENDS,
+    RGB,
+    SMALL,
+    TESTDATA,
+    assert_same,
+    bytes_read,
+    counts_reads,
+    needs_cuda,
+    noise,
+    run_alone,
+)
 
 IMAGES = [noise((9 + seed % 5, 12), seed=seed) for seed in range(150)]
 FILES = htscope.encode_batch(IMAGES, backend="cpu", levels=1)
@@ -89,11 +100,20 @@ def test_fewer_large_buffers_are_read_ahead():
     assert len(taken) == 4
 
 
-@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="counts the bytes read in /proc")
-def test_files_are_read_while_the_consumer_is_away(tmp_path):
-    def bytes_read():
-        return int(Path("/proc/self/io").read_text().split()[1])
+@counts_reads
+def test_few_large_files_are_read_for_a_slow_consumer(tmp_path):
+    paths = [tmp_path / f"{number}.j2c" for number in range(24)]
+    for path, file in zip(paths, FILES, strict=False):
+        path.write_bytes(file + bytes(1 << 20))
+    before, images = bytes_read(), htscope.decode_iter(paths, max_memory=4 << 20, backend="cpu")
+    first = next(images)
+    time.sleep(0.3)
+    assert (bytes_read() - before) >> 20 <= 8
+    assert_all_same([first, *images], IMAGES[:24])
 
+
+@counts_reads
+def test_files_are_read_while_the_consumer_is_away(tmp_path):
     paths = [tmp_path / f"{number}.j2c" for number in range(4)]
     size = sum(path.write_bytes(FILES[0] + bytes(4 << 20)) for path in paths)
     before, images = bytes_read(), htscope.decode_iter(paths, read_ahead=4, backend="cpu")

@@ -1,22 +1,16 @@
 """Requests that name one path or one buffer share one opened file."""
 
 import tracemalloc
-from pathlib import Path
 
 import pytest
 
 import htscope
 from htscope import Request
-from support import RGB, assert_same
+from support import RGB, assert_same, bytes_read, counts_reads
 
-COUNTERS = Path("/proc/self/io")
 REGIONS = [(x, 3, 8, 8) for x in range(40)]
 SIZE = RGB.stat().st_size
 CALLS = [htscope.decode_batch, htscope.decode_iter]
-
-
-def bytes_read():
-    return int(COUNTERS.read_text().split()[1])
 
 
 def check_views(views):
@@ -25,7 +19,7 @@ def check_views(views):
         assert_same(view, whole[y : y + height, x : x + width])
 
 
-@pytest.mark.skipif(not COUNTERS.exists(), reason=f"counts the bytes read in {COUNTERS}")
+@counts_reads
 @pytest.mark.parametrize("call", CALLS)
 def test_a_path_is_read_once(call):
     requests = [Request(str(RGB) if x % 2 else RGB, (x, *rest)) for x, *rest in REGIONS]
