@@ -1,5 +1,5 @@
-// The arithmetic of the two pipelines. src/cpu/filter.rs does the same operations in the same
-// order, so both backends give the same pixels.
+// The arithmetic of the two pipelines. src/backend/cpu/filter.rs does the same operations in the
+// same order, so both backends give the same pixels.
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
 // The HT cleanup encoder, with a warp for each block and a lane for each quad of a row. It writes
-// the same bytes as src/cpu/encode/cleanup.rs.
+// the same bytes as src/backend/cpu/encode/cleanup.rs.
 #include "ht_writers.cuh"
 #include "jobs.cuh"
 

@@ -1,5 +1,5 @@
 // The tables and parameters that the host writes. They mirror src/plan/block.rs and
-// the jobs of src/cuda, where their fields are explained.
+// the jobs of src/backend/gpu, where their fields are explained.
 #pragma once
 
 #include "stopwatch.cuh"

@@ -8,7 +8,7 @@ use htscope::{
 
 use crate::{Outcome, files};
 
-/// Each one's name, rate, and images in a batch that is large enough for sub-batches to overlap.
+/// Each one's name, rate, and images in a batch that is large enough for groups to overlap.
 const WORKLOADS: [(&str, Rate, usize); 4] = [
     ("uhd-lossless", Rate::Lossless, 8),
     ("uhd-lossy", Rate::Step(0.02), 8),

@@ -152,7 +152,7 @@ fn judge(label: &str, runs: &[Run], stalled: bool) {
         format_args!("{label}: busy {busy}; {ours} dispatches for {theirs} kernels"),
     );
 
-    // A stall that other sub-batches' work hides does not hold up the GPU.
+    // A stall that other groups' work hides does not hold up the GPU.
     if stalled && launches.iter().all(|launch| launch.stream == 0) {
         let mut verdicts: Vec<_> = runs.iter().filter_map(|run| run.report.verdict).collect();
         verdicts.sort_by_key(|verdict| verdict.gpu_idle_us);

@@ -80,10 +80,13 @@ def settle(
     results: list[Any], inputs: Sequence[object], batch: bool, return_exceptions: bool
 ) -> list[Any]:
     """Name the input in each exception among the results, and raise the first if that is wanted."""
+    # Looking at each kind of result is several times as fast as looking at each result.
+    if not any(issubclass(kind, Exception) for kind in set(map(type, results))):
+        return results
     failed = [number for number, result in enumerate(results) if isinstance(result, Exception)]
     for number in failed:
         blame(results[number], label(inputs, number, batch))
-    if return_exceptions or not failed:
+    if return_exceptions:
         return results
     # The traceback will hold this frame, which must not keep the other images alive.
     first = [results[failed[0]]]

@@ -1,6 +1,8 @@
 //! An image in the memory of a GPU, of any kind.
 
+use std::borrow::Cow;
 use std::ffi::c_void;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -28,14 +30,22 @@ pub trait Surface: Send + Sync {
 /// when the call that made them returns. Dropping the image lets the decoder reuse the memory.
 pub struct DeviceImage {
     format: PixelFormat,
-    surface: std::panic::AssertUnwindSafe<Arc<dyn Surface>>,
-    consumer: Option<usize>,
+    surface: AssertUnwindSafe<Arc<dyn Surface>>,
+    /// Its stream is the consumer's.
+    pub(crate) memory: DeviceMemory,
     pub(crate) loss: Option<Box<Loss>>,
 }
 
 impl DeviceImage {
     pub(super) fn new(format: PixelFormat, surface: Arc<dyn Surface>) -> Self {
-        Self { format, surface: std::panic::AssertUnwindSafe(surface), consumer: None, loss: None }
+        let memory = DeviceMemory {
+            address: surface.address(),
+            len: format.byte_len() as usize,
+            device: Some(surface.device()),
+            owner: AssertUnwindSafe(Some(surface.clone())),
+            ..DeviceMemory::default()
+        };
+        Self { format, surface: AssertUnwindSafe(surface), memory, loss: None }
     }
 
     /// The size, components and layout.
@@ -50,7 +60,7 @@ impl DeviceImage {
 
     /// The `CUdeviceptr` of the first sample, valid until the image is dropped.
     pub fn device_ptr(&self) -> u64 {
-        self.surface.address()
+        self.memory.address
     }
 
     /// What it lacks, if it was decoded from a damaged file with
@@ -62,14 +72,14 @@ impl DeviceImage {
     /// Copies the pixels to host memory, after the work on the stream that uses them.
     pub fn to_host(&self) -> Result<Image> {
         let mut image = Image::reusing(self.format.clone(), Vec::new());
-        self.surface.download(image.as_bytes_mut(), self.consumer)?;
+        self.surface.download(image.as_bytes_mut(), self.memory.stream)?;
         image.loss.clone_from(&self.loss);
         Ok(image)
     }
 
     /// Copies the pixels within the GPU, after the work on the stream that uses them.
     pub fn try_clone(&self) -> Result<Self> {
-        let surface = self.surface.duplicate(self.format.byte_len() as usize, self.consumer)?;
+        let surface = self.surface.duplicate(self.memory.len, self.memory.stream)?;
         let mut copy = Self::new(self.format.clone(), surface);
         copy.loss.clone_from(&self.loss);
         Ok(copy)
@@ -82,31 +92,20 @@ impl DeviceImage {
     /// `stream` must be a `CUstream` of the device's primary context (null for its default
     /// stream), and must outlive the image.
     pub unsafe fn used_on_stream(&mut self, stream: *mut c_void) {
-        self.consumer = Some(stream.expose_provenance());
+        self.memory.stream = Some(stream.expose_provenance());
     }
 
     /// Says that streams which are not known may use the pixels. Dropping the image then frees its
     /// memory, for which the driver waits until all work on the GPU is done.
     pub fn used_on_any_stream(&mut self) {
-        self.consumer = None;
+        self.memory.stream = None;
         self.surface.never_reuse();
-    }
-
-    pub(crate) fn memory(&self) -> DeviceMemory {
-        DeviceMemory {
-            address: self.device_ptr(),
-            len: self.format.byte_len() as usize,
-            device: Some(self.device()),
-            stream: self.consumer,
-            owner: std::panic::AssertUnwindSafe(Some(self.surface.0.clone())),
-            ..DeviceMemory::default()
-        }
     }
 }
 
 impl Drop for DeviceImage {
     fn drop(&mut self) {
-        if let Some(stream) = self.consumer {
+        if let Some(stream) = self.memory.stream {
             self.surface.reuse_after(stream);
         }
     }
@@ -114,16 +113,16 @@ impl Drop for DeviceImage {
 
 impl<'a> From<&'a DeviceImage> for Pixels<'a> {
     fn from(image: &'a DeviceImage) -> Self {
-        Self::in_buffer(image.format.clone(), Buffer::Device(image.memory()))
+        Self::in_buffer(Cow::Borrowed(&image.format), Buffer::Device(Cow::Borrowed(&image.memory)))
     }
 }
 
 impl From<Arc<DeviceImage>> for Pixels<'_> {
     fn from(image: Arc<DeviceImage>) -> Self {
-        let (format, mut memory) = (image.format.clone(), image.memory());
+        let (format, mut memory) = (image.format.clone(), image.memory.clone());
         // The image itself is kept, since its stream has to outlive only that.
         *memory.owner = Some(image);
-        Self::in_buffer(format, Buffer::Device(memory))
+        Self::in_buffer(Cow::Owned(format), Buffer::Device(Cow::Owned(memory)))
     }
 }
 

@@ -32,16 +32,16 @@ pub trait Lane: Send + 'static {
 /// Where an image's pixels go.
 pub enum Target<'a> {
     Host(&'a mut [u8], Pitch),
-    Device(DeviceMemory),
+    Device(&'a DeviceMemory),
 }
 
 /// A lane writes the memory of its own back end as the plans say, pitch and all. For a target on
 /// the other side of the link, the plan has no pitch, and the copy applies it.
 pub trait DecodeLane: Lane {
-    /// May start copying files to the device while their packet headers are still unread. It then
+    /// Starts copying files to the device while their packet headers are still being read, and
     /// gives their places there. `start` need not wait for it.
-    fn prefetch(&mut self, _files: &[&[u8]], _session: &mut Session) -> Result<Option<Vec<usize>>> {
-        Ok(None)
+    fn prefetch(&mut self, _files: &[&[u8]], _session: &mut Session) -> Result<Vec<usize>> {
+        unreachable!("the back end's capacity asks for no prefetching")
     }
 
     /// `prefetched` has the place of each image's file, if `prefetch` gave them.
@@ -53,7 +53,7 @@ pub trait DecodeLane: Lane {
         session: &mut Session,
     ) -> Result<()>;
 
-    /// Gives each image's outcome. It takes the same work and targets as `start`.
+    /// Gives each image's outcome. It takes the targets of `start`, and its work without the tiles.
     fn finish(
         &mut self,
         work: &[ImageWork],
@@ -62,7 +62,13 @@ pub trait DecodeLane: Lane {
     ) -> Result<Vec<Result<()>>>;
 
     /// Copies pixels that the host has decoded to the lane's device. `finish` follows, without work.
-    fn upload(&mut self, images: &[(&Image, DeviceMemory)], session: &mut Session) -> Result<()>;
+    fn upload(
+        &mut self,
+        _images: &[(&Image, &DeviceMemory)],
+        _session: &mut Session,
+    ) -> Result<()> {
+        unreachable!("a back end without a device is given nothing to upload")
+    }
 }
 
 /// What coding a group gave.
@@ -115,7 +121,7 @@ pub trait EncodeLane: Lane {
     fn finish(
         &mut self,
         space: Workspace,
-        files: &[Option<Assembly>],
+        files: Vec<Option<Assembly>>,
         session: &mut Session,
     ) -> Result<Vec<Encoded>>;
 }

@@ -27,6 +27,37 @@ pub struct Session {
     pub recorder: Recorder,
 }
 
+impl Session {
+    /// Runs `urgent` on this thread and `other` beside it. With one thread, `other` comes first.
+    pub fn join<A, B: Send>(
+        &mut self,
+        urgent: impl FnOnce(&mut Self) -> A,
+        other: impl FnOnce(&mut Self) -> B + Send,
+    ) -> (A, B) {
+        if self.workers.count() == 1 {
+            let other = other(self);
+            return (urgent(self), other);
+        }
+        let [mut own, mut beside] = [self.branch(), self.branch()];
+        let results = self.workers.join(|| own.turn(urgent), || beside.turn(other));
+        self.recorder.join(vec![own.recorder, beside.recorder]);
+        results
+    }
+
+    /// For a part of the work that runs beside other parts. [`Recorder::join`] takes it back.
+    pub fn branch(&self) -> Self {
+        Self { workers: self.workers.clone(), recorder: self.recorder.branch() }
+    }
+
+    /// A branch's work, if it needs no pause.
+    pub fn turn<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        self.recorder.work();
+        let result = work(self);
+        self.recorder.pause();
+        result
+    }
+}
+
 /// A point in the work of a stream that is not ours. Only the device that made it can read it.
 pub type Fence = Arc<dyn Any + Send + Sync>;
 
@@ -53,6 +84,8 @@ pub struct Capacity {
     pub most_samples: u64,
     /// About what a sample takes in a lane, in all its forms.
     pub bytes_per_sample: u64,
+    /// The size from which it pays to [prefetch](DecodeLane::prefetch) a file.
+    pub least_prefetched_bytes: usize,
     /// What all lanes together may take, beside the codec's own budget.
     pub memory: u64,
 }
@@ -71,9 +104,9 @@ pub trait Backend<L: ?Sized>: Send + Sync {
 }
 
 /// The memory of a back end's GPU.
-pub trait Device {
-    /// Its samples are left for a lane to write.
-    fn new_image(&self, format: PixelFormat) -> Result<DeviceImage>;
+pub trait Device: Sync {
+    /// Their samples are left for a lane to write.
+    fn new_images(&self, formats: &[&PixelFormat]) -> Vec<Result<DeviceImage>>;
 
     /// The point that the work on the stream of some [`DeviceMemory`](crate::image::DeviceMemory)
     /// has reached now.

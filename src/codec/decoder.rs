@@ -40,6 +40,10 @@ pub struct Decoder {
     losses: Vec<Loss>,
 }
 
+// What it shares with other threads is behind locks, and a lane is reset before each group.
+impl std::panic::UnwindSafe for Decoder {}
+impl std::panic::RefUnwindSafe for Decoder {}
+
 impl Decoder {
     /// With [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA, and fails if there is no
     /// GPU.
@@ -123,7 +127,7 @@ impl Decoder {
         DecodeStream::new(&self.engine, &self.calls, depth, || Destination::NewOnHost, host_image)
     }
 
-    /// A stream that leaves the images on the GPU. Eight batches of small images keep a GPU busy.
+    /// A stream that leaves the images on the GPU. Small images need a depth of about 16.
     pub fn stream_to_device(&self, depth: usize) -> DecodeStream<DeviceImage> {
         DecodeStream::new(
             &self.engine,

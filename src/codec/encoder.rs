@@ -36,6 +36,10 @@ pub struct Encoder {
     report: Option<EncodeReport>,
 }
 
+// What it shares with other threads is behind locks, and a lane is reset before each group.
+impl std::panic::UnwindSafe for Encoder {}
+impl std::panic::RefUnwindSafe for Encoder {}
+
 impl Encoder {
     /// Refuses impossible options. With [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA,
     /// and fails if there is no GPU.
@@ -64,7 +68,7 @@ impl Encoder {
         self.run(BATCH, images.into_iter().map(Into::into).collect())
     }
 
-    /// A stream with at most `depth` batches pending. Eight batches of small images keep a GPU busy.
+    /// A stream with at most `depth` batches pending. Small images need a depth of about 16.
     pub fn stream(&self, depth: usize) -> EncodeStream {
         EncodeStream::new(&self.engine, &self.calls, depth)
     }

@@ -52,8 +52,8 @@ pub struct Waiting<'a, Item> {
 
 impl<J> Call<J> {
     fn branch(&self) -> Session {
-        let Session { workers, recorder } = &self.session;
-        Session { workers: workers.clone().ranked_last(), recorder: recorder.branch() }
+        let Session { workers, recorder } = self.session.branch();
+        Session { workers: workers.ranked_last(), recorder }
     }
 }
 
@@ -132,8 +132,8 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
     fn assign_lanes(&mut self) {
         let mut queued = std::mem::take(&mut self.queued);
         for (&wanted, queue) in queued.iter_mut().rev() {
-            while !queue.is_empty()
-                && let Some(place) = self.free_place(wanted)
+            while let Some((_, first)) = queue.front()
+                && let Some(place) = self.free_place(wanted, first.most_lanes)
                 && let Some((number, group)) = queue.pop_front()
             {
                 self.assign(number, group, place);
@@ -143,9 +143,11 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
     }
 
     /// The least busy back end of those that `wanted` allows, if it has a lane to spare.
-    fn free_place(&self, wanted: Place) -> Option<Place> {
+    fn free_place(&self, wanted: Place, most_lanes: usize) -> Option<Place> {
         let in_use = |place: &Place| self.lanes_in_use.get(place).copied().unwrap_or(0);
-        let has_lane = |place: &Place| in_use(place) < self.fleet.station(*place).capacity.lanes;
+        let has_lane = |place: &Place| {
+            in_use(place) < self.fleet.station(*place).capacity.lanes.min(most_lanes)
+        };
         if wanted != Place::AnyGpu {
             return Some(wanted).filter(has_lane);
         }
@@ -159,10 +161,10 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
         let in_use = self.lanes_in_use.entry(place).or_default();
         *in_use += 1;
         let assignment = Assignment {
+            ticket: self.fleet.station(place).lend(group.bytes),
             group,
             place,
-            ticket: self.fleet.station(place).lend(),
-            is_alone: *in_use == 1,
+            neighbours: *in_use - 1,
             timeout: call.timeouts.iter().find(|(at, _)| *at == place).map(|it| it.1.clone()),
         };
         let (job, fleet) = (call.job.clone(), self.fleet.clone());

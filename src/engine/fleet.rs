@@ -1,11 +1,13 @@
 //! The back ends of one codec: the host, and GPUs that start when a call first needs them.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use super::cutting::{Cost, cut};
 use super::job::Group;
 use super::route::{Policy, Route};
 use super::station::Station;
-use crate::backend::{Backend, Capabilities, Capacity, Device, GpuApi, Lane};
+use crate::backend::{Backend, Capabilities, Device, GpuApi, Lane};
 use crate::error::{Error, Result, Setting};
 use crate::profile::{Activity, Recorder};
 
@@ -16,14 +18,6 @@ pub enum Place {
     /// By its position among the codec's GPUs.
     Gpu(usize),
     AnyGpu,
-}
-
-/// What an item takes in a lane.
-#[derive(Clone, Copy)]
-pub struct Cost {
-    pub samples: u64,
-    /// Beside what the back end needs for each sample.
-    pub more_bytes: u64,
 }
 
 /// The GPUs that a codec may use.
@@ -153,57 +147,39 @@ impl<L: Lane + ?Sized> Fleet<L> {
         stations.filter_map(|(it, &device)| Some((device, it.failure.get()?.clone()))).collect()
     }
 
-    /// Cuts items into groups of about equal size: one for each lane, as far as that keeps them
-    /// within the back end's bounds. Only an item that is alone can take more than a lane's share
-    /// of the memory.
-    pub fn cut<T>(&self, place: Place, items: Vec<T>, cost: impl Fn(&T) -> Cost) -> Vec<Group<T>> {
-        if items.len() <= 1 {
-            return Vec::from_iter((!items.is_empty()).then_some(Group { place, items }));
-        }
-        let Capacity { lanes, least_samples, most_samples, bytes_per_sample, memory } =
-            self.station(place).capacity;
-        let stations = if place == Place::AnyGpu { self.gpu_stations().len() } else { 1 };
-        let total = items.iter().map(|item| cost(item).samples).fold(0, u64::saturating_add);
-        let count = (total / least_samples)
-            .clamp(1, (crate::backend::gpu::tune("T_GROUPS", lanes) * stations) as u64);
-        let enough = total.div_ceil(count.max(total.div_ceil(most_samples)));
-        let share = self.max_memory.min(memory) / lanes as u64;
-        let mut ramp = crate::backend::gpu::tune("T_RAMP", usize::MAX / 4) as u64;
-
-        let (mut groups, mut samples, mut bytes) = (Vec::<Group<T>>::new(), 0u64, 0u64);
-        for item in items {
-            let own = cost(&item);
-            let own_bytes =
-                own.samples.saturating_mul(bytes_per_sample).saturating_add(own.more_bytes);
-            if groups.is_empty()
-                || samples >= enough.min(ramp)
-                || bytes.saturating_add(own_bytes) > share
-            {
-                if !groups.is_empty() {
-                    ramp = ramp.saturating_mul(2);
-                }
-                groups.push(Group { place, items: Vec::new() });
-                (samples, bytes) = (0, 0);
-            }
-            (samples, bytes) =
-                (samples.saturating_add(own.samples), bytes.saturating_add(own_bytes));
-            groups.last_mut().expect("a group was begun").items.push(item);
-        }
-        groups
+    /// Cuts items into at most `most_groups` groups, or more if the back end's bounds demand it.
+    pub fn cut<T>(
+        &self,
+        place: Place,
+        items: Vec<T>,
+        most_groups: usize,
+        cost: impl Fn(&T) -> Cost,
+    ) -> Vec<Group<T>> {
+        let capacity = self.station(place).capacity;
+        cut(items, place, capacity, most_groups.min(self.lanes_at(place)), self.max_memory, cost)
     }
 
     /// As [`cut`](Self::cut), for items that each have their own place.
     pub fn cut_by_place<T>(
         &self,
         items: impl IntoIterator<Item = (Place, T)>,
+        most_groups: usize,
         cost: impl Fn(&T) -> Cost,
     ) -> Vec<Group<T>> {
-        let mut lists = std::collections::BTreeMap::<Place, Vec<T>>::new();
+        let (mut lists, items) = (BTreeMap::<Place, Vec<T>>::new(), items.into_iter());
+        let most = items.size_hint().1.unwrap_or(0);
         for (place, item) in items {
-            lists.entry(place).or_default().push(item);
+            lists.entry(place).or_insert_with(|| Vec::with_capacity(most)).push(item);
         }
-        // The GPUs come first, so that they work while the host does.
-        lists.into_iter().rev().flat_map(|(place, items)| self.cut(place, items, &cost)).collect()
+        lists
+            .into_iter()
+            .flat_map(|(place, items)| self.cut(place, items, most_groups, &cost))
+            .collect()
+    }
+
+    pub fn lanes_at(&self, place: Place) -> usize {
+        let stations = if place == Place::AnyGpu { self.gpu_stations().len() } else { 1 };
+        stations * self.station(place).capacity.lanes
     }
 
     fn offered(&self) -> &Gpus<L> {

@@ -44,7 +44,18 @@ pub trait Job: Send + Sync {
 /// Images that share a lane, and with it their launches and memory.
 pub struct Group<Item> {
     pub place: Place,
+    /// About what it takes in its lane.
+    pub bytes: u64,
+    /// It waits until fewer lanes than this are in use there, which bounds their memory.
+    pub most_lanes: usize,
     pub items: Vec<Item>,
+}
+
+impl<Item> Group<Item> {
+    /// A group that takes little memory in its lane.
+    pub fn of(place: Place, item: Item) -> Self {
+        Self { place, bytes: 0, most_lanes: usize::MAX, items: vec![item] }
+    }
 }
 
 /// A group's lane, for as long as the group runs.
@@ -53,8 +64,8 @@ pub struct Seat<L: ?Sized> {
     pub session: Session,
     /// Where the lane is. Never [`Place::AnyGpu`].
     pub place: Place,
-    /// Whether the back end has nothing else to do, so that any early start is a gain.
-    pub is_alone: bool,
+    /// The other groups that had a lane there when it got its own.
+    pub neighbours: usize,
     pub(super) wait: Arc<Mutex<Wait>>,
     /// Set by a wait that ended before the lane's signal came.
     pub(super) abandoned: Option<Abandoned>,

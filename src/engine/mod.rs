@@ -5,6 +5,7 @@
 
 mod agenda;
 mod conveyor;
+mod cutting;
 mod decode;
 mod encode;
 mod fences;

@@ -17,7 +17,8 @@ pub struct Station<L: Lane + ?Sized> {
     /// `None` only while the station is dropped.
     backend: Option<Box<dyn Backend<L>>>,
     first_lane_number: u32,
-    bays: Mutex<Vec<Bay<L>>>,
+    /// Each with the bytes of the largest group that its lane has had, and so has memory for.
+    bays: Mutex<Vec<(Bay<L>, u64)>>,
 }
 
 enum Bay<L: ?Sized> {
@@ -41,7 +42,7 @@ impl<L: Lane + ?Sized> Station<L> {
             failure: OnceLock::new(),
             backend: Some(backend),
             first_lane_number: (position * capacity.lanes) as u32,
-            bays: Mutex::new((0..capacity.lanes).map(|_| Bay::Empty).collect()),
+            bays: Mutex::new((0..capacity.lanes).map(|_| (Bay::Empty, 0)).collect()),
         }
     }
 
@@ -49,14 +50,16 @@ impl<L: Lane + ?Sized> Station<L> {
         self.backend.as_deref().expect("the station has not been dropped")
     }
 
-    /// The first lane that is free, so that like calls find memory of the right size. It may still
-    /// be running work that a call has given up on.
-    pub fn lend(&self) -> Ticket<L> {
+    /// The free lane that best fits a group of `bytes`, since growing one takes milliseconds. It
+    /// may still be running work that a call has given up on.
+    pub fn lend(&self, bytes: u64) -> Ticket<L> {
         let mut bays = lock(&self.bays);
-        let preference = |bay: &Bay<L>| match bay {
-            Bay::Parked(lane) if lane.pending().is_none() => Some(0),
-            Bay::Empty => Some(1),
-            Bay::Parked(_) => Some(2),
+        let preference = |(bay, room): &(Bay<L>, u64)| match bay {
+            Bay::Parked(lane) if lane.pending().is_none() => {
+                Some((u8::from(*room < bytes), room.abs_diff(bytes)))
+            }
+            Bay::Empty => Some((2, 0)),
+            Bay::Parked(_) => Some((3, 0)),
             Bay::Lent => None,
         };
         let free =
@@ -64,9 +67,10 @@ impl<L: Lane + ?Sized> Station<L> {
         // Each stream of a codec may have all the lanes that the back end asks for.
         let bay = free.min().map_or(bays.len(), |(_, index)| index);
         if bay == bays.len() {
-            bays.push(Bay::Empty);
+            bays.push((Bay::Empty, 0));
         }
-        let lane = match std::mem::replace(&mut bays[bay], Bay::Lent) {
+        bays[bay].1 = bays[bay].1.max(bytes);
+        let lane = match std::mem::replace(&mut bays[bay].0, Bay::Lent) {
             Bay::Parked(lane) => Some(lane),
             Bay::Empty | Bay::Lent => None,
         };
@@ -76,19 +80,19 @@ impl<L: Lane + ?Sized> Station<L> {
     /// Makes the lane if the bay has none yet. It has to be [parked](Self::park) afterwards.
     pub fn redeem(&self, Ticket { bay, lane }: Ticket<L>) -> Result<Box<L>> {
         let new = || self.backend().new_lane(self.first_lane_number + bay as u32);
-        lane.map_or_else(new, Ok).inspect_err(|_| lock(&self.bays)[bay] = Bay::Empty)
+        lane.map_or_else(new, Ok).inspect_err(|_| lock(&self.bays)[bay] = (Bay::Empty, 0))
     }
 
     pub fn park(&self, bay: usize, mut lane: Box<L>) {
         if lane.pending().is_none() {
             lane.reset();
         }
-        lock(&self.bays)[bay] = Bay::Parked(lane);
+        lock(&self.bays)[bay].0 = Bay::Parked(lane);
     }
 
     /// Lets go of what was kept alive for abandoned work, if that work has ended by now.
     pub fn release_finished(&self) {
-        let take_if_pending = |(index, bay): (usize, &mut Bay<L>)| {
+        let take_if_pending = |(index, (bay, _)): (usize, &mut (Bay<L>, u64))| {
             let Bay::Parked(lane) = bay else { return None };
             let signal = lane.pending()?;
             let Bay::Parked(lane) = std::mem::replace(bay, Bay::Lent) else { return None };
@@ -108,7 +112,7 @@ impl<L: Lane + ?Sized> Drop for Station<L> {
     /// While a GPU is stuck, freeing any of its memory would block. A thread waits in our place.
     fn drop(&mut self) {
         let (bays, backend) = (std::mem::take(&mut *lock(&self.bays)), self.backend.take());
-        let is_running = |bay: &Bay<L>| match bay {
+        let is_running = |(bay, _): &(Bay<L>, u64)| match bay {
             Bay::Parked(lane) => lane.pending().is_some_and(|it| it.has_come() == Ok(false)),
             Bay::Empty | Bay::Lent => false,
         };

@@ -40,7 +40,7 @@ pub struct Assignment<J: Job> {
     pub group: Group<J::Item>,
     pub place: Place,
     pub ticket: Ticket<J::Lane>,
-    pub is_alone: bool,
+    pub neighbours: usize,
     /// If the lane's GPU has not answered during this call already.
     pub timeout: Option<Error>,
 }
@@ -54,9 +54,8 @@ impl<'a, Item: Send + Sync + 'a> Task<'a, Item> {
     ) -> Self {
         let workers = session.workers.clone();
         let future = Box::pin(async move {
-            session.recorder.work();
-            let following = step(&mut session);
-            Ending::new(session, following)
+            let following = session.turn(step);
+            Ending { recorder: session.recorder, following }
         });
         Self { call, lane_at: None, workers, wait: Arc::default(), future }
     }
@@ -88,17 +87,10 @@ impl<'a, Item: Send + Sync + 'a> Task<'a, Item> {
     }
 }
 
-impl<Item> Ending<Item> {
-    fn new(Session { mut recorder, .. }: Session, following: Vec<Group<Item>>) -> Self {
-        recorder.pause();
-        Self { recorder, following }
-    }
-}
-
 async fn run_group<J: Job>(
     job: &J,
     fleet: &Fleet<J::Lane>,
-    Assignment { group, place, ticket, is_alone, timeout }: Assignment<J>,
+    Assignment { group, place, ticket, neighbours, timeout }: Assignment<J>,
     mut session: Session,
     wait: Arc<Mutex<Wait>>,
 ) -> Ending<J::Item> {
@@ -107,7 +99,7 @@ async fn run_group<J: Job>(
     let (outcome, abandoned) = match station.redeem(ticket) {
         Err(error) => (Err(error), None),
         Ok(lane) => {
-            let mut seat = Seat { lane, session, place, is_alone, wait, abandoned: None };
+            let mut seat = Seat { lane, session, place, neighbours, wait, abandoned: None };
             let outcome = match timeout.map_or_else(|| seat.session.workers.go_on(), Err) {
                 Ok(()) => run_in_lane(job, &group.items, &mut seat).await,
                 Err(error) => Err(error),
@@ -124,7 +116,8 @@ async fn run_group<J: Job>(
             Vec::new()
         })
     });
-    Ending::new(session, following)
+    session.recorder.pause();
+    Ending { recorder: session.recorder, following }
 }
 
 async fn run_in_lane<J: Job>(
@@ -153,8 +146,7 @@ fn second_try<L: Lane + ?Sized, Item>(
 ) -> std::result::Result<Vec<Group<Item>>, Vec<Item>> {
     // Other users of the device can leave less of its memory than was counted on.
     if error.kind() == ErrorKind::Limit && group.items.len() > 1 {
-        let later =
-            Group { place: group.place, items: group.items.split_off(group.items.len() / 2) };
+        let later = Group { items: group.items.split_off(group.items.len() / 2), ..group };
         return Ok(vec![group, later]);
     }
     if let Place::Gpu(position) = ran_at

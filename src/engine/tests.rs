@@ -4,7 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use super::fleet::{Cost, Place};
+use super::cutting::Cost;
+use super::fleet::Place;
 use super::job::{Group, Seat};
 use super::*;
 use crate::backend::{Backend, Capabilities, Capacity, GpuApi, Lane, Session, Signal, no_answer};
@@ -57,6 +58,7 @@ impl Backend<TestLane> for Device {
             least_samples: 1,
             most_samples: 10,
             bytes_per_sample: 0,
+            least_prefetched_bytes: usize::MAX,
             memory: 0,
         }
     }
@@ -99,7 +101,7 @@ impl Job for Doubling {
 
     fn begin(&self, _: &mut Session) -> Vec<Group<usize>> {
         let indexes = Vec::from_iter(0..self.numbers.len());
-        self.fleet.cut(Place::AnyGpu, indexes, |_| Cost { samples: 1, more_bytes: 0 })
+        self.fleet.cut(Place::AnyGpu, indexes, usize::MAX, |_| Cost { samples: 1, more_bytes: 0 })
     }
 
     async fn run(&self, indexes: &[usize], seat: &mut Seat<TestLane>) -> Result<Vec<Group<usize>>> {

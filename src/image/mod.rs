@@ -16,5 +16,5 @@ pub use foreign::{DeviceBuffer, DeviceMemory, HostBuffer, Owner};
 pub use format::{Component, Layout, PixelFormat, Placement, SampleType, SampleWidth};
 pub use loss::Loss;
 pub use pitch::{Pitch, Rows};
-pub use pixels::{Buffer, Pixels, Strided, check_format};
+pub use pixels::{Buffer, Pixels, Plane, Strided, check_format};
 pub use pool::ImagePool;

@@ -1,5 +1,6 @@
 //! Pixels to encode, borrowed or owned, in host or device memory.
 
+use std::borrow::Cow;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -13,19 +14,29 @@ use crate::limits::MAX_COMPONENTS;
 /// A `Pixels<'static>` owns its samples, as an [`EncodeStream`](crate::EncodeStream) needs it to.
 #[derive(Clone)]
 pub struct Pixels<'a> {
-    pub(crate) format: PixelFormat,
-    pub(crate) buffers: Vec<Buffer<'a>>,
-    /// For each component, its buffer and its place in that.
-    pub(crate) planes: Vec<(usize, Placement)>,
+    // These borrow where they can. A batch has thousands, and the caller's thread makes them all.
+    pub(crate) format: Cow<'a, PixelFormat>,
+    memory: Memory<'a>,
     pub(crate) icc_profile: Option<&'a [u8]>,
     pub(crate) alpha: bool,
 }
 
 #[derive(Clone)]
+enum Memory<'a> {
+    /// Laid out as the format and the buffer's pitch say.
+    Whole(Buffer<'a>),
+    /// A buffer for each component, and its place in that.
+    Strided(Vec<Buffer<'a>>, Vec<Placement>),
+}
+
+/// The number of a component's buffer, and its place in that.
+pub type Plane = (usize, Placement);
+
+#[derive(Clone)]
 pub enum Buffer<'a> {
     Borrowed(&'a [u8]),
     Owned(OwnedBytes),
-    Device(DeviceMemory),
+    Device(Cow<'a, DeviceMemory>),
 }
 
 /// The bytes are only read, so no panic can leave them broken.
@@ -49,6 +60,10 @@ enum StridedMemory<'a> {
 impl Buffer<'_> {
     fn owning(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         Self::Owned(OwnedBytes(AssertUnwindSafe(Arc::new(bytes))))
+    }
+
+    fn pitch(&self) -> Pitch {
+        self.on_device().map_or(Pitch::PACKED, |memory| memory.pitch)
     }
 
     pub fn on_host(&self) -> Option<&[u8]> {
@@ -121,7 +136,7 @@ impl<'a> Strided<'a> {
             StridedMemory::Host(bytes) => Buffer::Borrowed(&bytes[..needed as usize]),
             StridedMemory::Device(DeviceBuffer(memory)) => {
                 check_address(memory.address, format)?;
-                Buffer::Device(memory.clone())
+                Buffer::Device(Cow::Borrowed(memory))
             }
         })
     }
@@ -131,7 +146,7 @@ impl<'a> Pixels<'a> {
     /// `bytes` holds exactly the image, laid out as `format` says.
     pub fn new(format: PixelFormat, bytes: &'a [u8]) -> Result<Self> {
         check_length(&format, bytes)?;
-        Ok(Self::in_buffer(format, Buffer::Borrowed(bytes)))
+        Ok(Self::in_buffer(Cow::Owned(format), Buffer::Borrowed(bytes)))
     }
 
     /// As [`new`](Self::new), but it keeps `bytes`.
@@ -140,14 +155,14 @@ impl<'a> Pixels<'a> {
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
     ) -> Result<Self> {
         check_length(&format, bytes.as_ref())?;
-        Ok(Self::in_buffer(format, Buffer::owning(bytes)))
+        Ok(Self::in_buffer(Cow::Owned(format), Buffer::owning(bytes)))
     }
 
     /// An image in the caller's device memory, laid out as `format` and the buffer's pitches say.
     pub fn on_device(format: PixelFormat, buffer: &'a DeviceBuffer) -> Result<Self> {
         check_format(&format)?;
         buffer.0.check(&format)?;
-        Ok(Self::in_buffer(format, Buffer::Device(buffer.0.clone())))
+        Ok(Self::in_buffer(Cow::Owned(format), Buffer::Device(Cow::Borrowed(&buffer.0))))
     }
 
     /// One of `planes` for each component. They may share memory. The format's layout is ignored.
@@ -169,8 +184,8 @@ impl<'a> Pixels<'a> {
             let remedy = "give all planes on the host, or all on one GPU";
             return Err(Error::invalid("the planes are not in one memory", remedy));
         }
-        let planes = planes.iter().map(|plane| plane.placement).enumerate().collect();
-        Ok(Self { format, buffers, planes, icc_profile: None, alpha: false })
+        let memory = Memory::Strided(buffers, planes.iter().map(|plane| plane.placement).collect());
+        Ok(Self { format: Cow::Owned(format), memory, icc_profile: None, alpha: false })
     }
 
     /// The colour profile to carry in a JPH file. A bare codestream has no place for it.
@@ -185,15 +200,39 @@ impl<'a> Pixels<'a> {
         Self { alpha, ..self }
     }
 
-    pub(crate) fn in_buffer(format: PixelFormat, buffer: Buffer<'a>) -> Self {
-        let pitch = buffer.on_device().map_or(Pitch::PACKED, |memory| memory.pitch);
-        let planes = pitch.placements(&format).map(|placement| (0, placement)).collect();
-        Self { format, buffers: vec![buffer], planes, icc_profile: None, alpha: false }
+    pub(crate) fn in_buffer(format: Cow<'a, PixelFormat>, buffer: Buffer<'a>) -> Self {
+        Self { format, memory: Memory::Whole(buffer), icc_profile: None, alpha: false }
+    }
+
+    pub(crate) fn buffers(&self) -> &[Buffer<'a>] {
+        match &self.memory {
+            Memory::Whole(buffer) => std::slice::from_ref(buffer),
+            Memory::Strided(buffers, _) => buffers,
+        }
+    }
+
+    pub(crate) fn planes(&self) -> Vec<Plane> {
+        match &self.memory {
+            Memory::Whole(buffer) => {
+                buffer.pitch().placements(&self.format).map(|it| (0, it)).collect()
+            }
+            Memory::Strided(_, placements) => placements.iter().copied().enumerate().collect(),
+        }
+    }
+
+    /// Whether the format and the [planes](Self::planes) are the same.
+    pub(crate) fn is_laid_out_like(&self, other: &Self) -> bool {
+        let has_same_planes = match (&self.memory, &other.memory) {
+            (Memory::Whole(own), Memory::Whole(other)) => own.pitch() == other.pitch(),
+            (Memory::Strided(_, own), Memory::Strided(_, other)) => own == other,
+            _ => false,
+        };
+        has_same_planes && self.format == other.format
     }
 
     /// None of them if the pixels are on the host.
     pub(crate) fn device_memories(&self) -> impl Iterator<Item = &DeviceMemory> {
-        self.buffers.iter().filter_map(Buffer::on_device)
+        self.buffers().iter().filter_map(Buffer::on_device)
     }
 }
 
@@ -245,13 +284,13 @@ pub fn check_format(format: &PixelFormat) -> Result<()> {
 
 impl<'a> From<&'a Image> for Pixels<'a> {
     fn from(image: &'a Image) -> Self {
-        Self::in_buffer(image.format().clone(), Buffer::Borrowed(image.as_bytes()))
+        Self::in_buffer(Cow::Borrowed(image.format()), Buffer::Borrowed(image.as_bytes()))
     }
 }
 
 impl From<Arc<Image>> for Pixels<'_> {
     fn from(image: Arc<Image>) -> Self {
-        Self::in_buffer(image.format().clone(), Buffer::owning(SharedImage(image)))
+        Self::in_buffer(Cow::Owned(image.format().clone()), Buffer::owning(SharedImage(image)))
     }
 }
 

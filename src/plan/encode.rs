@@ -1,5 +1,6 @@
 //! What an encoder's back end is asked to do.
 
+use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use crate::codestream::{
     Size, Style, TileComponent, TileGeometry, TileStyle, Wavelet,
 };
 use crate::error::{Error, Result, Setting};
-use crate::image::{Component, PixelFormat, Pixels};
+use crate::image::{Component, PixelFormat, Pixels, Plane};
 use crate::limits::{MAX_TILES, WorkLimits};
 
 /// Eight to an octave, from 2^-8 on. The first also has all that is smaller.
@@ -66,7 +67,9 @@ pub struct EncodePlan {
 /// One image, ready for a back end.
 pub struct EncodeWork<'a> {
     pub pixels: &'a Pixels<'a>,
-    pub plan: Arc<EncodePlan>,
+    /// Those of `pixels`.
+    pub planes: &'a [Plane],
+    pub plan: Cow<'a, Arc<EncodePlan>>,
     /// A back end may give up once the blocks have more bytes than this.
     pub byte_limit: u64,
 }
@@ -212,7 +215,7 @@ impl EncodeWork<'_> {
     /// The place, in samples, of a tile-component's first sample in its buffer.
     pub fn first_sample(&self, component: usize, extent: Rect) -> usize {
         let whole = self.size.components[component].window(self.size.image, 0);
-        let (_, placement) = self.pixels.planes[component];
+        let (_, placement) = self.planes[component];
         placement.first
             + (extent.y0 - whole.y0) as usize * placement.row_stride
             + (extent.x0 - whole.x0) as usize * placement.sample_stride

@@ -17,6 +17,9 @@ pub(super) struct Turns {
     since: Option<Instant>,
 }
 
+/// Branches that ran at the same time.
+pub(super) type Branches = Vec<Box<Ledger>>;
+
 impl Recorder {
     /// A recorder for a part of the operation. Its thread starts with [`work`](Self::work).
     pub fn branch(&self) -> Self {
@@ -45,25 +48,39 @@ impl Recorder {
     /// Takes in paused branches. The wall time in which any of them worked is shared out as their
     /// own times are, and the operation waited only while none of them worked.
     pub fn join(&mut self, branches: Vec<Self>) {
-        let Some(ledger) = &mut self.0 else { return };
-        let branches = Vec::from_iter(branches.into_iter().filter_map(|branch| branch.0));
+        if let Some(ledger) = &mut self.0 {
+            ledger.branches.push(branches.into_iter().filter_map(|branch| branch.0).collect());
+        }
+    }
+}
+
+impl Ledger {
+    /// Adds up what was joined. That takes a while, so it is left until the clock has stopped.
+    pub fn merge_branches(&mut self) {
+        for mut branches in std::mem::take(&mut self.branches) {
+            branches.iter_mut().for_each(|branch| branch.merge_branches());
+            self.merge(branches);
+        }
+    }
+
+    fn merge(&mut self, branches: Branches) {
         let turns = || branches.iter().map(|branch| &branch.turns);
         let all_work: u64 = turns().map(|turns| length(&turns.working)).sum();
         let working = union(turns().flat_map(|turns| &turns.working));
         let waiting = without(union(turns().flat_map(|turns| &turns.waiting)), &working);
         let wall_work = length(&working);
         for mut branch in branches {
-            ledger.host_ns.add(&branch.host_ns.map(|own| share(own, wall_work, all_work)));
-            ledger.thread_ns.add(&branch.thread_ns);
-            ledger.dispatches.add(&branch.dispatches);
-            ledger.fused = ledger.fused.union(branch.fused);
-            ledger.timing_error = ledger.timing_error.take().or(branch.timing_error);
-            ledger.timeline.host.append(&mut branch.timeline.host);
-            ledger.timeline.device.append(&mut branch.timeline.device);
+            self.host_ns.add(&branch.host_ns.map(|own| share(own, wall_work, all_work)));
+            self.thread_ns.add(&branch.thread_ns);
+            self.dispatches.add(&branch.dispatches);
+            self.fused = self.fused.union(branch.fused);
+            self.timing_error = self.timing_error.take().or(branch.timing_error);
+            self.timeline.host.append(&mut branch.timeline.host);
+            self.timeline.device.append(&mut branch.timeline.device);
         }
-        ledger.host_ns[Activity::Wait] += length(&waiting);
-        ledger.thread_ns[Activity::Wait] += length(&waiting);
-        let timeline = &mut ledger.timeline;
+        self.host_ns[Activity::Wait] += length(&waiting);
+        self.thread_ns[Activity::Wait] += length(&waiting);
+        let timeline = &mut self.timeline;
         timeline.host.extend(waiting.into_iter().map(|Range { start, end }| HostSpan {
             thread: timeline.caller.clone(),
             kind: SpanKind::Work(ActivitySet::of(Activity::Wait)),
@@ -133,7 +150,9 @@ mod tests {
             branch(Activity::Staging, &[[0, 100], [100, 600]], [600, 1500]),
         ];
         whole.join(branches);
-        let host_ns = whole.0.unwrap().host_ns;
+        let mut ledger = whole.0.unwrap();
+        ledger.merge_branches();
+        let host_ns = ledger.host_ns;
         let times = [Activity::Parse, Activity::Staging, Activity::Wait].map(|it| host_ns[it]);
         assert_eq!(times, [400, 400, 300 + 400]);
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::activity::Activity::{self, *};
 use super::activity::{ActivitySet, PerActivity};
-use super::branches::Turns;
+use super::branches::{Branches, Turns};
 use super::details::{ActivityTime, RanOn};
 use super::device_time::{self, Occupancy};
 use super::recorder::{DecodeFacts, EncodeFacts};
@@ -33,6 +33,7 @@ pub(super) struct Ledger {
     pub fused: ActivitySet,
     pub timing_error: Option<String>,
     pub turns: Turns,
+    pub branches: Vec<Branches>,
     pub ended: Option<Instant>,
 }
 
@@ -56,6 +57,7 @@ impl Ledger {
             fused: ActivitySet::default(),
             timing_error: None,
             turns: Turns::default(),
+            branches: Vec::new(),
             ended: None,
         }
     }
@@ -64,6 +66,7 @@ impl Ledger {
     /// `on_backend` ones. Any other lands in `other_us`, so that it never passes for device time.
     fn close(&mut self, backend: RanOn, on_host: &[Activity], on_backend: &[Activity]) -> Balance {
         self.timeline.end = self.ended.unwrap_or_else(Instant::now);
+        self.merge_branches();
         let mut host_us = PerActivity::default();
         let on_cpu = if backend == RanOn::Cpu { on_backend } else { &[] };
         for &activity in on_host.iter().chain(on_cpu) {

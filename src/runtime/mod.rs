@@ -8,7 +8,7 @@ mod regions;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 pub use self::cancellation::Cancellation;
@@ -19,9 +19,11 @@ use crate::profile::{Laps, Region};
 
 /// While many tasks are left, a thread takes several at once, so that threads seldom queue.
 const MAX_TASKS_TAKEN: usize = 8;
-/// A waiting thread lets others run after this many looks. Doing so more often would slow the
-/// thread that shares its core.
-const LOOKS_PER_YIELD: u32 = 256;
+/// A waiting thread rests between its looks, and lets others run after some of them. Doing either
+/// more often would slow the thread that shares its core.
+const PAUSES_PER_LOOK: u32 = 8;
+const LOOKS_PER_YIELD: u32 = 64;
+const TRIES_FOR_A_LOCK: u32 = 1024;
 
 /// The calling thread, and one codec's share of the pool.
 #[derive(Clone)]
@@ -33,20 +35,29 @@ pub struct Workers {
     rank: u64,
 }
 
+/// Sets a flag even if its scope panics, so that no other thread waits for ever.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
 /// One look of a thread that waits. Returns whether it let other threads run.
 pub fn pause(looks: &mut u32) -> bool {
     *looks = (*looks + 1) % LOOKS_PER_YIELD;
     if *looks == 0 {
         std::thread::yield_now()
     } else {
-        std::hint::spin_loop()
+        (0..PAUSES_PER_LOOK).for_each(|_| std::hint::spin_loop())
     }
     *looks == 0
 }
 
 /// For a lock that is held briefly. Going to sleep on it would take longer than waiting awake.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    for _ in 0..4 * LOOKS_PER_YIELD {
+    for _ in 0..TRIES_FOR_A_LOCK {
         match mutex.try_lock() {
             Ok(guard) => return guard,
             Err(TryLockError::Poisoned(guard)) => return guard.into_inner(),
@@ -59,8 +70,9 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Workers {
     /// `threads` includes the caller. 0 means one for each processor.
     pub fn new(threads: usize) -> Self {
-        let crew = Arc::new(Crew::new(if threads == 0 { *PROCESSORS } else { threads } - 1));
-        Self { pool: Pool::of_this_process(), crew, cancellation: None, rank: 0 }
+        let pool = Pool::of_this_process();
+        let crew = Arc::new(Crew::new(pool, if threads == 0 { *PROCESSORS } else { threads } - 1));
+        Self { pool, crew, cancellation: None, rank: 0 }
     }
 
     /// The same share of the pool, for a call that `cancellation` can end.
@@ -68,7 +80,8 @@ impl Workers {
         let pool = Pool::of_this_process();
         // After a fork, the old crew may count threads that this process lacks.
         let is_forked = !std::ptr::eq(pool, self.pool);
-        let crew = if is_forked { Arc::new(Crew::new(self.crew.size)) } else { self.crew.clone() };
+        let crew =
+            if is_forked { Arc::new(Crew::new(pool, self.crew.size)) } else { self.crew.clone() };
         Self { pool, crew, cancellation, rank: 0 }.ranked_last()
     }
 
@@ -136,6 +149,35 @@ impl Workers {
                 taken.into_iter().flatten().for_each(|task| work(task, state, laps));
             }
         });
+    }
+
+    /// Runs `urgent` on this thread, and `other` on one that is free, or else afterwards.
+    pub fn join<A, B: Send>(
+        &self,
+        urgent: impl FnOnce() -> A,
+        other: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        let (other, result, mut own) = (Mutex::new(Some(other)), Mutex::new(None), None);
+        let is_done = AtomicBool::new(false);
+        let begin = || {
+            self.pool.call_up(1, &self.crew);
+            own = Some(urgent());
+        };
+        self.pool.regions.run(&self.crew, self.rank, 1, begin, &|| {
+            let taken = lock(&other).take();
+            if let Some(other) = taken {
+                let _done = SetOnDrop(&is_done);
+                *lock(&result) = Some(other());
+            }
+            // The other work may have regions of its own to help with.
+            let mut looks = 0;
+            while !is_done.load(Ordering::Acquire) {
+                if !self.help() {
+                    pause(&mut looks);
+                }
+            }
+        });
+        own.zip(lock(&result).take()).expect("both have run")
     }
 
     /// Maps `items` in order, with a thread for every `per_thread` of them.

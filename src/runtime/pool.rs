@@ -19,9 +19,6 @@ const STAY_AWAKE: Duration = Duration::from_micros(1000);
 pub static PROCESSORS: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
-/// The sizes of all living crews together.
-static DEMAND: AtomicUsize = AtomicUsize::new(0);
-
 thread_local! {
     static IS_POOL_THREAD: Cell<bool> = const { Cell::new(false) };
 }
@@ -34,6 +31,8 @@ pub fn is_pool_thread() -> bool {
 pub struct Pool {
     pub regions: Regions,
     pub invitations: Invitations,
+    /// The sizes of all its living crews together.
+    demand: AtomicUsize,
     threads: AtomicUsize,
     sleepers: AtomicUsize,
     /// The threads that are still to be woken.
@@ -47,15 +46,16 @@ pub struct Crew {
     /// The most threads of the pool that may work for it at once.
     pub size: usize,
     working: AtomicUsize,
+    pool: &'static Pool,
 }
 
 /// A thread's place in a crew, until it is dropped.
 pub struct Membership<'a>(&'a Crew);
 
 impl Crew {
-    pub fn new(size: usize) -> Self {
-        DEMAND.fetch_add(size, SeqCst);
-        Self { size, working: 0.into() }
+    pub fn new(pool: &'static Pool, size: usize) -> Self {
+        pool.demand.fetch_add(size, SeqCst);
+        Self { size, working: 0.into(), pool }
     }
 
     pub fn room(&self) -> usize {
@@ -70,7 +70,7 @@ impl Crew {
 
 impl Drop for Crew {
     fn drop(&mut self) {
-        DEMAND.fetch_sub(self.size, SeqCst);
+        self.pool.demand.fetch_sub(self.size, SeqCst);
     }
 }
 
@@ -91,10 +91,11 @@ impl Pool {
     pub fn call_up(&'static self, count: usize, crew: &Crew) {
         let (count, sleepers) = (count.min(crew.room()), self.sleepers.load(SeqCst));
         // Only a codec that asks for it by number gets more threads than there are processors.
-        self.grow_to(DEMAND.load(SeqCst).min(*PROCESSORS - 1).max(crew.size));
+        self.grow_to(self.demand.load(SeqCst).min(*PROCESSORS - 1).max(crew.size));
         if count > 0 && sleepers > 0 {
-            self.wanted.fetch_max(count.min(sleepers), SeqCst);
-            self.wake_one();
+            // Each thread that is woken costs its waker microseconds, so the first wakes the rest.
+            self.wanted.fetch_add(count.min(sleepers) - 1, SeqCst);
+            self.wake(Condvar::notify_one);
         }
     }
 
@@ -111,13 +112,10 @@ impl Pool {
         }
     }
 
-    /// Each thread that is woken costs its waker microseconds, so the woken ones wake the rest.
-    fn wake_one(&self) {
-        if self.wanted.fetch_update(SeqCst, SeqCst, |wanted| wanted.checked_sub(1)).is_ok() {
-            // A thread that has seen no work holds the lock until it is asleep.
-            drop(lock(&self.bed));
-            self.alarm.notify_one();
-        }
+    fn wake(&self, notify: fn(&Condvar)) {
+        // A thread that has seen no work holds the lock until it is asleep.
+        drop(lock(&self.bed));
+        notify(&self.alarm);
     }
 
     fn serve(&'static self) {
@@ -147,8 +145,11 @@ impl Pool {
         } else {
             self.alarm.wait(bed).unwrap_or_else(PoisonError::into_inner)
         });
-        self.sleepers.fetch_sub(1, SeqCst);
-        self.wake_one();
-        self.wake_one();
+        let sleepers = self.sleepers.fetch_sub(1, SeqCst) - 1;
+        match self.wanted.swap(0, SeqCst) {
+            0 => {}
+            wanted if 2 * wanted >= sleepers => self.wake(Condvar::notify_all),
+            wanted => (0..wanted).for_each(|_| self.wake(Condvar::notify_one)),
+        }
     }
 }

@@ -71,6 +71,7 @@ impl Regions {
         let take_lowest = |taken: u64| Some(taken | taken.checked_add(1)?);
         let Ok(before) = self.taken.fetch_update(SeqCst, SeqCst, take_lowest) else {
             // With so many regions open, the processors are in use already.
+            opened();
             return work();
         };
         let (index, region) = (before.trailing_ones(), Region { work, crew, panic: None.into() });

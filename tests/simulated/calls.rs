@@ -11,7 +11,7 @@ use crate::support::{decoder, read};
 /// So little that each image is a group of its own.
 const DECODER_MEMORY: u64 = 64 << 10;
 const ENCODER_MEMORY: u64 = 11 << 10;
-/// More than there are streams, so that some are used again, and with other images.
+/// More than can run at once in that memory, so that some streams are used again, and with other images.
 const LAST_CASES: [&str; 2] = ["size-17x15-lossy", "size-3x5"];
 pub const IMAGES: usize = 8 + LAST_CASES.len();
 

@@ -106,7 +106,7 @@ fn any_call_of_the_driver_may_fail() {
     for kind in KINDS {
         let outcome = batch.caller(kind, true).call();
         outcome.assert_clean();
-        let overlaps = outcome.launches.iter().any(|launch| launch.stream == 7);
+        let overlaps = outcome.launches.iter().any(|launch| launch.stream == 3);
         assert!(overlaps || kind == Kind::CpuDecodeToDevice, "{kind:?} uses too few streams");
     }
     let mut functions =

@@ -61,6 +61,12 @@ impl Decoded for DeviceImage {
     }
 
     fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
+        // The GPU takes under four microseconds for a tile, so even a copy of its format would show.
+        if arrays.arrangement != Arrangement::Components {
+            let view = View::whole(self.format(), arrays.arrangement);
+            let view = view.map_err(errors::raise(Call::Decode))?;
+            return Ok(Py::new(py, DeviceArray { lent: Lent::new(self), view })?.into_any());
+        }
         let (format, lent) = (self.format().clone(), Lent::new(self));
         arrange(py, &format, arrays.arrangement, |view| {
             Ok(Bound::new(py, DeviceArray { lent: lent.clone(), view })?.into_any())

@@ -163,7 +163,12 @@ impl Decoder {
         let named: Vec<_> = items.try_iter()?.map(name).collect::<PyResult<_>>()?;
         let (batch, warnings) = self.codec.call(py, profiled, |codec, signals| {
             let mut paths = Paths::default();
-            let open = |item: Named| signals.check().map(|()| item.open(&mut paths));
+            let open = |item: Named| {
+                if item.needs_reading() {
+                    signals.check()?;
+                }
+                Ok(item.open(&mut paths))
+            };
             let items: Vec<_> = named.into_iter().map(open).collect::<PyResult<_>>()?;
             let requests = readable(&items).map(|(number, item)| (number, item.request()));
             let results = decode(codec, &Vec::from_iter(requests));

@@ -47,6 +47,11 @@ impl Named {
         Ok(Self { input, part })
     }
 
+    /// Whether opening it can take a while.
+    pub fn needs_reading(&self) -> bool {
+        matches!(self.input, Input::Path(_)) || self.part != Part::default()
+    }
+
     /// Needs no GIL.
     pub fn open(self, paths: &mut Paths) -> PyResult<Item> {
         let wants_a_part = self.part != Part::default();

@@ -8,7 +8,6 @@ use crate::backend::{
     Backend, Capacity, DecodeLane, EncodeLane, Lane, Session, Target, TranscodeLane,
 };
 use crate::error::Result;
-use crate::image::{DeviceMemory, Image};
 use crate::plan::ImageWork;
 
 /// A group to decode has at most so many. Its plans take memory, and more would gain nothing.
@@ -35,6 +34,7 @@ fn one_lane(samples: u64, bytes_per_sample: u64) -> Capacity {
         least_samples: samples,
         most_samples: samples,
         bytes_per_sample,
+        least_prefetched_bytes: usize::MAX,
         memory: u64::MAX,
     }
 }
@@ -96,9 +96,5 @@ impl DecodeLane for CpuDecodeLane {
         _: &mut Session,
     ) -> Result<Vec<Result<()>>> {
         Ok(std::mem::take(&mut self.outcomes))
-    }
-
-    fn upload(&mut self, _: &[(&Image, DeviceMemory)], _: &mut Session) -> Result<()> {
-        unreachable!("a back end without a device is given nothing to upload")
     }
 }

@@ -70,6 +70,16 @@ impl Command {
         )
     }
 
+    /// Of a copy's two ends.
+    pub fn copied_addresses(&self) -> Option<[u64; 2]> {
+        match self.operation {
+            Operation::Upload { host, device, .. }
+            | Operation::UploadRows { host, device, .. }
+            | Operation::Download { host, device, .. } => Some([host as u64, device]),
+            Operation::Launch { .. } => None,
+        }
+    }
+
     pub fn is_launch(&self) -> bool {
         matches!(self.operation, Operation::Launch { .. })
     }

@@ -3,6 +3,7 @@
 
 mod clock;
 mod command;
+mod copying;
 pub mod cuda;
 mod decode;
 mod driver;
@@ -27,13 +28,11 @@ use crate::error::Result;
 use crate::image::PixelFormat;
 use crate::runtime::Workers;
 
-pub fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
-
-const LANES: usize = 8;
-const LEAST_SAMPLES: u64 = 8 << 20;
+const LANES: usize = 32;
+const LEAST_SAMPLES: u64 = 6 << 20;
 const MOST_SAMPLES: u64 = 192 << 20;
+/// Fewer bytes take less time on the link than a submission of their own takes the host.
+const LEAST_PREFETCHED_BYTES: usize = 1 << 20;
 /// As a coefficient, in the levels between, and coded.
 const DECODING_BYTES_PER_SAMPLE: u64 = 7;
 /// The same, with room for each block's worst case.
@@ -69,10 +68,11 @@ impl<D: Driver> Gpu<D> {
 
     fn capacity_at(&self, bytes_per_sample: u64) -> Capacity {
         Capacity {
-            lanes: tune("T_LANES", LANES),
-            least_samples: tune("T_LEAST", LEAST_SAMPLES as usize) as u64,
+            lanes: LANES,
+            least_samples: LEAST_SAMPLES,
             most_samples: MOST_SAMPLES,
             bytes_per_sample,
+            least_prefetched_bytes: LEAST_PREFETCHED_BYTES,
             // The rest is left for the pixels, and for other users of the device.
             memory: self.driver.properties().memory_bytes / 2,
         }
@@ -108,9 +108,10 @@ impl<D: Driver> Backend<dyn EncodeLane> for Gpu<D> {
 }
 
 impl<D: Driver> Device for Gpu<D> {
-    fn new_image(&self, format: PixelFormat) -> Result<DeviceImage> {
-        let surface = self.surfaces.take(format.byte_len() as usize)?;
-        Ok(DeviceImage::new(format, surface))
+    fn new_images(&self, formats: &[&PixelFormat]) -> Vec<Result<DeviceImage>> {
+        let sizes = Vec::from_iter(formats.iter().map(|format| format.byte_len() as usize));
+        let surfaces = self.surfaces.take(&sizes).zip(formats);
+        surfaces.map(|(surface, &format)| Ok(DeviceImage::new(format.clone(), surface?))).collect()
     }
 
     fn fence(&self, stream: usize, workers: &Workers) -> Result<Fence> {

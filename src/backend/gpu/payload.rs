@@ -4,24 +4,20 @@ use std::ops::Range;
 
 use super::Gpu;
 use super::command::Command;
+use super::copying::{Piece, copy_in_parallel, copy_past_the_cache, pieces_into};
 use super::driver::Driver;
-use super::memory::{Mirror, split_off};
+use super::memory::Mirror;
 use super::queue::{Part, Queue};
 use crate::backend::Session;
 use crate::error::Result;
 use crate::profile::Activity;
 
-/// One thread copies at a quarter of the link's speed, so several share the copying.
-pub const COPY_CHUNK: usize = 128 << 10;
 /// For fewer bytes, a copy of their own on the link costs more than staging them with the rest.
 const LEAST_DIRECT_BYTES: usize = 256 << 10;
 /// Kernels read whole aligned vectors, which can reach a little past the last byte.
 const SLACK: usize = 16;
 const MOST_EARLY_UPLOADS: usize = 4;
 const LEAST_EARLY_BYTES: usize = 2 << 20;
-
-/// Bytes, and their place in the payload.
-pub type Piece<'a> = (&'a [u8], usize);
 
 pub struct Payload<D: Driver> {
     buffers: Mirror<D>,
@@ -102,7 +98,7 @@ impl<D: Driver> Payload<D> {
     ) -> Result<()> {
         let route = self.make_room(gpu, pieces, session)?;
         let end = route.staged_end();
-        let parts = (end / super::tune("T_EARLY", LEAST_EARLY_BYTES)).clamp(1, MOST_EARLY_UPLOADS);
+        let parts = (end / LEAST_EARLY_BYTES).clamp(1, MOST_EARLY_UPLOADS);
         let mut uploads = Vec::from_iter(self.direct_uploads(&route));
         for part in 0..parts {
             let share = end * part / parts..end * (part + 1) / parts;
@@ -148,41 +144,10 @@ impl<D: Driver> Payload<D> {
     }
 
     fn copy(&mut self, pieces: &[Piece], session: &mut Session) {
-        copy_in_parallel(pieces_into(pieces, self.buffers.host.bytes_mut()), session);
+        copy_in_parallel(
+            pieces_into(pieces, self.buffers.host.bytes_mut()),
+            copy_past_the_cache,
+            session,
+        );
     }
-}
-
-/// Pairs each piece with its part of `buffer`.
-pub fn pieces_into<'a>(
-    pieces: &[Piece<'a>],
-    mut buffer: &'a mut [u8],
-) -> Vec<(&'a [u8], &'a mut [u8])> {
-    let mut taken = 0;
-    let pair = |&(bytes, place): &Piece<'a>| {
-        split_off(&mut buffer, place - taken);
-        taken = place + bytes.len();
-        (bytes, split_off(&mut buffer, bytes.len()))
-    };
-    pieces.iter().map(pair).collect()
-}
-
-/// Copies each source to its target, of the same length.
-pub fn copy_in_parallel(
-    copies: Vec<(&[u8], &mut [u8])>,
-    Session { workers, recorder }: &mut Session,
-) {
-    let bytes: usize = copies.iter().map(|(from, _)| from.len()).sum();
-    if bytes == 0 {
-        return;
-    }
-    recorder.region_of(Activity::Staging, |region| {
-        let chunks = copies
-            .into_iter()
-            .flat_map(|(from, to)| from.chunks(COPY_CHUNK).zip(to.chunks_mut(COPY_CHUNK)));
-        let (chunks, mut threads) = (Vec::from_iter(chunks), vec![(); bytes.div_ceil(COPY_CHUNK)]);
-        workers.run(region, &mut threads, chunks.into_iter(), |(from, to), (), laps| {
-            to.copy_from_slice(from);
-            laps.lap(Activity::Staging);
-        });
-    });
 }

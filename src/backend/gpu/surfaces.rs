@@ -1,7 +1,7 @@
 //! The device memory of decoded images, which is kept so that a warm call allocates none.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::driver::{CopyTarget, Driver};
 use super::memory::{Allocation, size_class};
@@ -15,7 +15,13 @@ pub struct SurfacePool<D: Driver> {
     idle: Mutex<Idle<D>>,
 }
 
-type Spare<D> = (Allocation<D>, Reuse<D>);
+/// It keeps its link to the pool while it is idle, so that threads which take many at once do not
+/// all count on the pool's one reference count.
+struct Spare<D: Driver> {
+    memory: Allocation<D>,
+    reuse: Reuse<D>,
+    pool: Weak<SurfacePool<D>>,
+}
 
 struct Idle<D: Driver> {
     by_size: BTreeMap<usize, Vec<Spare<D>>>,
@@ -31,9 +37,10 @@ enum Reuse<D: Driver> {
 }
 
 struct PooledSurface<D: Driver> {
+    driver: D,
     memory: Allocation<D>,
     reuse: Mutex<Reuse<D>>,
-    pool: Arc<SurfacePool<D>>,
+    pool: Weak<SurfacePool<D>>,
 }
 
 impl<D: Driver> SurfacePool<D> {
@@ -42,13 +49,27 @@ impl<D: Driver> SurfacePool<D> {
         Arc::new(Self { driver, max_idle_bytes, idle })
     }
 
-    pub fn take(self: &Arc<Self>, bytes: usize) -> Result<Arc<dyn Surface>> {
-        let (bytes, mut memory) = (size_class(bytes), Allocation::empty(self.driver));
-        match self.take_idle(bytes) {
-            Some(idle) => memory = idle,
-            None => self.with_room(|| memory.reserve(bytes))?,
-        }
-        Ok(Arc::new(PooledSurface { memory, reuse: Mutex::new(Reuse::AtOnce), pool: self.clone() }))
+    /// A surface for each of `sizes`.
+    pub fn take(
+        self: &Arc<Self>,
+        sizes: &[usize],
+    ) -> impl Iterator<Item = Result<Arc<dyn Surface>>> {
+        let mut idle = lock(&self.idle);
+        let spares =
+            Vec::from_iter(sizes.iter().map(|&bytes| idle.take(size_class(bytes), self.driver)));
+        drop(idle);
+        spares.into_iter().zip(sizes).map(|(spare, &bytes)| {
+            let (memory, pool) = match spare {
+                Some(Spare { memory, pool, .. }) => (memory, pool),
+                None => {
+                    let mut memory = Allocation::empty(self.driver);
+                    self.with_room(|| memory.reserve(bytes.max(1)))?;
+                    (memory, Arc::downgrade(self))
+                }
+            };
+            let reuse = Mutex::new(Reuse::AtOnce);
+            Ok(Arc::new(PooledSurface { driver: self.driver, memory, reuse, pool }) as _)
+        })
     }
 
     /// If `allocate` runs out of memory, frees what is idle and tries once more.
@@ -65,24 +86,25 @@ impl<D: Driver> SurfacePool<D> {
         let idle = std::mem::replace(&mut *lock(&self.idle), empty);
         idle.bytes > 0
     }
+}
 
-    fn take_idle(&self, bytes: usize) -> Option<Allocation<D>> {
-        let mut idle = lock(&self.idle);
-        let list = idle.by_size.get_mut(&bytes)?;
-        let is_free = |(_, reuse): &Spare<D>| match reuse {
+impl<D: Driver> Idle<D> {
+    fn take(&mut self, bytes: usize, driver: D) -> Option<Spare<D>> {
+        let list = self.by_size.get_mut(&bytes)?;
+        let is_free = |spare: &Spare<D>| match &spare.reuse {
             Reuse::AtOnce => true,
-            Reuse::After(event) => self.driver.has_happened(event),
+            Reuse::After(event) => driver.has_happened(event),
             Reuse::Never => false,
         };
-        let (memory, _) = list.swap_remove(list.iter().rposition(is_free)?);
-        idle.bytes -= bytes as u64;
-        Some(memory)
+        let spare = list.swap_remove(list.iter().rposition(is_free)?);
+        self.bytes -= bytes as u64;
+        Some(spare)
     }
 }
 
 impl<D: Driver> PooledSurface<D> {
     fn copy_to(&self, target: CopyTarget, consumer: Option<usize>) -> Result<()> {
-        let driver = self.pool.driver;
+        let driver = self.driver;
         let _entered = driver.enter()?;
         // SAFETY: the image's user vouched for the stream, and each side holds the image.
         unsafe {
@@ -94,7 +116,7 @@ impl<D: Driver> PooledSurface<D> {
 
 impl<D: Driver> Surface for PooledSurface<D> {
     fn device(&self) -> usize {
-        self.pool.driver.properties().index
+        self.driver.properties().index
     }
 
     fn address(&self) -> u64 {
@@ -108,7 +130,8 @@ impl<D: Driver> Surface for PooledSurface<D> {
 
     fn duplicate(&self, bytes: usize, consumer: Option<usize>) -> Result<Arc<dyn Surface>> {
         assert!(bytes <= self.memory.len);
-        let copy = self.pool.take(bytes)?;
+        let pool = self.pool.upgrade().unwrap_or_else(|| SurfacePool::new(self.driver, 0));
+        let copy = pool.take(&[bytes]).next().expect("one was asked for")?;
         self.copy_to(CopyTarget::Device { address: copy.address(), bytes }, consumer)?;
         Ok(copy)
     }
@@ -117,7 +140,7 @@ impl<D: Driver> Surface for PooledSurface<D> {
         let mut reuse = lock(&self.reuse);
         if !matches!(*reuse, Reuse::Never) {
             // SAFETY: the image's user vouched for the stream.
-            let event = unsafe { self.pool.driver.mark(consumer) };
+            let event = unsafe { self.driver.mark(consumer) };
             *reuse = event.ok().flatten().map_or(Reuse::Never, Reuse::After);
         }
     }
@@ -130,11 +153,15 @@ impl<D: Driver> Surface for PooledSurface<D> {
 impl<D: Driver> Drop for PooledSurface<D> {
     fn drop(&mut self) {
         let reuse = std::mem::replace(&mut *lock(&self.reuse), Reuse::Never);
-        let (mut idle, bytes) = (lock(&self.pool.idle), self.memory.len);
-        if !matches!(reuse, Reuse::Never) && idle.bytes + bytes as u64 <= self.pool.max_idle_bytes {
-            let memory = std::mem::replace(&mut self.memory, Allocation::empty(self.pool.driver));
+        let Some(home) = self.pool.upgrade().filter(|_| !matches!(reuse, Reuse::Never)) else {
+            return;
+        };
+        let (mut idle, bytes) = (lock(&home.idle), self.memory.len);
+        if idle.bytes + bytes as u64 <= home.max_idle_bytes {
+            let memory = std::mem::replace(&mut self.memory, Allocation::empty(self.driver));
+            let pool = std::mem::take(&mut self.pool);
             idle.bytes += bytes as u64;
-            idle.by_size.entry(bytes).or_default().push((memory, reuse));
+            idle.by_size.entry(bytes).or_default().push(Spare { memory, reuse, pool });
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::copying::copy_past_the_cache;
 use crate::backend::use_the_cpu;
 use crate::codestream::Rect;
 use crate::error::{Error, ErrorKind, Remedy, Result};
@@ -83,14 +84,14 @@ pub struct Arena {
 /// The jobs of a tile or an image.
 pub struct Jobs<Step> {
     list: Vec<WaveletJob>,
-    /// Apart from the jobs, since one thread has to read those of a whole sub-batch.
+    /// Apart from the jobs, since one thread has to read those of a whole group.
     shapes: Vec<(Step, Shape)>,
 }
 
 /// A job at which a step starts: its number, its strips across and its rows.
 type Shape = [u32; 3];
 
-/// The launches of a sub-batch: one for each step that any job has, in the steps' order.
+/// The launches of a group: one for each step that any job has, in the steps' order.
 pub struct Launches<Step> {
     /// Each with its first entry in `starts`, and its parameters but for the addresses.
     list: Vec<(Step, usize, WaveletParams)>,
@@ -221,6 +222,12 @@ impl<Step: Ord + Copy> Launches<Step> {
         self.list.len()
     }
 
+    /// Writes the table of starts at the beginning of `pinned`.
+    pub fn write_starts(&self, pinned: &mut [u8]) {
+        let starts = bytemuck::cast_slice(&self.starts);
+        copy_past_the_cache(&mut pinned[..starts.len()], starts);
+    }
+
     /// Each step with its parameters, which take their addresses from `tables`.
     pub fn iter(
         &self,
@@ -270,7 +277,7 @@ impl<Step> Jobs<Step> {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &WaveletJob> {
-        self.list.iter()
+    pub fn as_slice(&self) -> &[WaveletJob] {
+        &self.list
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 pub use self::open::plan_alone;
 use self::open::{Opened, open_all};
 pub use self::outputs::{Decoded, Destination};
+use super::cutting::Cost;
 use super::fences::{Fences, while_in_use};
 use super::fleet::{Fleet, Place};
 use super::job::{Group, Job, Seat};
@@ -19,6 +20,9 @@ use crate::error::{Error, Result};
 use crate::image::{Image, ImagePool, Layout, Loss};
 use crate::profile::Activity;
 use crate::runtime::lock;
+
+/// Requests that have not been opened are shared out as if so many made a worthwhile group.
+const UNOPENED_PER_GROUP: u64 = 32;
 
 #[derive(Clone, Copy)]
 pub struct DecodeSettings {
@@ -51,6 +55,8 @@ pub struct DecodeJob<'a> {
 }
 
 pub enum Item {
+    /// The number of a request.
+    Unopened(usize),
     Coded(Opened),
     /// Images that the host has decoded for a GPU, each with its number.
     Staged(Vec<(usize, Image)>),
@@ -169,14 +175,32 @@ impl<'a> DecodeJob<'a> {
         !has_classic_blocks || self.engine.fleet.capabilities().decodes_classic_blocks
     }
 
-    fn group(&self, images: Vec<Opened>, route: Route, session: &mut Session) -> Vec<Group<Item>> {
-        let fleet = &self.engine.fleet;
+    fn group(&self, images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
+        let (fleet, route) = (&self.engine.fleet, self.route.get().expect("the route is chosen"));
+        // Each part of a call gets its share of the lanes.
+        let lanes = if route.on_gpu { fleet.lanes_at(Place::AnyGpu) } else { 1 };
+        let most_groups = lanes * images.len() / self.inputs.len().max(1);
         let placed = images.into_iter().map(|image| {
             let stays = fleet.policy == Policy::Gpu || self.gpu_can_decode(image.announces_classic);
             let gpu = self.gpu_for(image.number).ok().filter(|_| route.on_gpu && stays);
             (gpu.unwrap_or(Place::Host), Item::Coded(image))
         });
-        session.recorder.host(Activity::Plan, || fleet.cut_by_place(placed, Item::cost))
+        session
+            .recorder
+            .host(Activity::Plan, || fleet.cut_by_place(placed, most_groups, Item::cost))
+    }
+
+    /// For a route that does not depend on the images. Each group opens its own, so the first
+    /// reaches the GPU before the last request has been looked at.
+    fn share_out_unopened(&self, session: &mut Session) -> Vec<Group<Item>> {
+        let fleet = &self.engine.fleet;
+        let placed = (0..self.inputs.len()).filter_map(|number| {
+            let place = self.gpu_for(number).map_err(|error| self.settle(number, Err(error)));
+            Some((place.ok()?, Item::Unopened(number)))
+        });
+        let samples = fleet.station(Place::AnyGpu).capacity.least_samples / UNOPENED_PER_GROUP;
+        let cost = |_: &Item| Cost { samples, more_bytes: 0 };
+        session.recorder.host(Activity::Plan, || fleet.cut_by_place(placed, usize::MAX, cost))
     }
 
     /// Pixels on a GPU that has failed can no longer be read.
@@ -196,17 +220,25 @@ impl<'a> DecodeJob<'a> {
 }
 
 impl Item {
-    fn cost(&self) -> super::fleet::Cost {
+    fn cost(&self) -> Cost {
         match self {
             Self::Coded(image) => image.cost,
-            Self::Staged(_) => unreachable!("staged images are grouped as they are made"),
+            Self::Unopened(_) | Self::Staged(_) => unreachable!("only opened images are weighed"),
         }
     }
 
-    fn numbers(&self) -> Vec<usize> {
+    fn numbers(&self) -> impl Iterator<Item = usize> {
+        let (one, many) = match self {
+            Self::Unopened(number) | Self::Coded(Opened { number, .. }) => (Some(*number), &[][..]),
+            Self::Staged(images) => (None, &images[..]),
+        };
+        one.into_iter().chain(many.iter().map(|&(number, _)| number))
+    }
+
+    fn as_coded(&self) -> Option<&Opened> {
         match self {
-            Self::Coded(image) => vec![image.number],
-            Self::Staged(images) => images.iter().map(|&(number, _)| number).collect(),
+            Self::Coded(image) => Some(image),
+            Self::Unopened(_) | Self::Staged(_) => None,
         }
     }
 }
@@ -216,17 +248,27 @@ impl Job for DecodeJob<'_> {
     type Item = Item;
 
     fn begin(&self, session: &mut Session) -> Vec<Group<Item>> {
-        let images = self.open(&Vec::from_iter(0..self.inputs.len()), session);
-        let for_gpu = images.iter().filter(|image| self.gpu_can_decode(image.announces_classic));
-        let samples = for_gpu.map(|image| image.cost.samples).reduce(u64::saturating_add);
         let (fleet, on_device) = (&self.engine.fleet, self.destination.is_on_device());
+        let is_bound_for_gpu =
+            fleet.policy == Policy::Gpu || (fleet.policy == Policy::Auto && on_device);
+        let images =
+            (!is_bound_for_gpu).then(|| self.open(&Vec::from_iter(0..self.inputs.len()), session));
+        let samples = images.as_ref().map_or(Some(0), |images| {
+            let for_gpu = images.iter().filter(|it| self.gpu_can_decode(it.announces_classic));
+            for_gpu.map(|image| image.cost.samples).reduce(u64::saturating_add)
+        });
         let wanted = fleet.choose(on_device, samples, self.later_calls);
         match fleet.prepare(wanted, on_device, &mut session.recorder) {
-            Ok(route) => self.group(images, *self.route.get_or_init(|| route), session),
+            Ok(route) => _ = self.route.set(route),
             Err(error) => {
-                images.iter().for_each(|image| self.settle(image.number, Err(error.clone())));
-                Vec::new()
+                (0..self.inputs.len())
+                    .for_each(|it| self.fail(&[Item::Unopened(it)], &error, false));
+                return Vec::new();
             }
+        }
+        match images {
+            Some(images) => self.group(images, session),
+            None => self.share_out_unopened(session),
         }
     }
 
@@ -235,14 +277,26 @@ impl Job for DecodeJob<'_> {
         items: &[Item],
         seat: &mut Seat<dyn DecodeLane>,
     ) -> Result<Vec<Group<Item>>> {
-        if let [Item::Staged(images)] = items {
-            return self.upload(images, seat).await.map(|()| Vec::new());
-        }
-        let images = items.iter().filter_map(|item| match item {
-            Item::Coded(image) => Some(image),
-            Item::Staged(_) => None,
-        });
-        self.decode(images.collect(), seat).await
+        let started = match items {
+            [Item::Staged(images)] => return self.upload(images, seat).await.map(|()| Vec::new()),
+            [Item::Unopened(_), ..] => {
+                let numbers = Vec::from_iter(items.iter().flat_map(Item::numbers));
+                let images = self.open(&numbers, &mut seat.session);
+                let groups = self.group(images, &mut seat.session);
+                match &groups[..] {
+                    // As they usually do, the images fit this lane, and are in this thread's cache.
+                    [Group { place, most_lanes, items, .. }]
+                        if *place != Place::Host && seat.neighbours < *most_lanes =>
+                    {
+                        self.start(items, seat)?
+                    }
+                    _ => return Ok(groups),
+                }
+            }
+            _ => self.start(items, seat)?,
+        };
+        seat.lane_is_idle().await?;
+        self.collect(started, seat)
     }
 
     fn fail(&self, items: &[Item], error: &Error, left_running: bool) {
@@ -270,7 +324,6 @@ impl Job for DecodeJob<'_> {
                 numbers.push(number);
             }
         }
-        let route = *self.route.get().expect("an image has run");
-        self.group(self.open(&numbers, session), route, session)
+        self.group(self.open(&numbers, session), session)
     }
 }

@@ -7,7 +7,7 @@ use crate::backend::Session;
 use crate::codestream::BlockCoder;
 use crate::container::FrameBytes;
 use crate::engine::Request;
-use crate::engine::fleet::Cost;
+use crate::engine::cutting::Cost;
 use crate::error::{Error, Result};
 use crate::image::{Loss, Pitch};
 use crate::limits::WorkLimits;
@@ -35,8 +35,8 @@ pub struct Opened {
 }
 
 /// An image to plan for a lane.
-pub struct Planning<'a> {
-    pub image: &'a Opened,
+pub struct Planning<'a, 'b> {
+    pub image: &'b Opened,
     pub request: Request<'a>,
     /// Of the memory that the lane will write.
     pub pitch: Pitch,
@@ -106,7 +106,7 @@ pub fn open_all<'a>(
 
 /// The lane takes `working_bytes` for each sample, which count towards an image's budget.
 pub fn plan_all<'a>(
-    images: &[Planning<'a>],
+    images: &[Planning<'a, '_>],
     settings: &DecodeSettings,
     working_bytes: u64,
     Session { workers, recorder }: &mut Session,

@@ -73,27 +73,37 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// `device` is that of the lane. Without one, pixels for a GPU are made on the host first.
-    pub fn output<'b>(
+    /// One for each of the images with these numbers and formats. `device` is that of the lane.
+    /// Without one, pixels for a GPU are made on the host first.
+    pub fn outputs<'b>(
         &'b self,
-        number: usize,
-        format: &PixelFormat,
+        numbers: &[usize],
+        formats: &[&PixelFormat],
         device: Option<&dyn Device>,
         spare: &Mutex<ImagePool>,
-    ) -> Result<Output<'a, 'b>> {
-        Ok(match (self, device) {
-            (Self::NewOnDevice, Some(device)) => {
-                Output::DeviceImage(device.new_image(format.clone())?)
+    ) -> Vec<Result<Output<'a, 'b>>> {
+        match (self, device) {
+            (Self::NewOnDevice, Some(device)) => device
+                .new_images(formats)
+                .into_iter()
+                .map(|it| it.map(Output::DeviceImage))
+                .collect(),
+            (Self::DeviceBuffers(buffers), Some(_)) => {
+                numbers.iter().map(|&number| Ok(Output::DeviceBuffer(&buffers[number]))).collect()
             }
-            (Self::DeviceBuffers(buffers), Some(_)) => Output::DeviceBuffer(&buffers[number]),
             (Self::HostBuffers(buffers), _) => {
-                let home = &buffers[number];
-                Output::HostBuffer(Borrowed { buffer: lock(home).take(), home })
+                let borrow =
+                    |home: &'b Mutex<_>| Borrowed { buffer: Option::take(&mut lock(home)), home };
+                numbers.iter().map(|&it| Ok(Output::HostBuffer(borrow(&buffers[it])))).collect()
             }
             (Self::NewOnHost | Self::NewOnDevice | Self::DeviceBuffers(_), _) => {
-                Output::Image(lock(spare).image(format.clone()))
+                let mut spare = lock(spare);
+                formats
+                    .iter()
+                    .map(|&format| Ok(Output::Image(spare.image(format.clone()))))
+                    .collect()
             }
-        })
+        }
     }
 }
 
@@ -101,12 +111,12 @@ impl Output<'_, '_> {
     pub fn target(&mut self) -> Target<'_> {
         match self {
             Self::Image(image) => Target::Host(image.as_bytes_mut(), Pitch::PACKED),
-            Self::DeviceImage(image) => Target::Device(image.memory()),
+            Self::DeviceImage(image) => Target::Device(&image.memory),
             Self::HostBuffer(Borrowed { buffer, .. }) => {
                 let buffer = buffer.as_mut().expect("an image is in one group at a time");
                 Target::Host(buffer.bytes, buffer.pitch)
             }
-            Self::DeviceBuffer(memory) => Target::Device((*memory).clone()),
+            Self::DeviceBuffer(memory) => Target::Device(memory),
         }
     }
 

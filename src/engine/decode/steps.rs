@@ -1,7 +1,7 @@
 //! Takes one group of images through a decoding lane.
 
 use super::open::{Opened, Planning, plan_all};
-use super::outputs::{Decoded, Output};
+use super::outputs::Output;
 use super::{DecodeJob, Item};
 use crate::backend::{DecodeLane, Session, Target, drop_faulty_blocks};
 use crate::engine::fleet::Place;
@@ -17,8 +17,9 @@ use crate::runtime::lock;
 const IMAGES_PER_UPLOAD: usize = 16;
 
 /// The images of a group that have been planned and given an output.
-struct Ready<'a, 'b> {
-    images: Vec<&'b Opened>,
+#[derive(Default)]
+pub struct Started<'a, 'b> {
+    numbers: Vec<usize>,
     work: Vec<ImageWork<'b>>,
     outputs: Vec<Output<'a, 'b>>,
     /// Of each one's file on the device, if the files went there early.
@@ -27,125 +28,158 @@ struct Ready<'a, 'b> {
     for_host: Vec<Item>,
 }
 
+/// Where each file lies on the GPU, if the files were sent ahead.
+type PrefetchedAt = Option<Vec<usize>>;
+
 impl<'a> DecodeJob<'a> {
-    pub(super) async fn decode(
+    /// Images that fail before the lane gets them are settled.
+    pub(super) fn start<'b>(
+        &'b self,
+        items: &[Item],
+        seat: &mut Seat<dyn DecodeLane>,
+    ) -> Result<Started<'a, 'b>> {
+        let images = Vec::from_iter(items.iter().filter_map(Item::as_coded));
+        let (planned, prefetched) = self.plan_and_prefetch(&images, seat)?;
+        seat.session.workers.go_on()?;
+        let mut started = seat.session.recorder.host(Activity::Alloc, || {
+            self.give_outputs(&images, planned, prefetched.as_deref(), seat.place)
+        });
+        let Started { numbers, work, outputs, places, .. } = &mut started;
+        if !work.is_empty() {
+            let buffers =
+                numbers.iter().filter_map(|&number| self.destination.device_buffer(number));
+            self.fences.hold_back(&mut *seat.lane, buffers);
+            let mut targets = Vec::from_iter(outputs.iter_mut().map(Output::target));
+            seat.lane.start(work, &mut targets, prefetched.and(Some(places)), &mut seat.session)?;
+        }
+        // Freeing the plans takes a while, which the GPU's work hides.
+        work.iter_mut().for_each(|work| work.tiles = Vec::new());
+        Ok(started)
+    }
+
+    /// Settles the images, and gives the groups for those that are not done yet.
+    pub(super) fn collect(
         &self,
-        images: Vec<&Opened>,
+        started: Started,
         seat: &mut Seat<dyn DecodeLane>,
     ) -> Result<Vec<Group<Item>>> {
-        let prefetched = self.prefetch(&images, seat)?;
-        let Ready { images, mut work, mut outputs, places, for_host } =
-            self.prepare(&images, prefetched.as_deref(), seat);
-        seat.session.workers.go_on()?;
-        let mut following = self.engine.fleet.cut(Place::Host, for_host, Item::cost);
+        let Started { numbers, work, mut outputs, for_host, .. } = started;
+        let mut following = self.engine.fleet.cut(Place::Host, for_host, 1, Item::cost);
         if work.is_empty() {
             return Ok(following);
         }
-        let buffers =
-            images.iter().filter_map(|image| self.destination.device_buffer(image.number));
-        self.fences.hold_back(&mut *seat.lane, buffers);
         let mut targets = Vec::from_iter(outputs.iter_mut().map(Output::target));
-        seat.lane.start(&work, &mut targets, prefetched.and(Some(&places)), &mut seat.session)?;
-        // Freeing the plans takes a while, which the GPU's work hides.
-        work.iter_mut().for_each(|work| work.tiles = Vec::new());
-        seat.lane_is_idle().await?;
         let outcomes = seat.lane.finish(&work, &mut targets, &mut seat.session)?;
         drop(targets);
-
         let mut staged = Vec::new();
-        for (((image, work), output), outcome) in images.iter().zip(work).zip(outputs).zip(outcomes)
+        for (((number, work), output), outcome) in
+            numbers.into_iter().zip(work).zip(outputs).zip(outcomes)
         {
-            let mut entry = lock(&self.entries[image.number]);
             match (outcome, output) {
-                (Err(error), _) => {
-                    entry.has_faulty_block = error.kind() == ErrorKind::Corrupt;
-                    entry.result =
-                        Some(Err(image.stream.frame.in_file(work.origin.in_frame(error))));
-                }
+                (Err(error), _) => self.settle_faulty(number, work.origin.in_frame(error)),
                 (Ok(()), Output::Image(pixels)) if self.destination.is_on_device() => {
-                    staged.push((image.number, pixels));
+                    staged.push((number, pixels));
                 }
-                (Ok(()), output) => entry.result = Some(Ok(output.into_decoded(work.plan.format))),
+                (Ok(()), output) => self.settle(number, Ok(output.into_decoded(work.plan.format))),
             }
         }
         following.extend(self.uploads_of(staged));
         Ok(following)
     }
 
-    /// An idle GPU can be sent whole files while their packet headers are being read.
-    fn prefetch(
-        &self,
-        images: &[&Opened],
-        seat: &mut Seat<dyn DecodeLane>,
-    ) -> Result<Option<Vec<usize>>> {
-        if seat.place == Place::Host || !seat.is_alone {
-            return Ok(None);
-        }
-        let whole = |image: &&Opened| image.needed_whole(self.inputs.request(image.number));
-        let Some(files) = images.iter().map(whole).collect::<Option<Vec<_>>>() else {
-            return Ok(None);
-        };
-        seat.lane.prefetch(&Vec::from_iter(files.iter().map(|file| &file[..])), &mut seat.session)
+    /// `error` has its offset in the frame. That is seldom needed, so the frame is found again.
+    #[cold]
+    fn settle_faulty(&self, number: usize, error: Error) {
+        lock(&self.entries[number]).has_faulty_block = error.kind() == ErrorKind::Corrupt;
+        let stream = self.inputs.request(number).stream();
+        self.settle(number, stream.and_then(|stream| Err(stream.frame.in_file(error))));
     }
 
-    /// Images that fail here are settled.
-    fn prepare<'b>(
+    /// An idle GPU is sent large files while their packet headers are being read. Their places on
+    /// it then come with the plans.
+    fn plan_and_prefetch<'b>(
         &'b self,
-        images: &[&'b Opened],
-        prefetched: Option<&[usize]>,
-        Seat { session, place, .. }: &mut Seat<dyn DecodeLane>,
-    ) -> Ready<'a, 'b> {
-        let station = self.engine.fleet.station(*place);
-        let device = station.backend().device();
+        images: &[&Opened],
+        Seat { lane, session, place, neighbours, .. }: &mut Seat<dyn DecodeLane>,
+    ) -> Result<(Vec<Result<ImageWork<'b>>>, PrefetchedAt)> {
+        let least_bytes = self.engine.fleet.station(*place).capacity.least_prefetched_bytes;
+        let large_file = |image: &&Opened| {
+            let file = image.needed_whole(self.inputs.request(image.number))?;
+            (*neighbours == 0 && file.len() >= least_bytes).then_some(file)
+        };
+        let Some(files) = images.iter().map(large_file).collect::<Option<Vec<_>>>() else {
+            return Ok((self.plan(images, *place, session), None));
+        };
+        let files = Vec::from_iter(files.iter().map(|file| &file[..]));
+        let (planned, places) = session.join(
+            |session| self.plan(images, *place, session),
+            |session| lane.prefetch(&files, session),
+        );
+        Ok((planned, Some(places?)))
+    }
+
+    fn plan<'b>(
+        &'b self,
+        images: &[&Opened],
+        place: Place,
+        session: &mut Session,
+    ) -> Vec<Result<ImageWork<'b>>> {
+        let (settings, is_on_device) = (&self.engine.settings, place != Place::Host);
         let plannings = Vec::from_iter(images.iter().map(|&image| Planning {
             image,
             request: self.inputs.request(image.number),
-            pitch: self.destination.pitch(image.number, device.is_some()),
+            pitch: self.destination.pitch(image.number, is_on_device),
         }));
-        let working_bytes = device.map_or(0, |_| station.capacity.bytes_per_sample);
-        let mut planned = plan_all(&plannings, &self.engine.settings, working_bytes, session);
-        let Session { workers, recorder } = session;
-        if self.engine.settings.allow_partial {
-            for (image, work) in images.iter().zip(&mut planned) {
-                let screens_blocks = lock(&self.entries[image.number]).screens_blocks;
-                if let (Ok(work), true) = (work, screens_blocks) {
-                    drop_faulty_blocks(work, workers, recorder);
-                }
+        let bytes_per_sample = self.engine.fleet.station(place).capacity.bytes_per_sample;
+        let working_bytes = if is_on_device { bytes_per_sample } else { 0 };
+        let mut planned = plan_all(&plannings, settings, working_bytes, session);
+        for (image, work) in images.iter().zip(&mut planned).filter(|_| settings.allow_partial) {
+            let screens_blocks = lock(&self.entries[image.number]).screens_blocks;
+            if let (Ok(work), true) = (work, screens_blocks) {
+                drop_faulty_blocks(work, &session.workers, &mut session.recorder);
             }
         }
-        let mut ready = Ready {
-            images: Vec::with_capacity(images.len()),
-            work: Vec::with_capacity(images.len()),
-            outputs: Vec::with_capacity(images.len()),
-            places: Vec::new(),
-            for_host: Vec::new(),
-        };
-        recorder.host(Activity::Alloc, || {
-            for (index, (&image, work)) in images.iter().zip(planned).enumerate() {
-                let added = work.and_then(|work| {
-                    let has_classic = work.tiles.iter().any(|tile| tile.has_classic);
-                    if device.is_some() && !self.gpu_can_decode(has_classic) {
-                        return self
-                            .check_may_leave_gpu()
-                            .map(|()| ready.for_host.push(Item::Coded(image.clone())));
-                    }
-                    let (format, spare) = (&work.plan.format, &self.engine.spare);
-                    ready.outputs.push(self.destination.output(
-                        image.number,
-                        format,
-                        device,
-                        spare,
-                    )?);
-                    self.note_planned(image, &work, *place);
-                    ready.places.extend(prefetched.map(|places| places[index]));
-                    ready.images.push(image);
-                    ready.work.push(work);
-                    Ok(())
-                });
-                added.unwrap_or_else(|error| self.settle(image.number, Err(error)));
+        planned
+    }
+
+    fn give_outputs<'b>(
+        &'b self,
+        images: &[&Opened],
+        planned: Vec<Result<ImageWork<'b>>>,
+        prefetched: Option<&[usize]>,
+        place: Place,
+    ) -> Started<'a, 'b> {
+        let (mut started, mut kept) = (Started::default(), Vec::with_capacity(images.len()));
+        for (index, (&image, work)) in images.iter().zip(planned).enumerate() {
+            let has_classic = |work: &ImageWork| work.tiles.iter().any(|tile| tile.has_classic);
+            match work {
+                Ok(work) if place == Place::Host || self.gpu_can_decode(has_classic(&work)) => {
+                    kept.push((index, work));
+                }
+                outcome => match outcome.and_then(|_| self.check_may_leave_gpu()) {
+                    Ok(()) => started.for_host.push(Item::Coded(image.clone())),
+                    Err(error) => self.settle(image.number, Err(error)),
+                },
             }
-        });
-        ready
+        }
+        let (numbers, formats): (Vec<_>, Vec<_>) =
+            kept.iter().map(|(index, work)| (images[*index].number, &work.plan.format)).unzip();
+        let device = self.engine.fleet.station(place).backend().device();
+        let outputs = self.destination.outputs(&numbers, &formats, device, &self.engine.spare);
+        started.work.reserve(kept.len());
+        started.outputs.reserve(kept.len());
+        for ((index, work), output) in kept.into_iter().zip(outputs) {
+            let image = images[index];
+            let Ok(output) = output.map_err(|error| self.settle(image.number, Err(error))) else {
+                continue;
+            };
+            self.note_planned(image, &work, place);
+            started.numbers.push(image.number);
+            started.work.push(work);
+            started.outputs.push(output);
+            started.places.extend(prefetched.map(|places| places[index]));
+        }
+        started
     }
 
     fn check_may_leave_gpu(&self) -> Result<()> {
@@ -176,7 +210,7 @@ impl<'a> DecodeJob<'a> {
                 _ => uploads.push((place, vec![(number, image)])),
             }
         }
-        let group = |(place, images)| Group { place, items: vec![Item::Staged(images)] };
+        let group = |(place, images)| Group::of(place, Item::Staged(images));
         uploads.into_iter().map(group).collect()
     }
 
@@ -186,26 +220,24 @@ impl<'a> DecodeJob<'a> {
         images: &[(usize, Image)],
         seat: &mut Seat<dyn DecodeLane>,
     ) -> Result<()> {
-        let (mut copies, mut results) = (Vec::new(), Vec::<(usize, Decoded)>::new());
-        seat.session.recorder.host(Activity::Alloc, || {
-            let (device, spare) = (self.engine.fleet.device(seat.place), &self.engine.spare);
-            for (number, image) in images {
-                match self.destination.output(*number, image.format(), Some(device), spare) {
-                    Err(error) => self.settle(*number, Err(error)),
-                    Ok(mut output) => {
-                        if let Target::Device(memory) = output.target() {
-                            copies.push((image, memory));
-                        }
-                        results.push((*number, output.into_decoded(image.format().clone())));
-                    }
-                }
-            }
+        let (numbers, formats): (Vec<_>, Vec<_>) =
+            images.iter().map(|(number, image)| (*number, image.format())).unzip();
+        let device = Some(self.engine.fleet.device(seat.place));
+        let mut outputs = seat.session.recorder.host(Activity::Alloc, || {
+            self.destination.outputs(&numbers, &formats, device, &self.engine.spare)
         });
-        self.fences.hold_back(&mut *seat.lane, copies.iter().map(|(_, memory)| memory));
+        let copies = images.iter().zip(&mut outputs).filter_map(|((_, image), output)| {
+            let Target::Device(memory) = output.as_mut().ok()?.target() else { return None };
+            Some((image, memory))
+        });
+        let copies = Vec::from_iter(copies);
+        self.fences.hold_back(&mut *seat.lane, copies.iter().map(|&(_, memory)| memory));
         seat.lane.upload(&copies, &mut seat.session)?;
         seat.lane_is_idle().await?;
         seat.lane.finish(&[], &mut [], &mut seat.session)?;
-        results.into_iter().for_each(|(number, decoded)| self.settle(number, Ok(decoded)));
+        for ((number, image), output) in images.iter().zip(outputs) {
+            self.settle(*number, output.map(|output| output.into_decoded(image.format().clone())));
+        }
         Ok(())
     }
 }

@@ -6,14 +6,15 @@ mod target_size;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::cutting::Cost;
 use super::fences::{Fences, while_in_use};
-use super::fleet::{Cost, Fleet, Place};
+use super::fleet::{Fleet, Place};
 use super::job::{Group, Job, Seat};
 use super::route::{Policy, Route};
 use crate::backend::{EncodeLane, Session};
 use crate::container::ContainerKind;
 use crate::error::{Error, Remedy, Result, Setting};
-use crate::image::{self, Encoded, PixelFormat, Pixels};
+use crate::image::{Encoded, PixelFormat, Pixels};
 use crate::plan::rate::Steps;
 use crate::plan::{EncodePlan, Structure};
 use crate::profile::Activity;
@@ -42,8 +43,11 @@ pub struct EncodeEngine {
     last_plan: Mutex<Option<(PixelFormat, Steps, Arc<EncodePlan>)>>,
 }
 
-/// A file, and the number of its blocks.
-type Written = (Encoded, u64);
+struct Written {
+    file: Encoded,
+    block_count: u64,
+    input_bytes: u64,
+}
 
 pub struct EncodeJob<'a> {
     engine: Arc<EncodeEngine>,
@@ -104,12 +108,12 @@ impl<'a> EncodeJob<'a> {
 
     pub fn finish(self) -> EncodeOutcome {
         let (mut block_count, mut input_bytes) = (0, 0);
-        let results = self.results.into_iter().zip(&self.images).map(|(result, image)| {
+        let results = self.results.into_iter().map(|result| {
             let result = result.into_inner().unwrap_or_else(PoisonError::into_inner);
-            let (file, blocks) = result.expect("every image is settled")?;
-            block_count += blocks;
-            input_bytes += image.format.byte_len();
-            Ok(file)
+            let written = result.expect("every image is settled")?;
+            block_count += written.block_count;
+            input_bytes += written.input_bytes;
+            Ok(written.file)
         });
         let (results, route) = (results.collect(), self.route.unwrap_or(Route::NO_GPU));
         EncodeOutcome { results, route, block_count, input_bytes }
@@ -125,8 +129,7 @@ impl<'a> EncodeJob<'a> {
     }
 
     fn place_of(&self, image: &Pixels) -> Result<Place> {
-        image::check_format(&image.format)?;
-        if self.route.clone()?.on_gpu {
+        if self.route.as_ref().map_err(Error::clone)?.on_gpu {
             let mut places = image.device_memories().map(|memory| self.fences.place_of(memory));
             return places.try_fold(Place::AnyGpu, |_, place| place);
         }
@@ -158,7 +161,9 @@ impl Job for EncodeJob<'_> {
             };
             Cost { samples, more_bytes }
         };
-        session.recorder.host(Activity::Plan, || self.engine.fleet.cut_by_place(placed, cost))
+        session
+            .recorder
+            .host(Activity::Plan, || self.engine.fleet.cut_by_place(placed, usize::MAX, cost))
     }
 
     async fn run(
@@ -166,12 +171,12 @@ impl Job for EncodeJob<'_> {
         numbers: &[usize],
         seat: &mut Seat<dyn EncodeLane>,
     ) -> Result<Vec<Group<usize>>> {
-        let numbers = Vec::from_iter(numbers.iter().copied().filter(|&it| !self.is_settled(it)));
-        let memories = numbers.iter().flat_map(|&number| self.images[number].device_memories());
+        let open = Vec::from_iter(numbers.iter().copied().filter(|&it| !self.is_settled(it)));
+        let memories = open.iter().flat_map(|&number| self.images[number].device_memories());
         self.fences.hold_back(&mut *seat.lane, memories);
         match self.engine.settings.quantiser {
-            Quantiser::Fixed(steps) => self.encode(&numbers, steps, seat).await?,
-            Quantiser::Target(bits) => self.fill_target(&numbers, bits, seat).await?,
+            Quantiser::Fixed(steps) => self.encode(&open, steps, seat).await?,
+            Quantiser::Target(bits) => self.fill_target(&open, bits, seat).await?,
         }
         Ok(Vec::new())
     }

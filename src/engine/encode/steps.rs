@@ -1,17 +1,18 @@
 //! Takes one group of images through an encoding lane.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::headers::lay_out_files;
-use super::{EncodeEngine, EncodeJob};
+use super::{EncodeEngine, EncodeJob, Written};
 use crate::backend::{EncodeLane, Session, Workspace};
 use crate::codestream::Assembly;
 use crate::engine::job::Seat;
 use crate::error::Result;
-use crate::image::PixelFormat;
+use crate::image::{PixelFormat, Plane, check_format};
 use crate::plan::rate::Steps;
 use crate::plan::{EncodeFault, EncodePlan, EncodeWork, Goal};
-use crate::profile::Activity;
+use crate::profile::{Activity, Laps};
 use crate::runtime::lock;
 
 const PLANS_PER_THREAD: usize = 16;
@@ -25,6 +26,13 @@ pub struct Batch<'a> {
     pub files: Vec<Option<Assembly>>,
 }
 
+/// Consecutive images that are laid out alike, and so share their plan.
+pub struct Series<'a> {
+    numbers: &'a [usize],
+    planes: Vec<Plane>,
+    plan: Arc<EncodePlan>,
+}
+
 impl EncodeEngine {
     fn plan(&self, format: &PixelFormat, steps: Steps) -> Result<Arc<EncodePlan>> {
         if let Some((last_format, last_steps, plan)) = &*lock(&self.last_plan)
@@ -32,6 +40,7 @@ impl EncodeEngine {
         {
             return Ok(plan.clone());
         }
+        check_format(format)?;
         let plan =
             EncodePlan::new(format, &self.settings.structure, &steps, self.fleet.max_memory)?;
         let plan = Arc::new(plan);
@@ -47,7 +56,8 @@ impl EncodeJob<'_> {
         steps: Steps,
         seat: &mut Seat<dyn EncodeLane>,
     ) -> Result<()> {
-        let mut batch = self.plan(numbers, Workspace::Main, steps, &mut seat.session);
+        let series = self.plan(numbers, steps, &mut seat.session);
+        let mut batch = self.batch(&series, Workspace::Main);
         if batch.work.is_empty() {
             return Ok(());
         }
@@ -57,39 +67,43 @@ impl EncodeJob<'_> {
     }
 
     /// Images that cannot be planned are settled.
-    pub(super) fn plan(
+    pub(super) fn plan<'b>(
         &self,
-        numbers: &[usize],
-        space: Workspace,
+        numbers: &'b [usize],
         steps: Steps,
         Session { workers, recorder }: &mut Session,
-    ) -> Batch<'_> {
-        let mut batch = Batch { space, numbers: Vec::new(), work: Vec::new(), files: Vec::new() };
-        recorder.region_of(Activity::Plan, |region| {
-            let runs = Vec::from_iter(
-                numbers.chunk_by(|&a, &b| self.images[a].format == self.images[b].format),
-            );
-            let plans = workers.map(region, &runs, PLANS_PER_THREAD, |run, laps| {
-                let plan = self.engine.plan(&self.images[run[0]].format, steps);
-                laps.lap(Activity::Plan);
-                plan
-            });
-            for (run, plan) in runs.into_iter().zip(plans) {
-                for &number in run {
-                    let Ok(plan) = plan.clone().map_err(|error| self.settle(number, Err(error)))
-                    else {
-                        continue;
-                    };
-                    batch.numbers.push(number);
-                    batch.work.push(EncodeWork {
-                        pixels: &self.images[number],
-                        plan,
-                        byte_limit: u64::MAX,
-                    });
+    ) -> Vec<Series<'b>> {
+        let plan = |&numbers: &&'b [usize], laps: &mut Laps| {
+            let first = &self.images[numbers[0]];
+            let series = match self.engine.plan(&first.format, steps) {
+                Ok(plan) => Some(Series { numbers, planes: first.planes(), plan }),
+                Err(error) => {
+                    numbers.iter().for_each(|&number| self.settle(number, Err(error.clone())));
+                    None
                 }
-            }
+            };
+            laps.lap(Activity::Plan);
+            series
+        };
+        recorder.region_of(Activity::Plan, |region| {
+            let runs = numbers.chunk_by(|&a, &b| self.images[a].is_laid_out_like(&self.images[b]));
+            workers
+                .map(region, &Vec::from_iter(runs), PLANS_PER_THREAD, plan)
+                .into_iter()
+                .flatten()
+                .collect()
+        })
+    }
+
+    pub(super) fn batch<'b>(&'b self, all: &'b [Series], space: Workspace) -> Batch<'b> {
+        let images = all.iter().flat_map(|Series { numbers, planes, plan }| {
+            numbers.iter().map(move |&number| {
+                let (pixels, plan) = (&self.images[number], Cow::Borrowed(plan));
+                (number, EncodeWork { pixels, planes, plan, byte_limit: u64::MAX })
+            })
         });
-        batch
+        let (numbers, work) = images.unzip();
+        Batch { space, numbers, work, files: Vec::new() }
     }
 
     /// Waits for the blocks, and lays out a file for each unsettled image that is within its limit.
@@ -124,14 +138,17 @@ impl EncodeJob<'_> {
         batch: Batch<'_>,
         seat: &mut Seat<dyn EncodeLane>,
     ) -> Result<()> {
-        seat.lane.assemble(batch.space, &batch.files, &mut seat.session)?;
+        let Batch { space, numbers, work, files } = batch;
+        seat.lane.assemble(space, &files, &mut seat.session)?;
+        let images = numbers.into_iter().zip(work).zip(&files).filter(|(_, file)| file.is_some());
+        let written = Vec::from_iter(images.map(|(image, _)| image));
         seat.lane_is_idle().await?;
-        let finished = seat.lane.finish(batch.space, &batch.files, &mut seat.session)?;
-        let images = batch.numbers.iter().zip(&batch.work).zip(&batch.files);
-        for (((&number, work), _), mut file) in images.filter(|(_, it)| it.is_some()).zip(finished)
-        {
+        let finished = seat.lane.finish(space, files, &mut seat.session)?;
+        for ((number, work), mut file) in written.into_iter().zip(finished) {
             file.lossless = work.is_reversible();
-            self.settle(number, Ok((file, work.block_count() as u64)));
+            let (block_count, input_bytes) =
+                (work.block_count() as u64, work.pixels.format.byte_len());
+            self.settle(number, Ok(Written { file, block_count, input_bytes }));
         }
         Ok(())
     }

@@ -35,8 +35,8 @@ impl EncodeJob<'_> {
         bits: f64,
         seat: &mut Seat<dyn EncodeLane>,
     ) -> Result<()> {
-        let mut batch =
-            self.plan(numbers, Workspace::Main, Steps::Base(REFERENCE_STEP), &mut seat.session);
+        let series = self.plan(numbers, Steps::Base(REFERENCE_STEP), &mut seat.session);
+        let mut batch = self.batch(&series, Workspace::Main);
         if batch.work.is_empty() {
             return Ok(());
         }
@@ -81,7 +81,8 @@ impl EncodeJob<'_> {
         bits: f64,
         seat: &mut Seat<dyn EncodeLane>,
     ) -> Result<()> {
-        let mut batch = self.plan(numbers, Workspace::Trial, Steps::Lossless, &mut seat.session);
+        let series = self.plan(numbers, Steps::Lossless, &mut seat.session);
+        let mut batch = self.batch(&series, Workspace::Trial);
         if batch.work.is_empty() {
             return Ok(());
         }
@@ -110,7 +111,7 @@ impl EncodeJob<'_> {
                 let mut images =
                     batch.work.iter_mut().zip(&*searches).zip(&open).filter(|(_, open)| **open);
                 images.try_for_each(|((work, search), _)| {
-                    Arc::make_mut(&mut work.plan).set_steps(style, &Steps::Base(search.step))
+                    Arc::make_mut(work.plan.to_mut()).set_steps(style, &Steps::Base(search.step))
                 })
             })?;
             seat.lane.recode(batch.space, &batch.work, &mut seat.session)?;

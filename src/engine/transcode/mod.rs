@@ -60,7 +60,7 @@ impl Job for TranscodeJob<'_> {
     type Item = ();
 
     fn begin(&self, _: &mut Session) -> Vec<Group<()>> {
-        vec![Group { place: Place::Host, items: vec![()] }]
+        vec![Group::of(Place::Host, ())]
     }
 
     async fn run(&self, _: &[()], seat: &mut Seat<dyn TranscodeLane>) -> Result<Vec<Group<()>>> {

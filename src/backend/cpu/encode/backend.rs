@@ -211,7 +211,7 @@ impl EncodeLane for CpuEncoder {
     fn finish(
         &mut self,
         space: Workspace,
-        files: &[Option<Assembly>],
+        files: Vec<Option<Assembly>>,
         session: &mut Session,
     ) -> Result<Vec<Encoded>> {
         let (Session { workers, recorder }, slot) = (session, &self.slots[space as usize]);

@@ -40,7 +40,7 @@ pub struct Coder {
     pub coded: Vec<(usize, CodedBlock)>,
 }
 
-/// What the tasks of a sub-batch share.
+/// What the tasks of a group share.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub routines: &'a Routines,

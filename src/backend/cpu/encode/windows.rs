@@ -1,4 +1,4 @@
-//! Divides a sub-batch into the windows that threads transform and code.
+//! Divides a group into the windows that threads transform and code.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ pub struct LowerPlanes {
 pub struct Window {
     pub image: usize,
     tile: usize,
-    /// The number of the tile's first block in the sub-batch.
+    /// The number of the tile's first block in the group.
     first_block: usize,
     pub components: Range<usize>,
     /// The resolution that it splits, from the lowest: 0 only if there is no wavelet.
@@ -124,8 +124,8 @@ impl Window {
                 stride: extent.width() as usize,
             };
         }
-        let (buffer, placement) = work.pixels.planes[component];
-        let bytes = work.pixels.buffers[buffer].on_host().expect("device input is refused");
+        let (buffer, placement) = work.planes[component];
+        let bytes = work.pixels.buffers()[buffer].on_host().expect("device input is refused");
         let (kind, width) = (work.size.components[component], work.pixels.format.sample_width());
         let format = SampleFormat {
             width,
@@ -140,7 +140,7 @@ impl Window {
         }
     }
 
-    /// Calls `visit` with each block: its number in the sub-batch, its subband, its quantiser, and
+    /// Calls `visit` with each block: its number in the group, its subband, its quantiser, and
     /// its part of the window's `samples`.
     pub fn for_each_block(
         &self,

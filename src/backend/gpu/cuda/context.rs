@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use serde::{Deserialize, Serialize};
 
+use super::allocations::Allocations;
 use super::handles::Stream;
 use super::kernels::Kernels;
 use super::library::{self, Code, SUCCESS, call, describe};
@@ -44,6 +45,7 @@ pub struct DeviceInfo {
 pub struct Context {
     pub properties: Properties,
     pub kernels: Kernels,
+    pub allocations: Allocations,
     pub handle: sys::CUcontext,
     /// For copies that the host waits for. The default stream could spoil another thread's capture.
     pub copy_stream: OnceLock<Stream>,
@@ -211,6 +213,7 @@ impl Context {
         Ok(Self {
             properties: Properties { index, memory_bytes, multiprocessors, shared_memory_bytes },
             kernels: Kernels::default(),
+            allocations: Allocations::default(),
             handle: context,
             copy_stream: OnceLock::new(),
             process: std::process::id(),

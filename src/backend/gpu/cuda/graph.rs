@@ -8,6 +8,7 @@ use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 use cudarc::driver::sys::{self, CUmemorytype};
 
+use super::allocations::Witness;
 use super::context::{Context, Current};
 use super::handles::{Event, Stream};
 use super::library::{self, call};
@@ -19,6 +20,8 @@ use crate::profile::Announcement;
 
 /// Shapes whose graphs are kept.
 const MAX_GRAPHS: usize = 8;
+/// A graph that has named so many allocations is built anew, which forgets them.
+const MAX_WITNESSES: usize = 256;
 
 /// The one used last is at the end.
 #[derive(Default)]
@@ -31,6 +34,9 @@ struct Graph {
     executable: sys::CUgraphExec,
     /// A chain, with what each node of the executable holds now.
     nodes: Vec<(sys::CUgraphNode, Content)>,
+    /// For all memory that its copies have named. Once any of it has been freed, an updated graph
+    /// can crash the driver in `cuGraphLaunch`, although no node names that memory any longer.
+    witnesses: Vec<Witness>,
 }
 
 // SAFETY: the handles may be used from any thread, one at a time.
@@ -80,7 +86,8 @@ impl Graphs {
     ) -> Result<()> {
         let current = context.enter()?;
         let known = self.0.iter().position(|graph| graph.has_shape(nodes));
-        let updated = known.and_then(|place| self.0.remove(place).updated(nodes, &current).ok());
+        let usable = known.map(|place| self.0.remove(place)).filter(Graph::is_intact);
+        let updated = usable.and_then(|graph| graph.updated(nodes, &current).ok());
         let graph = updated.map_or_else(|| Graph::build(context, nodes, &current), Ok)?;
         // SAFETY: the handles are ours, and the caller vouches for the memory.
         unsafe { call!(cuGraphLaunch(graph.executable, stream.handle))? };
@@ -98,9 +105,23 @@ impl Graph {
             && self.nodes.iter().zip(nodes).all(|(own, new)| own.1.can_become(Content::of(new)))
     }
 
+    fn is_intact(&self) -> bool {
+        self.witnesses.len() < MAX_WITNESSES && self.witnesses.iter().all(Witness::vouches)
+    }
+
+    fn note_memory(&mut self, content: Content) {
+        let Content::Command(command) = content else { return };
+        for address in command.copied_addresses().into_iter().flatten() {
+            let witness = self.context.allocations.witness(address);
+            if !self.witnesses.contains(&witness) {
+                self.witnesses.push(witness);
+            }
+        }
+    }
+
     fn build(context: &'static Context, nodes: &[Node<Event>], current: &Current) -> Result<Self> {
-        let mut graph =
-            Self { context, template: null_mut(), executable: null_mut(), nodes: Vec::new() };
+        let (template, executable, witnesses) = (null_mut(), null_mut(), Vec::new());
+        let mut graph = Self { context, template, executable, nodes: Vec::new(), witnesses };
         // SAFETY: the call writes only the handle.
         unsafe { call!(cuGraphCreate(&mut graph.template, 0))? };
         nodes.iter().try_for_each(|node| graph.append(Content::of(node), current))?;
@@ -133,6 +154,7 @@ impl Graph {
             }
         }
         self.nodes.push((node, content));
+        self.note_memory(content);
         Ok(())
     }
 
@@ -153,6 +175,7 @@ impl Graph {
                 }
             })?;
             self.nodes[index].1 = new;
+            self.note_memory(new);
         }
         Ok(self)
     }

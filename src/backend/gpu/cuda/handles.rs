@@ -68,6 +68,7 @@ impl DeviceMemory {
         let (_current, mut address) = (context.enter()?, 0);
         // SAFETY: the call writes only the address.
         unsafe { call!(cuMemAlloc_v2(&mut address, bytes))? };
+        context.allocations.add(address, bytes);
         Ok(Self { context, address })
     }
 }
@@ -81,6 +82,7 @@ impl PinnedMemory {
             call!(cuMemHostAlloc(&mut start, len.max(1), sys::CU_MEMHOSTALLOC_PORTABLE))?;
             start.cast::<u8>().write_bytes(0, len);
         }
+        context.allocations.add(start.addr() as u64, len);
         Ok(Self { context, start: start.cast(), len })
     }
 }
@@ -116,13 +118,19 @@ impl Drop for Event {
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
         // SAFETY: the allocation is ours, and the driver waits for work that still uses it.
-        self.context.release(|| unsafe { library::cuMemFree_v2(self.address) });
+        self.context.release(|| unsafe {
+            self.context.allocations.remove(self.address);
+            library::cuMemFree_v2(self.address)
+        });
     }
 }
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
         // SAFETY: the allocation is ours, and the driver waits for copies that still use it.
-        self.context.release(|| unsafe { library::cuMemFreeHost(self.start.cast()) });
+        self.context.release(|| unsafe {
+            self.context.allocations.remove(self.start.addr() as u64);
+            library::cuMemFreeHost(self.start.cast())
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! NVIDIA's GPUs, through the driver API alone.
 
+mod allocations;
 mod capture;
 mod context;
 mod driver;

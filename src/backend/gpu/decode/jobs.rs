@@ -16,7 +16,7 @@ const QUAD_SHARED_BYTES: u32 = 30_976;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceBlock {
-    /// Its offsets are into the sub-batch's payload.
+    /// Its offsets are into the group's payload.
     pub job: BlockJob,
     /// The place of its first coefficient in the arena, and the distance between its rows.
     pub target: u32,

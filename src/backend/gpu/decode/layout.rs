@@ -35,7 +35,7 @@ pub struct TileLayout {
     bytes_per_sample: usize,
 }
 
-/// Where a tile's shares of the sub-batch's buffers start.
+/// Where a tile's shares of the group's buffers start.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct TileBase {
     pub payload: u64,
@@ -92,17 +92,16 @@ impl TileLayout {
         layout
     }
 
-    /// Writes the block jobs of some of the tile's bands, with their places moved to `base`.
-    pub fn write_blocks(
+    /// Adds the block jobs of some of the tile's bands, with their places moved to `base`.
+    pub fn add_blocks(
         &self,
         tile: &TilePlan,
         bands: Range<usize>,
         gather: &Gather,
         base: TileBase,
-        blocks: &mut [DeviceBlock],
+        blocks: &mut Vec<DeviceBlock>,
     ) {
-        let (mut blocks, mut scratch) =
-            (blocks.iter_mut(), base.scratch + self.bands[bands.start].1);
+        let mut scratch = base.scratch + self.bands[bands.start].1;
         tile.flatten(bands, |band, job| {
             let (plane, area) = (self.bands[band].0, tile.bands[band].area);
             let target = plane
@@ -113,18 +112,15 @@ impl TileLayout {
                 _ => base.payload + gather.locate(job.offsets[piece]),
             };
             let job = BlockJob { offsets: [offset(0), offset(1), offset(2)], ..job };
-            if let Some(block) = blocks.next() {
-                *block =
-                    DeviceBlock { job, target, stride: plane.stride, scratch, image: base.image };
-            }
+            blocks.push(DeviceBlock {
+                job,
+                target,
+                stride: plane.stride,
+                scratch,
+                image: base.image,
+            });
             scratch += scratch_units(job.width.into(), job.height.into(), job.passes > 1);
         });
-    }
-
-    pub fn write_jobs(&self, arena: u32, output: u64, jobs: &mut [WaveletJob]) {
-        for (written, job) in jobs.iter_mut().zip(self.jobs.iter()) {
-            *written = job.moved(arena, output);
-        }
     }
 
     fn add_group(&mut self, tile: &TilePlan, group: &[ComponentJob]) {

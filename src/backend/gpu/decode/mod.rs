@@ -10,10 +10,11 @@ use self::jobs::{BlockParams, Cycles, NO_FAULT};
 use self::staging::GroupLayout;
 use super::Gpu;
 use super::command::{Command, Operation};
+use super::copying::{Piece, copy_in_parallel, copy_past_the_cache, pieces_into};
 use super::driver::Driver;
 use super::kernels::{Kernel, WARP};
 use super::memory::{Mirror, Places};
-use super::payload::{Payload, Piece, copy_in_parallel, pieces_into};
+use super::payload::Payload;
 use super::queue::{Part, Queue};
 use super::wavelet::WaveletParams;
 use crate::backend::{DecodeLane, Fence, Lane, Session, Signal, Target};
@@ -25,8 +26,6 @@ use crate::profile::{Activity, Recorder};
 
 /// One for each of a multiprocessor's schedulers.
 const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
-/// Fewer bytes take less time on the link than a submission of their own takes the host.
-const LEAST_PREFETCHED_BYTES: usize = 1 << 20;
 
 pub struct GpuDecodeLane<D: Driver> {
     gpu: Gpu<D>,
@@ -104,7 +103,7 @@ impl<D: Driver> GpuDecodeLane<D> {
             runs.sort_unstable_by_key(|&(_, start)| start);
             copies.extend(pieces_into(&runs, bytes));
         }
-        copy_in_parallel(copies, session);
+        copy_in_parallel(copies, <[u8]>::copy_from_slice, session);
     }
 }
 
@@ -130,17 +129,12 @@ impl<D: Driver> Lane for GpuDecodeLane<D> {
 }
 
 impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
-    fn prefetch(&mut self, files: &[&[u8]], session: &mut Session) -> Result<Option<Vec<usize>>> {
-        if files.iter().map(|file| file.len()).sum::<usize>()
-            < super::tune("T_PREFETCH", LEAST_PREFETCHED_BYTES)
-        {
-            return Ok(None);
-        }
+    fn prefetch(&mut self, files: &[&[u8]], session: &mut Session) -> Result<Vec<usize>> {
         let (_entered, pieces) = (self.gpu.driver.enter()?, side_by_side(files.iter().copied()));
         // SAFETY: the files outlive the group. If its call gives up on the GPU, they are only
         // read, and the driver does not let pinned memory go while a copy names it.
         unsafe { self.payload.send(&self.gpu, &pieces, &mut self.queue, session)? };
-        Ok(Some(pieces.into_iter().map(|(_, place)| place).collect()))
+        Ok(pieces.into_iter().map(|(_, place)| place).collect())
     }
 
     fn start(
@@ -211,13 +205,13 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
         Ok(bytemuck::cast_slice(statuses)[..work.len()].iter().map(outcome).collect())
     }
 
-    fn upload(&mut self, images: &[(&Image, DeviceMemory)], session: &mut Session) -> Result<()> {
+    fn upload(&mut self, images: &[(&Image, &DeviceMemory)], session: &mut Session) -> Result<()> {
         let _entered = self.gpu.driver.enter()?;
         let (pieces, staging) =
             (side_by_side(images.iter().map(|it| it.0.as_bytes())), &mut self.buffers.host);
         let end = pieces.last().map_or(0, |(bytes, place)| place + bytes.len());
         session.recorder.host(Activity::Alloc, || staging.reserve(end))?;
-        copy_in_parallel(pieces_into(&pieces, staging.bytes_mut()), session);
+        copy_in_parallel(pieces_into(&pieces, staging.bytes_mut()), copy_past_the_cache, session);
         let mut commands = Vec::new();
         for ((image, target), (_, place)) in images.iter().zip(pieces) {
             self.queue.keep(target);

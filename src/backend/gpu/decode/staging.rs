@@ -7,10 +7,10 @@ use bytemuck::cast_slice_mut;
 
 use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT};
 use super::layout::{Step, TileBase, TileLayout};
+use crate::backend::gpu::copying::{Piece, write_table};
 use crate::backend::gpu::memory::{Places, split_off};
-use crate::backend::gpu::payload::Piece;
 use crate::backend::gpu::timer::with_stamps;
-use crate::backend::gpu::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
+use crate::backend::gpu::wavelet::{Launches, WaveletJob, check_size, too_large};
 use crate::backend::{Session, Target};
 use crate::error::Result;
 use crate::plan::{Gather, ImageWork, TilePlan};
@@ -54,13 +54,18 @@ struct PlacedTile {
     base: TileBase,
 }
 
-/// Some of a tile's rows of the job tables.
-struct Task<'a> {
+/// Some of a tile's bands. Its wavelet jobs go with the first of them.
+struct Share<'a> {
     plan: &'a TilePlan,
     tile: &'a PlacedTile,
     bands: Range<usize>,
-    blocks: &'a mut [DeviceBlock],
-    jobs: &'a mut [WaveletJob],
+    block_count: usize,
+}
+
+impl Share<'_> {
+    fn jobs(&self) -> &[WaveletJob] {
+        if self.bands.start == 0 { self.tile.layout.jobs.as_slice() } else { &[] }
+    }
 }
 
 fn tiles_of<'a>(work: &'a [ImageWork]) -> impl Iterator<Item = (usize, &'a TilePlan)> {
@@ -163,29 +168,42 @@ impl GroupLayout {
         let jobs = split_off(&mut rest, offsets.starts - offsets.jobs);
         let mut jobs =
             cast_slice_mut(&mut jobs[..self.launches.job_count * size_of::<WaveletJob>()]);
-        let starts: &mut [JobStart] =
-            cast_slice_mut(split_off(&mut rest, offsets.outputs - offsets.starts));
+        let starts = split_off(&mut rest, offsets.outputs - offsets.starts);
 
-        let tasks = recorder.host(Activity::Flatten, || {
+        let shares = recorder.host(Activity::Flatten, || {
             results.fill(NO_FAULT);
             results[..size_of::<Cycles>() / size_of::<u64>()].fill(0);
-            starts[..self.launches.starts.len()].copy_from_slice(&self.launches.starts);
-            let mut tasks = Vec::with_capacity(self.tiles.len());
-            for ((_, plan), tile) in tiles_of(work).zip(&self.tiles) {
-                let mut jobs = split_off(&mut jobs, tile.layout.jobs.count());
-                tasks.extend(runs_of_bands(plan).map(|(bands, count)| {
-                    let (blocks, jobs) = (split_off(&mut blocks, count), std::mem::take(&mut jobs));
-                    Task { plan, tile, bands, blocks, jobs }
-                }));
-            }
-            tasks
+            self.launches.write_starts(starts);
+            let shares = tiles_of(work).zip(&self.tiles).flat_map(|((_, plan), tile)| {
+                runs_of_bands(plan).map(move |(bands, block_count)| Share {
+                    plan,
+                    tile,
+                    bands,
+                    block_count,
+                })
+            });
+            Vec::from_iter(shares)
         });
-        let mut threads = vec![(); 1 + self.block_count / BLOCKS_PER_TASK];
+        let task_count = self.block_count.div_ceil(BLOCKS_PER_TASK).max(1);
+        let tasks = shares.chunks(shares.len().div_ceil(task_count).max(1)).map(|shares| {
+            let blocks = split_off(&mut blocks, shares.iter().map(|it| it.block_count).sum());
+            (shares, blocks, split_off(&mut jobs, shares.iter().map(|it| it.jobs().len()).sum()))
+        });
+        let mut lists = vec![(Vec::new(), Vec::new()); task_count.min(workers.count())];
         recorder.region_of(Activity::Flatten, |region| {
-            workers.run(region, &mut threads, tasks.into_iter(), |task, (), laps| {
-                let PlacedTile { layout, gather, base } = task.tile;
-                layout.write_blocks(task.plan, task.bands, gather, *base, task.blocks);
-                layout.write_jobs(base.arena, outputs[base.image as usize], task.jobs);
+            workers.run(region, &mut lists, tasks, |(shares, blocks, jobs), lists, laps| {
+                write_table(blocks, &mut lists.0, |rows| {
+                    for Share { plan, tile, bands, .. } in shares {
+                        tile.layout.add_blocks(plan, bands.clone(), &tile.gather, tile.base, rows);
+                    }
+                });
+                write_table(jobs, &mut lists.1, |rows| {
+                    for share in shares {
+                        let TileBase { arena, image, .. } = share.tile.base;
+                        let output = outputs[image as usize];
+                        rows.extend(share.jobs().iter().map(|job| job.moved(arena, output)));
+                    }
+                });
                 laps.lap(Activity::Flatten);
             });
         });

@@ -32,7 +32,7 @@ pub struct ImageLayout {
     pub slot_units: u64,
     /// A job that reads pixels has the number of their buffer in place of the image's.
     pub jobs: Jobs<Step>,
-    /// Those that have blocks, without their quantisation.
+    /// Those that have blocks.
     bands: Vec<BandJob>,
     block_count: u32,
     /// What it was made for.
@@ -41,7 +41,7 @@ pub struct ImageLayout {
     kept: bool,
 }
 
-/// Where an image's shares of the sub-batch's buffers start.
+/// Where an image's shares of the group's buffers start.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ImageBase {
     pub image: u32,
@@ -68,7 +68,7 @@ impl Step {
 impl ImageLayout {
     /// With `kept`, the blocks may be coded again with any steps.
     pub fn new(work: &EncodeWork, fused: bool, kept: bool) -> Self {
-        let (plan, planes) = (Arc::downgrade(&work.plan), work.pixels.planes.clone());
+        let (plan, planes) = (Arc::downgrade(&work.plan), work.planes.to_vec());
         let mut layout = Self { plan, planes, kept, ..Self::default() };
         let mut planes = Vec::new();
         for tile in &work.tiles {
@@ -99,45 +99,36 @@ impl ImageLayout {
                 layout.slot_units += band.blocks.area() * u64::from(units);
             }
         }
+        set_steps(&mut layout.bands, work);
         layout
     }
 
     /// Whether `new` would give the same.
     pub fn serves(&self, work: &EncodeWork, kept: bool) -> bool {
-        std::ptr::eq(self.plan.as_ptr(), Arc::as_ptr(&work.plan))
-            && self.planes == work.pixels.planes
-            && self.kept == kept
+        self.has_plan_of(work) && self.planes == work.planes && self.kept == kept
     }
 
     pub fn band_count(&self) -> usize {
         self.bands.len()
     }
 
-    /// Writes the band jobs, with the steps that `work` has now.
-    pub fn write_bands(&self, work: &EncodeWork, base: ImageBase, jobs: &mut [BandJob]) {
-        let mut jobs = jobs.iter_mut().zip(&self.bands);
-        for (tile, component) in
-            work.tiles.iter().flat_map(|tile| tile.components.iter().map(move |each| (tile, each)))
-        {
-            for (number, resolution) in
-                tile.resolutions[component.resolutions.clone()].iter().enumerate()
-            {
-                let bands = tile.bands[resolution.bands.clone()]
-                    .iter()
-                    .filter(|band| !band.blocks.is_empty());
-                for (band, (written, job)) in bands.zip(&mut jobs) {
-                    *written = BandJob {
-                        first_block: job.first_block + base.block,
-                        corner: job.corner.wrapping_add(base.arena),
-                        first_slot: job.first_slot + base.slot,
-                        scale: quantiser_scale(component, number, band),
-                        image: base.image,
-                        magnitude_bits: band.magnitude_bits,
-                        ..*job
-                    };
-                }
-            }
+    /// Adds the band jobs, with the steps that `work` has now.
+    pub fn add_bands(&self, work: &EncodeWork, base: ImageBase, jobs: &mut Vec<BandJob>) {
+        let first = jobs.len();
+        jobs.extend(self.bands.iter().map(|job| BandJob {
+            first_block: job.first_block + base.block,
+            corner: job.corner.wrapping_add(base.arena),
+            first_slot: job.first_slot + base.slot,
+            image: base.image,
+            ..*job
+        }));
+        if !self.has_plan_of(work) {
+            set_steps(&mut jobs[first..], work);
         }
+    }
+
+    fn has_plan_of(&self, work: &EncodeWork) -> bool {
+        std::ptr::eq(self.plan.as_ptr(), Arc::as_ptr(&work.plan))
     }
 
     fn add_group(
@@ -152,10 +143,7 @@ impl ImageLayout {
             return;
         }
         let strides = |component: usize| {
-            (
-                work.pixels.planes[component].1.row_stride,
-                work.pixels.planes[component].1.sample_stride,
-            )
+            (work.planes[component].1.row_stride, work.planes[component].1.sample_stride)
         };
         let fused = fused
             && work.levels() > 0
@@ -226,8 +214,7 @@ impl ImageLayout {
         }
         planes[resolutions[0].bands.start] = upper;
 
-        let ((buffer, placement), kind) =
-            (work.pixels.planes[component], work.size.components[component]);
+        let ((buffer, placement), kind) = (work.planes[component], work.size.components[component]);
         let placement = Placement { first: work.first_sample(component, whole), ..placement };
         let job = first.with_pixels(
             placement,
@@ -236,5 +223,21 @@ impl ImageLayout {
             kind.signed,
         );
         WaveletJob { image: buffer as u32, ..job }
+    }
+}
+
+fn set_steps(jobs: &mut [BandJob], work: &EncodeWork) {
+    let mut jobs = jobs.iter_mut();
+    for tile in &work.tiles {
+        for component in &tile.components {
+            let resolutions = &tile.resolutions[component.resolutions.clone()];
+            for (number, resolution) in resolutions.iter().enumerate() {
+                let bands = tile.bands[resolution.bands.clone()].iter();
+                for (band, job) in bands.filter(|band| !band.blocks.is_empty()).zip(&mut jobs) {
+                    job.scale = quantiser_scale(component, number, band);
+                    job.magnitude_bits = band.magnitude_bits;
+                }
+            }
+        }
     }
 }

@@ -17,9 +17,10 @@ pub use self::output::OutputPool;
 use self::staging::GroupLayout;
 use super::Gpu;
 use super::command::Command;
+use super::copying::write_table;
 use super::driver::Driver;
 use super::kernels::Kernel;
-use super::memory::{Allocation, Mirror};
+use super::memory::{Allocation, Mirror, split_off};
 use super::payload::Payload;
 use super::queue::{Part, Queue};
 use super::timer::with_stamps;
@@ -30,6 +31,8 @@ use crate::error::Result;
 use crate::image::Encoded;
 use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram};
 use crate::profile::{Activity, Recorder};
+
+const FILES_PER_THREAD: usize = 8;
 
 pub struct GpuEncodeLane<D: Driver> {
     gpu: Gpu<D>,
@@ -223,17 +226,17 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
         let places =
             layout.offsets.places..layout.offsets.places + layout.block_count * size_of::<u64>();
         recorder.host(Activity::Packetize, || {
-            let (places, mut start): (&mut [u64], _) =
-                (cast_slice_mut(&mut buffers.host.bytes_mut()[places.clone()]), 0);
-            places.fill(NO_PLACE);
-            for (file, (_, base)) in files.iter().zip(&layout.images) {
-                let Some(file) = file else { continue };
-                let own = &mut places[base.block as usize..];
-                file.block_places()
-                    .enumerate()
-                    .for_each(|(block, place)| own[block] = (start + place) as u64);
-                start += file.len;
-            }
+            let table = cast_slice_mut(&mut buffers.host.bytes_mut()[places.clone()]);
+            write_table(table, &mut Vec::new(), |rows| {
+                let mut start = 0;
+                for (file, (_, base)) in files.iter().zip(&layout.images) {
+                    let Some(file) = file else { continue };
+                    rows.resize(base.block as usize, NO_PLACE);
+                    rows.extend(file.block_places().map(|place| (start + place) as u64));
+                    start += file.len;
+                }
+                rows.resize(layout.block_count, NO_PLACE);
+            });
         });
         let gather = GatherParams {
             records: params.records,
@@ -253,20 +256,28 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
     fn finish(
         &mut self,
         _: Workspace,
-        files: &[Option<Assembly>],
-        Session { recorder, .. }: &mut Session,
+        files: Vec<Option<Assembly>>,
+        Session { workers, recorder }: &mut Session,
     ) -> Result<Vec<Encoded>> {
         self.report(recorder);
         let Some(mut output) = self.output.take() else { return Ok(Vec::new()) };
-        let files = files.iter().flatten();
-        let ranges =
-            files.clone().scan(0, |end, file| Some(std::mem::replace(end, *end + file.len)..*end));
-        Ok(recorder.host(Activity::Packetize, || {
-            for (file, range) in files.zip(ranges.clone()) {
-                file.write_headers(&mut output.memory.bytes_mut()[range]);
-            }
-            let output = Arc::new(output);
-            ranges.map(|range| Encoded::new(output.clone(), range)).collect()
-        }))
+        let ends = files
+            .iter()
+            .flatten()
+            .scan(0, |end, file| Some(std::mem::replace(end, *end + file.len)..*end));
+        let (ranges, mut rest) = (Vec::from_iter(ends), output.memory.bytes_mut());
+        let tasks = Vec::from_iter(
+            files.into_iter().flatten().map(|file| (split_off(&mut rest, file.len), file)),
+        );
+        let mut threads = vec![(); tasks.len().div_ceil(FILES_PER_THREAD)];
+        recorder.region_of(Activity::Packetize, |region| {
+            workers.run(region, &mut threads, tasks.into_iter(), |(bytes, file), (), laps| {
+                file.write_headers(bytes);
+                drop(file);
+                laps.lap(Activity::Packetize);
+            });
+        });
+        let output = Arc::new(output);
+        Ok(ranges.into_iter().map(|range| Encoded::new(output.clone(), range)).collect())
     }
 }

@@ -8,10 +8,10 @@ use bytemuck::cast_slice_mut;
 use super::jobs::{BandJob, SLOT_UNIT};
 use super::layout::{ImageBase, ImageLayout, Step};
 use crate::backend::Session;
+use crate::backend::gpu::copying::{Piece, write_table};
 use crate::backend::gpu::memory::{Places, split_off};
-use crate::backend::gpu::payload::Piece;
 use crate::backend::gpu::timer::with_stamps;
-use crate::backend::gpu::wavelet::{JobStart, Launches, WaveletJob, check_size, too_large};
+use crate::backend::gpu::wavelet::{Launches, WaveletJob, check_size, too_large};
 use crate::error::Result;
 use crate::image::Pixels;
 use crate::plan::{EncodeWork, Goal, Histogram};
@@ -19,7 +19,8 @@ use crate::profile::Activity;
 
 /// At most: quantisation, and coding or counting.
 const BLOCK_KERNELS: usize = 2;
-const IMAGES_PER_THREAD: usize = 16;
+const IMAGES_PER_TASK: usize = 8;
+const IMAGES_PER_THREAD: usize = 32;
 
 /// Byte offsets that are the same in the pinned buffer and in the device's.
 #[derive(Default)]
@@ -57,7 +58,7 @@ fn place_buffers<'a>(
     payload: &mut Vec<Piece<'a>>,
 ) -> Vec<usize> {
     let (mut places, mut covered) = (Vec::new(), 0..0);
-    for buffer in &pixels.buffers {
+    for buffer in pixels.buffers() {
         let Some(bytes) = buffer.on_host() else { continue };
         let start = bytes.as_ptr().addr();
         if !covered.contains(&start)
@@ -85,9 +86,8 @@ impl GroupLayout {
     ) -> Result<Vec<Piece<'a>>> {
         work.iter().try_for_each(|work| check_size(&work.pixels.format))?;
         let (last, kept) = (self.images.last().map(|(layout, _)| layout), goal == Goal::Measure);
-        let alike = |a: &EncodeWork, b: &EncodeWork| {
-            Arc::ptr_eq(&a.plan, &b.plan) && a.pixels.planes == b.pixels.planes
-        };
+        let alike =
+            |a: &EncodeWork, b: &EncodeWork| Arc::ptr_eq(&a.plan, &b.plan) && a.planes == b.planes;
         let runs = Vec::from_iter(work.chunk_by(alike));
         let layouts = recorder.region_of(Activity::Flatten, |region| {
             workers.map(region, &runs, IMAGES_PER_THREAD, |run, laps| {
@@ -169,27 +169,23 @@ impl GroupLayout {
         let jobs = split_off(&mut rest, offsets.starts);
         let mut jobs: &mut [WaveletJob] =
             cast_slice_mut(&mut jobs[..self.launches.job_count * size_of::<WaveletJob>()]);
-        let starts: &mut [JobStart] =
-            cast_slice_mut(split_off(&mut rest, offsets.bands - offsets.starts));
+        let starts = split_off(&mut rest, offsets.bands - offsets.starts);
         let mut bands = cast_slice_mut(split_off(&mut rest, offsets.results - offsets.bands));
-        let tasks = self.images.iter().enumerate().map(|(index, (layout, _))| {
-            let jobs = split_off(&mut jobs, layout.jobs.count());
-            (index, jobs, split_off(&mut bands, layout.band_count()))
+        let tasks = (0..work.len()).step_by(IMAGES_PER_TASK).map(|first| {
+            let images = first..work.len().min(first + IMAGES_PER_TASK);
+            let layouts = || self.images[images.clone()].iter().map(|(layout, _)| layout);
+            let jobs = split_off(&mut jobs, layouts().map(|it| it.jobs.count()).sum());
+            let bands = split_off(&mut bands, layouts().map(|it| it.band_count()).sum());
+            (images, jobs, bands)
         });
-        let mut threads = vec![(); work.len().div_ceil(IMAGES_PER_THREAD)];
+        let mut lists = vec![(Vec::new(), Vec::new()); work.len().div_ceil(IMAGES_PER_THREAD)];
         recorder.region_of(Activity::Flatten, |region| {
-            starts[..self.launches.starts.len()].copy_from_slice(&self.launches.starts);
-            workers.run(region, &mut threads, tasks, |(index, jobs, bands), (), laps| {
-                let (layout, base) = &self.images[index];
-                for (written, job) in jobs.iter_mut().zip(layout.jobs.iter()) {
-                    let buffer = job.image as usize;
-                    let pixels = match work[index].pixels.buffers[buffer].on_device() {
-                        Some(memory) => memory.address,
-                        None => payload + self.uploads[index][buffer] as u64,
-                    };
-                    *written = WaveletJob { image: base.image, ..job.moved(base.arena, pixels) };
-                }
-                layout.write_bands(&work[index], *base, bands);
+            self.launches.write_starts(starts);
+            workers.run(region, &mut lists, tasks, |(images, jobs, bands), lists, laps| {
+                write_table(jobs, &mut lists.0, |rows| {
+                    images.clone().for_each(|it| self.add_jobs(it, &work[it], payload, rows));
+                });
+                write_table(bands, &mut lists.1, |rows| self.add_bands(work, images, rows));
                 laps.lap(Activity::Flatten);
             });
         });
@@ -197,9 +193,26 @@ impl GroupLayout {
 
     /// Writes the band jobs again, with the steps that `work` has now.
     pub fn rewrite_bands(&self, work: &[EncodeWork], pinned: &mut [u8]) {
-        let mut bands = cast_slice_mut(&mut pinned[self.offsets.bands..self.offsets.results]);
-        for (work, (layout, base)) in work.iter().zip(&self.images) {
-            layout.write_bands(work, *base, split_off(&mut bands, layout.band_count()));
+        let bands = &mut cast_slice_mut(&mut pinned[self.offsets.bands..self.offsets.results])
+            [..self.band_count];
+        write_table(bands, &mut Vec::new(), |rows| self.add_bands(work, 0..work.len(), rows));
+    }
+
+    fn add_jobs(&self, image: usize, work: &EncodeWork, payload: u64, rows: &mut Vec<WaveletJob>) {
+        let (layout, base) = &self.images[image];
+        rows.extend(layout.jobs.as_slice().iter().map(|job| {
+            let buffer = job.image as usize;
+            let pixels = match work.pixels.buffers()[buffer].on_device() {
+                Some(memory) => memory.address,
+                None => payload + self.uploads[image][buffer] as u64,
+            };
+            WaveletJob { image: base.image, ..job.moved(base.arena, pixels) }
+        }));
+    }
+
+    fn add_bands(&self, work: &[EncodeWork], images: Range<usize>, rows: &mut Vec<BandJob>) {
+        for (work, (layout, base)) in work[images.clone()].iter().zip(&self.images[images]) {
+            layout.add_bands(work, *base, rows);
         }
     }
 }

@@ -1,0 +1,93 @@
+//! Copies on the host, between the caller's memory and pinned memory.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::memory::split_off;
+use crate::backend::Session;
+use crate::profile::Activity;
+
+/// One thread copies at a quarter of the link's speed, so several share the copying.
+const COPY_CHUNK: usize = 128 << 10;
+
+/// Bytes, and their place in a buffer.
+pub type Piece<'a> = (&'a [u8], usize);
+
+/// Pairs each piece with its part of `buffer`.
+pub fn pieces_into<'a>(
+    pieces: &[Piece<'a>],
+    mut buffer: &'a mut [u8],
+) -> Vec<(&'a [u8], &'a mut [u8])> {
+    let mut taken = 0;
+    let pair = |&(bytes, place): &Piece<'a>| {
+        split_off(&mut buffer, place - taken);
+        taken = place + bytes.len();
+        (bytes, split_off(&mut buffer, bytes.len()))
+    };
+    pieces.iter().map(pair).collect()
+}
+
+/// Fills a table in pinned memory with what `write` adds to an empty list. That is several times
+/// as fast as writing its rows in place, for which each line would first be read from memory.
+pub fn write_table<Row: Pod>(
+    table: &mut [Row],
+    rows: &mut Vec<Row>,
+    write: impl FnOnce(&mut Vec<Row>),
+) {
+    rows.clear();
+    rows.reserve(table.len());
+    write(rows);
+    copy_past_the_cache(cast_slice_mut(table), cast_slice(rows));
+}
+
+/// For bytes that only the GPU will read. The link fetches them from memory at twice the speed at
+/// which it gets them out of the processors' caches.
+pub fn copy_past_the_cache(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+
+        let (head, lines, tail) = bytemuck::pod_align_to_mut::<u8, CacheLine>(to);
+        let (from_head, rest) = from.split_at(head.len());
+        let (from_lines, from_tail) = rest.split_at(size_of_val(lines));
+        head.copy_from_slice(from_head);
+        tail.copy_from_slice(from_tail);
+        let vectors: &mut [__m128i] = cast_slice_mut(lines);
+        // SAFETY: every x86-64 processor has SSE2, and the targets are aligned references. The
+        // fence completes the stores before anything else can look at them.
+        unsafe {
+            for (to, from) in vectors.iter_mut().zip(from_lines.as_chunks::<16>().0) {
+                _mm_stream_si128(to, bytemuck::cast(*from));
+            }
+            _mm_sfence();
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    to.copy_from_slice(from);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+/// Copies each source to its target, of the same length.
+pub fn copy_in_parallel(
+    copies: Vec<(&[u8], &mut [u8])>,
+    copy: fn(&mut [u8], &[u8]),
+    Session { workers, recorder }: &mut Session,
+) {
+    let bytes: usize = copies.iter().map(|(from, _)| from.len()).sum();
+    if bytes == 0 {
+        return;
+    }
+    recorder.region_of(Activity::Staging, |region| {
+        let chunks = copies
+            .into_iter()
+            .flat_map(|(from, to)| from.chunks(COPY_CHUNK).zip(to.chunks_mut(COPY_CHUNK)));
+        let (chunks, mut threads) = (Vec::from_iter(chunks), vec![(); bytes.div_ceil(COPY_CHUNK)]);
+        workers.run(region, &mut threads, chunks.into_iter(), |(from, to), (), laps| {
+            copy(to, from);
+            laps.lap(Activity::Staging);
+        });
+    });
+}
