@@ -13,13 +13,17 @@ mod loss;
 
 use std::error::Error;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
-use htscope::{Backend, Decoder, DecoderOptions, Image, Rate};
+use htscope::{Backend, Decoder, DecoderOptions, DeviceImage, Image, Rate};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 const RUNS: usize = 5;
+/// The images in each batch of a stream, and the batches that may be pending.
+const STREAMED: usize = 64;
+const DEPTH: usize = 16;
 
 struct Workload {
     name: String,
@@ -52,17 +56,18 @@ fn microseconds_per_image<S, T>(
     Ok(times[1 + RUNS / 2])
 }
 
-/// The keys of the GPU's busy time and of three `stages` per image, from the median of the runs.
+/// The keys of the GPU's busy time, the wall time and three `stages` per image, from the median of
+/// profiled runs.
 fn device_keys(
     operation: &str,
     stages: [&str; 3],
     images: usize,
-    mut run: impl FnMut() -> Option<[u64; 4]>,
+    mut run: impl FnMut() -> Option<[u64; 5]>,
 ) -> Outcome<String> {
     let runs: Option<Vec<_>> = (0..=RUNS).map(|_| run()).collect();
     let mut runs = runs.ok_or("the GPU's time was not measured")?;
     runs[1..].sort_unstable();
-    let times = std::iter::once("gpu_busy").chain(stages).zip(runs[1 + RUNS / 2]);
+    let times = ["gpu_busy", "profiled"].into_iter().chain(stages).zip(runs[1 + RUNS / 2]);
     let key = |(name, time)| format!(" {operation}_{name}_us={:.2}", time as f64 / images as f64);
     Ok(times.map(key).collect())
 }
@@ -83,6 +88,10 @@ impl Workload {
         if right { Ok(()) } else { Err(format!("image {number} has wrong pixels").into()) }
     }
 
+    fn verify_on_gpu(&self, images: &[DeviceImage]) -> Outcome<()> {
+        (0..).zip(images).try_for_each(|(number, image)| self.verify(number, &image.to_host()?))
+    }
+
     /// The keys of the wall time and the GPU's times per image, with `batch` images in each call.
     fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<String> {
         let inputs: Vec<_> = self.inputs(images).collect();
@@ -96,12 +105,7 @@ impl Workload {
             &mut self.decoder(Backend::Cuda, false)?,
             images,
             run,
-            |_, outputs, last| {
-                let checked = outputs.iter().enumerate().filter(|_| last);
-                checked
-                    .into_iter()
-                    .try_for_each(|(number, image)| self.verify(number, &image.to_host()?))
-            },
+            |_, outputs, last| if last { self.verify_on_gpu(&outputs) } else { Ok(()) },
         )?;
 
         let mut decoder = self.decoder(Backend::Cuda, true)?;
@@ -109,9 +113,27 @@ impl Workload {
             decoder.decode_batch_to_device(inputs[..batch].iter().copied());
             let report = decoder.report()?;
             let blocks = report.ht_cleanup_us + report.ht_refine_us;
-            Some([report.gpu_busy_us?, report.h2d_us, blocks, report.idwt_us])
+            Some([report.gpu_busy_us?, report.wall_total_us, report.h2d_us, blocks, report.idwt_us])
         })?;
         Ok(format!(" decode_us={wall:.1}{device_times}"))
+    }
+
+    /// The key of the time per image from a stream's first submission to its last result.
+    fn stream_decoding(&self) -> Outcome<String> {
+        let files: Vec<Arc<[u8]>> = self.files.iter().map(|file| file[..].into()).collect();
+        let inputs = Vec::from_iter(files.iter().cycle().take(self.images_per_run));
+        let wall = microseconds_per_image(
+            &mut self.decoder(Backend::Cuda, false)?.stream_to_device(DEPTH),
+            inputs.len(),
+            |stream| {
+                let submit = |batch: &[_]| stream.submit(batch.iter().copied().map(Arc::clone));
+                let early = Vec::from_iter(inputs.chunks(STREAMED).filter_map(submit));
+                let batches = early.into_iter().chain(std::iter::from_fn(|| stream.receive()));
+                Ok(batches.flat_map(|batch| batch.results).collect::<Result<Vec<_>, _>>()?)
+            },
+            |_, outputs, last| if last { self.verify_on_gpu(&outputs) } else { Ok(()) },
+        )?;
+        Ok(format!(" decode_streamed_us={wall:.2}"))
     }
 
     fn on_gpu(&self) -> Outcome<()> {
@@ -131,6 +153,12 @@ impl Workload {
             }
             if self.encodes {
                 line += &self.encode_on_gpu(images, batch)?;
+            }
+            if self.decodes && batch >= STREAMED * DEPTH {
+                line += &self.stream_decoding()?;
+            }
+            if self.encodes && batch >= STREAMED * DEPTH {
+                line += &self.stream_encoding()?;
             }
             println!("{line}");
         }

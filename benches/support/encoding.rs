@@ -1,9 +1,11 @@
 //! The encoding half of the `workloads` bench.
 
+use std::sync::Arc;
+
 use htscope::{Backend, DeviceImage, Encoded, Encoder, EncoderOptions, Pixels, Rate};
 
 use crate::loss::{decibels_worse, mean_squared_error};
-use crate::{Outcome, Workload, device_keys, microseconds_per_image};
+use crate::{DEPTH, Outcome, STREAMED, Workload, device_keys, microseconds_per_image};
 
 /// How far a lossy file may be from that of one CPU thread.
 const MOST_DECIBELS: f64 = 0.01;
@@ -62,10 +64,31 @@ impl Workload {
         self.time_encoding(Backend::Cpu, &inputs, inputs.len())
     }
 
+    fn surfaces(&self, images: usize) -> Outcome<Vec<DeviceImage>> {
+        let mut decoder = self.decoder(Backend::Cuda, false)?;
+        let surfaces = decoder.decode_batch_to_device(self.inputs(images));
+        Ok(surfaces.into_iter().collect::<Result<_, _>>()?)
+    }
+
+    /// The key of the time per image from a stream's first submission to its last result.
+    pub fn stream_encoding(&self) -> Outcome<String> {
+        let inputs = Vec::from_iter(self.surfaces(self.images_per_run)?.into_iter().map(Arc::new));
+        let wall = microseconds_per_image(
+            &mut self.encoder(Backend::Cuda, false)?.stream(DEPTH),
+            inputs.len(),
+            |stream| {
+                let submit = |batch: &[Arc<DeviceImage>]| stream.submit(batch.iter().cloned());
+                let early = Vec::from_iter(inputs.chunks(STREAMED).filter_map(submit));
+                let batches = early.into_iter().chain(std::iter::from_fn(|| stream.receive()));
+                Ok(batches.flat_map(|batch| batch.results).collect::<Result<Vec<_>, _>>()?)
+            },
+            |_, files, last| if last { self.verify_files(&files) } else { Ok(()) },
+        )?;
+        Ok(format!(" encode_streamed_us={wall:.2}"))
+    }
+
     pub fn encode_on_gpu(&self, images: usize, batch: usize) -> Outcome<String> {
-        let surfaces =
-            self.decoder(Backend::Cuda, false)?.decode_batch_to_device(self.inputs(images));
-        let surfaces: Vec<DeviceImage> = surfaces.into_iter().collect::<Result<_, _>>()?;
+        let surfaces = self.surfaces(images)?;
         let inputs: Vec<_> = surfaces.iter().map(Pixels::from).collect();
         let keys = self.time_encoding(Backend::Cuda, &inputs, batch)?;
 
@@ -73,7 +96,13 @@ impl Workload {
         let device_times = device_keys("encode", ["download", "blocks", "wavelet"], batch, || {
             encoder.encode_batch(&surfaces[..batch]);
             let report = encoder.report()?;
-            Some([report.gpu_busy_us?, report.d2h_us?, report.ht_encode_us, report.dwt_us])
+            Some([
+                report.gpu_busy_us?,
+                report.total_us,
+                report.d2h_us?,
+                report.ht_encode_us,
+                report.dwt_us,
+            ])
         })?;
         Ok(keys + &device_times)
     }

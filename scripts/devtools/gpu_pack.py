@@ -156,7 +156,7 @@ def main() -> int:
         _pack_timing(pack, arguments.seed)
     if "findings" in parts or "compare" in parts:
         pack.add_tree(fetch.workloads(arguments.seed), "workloads")
-    if "python" in parts:
+    if "python" in parts or "neighbours" in parts:
         _pack_python(pack, arguments.seed)
     pack.finish(parts)
 

@@ -257,6 +257,13 @@ def python(root: Path) -> Verdict:
     return Verdict(all(result.status == 0 for result in results), figures, details)
 
 
+def neighbours(root: Path) -> Verdict:
+    tree, tiles = root / "python-check", root / "workloads/slide-tiles"
+    command: Command = [sys.executable, "benches/python/neighbours.py", tiles]
+    result = attempt(command, {"PYTHONPATH": tree / "python"}, tree, TIME_LIMIT_S)
+    return Verdict(result.status == 0, result.tail(1), result.tail(40))
+
+
 def start_building_peers(
     root: Path, arguments: argparse.Namespace, pool: ThreadPoolExecutor
 ) -> dict[str, Future[Path]]:

@@ -26,6 +26,7 @@ PARTS = (
     "findings",
     "compare",
     "python",
+    "neighbours",
 )
 CONTENTS = "contents.json"
 PACKED_SUFFIX = ".packed"
@@ -39,6 +40,7 @@ LAST_PARTS = {
     "findings": gpu_parts.findings,
     "compare": gpu_parts.compare,
     "python": gpu_parts.python,
+    "neighbours": gpu_parts.neighbours,
 }
 
 

@@ -18,6 +18,10 @@ NVJPEG2K_LOSSY_STEP = "5"
 DECODE_ONLY = {"HTSCOPE_BENCH_ONLY": "decode"}
 # How many times OpenJPH's speed one thread is to reach, and with AVX2 alone.
 CPU_TARGETS, AVX2_TARGET = {"decode": 1.25, "encode": 1.5}, 1.0
+# The GPU's share of a batch's wall time, and a stream's share of a batch's throughput.
+BUSY_TARGET, STREAM_TARGET = 0.75, 0.8
+# By how much one large frame's wall time may exceed its GPU-busy time.
+MOST_IDLE_US = 250
 GPU_MEASURES = ("decode, latency", "decode, throughput", "encode, latency", "encode, throughput")
 
 
@@ -110,6 +114,22 @@ def _times(ours: Line, peer: Sequence[Line]) -> Iterator[tuple[str, float, float
             yield operation, float(ours[key]), min(float(line[key]) for line in peer)
 
 
+def _host_path(workload: str, line: Line) -> Iterator[Row]:
+    """Compare our times with each other, to show how well the host keeps up with the GPU."""
+    for operation in ("decode", "encode"):
+        if f"{operation}_streamed_us" in line:
+            wall, streamed, profiled, busy = (
+                float(line[f"{operation}{key}_us"])
+                for key in ("", "_streamed", "_profiled", "_gpu_busy")
+            )
+            name = f"cuda {operation}"
+            yield Row(workload, f"{name}, profiled", profiled, "GPU busy", busy, BUSY_TARGET)
+            yield Row(workload, f"{name}, streamed", streamed, "one batch", wall, STREAM_TARGET)
+    if line["mode"] == "latency" and workload.startswith("uhd") and "decode_us" in line:
+        wall, bound = float(line["decode_us"]), float(line["decode_gpu_busy_us"]) + MOST_IDLE_US
+        yield Row(workload, "cuda decode, one frame", wall, f"busy + {MOST_IDLE_US}", bound, 1)
+
+
 def time_cuda(
     ours: Path, peer: Path, folders: Path, workload: Workload, throughputs: dict[str, Line]
 ) -> Iterator[Row]:
@@ -125,6 +145,7 @@ def time_cuda(
             )
             target = workload.gpu_targets[GPU_MEASURES.index(name)]
             yield Row(workload.name, f"cuda {name}", own, "nvJPEG2000", best, target, busy)
+        yield from _host_path(workload.name, line)
         if line["mode"] == "throughput":
             throughputs[workload.name] = line
 
