@@ -49,6 +49,6 @@ pub use limits::DEFAULT_MAX_MEMORY;
 pub use picture::{Conversion, Picture, Presentation};
 pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Launch, RanOn,
-    Residency, Summary, Verdict, flush_profile, gathers_summaries, profile_summaries,
+    Residency, Summary, Verdict, flush_profile, gathers_summaries, profile_summaries, trace_path,
 };
 pub use runtime::Cancellation;

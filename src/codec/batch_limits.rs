@@ -47,6 +47,11 @@ impl BatchLimits {
         self.bytes
     }
 
+    /// Whether this many images, which take `bytes` together, may share a batch.
+    pub fn allow(&self, count: usize, bytes: u64) -> bool {
+        count <= self.count && bytes <= self.bytes
+    }
+
     /// Takes items with their sizes, lazily and in order. One that is over the limit gets a batch of
     /// its own.
     pub fn group<T>(

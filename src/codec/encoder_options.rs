@@ -6,8 +6,10 @@ use crate::codestream::PacketOrder;
 use crate::container::ContainerKind;
 use crate::engine::{EncodeSettings, Quantiser};
 use crate::error::{Result, Setting};
+use crate::image::PixelFormat;
+use crate::limits::check_memory;
 use crate::plan::rate::Steps;
-use crate::plan::{Structure, asked_style, require};
+use crate::plan::{Structure, asked_style, encoding_memory, require};
 
 /// How much of the image is kept.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -105,6 +107,13 @@ impl EncoderOptions {
     /// Powers of two up to 32,768, which is the default.
     pub fn precincts(self, sizes: &[[u32; 2]]) -> Self {
         Self { precincts: sizes.to_vec(), ..self }
+    }
+
+    /// About the memory that encoding an image takes beside its pixels. It fails if that is over the
+    /// budget, so a caller can refuse an image before reading it.
+    pub fn working_memory(&self, format: &PixelFormat) -> Result<u64> {
+        let bytes = encoding_memory(format);
+        check_memory(bytes, self.common.max_memory).map(|()| bytes)
     }
 
     /// Refuses what is impossible.

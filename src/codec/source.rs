@@ -72,6 +72,12 @@ impl<B: SourceBytes> Source<B> {
         Presentation::of_frame(self.bytes.as_input(), &self.index, frame)
     }
 
+    /// Names the kinds of metadata in the file's boxes, such as "XMP", none of which a decoded image
+    /// carries.
+    pub fn metadata_kinds(&self) -> Vec<&'static str> {
+        crate::container::metadata_kinds(self.bytes.as_input())
+    }
+
     /// Whether the first frame has TLM markers, by which a reader can skip tiles.
     pub fn has_tlm(&self) -> Result<bool> {
         self.has_tlm_and_plt().map(|[tlm, _]| tlm)

@@ -5,6 +5,7 @@ mod colour;
 mod dicom;
 mod foreign;
 mod frame;
+mod metadata;
 mod rebox;
 mod write;
 
@@ -20,6 +21,7 @@ use boxes::{Boxes, FileBox};
 pub use colour::colour_description;
 pub use dicom::{DicomRewriter, PixelDescription};
 pub use frame::{Frame, FrameBytes, Frames};
+pub use metadata::metadata_kinds;
 pub use rebox::rebox_as_jph;
 pub use write::{jph_boxes, wrap_as_jph};
 

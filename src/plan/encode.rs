@@ -153,7 +153,7 @@ impl EncodePlan {
         let has_subsampled_chroma = format.has_subsampled_chroma();
         let mut plan = Self { size, params, tiles: Vec::new(), has_subsampled_chroma };
         let limits = WorkLimits::new(max_memory);
-        limits.add_memory(format.sample_count().saturating_mul(WORKING_BYTES_PER_SAMPLE))?;
+        limits.add_memory(encoding_memory(format))?;
         limits.add_resolutions(
             tiles * plan.size.components.len() as u64 * (u64::from(structure.style.levels) + 1),
         )?;
@@ -224,6 +224,11 @@ impl EncodeWork<'_> {
 
 /// The coefficients, the levels between, and the coded blocks.
 const WORKING_BYTES_PER_SAMPLE: u64 = 8;
+
+/// The memory that encoding takes beside the pixels.
+pub fn encoding_memory(format: &PixelFormat) -> u64 {
+    format.sample_count().saturating_mul(WORKING_BYTES_PER_SAMPLE)
+}
 
 /// What a 9/7 coefficient is multiplied by to quantise it. The backends only lift, so this has
 /// the wavelet's scaling in it. `resolution` counts from the lowest.

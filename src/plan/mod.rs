@@ -22,7 +22,7 @@ pub use block::{BlockCoding, BlockFault, BlockJob};
 pub use classic::ClassicJob;
 pub use encode::{
     EncodeFault, EncodePlan, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, StepSizes, Structure,
-    histogram_bin, histogram_bin_start, quantiser_scale,
+    encoding_memory, histogram_bin, histogram_bin_start, quantiser_scale,
 };
 pub use file_index::FileIndex;
 pub use image::{ImagePlan, Selection};

@@ -34,6 +34,7 @@ pub use slices::HostSlice;
 pub use summary::{KeySummary, Summary, flush_profile, profile_summaries};
 pub use switches::{gathers_summaries, switched_on};
 pub use timeline::{DeviceSpan, DeviceWork};
+pub use trace::trace_path;
 
 #[cfg(feature = "internals")]
 thread_local! {

@@ -63,7 +63,7 @@ fn open_locked(path: &Path) -> io::Result<Option<File>> {
 }
 
 /// Part by part, so that a folder whose name is not Unicode stays as it is.
-fn expand(pattern: &Path, pid: &str) -> PathBuf {
+pub fn expand(pattern: &Path, pid: &str) -> PathBuf {
     let parts = pattern.iter().map(|part| match part.to_str() {
         Some(text) => text.replace("%p", pid).into(),
         None => part.to_owned(),

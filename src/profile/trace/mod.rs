@@ -9,7 +9,7 @@ mod tests;
 mod timeline_tracks;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::emit::{Direction, Operation};
@@ -35,6 +35,12 @@ struct Trace {
     epoch: Instant,
     stage_track: StageTrack,
     timeline_tracks: TimelineTracks,
+}
+
+/// The file that `J2K_CUDA_TRACE` names for this process. The first call of a codec replaces it.
+pub fn trace_path() -> Option<PathBuf> {
+    let pattern = super::switches::SWITCHES.trace.as_ref()?;
+    Some(file::expand(pattern, &std::process::id().to_string()))
 }
 
 /// The first failure is printed, and ends the tracing.
