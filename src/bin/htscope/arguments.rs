@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
-use htscope::{Backend, BatchLimits, DecoderOptions, EncoderOptions};
+use htscope::{Backend, DecoderOptions, EncoderOptions};
 
 use super::encode::EncodeArguments;
 use super::profiling::{CompareArguments, ProfileArguments, TuneArguments};
@@ -122,11 +122,14 @@ pub struct Region {
     pub size: [u32; 2],
 }
 
-impl Common {
-    pub fn batch_limits(&self) -> BatchLimits {
-        BatchLimits::new(self.max_memory, self.batch)
+impl DecodeArguments {
+    /// Whether decoding will leave some of a file unread.
+    pub fn wants_a_part(&self) -> bool {
+        self.region.is_some() || self.reduce > 0 || self.layers.is_some() || self.frame.is_some()
     }
+}
 
+impl Common {
     pub fn encoder_options(&self) -> EncoderOptions {
         EncoderOptions::default()
             .backend(self.backend)

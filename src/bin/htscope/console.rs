@@ -127,6 +127,11 @@ impl Progress {
         self.bar.inc(1);
     }
 
+    /// Takes the bar away while something else prints.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
+    }
+
     pub fn finish(self) -> std::result::Result<(), Failure> {
         self.bar.finish_and_clear();
         if self.failed > 0 && self.total > 1 {

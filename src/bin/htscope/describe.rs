@@ -17,7 +17,7 @@ pub fn info(path: &Path, json: bool, common: &Common) -> Result<(), Failure> {
 }
 
 pub fn devices() -> Result<(), Failure> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = crate::threads::cores();
     let mut text = format!("cpu     {threads} threads\n");
     match htscope::devices() {
         Ok(devices) => {

@@ -79,6 +79,8 @@ impl Vocabulary for Flags {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use clap::CommandFactory;
     use clap::error::ErrorKind;
 
@@ -136,6 +138,79 @@ mod tests {
         }
         let refusal = parse("profile in --encode --reduce 1").err().map(|error| error.kind());
         assert_eq!(refusal, Some(ErrorKind::ArgumentConflict));
+    }
+
+    /// The subcommands that can print a source file's texts, by the start of its path. The first match
+    /// counts, and any other file belongs to all of them. A file that writes lines for several
+    /// subcommands has `|` between them.
+    const PRINTERS: [(&str, &str); 11] = [
+        ("analysis/command.rs", "profile|decode|encode|transcode"),
+        ("analysis/stored.rs", "compare"),
+        ("analysis/compare.rs", "compare"),
+        ("analysis/tune.rs", "tune|encode"),
+        ("analysis/", "profile"),
+        ("arguments.rs", "decode|encode"),
+        ("decode/", "decode"),
+        ("encode/source.rs", "encode profile"),
+        ("encode/", "encode"),
+        ("outputs.rs", "decode encode transcode"),
+        ("transcode.rs", "transcode"),
+    ];
+
+    /// The flags in a text that its subcommands lack. A flag after the name of another
+    /// subcommand is that one's.
+    fn foreign_flags(text: &str, printers: &str, root: &Command) -> Vec<String> {
+        let has = |name: &str, flag: &str| {
+            root.find_subcommand(name).unwrap().get_arguments().any(|it| {
+                it.get_long().is_some_and(|long| flag == format!("--{long}"))
+                    || it.get_short().is_some_and(|short| flag == format!("-{short}"))
+            })
+        };
+        let (mut printers, mut previous, mut foreign) = (printers.to_owned(), "", Vec::new());
+        for word in text.split(|it: char| !it.is_ascii_alphanumeric() && it != '-') {
+            let is_long =
+                word.strip_prefix("--").is_some_and(|it| it.starts_with(char::is_lowercase));
+            let is_had = |printer: &str| printer.split('|').any(|name| has(name, word));
+            if previous == "htscope" && root.find_subcommand(word).is_some() || word == "Transcode"
+            {
+                printers = word.to_lowercase();
+            } else if (is_long || word == "-o") && !printers.split(' ').all(is_had) {
+                foreign.push(word.to_owned());
+            }
+            previous = word;
+        }
+        foreign
+    }
+
+    #[test]
+    fn literal_texts_name_only_flags_of_the_subcommands_that_print_them() {
+        let mut root = Arguments::command();
+        root.build();
+        let names = root.get_subcommands().map(Command::get_name).filter(|&name| name != "help");
+        let all = Vec::from_iter(names).join(" ");
+        assert_eq!(foreign_flags("use --reduce or --bpp", "encode", &root), ["--reduce"]);
+        assert_eq!(foreign_flags("-o, or `htscope profile --runs`", &all, &root), ["-o"]);
+
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/bin/htscope");
+        let (mut paths, mut offences, mut files) = (vec![sources.clone()], Vec::new(), 0);
+        while let Some(path) = paths.pop() {
+            if path.is_dir() {
+                paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            } else if !path.ends_with("tests.rs") {
+                let name = path.strip_prefix(&sources).unwrap();
+                let known = PRINTERS.iter().find(|(start, _)| name.starts_with(start));
+                let printers = known.map_or(&*all, |(_, printers)| printers);
+                let text = std::fs::read_to_string(&path).unwrap();
+                let code = text.lines().take_while(|&line| line != "mod tests {");
+                let code = code.filter(|line| !line.trim_start().starts_with("//"));
+                for piece in code.flat_map(|line| line.split('"')) {
+                    let flags = foreign_flags(piece, printers, &root);
+                    offences.extend(flags.iter().map(|flag| format!("{}: {flag}", name.display())));
+                }
+                files += 1;
+            }
+        }
+        assert!(files > PRINTERS.len() && offences.is_empty(), "{offences:#?}");
     }
 
     #[test]

@@ -8,6 +8,9 @@ use htscope::{Error, ErrorKind, FileBytes, FileOptions, Result, Setting, Signatu
 use super::console;
 use crate::files::io_error;
 
+/// From this length on, a file's header is checked before the rest is read.
+pub const LARGE_FILE_BYTES: u64 = 4 << 20;
+
 /// The files that a command reads.
 pub struct InputKind {
     pub name: &'static str,
@@ -89,6 +92,18 @@ pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
 /// The same for a JPEG 2000 file, which is mapped if it is large.
 pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<FileBytes> {
     JPEG2000.file_options(max_memory).wants_a_part(wants_a_part).open(path).map_err(read_error)
+}
+
+/// The length of a regular file. A pipe's is not known before it has been read, and counts as 0.
+pub fn length(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |metadata| if metadata.is_file() { metadata.len() } else { 0 })
+}
+
+/// A large file, mapped so that looking at its header reads nothing else. `None` for a small one,
+/// which costs little to read whole, and for one that cannot be mapped.
+pub fn preview(path: &Path) -> Option<FileBytes> {
+    let options = FileOptions::default().wants_a_part(true).max_memory(0);
+    (length(path) >= LARGE_FILE_BYTES).then(|| options.open(path).ok())?
 }
 
 impl InputKind {

@@ -1,7 +1,8 @@
 //! The `htscope` command. It is a crate of its own, so it sees only the library's public API.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod allocator;
 mod analysis;
 mod arguments;
 mod capture;
@@ -12,9 +13,12 @@ mod encode;
 mod files;
 mod flags;
 mod inputs;
+mod memory;
 mod outputs;
 mod pipeline;
+mod process_status;
 mod profiling;
+mod threads;
 mod transcode;
 
 use std::process::ExitCode;
@@ -59,6 +63,9 @@ fn parse_arguments() -> Arguments {
 
 fn main() -> ExitCode {
     let Arguments { command, common } = parse_arguments();
+    if process_status::room_under_caps().is_some() {
+        allocator::share_one_arena();
+    }
     let outcome = match command {
         Command::Info { file, json } => describe::info(&file, json, &common),
         Command::Completions { shell } => completions(shell),
@@ -70,6 +77,7 @@ fn main() -> ExitCode {
         Command::Transcode(arguments) => transcode::run(&arguments, &common),
         Command::Encode(arguments) => encode::run(&arguments, &common),
     };
+    memory::warn_if_over(common.max_memory);
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::Reported) => ExitCode::FAILURE,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf, is_separator};
 use htscope::Error;
 
 use super::Failure;
-use crate::files::{FileFormat, io_error};
+use crate::files::{FileFormat, final_target, io_error};
 
 /// The formats that a command can write.
 pub trait OutputFormat: Copy + PartialEq + 'static {
@@ -102,20 +102,41 @@ impl<F: OutputFormat> Destination<F> {
             }
             paths.push(path);
         }
+        check_distinct(&paths)?;
         Ok(paths)
     }
 
     /// Creates an output folder, or checks that an output file's folder exists.
     pub fn prepare(&self) -> Result<(), Error> {
         match &self.place {
-            Place::Folder { path, .. } => fs::create_dir_all(path).map_err(|error| {
-                io_error(format_args!("cannot create the folder {}", path.display()), &error)
-            }),
+            Place::Folder { path, .. } => {
+                // A link to a folder that does not exist yet is followed too.
+                let target = final_target(path).unwrap_or_else(|_| path.clone());
+                fs::create_dir_all(target).map_err(|error| {
+                    io_error(format_args!("cannot create the folder {}", path.display()), &error)
+                })
+            }
             Place::File(path) => fs::metadata(path.with_file_name("."))
                 .map(drop)
                 .map_err(|error| io_error(format_args!("cannot write {}", path.display()), &error)),
         }
     }
+}
+
+/// Refuses two outputs that are one file, through a link or by another spelling of its path.
+pub fn check_distinct(outputs: &[PathBuf]) -> Result<(), Failure> {
+    let mut taken = HashMap::new();
+    for path in outputs {
+        // Writing it will report why it cannot be reached.
+        let Ok(target) = final_target(path) else { continue };
+        if let Some(earlier) = taken.insert(comparable(target.as_os_str()), path) {
+            let (earlier, path) = (earlier.display(), path.display());
+            return Err(Failure::Usage(format!(
+                "one file is named twice, as {earlier} and as {path}; give each output its own"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Equal for names that the system's usual file system takes as the same.

@@ -15,7 +15,7 @@ use super::console::Progress;
 use super::encode::{parse_dimensions, parse_order};
 use super::outputs::{Destination, OutputFormat};
 use super::pipeline::{Stages, run_batches};
-use super::{Failure, flags, inputs};
+use super::{Failure, flags, inputs, memory};
 use crate::files::{Notice, ProtectedFiles, write_bytes};
 
 #[derive(Args)]
@@ -117,13 +117,18 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
     if arguments.format.is_none() && outputs[0].0 != arguments.output {
         keep_kinds(&inputs, &mut outputs)?;
     }
-    let protected = ProtectedFiles::new(inputs.iter().map(PathBuf::as_path));
+    let paths = Vec::from_iter(outputs.iter().map(|(path, _)| path.clone()));
+    let protected = ProtectedFiles::new(&inputs, &paths)?;
     let pipeline = Pipeline { inputs, outputs, protected, max_memory: common.max_memory };
     destination.prepare()?;
 
     let mut progress = Progress::new(pipeline.inputs.len());
-    run_batches(&pipeline, common.batch_limits(), common.threads.into(), &mut progress, |files| {
-        files.into_iter().map(|(file, kind)| transcoder.transcode_to(&file, kind)).collect()
+    run_batches(&pipeline, common, common.threads.into(), &mut progress, |files| {
+        let transcode = |(file, kind): (FileBytes, _)| {
+            memory::check_for_codec(memory::for_transcoding(&file), common.threads.into())?;
+            transcoder.transcode_to(&file, kind)
+        };
+        Ok(files.into_iter().map(transcode).collect())
     })?;
     progress.finish()
 }
@@ -174,11 +179,25 @@ impl Stages for Pipeline {
         &self.inputs
     }
 
+    fn bytes_to_load(&self, index: usize) -> u64 {
+        inputs::length(&self.inputs[index])
+    }
+
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)> {
         let file = inputs::open(&self.inputs[index], false, self.max_memory)?;
-        // The output is about as long as the input.
-        let bytes = file.memory() + file.len() as u64;
+        // All of it will be looked at, so even a mapped file comes into memory.
+        let bytes = file.len() as u64;
         Ok(((file, self.outputs[index].1), bytes))
+    }
+
+    fn split(&self, loaded: Self::Loaded) -> (impl Iterator<Item = (Self::Loaded, u64)>, u64) {
+        // The output is about as long as the input.
+        let bytes = loaded.0.len() as u64;
+        (std::iter::once((loaded, bytes)), 1)
+    }
+
+    fn working_bytes(&self, (file, _): &Self::Loaded) -> u64 {
+        memory::for_transcoding(file) - file.len() as u64
     }
 
     fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked> {

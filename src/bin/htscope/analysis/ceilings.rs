@@ -1,21 +1,19 @@
 //! What this machine is, and the most that it can do.
 
 use std::hint::black_box;
-use std::sync::Barrier;
+use std::sync::{Barrier, Mutex};
 use std::time::Instant;
 
 use htscope::Result;
 
 use super::format::{Ceilings, Gpu, GpuCeilings, Machine, Settings};
+use crate::memory;
+use crate::threads::{self, cores};
 
 /// Larger than most caches.
 const PROBE_BYTES: u64 = 128 << 20;
 const LEAST_PROBE_BYTES: u64 = 1 << 20;
 const TRIES: usize = 3;
-
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
 
 impl Machine {
     pub(super) fn of_this_process(device: Option<usize>) -> Self {
@@ -39,9 +37,9 @@ pub fn measure(settings: &Settings, machine: &Machine) -> Result<Ceilings> {
     let bytes = (settings.max_memory / 4).clamp(LEAST_PROBE_BYTES, PROBE_BYTES) as usize;
     let gpu =
         machine.gpu.as_ref().map(|_| htscope::probe_device(settings.device, bytes)).transpose()?;
-    let threads = if settings.threads == 0 { cores() } else { settings.threads.min(cores()) };
+    let threads = threads::count(settings.threads).min(cores());
     Ok(Ceilings {
-        host_memory: host_memory(bytes, threads),
+        host_memory: host_memory(bytes, threads)?,
         gpu: gpu.map(|times| GpuCeilings {
             upload: bytes as f64 / times.upload.as_secs_f64(),
             download: bytes as f64 / times.download.as_secs_f64(),
@@ -51,25 +49,27 @@ pub fn measure(settings: &Settings, machine: &Machine) -> Result<Ceilings> {
     })
 }
 
-fn host_memory(bytes: usize, threads: usize) -> f64 {
+fn host_memory(bytes: usize, threads: usize) -> Result<f64> {
     let (share, together) = (bytes / threads, Barrier::new(threads));
-    let copy = || {
-        let (source, mut target) = (vec![1u8; share], vec![2u8; share]);
+    // All that can fail comes first, since a thread that left would keep the others at the barrier.
+    let pool = threads::pool(threads)?;
+    let pair = |_| Ok(Mutex::new((memory::zeroed(share)?, memory::zeroed(share)?)));
+    let buffers = (0..threads).map(pair).collect::<Result<Vec<_>>>()?;
+    let spans = pool.broadcast(|thread| {
+        let (source, target) = &mut *buffers[thread.index()].lock().expect("it has one user");
+        source.fill(1);
+        target.fill(2);
         [(); TRIES].map(|()| {
             together.wait();
             let start = Instant::now();
-            black_box(&mut target).copy_from_slice(black_box(&source));
+            black_box(&mut *target).copy_from_slice(black_box(source));
             (start, Instant::now())
         })
-    };
-    let spans: Vec<_> = std::thread::scope(|scope| {
-        let running: Vec<_> = (0..threads).map(|_| scope.spawn(copy)).collect();
-        running.into_iter().map(|thread| thread.join().expect("copying cannot fail")).collect()
     });
     let rates = (0..TRIES).filter_map(|round| {
         let start = spans.iter().map(|it| it[round].0).min()?;
         let end = spans.iter().map(|it| it[round].1).max()?;
         Some(2.0 * (share * threads) as f64 / (end - start).as_secs_f64().max(1e-9))
     });
-    rates.fold(0.0, f64::max)
+    Ok(rates.fold(0.0, f64::max))
 }

@@ -11,6 +11,7 @@ use htscope::{
 
 use super::format::{Operation, Place, Settings};
 use super::workload::{InputFile, Workload, blame};
+use crate::memory;
 
 const MAX_BATCH: u64 = 4096;
 
@@ -120,6 +121,11 @@ fn with_decoder<T>(
         }
     }
     let (calls, pixel_bytes) = into_calls(&images, settings)?;
+    let on_host = |request| match settings.pixels {
+        Place::Host => decoder.format_of(request).map(|format| format.byte_len()),
+        Place::Device => Ok(0),
+    };
+    check_room(&calls, settings, on_host)?;
     let mut run = || {
         time_calls(&calls, |requests| {
             let outcomes = match settings.pixels {
@@ -158,13 +164,15 @@ fn with_encoder<T>(
     let images: Vec<_> = (pictures.enumerate())
         .map(|(number, (name, image))| {
             let pixels = surfaces.get(number).map_or_else(|| Pixels::from(image), Pixels::from);
-            ((name, pixels), image.format().byte_len())
+            ((name, (pixels, image.format())), image.format().byte_len())
         })
         .collect();
     let (calls, pixel_bytes) = into_calls(&images, settings)?;
+    let options = workload.encoder_options(settings);
+    check_room(&calls, settings, |(_, format)| options.working_memory(format))?;
     let mut run = || {
         time_calls(&calls, |pictures| {
-            let outcomes = done(encoder.encode_batch(pictures), drop);
+            let outcomes = done(encoder.encode_batch(pictures.into_iter().map(|it| it.0)), drop);
             let end = Instant::now();
             (outcomes, end, encoder.report().cloned().map(Report::Encode))
         })
@@ -187,6 +195,20 @@ fn into_calls<T: Clone>(images: &[(T, u64)], settings: &Settings) -> Result<(Vec
     let all = images.iter().cycle().take(images.len().max(batch));
     let total = all.clone().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
     Ok((limits.group(all.cloned()).collect(), total))
+}
+
+/// Fails unless the system has room for each call. An image that the codec will refuse, as too
+/// large or for another reason, counts for nothing.
+fn check_room<T: Clone>(
+    calls: &[Vec<(&str, T)>],
+    settings: &Settings,
+    memory_of: impl Fn(T) -> Result<u64>,
+) -> Result<()> {
+    calls.iter().try_for_each(|images| {
+        let sizes = images.iter().flat_map(|(_, image)| memory_of(image.clone()));
+        let accepted = sizes.filter(|&bytes| bytes <= settings.max_memory);
+        memory::check_for_codec(accepted.fold(0, u64::saturating_add), settings.threads)
+    })
 }
 
 fn done<T>(results: Vec<Result<T>>, mut dispose: impl FnMut(T)) -> Vec<Result<()>> {

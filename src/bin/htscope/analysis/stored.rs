@@ -4,8 +4,13 @@ use htscope::{Error, ErrorKind, Result};
 use serde_json::Value;
 
 use super::format::{FORMAT, Profile, VERSION};
+use crate::memory;
+
+/// About what a byte of a profile takes as text, as JSON values and as a [`Profile`] together.
+const MEMORY_PER_BYTE: u64 = 8;
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
+    memory::check_available(MEMORY_PER_BYTE * bytes.len() as u64)?;
     let text = text_of(bytes).ok_or_else(|| refusal("this is not UTF-8 or UTF-16 text".into()))?;
     let text = text.trim_start_matches('\u{FEFF}');
     let value: Value =

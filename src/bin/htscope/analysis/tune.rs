@@ -3,7 +3,6 @@
 use htscope::Result;
 use serde::Serialize;
 
-use super::ceilings::cores;
 use super::command::decode_command;
 use super::format::{Backend, Input, Layout, Machine, Operation, Settings, Timing};
 use super::measure::{Patience, measure};
@@ -11,6 +10,7 @@ use super::statistics::is_clearly_faster;
 use super::structure::describe_all;
 use super::workload::Workload;
 use crate::flags;
+use crate::threads::cores;
 
 /// A smaller gain is not worth a change.
 const LEAST_GAIN: f64 = 0.05;

@@ -10,6 +10,7 @@ use htscope::{
 };
 
 use super::format::{Backend, Layout, Operation, Recoding, Settings};
+use crate::memory;
 
 pub enum InputFile {
     Coded(Vec<u8>),
@@ -37,22 +38,27 @@ impl Workload {
     /// What a decode with these settings reads, or an encode writes.
     pub(super) fn coded(&self, settings: &Settings) -> Result<Vec<Cow<'_, [u8]>>> {
         let on_cpu = Settings { backend: Backend::Cpu, threads: 0, ..settings.clone() };
-        let mut encoder = Encoder::new(self.encoder_options(&on_cpu))?;
+        let options = self.encoder_options(&on_cpu);
+        let mut encoder = Encoder::new(options.clone())?;
+        let mut encode = |image: &Image| {
+            memory::check_for_codec(options.working_memory(image.format())?, on_cpu.threads)?;
+            memory::copied(&encoder.encode(image)?).map(Cow::Owned)
+        };
         let mut room = settings.max_memory;
         let mut coded = Vec::new();
         for (name, file) in &self.files {
             let made = match (file, &settings.transcode) {
                 (InputFile::Coded(file), _) if settings.layout.is_some() => {
-                    reencode(file, &mut encoder, settings).map(Cow::Owned)
+                    decode_whole(file, settings).and_then(|image| encode(&image))
                 }
                 (InputFile::Coded(file), Some(recoding)) => {
                     let options = recoding.options().max_memory(settings.max_memory);
-                    transcode(file, &options).map(|it| it.bytes.into())
+                    memory::check_for_codec(memory::for_transcoding(file), on_cpu.threads)
+                        .and_then(|()| transcode(file, &options))
+                        .map(|it| it.bytes.into())
                 }
                 (InputFile::Coded(file), None) => Ok(Cow::Borrowed(&file[..])),
-                (InputFile::Picture(image), _) => {
-                    encoder.encode(image).map(|it| it.to_vec().into())
-                }
+                (InputFile::Picture(image), _) => encode(image),
             };
             let made = made.map_err(|error| blame(name, error))?;
             room = room.checked_sub(made.len() as u64).ok_or_else(|| {
@@ -81,9 +87,11 @@ impl Workload {
     }
 }
 
-fn reencode(file: &[u8], encoder: &mut Encoder, settings: &Settings) -> Result<Vec<u8>> {
+fn decode_whole(file: &[u8], settings: &Settings) -> Result<Image> {
     let mut decoder = Decoder::new(settings.decoder_options().backend(htscope::Backend::Cpu))?;
-    Ok(encoder.encode(&decoder.decode(file)?)?.to_vec())
+    let bytes = decoder.format_of(file)?.byte_len();
+    memory::check_for_codec(bytes.min(settings.max_memory), settings.threads)?;
+    decoder.decode(file)
 }
 
 pub(super) fn blame(name: &str, error: Error) -> Error {

@@ -12,9 +12,10 @@ use htscope::{
 use super::input::Frames;
 use crate::arguments::{DecodeArguments, Region};
 use crate::files::{
-    FileFormat, Notice, PictureFormat, ProtectedFiles, write_components, write_picture,
+    ComponentFormat, FileFormat, Notice, PictureFormat, ProtectedFiles, metadata_notice,
+    profile_notice, stale_component, write_components, write_picture,
 };
-use crate::{console, flags};
+use crate::{console, flags, memory};
 
 const SERIES_NOTICE: &str =
     "each frame has its own file, with its number in the name; --frame picks one";
@@ -39,14 +40,15 @@ pub struct Outputs {
 
 pub struct Job {
     pub frame: Frames,
+    /// An estimate of the memory that the image takes.
+    pub image_bytes: u64,
     region: Option<Region>,
     /// Where the picture starts on the reduced reference grid, if `region` has a margin.
     first_pixel: Option<[u32; 2]>,
 }
 
 impl Outputs {
-    pub fn new(format: FileFormat, paths: Vec<PathBuf>, inputs: &[PathBuf]) -> Self {
-        let protected = ProtectedFiles::new(inputs.iter().map(PathBuf::as_path));
+    pub fn new(format: FileFormat, paths: Vec<PathBuf>, protected: ProtectedFiles) -> Self {
         let taken = paths.iter().cloned().collect();
         Self { format, paths, taken, protected, warned: Mutex::default() }
     }
@@ -84,7 +86,7 @@ impl Job {
             .filter(|_| matches!(format, Some(FileFormat::Picture(_))))
             .and_then(|region| with_upsampling_margin(region, &info, reduce));
         let (region, first_pixel) = widened.map_or((region, None), |(r, at)| (Some(r), Some(at)));
-        Ok(Self { frame, region, first_pixel })
+        Ok(Self { frame, image_bytes: image_bytes(&info, settings.arguments), region, first_pixel })
     }
 
     pub fn request(&self, settings: &Settings) -> Request<'_> {
@@ -97,6 +99,7 @@ impl Job {
 
     /// Writes the image of input `index`, if the run has outputs.
     pub fn write(&self, image: &Image, index: usize, settings: &Settings) -> Result<Vec<Notice>> {
+        memory::note_held(self.frame.input.memory + image.format().byte_len());
         let Some(outputs) = &settings.outputs else { return Ok(Vec::new()) };
         let path = self.frame.output_path(&outputs.paths[index]);
         let in_series = self.frame.input.series_length.is_some();
@@ -105,16 +108,40 @@ impl Job {
             return Err(self.frame.blame(Error::invalid(cause, "write them to separate folders")));
         }
         let written = match outputs.format {
-            FileFormat::Components(format) => {
-                write_components(image, format, &path, &outputs.protected).map(|()| Vec::new())
-            }
+            FileFormat::Components(format) => self.write_components(image, format, &path, outputs),
             FileFormat::Picture(format) => {
                 self.write_picture(image, format, &path, outputs, settings.max_memory)
             }
         };
         let mut notices = written.map_err(|error| self.frame.blame(error))?;
+        notices.extend(metadata_notice(&self.frame.metadata_kinds()));
         notices.extend(in_series.then_some(SERIES_NOTICE.into()));
         Ok(notices)
+    }
+
+    fn write_components(
+        &self,
+        image: &Image,
+        format: ComponentFormat,
+        path: &Path,
+        outputs: &Outputs,
+    ) -> Result<Vec<Notice>> {
+        write_components(image, format, path, &outputs.protected)?;
+        if format == ComponentFormat::Pgx
+            && let Some(stale) = stale_component(image, path)
+        {
+            let set = path.display();
+            console::warning(
+                &stale,
+                format_args!(
+                    "this older file is not part of the image, but encoding {set} would join it; \
+                     remove it, or choose another output name"
+                ),
+            );
+        }
+        // These formats must work even where the colour boxes cannot be read.
+        let has_profile = self.frame.presentation().is_ok_and(|it| it.icc_profile().is_some());
+        Ok(Vec::from_iter(has_profile.then(|| profile_notice("a file of components"))))
     }
 
     fn write_picture(

@@ -3,9 +3,9 @@
 mod input;
 mod job;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Mutex, PoisonError};
 
 use htscope::{Backend, Decoder, ErrorKind, Image, Result};
@@ -15,8 +15,8 @@ use super::capture::Capture;
 use super::console::{self, Progress};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
-use super::{Failure, flags, inputs};
-use crate::files::Notice;
+use super::{Failure, flags, inputs, memory};
+use crate::files::{Notice, ProtectedFiles};
 use input::Frames;
 use job::{Job, Outputs, Settings, image_bytes};
 
@@ -29,38 +29,27 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
         .map(|output| Destination::new(output, arguments.format.as_deref(), several))
         .transpose()?;
     let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
-    let outputs = match &destination {
-        Some(destination) => {
-            Some(Outputs::new(destination.format, destination.paths(&inputs)?, &inputs))
-        }
-        None => None,
-    };
+    let paths = destination.as_ref().map_or(Ok(Vec::new()), |it| it.paths(&inputs))?;
+    let protected = ProtectedFiles::new(&inputs, &paths)?;
+    let outputs = destination.as_ref().map(|it| Outputs::new(it.format, paths, protected));
     let mut decoder =
         Decoder::new(common.decoder_options().allow_partial(arguments.allow_partial))?;
     destination.as_ref().map(Destination::prepare).transpose()?;
 
     let stays_on_device = outputs.is_none() && common.backend == Backend::Cuda;
     let settings = Settings { arguments, max_memory: common.max_memory, outputs };
-    let (send_spent, spent) = channel();
-    let (opened, is_partial) = Default::default();
+    let (spent, opened, is_partial) = Default::default();
     let capture = Capture::new(common);
-    let pipeline = Pipeline {
-        inputs: &inputs,
-        settings,
-        stays_on_device,
-        capture,
-        send_spent,
-        opened,
-        is_partial,
-    };
+    let pipeline =
+        Pipeline { inputs: &inputs, settings, stays_on_device, capture, spent, opened, is_partial };
     let mut progress = Progress::new(inputs.len());
     match (!several).then(|| Frames::open(&inputs[0], &pipeline.settings)).transpose() {
         Ok(Some(only)) if only.input.series_length.is_none() => {
-            progress.file_done(&inputs[0], pipeline.run_single(only, &mut decoder));
+            progress.file_done(&inputs[0], pipeline.run_single(only, &mut decoder, common));
         }
         Ok(series) => {
             *pipeline.opened.lock().unwrap_or_else(PoisonError::into_inner) = series;
-            pipeline.run_batches(&mut decoder, &spent, common, &mut progress)?;
+            pipeline.run_batches(&mut decoder, common, &mut progress)?;
         }
         Err(error) => progress.file_done(&inputs[0], Err(error)),
     }
@@ -73,16 +62,22 @@ struct Pipeline<'a> {
     settings: Settings<'a>,
     stays_on_device: bool,
     capture: Capture,
-    /// Takes written images back to the decoder, which reuses their memory.
-    send_spent: Sender<Image>,
+    /// Written images, whose memory the decoder can reuse.
+    spent: Mutex<Vec<Image>>,
     /// The only input, if it has turned out to be a series. A pipe could not be read again.
     opened: Mutex<Option<Frames>>,
     is_partial: AtomicBool,
 }
 
 impl Pipeline<'_> {
-    fn run_single(&self, frame: Frames, decoder: &mut Decoder) -> Result<Vec<Notice>> {
+    fn run_single(
+        &self,
+        frame: Frames,
+        decoder: &mut Decoder,
+        common: &Common,
+    ) -> Result<Vec<Notice>> {
         let job = Job::new(frame, &self.settings)?;
+        self.check_room(std::slice::from_ref(&job), 0, common)?;
         let request = job.request(&self.settings);
         let image = self.capture.run(|| match self.stays_on_device {
             true => decoder.decode_to_device(request).map(|_| None),
@@ -110,18 +105,47 @@ impl Pipeline<'_> {
     fn run_batches(
         &self,
         decoder: &mut Decoder,
-        spent: &Receiver<Image>,
         common: &Common,
         progress: &mut Progress,
     ) -> Result<()> {
         let threads = if self.settings.outputs.is_some() { common.threads.into() } else { 1 };
         let mut left = self.inputs.len();
-        run_batches(self, common.batch_limits(), threads, progress, |jobs| {
+        run_batches(self, common, threads, progress, |jobs| {
             left = left.saturating_sub(jobs.len());
             decoder.expect_later_calls(left / jobs.len().max(1));
-            spent.try_iter().for_each(|image| decoder.recycle(image));
-            self.decode_batch(decoder, jobs)
+            self.check_room(&jobs, self.recycle(decoder, &jobs), common)?;
+            Ok(self.decode_batch(decoder, jobs))
         })
+    }
+
+    /// Gives the decoder only the spent images that these jobs will use. It would keep any others,
+    /// out of the budget's sight. Returns their size.
+    fn recycle(&self, decoder: &mut Decoder, jobs: &[Job]) -> u64 {
+        let mut recycled = 0;
+        let mut wanted = HashMap::<u64, usize>::new();
+        jobs.iter().for_each(|job| *wanted.entry(job.image_bytes).or_default() += 1);
+        for image in self.take_spent() {
+            if let Some(count @ 1..) = wanted.get_mut(&image.format().byte_len()) {
+                *count -= 1;
+                recycled += image.format().byte_len();
+                decoder.recycle(image);
+            }
+        }
+        recycled
+    }
+
+    fn check_room(&self, jobs: &[Job], recycled: u64, common: &Common) -> Result<()> {
+        // The decoder itself refuses an image that is over the budget.
+        let takes_room = |bytes: &u64| !self.stays_on_device && *bytes <= common.max_memory;
+        let sizes = jobs.iter().map(|job| job.image_bytes).filter(takes_room);
+        memory::check_for_codec(
+            sizes.fold(0, u64::saturating_add).saturating_sub(recycled),
+            common.threads.into(),
+        )
+    }
+
+    fn take_spent(&self) -> Vec<Image> {
+        std::mem::take(&mut self.spent.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn decode_batch(&self, decoder: &mut Decoder, jobs: Vec<Job>) -> Vec<Result<Decoded>> {
@@ -153,6 +177,13 @@ impl Stages for Pipeline<'_> {
         self.inputs
     }
 
+    fn bytes_to_load(&self, index: usize) -> u64 {
+        let length = inputs::length(&self.inputs[index]);
+        // A large file is then mapped, and little of it is read.
+        let wants_a_part = self.settings.arguments.wants_a_part();
+        if wants_a_part { length.min(inputs::LARGE_FILE_BYTES) } else { length }
+    }
+
     fn load(&self, index: usize) -> Result<(Frames, u64)> {
         let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner).take();
         let frames =
@@ -161,10 +192,10 @@ impl Stages for Pipeline<'_> {
         Ok((frames, bytes))
     }
 
-    fn split(&self, frames: Frames, bytes: u64) -> impl Iterator<Item = (Frames, u64)> {
-        let (arguments, share) = (self.settings.arguments, bytes / frames.count());
-        let mut any_received = false;
-        frames.one_by_one().filter_map(move |frame| match frame.info() {
+    fn split(&self, frames: Frames) -> (impl Iterator<Item = (Frames, u64)>, u64) {
+        let (arguments, count) = (self.settings.arguments, frames.count());
+        let (share, mut any_received) = (frames.input.frame_memory, false);
+        let images = frames.one_by_one().filter_map(move |frame| match frame.info() {
             Ok(info) => {
                 any_received = true;
                 Some((frame, image_bytes(&info, arguments).saturating_add(share)))
@@ -180,7 +211,8 @@ impl Stages for Pipeline<'_> {
             }
             // Unpacking it will report the error.
             Err(_) => Some((frame, share)),
-        })
+        });
+        (images, count)
     }
 
     fn unpack(&self, frame: Frames) -> Result<Job> {
@@ -190,8 +222,11 @@ impl Stages for Pipeline<'_> {
     fn write(&self, index: usize, (job, image): Decoded) -> Result<Vec<Notice>> {
         let Some(image) = image else { return Ok(Vec::new()) };
         let outcome = job.write(&image, index, &self.settings);
-        // After the last batch nothing needs the memory back.
-        let _ = self.send_spent.send(image);
+        self.spent.lock().unwrap_or_else(PoisonError::into_inner).push(image);
         outcome
+    }
+
+    fn free_spare_memory(&self) {
+        self.take_spent();
     }
 }

@@ -7,17 +7,20 @@ use std::path::PathBuf;
 
 pub use arguments::{EncodeArguments, LayoutFlags, RateFlags, parse_dimensions, parse_order};
 
-use htscope::{ContainerKind, Encoded, Encoder, ErrorKind, Pixels, Result};
+use htscope::{ContainerKind, Encoded, Encoder, EncoderOptions, ErrorKind, Pixels, Result};
 
 use super::arguments::Common;
 use super::capture::Capture;
 use super::console::Progress;
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
-use super::{Failure, flags, inputs};
+use super::{Failure, flags, inputs, memory};
 use crate::files::read::Raster;
 use crate::files::{Notice, ProtectedFiles, write_bytes};
-pub use source::{PICTURES, Source};
+pub use source::{PICTURES, Source, members};
+
+/// Between batches the encoder may keep this part of the budget.
+const KEPT_IN_BUDGET: u64 = 4;
 
 type Coded = (Encoded, Vec<Notice>);
 
@@ -26,36 +29,43 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     let destination = Destination::new(&arguments.output, arguments.format.as_deref(), several)?;
     let options = common.encoder_options().container(destination.format);
     let options = arguments.layout.apply(arguments.rate.apply(options));
-    let mut encoder = Encoder::new(options).map_err(|error| match error.kind() {
+    let mut encoder = Encoder::new(options.clone()).map_err(|error| match error.kind() {
         ErrorKind::InvalidRequest => Failure::Usage(error.worded(flags::running())),
         _ => Failure::Error(error),
     })?;
     let inputs = inputs::expand(&arguments.inputs, &PICTURES)?;
+    let outputs = destination.paths(&inputs)?;
+    let files = Vec::from_iter(inputs.iter().flat_map(|input| members(input)));
     let pipeline = Pipeline {
-        outputs: destination.paths(&inputs)?,
-        protected: ProtectedFiles::new(inputs.iter().map(PathBuf::as_path)),
+        protected: ProtectedFiles::new(&files, &outputs)?,
         inputs,
+        outputs,
+        options,
         container: destination.format,
         has_size_target: arguments.rate.bpp.is_some(),
         max_memory: common.max_memory,
     };
     destination.prepare()?;
 
-    let capture = Capture::new(common);
     let mut progress = Progress::new(pipeline.inputs.len());
     if several {
-        let (limits, threads) = (common.batch_limits(), common.threads.into());
-        let mut left = pipeline.inputs.len();
-        run_batches(&pipeline, limits, threads, &mut progress, |rasters| {
+        let (capture, mut left) = (Capture::new(common), pipeline.inputs.len());
+        run_batches(&pipeline, common, common.threads.into(), &mut progress, |rasters| {
             left = left.saturating_sub(rasters.len());
             encoder.expect_later_calls(left / rasters.len().max(1));
+            let working_bytes = pipeline.working_memory(&rasters);
+            memory::check_for_codec(working_bytes, common.threads.into())?;
             let files = capture
                 .run_batch(rasters.len(), || encoder.encode_batch(rasters.iter().map(pixels)));
+            // An encoder keeps its working memory, whose room the next picture's file may need.
+            if working_bytes > common.max_memory / KEPT_IN_BUDGET {
+                encoder = Encoder::new(pipeline.options.clone())?;
+            }
             let pairs = files.into_iter().zip(rasters);
-            pairs.map(|(file, raster)| Ok((file?, raster.notices))).collect()
+            Ok(pairs.map(|(file, raster)| Ok((file?, raster.notices))).collect())
         })?;
     } else {
-        progress.file_done(&pipeline.inputs[0], pipeline.run_single(&mut encoder, capture));
+        progress.file_done(&pipeline.inputs[0], pipeline.run_single(&mut encoder, common));
     }
     progress.finish()
 }
@@ -73,15 +83,26 @@ struct Pipeline {
     /// One for each input.
     outputs: Vec<PathBuf>,
     protected: ProtectedFiles,
+    options: EncoderOptions,
     container: ContainerKind,
     has_size_target: bool,
     max_memory: u64,
 }
 
 impl Pipeline {
-    fn run_single(&self, encoder: &mut Encoder, capture: Capture) -> Result<Vec<Notice>> {
+    fn run_single(&self, encoder: &mut Encoder, common: &Common) -> Result<Vec<Notice>> {
         let raster = self.unpack(self.load(0)?.0)?;
-        self.write(0, (capture.run(|| encoder.encode(pixels(&raster)))?, raster.notices))
+        memory::check_for_codec(
+            self.working_memory(std::slice::from_ref(&raster)),
+            common.threads.into(),
+        )?;
+        let file = Capture::new(common).run(|| encoder.encode(pixels(&raster)))?;
+        self.write(0, (file, raster.notices))
+    }
+
+    /// A picture that is over the budget counts for nothing, since the encoder will refuse it.
+    fn working_memory(&self, rasters: &[Raster]) -> u64 {
+        rasters.iter().flat_map(|raster| self.options.working_memory(raster.image.format())).sum()
     }
 }
 
@@ -94,10 +115,23 @@ impl Stages for Pipeline {
         &self.inputs
     }
 
+    fn bytes_to_load(&self, index: usize) -> u64 {
+        members(&self.inputs[index]).iter().map(|file| inputs::length(file)).sum()
+    }
+
     fn load(&self, index: usize) -> Result<(Source, u64)> {
-        let source = Source::load(&self.inputs[index], self.max_memory)?;
-        let bytes = source.bytes;
+        let source = Source::load(&self.inputs[index], &self.options, self.max_memory)?;
+        let bytes = source.file_bytes;
         Ok((source, bytes))
+    }
+
+    fn split(&self, source: Source) -> (impl Iterator<Item = (Source, u64)>, u64) {
+        let bytes = source.sample_bytes;
+        (std::iter::once((source, bytes)), 1)
+    }
+
+    fn working_bytes(&self, source: &Source) -> u64 {
+        source.working_bytes
     }
 
     fn unpack(&self, source: Source) -> Result<Raster> {

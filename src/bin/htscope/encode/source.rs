@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use htscope::{Error, ErrorKind, Result, Setting};
+use htscope::{EncoderOptions, Error, ErrorKind, Result, Setting};
 
 use crate::files::read::{
-    Raster, component_path, is_picture, join_components, raster_bytes, read_raster,
+    Raster, check_memory, component_path, is_picture, join_components, raster_format, read_raster,
 };
 use crate::inputs::{self, InputKind};
+use crate::memory;
 
 pub const PICTURES: InputKind = InputKind {
     name: "PNG, TIFF, PNM, PGX or NPY",
@@ -20,23 +21,39 @@ pub struct Source {
     files: Vec<Vec<u8>>,
     /// Whether this is `x_0.pgx` on its own, although `x_1.pgx` exists.
     is_part_of_set: bool,
-    /// An estimate of the memory that the files and their samples take.
-    pub bytes: u64,
+    pub file_bytes: u64,
+    pub sample_bytes: u64,
+    /// An estimate of the memory that encoding will take beside the samples.
+    pub working_bytes: u64,
 }
 
 impl Source {
-    pub fn load(path: &Path, max_memory: u64) -> Result<Self> {
-        let mut source = Self { files: Vec::new(), is_part_of_set: is_part_of_set(path), bytes: 0 };
+    /// A picture that is over the budget, or whose encoding with `options` would be, is refused by
+    /// its header.
+    pub fn load(path: &Path, options: &EncoderOptions, max_memory: u64) -> Result<Self> {
+        let mut files = Vec::new();
+        let [mut file_bytes, mut sample_bytes, mut working_bytes] = [0u64; 3];
+        let estimate = |file: &[u8]| {
+            let format = raster_format(file)?;
+            check_memory(format.byte_len(), max_memory)?;
+            Ok::<_, Error>((format.byte_len(), options.working_memory(&format)?))
+        };
         for path in members(path) {
-            if source.bytes > max_memory {
+            if file_bytes.saturating_add(sample_bytes) > max_memory {
                 let cause = format!("the set is larger than the budget of {max_memory} bytes");
                 return Err(Error::new(ErrorKind::Limit, cause, ("raise ", Setting::MaxMemory)));
             }
+            inputs::preview(&path).map(|file| estimate(&file)).transpose()?;
             let file = inputs::read(&path, &PICTURES, max_memory)?;
-            source.bytes = raster_bytes(&file)?.saturating_add(source.bytes + file.len() as u64);
-            source.files.push(file);
+            let (samples, working) = estimate(&file)?;
+            memory::note_held(samples.saturating_add(file.len() as u64));
+            file_bytes += file.len() as u64;
+            sample_bytes = samples.saturating_add(sample_bytes);
+            working_bytes = working.saturating_add(working_bytes);
+            files.push(file);
         }
-        Ok(source)
+        let is_part_of_set = is_part_of_set(path);
+        Ok(Self { files, is_part_of_set, file_bytes, sample_bytes, working_bytes })
     }
 
     pub fn unpack(self, max_memory: u64) -> Result<Raster> {
@@ -55,7 +72,7 @@ impl Source {
 }
 
 /// As in `decode -o x.pgx`, an `x.pgx` that does not exist stands for `x_0.pgx`, `x_1.pgx`, ….
-fn members(path: &Path) -> Vec<PathBuf> {
+pub fn members(path: &Path) -> Vec<PathBuf> {
     let numbered = |index| component_path(path, index);
     if is_pgx(path) && !path.exists() && numbered(0).exists() {
         (0..).map(numbered).take_while(|member| member.exists()).collect()

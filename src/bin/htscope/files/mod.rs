@@ -4,20 +4,23 @@
 
 mod depth;
 mod fitted;
+mod interruption;
 mod npy;
 mod packing;
 mod pgx;
 mod png;
 mod pnm;
+mod protected;
 pub mod read;
 mod staging;
 mod tiff;
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-pub use staging::{ProtectedFiles, io_error};
+pub use protected::{ProtectedFiles, final_target};
+pub use staging::io_error;
 
 use htscope::{Image, Picture, Result};
 
@@ -25,8 +28,25 @@ use fitted::Fitted;
 use packing::ByteOrder;
 use staging::Staging;
 
+use crate::memory;
+
+/// A row is held as 32-bit values, as packed bytes, and several times by PNG's filters.
+const WRITER_BYTES_PER_ROW_SAMPLE: u64 = 20;
+
 /// Something that the user should know about a file that was read or written.
 pub type Notice = Cow<'static, str>;
+
+/// Says that an input has these kinds of metadata, if any, and that its output has not.
+pub fn metadata_notice(kinds: &[&str]) -> Option<Notice> {
+    (!kinds.is_empty()).then(|| {
+        format!("metadata left out: {}; keep the input if you need it", kinds.join(", ")).into()
+    })
+}
+
+/// Says that an output in this format lacks the input's ICC profile.
+pub fn profile_notice(format: &str) -> Notice {
+    format!("{format} has no place for the ICC profile; .png and .tif keep it").into()
+}
 
 /// A format that can be written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,6 +113,12 @@ pub fn write_components(
     staging.publish()
 }
 
+/// A file that was not written with this image, but that reading its PGX files as a set would join
+/// to them.
+pub fn stale_component(image: &Image, path: &Path) -> Option<PathBuf> {
+    Some(pgx::component_path(path, image.format().components.len())).filter(|next| next.exists())
+}
+
 /// Writes a file that is whole in memory.
 pub fn write_bytes(bytes: &[u8], path: &Path, protected: &ProtectedFiles) -> Result<()> {
     let mut staging = Staging::new(protected);
@@ -112,8 +138,13 @@ pub fn write_picture(
         PictureFormat::Png => png::fit(&mut fitted)?,
         PictureFormat::Tiff => tiff::fit(&mut fitted)?,
         PictureFormat::Pnm(flavour) => pnm::fit(&mut fitted, flavour)?,
-        PictureFormat::Npy => {}
+        PictureFormat::Npy => {
+            fitted.notices.extend(fitted.picture.icc_profile().map(|_| profile_notice("NPY")));
+        }
     }
+    let row_samples = u64::from(fitted.width) * fitted.depths.len() as u64;
+    let profile_bytes = fitted.picture.icc_profile().map_or(0, <[u8]>::len) as u64;
+    memory::check_available(WRITER_BYTES_PER_ROW_SAMPLE * row_samples + 2 * profile_bytes)?;
     let mut staging = Staging::new(protected);
     staging.write(path, |out| match format {
         PictureFormat::Png => png::write(out, &fitted),

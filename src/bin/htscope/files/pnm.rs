@@ -6,6 +6,7 @@ use htscope::{ColourSpace, Result};
 
 use super::fitted::Fitted;
 use super::packing::{ByteOrder, bytes_for};
+use super::profile_notice;
 
 /// Starts the line on which the signs are recorded.
 pub const SIGNS_COMMENT: &str = "# htscope:signs";
@@ -34,7 +35,7 @@ pub fn fit(fitted: &mut Fitted, flavour: Flavour) -> Result<()> {
         return Err(fitted.refusal(name));
     }
     if fitted.picture.icc_profile().is_some() {
-        fitted.notices.push("PNM has no place for the ICC profile; .png and .tif keep it".into());
+        fitted.notices.push(profile_notice("PNM"));
     }
     fitted.picture.straighten_alpha();
     fitted.store_at_one_depth(false);

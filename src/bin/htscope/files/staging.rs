@@ -1,6 +1,5 @@
 //! Output files that appear under their names only when all of them are whole.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -8,52 +7,39 @@ use std::path::{Path, PathBuf};
 use htscope::{Error, ErrorKind, Result};
 use tempfile::{NamedTempFile, TempPath};
 
+use super::interruption::{Deferral, Interruptible};
+use super::protected::{ProtectedFiles, final_target};
+use crate::memory;
+
 const BUFFER_BYTES: usize = 1 << 18;
-
-/// Files that must not be replaced, under whatever name: the inputs.
-pub struct ProtectedFiles(HashSet<PathBuf>);
-
-impl ProtectedFiles {
-    pub fn new<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
-        Self(paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect())
-    }
-}
 
 /// Files written under temporary names. Dropping it removes them.
 pub struct Staging<'a> {
     protected: &'a ProtectedFiles,
     written: Vec<(TempPath, PathBuf)>,
+    /// Last, so that a signal ends the process only when the files are gone.
+    _signals: Deferral,
 }
 
 impl<'a> Staging<'a> {
     pub fn new(protected: &'a ProtectedFiles) -> Self {
-        Self { protected, written: Vec::new() }
+        Self { protected, written: Vec::new(), _signals: Deferral::start() }
     }
 
     pub fn write(
         &mut self,
         path: &Path,
-        content: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+        content: impl FnOnce(&mut BufWriter<Interruptible<File>>) -> io::Result<()>,
     ) -> Result<()> {
-        // A link is written through, as opening it would.
-        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let target = final_target(path).map_err(|error| write_error(path, &error))?;
+        self.protected.check(path, &target)?;
         let existing = fs::metadata(&target).ok();
-        let obstacle = match &existing {
-            _ if self.protected.0.contains(&target) => Some("is an input"),
-            Some(existing) if !existing.is_file() => Some("is not a regular file"),
-            Some(existing) if existing.permissions().readonly() => Some("is read-only"),
-            _ => None,
-        };
-        if let Some(obstacle) = obstacle {
-            let cause = format!("the output {} {obstacle}", path.display());
-            return Err(Error::new(ErrorKind::Io, cause, "choose another output name"));
-        }
         let stage = || {
             let (file, temporary) = temporary_beside(&target)?.into_parts();
             if let Some(existing) = existing {
                 file.set_permissions(existing.permissions())?;
             }
-            let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
+            let mut out = BufWriter::with_capacity(BUFFER_BYTES, Interruptible(file));
             content(&mut out)?;
             out.flush()?;
             Ok(temporary)
@@ -63,9 +49,9 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// Gives the files their names.
-    pub fn publish(self) -> Result<()> {
-        self.written.into_iter().try_for_each(|(temporary, target)| {
+    /// Gives the files their names. A signal waits until all of them have theirs.
+    pub fn publish(mut self) -> Result<()> {
+        self.written.drain(..).try_for_each(|(temporary, target)| {
             temporary.persist(&target).map_err(|failure| write_error(&target, &failure.error))
         })
     }
@@ -80,13 +66,20 @@ fn temporary_beside(target: &Path) -> io::Result<NamedTempFile> {
         .make_in(target.parent().unwrap_or(Path::new(".")), |path| File::create_new(path))
 }
 
-fn write_error(path: &Path, error: &io::Error) -> Error {
+pub fn write_error(path: &Path, error: &io::Error) -> Error {
     io_error(format_args!("cannot write {}", path.display()), error)
 }
 
 /// `failure` says what could not be done.
 pub fn io_error(failure: impl std::fmt::Display, error: &io::Error) -> Error {
     use io::ErrorKind as Io;
+    if error.kind() == Io::OutOfMemory {
+        return Error::new(
+            ErrorKind::Limit,
+            format!("{failure}: {error}"),
+            memory::SHORTAGE_REMEDY,
+        );
+    }
     let remedy = match error.kind() {
         Io::NotFound | Io::NotADirectory | Io::InvalidFilename => "check the path",
         Io::PermissionDenied | Io::ReadOnlyFilesystem => "check the permissions",

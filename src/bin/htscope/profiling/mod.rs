@@ -11,8 +11,9 @@ pub use arguments::{CompareArguments, ENCODE_ONLY_GROUPS, ProfileArguments, Tune
 use htscope::{Backend, Encoder, EncoderOptions, Error, ErrorKind, Remedy, Setting};
 
 use super::arguments::Common;
-use super::encode::{PICTURES, Source};
+use super::encode::{PICTURES, Source, members};
 use super::inputs::{self, InputKind};
+use super::outputs::check_distinct;
 use super::{Failure, console, flags};
 use crate::analysis::compare::Comparison;
 use crate::analysis::format::Profile;
@@ -24,13 +25,13 @@ const MAX_PROFILE_BYTES: u64 = 256 << 20;
 
 pub fn profile(arguments: &ProfileArguments, common: &Common) -> Result<(), Failure> {
     let ProfileArguments { json, html, trace, .. } = arguments;
-    check_outputs(&[json, html, trace])?;
+    let outputs = checked_outputs(&[json, html, trace])?;
     let encoding = arguments.encode.then(|| arguments.layout.apply(EncoderOptions::default()));
     if let Some(options) = &encoding {
         let options = arguments.rate.apply(options.clone()).backend(Backend::Cpu);
         Encoder::new(options).map_err(|error| Failure::Usage(error.worded(flags::running())))?;
     }
-    let (workload, protected) = load(&arguments.inputs, encoding, common.max_memory)?;
+    let (workload, protected) = load(&arguments.inputs, &outputs, encoding, common.max_memory)?;
     let runs = arguments.runs.map(|runs| runs as usize);
     let patience = Patience { runs, time_limit: arguments.time_limit };
     let (profile, mut events) = analysis::profile(
@@ -79,16 +80,16 @@ fn can_be_judged(profile: Profile, is_gate: bool) -> Result<Profile, Error> {
     if is_gate && profile.wall_ns.len() < 3 {
         return Err(Error::invalid(
             "under three runs give no confidence interval",
-            "profile with more --runs",
+            "make it again with `htscope profile --runs 3`, or more runs",
         ));
     }
     Ok(profile)
 }
 
 pub fn tune(arguments: &TuneArguments, common: &Common) -> Result<(), Failure> {
-    check_outputs(&[&arguments.json])?;
+    let outputs = checked_outputs(&[&arguments.json])?;
     let (workload, protected) =
-        load(std::slice::from_ref(&arguments.input), None, common.max_memory)?;
+        load(std::slice::from_ref(&arguments.input), &outputs, None, common.max_memory)?;
     let patience = Patience { runs: None, time_limit: arguments.time_limit };
     let settings = arguments.request.settings(common, false);
     let tuning = analysis::tune::tune(&workload, &settings, patience)?;
@@ -99,15 +100,20 @@ pub fn tune(arguments: &TuneArguments, common: &Common) -> Result<(), Failure> {
 /// Reads pictures if there are options to encode them with, and else JPEG 2000 files.
 fn load(
     arguments: &[PathBuf],
+    outputs: &[PathBuf],
     encoding: Option<EncoderOptions>,
     max_memory: u64,
 ) -> Result<(Workload, ProtectedFiles), Failure> {
     let kind = if encoding.is_some() { &PICTURES } else { &inputs::JPEG2000 };
     let paths = inputs::expand(arguments, kind)?;
+    let files = Vec::from_iter(paths.iter().flat_map(|path| members(path)));
+    let protected = ProtectedFiles::new(&files, outputs)?;
+    outputs.iter().try_for_each(|output| protected.check_early(output))?;
     let (start, mut room) = (Instant::now(), max_memory);
     let mut read = |path: &Path| {
-        let (file, bytes) = if encoding.is_some() {
-            let image = Source::load(path, max_memory)?.unpack(max_memory)?.image;
+        let (file, bytes) = if let Some(options) = &encoding {
+            let options = options.clone().max_memory(max_memory);
+            let image = Source::load(path, &options, max_memory)?.unpack(max_memory)?.image;
             let bytes = image.format().byte_len();
             (InputFile::Picture(image), bytes)
         } else {
@@ -129,7 +135,7 @@ fn load(
         read_time: start.elapsed(),
         encoder_options: encoding.unwrap_or_default(),
     };
-    Ok((workload, ProtectedFiles::new(paths.iter().map(PathBuf::as_path))))
+    Ok((workload, protected))
 }
 
 fn report(path: &Path, error: &Error) -> Failure {
@@ -138,19 +144,14 @@ fn report(path: &Path, error: &Error) -> Failure {
 }
 
 /// Before the runs, which take a while.
-fn check_outputs(outputs: &[&Option<PathBuf>]) -> Result<(), Failure> {
-    let paths: Vec<_> = outputs.iter().copied().flatten().collect();
-    for (place, path) in paths.iter().enumerate() {
-        let shown = path.display();
-        if paths[..place].contains(path) {
-            return Err(Failure::Usage(format!("{shown} is named twice; give each output a name")));
-        }
-        if !path.with_file_name(".").is_dir() {
-            let cause = format!("cannot write {shown}: there is no such folder");
-            return Err(Error::new(ErrorKind::Io, cause, "check the path").into());
-        }
+fn checked_outputs(outputs: &[&Option<PathBuf>]) -> Result<Vec<PathBuf>, Failure> {
+    let paths = Vec::from_iter(outputs.iter().copied().flatten().cloned());
+    check_distinct(&paths)?;
+    if let Some(path) = paths.iter().find(|path| !path.with_file_name(".").is_dir()) {
+        let cause = format!("cannot write {}: there is no such folder", path.display());
+        return Err(Error::new(ErrorKind::Io, cause, "check the path").into());
     }
-    Ok(())
+    Ok(paths)
 }
 
 fn save(

@@ -3,6 +3,7 @@
 mod npy;
 mod pgx;
 mod png;
+mod png_chunks;
 mod pnm;
 mod raster;
 mod tiff;
@@ -10,9 +11,9 @@ mod words;
 
 pub use super::pgx::component_path;
 pub use pgx::join_components;
-pub use raster::Raster;
+pub use raster::{Raster, check_memory};
 
-use htscope::{Error, ErrorKind, Result, Signature};
+use htscope::{Error, ErrorKind, Layout, PixelFormat, Result, Signature};
 
 use raster::Shape;
 
@@ -42,10 +43,10 @@ pub fn is_picture(start: &[u8]) -> bool {
     reader_for(start).is_some()
 }
 
-/// The memory that a file's samples will take, from its header alone.
-pub fn raster_bytes(file: &[u8]) -> Result<u64> {
+/// The size and depths of a file's picture, from its header alone.
+pub fn raster_format(file: &[u8]) -> Result<PixelFormat> {
     let reader = reader_for(file).ok_or_else(|| refusal(file))?;
-    Ok((reader.shape)(file)?.byte_len())
+    Ok((reader.shape)(file)?.format(Layout::Interleaved))
 }
 
 pub fn read_raster(file: Vec<u8>, max_memory: u64) -> Result<Raster> {

@@ -5,7 +5,7 @@ use htscope::{Error, Layout, PixelFormat, Result};
 use super::raster::{Raster, Shape};
 use super::sample_bytes;
 use super::words::Words;
-use crate::files::packing::{ByteOrder, pack, plane};
+use crate::files::packing::{ByteOrder, plane, write_plane};
 
 const MAGIC_BYTES: usize = 2;
 
@@ -59,12 +59,10 @@ pub fn join_components(parts: &[Raster], max_memory: u64) -> Result<Raster> {
 
     let bytes = format.bytes_per_sample();
     let mut raster = Raster::with_format(format, max_memory)?;
-    let (mut rest, mut packed) = (raster.image.as_bytes_mut(), Vec::new());
+    let mut rest = raster.image.as_bytes_mut();
     for part in parts {
-        pack(&plane(&part.image, 0).to_i32(), bytes, ByteOrder::NATIVE, &mut packed);
-        let place;
-        (place, rest) = rest.split_at_mut(packed.len());
-        place.copy_from_slice(&packed);
+        write_plane(&mut rest, plane(&part.image, 0), bytes, ByteOrder::NATIVE)
+            .expect("the image has room for each of its components");
     }
     Ok(raster)
 }

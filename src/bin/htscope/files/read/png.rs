@@ -6,12 +6,14 @@ use htscope::{Error, ErrorKind, Result};
 use png::{ColorType, Decoder, DecodingError, Limits, Reader, Transformations};
 
 use super::raster::{Raster, Shape, apply_signs, unpack_bits};
-use super::{damaged, several_images};
+use super::{damaged, png_chunks, several_images};
 use crate::files::packing::ByteOrder;
-use crate::files::png::SIGNS_KEYWORD;
+use crate::memory;
 
-/// For the decoder's own rows, the ICC profile and the text chunks.
+/// For the decoder's own rows and the chunks that it holds.
 const DECODER_BYTES: usize = 256 << 20;
+/// About how many rows the decoder holds at once.
+const DECODER_ROWS: u64 = 8;
 
 pub fn shape(file: &[u8]) -> Result<Shape> {
     Ok(open(file)?.1)
@@ -22,34 +24,43 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
     let failed = |error| translate(error, &file);
     let mut raster = Raster::blank(&shape, max_memory)?;
     let (bits, width) = (shape.depths[0].bits, shape.width as usize);
+    let row_bytes = (width * shape.channels() * usize::from(bits)).div_ceil(8);
+    memory::check_available(DECODER_ROWS * row_bytes as u64)?;
     if bits >= 8 {
         reader.next_frame(raster.image.as_bytes_mut()).map_err(failed)?;
         raster.make_native(ByteOrder::Big);
     } else {
-        let row_bytes = (width * usize::from(bits)).div_ceil(8);
-        let mut packed = vec![0; row_bytes * shape.height as usize];
+        let mut packed = memory::zeroed(row_bytes * shape.height as usize)?;
         reader.next_frame(&mut packed).map_err(failed)?;
         raster.fill(packed.chunks(row_bytes).flat_map(|row| unpack_bits(row, bits, width)));
     }
 
     let (info, mut depths) = (reader.info(), shape.depths);
-    raster.icc_profile = info.icc_profile.as_deref().map(<[u8]>::to_vec);
+    png_chunks::describe(&file, &mut raster, max_memory)?;
     if let Some(significant) = info.sbit.as_deref().filter(|list| list.len() == depths.len()) {
         for (depth, &bits) in depths.iter_mut().zip(significant) {
             depth.bits = bits.clamp(1, depth.bits);
         }
     }
-    if let Some(signs) = info.uncompressed_latin1_text.iter().find(|t| t.keyword == SIGNS_KEYWORD) {
-        apply_signs(&mut depths, signs.text.as_bytes());
+    if let Some(signs) = png_chunks::signs(&file) {
+        apply_signs(&mut depths, signs);
     }
+    // Undoing the scaling makes a second picture, for which the file can make room.
+    drop(reader);
+    drop(file);
     raster.unscaled(depths, max_memory)
 }
 
 fn open(file: &[u8]) -> Result<(Reader<Cursor<&[u8]>>, Shape)> {
+    // The decoder allocates its tables and buffers as it starts.
+    memory::check_available(0)?;
     let with = |transformations| {
         let mut decoder =
             Decoder::new_with_limits(Cursor::new(file), Limits { bytes: DECODER_BYTES });
         decoder.set_transformations(transformations);
+        // It would drop a profile that it cannot hold without a word, so these are read apart.
+        decoder.set_ignore_iccp_chunk(true);
+        decoder.set_ignore_text_chunk(true);
         decoder.read_info().map_err(|error| translate(error, file))
     };
     // Expanding would also scale plain grey of under 8 bits, whose depth is worth keeping.

@@ -5,6 +5,7 @@ use htscope::{Error, Result};
 use super::raster::{Raster, Shape, apply_signs, unpack_bits};
 use super::words::Words;
 use super::{cmyk, damaged, sample_bytes, several_images};
+use crate::files::metadata_notice;
 use crate::files::packing::ByteOrder;
 use crate::files::pnm::SIGNS_COMMENT;
 
@@ -32,7 +33,8 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
     let Header { shape, maxval, kind, tuple_type, words } = header(&file)?;
     let mut depths = shape.depths.clone();
     let mut lines = file[..words.position].split(|&byte| byte == b'\n');
-    if let Some(signs) = lines.find_map(|line| line.strip_prefix(SIGNS_COMMENT.as_bytes())) {
+    if let Some(signs) = lines.clone().find_map(|line| line.strip_prefix(SIGNS_COMMENT.as_bytes()))
+    {
         apply_signs(&mut depths, signs.trim_ascii());
     }
 
@@ -47,6 +49,11 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
             (raster, start + bytes.len())
         }
     };
+    let is_comment =
+        |line: &[u8]| line.contains(&b'#') && !line.starts_with(SIGNS_COMMENT.as_bytes());
+    if lines.any(is_comment) {
+        raster.notices.extend(metadata_notice(&["comments"]));
+    }
     let mut rest = Words::new(&file, end);
     if rest.peek().is_some() {
         if has_signature(&file[rest.position..]) {

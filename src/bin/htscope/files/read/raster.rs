@@ -7,6 +7,7 @@ use super::{damaged, deep_samples};
 use crate::files::Notice;
 use crate::files::depth::Depth;
 use crate::files::packing::{ByteOrder, bytes_for};
+use crate::memory;
 
 /// As many as a codestream can have components.
 const MAX_CHANNELS: usize = 16384;
@@ -86,6 +87,7 @@ impl Raster {
         check_memory(format.byte_len(), max_memory)?;
         // What decoding assumes too, where a file does not say.
         let has_alpha = matches!(format.components.len(), 2 | 4);
+        memory::check_available(format.byte_len())?;
         let image = Image::new(format)?;
         Ok(Self { image, icc_profile: None, has_alpha, notices: Vec::new() })
     }
@@ -163,7 +165,8 @@ impl Raster {
     ) -> Result<Self> {
         let mut raster = Self::blank(shape, max_memory)?;
         raster.fill(places(shape).map(|(pixel, channel)| sample(pixel, channel)));
-        let (icc_profile, notices) = (self.icc_profile.clone(), self.notices.clone());
+        let icc_profile = self.icc_profile.as_deref().map(memory::copied).transpose()?;
+        let notices = self.notices.clone();
         Ok(Self { icc_profile, notices, has_alpha: self.has_alpha, ..raster })
     }
 
@@ -216,10 +219,5 @@ pub fn check_memory(needed: u64, max_memory: u64) -> Result<()> {
         let cause = format!("the picture needs {needed} bytes, over the budget of {max_memory}");
         return Err(Error::new(ErrorKind::Limit, cause, ("raise ", Setting::MaxMemory)));
     }
-    // An allocation that fails would end the process.
-    if usize::try_from(needed).is_ok_and(|bytes| Vec::<u8>::new().try_reserve(bytes).is_ok()) {
-        return Ok(());
-    }
-    let cause = format!("the picture needs {needed} bytes, more than the system can give");
-    Err(Error::new(ErrorKind::Limit, cause, "split it into smaller pictures"))
+    Ok(())
 }

@@ -1,80 +1,155 @@
-//! The raw entries of a TIFF's directories, for the two things that the library cannot do.
+//! The tags of a TIFF's pages.
+//!
+//! The `tiff` crate gives no tag of a page that it could not decode, and calls many valid pages
+//! malformed. Reading the tags here lets a refusal say what the file is.
 
-use std::collections::HashSet;
+use std::ops::Range;
 
 use htscope::{Error, Result};
 use tiff::tags::{PhotometricInterpretation, Tag, Type};
 
-/// An entry's tag and type come before its count and its value.
-const COUNT_OFFSET: usize = 4;
+use crate::files::packing::ByteOrder;
+use crate::memory;
 
-#[derive(Clone, Copy)]
-struct Dialect {
-    is_big_endian: bool,
+/// An entry's tag and type come before its count and its value.
+const TYPE_OFFSET: usize = 2;
+const COUNT_OFFSET: usize = 4;
+const BIG_TIFF_VERSION: u8 = 43;
+
+/// One image file directory (TIFF 6.0, section 2).
+pub struct Directory<'a> {
+    file: &'a [u8],
+    pub order: ByteOrder,
     /// The size of an offset, and of an entry's count and value.
     word: usize,
+    /// The offset of the next directory follows them.
+    pub entries: Range<usize>,
 }
 
-impl Dialect {
-    fn of(file: &[u8]) -> Self {
-        Self { is_big_endian: file[0] == b'M', word: if file[2..4].contains(&43) { 8 } else { 4 } }
-    }
-
-    fn number(self, file: &[u8], at: usize, bytes: usize) -> Option<usize> {
-        let digits = file.get(at..)?.get(..bytes)?.iter();
-        let append = |number: usize, &byte: &u8| number << 8 | usize::from(byte);
-        Some(if self.is_big_endian { digits.fold(0, append) } else { digits.rev().fold(0, append) })
-    }
-
-    /// Where the entries of the directory that `pointer` names are, and the pointer to the next.
-    fn entries(self, file: &[u8], pointer: usize) -> Option<(Vec<usize>, usize)> {
-        let start = self.number(file, pointer, self.word).filter(|&start| start != 0)?;
-        let (count_bytes, entry_bytes) = (if self.word == 8 { 8 } else { 2 }, 4 + 2 * self.word);
-        let length = self.number(file, start, count_bytes)?.checked_mul(entry_bytes)?;
-        let end = (start + count_bytes).checked_add(length).filter(|&end| end <= file.len())?;
-        Some(((start + count_bytes..end).step_by(entry_bytes).collect(), end))
-    }
+/// The values of one tag.
+struct Values<'a> {
+    kind: Type,
+    size: usize,
+    bytes: &'a [u8],
 }
 
-/// Refuses a tag with more values than the file has bytes, for which the library would reserve
-/// memory, or print a line of its own.
-pub fn check_counts(file: &[u8]) -> Result<()> {
-    let dialect = Dialect::of(file);
-    let (mut pointer, mut seen) = (dialect.word, HashSet::new());
-    while let Some((entries, next)) = dialect.entries(file, pointer) {
-        for entry in entries {
-            if !seen.insert(entry) {
-                return Err(Error::corrupt(entry, "its pages overlap"));
-            }
-            if dialect.number(file, entry + COUNT_OFFSET, dialect.word) > Some(file.len()) {
-                return Err(Error::truncated(entry, "the values of a tag"));
-            }
+impl<'a> Directory<'a> {
+    pub fn first(file: &'a [u8]) -> Result<Self> {
+        let order = if file[0] == b'M' { ByteOrder::Big } else { ByteOrder::Little };
+        let word = if file[2..4].contains(&BIG_TIFF_VERSION) { 8 } else { 4 };
+        let header = Self { file, order, word, entries: word..word };
+        header.next()?.ok_or_else(|| Error::corrupt(word, "it has no page"))
+    }
+
+    pub fn next(&self) -> Result<Option<Self>> {
+        let start = self.number_at(self.entries.end, self.word)?;
+        if start == 0 {
+            return Ok(None);
         }
-        // Only empty directories can loop without sharing an entry.
-        if !seen.insert(next) {
-            break;
-        }
-        pointer = next;
+        let count_bytes = if self.word == 8 { 8 } else { 2 };
+        let length = self.number_at(start, count_bytes)?.saturating_mul(self.entry_bytes());
+        let first = start + count_bytes;
+        self.bytes_at(first, length)?;
+        Ok(Some(Self { entries: first..first + length, ..*self }))
     }
-    Ok(())
-}
 
-/// Marks the first page as BlackIsZero. For any other colour space the library drops further
-/// channels or refuses the page; for this one it gives every sample as it is.
-pub fn relabel_as_grey(file: &mut [u8]) {
-    let dialect @ Dialect { is_big_endian, word } = Dialect::of(file);
-    let fields = [
-        (2, 2, Type::SHORT.to_u16()),
-        (COUNT_OFFSET, word, 1),
-        (COUNT_OFFSET + word, 2, PhotometricInterpretation::BlackIsZero.to_u16()),
-    ];
-    for entry in dialect.entries(file, word).unwrap_or_default().0 {
-        if dialect.number(file, entry, 2) == Some(Tag::PhotometricInterpretation.to_u16().into()) {
+    pub fn has(&self, tag: Tag) -> bool {
+        self.entry(tag).is_some()
+    }
+
+    /// The bytes of a tag's values, or none if it is absent.
+    pub fn bytes(&self, tag: Tag) -> Result<&'a [u8]> {
+        Ok(self.values(tag)?.map_or(&[], |values| values.bytes))
+    }
+
+    /// A tag's whole numbers, or none if it is absent or of another type.
+    pub fn numbers(&self, tag: Tag) -> Result<Vec<i64>> {
+        let Some(Values { kind, size, bytes }) = self.values(tag)? else { return Ok(Vec::new()) };
+        let spare_bits = match kind {
+            Type::BYTE | Type::SHORT | Type::LONG | Type::LONG8 => 0,
+            Type::SBYTE | Type::SSHORT | Type::SLONG | Type::SLONG8 => 64 - 8 * size,
+            _ => return Ok(Vec::new()),
+        };
+        let number = |digits| (self.number(digits) as i64) << spare_bits >> spare_bits;
+        memory::collected(bytes.chunks(size).map(number))
+    }
+
+    /// The first of a tag's whole numbers.
+    pub fn number_or(&self, tag: Tag, default: u64) -> Result<u64> {
+        Ok(self.numbers(tag)?.first().map_or(default, |&number| number as u64))
+    }
+
+    /// Gives an edit that marks this page as BlackIsZero. For any other colour space the `tiff` crate
+    /// drops further channels or refuses the page; for this one it gives every sample as it is.
+    pub fn relabelling_as_grey(&self) -> impl FnOnce(&mut [u8]) + use<> {
+        let (entry, order) = (self.entry(Tag::PhotometricInterpretation), self.order);
+        let fields = [
+            (TYPE_OFFSET, 2, Type::SHORT.to_u16()),
+            (COUNT_OFFSET, self.word, 1),
+            (COUNT_OFFSET + self.word, 2, PhotometricInterpretation::BlackIsZero.to_u16()),
+        ];
+        move |file| {
+            let Some(entry) = entry else { return };
             for (at, bytes, value) in fields {
                 let field = &mut file[entry + at..][..bytes];
                 field.fill(0);
-                field[if is_big_endian { bytes - 1 } else { 0 }] = value as u8;
+                field[if order == ByteOrder::Big { bytes - 1 } else { 0 }] = value as u8;
             }
+        }
+    }
+
+    /// Refuses a tag with more values than the file has bytes, for which the `tiff` crate would
+    /// reserve memory, or print a line of its own.
+    pub fn check_counts(&self) -> Result<()> {
+        for entry in self.entries.clone().step_by(self.entry_bytes()) {
+            if self.number_at(entry + COUNT_OFFSET, self.word)? > self.file.len() {
+                return Err(Error::truncated(entry, "the values of a tag"));
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&self, tag: Tag) -> Option<usize> {
+        let mut entries = self.entries.clone().step_by(self.entry_bytes());
+        entries.find(|&entry| self.number(&self.file[entry..][..2]) == u64::from(tag.to_u16()))
+    }
+
+    fn values(&self, tag: Tag) -> Result<Option<Values<'a>>> {
+        let Some(entry) = self.entry(tag) else { return Ok(None) };
+        // The standard tells readers to skip a tag of an unknown type.
+        let Some(kind) = Type::from_u16(self.number_at(entry + TYPE_OFFSET, 2)? as u16) else {
+            return Ok(None);
+        };
+        let size = match kind {
+            Type::BYTE | Type::SBYTE | Type::ASCII | Type::UNDEFINED => 1,
+            Type::SHORT | Type::SSHORT => 2,
+            Type::LONG | Type::SLONG | Type::FLOAT | Type::IFD => 4,
+            _ => 8,
+        };
+        let length = self.number_at(entry + COUNT_OFFSET, self.word)?.saturating_mul(size);
+        let field = entry + COUNT_OFFSET + self.word;
+        let start = if length <= self.word { field } else { self.number_at(field, self.word)? };
+        Ok(Some(Values { kind, size, bytes: self.bytes_at(start, length)? }))
+    }
+
+    fn entry_bytes(&self) -> usize {
+        COUNT_OFFSET + 2 * self.word
+    }
+
+    fn bytes_at(&self, start: usize, length: usize) -> Result<&'a [u8]> {
+        let bytes = self.file.get(start..).and_then(|rest| rest.get(..length));
+        bytes.ok_or_else(|| Error::truncated(self.file.len(), "its tags"))
+    }
+
+    fn number_at(&self, start: usize, length: usize) -> Result<usize> {
+        Ok(self.number(self.bytes_at(start, length)?).try_into().unwrap_or(usize::MAX))
+    }
+
+    fn number(&self, digits: &[u8]) -> u64 {
+        let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
+        match self.order {
+            ByteOrder::Big => digits.iter().fold(0, append),
+            ByteOrder::Little => digits.iter().rev().fold(0, append),
         }
     }
 }

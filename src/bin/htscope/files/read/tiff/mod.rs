@@ -1,22 +1,20 @@
 //! TIFF and BigTIFF, of one page.
 
+mod chunks;
 mod colour;
+mod compression;
 mod directory;
+mod metadata;
 mod page;
 mod samples;
 
-use std::io;
+use htscope::Result;
 
-use htscope::{Error, Result};
-
-use tiff::TiffError;
-
-use super::damaged;
 use super::raster::{Raster, Shape};
 use crate::files::depth::Depth;
 use page::Page;
 
-const SAVE_PLAINLY: &str = "save it as grey or RGB, uncompressed or with LZW or Deflate";
+const SAVE_PLAINLY: &str = "save it as grey or RGB, uncompressed or with LZW, Deflate or ZSTD";
 
 pub fn shape(file: &[u8]) -> Result<Shape> {
     let page = Page::read(file)?;
@@ -24,7 +22,7 @@ pub fn shape(file: &[u8]) -> Result<Shape> {
 }
 
 pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
-    let page = Page::read(&file)?;
+    let mut page = Page::read(&file)?;
     let mut raster = samples::read(file, &page, max_memory)?;
     page.describe(&mut raster);
     let raster = narrowed(raster, page.recorded_depth, max_memory)?;
@@ -65,16 +63,4 @@ fn upright(mut raster: Raster, orientation: u16, max_memory: u64) -> Result<Rast
         let row = if matches!(orientation, 3 | 4 | 6 | 7) { stored_height - 1 - row } else { row };
         sample(row * stored_width + column, channel)
     })
-}
-
-fn translate(error: TiffError, file_length: usize) -> Error {
-    match error {
-        TiffError::IoError(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-            Error::truncated(file_length, "its tags or samples")
-        }
-        TiffError::UnsupportedError(what) => {
-            Error::unsupported(format_args!("a TIFF with {what}"), SAVE_PLAINLY)
-        }
-        other => damaged(other),
-    }
 }

@@ -1,20 +1,23 @@
 //! What the tags of a TIFF's first page say.
 
-use std::io::Cursor;
-
 use htscope::{Error, Result};
-use tiff::decoder::Decoder;
-use tiff::tags::{CompressionMethod, ExtraSamples, PhotometricInterpretation, SampleFormat, Tag};
-use tiff::{TiffError, TiffResult};
+use tiff::tags::{ExtraSamples, PhotometricInterpretation, SampleFormat, Tag};
 
-use super::directory::check_counts;
-use super::{SAVE_PLAINLY, translate};
+use super::chunks::Chunks;
+use super::compression::Compression;
+use super::directory::Directory;
+use super::{SAVE_PLAINLY, metadata};
 use crate::files::depth::Depth;
+use crate::files::metadata_notice;
+use crate::files::packing::ByteOrder;
 use crate::files::read::raster::{Raster, Shape};
 use crate::files::read::{cmyk, damaged, float_samples, several_images};
+use crate::memory;
 
 /// The bit of NewSubfileType that marks a thumbnail or a level of a pyramid.
 const REDUCED_RESOLUTION: u64 = 1;
+/// The bit that marks a page as the transparency mask of another.
+const MASK: u64 = 4;
 /// The tag by which SGI and tifffile store a volume in one page.
 const IMAGE_DEPTH: Tag = Tag::Unknown(32997);
 
@@ -35,87 +38,57 @@ pub struct Page {
     /// Of the samples as they are stored.
     pub shape: Shape,
     pub colours: Colours,
-    pub compression: CompressionMethod,
-    pub is_planar: bool,
+    pub compression: Compression,
+    pub byte_order: ByteOrder,
+    /// Whether each sample is stored as its difference from the one to its left.
+    pub is_differenced: bool,
     pub has_reversed_bits: bool,
     pub orientation: u16,
     /// What the range tags say, if that is less than the samples' size.
     pub recorded_depth: Option<Depth>,
-    /// The offset and length of each strip or tile.
-    pub chunks: Vec<(u64, u64)>,
+    pub chunks: Chunks,
     first_extra: Option<ExtraSamples>,
     icc_profile: Option<Vec<u8>>,
+    metadata: Vec<&'static str>,
     has_reduced_copies: bool,
 }
 
-/// Carries the library's errors and ours through one `?`.
-enum Fault {
-    Library(TiffError),
-    Own(Error),
-}
-
-impl From<TiffError> for Fault {
-    fn from(error: TiffError) -> Self {
-        Self::Library(error)
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Own(error)
-    }
-}
-
-type Tags<'a> = Decoder<Cursor<&'a [u8]>>;
-
 impl Page {
     pub fn read(file: &[u8]) -> Result<Self> {
-        check_counts(file)?;
-        Self::from_tags(file).map_err(|fault| match fault {
-            Fault::Library(error) => translate(error, file.len()),
-            Fault::Own(error) => error,
-        })
-    }
-
-    fn from_tags(file: &[u8]) -> std::result::Result<Self, Fault> {
-        let tags = &mut Decoder::new(Cursor::new(file))?;
-        let signed =
-            match SampleFormat::from_u16_exhaustive(first(tags, Tag::SampleFormat, 1)? as u16) {
-                SampleFormat::Uint | SampleFormat::Void => false,
-                SampleFormat::Int => true,
-                SampleFormat::IEEEFP => return Err(float_samples().into()),
-                _ => return Err(Error::unsupported("complex samples", SAVE_PLAINLY).into()),
-            };
-        let (width, height) = tags.dimensions()?;
-        let size = [width.into(), height.into(), first(tags, Tag::SamplesPerPixel, 1)?];
-        let shape = Shape::new(size, first(tags, Tag::BitsPerSample, 1)?, signed)?;
-        let compression =
-            CompressionMethod::from_u16_exhaustive(first(tags, Tag::Compression, 1)? as u16);
-        let [offsets, lengths] = match list(tags, Tag::TileOffsets)? {
-            tiles if tiles.is_empty() => {
-                [list(tags, Tag::StripOffsets)?, list(tags, Tag::StripByteCounts)?]
-            }
-            tiles => [tiles, list(tags, Tag::TileByteCounts)?],
+        let tags = &Directory::first(file)?;
+        let has_reduced_copies = check_single_image(tags, file.len())?;
+        let shape = stored_shape(tags)?;
+        let compression = Compression::new(tags.number_or(Tag::Compression, 1)?, &shape)?;
+        let is_differenced = match tags.number_or(Tag::Predictor, 1)? {
+            0 | 1 => false,
+            2 => matches!(compression, Compression::Bytes(_)),
+            other => return refuse(&format!("a TIFF with predictor {other}")),
         };
+        let profile = memory::copied(tags.bytes(Tag::IccProfile)?)?;
+        let first_extra = tags.number_or(Tag::ExtraSamples, u64::MAX)?;
         Ok(Self {
             colours: colours(tags, &shape, compression)?,
             compression,
-            is_planar: first(tags, Tag::PlanarConfiguration, 1)? == 2,
-            has_reversed_bits: first(tags, Tag::FillOrder, 1)? == 2,
-            orientation: first(tags, Tag::Orientation, 1)? as u16,
+            byte_order: tags.order,
+            is_differenced,
+            // A JPEG stream has a bit order of its own.
+            has_reversed_bits: tags.number_or(Tag::FillOrder, 1)? == 2
+                && compression != Compression::Jpeg,
+            orientation: tags.number_or(Tag::Orientation, 1)? as u16,
             recorded_depth: recorded_depth(tags, shape.depths[0]),
-            chunks: offsets.into_iter().zip(lengths).collect(),
-            first_extra: ExtraSamples::from_u16(first(tags, Tag::ExtraSamples, u64::MAX)? as u16),
-            icc_profile: icc_profile(tags)?,
+            chunks: Chunks::read(tags, &shape)?,
+            first_extra: ExtraSamples::from_u16(first_extra as u16),
+            icc_profile: Some(profile).filter(|profile| !profile.is_empty()),
+            metadata: metadata::kinds(tags),
             shape,
-            // Last, because it moves on from the first page.
-            has_reduced_copies: check_single_image(tags)?,
+            has_reduced_copies,
         })
     }
 
     /// Passes on what the tags say beyond the samples.
-    pub fn describe(&self, raster: &mut Raster) {
-        raster.icc_profile.clone_from(&self.icc_profile);
+    pub fn describe(&mut self, raster: &mut Raster) {
+        raster.icc_profile = self.icc_profile.take();
+        raster.notices.extend(metadata_notice(&self.metadata));
         let is_rgb = matches!(self.colours, Colours::Rgb | Colours::YCbCr);
         let channels = self.shape.channels();
         // Three channels or more are stored as RGB, where the second cannot be alpha.
@@ -137,24 +110,38 @@ impl Page {
     }
 }
 
-fn list(tags: &mut Tags, tag: Tag) -> TiffResult<Vec<u64>> {
-    Ok(tags.find_tag_unsigned_vec(tag)?.unwrap_or_default())
+fn refuse<T>(what: &str) -> Result<T> {
+    Err(Error::unsupported(what, SAVE_PLAINLY))
 }
 
-fn first(tags: &mut Tags, tag: Tag, default: u64) -> TiffResult<u64> {
-    Ok(list(tags, tag)?.first().copied().unwrap_or(default))
+fn stored_shape(tags: &Directory) -> Result<Shape> {
+    let channels = tags.number_or(Tag::SamplesPerPixel, 1)?;
+    let common_value = |tag, what: &str| match &tags.numbers(tag)?[..] {
+        [] => Ok(1),
+        all if all.iter().take(channels as usize).all(|&value| value == all[0]) => {
+            Ok(all[0] as u64)
+        }
+        _ => refuse(&format!("a TIFF whose channels differ in {what}")),
+    };
+    let format = common_value(Tag::SampleFormat, "type")? as u16;
+    let signed = match SampleFormat::from_u16_exhaustive(format) {
+        SampleFormat::Uint | SampleFormat::Void => false,
+        SampleFormat::Int => true,
+        SampleFormat::IEEEFP => return Err(float_samples()),
+        _ => return refuse("complex samples"),
+    };
+    let size =
+        [tags.number_or(Tag::ImageWidth, 0)?, tags.number_or(Tag::ImageLength, 0)?, channels];
+    Shape::new(size, common_value(Tag::BitsPerSample, "depth")?, signed)
 }
 
-fn colours(
-    tags: &mut Tags,
-    shape: &Shape,
-    compression: CompressionMethod,
-) -> std::result::Result<Colours, Fault> {
+fn colours(tags: &Directory, shape: &Shape, compression: Compression) -> Result<Colours> {
     use PhotometricInterpretation as Photometric;
     let (channels, depth) = (shape.channels(), shape.depths[0]);
-    let refuse = |what: &str| Err(Error::unsupported(what, SAVE_PLAINLY).into());
-    let is_jpeg = compression == CompressionMethod::ModernJPEG;
-    match Photometric::from_u16(first(tags, Tag::PhotometricInterpretation, 1)? as u16) {
+    let is_jpeg = compression == Compression::Jpeg;
+    let usual = if channels >= 3 { Photometric::RGB } else { Photometric::BlackIsZero };
+    let code = tags.number_or(Tag::PhotometricInterpretation, usual.to_u16().into())?;
+    match Photometric::from_u16(code as u16) {
         Some(Photometric::BlackIsZero) => Ok(Colours::Grey),
         Some(Photometric::WhiteIsZero) => Ok(Colours::WhiteIsZero),
         Some(Photometric::RGB) if channels >= 3 => Ok(Colours::Rgb),
@@ -163,10 +150,10 @@ fn colours(
         }
         Some(Photometric::YCbCr) => refuse("a YCbCr TIFF that is not JPEG-compressed"),
         Some(Photometric::RGBPalette) if channels == 1 && !depth.signed => {
-            let mut entries: Vec<u16> =
-                tags.find_tag_unsigned_vec(Tag::ColorMap)?.unwrap_or_default();
+            let entries = tags.numbers(Tag::ColorMap)?;
+            let mut entries = memory::collected(entries.iter().map(|&entry| entry as u16))?;
             if entries.len() < 3 << depth.bits {
-                return Err(damaged("its palette is too short").into());
+                return Err(damaged("its palette is too short"));
             }
             // Writers widen 8-bit colours by 256 or by 257, or not at all.
             let all = |test: fn(u16) -> bool| entries.iter().all(|&entry| test(entry));
@@ -178,24 +165,20 @@ fn colours(
             Ok(Colours::Palette { entries, bits })
         }
         Some(Photometric::RGBPalette) => refuse("a TIFF palette with further channels or a sign"),
-        Some(Photometric::CMYK) => Err(cmyk().into()),
+        Some(Photometric::CMYK) => Err(cmyk()),
         Some(Photometric::CIELab | Photometric::IccLab | Photometric::ItuLab) => {
             refuse("a CIELab TIFF")
         }
-        Some(Photometric::RGB) => Err(damaged("it is RGB with under three channels").into()),
+        Some(Photometric::RGB) => Err(damaged("it is RGB with under three channels")),
+        _ if matches!(code, 32803 | 34892) => refuse("a camera's raw samples"),
         _ => refuse("a TIFF that is not grey, RGB or of a palette"),
     }
 }
 
 /// Other programs use these tags for statistics, so only a whole range of the same byte size counts.
-fn recorded_depth(tags: &mut Tags, stored: Depth) -> Option<Depth> {
-    let mut uniform = |tag| {
-        let value = tags.find_tag(tag).ok()??;
-        let values: Vec<i64> = if stored.signed {
-            value.into_i64_vec().ok()?
-        } else {
-            value.into_u16_vec().ok()?.into_iter().map(i64::from).collect()
-        };
+fn recorded_depth(tags: &Directory, stored: Depth) -> Option<Depth> {
+    let uniform = |tag| {
+        let values = tags.numbers(tag).ok()?;
         values.first().copied().filter(|first| values.iter().all(|value| value == first))
     };
     let range = if stored.signed {
@@ -209,34 +192,32 @@ fn recorded_depth(tags: &mut Tags, stored: Depth) -> Option<Depth> {
         .find(|depth| [depth.lowest(), depth.highest()].map(i64::from) == range)
 }
 
-fn icc_profile(tags: &mut Tags) -> TiffResult<Option<Vec<u8>>> {
-    let mut directory = tags.image_ifd();
-    let Some(entry) = directory.find_entry(Tag::IccProfile) else { return Ok(None) };
-    let mut profile = vec![0; entry.count() as usize];
-    directory.find_tag_bytes(Tag::IccProfile, &mut profile, 0)?;
-    Ok(Some(profile).filter(|profile| !profile.is_empty()))
-}
-
 /// Refuses a file with a second picture. Tells whether it has smaller copies of the first.
-fn check_single_image(tags: &mut Tags) -> std::result::Result<bool, Fault> {
+fn check_single_image(tags: &Directory, file_length: usize) -> Result<bool> {
     // ImageJ gives a large stack a single page, and says so only here.
-    let description = tags.get_tag_ascii_string(Tag::ImageDescription).unwrap_or_default();
-    let is_stack = description.starts_with("ImageJ=")
-        && description.lines().any(|line| line.starts_with("images=") && line != "images=1");
-    if is_stack || first(tags, IMAGE_DEPTH, 1)? > 1 {
-        return Err(several_images("a TIFF stack of several images").into());
+    let description = tags.bytes(Tag::ImageDescription).unwrap_or_default();
+    let mut lines = description.split(|&byte| byte == b'\n');
+    let is_stack = description.starts_with(b"ImageJ=")
+        && lines.any(|line| line.starts_with(b"images=") && line != b"images=1");
+    if is_stack || tags.number_or(IMAGE_DEPTH, 1)? > 1 {
+        return Err(several_images("a TIFF stack of several images"));
     }
-    let mut has_copies = tags.image_ifd().find_entry(Tag::SubIfd).is_some();
-    if has_copies && first(tags, Tag::NewSubfileType, 0)? & REDUCED_RESOLUTION != 0 {
-        let what = "a TIFF whose first page is a preview, as in a camera's raw file";
-        return Err(Error::unsupported(what, SAVE_PLAINLY).into());
+    let has_sub_pages = tags.has(Tag::SubIfd);
+    if has_sub_pages && tags.number_or(Tag::NewSubfileType, 0)? & REDUCED_RESOLUTION != 0 {
+        return refuse("a TIFF whose first page is a preview, as in a camera's raw file");
     }
-    while tags.more_images() {
-        tags.next_image()?;
-        if first(tags, Tag::NewSubfileType, 0)? & REDUCED_RESOLUTION == 0 {
-            return Err(several_images("a TIFF of several pages").into());
+    let (mut next, mut directory_bytes) = (tags.next()?, 0);
+    while let Some(page) = next {
+        // Pages that loop or overlap add up to more than the file. An empty one ends the walk below.
+        directory_bytes += page.entries.len();
+        if directory_bytes > file_length {
+            return Err(Error::corrupt(page.entries.start, "its pages overlap"));
         }
-        has_copies = true;
+        match page.number_or(Tag::NewSubfileType, 0)? {
+            kind if kind & REDUCED_RESOLUTION != 0 => next = page.next()?,
+            kind if kind & MASK != 0 => return refuse("a TIFF with a transparency mask"),
+            _ => return Err(several_images("a TIFF of several pages")),
+        }
     }
-    Ok(has_copies)
+    Ok(has_sub_pages || directory_bytes > 0)
 }

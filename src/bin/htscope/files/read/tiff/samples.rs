@@ -1,106 +1,191 @@
 //! Gathers a TIFF's strips or tiles into interleaved samples, whatever they mean.
 
-use std::io::Cursor;
+use std::io::{self, Cursor};
 
 use htscope::{Error, Result};
+use tiff::TiffError;
 use tiff::decoder::{Decoder, Limits};
-use tiff::tags::CompressionMethod;
 
-use super::directory::relabel_as_grey;
+use super::SAVE_PLAINLY;
+use super::chunks::Chunk;
+use super::compression::{ByteCoding, Compression, JpegFrame};
+use super::directory::Directory;
 use super::page::Page;
-use super::{SAVE_PLAINLY, translate};
 use crate::files::packing::{ByteOrder, pack};
+use crate::files::read::damaged;
 use crate::files::read::raster::{Raster, check_memory, unpack_bits};
-use crate::files::read::sample_bytes;
+use crate::memory;
+
+/// A JPEG's samples are held as coefficients too, if it is progressive.
+const JPEG_BYTES_PER_SAMPLE: u64 = 3;
 
 pub fn read(mut file: Vec<u8>, page: &Page, max_memory: u64) -> Result<Raster> {
-    check_compression(page)?;
-    let file_length = file.len();
-    let failed = |error| translate(error, file_length);
-    relabel_as_grey(&mut file);
-    let mut decoder =
-        Decoder::new(Cursor::new(file)).map_err(failed)?.with_limits(Limits::unlimited());
-    if page.has_reversed_bits {
-        // The tags have been read, so only the samples matter now.
-        decoder.inner().get_mut().iter_mut().for_each(|byte| *byte = byte.reverse_bits());
-    }
-
-    let shape = &page.shape;
-    let (width, height, depth) = (shape.width as usize, shape.height as usize, shape.depths[0]);
-    let (bits, bytes) = (usize::from(depth.bits), shape.bytes_per_sample());
-    let chunk_channels = if page.is_planar { 1 } else { shape.channels() };
-    let (chunk_width, chunk_height) = decoder.chunk_dimensions();
-    let (chunk_width, chunk_height) = (chunk_width as usize, chunk_height as usize);
-    let across = width.div_ceil(chunk_width);
-    let per_plane = across * height.div_ceil(chunk_height);
-    let mut raster = Raster::blank(shape, max_memory)?;
-    let (mut buffer, mut values, mut unpacked) = (Vec::new(), Vec::new(), Vec::new());
-
-    for (index, &(offset, length)) in page.chunks.iter().enumerate() {
-        // A sparse file leaves out the chunks that are all zero.
-        if (offset, length) == (0, 0) {
-            continue;
-        }
-        let (plane, place) = (index / per_plane, index % per_plane);
-        let (left, top) = (place % across * chunk_width, place / across * chunk_height);
-        let columns = chunk_width.min(width - left);
-        let (chunk, row_bytes) = if page.compression == CompressionMethod::None && bits % 8 != 0 {
-            // The library does not know all such depths.
-            let row_bytes = (chunk_width * chunk_channels * bits).div_ceil(8);
-            let length = (row_bytes as u64).saturating_mul(chunk_height.min(height - top) as u64);
-            (sample_bytes(decoder.inner().get_ref(), offset as usize, length)?, row_bytes)
-        } else {
-            let rows = decoder.chunk_data_dimensions(index as u32).1;
-            let row_bytes = (columns * chunk_channels * bits).div_ceil(8);
-            let needed = (row_bytes as u64).saturating_mul(rows.into());
-            if needed > buffer.len() as u64 {
-                check_memory(needed, max_memory)?;
-                buffer = vec![0; needed as usize];
-            }
-            let chunk = &mut buffer[..needed as usize];
-            decoder.read_chunk_bytes(index as u32, chunk).map_err(failed)?;
-            (&*chunk, row_bytes)
-        };
-
-        let pixel_bytes = shape.channels() * bytes;
-        let lines = raster.image.as_bytes_mut().chunks_mut(width * pixel_bytes).skip(top);
-        for (line, mut row) in lines.zip(chunk.chunks(row_bytes)) {
-            if bits % 8 != 0 {
-                let spare = if depth.signed { 32 - bits } else { 0 };
-                values.clear();
-                let samples = unpack_bits(row, depth.bits, columns * chunk_channels);
-                values.extend(samples.map(|sample| sample << spare >> spare));
-                pack(&values, bytes, ByteOrder::NATIVE, &mut unpacked);
-                row = &unpacked;
-            }
-            let line = &mut line[left * pixel_bytes..][..columns * pixel_bytes];
-            if chunk_channels == shape.channels() {
-                line.copy_from_slice(row);
-            } else {
-                for (pixel, sample) in line.chunks_mut(pixel_bytes).zip(row.chunks(bytes)) {
-                    pixel[plane * bytes..][..bytes].copy_from_slice(sample);
-                }
+    let raster = Raster::blank(&page.shape, max_memory)?;
+    let mut canvas = Canvas { raster, page, values: Vec::new(), native: Vec::new() };
+    // A row is held in up to three forms, of which the widest has four bytes a sample.
+    let row_samples = page.chunks.width as u64 * page.chunks.channels as u64;
+    check_memory(canvas.row_bytes(page.chunks.width) as u64, max_memory)?;
+    memory::check_available(row_samples.saturating_mul(8))?;
+    match page.compression {
+        Compression::Bytes(coding) => {
+            undo_fill_order(&mut file, page);
+            for chunk in page.chunks.present() {
+                expand(&file, coding, &chunk, &mut canvas)?;
             }
         }
+        Compression::Jpeg | Compression::Fax4 => decode_pictures(file, &mut canvas, max_memory)?,
     }
-    Ok(raster)
+    Ok(canvas.raster)
 }
 
-fn check_compression(page: &Page) -> Result<()> {
-    use CompressionMethod as Method;
-    let (bits, channels) = (page.shape.depths[0].bits, page.shape.channels());
-    let name = match page.compression {
-        Method::None => return Ok(()),
-        Method::LZW | Method::Deflate | Method::OldDeflate | Method::PackBits
-            if bits <= 8 || bits == 16 =>
-        {
-            return Ok(());
-        }
-        Method::ModernJPEG if bits == 8 => return Ok(()),
-        Method::Fax4 if bits == 1 && channels == 1 => return Ok(()),
-        Method::Unknown(code) => format!("method {code}"),
-        known => format!("{known:?}"),
+/// It spoils the tags, so they must have been read.
+fn undo_fill_order(file: &mut [u8], page: &Page) {
+    if page.has_reversed_bits {
+        file.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+    }
+}
+
+fn expand(file: &[u8], coding: ByteCoding, chunk: &Chunk, canvas: &mut Canvas) -> Result<()> {
+    let rest = file.get(chunk.offset..).unwrap_or_default();
+    // Without compression the geometry gives the length, and some writers state a wrong one.
+    let stated = chunk.length.filter(|_| coding != ByteCoding::None);
+    let whole = stated.and_then(|length| rest.get(..length));
+    let cut_short = || Error::truncated(file.len(), "its samples");
+    let mut row = vec![0; canvas.row_bytes(canvas.page.chunks.width)];
+    let expected = row.len() as u64 * chunk.rows as u64;
+    let mut expanded = match coding.expand(whole.unwrap_or(rest), expected) {
+        Err(_) if stated.is_some() && whole.is_none() => return Err(cut_short()),
+        outcome => outcome?,
     };
-    let what = format!("a TIFF of {bits}-bit samples compressed with {name}");
-    Err(Error::unsupported(what, SAVE_PLAINLY))
+    for y in 0..chunk.rows {
+        expanded.read_exact(&mut row).map_err(|error| match (whole, error.kind()) {
+            (None, _) => cut_short(),
+            (_, io::ErrorKind::UnexpectedEof) => {
+                Error::corrupt(chunk.offset, "a strip or tile holds too few samples")
+            }
+            _ => Error::corrupt(chunk.offset, format_args!("in a strip or tile, {error}")),
+        })?;
+        canvas.put_row(chunk, y, &row);
+    }
+    Ok(())
+}
+
+/// For the compressions that code pictures and not bytes, which the `tiff` crate decodes.
+fn decode_pictures(mut file: Vec<u8>, canvas: &mut Canvas, max_memory: u64) -> Result<()> {
+    let (page, file_length) = (canvas.page, file.len());
+    let failed = |error| translate(error, file_length);
+    if page.compression == Compression::Fax4 && page.chunks.width > u16::MAX.into() {
+        return Err(Error::unsupported("a Fax4 TIFF over 65535 pixels wide", SAVE_PLAINLY));
+    }
+    let tags = Directory::first(&file)?;
+    tags.check_counts()?;
+    tags.relabelling_as_grey()(&mut file);
+    let mut decoder =
+        Decoder::new(Cursor::new(file)).map_err(failed)?.with_limits(Limits::unlimited());
+    undo_fill_order(decoder.inner().get_mut(), page);
+    for chunk in page.chunks.present() {
+        let row_bytes = canvas.row_bytes(chunk.columns);
+        // In every plane but the first, the crate also gives a tile's rows below the picture.
+        let length = decoder.image_chunk_buffer_layout(chunk.index as u32).map_err(failed)?.len;
+        // It reads the tags itself. Where a damaged file repeats one, it can take the other.
+        if length < row_bytes * chunk.rows {
+            return Err(damaged("its tags disagree about its strips or tiles"));
+        }
+        check_memory(length as u64, max_memory)?;
+        let mut rows = memory::zeroed(length)?;
+        let mut frame = JpegFrame::default();
+        if page.compression == Compression::Jpeg {
+            let coded = decoder.inner().get_ref().get(chunk.offset..).unwrap_or_default();
+            frame = JpegFrame::of(coded);
+            let (samples, copied) = (frame.samples(), chunk.length.unwrap_or(0).min(coded.len()));
+            check_memory(samples, max_memory)?;
+            memory::check_available(JPEG_BYTES_PER_SAMPLE * samples + 2 * copied as u64)?;
+        }
+        let decoded = decoder.read_chunk_bytes(chunk.index as u32, &mut rows);
+        decoded.map_err(|error| frame.refusal().unwrap_or_else(|| failed(error)))?;
+        for (y, row) in rows.chunks(row_bytes).take(chunk.rows).enumerate() {
+            canvas.put_row(&chunk, y, row);
+        }
+    }
+    Ok(())
+}
+
+fn translate(error: TiffError, file_length: usize) -> Error {
+    match error {
+        TiffError::IoError(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Error::truncated(file_length, "its tags or samples")
+        }
+        TiffError::UnsupportedError(what) => {
+            Error::unsupported(format_args!("a TIFF with {what}"), SAVE_PLAINLY)
+        }
+        other => damaged(other),
+    }
+}
+
+/// The picture, as the chunks' rows fill it.
+struct Canvas<'a> {
+    raster: Raster,
+    page: &'a Page,
+    /// These two are kept from row to row, for their memory.
+    values: Vec<i32>,
+    native: Vec<u8>,
+}
+
+impl Canvas<'_> {
+    /// The length of a stored row of this many pixels.
+    fn row_bytes(&self, pixels: usize) -> usize {
+        let bits = usize::from(self.page.shape.depths[0].bits);
+        pixels.saturating_mul(self.page.chunks.channels * bits).div_ceil(8)
+    }
+
+    /// Takes row `y` of a chunk, as it is stored.
+    fn put_row(&mut self, chunk: &Chunk, y: usize, stored: &[u8]) {
+        let Page { shape, chunks, byte_order, is_differenced, .. } = self.page;
+        let (bits, bytes) = (shape.depths[0].bits, shape.bytes_per_sample());
+        let mut row = &stored[..self.row_bytes(chunk.columns)];
+        let is_native = bits == 8 || bits == 16 && *byte_order == ByteOrder::NATIVE;
+        if !is_native || *is_differenced {
+            self.unpack(row, chunk.columns * chunks.channels);
+            pack(&self.values, bytes, ByteOrder::NATIVE, &mut self.native);
+            row = &self.native;
+        }
+
+        let pixel_bytes = shape.channels() * bytes;
+        let first_pixel = (chunk.top + y) * shape.width as usize + chunk.left;
+        let picture = self.raster.image.as_bytes_mut();
+        let line = &mut picture[first_pixel * pixel_bytes..][..chunk.columns * pixel_bytes];
+        if chunks.channels == shape.channels() {
+            line.copy_from_slice(row);
+        } else {
+            for (pixel, sample) in line.chunks_mut(pixel_bytes).zip(row.chunks(bytes)) {
+                pixel[chunk.first_channel * bytes..][..bytes].copy_from_slice(sample);
+            }
+        }
+    }
+
+    /// Sets `values` to the first `count` samples of a stored row.
+    fn unpack(&mut self, row: &[u8], count: usize) {
+        let Page { shape, chunks, byte_order, is_differenced, .. } = self.page;
+        let (depth, values) = (shape.depths[0], &mut self.values);
+        let pairs = row.as_chunks().0.iter();
+        values.clear();
+        match (depth.bits, byte_order) {
+            (8, _) => values.extend(row.iter().map(|&byte| i32::from(byte))),
+            (16, ByteOrder::Big) => {
+                values.extend(pairs.map(|&it| i32::from(u16::from_be_bytes(it))))
+            }
+            (16, _) => values.extend(pairs.map(|&it| i32::from(u16::from_le_bytes(it)))),
+            // Other depths are packed from the high bit down, in files of either byte order.
+            _ => values.extend(unpack_bits(row, depth.bits, count)),
+        }
+        if *is_differenced {
+            for index in chunks.channels..count {
+                values[index] = (values[index] + values[index - chunks.channels]) & depth.span();
+            }
+        }
+        if depth.signed {
+            let spare_bits = 32 - depth.bits;
+            values.iter_mut().for_each(|value| *value = *value << spare_bits >> spare_bits);
+        }
+    }
 }

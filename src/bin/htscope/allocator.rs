@@ -1,0 +1,34 @@
+//! Two settings of glibc's allocator, whose defaults spend memory for speed. Other systems' allocators
+//! are left as they are.
+
+/// Blocks from this size on go back to the system when they are freed.
+const LARGE_BLOCK_BYTES: i32 = 1 << 20;
+
+enum Parameter {
+    MostArenas,
+    MappingThreshold,
+}
+
+/// By default each thread reserves 64 MiB of address space, which soon uses up a cap on it.
+pub fn share_one_arena() {
+    set(Parameter::MostArenas, 1);
+}
+
+/// By default each thread keeps freed blocks of up to 32 MiB, out of a memory budget's sight.
+pub fn return_large_blocks() {
+    set(Parameter::MappingThreshold, LARGE_BLOCK_BYTES);
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn set(parameter: Parameter, value: i32) {
+    let number = match parameter {
+        Parameter::MostArenas => libc::M_ARENA_MAX,
+        Parameter::MappingThreshold => libc::M_MMAP_THRESHOLD,
+    };
+    // SAFETY: the call takes two numbers, and holds the allocator's lock while it stores them.
+    unsafe { libc::mallopt(number, value) };
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn set(_: Parameter, _: i32) {}

@@ -1,0 +1,110 @@
+//! Holds back the signals that end the process, for as long as it has temporary files to remove.
+//!
+//! No thread waits for them, since a process may be unable to start one. A signal makes every write
+//! fail, and the last writer to clean up raises it again.
+
+use std::ffi::c_int;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
+
+use crate::process_status;
+
+/// A signal waits for at most one write of this length.
+const LONGEST_WRITE: usize = 4 << 20;
+
+static SIGNALS: LazyLock<Signals> = LazyLock::new(Signals::catch);
+
+#[derive(Default)]
+struct Signals {
+    deferrals: Mutex<usize>,
+    /// Whether there is no deferral, so that the handler itself ends the process.
+    act_at_once: Arc<AtomicBool>,
+    /// The number of a signal that has come, or 0.
+    received: Arc<AtomicUsize>,
+}
+
+impl Signals {
+    fn catch() -> Self {
+        let signals = Self { act_at_once: Arc::new(true.into()), ..Self::default() };
+        // A shell makes its background jobs ignore SIGINT, and `nohup` makes one ignore SIGHUP.
+        let ignored = process_status::ignored_signals();
+        let mut caught = vec![SIGINT, SIGTERM];
+        #[cfg(unix)]
+        caught.extend(ignored.map(|_| signal_hook::consts::SIGHUP));
+        caught.retain(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0);
+        for signal in caught {
+            // The signal is noted first, so a deferral that starts too late for the handler sees it.
+            // If either step fails, the signal ends the process as it would have anyway.
+            let _ = flag::register_usize(signal, signals.received.clone(), signal as usize)
+                .and_then(|_| {
+                    flag::register_conditional_default(signal, signals.act_at_once.clone())
+                });
+        }
+        signals
+    }
+
+    fn deferrals(&self) -> MutexGuard<'_, usize> {
+        self.deferrals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn act_on_received(&self) {
+        if let signal @ 1.. = self.received.load(SeqCst) {
+            // It returns only for a signal that does not end a process.
+            let _ = low_level::emulate_default_handler(signal as c_int);
+        }
+    }
+}
+
+/// While one of these exists, a signal does not end the process. It does when the last is dropped.
+pub struct Deferral(());
+
+impl Deferral {
+    pub fn start() -> Self {
+        let mut deferrals = SIGNALS.deferrals();
+        if *deferrals == 0 {
+            SIGNALS.act_at_once.store(false, SeqCst);
+            SIGNALS.act_on_received();
+        }
+        *deferrals += 1;
+        Self(())
+    }
+}
+
+impl Drop for Deferral {
+    fn drop(&mut self) {
+        let mut deferrals = SIGNALS.deferrals();
+        *deferrals -= 1;
+        if *deferrals == 0 {
+            SIGNALS.act_at_once.store(true, SeqCst);
+            SIGNALS.act_on_received();
+        }
+    }
+}
+
+/// A writer that fails once a signal has come.
+pub struct Interruptible<W>(pub W);
+
+impl<W: Write> Write for Interruptible<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if SIGNALS.received.load(SeqCst) != 0 {
+            // Not `ErrorKind::Interrupted`, after which callers try again.
+            return Err(io::Error::other("a signal has ended the command"));
+        }
+        self.0.write(&bytes[..bytes.len().min(LONGEST_WRITE)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl<W: Seek> Seek for Interruptible<W> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.0.seek(position)
+    }
+}

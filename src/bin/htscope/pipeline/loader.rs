@@ -1,0 +1,118 @@
+//! Reads the inputs into batches, as far ahead of the writer as the memory budget allows.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::Receiver;
+
+use htscope::{BatchLimits, Result};
+
+use super::{Item, Stages};
+use crate::arguments::Common;
+use crate::memory;
+
+/// One is being coded, and one is being written or has left its memory for reuse.
+const BATCHES_DOWNSTREAM: usize = 2;
+
+/// Its methods give `None` once the later stages have ended.
+pub struct Loader<'a, S: Stages, F> {
+    stages: &'a S,
+    limits: BatchLimits,
+    max_memory: u64,
+    pass_on: F,
+    /// Has a message for each batch that has been written.
+    written: Receiver<()>,
+    batch: Vec<Item<S::Loaded>>,
+    /// The batch's size for `limits`, in which the frames of a file share its bytes.
+    batch_size: u64,
+    /// The memory that is freed with the batch. A file is freed with its last frame.
+    batch_memory: u64,
+    /// The same for the batches that were passed on and may still be in memory, oldest first.
+    downstream: VecDeque<u64>,
+}
+
+impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, F> {
+    pub fn new(stages: &'a S, common: &Common, pass_on: F, written: Receiver<()>) -> Self {
+        let max_memory = memory::budget_under_caps(common);
+        Self {
+            stages,
+            limits: BatchLimits::new(max_memory, common.batch),
+            max_memory,
+            pass_on,
+            written,
+            batch: Vec::new(),
+            batch_size: 0,
+            batch_memory: 0,
+            downstream: VecDeque::new(),
+        }
+    }
+
+    pub fn run(mut self) -> Option<()> {
+        let stages = self.stages;
+        for index in 0..stages.inputs().len() {
+            self.make_room(stages.bytes_to_load(index))?;
+            match stages.load(index) {
+                Ok((loaded, file_bytes)) => {
+                    let (images, count) = stages.split(loaded);
+                    for (image, bytes) in images {
+                        self.add(index, Ok(image), bytes, file_bytes, count)?;
+                    }
+                    self.batch_memory = self.batch_memory.saturating_add(file_bytes);
+                }
+                Err(error) => self.add(index, Err(error), 0, 0, 1)?,
+            }
+        }
+        self.end_batch()
+    }
+
+    /// Adds an image that will take `bytes`, one of `count` in a file that takes `file_bytes`.
+    fn add(
+        &mut self,
+        index: usize,
+        image: Result<S::Loaded>,
+        bytes: u64,
+        file_bytes: u64,
+        count: u64,
+    ) -> Option<()> {
+        let size = bytes.saturating_add(file_bytes / count);
+        if !self.limits.allow(self.batch.len() + 1, self.batch_size.saturating_add(size)) {
+            self.end_batch()?;
+        }
+        let memory =
+            bytes.saturating_add(image.as_ref().map_or(0, |it| self.stages.working_bytes(it)));
+        self.make_room(memory.saturating_add(file_bytes))?;
+        self.batch.push((index, image));
+        self.batch_size = self.batch_size.saturating_add(size);
+        self.batch_memory = self.batch_memory.saturating_add(memory);
+        Some(())
+    }
+
+    /// Waits until `bytes` more fit in the budget, or until nothing else is in memory.
+    fn make_room(&mut self, bytes: u64) -> Option<()> {
+        if self.batch_memory.saturating_add(bytes) > self.max_memory {
+            self.end_batch()?;
+        }
+        let room = self.max_memory.saturating_sub(self.batch_memory.saturating_add(bytes));
+        while self.downstream.iter().copied().fold(0, u64::saturating_add) > room {
+            self.wait_for_oldest()?;
+            self.stages.free_spare_memory();
+        }
+        Some(())
+    }
+
+    fn end_batch(&mut self) -> Option<()> {
+        let memory = std::mem::take(&mut self.batch_memory);
+        self.batch_size = 0;
+        if !self.batch.is_empty() {
+            (self.pass_on)(std::mem::take(&mut self.batch))?;
+            self.downstream.push_back(memory);
+        }
+        if self.downstream.len() > BATCHES_DOWNSTREAM {
+            self.wait_for_oldest()?;
+        }
+        Some(())
+    }
+
+    fn wait_for_oldest(&mut self) -> Option<()> {
+        self.written.recv().ok()?;
+        self.downstream.pop_front().map(drop)
+    }
+}

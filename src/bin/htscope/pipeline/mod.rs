@@ -1,0 +1,131 @@
+//! Runs many files through a codec: reading, coding and writing overlap, a batch at a time.
+
+mod loader;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{channel, sync_channel};
+use std::thread;
+
+use htscope::{DEFAULT_MAX_MEMORY, Result};
+use rayon::prelude::*;
+
+use super::arguments::Common;
+use super::console::Progress;
+use super::{allocator, memory, threads};
+use crate::files::Notice;
+use loader::Loader;
+
+/// One input, by its index, at some point of the pipeline.
+type Item<T> = (usize, Result<T>);
+
+/// What a command does with each input before and after the codec.
+pub trait Stages: Sync {
+    type Loaded: Send;
+    type Unpacked: Send;
+    type Coded: Send;
+
+    fn inputs(&self) -> &[PathBuf];
+
+    /// The most memory that loading an input will take, told without reading it.
+    fn bytes_to_load(&self, index: usize) -> u64;
+
+    /// Reads an input, and gives the memory that it now takes. Runs in order, on one thread.
+    fn load(&self, index: usize) -> Result<(Self::Loaded, u64)>;
+
+    /// The images of an input, each with an estimate of its size beside the file, and how many there
+    /// are at most.
+    fn split(&self, loaded: Self::Loaded) -> (impl Iterator<Item = (Self::Loaded, u64)>, u64);
+
+    /// What coding an image takes in addition. It counts against the budget, but not as its size.
+    fn working_bytes(&self, _image: &Self::Loaded) -> u64 {
+        0
+    }
+
+    /// The slow part of reading. Runs on a batch's inputs in parallel.
+    fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked>;
+
+    /// Runs on a batch's inputs in parallel.
+    fn write(&self, index: usize, coded: Self::Coded) -> Result<Vec<Notice>>;
+
+    /// Frees what `write` has kept for later batches, because the budget has no room for it.
+    fn free_spare_memory(&self) {}
+}
+
+/// `code` runs on the calling thread, and gives a result for each item that it is given, or one error
+/// for all of them. `threads` unpack and write.
+pub fn run_batches<S: Stages>(
+    stages: &S,
+    common: &Common,
+    threads: usize,
+    progress: &mut Progress,
+    mut code: impl FnMut(Vec<S::Unpacked>) -> Result<Vec<Result<S::Coded>>>,
+) -> Result<()> {
+    // Fresh pages cost time, which only a budget that was lowered is worth.
+    if memory::budget_under_caps(common) < DEFAULT_MAX_MEMORY {
+        allocator::return_large_blocks();
+    }
+    let pool = &threads::pool(threads)?;
+    // These hold nothing, so each of the three stages has at most one batch.
+    let (send_unpacked, unpacked) = sync_channel(0);
+    let (send_coded, coded) = sync_channel::<Vec<Item<S::Coded>>>(0);
+    let (send_written, written) = channel();
+    thread::scope(|scope| {
+        // Moved here, so that the threads end when this closure does, even by an error.
+        let (send_coded, unpacked) = (send_coded, unpacked);
+        threads::spawn(scope, move || {
+            let mut last_index = None;
+            for batch in coded {
+                let write = |index, coded| stages.write(index, coded);
+                let outcomes = pool.install(|| for_each(batch, write));
+                // After the last batch nothing listens.
+                let _ = send_written.send(());
+                for (index, outcome) in outcomes {
+                    if last_index.replace(index) == Some(index) {
+                        progress.add_frame();
+                    }
+                    progress.file_done(&stages.inputs()[index], outcome);
+                }
+                progress.suspend(|| memory::warn_if_over(common.max_memory));
+            }
+        })?;
+        threads::spawn(scope, move || {
+            let pass_on = |batch| {
+                let batch = pool.install(|| for_each(batch, |_, loaded| stages.unpack(loaded)));
+                send_unpacked.send(batch).ok()
+            };
+            Loader::new(stages, common, pass_on, written).run()
+        })?;
+        for batch in unpacked {
+            if send_coded.send(for_all(batch, &mut code)).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Takes each item that has not failed a step further, in parallel.
+fn for_each<T: Send, U: Send>(
+    batch: Vec<Item<T>>,
+    step: impl Fn(usize, T) -> Result<U> + Sync,
+) -> Vec<Item<U>> {
+    let advance = |(index, item): Item<T>| (index, item.and_then(|item| step(index, item)));
+    batch.into_par_iter().map(advance).collect()
+}
+
+/// Takes the items that have not failed a step further, in one call.
+fn for_all<T, U>(
+    batch: Vec<Item<T>>,
+    step: impl FnOnce(Vec<T>) -> Result<Vec<Result<U>>>,
+) -> Vec<Item<U>> {
+    let mut sound = Vec::new();
+    let places: Vec<Item<()>> =
+        batch.into_iter().map(|(index, item)| (index, item.map(|item| sound.push(item)))).collect();
+    let mut results =
+        if sound.is_empty() { Ok(Vec::new()) } else { step(sound) }.map(Vec::into_iter);
+    let mut next = |()| match &mut results {
+        Ok(results) => results.next().expect("a result for each item"),
+        Err(error) => Err(error.clone()),
+    };
+    places.into_iter().map(|(index, place)| (index, place.and_then(&mut next))).collect()
+}

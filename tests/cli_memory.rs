@@ -1,0 +1,78 @@
+//! What the command does at the edge of `--max-memory`. `scripts/check-resources` measures its peaks.
+#![cfg(all(feature = "cli", target_os = "linux"))]
+
+pub mod support;
+
+use std::fs::{File, read_to_string};
+use std::process::Stdio;
+
+use support::cases::named;
+use support::command::Sandbox;
+use support::dicom::Dicom;
+use support::read;
+
+/// A file that starts like this, and is a hole from there on.
+fn write_sparse(sandbox: &Sandbox, name: &str, start: &[u8], length: u64) {
+    sandbox.write(name, start);
+    File::options().write(true).open(sandbox.path(name)).unwrap().set_len(length).unwrap();
+}
+
+/// Runs a command that must fail, and gives its message and the bytes that it read.
+fn refusal(sandbox: &Sandbox, line: &str) -> (String, u64) {
+    let mut child = sandbox.command(line).stderr(Stdio::piped()).spawn().unwrap();
+    let said = std::io::read_to_string(child.stderr.take().unwrap()).unwrap();
+    // The counts stay until the child is reaped.
+    let counts = read_to_string(format!("/proc/{}/io", child.id())).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(1), "{said}");
+    let bytes = counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap();
+    (said, bytes.parse().unwrap())
+}
+
+#[test]
+fn an_image_over_the_budget_is_refused_before_its_file_is_read() {
+    let sandbox = Sandbox::with(&[]);
+    write_sparse(&sandbox, "bits.pbm", b"P4 16000 16000\n", 32_000_015);
+    // Its pixels fit the budget, but not their encoding.
+    write_sparse(&sandbox, "bytes.pgm", b"P5 7000 7000 255\n", 49_000_017);
+    let mut claim = read(&named("grey8"));
+    for field in [8, 12, 24, 28] {
+        claim[field..][..4].copy_from_slice(&20_000u32.to_be_bytes());
+    }
+    write_sparse(&sandbox, "large.j2c", &claim, 30_000_000);
+    for line in ["encode bits.pbm -o x.jph", "encode bytes.pgm -o x.jph", "decode large.j2c"] {
+        let (said, bytes) = refusal(&sandbox, &format!("{line} --max-memory 50MB"));
+        assert!(said.contains("over the budget of 50000000; raise --max-memory"), "{said}");
+        assert!(bytes < 1_000_000, "{line} read {bytes} bytes");
+    }
+}
+
+#[test]
+fn an_image_that_fits_only_without_its_file_decodes_with_a_warning() {
+    let sandbox = Sandbox::with(&[]);
+    write_sparse(&sandbox, "flat.pgm", b"P5 6000 6000 255\n", 36_000_017);
+    sandbox.run("encode flat.pgm -o flat.jph --backend cpu").succeeds();
+    let flat = sandbox.read("flat.jph");
+    write_sparse(&sandbox, "padded.jph", &[&flat[..], b"\0\0\0\0free"].concat(), 39_000_000);
+    let says = |input| {
+        let line = format!("decode {input} --backend cpu --threads 2 --max-memory 40MB");
+        sandbox.run(&line).succeeds().stderr
+    };
+    assert_eq!(says("flat.jph flat.jph flat.jph flat.jph"), "");
+    for inputs in ["padded.jph", "padded.jph padded.jph"] {
+        let said = says(inputs);
+        assert!(said.starts_with("warning: the memory budget of 40000000 bytes"), "{said}");
+        assert_eq!(said.lines().count(), 1);
+    }
+}
+
+#[test]
+fn a_series_larger_than_the_budget_is_read_frame_by_frame() {
+    let (sandbox, frame) = (Sandbox::with(&["noise-rgb16"]), read(&named("noise-rgb16")));
+    let count = 6_000_000 / frame.len();
+    sandbox.write("series.dcm", &Dicom::new(&vec![frame; count]).bytes());
+    sandbox.run("decode noise-rgb16.j2c -o alone.raw").succeeds();
+    sandbox.run("decode series.dcm -o out/ --format raw --backend cpu --max-memory 4M").succeeds();
+    let names = sandbox.list("out");
+    assert_eq!(names.len(), count);
+    assert!(names.iter().all(|it| sandbox.read(format!("out/{it}")) == sandbox.read("alone.raw")));
+}
