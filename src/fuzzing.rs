@@ -36,7 +36,7 @@ pub fn markers(file: &[u8]) {
     for tile in 0..header.size.tile_grid().area().min(64) as usize {
         let confirmed =
             listed.as_ref().and_then(|listed| listed.confirmed(input, tile).expect(NO_READ_FAILS));
-        for part in walked.of(tile).iter().chain(confirmed.unwrap_or_default()) {
+        for part in confirmed.iter().chain(&[walked.of(tile)]).flat_map(|it| it.parts) {
             assert!(file.get(part.header..part.end).is_some());
         }
     }

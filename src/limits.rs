@@ -11,6 +11,9 @@ pub const DEFAULT_MAX_MEMORY: u64 = 8 << 30;
 pub const MAX_COMPONENTS: usize = 16384;
 pub const MAX_TILES: u64 = 65535;
 
+/// Real profiles stay far below this, and a file that is read by range holds its own in memory.
+pub const MAX_ICC_PROFILE_BYTES: usize = 128 << 20;
+
 /// Summed over an image's tiles and components.
 const MAX_RESOLUTIONS: u64 = 1 << 22;
 const MAX_PRECINCTS: u64 = 1 << 22;

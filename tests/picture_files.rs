@@ -274,7 +274,7 @@ fn an_icc_profile_is_carried_or_its_loss_is_told() {
 fn what_a_format_cannot_hold_is_refused_with_one_that_can() {
     let lab = [enumerated_colours(14)];
     let cmyk = [enumerated_colours(12)];
-    let absent_channel = [channel_definitions(&[[7, 0, 1]])];
+    let photo_ycc = [enumerated_colours(9)];
     for (name, colour_boxes, refused, suggested) in [
         ("tiles", &[][..], "pgm", "ppm"),
         ("grey8", &[], "ppm", "pgm"),
@@ -282,7 +282,8 @@ fn what_a_format_cannot_hold_is_refused_with_one_that_can() {
         ("mixed-signs", &[], "tif", "npy"),
         ("tiles", &lab, "png", "npy"),
         ("rgba8", &cmyk, "png", "tif"),
-        ("tiles", &absent_channel, "png", "raw"),
+        ("tiles", &lab, "pam", "tif"),
+        ("tiles", &photo_ycc, "tif", "npy"),
     ] {
         let sandbox = input(name, colour_boxes);
         sandbox

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::image::{Buffer, DeviceMemory, Image, Loss, PixelFormat, Pixels};
 
 /// The memory of one image. It goes back to its pool when it is dropped.
@@ -34,6 +34,7 @@ pub struct DeviceImage {
     /// Its stream is the consumer's.
     pub(crate) memory: DeviceMemory,
     pub(crate) loss: Option<Box<Loss>>,
+    pub(crate) warnings: Vec<Warning>,
 }
 
 impl DeviceImage {
@@ -45,7 +46,13 @@ impl DeviceImage {
             owner: AssertUnwindSafe(Some(surface.clone())),
             ..DeviceMemory::default()
         };
-        Self { format, surface: AssertUnwindSafe(surface), memory, loss: None }
+        Self {
+            format,
+            surface: AssertUnwindSafe(surface),
+            memory,
+            loss: None,
+            warnings: Vec::new(),
+        }
     }
 
     /// The size, components and layout.
@@ -69,11 +76,17 @@ impl DeviceImage {
         self.loss.as_deref()
     }
 
+    /// As [`Image::warnings`].
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
     /// Copies the pixels to host memory, after the work on the stream that uses them.
     pub fn to_host(&self) -> Result<Image> {
         let mut image = Image::reusing(self.format.clone(), Vec::new());
         self.surface.download(image.as_bytes_mut(), self.memory.stream)?;
         image.loss.clone_from(&self.loss);
+        image.warnings.clone_from(&self.warnings);
         Ok(image)
     }
 
@@ -82,6 +95,7 @@ impl DeviceImage {
         let surface = self.surface.duplicate(self.memory.len, self.memory.stream)?;
         let mut copy = Self::new(self.format.clone(), surface);
         copy.loss.clone_from(&self.loss);
+        copy.warnings.clone_from(&self.warnings);
         Ok(copy)
     }
 

@@ -10,7 +10,7 @@ use crate::backend::cpu::Cpu;
 use crate::engine::{
     DecodeEngine, DecodeJob, DecodeOutcome, Decoded, Destination, Inputs, Request, run_now,
 };
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::image::{DeviceBuffer, HostBuffer, Image, ImagePool, Loss, PixelFormat};
 use crate::profile::{self, DecodeFacts, DecodeReport, Recorder, Residency};
 use crate::runtime::lock;
@@ -38,6 +38,7 @@ pub struct Decoder {
     engine: Arc<DecodeEngine>,
     report: Option<DecodeReport>,
     losses: Vec<Loss>,
+    warnings: Vec<(usize, Warning)>,
 }
 
 // What it shares with other threads is behind locks, and a lane is reset before each group.
@@ -54,7 +55,7 @@ impl Decoder {
         let spare = Mutex::new(ImagePool::new(common.max_memory));
         let engine =
             Arc::new(DecodeEngine { fleet: Arc::new(common.fleet(cpu)?), settings, spare });
-        Ok(Self { options, calls, engine, report: None, losses: Vec::new() })
+        Ok(Self { options, calls, engine, report: None, losses: Vec::new(), warnings: Vec::new() })
     }
 
     /// Decodes one image into host memory.
@@ -159,6 +160,12 @@ impl Decoder {
         &self.losses
     }
 
+    /// The [warnings](Image::warnings) of the last call's images, each after the place of its
+    /// request in the batch. Images that were decoded into the caller's memory have them only here.
+    pub fn warnings(&self) -> &[(usize, Warning)] {
+        &self.warnings
+    }
+
     common_methods!();
 
     fn run_into<'a, 'b>(
@@ -191,7 +198,7 @@ impl Decoder {
         );
         let (job, recorder) = run_now(job, &self.engine.fleet, session);
         let (outcome, report) = conclude(job, recorder, path, convert);
-        (self.report, self.losses) = (report, outcome.losses);
+        (self.report, self.losses, self.warnings) = (report, outcome.losses, outcome.warnings);
         outcome.results
     }
 }

@@ -2,7 +2,7 @@
 
 use super::header::Header;
 use super::marker::{COM, CRG, PLT, SOD, SOT, Segments, TLM};
-use super::tile_parts::TilePart;
+use super::tile_parts::{PartsOfTile, TileParts};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -14,15 +14,19 @@ pub struct Annotations {
 }
 
 impl Annotations {
-    pub fn of_main_header(file: &[u8], header: &Header) -> Result<Self> {
+    /// Comments between the tile-parts count as the main header's.
+    pub fn of_main_header(file: &[u8], header: &Header, parts: &TileParts) -> Result<Self> {
         let mut found = Self::default();
         found.add(file, header.range.start + 2, SOT, TLM)?;
+        for comment in &parts.comments {
+            found.markers.extend_from_slice(&file[comment.clone()]);
+        }
         Ok(found)
     }
 
-    pub fn of_tile(file: &[u8], parts: &[TilePart]) -> Result<Self> {
+    pub fn of_tile(file: &[u8], tile: PartsOfTile) -> Result<Self> {
         let mut found = Self::default();
-        for part in parts.iter().filter(|part| part.header < part.end) {
+        for part in tile.parts.iter().filter(|part| part.header < part.end) {
             found.add(&file[..part.end], part.header, SOD, PLT)?;
         }
         Ok(found)

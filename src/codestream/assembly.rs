@@ -8,16 +8,29 @@ use super::params::Params;
 use super::progression;
 use crate::error::Result;
 
-/// One tile, as one tile-part.
+/// One tile's tile-parts, which follow each other in the file.
 pub struct TileAssembly {
     number: u16,
-    header: Vec<u8>,
-    len: u32,
+    parts: Vec<Part>,
     packet_headers: Vec<u8>,
     /// The lengths of each packet's header and body.
     packets: Vec<(usize, usize)>,
-    /// For each block, its place after the tile's header.
+    /// For each block, its place after the first tile-part's header.
     places: Vec<u32>,
+}
+
+struct Part {
+    header: Vec<u8>,
+    packet_count: usize,
+    len: u32,
+}
+
+/// How a tile's packets are divided and indexed.
+#[derive(Clone, Copy, Default)]
+pub struct TileLayout {
+    pub plt: bool,
+    /// Whether each resolution starts a tile-part. The packets have to be in order of resolution.
+    pub part_per_resolution: bool,
 }
 
 pub struct Assembly {
@@ -35,27 +48,50 @@ impl TileAssembly {
         params: &Params,
         blocks: &[impl PacketEntry],
         markers: &[u8],
-        plt: bool,
+        layout: TileLayout,
     ) -> Result<Self> {
         let mut writer = PacketWriter::new(geometry, blocks);
         let (mut packets, mut end) = (Vec::with_capacity(geometry.precinct_count), 0);
+        // The first packet of each tile-part but the first, and its place among the packets.
+        let (mut splits, mut level) = (Vec::new(), None);
         progression::for_each_packet(geometry, params, |precinct, _| {
+            let is_new = level.replace(precinct.level).is_some_and(|last| last != precinct.level);
+            if layout.part_per_resolution && is_new {
+                splits.push((packets.len(), end));
+            }
             let (header, body) = writer.write(precinct, end);
             packets.push((header, body));
             end += header + body;
             Ok(())
         })?;
-        let lengths: Vec<_> =
-            packets.iter().filter(|_| plt).map(|(header, body)| header + body).collect();
-        let (header, len) = header_writer::tile_header(tile, markers, end, &lengths)?;
-        Ok(Self {
-            number: tile as u16,
-            header,
-            len,
-            packet_headers: writer.headers.bytes,
-            packets,
-            places: writer.places,
-        })
+
+        let (mut parts, mut start) = (Vec::with_capacity(splits.len() + 1), (0, 0));
+        for &next in splits.iter().chain(&[(packets.len(), end)]) {
+            let own = packets[start.0..next.0].iter().filter(|_| layout.plt);
+            let lengths = Vec::from_iter(own.map(|(header, body)| header + body));
+            let markers = if parts.is_empty() { markers } else { &[] };
+            let numbers = [parts.len(), splits.len() + 1].map(|number| number as u8);
+            let (header, len) =
+                header_writer::tile_header(tile, numbers, markers, next.1 - start.1, &lengths)?;
+            parts.push(Part { header, packet_count: next.0 - start.0, len });
+            start = next;
+        }
+        let mut places = writer.places;
+        if !splits.is_empty() {
+            let len = parts.iter().map(|part| u64::from(part.len)).sum::<u64>();
+            u32::try_from(len).map_err(|_| header_writer::too_large(tile, "over 4 GiB"))?;
+            for place in &mut places {
+                let earlier = splits.partition_point(|split| split.1 <= *place as usize);
+                *place +=
+                    parts[1..][..earlier].iter().map(|it| it.header.len() as u32).sum::<u32>();
+            }
+        }
+        let packet_headers = writer.headers.bytes;
+        Ok(Self { number: tile as u16, parts, packet_headers, packets, places })
+    }
+
+    fn len(&self) -> usize {
+        self.parts.iter().map(|part| part.len as usize).sum()
     }
 }
 
@@ -67,7 +103,10 @@ impl Assembly {
         tlm: bool,
         boxes: impl FnOnce(usize) -> Vec<u8>,
     ) -> Self {
-        let lengths: Vec<_> = tiles.iter().map(|tile| (tile.number, tile.len)).collect();
+        let lengths: Vec<_> = tiles
+            .iter()
+            .flat_map(|tile| tile.parts.iter().map(|part| (tile.number, part.len)))
+            .collect();
         let main = header_writer::main_header(header, tlm.then_some(&lengths));
         let after_main =
             lengths.iter().map(|&(_, length)| length as usize).sum::<usize>() + size_of_val(&EOC);
@@ -79,7 +118,8 @@ impl Assembly {
     /// The place in the file of each block, tile by tile.
     pub fn block_places(&self) -> impl Iterator<Item = usize> {
         self.tile_starts().flat_map(|(start, tile)| {
-            tile.places.iter().map(move |&place| start + tile.header.len() + place as usize)
+            let first = start + tile.parts[0].header.len();
+            tile.places.iter().map(move |&place| first + place as usize)
         })
     }
 
@@ -88,12 +128,15 @@ impl Assembly {
         let mut write =
             |place: usize, bytes: &[u8]| file[place..][..bytes.len()].copy_from_slice(bytes);
         write(0, &self.head);
-        for (start, tile) in self.tile_starts() {
-            write(start, &tile.header);
-            let (mut place, mut headers) = (start + tile.header.len(), &tile.packet_headers[..]);
-            for &(header, body) in &tile.packets {
-                write(place, &headers[..header]);
-                (place, headers) = (place + header + body, &headers[header..]);
+        for (mut place, tile) in self.tile_starts() {
+            let (mut packets, mut headers) = (tile.packets.iter(), &tile.packet_headers[..]);
+            for part in &tile.parts {
+                write(place, &part.header);
+                place += part.header.len();
+                for &(header, body) in packets.by_ref().take(part.packet_count) {
+                    write(place, &headers[..header]);
+                    (place, headers) = (place + header + body, &headers[header..]);
+                }
             }
         }
         write(self.len - size_of_val(&EOC), &EOC.to_be_bytes());
@@ -101,7 +144,7 @@ impl Assembly {
 
     fn tile_starts(&self) -> impl Iterator<Item = (usize, &TileAssembly)> {
         self.tiles.iter().scan(self.head.len(), |next, tile| {
-            Some((std::mem::replace(next, *next + tile.len as usize), tile))
+            Some((std::mem::replace(next, *next + tile.len()), tile))
         })
     }
 }

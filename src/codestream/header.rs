@@ -3,8 +3,10 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
+use super::capabilities::Capabilities;
 use super::main_params::MainParams;
 use super::marker::{self, COM, PPM, SIZ, SOC, SOT, Segments, TLM, read_marker};
+use super::quirks::{Quirk, Quirks};
 use super::size::Size;
 use crate::error::{Error, Result};
 use crate::io::{Input, OrDamage};
@@ -18,6 +20,7 @@ pub struct Header {
     pub packed_headers: Vec<u8>,
     /// The codestream's place in the file.
     pub range: Range<usize>,
+    pub(super) capabilities: Capabilities,
     /// The parameters of the TLM markers.
     pub(super) tile_lengths: Vec<Range<usize>>,
     pub(super) first_tile_part: usize,
@@ -40,6 +43,8 @@ impl Header {
             // Of two faults, the earlier one is reported.
             Err(error) => return Size::read(siz).and(Err(error)),
         };
+        let capabilities = Capabilities::of(siz);
+        capabilities.check(segments.iter())?;
         let shared = MainParams::of(siz, &segments)?;
         let all = |marker| {
             segments.iter().filter(|it| it.marker == marker).map(|it| it.range()).collect()
@@ -52,9 +57,14 @@ impl Header {
             comments,
             packed_headers,
             range,
+            capabilities,
             tile_lengths,
             first_tile_part: segments.end(),
         })
+    }
+
+    pub fn quirks(&self) -> Quirks {
+        Quirk::CinemaColours.when(self.capabilities.is_cinema() && self.size.components.len() == 3)
     }
 
     /// Whether there are TLM markers, and PLT markers in the first tile-part.

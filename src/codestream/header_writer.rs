@@ -165,23 +165,25 @@ fn write_steps(ComponentParams { style, quantisation, .. }: &ComponentParams, ou
     }
 }
 
-/// The header of a tile's only part, with `markers` and with PLT for any `packet_lengths`, and the
-/// length of the whole part.
+pub fn too_large(tile: usize, what: impl Into<Phrase>) -> Error {
+    Error::invalid((format!("tile {tile} has "), what.into()), ("give a smaller ", Setting::Tile))
+}
+
+/// The header of a tile-part, with `markers` and with PLT for any `packet_lengths`, and the length
+/// of the whole part.
 pub fn tile_header(
     tile: usize,
+    [part, part_count]: [u8; 2],
     markers: &[u8],
     packet_bytes: usize,
     packet_lengths: &[usize],
 ) -> Result<(Vec<u8>, u32)> {
-    let too_large = |what: Phrase| {
-        Error::invalid((format!("tile {tile} has "), what), ("give a smaller ", Setting::Tile))
-    };
     let mut plt = Vec::new();
     let (mut rest, mut indices) = (packet_lengths.iter().peekable(), 0..=u8::MAX);
     while rest.peek().is_some() {
         let index = indices
             .next()
-            .ok_or_else(|| too_large(("too many packets for ", Setting::Plt).into()))?;
+            .ok_or_else(|| too_large(tile, ("too many packets for ", Setting::Plt)))?;
         segment(&mut plt, PLT, |out| {
             let end = out.len() + MAX_PARAMETER_BYTES;
             out.push(index);
@@ -194,12 +196,12 @@ pub fn tile_header(
         });
     }
     let length = u32::try_from(SOT_LENGTH + markers.len() + plt.len() + 2 + packet_bytes)
-        .map_err(|_| too_large("over 4 GiB".into()))?;
+        .map_err(|_| too_large(tile, "over 4 GiB"))?;
     let mut out = Vec::with_capacity(SOT_LENGTH + markers.len() + plt.len() + 2);
     segment(&mut out, SOT, |out| {
         out.extend((tile as u16).to_be_bytes());
         out.extend(length.to_be_bytes());
-        out.extend([0, 1]);
+        out.extend([part, part_count]);
     });
     out.extend(markers);
     out.extend(plt);

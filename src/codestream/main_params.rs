@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::marker::{COC, COD, POC, QCC, QCD, RGN, Segment, Segments};
+use super::marker::{Segment, Segments, sets_parameters};
 use super::params::Params;
 use super::recent::{Recent, mix};
 use super::rect::Rect;
@@ -40,7 +40,7 @@ pub(super) struct Key {
 impl MainParams {
     /// `later` are the segments after SIZ.
     pub(super) fn of(siz: Segment, later: &Segments) -> Result<Arc<Self>> {
-        let matters = |it: &Segment| matches!(it.marker, COD | COC | QCD | QCC | RGN | POC);
+        let matters = |it: &Segment| sets_parameters(it.marker);
         let segments = std::iter::once(siz).chain(later.iter().filter(matters));
         let mut room = [0; MAX_KEPT_KEY_BYTES];
         let key = join(segments, &mut room).map(|bytes| (hash_of(bytes), bytes));

@@ -44,6 +44,19 @@ pub struct Segments<'a> {
     bytes: Bytes<'a>,
 }
 
+/// Whether the marker holds coding parameters.
+pub fn sets_parameters(marker: u16) -> bool {
+    matches!(marker, COD | COC | QCD | QCC | RGN | POC)
+}
+
+/// Whether another image starts soon after the EOC marker at `eoc`, bare or in boxes.
+pub fn is_followed_by_codestream(file: Input, eoc: usize) -> Result<bool> {
+    /// Leaves room for padding and for the start of a signature box.
+    const REACH: usize = 64;
+    let after = file.take(eoc + 2, REACH)?;
+    Ok(after.windows(4).any(|it| matches!(it, b"\xFF\x4F\xFF\x51" | b"jP  ")))
+}
+
 pub fn marker_at(bytes: &[u8], offset: usize) -> Option<u16> {
     bytes.get(offset..)?.first_chunk().map(|&bytes| u16::from_be_bytes(bytes))
 }

@@ -5,6 +5,7 @@
 mod annotations;
 mod assembly;
 mod block;
+mod capabilities;
 mod classic;
 mod cxtvlc;
 mod divisions;
@@ -22,6 +23,7 @@ mod packet_table;
 mod packet_writer;
 mod params;
 mod progression;
+mod quirks;
 mod recent;
 mod rect;
 mod size;
@@ -31,7 +33,7 @@ mod tile_parts;
 mod wanted;
 
 pub use annotations::Annotations;
-pub use assembly::{Assembly, TileAssembly};
+pub use assembly::{Assembly, TileAssembly, TileLayout};
 pub use block::Block;
 pub use classic::{Modes, Piece};
 pub use divisions::TileDivisions;
@@ -44,8 +46,9 @@ pub use params::{
     BlockCoder, ComponentParams, MAX_LEVELS, Params, Quantisation, Style, TileStyle, Wavelet,
 };
 pub use progression::PacketOrder;
+pub use quirks::{Quirk, Quirks};
 pub use recent::{Recent, mix};
 pub use rect::Rect;
 pub use size::{ComponentSize, Size};
-pub use tile::{TileIndex, TileReader};
-pub use tile_parts::{TilePart, TileParts};
+pub use tile::{Lack, Reading, TileIndex, TileReader};
+pub use tile_parts::{PartsOfTile, TileParts};

@@ -67,7 +67,8 @@ impl PacketReader {
             let nodes = next_node..next_node + trees.node_count;
             next_node = nodes.end;
             self.nodes.resize(self.nodes.len().max(next_node), NodePair::default());
-            for y in 0..cells.height() {
+            let mut y = 0;
+            while y < cells.height() {
                 trees.start_row(y);
                 let first_block = band.block_number([cells.x0, cells.y0 + y]);
                 let row = Row {
@@ -78,9 +79,9 @@ impl PacketReader {
                     blocks: &mut self.blocks[first_block..][..cells.width() as usize],
                     shares: &mut self.shares,
                 };
-                match (layer, style.block_coder()) {
-                    (0, BlockCoder::Ht) => row.read_first_of_ht(bits),
-                    _ => row.read(layer, bits),
+                y = match (layer, style.block_coder()) {
+                    (0, BlockCoder::Ht) => row.read_first_of_ht(bits).map(|()| y + 1),
+                    _ => row.read(layer, bits).map(|level| after_node(y, level)),
                 }?;
             }
         }
@@ -177,22 +178,35 @@ impl Row<'_> {
         outcome
     }
 
-    fn read(self, layer: u16, bits: &mut HeaderBits) -> Result<(), Fault> {
+    /// Passes over each group of blocks that one node leaves out of the layer, so that a packet
+    /// costs time for its bits and not for its blocks. Returns the lowest level of the trees that
+    /// the row reached: the other rows under those nodes have nothing to read.
+    fn read(self, layer: u16, bits: &mut HeaderBits) -> Result<usize, Fault> {
         let Self { style, trees, nodes, first_block, blocks, shares } = self;
-        for (column, block) in (0..).zip(blocks) {
-            if block.length_bits == 0 {
-                if trees.read(nodes, Tree::Inclusion, column, layer + 1, bits).is_none() {
-                    continue;
+        let (mut column, mut lowest) = (0, usize::MAX);
+        while let Some(block) = blocks.get_mut(column as usize) {
+            let left_out_at = if block.length_bits > 0 {
+                (!bits.bit()).then_some(0)
+            } else {
+                trees.read(nodes, Tree::Inclusion, column, layer + 1, bits).err()
+            };
+            if left_out_at.is_none() {
+                if block.length_bits == 0 {
+                    include(block, trees.read_zero_planes(nodes, column, bits))?;
                 }
-                include(block, trees.read_zero_planes(nodes, column, bits))?;
-            } else if !bits.bit() {
-                continue;
+                block.read_lengths(style, Lengths { block: first_block + column, bits, shares })?;
             }
-            let lengths = Lengths { block: first_block + column, bits, shares };
-            block.read_lengths(style, lengths)?;
+            let level = left_out_at.unwrap_or(0);
+            (column, lowest) = (after_node(column, level), lowest.min(level));
         }
-        Ok(())
+        Ok(lowest)
     }
+}
+
+/// The first row or column past the node of this level that has `place` under it.
+#[inline]
+fn after_node(place: u32, level: usize) -> u32 {
+    ((place >> level) + 1) << level
 }
 
 #[inline]

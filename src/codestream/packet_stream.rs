@@ -5,11 +5,14 @@ use std::ops::Range;
 
 use super::geometry::TileGeometry;
 use super::header_bits::HeaderBits;
-use super::marker::{EOC, EPH, SOP, marker_at, read_marker};
+use super::marker::{
+    COM, EOC, EPH, SOP, Segments, is_followed_by_codestream, marker_at, read_marker,
+};
 use super::packet::PacketReader;
 use super::progression::Precinct;
+use super::quirks::{Quirk, Quirks};
 use crate::error::{Error, Result};
-use crate::io::{Bytes, Input};
+use crate::io::{Bytes, Input, OrDamage};
 
 const SOP_LENGTH: usize = 6;
 
@@ -105,20 +108,37 @@ impl PacketStream<'_> {
         Ok(())
     }
 
-    /// Data that no packet claims means that a header was misread. Padding does no harm.
-    pub fn finish(&mut self) -> Result<()> {
+    /// Whether nothing is left of the tile, so that its data ends between two packets.
+    pub fn is_exhausted(&mut self) -> Result<bool> {
+        self.skip_finished_parts();
+        let Cursor { body, next_body, packed_offset } = &self.cursor;
+        let at_end =
+            body.is_empty() || read_marker(self.file.up_to(body.end), body.start)? == Some(EOC);
+        Ok(at_end && *next_body == self.bodies.len() && *packed_offset == self.packed.len())
+    }
+
+    /// Looks at what follows the last packet. Comments and padding are not worth a word.
+    pub fn finish(&mut self) -> Result<Quirks> {
+        let mut quirks = Quirks::default();
         loop {
             self.skip_finished_parts();
             let rest = self.cursor.body.clone();
             if rest.is_empty() {
-                return Ok(());
+                return Ok(quirks);
             }
             let file = self.file.up_to(rest.end);
-            if read_marker(file, rest.start)? != Some(EOC) && !is_padding(file, rest)? {
-                let fault = format!("tile {} has data after its last packet", self.tile);
-                return Err(Error::corrupt(self.cursor.body.start, fault));
+            self.cursor.body.start = rest.end;
+            let marker = read_marker(file, rest.start)?;
+            if marker == Some(EOC) {
+                let is_followed = is_followed_by_codestream(self.file, rest.start)?;
+                quirks |= Quirk::FurtherCodestreams.when(is_followed);
+            } else if marker == Some(COM)
+                && let Ok(comment) = Segments::one(file, rest.start).or_damage()?
+            {
+                self.cursor.body.start = comment.end();
+            } else {
+                quirks |= Quirk::BytesAfterPackets.when(!is_padding(file, rest)?);
             }
-            self.cursor.body.start = self.cursor.body.end;
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::capabilities::PART_2_REMEDY;
 use super::marker::{COC, COD, POC, QCC, QCD, RGN, Segment};
 use super::progression::{PacketOrder, Progression};
 use crate::error::{Error, Result};
 
 pub const MAX_LEVELS: usize = 32;
 const MAX_BANDS: usize = 3 * MAX_LEVELS + 1;
-const PART_2_REMEDY: &str = "encode the image again without extensions of JPEG 2000 Part 2";
 
 /// The wavelet of a component.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -261,6 +261,10 @@ impl Quantisation {
     fn read(mut segment: Segment) -> Result<Self> {
         let flags = segment.u8()?;
         let style = flags & 31;
+        if style == 3 {
+            let feature = "trellis coded quantisation";
+            return Err(Error::unsupported(feature, PART_2_REMEDY).at(segment.offset));
+        }
         segment.require(style <= 2, "gives an unknown quantisation style")?;
         let mut steps = [0; MAX_BANDS];
         let count = (segment.rest.len() / if style == 0 { 1 } else { 2 }).clamp(1, MAX_BANDS);

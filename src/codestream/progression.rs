@@ -42,7 +42,8 @@ pub struct Precinct {
     /// Its resolution's place in [`TileGeometry::resolutions`].
     pub resolution: u32,
     pub cell: [u32; 2],
-    level: u8,
+    /// Its resolution, counted from the lowest of its component.
+    pub level: u8,
     pub component: u16,
     /// Row and column of its corner on the reference grid.
     position: u64,

@@ -2,12 +2,9 @@
 
 use super::marker::Segment;
 use super::rect::Rect;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::image::Component;
 use crate::limits::{MAX_COMPONENTS, MAX_TILES};
-
-/// The Rsiz bit that announces extensions of Part 2.
-const PART_2: u16 = 0x8000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ComponentSize {
@@ -38,10 +35,7 @@ impl ComponentSize {
 
 impl Size {
     pub fn read(mut siz: Segment) -> Result<Self> {
-        if siz.u16()? & PART_2 != 0 {
-            let remedy = "encode the image again without them";
-            return Err(Error::unsupported("extensions of JPEG 2000 Part 2", remedy).at(siz.offset));
-        }
+        let _capabilities = siz.u16()?;
         let image = Rect { x1: siz.u32()?, y1: siz.u32()?, x0: siz.u32()?, y0: siz.u32()? };
         siz.require(image.x0 < image.x1 && image.y0 < image.y1, "gives an empty image")?;
         let tile_size = [siz.u32()?, siz.u32()?];

@@ -175,7 +175,8 @@ impl TagTrees {
         self.read(nodes, Tree::ZeroPlanes, column, TOO_MANY_PLANES, bits).unwrap_or(TOO_MANY_PLANES)
     }
 
-    /// The value of a leaf of the current row, if it is below `threshold`.
+    /// The value of a leaf of the current row, if it is below `threshold`. Otherwise the error is
+    /// the level of the node that says so, which says the same of all the leaves under it.
     #[inline(always)]
     pub fn read(
         &self,
@@ -184,7 +185,7 @@ impl TagTrees {
         column: u32,
         threshold: u16,
         bits: &mut HeaderBits,
-    ) -> Option<u16> {
+    ) -> Result<u16, usize> {
         // Nothing is left to read at or above a known node.
         let (mut unknown_levels, mut value) = (0, 0);
         while unknown_levels < self.depth {
@@ -210,9 +211,9 @@ impl TagTrees {
             }
             *node = Node { at_least: value, known: value < threshold };
             if !node.known {
-                return None;
+                return Err(level);
             }
         }
-        Some(value)
+        Ok(value)
     }
 }

@@ -12,8 +12,9 @@ use super::packet::PacketReader;
 use super::packet_stream::{Cursor, PacketStream, lacks_packets};
 use super::packet_table::PacketTable;
 use super::params::Params;
+use super::quirks::{Quirk, Quirks};
 use super::rect::Rect;
-use super::tile_parts::TilePart;
+use super::tile_parts::{End, PartsOfTile};
 use super::wanted::WantedPrecincts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Input, OrDamage};
@@ -29,6 +30,19 @@ pub struct TileIndex {
     pub pieces: Vec<Piece>,
     /// The packets' places in the file, one range for each tile-part.
     pub bodies: Vec<Range<usize>>,
+}
+
+/// What reading the packets for one request came to.
+pub struct Reading {
+    pub lack: Option<Lack>,
+    pub quirks: Quirks,
+}
+
+/// The packets that a request needs and cannot have.
+pub struct Lack {
+    pub cause: Error,
+    /// The precincts that they belong to.
+    pub precincts: usize,
 }
 
 /// Reads a tile's packet headers as they are asked for, each once.
@@ -51,8 +65,17 @@ pub struct TileReader {
     cursor: Cursor,
     /// The packets before the cursor. `None` once there is no going on.
     passed: Option<usize>,
+    /// The precincts whose first packet is among those.
+    begun: usize,
     /// The first fault that was met. What was read before it is still there.
-    pub failure: Option<Error>,
+    failure: Option<Error>,
+    /// Whether the failure is only that the data ends, between two packets.
+    ran_out: bool,
+    quirks: Quirks,
+    /// Of the codestream.
+    end: End,
+    is_absent: bool,
+    lacks_inner_part: bool,
 }
 
 impl TileReader {
@@ -61,14 +84,15 @@ impl TileReader {
         file: Input,
         header: &Header,
         tile: usize,
-        parts: &[TilePart],
+        parts: PartsOfTile,
         layers: u16,
         limits: &WorkLimits,
     ) -> Result<Self> {
         match Self::from_headers(file, header, tile, parts, layers, limits) {
             Err(error) if error.kind() == ErrorKind::Corrupt && !parts.is_empty() => {
-                let empty = Self::from_headers(file, header, tile, &[], layers, limits)?;
-                Ok(Self { failure: Some(error), ..empty })
+                let empty =
+                    Self::from_headers(file, header, tile, parts.without_parts(), layers, limits)?;
+                Ok(Self { failure: Some(error), is_absent: false, ..empty })
             }
             outcome => outcome,
         }
@@ -78,10 +102,11 @@ impl TileReader {
         file: Input,
         header: &Header,
         tile: usize,
-        parts: &[TilePart],
+        of_tile: PartsOfTile,
         layers: u16,
         limits: &WorkLimits,
     ) -> Result<Self> {
+        let parts = of_tile.parts;
         let (mut headers, mut bodies, mut packed_headers) = (Vec::new(), Vec::new(), Vec::new());
         let mut failure = None;
         for part in parts.iter().filter(|part| part.header < part.end) {
@@ -98,6 +123,7 @@ impl TileReader {
             }
         }
         let segments = Vec::from_iter(headers.iter().flat_map(Segments::iter));
+        header.capabilities.check(segments.iter().copied())?;
         // A tile that has no sample of any component needs no tile-part.
         let start = parts.first().map_or(header.range.end, |part| part.header);
         let overridden = header.params.overridden(&segments)?;
@@ -118,7 +144,13 @@ impl TileReader {
             done: Vec::new(),
             cursor: Cursor { body: start..start, ..Cursor::default() },
             passed: Some(0),
+            begun: 0,
             failure,
+            ran_out: false,
+            quirks: Quirks::default(),
+            end: of_tile.end(),
+            is_absent: parts.is_empty(),
+            lacks_inner_part: of_tile.has_gap(),
         })
     }
 
@@ -127,22 +159,28 @@ impl TileReader {
         self.geometry.add_to(limits, self.params(header))
     }
 
-    /// An error if the tile has too few bytes for its precincts, which listing them would show
-    /// only at a cost that a tiny header could make huge.
-    pub fn check_length(&self, header: &Header) -> Result<()> {
+    /// An error if the tile has too few bytes for the precincts that [`read`](Self::read) would
+    /// need. Listing them would show that only at a cost that a tiny header could make huge.
+    pub fn check_length(&self, header: &Header, blocks: Option<&[Rect]>) -> Result<()> {
         let bytes = self.bodies.iter().map(Range::len).sum::<usize>() + self.packed_headers.len();
-        let has_all = self.params.as_ref().unwrap_or(&header.params).progressions.is_empty();
-        if has_all && bytes < self.geometry.precinct_count {
-            let end = self.bodies.last().map_or(header.range.end, |last| last.end);
-            return Err(self.failure.clone().unwrap_or_else(|| lacks_packets(end, self.tile)));
+        let has_all = self.params(header).progressions.is_empty();
+        if has_all
+            && bytes < self.geometry.precinct_count
+            && blocks.is_none_or(|it| bytes < WantedPrecincts::new(&self.geometry, it).count())
+        {
+            return Err(self.cause_of_lack(header));
         }
         Ok(())
     }
 
     /// Reads at least the packets of these cells of each subband's block partition, or all packets.
-    /// Returns how many of the precincts that hold them could not be read in full. Damage goes to
-    /// [`failure`](Self::failure); an error is a failed read, and leaves the reader of no use.
-    pub fn read(&mut self, file: Input, header: &Header, blocks: Option<&[Rect]>) -> Result<usize> {
+    /// Damage goes to the result. An error is a failed read, and leaves the reader of no use.
+    pub fn read(
+        &mut self,
+        file: Input,
+        header: &Header,
+        blocks: Option<&[Rect]>,
+    ) -> Result<Reading> {
         if self.packets.blocks.is_empty() {
             self.packets = PacketReader::new(&self.geometry, self.params(header).tile.layers);
         }
@@ -164,14 +202,14 @@ impl TileReader {
         if let Some(wanted) = &wanted {
             done.resize(geometry.precinct_count, false);
             let markers = std::mem::take(&mut self.packet_lengths);
-            if !markers.is_empty() && wanted.numbers().count() < geometry.precinct_count {
+            if !markers.is_empty() && wanted.count() < geometry.precinct_count {
                 let markers = markers.into_iter().map(|marker| file.get(marker));
                 let markers = markers.collect::<Result<Vec<_>>>()?;
                 *table = PacketTable::new(&markers, bodies, geometry, params);
             }
             if let Some(listed) = table {
                 if read_listed(listed, wanted, &mut stream, packets, done)? {
-                    return Ok(0);
+                    return Ok(self.reading(header, 0));
                 }
                 // The lengths are wrong or a packet is, which reading them in turn will tell.
                 (*table, *packets) = (None, PacketReader::new(geometry, params.tile.layers));
@@ -202,19 +240,61 @@ impl TileReader {
                     return Ok(());
                 }
                 stream.read_packet(packets, precinct, layer)?;
+                self.begun += usize::from(layer == 0);
                 if layer + 1 == stream.layers {
                     missing -= usize::from(wanted.as_ref().is_none_or(|it| it.contains(precinct)));
                     done.get_mut(precinct.number as usize).into_iter().for_each(|it| *it = true);
                 }
                 Ok(())
             });
-            let outcome =
-                outcome.and_then(|()| stopped_at.map_or_else(|| stream.finish(), |_| Ok(())));
-            self.failure = self.failure.take().or(outcome.or_damage()?.err());
+            match outcome.or_damage()? {
+                Ok(()) if stopped_at.is_none() => self.quirks = stream.finish()?,
+                Err(fault) if self.failure.is_none() => {
+                    (self.failure, self.ran_out) = (Some(fault), stream.is_exhausted()?);
+                }
+                _ => {}
+            }
             (self.passed, self.cursor) = (stopped_at, stream.cursor);
         }
+        Ok(self.reading(header, missing))
+    }
+
+    /// Judges a request for which `missing` precincts could not be read in full.
+    fn reading(&self, header: &Header, missing: usize) -> Reading {
+        let is_closed = matches!(self.end, End::Closed) && !self.lacks_inner_part;
         // Progression changes need not cover every packet.
-        Ok(if self.failure.is_some() { missing } else { 0 })
+        let is_covered = is_closed && self.failure.is_none();
+        // A writer may stop early, but each precinct has to have its first layer.
+        let lacks_only_layers =
+            is_closed && self.ran_out && self.begun == self.geometry.precinct_count;
+        // Beside a cut or a lost tile-part, bytes to spare mean that packet headers were misread.
+        let is_harmed = self.lacks_inner_part || matches!(self.end, End::Broken(_));
+        let is_misread = is_harmed && self.quirks.has(Quirk::BytesAfterPackets);
+        let lacks = missing > 0 && !is_covered && !lacks_only_layers || is_misread;
+        Reading {
+            lack: lacks.then(|| Lack { cause: self.cause_of_lack(header), precincts: missing }),
+            quirks: self.quirks | Quirk::AbsentLayers.when(missing > 0 && lacks_only_layers),
+        }
+    }
+
+    #[cold]
+    fn cause_of_lack(&self, header: &Header) -> Error {
+        let offset = self.bodies.last().map_or(header.range.end, |last| last.end);
+        let tile = self.tile;
+        match (&self.end, self.failure.as_ref().filter(|_| !self.ran_out)) {
+            (End::Broken(fault), _) => fault.clone(),
+            (End::Closed, _) if self.is_absent => {
+                Error::corrupt(offset, format_args!("it lacks tile {tile}"))
+            }
+            (_, Some(fault)) => fault.clone(),
+            (End::Closed, None) => {
+                let cause =
+                    format!("tile {tile} lacks packets, although the codestream has its end");
+                Error::new(ErrorKind::Truncated, cause, "get an intact copy, or encode it again")
+                    .at(offset)
+            }
+            (End::Open, None) => lacks_packets(offset, tile),
+        }
     }
 
     pub fn params<'a>(&'a self, header: &'a Header) -> &'a Params {

@@ -3,8 +3,12 @@
 use std::ops::Range;
 
 use super::header::Header;
-use super::marker::{EOC, SOD, SOT, Segments, read_marker};
-use crate::error::{Error, Result};
+use super::marker::{
+    COM, EOC, PPM, PPT, SIZ, SOD, SOT, Segments, is_followed_by_codestream, read_marker,
+    sets_parameters,
+};
+use super::quirks::{Quirk, Quirks};
+use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Input, OrDamage};
 
 /// The marker and its length.
@@ -13,6 +17,8 @@ const SOT_BYTES: usize = 12;
 /// More zero bytes than this, from within the data to the end of the file, are not data: they are
 /// space that a download reserved and never filled.
 const MAX_FINAL_ZEROS: usize = 16;
+/// A longer run of 0x00 or 0xFF between tile-parts may be a tile-part that was wiped.
+const MAX_PADDING: usize = 64;
 
 /// Where one tile-part is.
 #[derive(Debug, Clone)]
@@ -31,8 +37,50 @@ pub struct TilePart {
 pub struct TileParts {
     /// By tile, and within a tile as in the file.
     parts: Vec<TilePart>,
-    /// The first fault between them. The list still has all that could be found.
+    /// The first fault that more tile-parts follow. The list still has all that could be found.
     pub damage: Option<Error>,
+    end: End,
+    pub quirks: Quirks,
+    /// The whole COM segments that stand between tile-parts.
+    pub(super) comments: Vec<Range<usize>>,
+}
+
+/// How the tile-parts end. That matters only to a request that finds packets missing.
+#[derive(Debug, Clone, Default)]
+pub(super) enum End {
+    /// With EOC, so what is absent was never written.
+    Closed,
+    /// After a whole tile-part, without EOC.
+    #[default]
+    Open,
+    /// With a cut or another fault.
+    Broken(Error),
+}
+
+/// The tile-parts of one tile, with what the rest of the codestream says of any that it lacks.
+#[derive(Clone, Copy)]
+pub struct PartsOfTile<'a> {
+    pub parts: &'a [TilePart],
+    all: &'a TileParts,
+}
+
+impl PartsOfTile<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
+    }
+
+    pub(super) fn end(&self) -> End {
+        self.all.damage.clone().map_or_else(|| self.all.end.clone(), End::Broken)
+    }
+
+    /// Whether the numbers of the tile-parts show that one before the last is missing.
+    pub(super) fn has_gap(&self) -> bool {
+        first_after_gap(self.parts).is_some()
+    }
+
+    pub(super) fn without_parts(self) -> Self {
+        Self { parts: &[], ..self }
+    }
 }
 
 impl TileParts {
@@ -41,29 +89,85 @@ impl TileParts {
         let mut walk = Walk { file, header, data_end: data_end(file)?, packed_offset: 0 };
         let (mut found, mut offset) = (Self::default(), header.first_tile_part);
         // Whether data is missing shows in the tiles' packets, so EOC itself may be absent.
-        while offset < walk.data_end && read_marker(file, offset)?.is_some_and(|it| it != EOC) {
-            match walk.read_part(offset).or_damage()? {
-                Ok((part, cut)) => {
-                    // Some encoders write empty tile-parts, with or without SOD.
-                    let stray_sod =
-                        part.end == part.header && read_marker(file, part.end)? == Some(SOD);
-                    offset = part.end + 2 * usize::from(stray_sod);
-                    found.parts.push(part);
-                    found.damage = found.damage.or(cut);
+        while offset < walk.data_end
+            && let Some(marker) = read_marker(file, offset)?
+        {
+            let next = match marker {
+                EOC => {
+                    found.close(file, offset)?;
+                    break;
                 }
-                Err(error) => {
-                    found.damage.get_or_insert(error);
+                SOT => found.add_walked(&mut walk, offset),
+                _ => found.skip_stray(file, marker, offset),
+            };
+            offset = match next.or_damage()? {
+                Ok(next) => next,
+                Err(fault) => {
+                    let Some(next) = find_sot(file, offset + 1)? else {
+                        let is_cut = fault.kind() == ErrorKind::Truncated;
+                        found.quirks |= Quirk::BytesBetweenTileParts.when(!is_cut);
+                        found.end = End::Broken(fault);
+                        break;
+                    };
+                    found.damage.get_or_insert(fault);
                     // With a tile-part lost, the later ones cannot be matched to the PPM markers.
                     if !header.packed_headers.is_empty() {
                         break;
                     }
-                    let Some(next) = find_sot(file, offset + 1)? else { break };
-                    offset = next;
+                    next
                 }
+            };
+        }
+        // A last tile-part whose length is 0, or too large, has EOC within it.
+        if offset >= walk.data_end && read_marker(file, walk.data_end - 2)? == Some(EOC) {
+            match found.end {
+                End::Broken(_) => found.quirks |= Quirk::OverlongTilePart.when(true),
+                _ => found.end = End::Closed,
             }
         }
         found.parts.sort_by_key(|part| part.tile);
         Ok(found)
+    }
+
+    fn close(&mut self, file: Input, eoc: usize) -> Result<()> {
+        self.end = End::Closed;
+        self.quirks |= Quirk::FurtherCodestreams.when(is_followed_by_codestream(file, eoc)?);
+        Ok(())
+    }
+
+    /// Adds the tile-part at `start`, and returns where the next should be.
+    fn add_walked(&mut self, walk: &mut Walk, start: usize) -> Result<usize> {
+        let (part, cut) = walk.read_part(start)?;
+        // Some encoders write empty tile-parts, with or without SOD.
+        let stray_sod = part.end == part.header && read_marker(walk.file, part.end)? == Some(SOD);
+        let next = part.end + 2 * usize::from(stray_sod);
+        self.parts.push(part);
+        if let Some(cut) = cut {
+            self.end = End::Broken(cut);
+        }
+        Ok(next)
+    }
+
+    /// Passes the marker segment or the padding at `start`, and returns where it ends. Anything
+    /// else is damage, and so is a segment that would bear on decoding.
+    fn skip_stray(&mut self, file: Input, marker: u16, start: usize) -> Result<usize> {
+        let no_sot = || Error::corrupt(start, "a tile-part does not start with SOT");
+        if marker == COM {
+            let end = Segments::one(file, start)?.end();
+            self.comments.push(start..end);
+            return Ok(end);
+        }
+        if sets_parameters(marker) || matches!(marker, SIZ | PPM | PPT) {
+            return Err(no_sot());
+        }
+        let ahead = file.take(start, MAX_PADDING)?;
+        let end = match ahead.iter().position(|byte| !matches!(byte, 0 | 0xFF)) {
+            // The last 0xFF belongs to the next marker.
+            Some(filled @ 2..) if ahead[filled - 1] == 0xFF => start + filled - 1,
+            _ => Segments::one(file, start).or_damage()?.map_err(|_| no_sot())?.end(),
+        };
+        self.quirks |= Quirk::BytesBetweenTileParts.when(true);
+        Ok(end)
     }
 
     /// Reads the main header alone. `None` unless its TLM markers account for the whole codestream.
@@ -80,7 +184,11 @@ impl TileParts {
             offset = end;
         }
         found.parts.sort_by_key(|part| part.tile);
-        Ok((read_marker(file, offset)? == Some(EOC)).then_some(found))
+        if read_marker(file, offset)? != Some(EOC) {
+            return Ok(None);
+        }
+        found.close(file, offset)?;
+        Ok(Some(found))
     }
 
     /// Adds the tile-parts of one TLM marker, the first at `offset`, and returns where they end.
@@ -100,17 +208,16 @@ impl TileParts {
     }
 
     /// After damage, only those before the first that was lost.
-    pub fn of(&self, tile: usize) -> &[TilePart] {
+    pub fn of(&self, tile: usize) -> PartsOfTile<'_> {
         let before = |end| self.parts.partition_point(|part| usize::from(part.tile) < end);
         let parts = &self.parts[before(tile)..before(tile + 1)];
-        let after_gap = |(place, part): (usize, &TilePart)| usize::from(part.index) > place;
-        let gap = self.damage.as_ref().and_then(|_| parts.iter().enumerate().position(after_gap));
-        &parts[..gap.unwrap_or(parts.len())]
+        let gap = self.damage.as_ref().and_then(|_| first_after_gap(parts));
+        PartsOfTile { parts: &parts[..gap.unwrap_or(parts.len())], all: self }
     }
 
     /// Those of a list from TLM markers, if the tile's own SOT markers bear it out.
-    pub fn confirmed(&self, file: Input, tile: usize) -> Result<Option<&[TilePart]>> {
-        let parts = self.of(tile);
+    pub fn confirmed(&self, file: Input, tile: usize) -> Result<Option<PartsOfTile<'_>>> {
+        let own @ PartsOfTile { parts, .. } = self.of(tile);
         for (index, part) in parts.iter().enumerate() {
             let sot = file.take(part.header - SOT_BYTES, SOT_BYTES)?;
             let length = (part.end - part.header + SOT_BYTES) as u32;
@@ -123,8 +230,12 @@ impl TileParts {
                 return Ok(None);
             }
         }
-        Ok((!parts.is_empty()).then_some(parts))
+        Ok((!parts.is_empty()).then_some(own))
     }
+}
+
+fn first_after_gap(parts: &[TilePart]) -> Option<usize> {
+    parts.iter().enumerate().position(|(place, part)| usize::from(part.index) > place)
 }
 
 /// Where the zeros start that the file ends with.
@@ -166,9 +277,6 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// With the tile-part comes an error if it is not all there.
     fn read_part(&mut self, start: usize) -> Result<(TilePart, Option<Error>)> {
-        if read_marker(self.file, start)? != Some(SOT) {
-            return Err(Error::corrupt(start, "a tile-part does not start with SOT"));
-        }
         let segments = Segments::one(self.file, start)?;
         let (mut sot, header) = (segments.first()?, segments.end());
         let (tile, length, index) = (sot.u16()?, sot.u32()? as usize, sot.u8()?);

@@ -26,6 +26,10 @@ impl<'a> WantedPrecincts<'a> {
         Self { geometry, cells: cells.collect() }
     }
 
+    pub fn count(&self) -> usize {
+        self.cells.iter().map(|cells| cells.area() as usize).sum()
+    }
+
     /// Their numbers in the tile.
     pub fn numbers(&self) -> impl Iterator<Item = usize> {
         let mut next = 0;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::EOC;
 use crate::error::{Error, Result};
 use crate::io::Input;
 
@@ -24,7 +25,8 @@ impl<'a> Boxes<'a> {
         Self { file, rest: range, clipped: None }
     }
 
-    /// A box of this name may be cut short.
+    /// A box of this name holds a codestream, which says itself where it ends. The box may be cut
+    /// short. If its length leads neither to EOC nor to another box, it takes all that follows.
     pub fn clipping(self, name: [u8; 4]) -> Self {
         Self { clipped: Some(name), ..self }
     }
@@ -52,8 +54,26 @@ impl<'a> Boxes<'a> {
         if length > room && self.clipped != Some(name) {
             return Err(self.overrun(&format!("the '{shown}' box of {length} bytes")));
         }
-        let length = length.min(room) as usize;
+        let mut length = length.min(room) as usize;
+        if self.clipped == Some(name) && !self.can_end_at(offset + length)? {
+            length = room as usize;
+        }
         Ok(FileBox { name, offset, content: offset + header_length..offset + length })
+    }
+
+    fn can_end_at(&self, end: usize) -> Result<bool> {
+        if end == self.rest.end {
+            return Ok(true);
+        }
+        let around = self.file.up_to(self.rest.end).take(end - EOC.len(), EOC.len() + 8)?;
+        let starts_box = match *around {
+            [_, _, a, b, c, d, ref name @ ..] if name.len() == 4 => {
+                u32::from_be_bytes([a, b, c, d]) as usize <= self.rest.end - end
+                    && name.iter().all(|byte| matches!(byte, b' '..=b'~'))
+            }
+            _ => false,
+        };
+        Ok(around.starts_with(&EOC) || starts_box)
     }
 
     fn overrun(&self, what: &str) -> Error {

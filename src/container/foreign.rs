@@ -2,13 +2,14 @@
 
 use crate::error::{Error, ErrorKind};
 
+const TIFF: &str = "a TIFF picture";
 const SIGNATURES: &[(&[u8], &str)] = &[
     (b"\x89PNG", "a PNG picture"),
     (b"\xFF\xD8\xFF", "a JPEG picture"),
-    (b"II*\0", "a TIFF picture"),
-    (b"MM\0*", "a TIFF picture"),
-    (b"II+\0", "a TIFF picture"),
-    (b"MM\0+", "a TIFF picture"),
+    (b"II*\0", TIFF),
+    (b"MM\0*", TIFF),
+    (b"II+\0", TIFF),
+    (b"MM\0+", TIFF),
     (b"GIF8", "a GIF picture"),
     (b"\xFF\x0A", "a JPEG XL picture"),
     (b"\0\0\0\x0CJXL ", "a JPEG XL picture"),
@@ -25,6 +26,10 @@ const SIGNATURES: &[(&[u8], &str)] = &[
 /// What a file is, such as "a GIF picture", if its signature is a well-known one.
 pub fn foreign_format(file: &[u8]) -> Option<&'static str> {
     SIGNATURES.iter().find(|(magic, _)| file.starts_with(magic)).map(|&(_, what)| what)
+}
+
+pub fn is_tiff(file: &[u8]) -> bool {
+    foreign_format(file) == Some(TIFF)
 }
 
 /// The error for a file that starts with no JPEG 2000 signature.

@@ -19,6 +19,7 @@ pub struct Frames {
 pub struct Frame {
     pub kind: ContainerKind,
     pub codestream: Range<usize>,
+    pub has_further_codestreams: bool,
     /// `None` if the frame is the whole file.
     fragments: Option<Gather>,
     /// A copy of the fragments, if there are several and the file is a slice.
@@ -68,8 +69,14 @@ impl Frames {
 
     pub fn frame(&self, file: Input, number: u32) -> Result<Frame> {
         let Some(dicom) = &self.dicom else {
-            let Located { kind, codestream } = locate(file)?;
-            return Ok(Frame { kind, codestream, fragments: None, joined: None });
+            let Located { kind, codestream, has_further_codestreams } = locate(file)?;
+            return Ok(Frame {
+                kind,
+                codestream,
+                has_further_codestreams,
+                fragments: None,
+                joined: None,
+            });
         };
         let fragments = Gather::merging(dicom.fragments.of_frame(file, number as usize)?, 0);
         let start = fragments.file_offset(0) as usize;
@@ -78,14 +85,21 @@ impl Frames {
             None => Some(Arc::new(file.gather(&fragments)?)),
         };
         let fragments = Some(fragments);
-        let frame = Frame { kind: ContainerKind::Dicom, codestream: 0..0, fragments, joined };
+        let frame = Frame {
+            kind: ContainerKind::Dicom,
+            codestream: 0..0,
+            has_further_codestreams: false,
+            fragments,
+            joined,
+        };
         let located = locate(frame.input(file)).map_err(|error| match error.kind() {
             ErrorKind::UnknownFormat => {
                 Error::corrupt(start, "a DICOM frame holds no JPEG 2000 data")
             }
             _ => frame.in_file(error),
         })?;
-        Ok(Frame { codestream: located.codestream, ..frame })
+        let Located { codestream, has_further_codestreams, .. } = located;
+        Ok(Frame { codestream, has_further_codestreams, ..frame })
     }
 }
 

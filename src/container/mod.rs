@@ -16,10 +16,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::io::Input;
+use crate::io::{Input, OrDamage};
 use boxes::{Boxes, FileBox};
 pub use colour::colour_description;
-pub use dicom::{DicomRewriter, PixelDescription};
+pub use dicom::{DicomRewriter, HtSyntax, PixelDescription};
 pub use frame::{Frame, FrameBytes, Frames};
 pub use metadata::metadata_kinds;
 pub use rebox::rebox_as_jph;
@@ -27,6 +27,7 @@ pub use write::{jph_boxes, wrap_as_jph};
 
 /// The SOC marker and the SIZ marker that must follow it.
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];
+const EOC: [u8; 2] = [0xFF, 0xD9];
 /// The whole signature box.
 const BOXED_START: &[u8] = b"\0\0\0\x0CjP  \r\n\x87\n";
 
@@ -55,6 +56,8 @@ pub enum ContainerKind {
 pub struct Located {
     pub kind: ContainerKind,
     pub codestream: Range<usize>,
+    /// Whether a later box holds a codestream too.
+    pub has_further_codestreams: bool,
 }
 
 /// Finds the first codestream, by the file's content. Reads box headers only.
@@ -62,7 +65,8 @@ pub struct Located {
 pub fn locate(file: Input) -> Result<Located> {
     let start = file.take(0, START_BYTES)?;
     if start.starts_with(CODESTREAM_START) {
-        return Ok(Located { kind: ContainerKind::Codestream, codestream: 0..file.len() });
+        let (kind, codestream) = (ContainerKind::Codestream, 0..file.len());
+        return Ok(Located { kind, codestream, has_further_codestreams: false });
     }
     if !start.starts_with(BOXED_START) {
         return Err(if could_start_signature(&start) && !start.is_empty() {
@@ -75,10 +79,13 @@ pub fn locate(file: Input) -> Result<Located> {
     let file_type =
         boxes.next().ok_or_else(|| Error::truncated(file.len(), "its file type box"))??;
     let kind = kind_from_brands(file, &file_type)?;
-    for found in boxes {
+    while let Some(found) = boxes.next() {
         let found = found?;
         match &found.name {
-            b"jp2c" => return Ok(Located { kind, codestream: found.content }),
+            b"jp2c" => {
+                let has_further_codestreams = has_codestream(boxes)?;
+                return Ok(Located { kind, codestream: found.content, has_further_codestreams });
+            }
             b"ftbl" => {
                 return Err(Error::unsupported(
                     "a JPX codestream stored in fragments",
@@ -89,6 +96,16 @@ pub fn locate(file: Input) -> Result<Located> {
         }
     }
     Err(Error::truncated(file.len(), "its boxes, before the codestream"))
+}
+
+/// What is not a box is passed over, since padding after a codestream is harmless.
+fn has_codestream(boxes: Boxes) -> Result<bool> {
+    for found in boxes {
+        if found.or_damage()?.is_ok_and(|found| matches!(&found.name, b"jp2c" | b"ftbl")) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether a file that starts like this is worth reading.
@@ -130,6 +147,8 @@ fn kind_from_brands(file: Input, file_type: &FileBox) -> Result<ContainerKind> {
             b"jpx " | b"jpxb" => Some(ContainerKind::Jpx),
             _ => None,
         })
+        // Of the other brands, only video and documents are known to keep their images elsewhere.
+        .or((!matches!(brand, b"mjp2" | b"mj2s" | b"jpm ")).then_some(ContainerKind::Jp2))
         .ok_or_else(|| {
             Error::unsupported(
                 format_args!("JPEG 2000 files of the brand '{}'", brand.escape_ascii()),

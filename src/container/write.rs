@@ -26,7 +26,13 @@ fn write_box(out: &mut Vec<u8>, name: &[u8; 4], content: impl FnOnce(&mut Vec<u8
 pub fn jph_boxes(pixels: &Pixels, codestream_len: usize) -> Vec<u8> {
     let mut out = jph_start();
     write_box(&mut out, b"jp2h", |out| {
-        write_header(&pixels.format, pixels.icc_profile, pixels.alpha, out)
+        write_header(
+            &pixels.format,
+            pixels.carried_profile(),
+            pixels.colour_count(),
+            pixels.alpha,
+            out,
+        )
     });
     write_codestream_header(codestream_len, &mut out);
     out
@@ -35,7 +41,8 @@ pub fn jph_boxes(pixels: &Pixels, codestream_len: usize) -> Vec<u8> {
 /// Makes a JPH file of a bare codestream, stating what a reader would have guessed of it.
 pub fn wrap_as_jph(format: &PixelFormat, codestream: &[u8]) -> Vec<u8> {
     let (mut out, alpha) = (jph_start(), matches!(format.components.len(), 2 | 4));
-    write_box(&mut out, b"jp2h", |out| write_header(format, None, alpha, out));
+    let colours = if format.components.len() < 3 { 1 } else { 3 };
+    write_box(&mut out, b"jp2h", |out| write_header(format, None, colours, alpha, out));
     write_codestream_header(codestream.len(), &mut out);
     out.extend_from_slice(codestream);
     out
@@ -57,12 +64,16 @@ pub(super) fn write_codestream_header(codestream_len: usize, out: &mut Vec<u8>) 
     }
 }
 
-fn write_header(format: &PixelFormat, icc_profile: Option<&[u8]>, alpha: bool, out: &mut Vec<u8>) {
+fn write_header(
+    format: &PixelFormat,
+    icc_profile: Option<&[u8]>,
+    colours: usize,
+    alpha: bool,
+    out: &mut Vec<u8>,
+) {
     let components = &format.components;
     let depth = |component: &Component| (component.bit_depth - 1) | u8::from(component.signed) << 7;
     let alike = components.iter().all(|each| depth(each) == depth(&components[0]));
-    let grey_profile = icc_profile.is_some_and(|profile| profile.get(16..20) == Some(b"GRAY"));
-    let colours = if components.len() < 3 + usize::from(alpha) || grey_profile { 1 } else { 3 };
     write_box(out, b"ihdr", |out| {
         out.extend(format.height.to_be_bytes());
         out.extend(format.width.to_be_bytes());

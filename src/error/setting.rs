@@ -52,6 +52,8 @@ pub enum Setting {
     BitsPerPixel,
     /// Whether refinement passes are written.
     Refine,
+    /// The bits that the samples to encode are declared to have.
+    BitDepth,
 }
 
 /// What a message says of a [`Setting`]'s value.
@@ -102,6 +104,7 @@ impl Setting {
         Self::Quality,
         Self::BitsPerPixel,
         Self::Refine,
+        Self::BitDepth,
     ];
 
     /// A short name in snake case, from which fronts derive most of their own.
@@ -129,6 +132,7 @@ impl Setting {
             Self::Quality => "quality",
             Self::BitsPerPixel => "bpp",
             Self::Refine => "refine",
+            Self::BitDepth => "bit_depth",
         }
     }
 
@@ -184,6 +188,9 @@ impl Vocabulary for RustNames {
         };
         Some(match value {
             SettingValue::Unstated | SettingValue::Placeholder => name.to_owned(),
+            SettingValue::Number(number) if setting == Setting::BitDepth => {
+                format!("the components a {name} of {number}")
+            }
             SettingValue::Number(number) => format!("{name}({number})"),
             SettingValue::Size([width, height]) => format!("{name}({width}, {height})"),
             SettingValue::Choice(choice) if setting == Setting::Container => {

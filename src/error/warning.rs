@@ -28,6 +28,10 @@ pub enum WarningKind {
     Contradiction,
     /// The input has its lowest value as white, and the output has it as black.
     Inverted,
+    /// The input breaks a rule of its format. Some writers do that, but so could damage.
+    Irregular,
+    /// The options suit the input badly, so the output is worse than they suggest.
+    Imprecise,
 }
 
 impl Warning {

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{Layout, Loss, PixelFormat, SampleType, check_format};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warning};
 
 /// The unit of an image's memory. It is as wide as any sample can be, so that all are aligned.
 pub type Word = u64;
@@ -16,6 +16,7 @@ pub struct Image {
     format: PixelFormat,
     storage: Vec<Word>,
     pub(crate) loss: Option<Box<Loss>>,
+    pub(crate) warnings: Vec<Warning>,
 }
 
 /// The samples of one component, row by row.
@@ -40,10 +41,13 @@ impl Image {
         let bytes = format.byte_len();
         let words = usize::try_from(bytes.div_ceil(WORD_BYTES)).ok();
         let storage = words.and_then(|words| bytemuck::try_zeroed_vec(words).ok());
-        storage.map(|storage| Self { format, storage, loss: None }).ok_or_else(|| {
-            let cause = format!("the picture needs {bytes} bytes, more than the system can give");
-            Error::new(ErrorKind::Limit, cause, "split it into smaller pictures")
-        })
+        storage
+            .map(|storage| Self { format, storage, loss: None, warnings: Vec::new() })
+            .ok_or_else(|| {
+                let cause =
+                    format!("the picture needs {bytes} bytes, more than the system can give");
+                Error::new(ErrorKind::Limit, cause, "split it into smaller pictures")
+            })
     }
 
     /// Takes over `storage` if it is large enough. The samples are left for the caller to write.
@@ -54,7 +58,7 @@ impl Image {
             storage = vec![0; words];
         }
         storage.resize(words, 0);
-        Self { format, storage, loss: None }
+        Self { format, storage, loss: None, warnings: Vec::new() }
     }
 
     /// The size, components and layout.
@@ -66,6 +70,12 @@ impl Image {
     /// [`allow_partial`](crate::DecoderOptions::allow_partial).
     pub fn loss(&self) -> Option<&Loss> {
         self.loss.as_deref()
+    }
+
+    /// What its codestream had that its user should be told of: a broken rule that could also be
+    /// damage, further codestreams that were not read, or the XYZ colours of digital cinema.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 
     /// All samples, laid out as [`format`](Self::format) says.

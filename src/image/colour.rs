@@ -1,5 +1,8 @@
 //! What a file says about how its components make a picture.
 
+use crate::error::{Warning, WarningKind};
+use crate::limits::MAX_ICC_PROFILE_BYTES;
+
 /// The default says nothing, as a bare codestream does.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ColourDescription {
@@ -10,6 +13,26 @@ pub struct ColourDescription {
     pub palette: Vec<PaletteColumn>,
     /// What channels are for, by their index. Empty if the colours come first and in order.
     pub roles: Vec<(usize, ChannelRole)>,
+    pub ycc: YccCoding,
+    /// For L, a and b, unless they have the default ranges.
+    pub lab: Option<[LabAxis; 3]>,
+    /// What could not be read, or was read otherwise than it is written.
+    pub warnings: Vec<Warning>,
+}
+
+impl ColourDescription {
+    /// A file can repeat a faulty box any number of times, and is told of it once.
+    pub fn warn(&mut self, warning: Warning) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+pub fn oversized_profile() -> Warning {
+    let limit = MAX_ICC_PROFILE_BYTES >> 20;
+    let cause = format!("the ICC profile was left out, as it has over {limit} MiB");
+    Warning::new(WarningKind::Dropped, cause)
 }
 
 /// What the colour channels of a file or a [`Picture`](crate::Picture) stand for.
@@ -23,12 +46,49 @@ pub enum ColourSpace {
     Grey,
     /// Red, green and blue.
     Rgb,
-    /// Y, Cb and Cr over their full range.
+    /// Y, Cb and Cr. Unless the file states otherwise, they are those of sYCC.
     Sycc,
     /// Cyan, magenta, yellow and black.
     Cmyk,
+    /// L, a and b of CIELab, over the ranges that the file gives them.
+    /// [`Picture::standardise_lab`](crate::Picture::standardise_lab) brings them to known ones.
+    Lab,
     /// One that htscope does not interpret, with its name for people to read.
     Other(String),
+}
+
+impl ColourSpace {
+    /// The channels that it needs at least.
+    pub(crate) fn colour_count(&self) -> usize {
+        match self {
+            Self::Rgb | Self::Sycc | Self::Lab => 3,
+            Self::Cmyk => 4,
+            Self::Grey | Self::Unstated | Self::Other(_) => 1,
+        }
+    }
+}
+
+/// How Y, Cb and Cr are made from R, G and B. The default is sYCC's way.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct YccCoding {
+    pub matrix: YccMatrix,
+    /// Whether black is 16 and white 235, in 256ths of the range.
+    pub has_studio_range: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum YccMatrix {
+    #[default]
+    Bt601,
+    Bt709,
+    Bt2020,
+}
+
+/// All of a channel's samples span `range` units of CIELab, and the sample `offset` stands for 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LabAxis {
+    pub range: u32,
+    pub offset: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +110,8 @@ pub struct PaletteColumn {
 pub enum ChannelRole {
     /// This colour of the colour space, counted from 0.
     Colour(usize),
+    /// A colour, without saying which.
+    AnyColour,
     Alpha(Alpha),
     Other,
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::pitch::check_address;
 use super::{DeviceBuffer, DeviceMemory, Image, Pitch, PixelFormat, Placement};
 use crate::error::{Error, Result, Setting};
-use crate::limits::MAX_COMPONENTS;
+use crate::limits::{MAX_COMPONENTS, MAX_ICC_PROFILE_BYTES};
 
 /// An image to encode. Samples have [`PixelFormat::bytes_per_sample`] bytes, in native order.
 ///
@@ -19,6 +19,7 @@ pub struct Pixels<'a> {
     memory: Memory<'a>,
     pub(crate) icc_profile: Option<&'a [u8]>,
     pub(crate) alpha: bool,
+    pub(crate) grey: bool,
 }
 
 #[derive(Clone)]
@@ -185,7 +186,13 @@ impl<'a> Pixels<'a> {
             return Err(Error::invalid("the planes are not in one memory", remedy));
         }
         let memory = Memory::Strided(buffers, planes.iter().map(|plane| plane.placement).collect());
-        Ok(Self { format: Cow::Owned(format), memory, icc_profile: None, alpha: false })
+        Ok(Self {
+            format: Cow::Owned(format),
+            memory,
+            icc_profile: None,
+            alpha: false,
+            grey: false,
+        })
     }
 
     /// The colour profile to carry in a JPH file. A bare codestream has no place for it.
@@ -200,8 +207,27 @@ impl<'a> Pixels<'a> {
         Self { alpha, ..self }
     }
 
+    /// Says in a JPH file that the picture is grey, with further channels. Otherwise the first
+    /// three components are taken as colours, if there are so many.
+    #[must_use]
+    pub fn grey(self, grey: bool) -> Self {
+        Self { grey, ..self }
+    }
+
+    /// How many of the first components are colours.
+    pub(crate) fn colour_count(&self) -> usize {
+        let has_grey_profile = self.icc_profile.is_some_and(|it| it.get(16..20) == Some(b"GRAY"));
+        let is_grey = self.grey || has_grey_profile;
+        if is_grey || self.format.components.len() < 3 + usize::from(self.alpha) { 1 } else { 3 }
+    }
+
+    /// The profile, unless it is too large for a reader to take.
+    pub(crate) fn carried_profile(&self) -> Option<&'a [u8]> {
+        self.icc_profile.filter(|profile| profile.len() <= MAX_ICC_PROFILE_BYTES)
+    }
+
     pub(crate) fn in_buffer(format: Cow<'a, PixelFormat>, buffer: Buffer<'a>) -> Self {
-        Self { format, memory: Memory::Whole(buffer), icc_profile: None, alpha: false }
+        Self { format, memory: Memory::Whole(buffer), icc_profile: None, alpha: false, grey: false }
     }
 
     pub(crate) fn buffers(&self) -> &[Buffer<'a>] {

@@ -2,9 +2,9 @@
 
 use super::depth::Depth;
 use super::plane::Plane;
-use crate::error::{Error, ErrorKind, Result, Setting};
+use super::{mappings, warnings};
+use crate::error::Warning;
 use crate::image::colour::{Alpha, ChannelMapping, ChannelRole, ColourDescription, ColourSpace};
-use crate::limits::MAX_COMPONENTS;
 
 #[derive(Clone, Copy)]
 pub struct Channel<'a> {
@@ -34,86 +34,124 @@ pub struct Arrangement<'a> {
     pub alpha: Option<Alpha>,
 }
 
-pub fn colour_count(space: &ColourSpace) -> usize {
-    match space {
-        ColourSpace::Rgb | ColourSpace::Sycc => 3,
-        ColourSpace::Cmyk => 4,
-        ColourSpace::Grey | ColourSpace::Unstated | ColourSpace::Other(_) => 1,
+/// Whatever the file says that cannot be so is set aside, with a warning.
+pub fn arrange<'a>(
+    planes: &[Plane<'a>],
+    colour: &'a ColourDescription,
+    warnings: &mut Vec<Warning>,
+) -> Arrangement<'a> {
+    let mappings = mappings::of(colour, planes.len(), warnings);
+    let channels = Vec::from_iter(mappings.into_iter().map(|it| channel(it, planes, colour)));
+    let mut roles = colour.roles.clone();
+    roles.retain(|&(index, _)| index < channels.len());
+    let space = space_of(&channels, &roles, colour);
+    if is_overruled(&colour.space, &space) {
+        warnings.push(warnings::space_guessed(channels.len(), &space));
+    }
+    // Nor can a channel be a colour that the space lacks.
+    if !matches!(space, ColourSpace::Other(_)) {
+        roles.retain(
+            |role| !matches!(role.1, ChannelRole::Colour(it) if it >= space.colour_count()),
+        );
+    }
+    let defined = order_by_roles(channels.len(), &roles, &space);
+    if defined.is_none() || roles.len() < colour.roles.len() {
+        warnings.push(warnings::roles_guessed());
+    }
+    let (order, alpha) = defined
+        .or_else(|| order_by_roles(channels.len(), &[], &space))
+        .expect("the space has no more colours than there are channels");
+    Arrangement { channels: order.into_iter().map(|index| channels[index]).collect(), space, alpha }
+}
+
+fn channel<'a>(
+    mapping: ChannelMapping,
+    planes: &[Plane<'a>],
+    colour: &'a ColourDescription,
+) -> Channel<'a> {
+    let plane = planes[mapping.component];
+    let column = mapping.palette_column.map(|column| &colour.palette[column]);
+    let depth = match column {
+        Some(column) => Depth { bits: column.bit_depth, signed: column.signed },
+        None => plane.restatement.stated,
+    };
+    Channel { plane, palette: column.map(|column| &column.entries[..]), depth }
+}
+
+/// The stated space if the channels can have it, and otherwise a guess.
+fn space_of(
+    channels: &[Channel],
+    roles: &[(usize, ChannelRole)],
+    colour: &ColourDescription,
+) -> ColourSpace {
+    let count = channels.len();
+    let names_three_colours = count >= 3 && roles.iter().any(|it| it.1 == ChannelRole::Colour(2));
+    let is_no_colour =
+        |role: &&(_, _)| matches!(role.1, ChannelRole::Alpha(_) | ChannelRole::Other);
+    let names_a_colour = roles.iter().any(|role| !is_no_colour(&role));
+    let leaves_three = !names_a_colour || roles.iter().filter(is_no_colour).count() + 3 <= count;
+    let looks_like_colour = names_three_colours || matches!(count, 3 | 4) && leaves_three;
+    let is_believed = match &colour.space {
+        ColourSpace::Unstated => false,
+        // Some writers call everything grey. Further channels of a grey image need a 'cdef' box.
+        ColourSpace::Grey => !(names_three_colours || looks_like_colour && roles.is_empty()),
+        // Others call everything sRGB, be it YUV or grey.
+        ColourSpace::Rgb => count >= 3 && (colour.icc_profile.is_some() || !has_chroma(channels)),
+        ColourSpace::Other(_) => count > 1,
+        stated => count >= stated.colour_count(),
+    };
+    if is_believed {
+        colour.space.clone()
+    } else if has_chroma(channels) {
+        ColourSpace::Sycc
+    } else if looks_like_colour {
+        ColourSpace::Rgb
+    } else {
+        ColourSpace::Grey
     }
 }
 
-pub fn arrange<'a>(planes: &[Plane<'a>], colour: &'a ColourDescription) -> Result<Arrangement<'a>> {
-    let channels = map_components(planes, colour)?;
-    let names_three_colours = colour.roles.iter().any(|role| role.1 == ChannelRole::Colour(2));
-    // Some writers call everything sRGB, be it YUV or grey.
-    let space = match &colour.space {
-        ColourSpace::Unstated | ColourSpace::Rgb
-            if colour.icc_profile.is_none() && has_chroma(&channels) =>
-        {
-            ColourSpace::Sycc
-        }
-        ColourSpace::Rgb | ColourSpace::Sycc if channels.len() < 3 => ColourSpace::Grey,
-        ColourSpace::Unstated if names_three_colours || matches!(channels.len(), 3 | 4) => {
-            ColourSpace::Rgb
-        }
-        ColourSpace::Unstated => ColourSpace::Grey,
-        stated => stated.clone(),
-    };
-    let colours = colour_count(&space);
-    if channels.len() < colours || colour.roles.iter().any(|role| role.0 >= channels.len()) {
-        return Err(mismatch("a channel that the image lacks"));
-    }
-    if colour.roles.is_empty() {
-        let one_more = channels.len() == colours + 1 && !matches!(space, ColourSpace::Other(_));
-        return Ok(Arrangement { channels, space, alpha: one_more.then_some(Alpha::Straight) });
-    }
+/// A grey image that is marked as colour is too common to tell of, and a guess of sYCC has a
+/// warning of its own.
+fn is_overruled(stated: &ColourSpace, taken: &ColourSpace) -> bool {
+    stated != taken
+        && !matches!(stated, ColourSpace::Unstated | ColourSpace::Rgb | ColourSpace::Sycc)
+}
 
-    let mut order = Vec::new();
-    let mut undefined = vec![true; channels.len()];
-    colour.roles.iter().for_each(|&(index, _)| undefined[index] = false);
-    for wanted in 0..colours {
-        let defined = colour.roles.iter().find(|role| role.1 == ChannelRole::Colour(wanted));
-        let index = defined.map(|role| role.0).or_else(|| undefined.iter().position(|&is| is));
-        let index = index.ok_or_else(|| mismatch("too few colour channels"))?;
-        undefined[index] = false;
-        order.push(index);
-    }
-    let alpha = colour.roles.iter().find_map(|&(index, role)| match role {
+/// The channels' indices in picture order, and the kind of alpha. `None` if the roles leave too few
+/// channels for the colours.
+fn order_by_roles(
+    count: usize,
+    roles: &[(usize, ChannelRole)],
+    space: &ColourSpace,
+) -> Option<(Vec<usize>, Option<Alpha>)> {
+    let with_role = |wanted| roles.iter().filter(move |role| role.1 == wanted).map(|role| role.0);
+    let mut is_listed = vec![false; count];
+    roles.iter().for_each(|&(index, _)| is_listed[index] = true);
+    let unlisted = (0..count).filter(|&index| !is_listed[index]);
+
+    // A colour that no channel claims goes to the first that could be one.
+    let claimed = Vec::from_iter(
+        (0..space.colour_count()).map(|colour| with_role(ChannelRole::Colour(colour)).next()),
+    );
+    let mut spare = Vec::from_iter(with_role(ChannelRole::AnyColour).chain(unlisted));
+    spare.sort_unstable();
+    spare.dedup();
+    let mut spare = spare.into_iter().filter(|&index| !claimed.contains(&Some(index)));
+    let mut order: Vec<_> =
+        claimed.iter().map(|index| index.or_else(|| spare.next())).collect::<Option<_>>()?;
+
+    let stated_alpha = roles.iter().find_map(|&(index, role)| match role {
         ChannelRole::Alpha(alpha) => Some((index, alpha)),
         _ => None,
     });
+    let has_one_more = count == order.len() + 1 && !matches!(space, ColourSpace::Other(_));
+    let guessed_alpha = spare.next().filter(|_| has_one_more).map(|it| (it, Alpha::Straight));
+    let alpha = stated_alpha.or(guessed_alpha);
     order.extend(alpha.map(|(index, _)| index));
-    let others: Vec<_> = (0..channels.len()).filter(|index| !order.contains(index)).collect();
-    let channels = order.iter().chain(&others).map(|&index| channels[index]).collect();
-    Ok(Arrangement { channels, space, alpha: alpha.map(|(_, alpha)| alpha) })
-}
-
-fn map_components<'a>(
-    planes: &[Plane<'a>],
-    colour: &'a ColourDescription,
-) -> Result<Vec<Channel<'a>>> {
-    let channel = |mapping: ChannelMapping| {
-        let plane = *planes
-            .get(mapping.component)
-            .ok_or_else(|| mismatch("a component that the image lacks"))?;
-        let column = mapping
-            .palette_column
-            .map(|column| colour.palette.get(column).ok_or_else(|| mismatch("a missing palette")))
-            .transpose()?;
-        let depth = match column {
-            Some(column) => Depth { bits: column.bit_depth, signed: column.signed },
-            None => plane.restatement.stated,
-        };
-        let palette = column.map(|column| &column.entries[..]);
-        Ok(Channel { plane, palette, depth })
-    };
-    match colour.mappings.len() {
-        0 => (0..planes.len())
-            .map(|component| channel(ChannelMapping { component, palette_column: None }))
-            .collect(),
-        1..=MAX_COMPONENTS => colour.mappings.iter().copied().map(channel).collect(),
-        _ => Err(mismatch("too many channels")),
-    }
+    let others = Vec::from_iter((0..count).filter(|index| !order.contains(index)));
+    order.extend(others);
+    Some((order, alpha.map(|(_, alpha)| alpha)))
 }
 
 /// Whether the second and third channels are subsampled as only chroma is.
@@ -123,13 +161,4 @@ fn has_chroma(channels: &[Channel]) -> bool {
     };
     let [luma, cb, cr] = [first, second, third].map(|channel| channel.plane.component.subsampling);
     cb == cr && cb != luma && cb[0] >= luma[0] && cb[1] >= luma[1]
-}
-
-fn mismatch(what: &str) -> Error {
-    let cause = format!("the file is damaged: its colour boxes name {what}");
-    Error::new(
-        ErrorKind::Corrupt,
-        cause,
-        ("take the components as they are, with ", Setting::RawComponents),
-    )
 }

@@ -2,6 +2,8 @@
 
 mod channels;
 mod depth;
+mod lab;
+mod mappings;
 mod plane;
 mod presentation;
 mod restatement;
@@ -10,11 +12,12 @@ mod warnings;
 
 pub use presentation::{Conversion, Presentation};
 
-use crate::error::{Error, Remedy, Result, Setting, Warning};
-use crate::image::colour::{Alpha, ColourSpace};
+use crate::error::{Error, ErrorKind, Remedy, Result, Setting, Warning};
+use crate::image::colour::{Alpha, ColourDescription, ColourSpace};
 use crate::image::{Component, Image, Layout, PixelFormat, SampleWidth};
-use channels::{Arrangement, Channel, arrange, colour_count};
+use channels::{Arrangement, Channel, arrange};
 use depth::Depth;
+use lab::LabScaling;
 use plane::Plane;
 
 const ASK_FOR_MORE: &str = "ask for a larger region or less reduction";
@@ -38,6 +41,7 @@ const ASK_FOR_MORE: &str = "ask for a larger region or less reduction";
 #[derive(Clone)]
 pub struct Picture<'a> {
     format: PixelFormat,
+    colour: &'a ColourDescription,
     channels: Vec<Channel<'a>>,
     space: ColourSpace,
     alpha: Option<Alpha>,
@@ -45,22 +49,33 @@ pub struct Picture<'a> {
     warnings: Vec<Warning>,
     /// The depths of Y, Cb and Cr, if the first three channels are those.
     sycc_depths: Option<[Depth; 3]>,
+    lab_scaling: Option<LabScaling>,
     divides_by_alpha: bool,
 }
 
 impl<'a> Picture<'a> {
-    /// Fails if the presentation does not fit the image, or if a subsampled component has no sample.
+    /// Fails if a subsampled component has no sample, or if the caller calls fewer than four
+    /// components CMYK. What a file says wrongly gives a warning instead.
     pub fn new(image: &'a Image, presentation: &'a Presentation) -> Result<Self> {
         let colour = &presentation.colour;
         let planes = Plane::all_of(image, |component| presentation.restate(component));
-        let Arrangement { channels, mut space, alpha } = arrange(&planes, colour)?;
+        if presentation.is_callers && colour.space == ColourSpace::Cmyk && planes.len() < 4 {
+            let cause = "the image has too few components for CMYK";
+            return Err(Error::new(ErrorKind::Corrupt, cause, "give the space that it has"));
+        }
+        let mut warnings = colour.warnings.clone();
+        let Arrangement { channels, mut space, alpha } = arrange(&planes, colour, &mut warnings);
         if channels.iter().any(|channel| channel.plane.component.sample_count() == 0) {
             let cause = "a subsampled component has no sample in so small a picture";
             let remedy = Remedy::new(ASK_FOR_MORE).or(("use ", Setting::RawComponents));
             return Err(Error::invalid(cause, remedy));
         }
         let icc_profile = colour.icc_profile.as_deref().filter(|_| space == colour.space);
-        let mut warnings = Vec::from_iter(planes.iter().find_map(warnings::contradiction));
+        let loses_profile = icc_profile.is_none() && colour.icc_profile.is_some();
+        warnings.extend(loses_profile.then(warnings::profile_left_out));
+        let ignores_sign = presentation.marks_colour_signed;
+        warnings.extend(ignores_sign.then(warnings::colour_marked_signed));
+        warnings.extend(planes.iter().find_map(|it| warnings::contradiction(it, ignores_sign)));
         warnings.extend(planes.iter().any(Plane::is_clipped).then(warnings::clipped));
         let mut depths = Vec::from_iter(channels.iter().map(|channel| channel.depth));
         let mut sycc_depths = None;
@@ -83,12 +98,14 @@ impl<'a> Picture<'a> {
         let components = depths.into_iter().map(component).collect();
         Ok(Self {
             format: PixelFormat { width, height, origin, components, layout: Layout::Interleaved },
+            colour,
             channels,
             space,
             alpha,
             icc_profile,
             warnings,
             sycc_depths,
+            lab_scaling: None,
             divides_by_alpha: false,
         })
     }
@@ -106,7 +123,7 @@ impl<'a> Picture<'a> {
 
     /// How many of the channels are colours.
     pub fn colour_count(&self) -> usize {
-        colour_count(&self.space)
+        self.space.colour_count()
     }
 
     /// The kind of opacity in the channel after the colours, if that is what it holds.
@@ -151,6 +168,21 @@ impl<'a> Picture<'a> {
         }
     }
 
+    /// Brings CIELab to unsigned samples of 8 or 16 bits. L then runs from 0 to 100 over its whole
+    /// range, and a and b from −128 up, with 0 in the middle. Any other picture stays as it is.
+    pub fn standardise_lab(&mut self) {
+        if self.space != ColourSpace::Lab {
+            return;
+        }
+        let depths = [0, 1, 2].map(|index| self.channels[index].depth);
+        let bits = depths.iter().fold(0, |most, depth| depth.bits.max(most)).next_multiple_of(8);
+        let to = Depth { bits, signed: false };
+        self.lab_scaling = Some(LabScaling::new(self.colour.lab, depths, to));
+        for component in &mut self.format.components[..3] {
+            (component.bit_depth, component.signed) = (to.bits, to.signed);
+        }
+    }
+
     /// Replaces the content of `row` with the interleaved samples of row `y`, counted from 0.
     ///
     /// # Panics
@@ -164,7 +196,11 @@ impl<'a> Picture<'a> {
             channel.read([origin[0], origin[1] + y], &mut row[index..], count);
         }
         if let Some(depths) = self.sycc_depths {
-            row.chunks_exact_mut(count).for_each(|pixel| sycc::to_rgb(pixel, depths));
+            let coding = self.colour.ycc;
+            row.chunks_exact_mut(count).for_each(|pixel| sycc::to_rgb(pixel, depths, coding));
+        }
+        if let Some(scaling) = self.lab_scaling {
+            row.chunks_exact_mut(count).for_each(|pixel| scaling.apply(pixel));
         }
         if self.divides_by_alpha {
             row.chunks_exact_mut(count).for_each(|pixel| self.divide_by_alpha(pixel));

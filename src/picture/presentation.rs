@@ -20,6 +20,9 @@ pub struct Presentation {
     bit_depth: Option<u8>,
     signed: Option<bool>,
     pub(super) inverts: bool,
+    pub(super) marks_colour_signed: bool,
+    /// Whether the colour space is the caller's word, and not a file's.
+    pub(super) is_callers: bool,
 }
 
 /// A step that a file asks for between its components and its picture.
@@ -56,7 +59,12 @@ impl Presentation {
         let colour_transform = stream.is_none_or(|it| it.header.params.tile.colour_transform);
         let PixelDescription { colour, bit_depth, signed, lowest_is_white } =
             dicom.presentation(file, colour_transform)?;
-        Ok(Self { colour, bit_depth, signed, inverts: lowest_is_white })
+        // DICOM's colours are unsigned (PS3.5 8.2.4), whatever Pixel Representation says.
+        let marks_colour_signed =
+            signed == Some(true) && colour.space.colour_count() > 1 && colour.palette.is_empty();
+        let signed = signed.map(|signed| signed && !marks_colour_signed);
+        let inverts = lowest_is_white;
+        Ok(Self { colour, bit_depth, signed, inverts, marks_colour_signed, is_callers: false })
     }
 
     /// Leaves DICOM's MONOCHROME1, in which the lowest value is white, as it is stored. That suits
@@ -108,7 +116,12 @@ impl Presentation {
 /// For components from elsewhere, of which only the colour space is known.
 impl From<ColourSpace> for Presentation {
     fn from(space: ColourSpace) -> Self {
-        Self { colour: ColourDescription { space, ..Default::default() }, ..Self::default() }
+        let mut colour = ColourDescription { space, ..Default::default() };
+        // As in a file that our encoder writes, this keeps three grey channels from being RGB.
+        colour
+            .roles
+            .extend((colour.space == ColourSpace::Grey).then_some((0, ChannelRole::Colour(0))));
+        Self { colour, is_callers: true, ..Self::default() }
     }
 }
 

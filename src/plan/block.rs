@@ -159,6 +159,15 @@ impl BlockCoding {
         })
     }
 
+    /// Whether the block has passes below its last bit-plane. Its job leaves them out.
+    pub fn has_surplus_passes(&self, block: &Block) -> bool {
+        let available = self.planes - skipped_planes(block);
+        match block.classic() {
+            Some(data) => data.passes > classic::passes_in(available),
+            None => block.set_passes > 0 && block.lengths[1..] != [0, 0] && available == 1,
+        }
+    }
+
     /// The job for a Part 1 block that has data, without its size.
     pub fn classic_job<'a>(
         &self,
@@ -166,8 +175,12 @@ impl BlockCoding {
         tile_pieces: &'a [Piece],
     ) -> Result<Option<ClassicJob<'a>>> {
         let Some(data) = block.classic() else { return Ok(None) };
-        let (available, coded) =
-            (self.planes - i32::from(block.zero_planes), classic::planes_of(data.passes));
+        let available = self.planes - i32::from(block.zero_planes);
+        if available == 0 {
+            return Ok(None);
+        }
+        let passes = data.passes.min(classic::passes_in(available.max(1)));
+        let coded = classic::planes_of(passes);
         let lowest = available - coded as i32;
         let (plane, roi_shift) = self.plane_and_shift(lowest, classic::MAX_PLANES as i32);
         let too_large = self.reversible && available - self.roi_shift > MAX_EXPONENT;
@@ -176,7 +189,7 @@ impl BlockCoding {
         }
         Ok(Some(ClassicJob {
             offset: data.offset,
-            passes: data.passes,
+            passes,
             size: [0; 2],
             modes: self.modes,
             orientation: self.orientation,

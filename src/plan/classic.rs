@@ -39,3 +39,8 @@ impl ClassicJob<'_> {
 pub(super) fn planes_of(passes: u16) -> u32 {
     (u32::from(passes) + 4) / 3
 }
+
+/// The passes that fit in so many bit-planes, of which the first has only a cleanup pass.
+pub(super) fn passes_in(planes: i32) -> u16 {
+    (3 * planes - 2).max(0) as u16
+}

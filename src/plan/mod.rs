@@ -30,7 +30,7 @@ pub use recode::{RELAYOUT_REMEDY, RecodeRequest, Recoded};
 pub use shape::{ComponentJob, LevelJob, StoreJob, TileShape};
 pub use stream::{Stream, TileRequest};
 pub use style::{asked_style, require};
-pub use tile::{Shortfall, TilePlan};
+pub use tile::TilePlan;
 pub use work::ImageWork;
 
 pub use crate::io::Gather;

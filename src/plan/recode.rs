@@ -2,7 +2,8 @@
 
 use super::style::asked_style;
 use crate::codestream::{
-    ComponentParams, MAX_LEVELS, Modes, PacketOrder, Params, Quantisation, Size, Style, TileStyle,
+    ComponentParams, MAX_LEVELS, Modes, PacketOrder, Params, Quantisation, Quirks, Size, Style,
+    TileStyle,
 };
 use crate::error::{Error, Phrase, Result, Setting};
 
@@ -20,6 +21,8 @@ pub struct RecodeRequest {
     pub block_size: Option<[u32; 2]>,
     pub tile_size: Option<[u32; 2]>,
     pub precincts: Option<Vec<[u32; 2]>>,
+    /// Only with an `order` that starts with the resolution.
+    pub part_per_resolution: bool,
 }
 
 pub struct Recoded {
@@ -27,12 +30,37 @@ pub struct Recoded {
     pub size: Size,
     pub had_layers: bool,
     pub is_reversible: bool,
+    /// The fewest wavelet levels of any component of any tile.
+    pub levels: u8,
+    /// Of the input.
+    pub quirks: Quirks,
+}
+
+impl Recoded {
+    /// Whether the lowest resolution is as small as DICOM's progressive syntax asks.
+    pub fn has_thumbnail(&self) -> bool {
+        const MOST_PIXELS: u32 = 64;
+        let lowest = self.size.image.reduced(self.levels);
+        lowest.width().min(lowest.height()) <= MOST_PIXELS
+    }
 }
 
 impl RecodeRequest {
     /// Refuses what is impossible for any input.
     pub fn check(&self) -> Result<()> {
         self.asked_style(self.levels.unwrap_or(MAX_LEVELS as u8)).map(drop)
+    }
+
+    /// The same with the layout of DICOM's progressive syntax (PS3.5 10.18.1). `None` if that goes
+    /// against what was asked for.
+    pub fn progressive(&self) -> Option<Self> {
+        let (order, tlm) = (Some(PacketOrder::Rpcl), Some(true));
+        (self.order.or(order) == order && self.tlm.or(tlm) == tlm).then(|| Self {
+            order,
+            tlm,
+            part_per_resolution: true,
+            ..self.clone()
+        })
     }
 
     /// The settings that can move the blocks' edges.

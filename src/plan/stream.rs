@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::{ImagePlan, Selection, Shortfall, TilePlan, TileShape};
-use crate::codestream::{Header, TilePart, TileParts, TileReader};
+use super::{ImagePlan, Selection, TilePlan, TileShape};
+use crate::codestream::{Header, PartsOfTile, Quirk, Quirks, Rect, TileParts, TileReader};
 use crate::container::Frame;
 use crate::error::Result;
 use crate::io::Input;
@@ -56,6 +56,12 @@ impl Stream {
         self.listed(input, selection)?.map_or_else(|| self.walked(input), Ok)
     }
 
+    /// The quirks of the frame as a whole, and of these tiles of it.
+    pub fn quirks(&self, parts: Quirks, tiles: &[TilePlan]) -> Quirks {
+        let further = Quirk::FurtherCodestreams.when(self.frame.has_further_codestreams);
+        tiles.iter().fold(self.header.quirks() | further | parts, |all, tile| all | tile.quirks)
+    }
+
     pub fn plan_tile(
         &self,
         tile: usize,
@@ -74,7 +80,7 @@ impl Stream {
                 limits,
             )
         };
-        let (shape, shortfall, index) = if let Some(kept) = &self.kept {
+        let (shape, reading, index) = if let Some(kept) = &self.kept {
             let key = (tile, image.selection.layers);
             let slot =
                 kept.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
@@ -88,31 +94,28 @@ impl Stream {
             };
             let shape = self.choose_blocks(reader, request, laps)?;
             let wanted = Some(&shape.wanted_blocks[..]);
-            let missing = match reader.read(self.input(file), &self.header, wanted) {
-                Ok(missing) => missing,
+            let reading = match reader.read(self.input(file), &self.header, wanted) {
+                Ok(reading) => reading,
                 Err(failed_read) => {
                     *slot = None;
                     return Err(failed_read);
                 }
             };
             laps.lap(Activity::Parse);
-            let shortfall = shortfall(reader, missing, request)?;
             let index = reader.excerpt(&shape.wanted_blocks);
-            (shape, shortfall, index)
+            (shape, reading, index)
         } else {
             let mut reader = open()?;
             let shape = self.choose_blocks(&reader, request, laps)?;
-            let wanted = (image.selection != Selection::WHOLE).then_some(&shape.wanted_blocks[..]);
-            let missing = reader.read(self.input(file), &self.header, wanted)?;
+            let reading = reader.read(self.input(file), &self.header, part_of(&shape, image))?;
             laps.lap(Activity::Parse);
-            let shortfall = shortfall(&reader, missing, request)?;
             let index = match shape.block_count == reader.geometry.block_count {
                 true => reader.into_index(),
                 false => reader.excerpt(&shape.wanted_blocks),
             };
-            (shape, shortfall, index)
+            (shape, reading, index)
         };
-        let plan = TilePlan::new(shape, index, shortfall, request.allow_partial)?;
+        let plan = TilePlan::new(shape, index, reading, request.allow_partial)?;
         laps.lap(Activity::Plan);
         Ok(plan)
     }
@@ -123,11 +126,11 @@ impl Stream {
         request: &TileRequest,
         laps: &mut Laps,
     ) -> Result<Arc<TileShape>> {
-        if !request.allow_partial {
-            reader.check_length(&self.header)?;
-        }
         laps.lap(Activity::Parse);
         let shape = TileShape::of(&reader.geometry, request.image)?;
+        if !request.allow_partial {
+            reader.check_length(&self.header, part_of(&shape, request.image))?;
+        }
         laps.lap(Activity::Plan);
         Ok(shape)
     }
@@ -137,7 +140,7 @@ impl Stream {
         self.frame.input(file).up_to(self.header.range.end)
     }
 
-    fn parts_of(&self, tile: usize, request: &TileRequest) -> Result<&[TilePart]> {
+    fn parts_of(&self, tile: usize, request: &TileRequest) -> Result<PartsOfTile<'_>> {
         let input = self.input(request.file);
         if let Some(listed) = self.listed(input, request.image.selection)?
             && let Some(parts) = listed.confirmed(input, tile)?
@@ -179,16 +182,7 @@ impl Stream {
     }
 }
 
-/// What a tile lacks once its packets have been read, or an error if it may lack nothing.
-fn shortfall(
-    reader: &TileReader,
-    missing_precincts: usize,
-    request: &TileRequest,
-) -> Result<Option<Box<Shortfall>>> {
-    let precincts = missing_precincts as u64;
-    match reader.failure.clone() {
-        Some(cause) if !request.allow_partial => Err(cause),
-        Some(cause) => Ok(Some(Box::new(Shortfall { cause, precincts, blocks: 0 }))),
-        None => Ok(None),
-    }
+/// The blocks that a request wants of a tile. `None` if it is for the whole image.
+fn part_of<'a>(shape: &'a TileShape, image: &ImagePlan) -> Option<&'a [Rect]> {
+    (image.selection != Selection::WHOLE).then_some(&shape.wanted_blocks)
 }

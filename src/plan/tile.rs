@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::block::BlockJob;
 use super::classic::ClassicJob;
 use super::shape::TileShape;
-use crate::codestream::{Block, Piece, TileIndex};
+use crate::codestream::{Block, Lack, Piece, Quirk, Quirks, Reading, TileIndex};
 use crate::error::{Error, Result};
 
 /// What a tile of a partial image lacks.
@@ -25,6 +25,7 @@ pub struct TilePlan {
     /// Whether any of the blocks is one of Part 1. Their block jobs say that they have no data.
     pub has_classic: bool,
     pub shortfall: Option<Box<Shortfall>>,
+    pub quirks: Quirks,
     /// One for each block job.
     pub(super) blocks: Vec<Block>,
     /// Of the Part 1 blocks.
@@ -42,20 +43,28 @@ impl Deref for TilePlan {
 }
 
 impl TilePlan {
-    /// `index` has exactly the blocks that `shape` wants. One that the packet headers describe
-    /// impossibly is an error, or is left out.
+    /// `index` has exactly the blocks that `shape` wants. Packets that are lacking, and a block
+    /// that the packet headers describe impossibly, are an error or are left out.
     pub(super) fn new(
         shape: Arc<TileShape>,
         TileIndex { blocks, pieces, bodies, .. }: TileIndex,
-        shortfall: Option<Box<Shortfall>>,
+        Reading { lack, quirks }: Reading,
         allow_partial: bool,
     ) -> Result<Self> {
+        let shortfall = match lack {
+            Some(lack) if !allow_partial => return Err(lack.cause),
+            Some(Lack { cause, precincts }) => {
+                Some(Box::new(Shortfall { cause, precincts: precincts as u64, blocks: 0 }))
+            }
+            None => None,
+        };
         let mut plan = Self {
             shape,
             payload_bytes: 0,
             has_refinement: false,
             has_classic: false,
             shortfall,
+            quirks,
             blocks,
             pieces,
             bodies,
@@ -112,6 +121,7 @@ impl TilePlan {
     /// Checks the blocks, and sums them up.
     fn survey(&mut self) -> Result<()> {
         let (mut payload_bytes, mut has_refinement, mut has_classic) = (0, false, false);
+        let mut has_surplus = false;
         for band in &self.bands {
             let (coding, blocks) = (band.coding, &self.blocks[band.jobs()]);
             if let Some(bytes) = coding.bytes_if_all_plain(blocks) {
@@ -122,10 +132,12 @@ impl TilePlan {
                 let coded = coding.job(block).map_err(|fault| fault.at(block.offsets[0]))?;
                 payload_bytes += coded.lengths.iter().map(|&bytes| u64::from(bytes)).sum::<u64>();
                 has_refinement |= coded.passes > 1;
+                has_surplus |= coding.has_surplus_passes(block);
             }
         }
         for band in self.bands.iter().filter(|_| !self.pieces.is_empty()) {
             for block in &self.blocks[band.jobs()] {
+                has_surplus |= band.coding.has_surplus_passes(block);
                 if let Some(job) = band.coding.classic_job(block, &self.pieces)? {
                     payload_bytes +=
                         job.pieces_from_last().map(|it| u64::from(it.length)).sum::<u64>();
@@ -135,6 +147,7 @@ impl TilePlan {
         }
         (self.payload_bytes, self.has_refinement, self.has_classic) =
             (payload_bytes, has_refinement, has_classic);
+        self.quirks |= Quirk::SurplusPasses.when(has_surplus);
         Ok(())
     }
 

@@ -1,12 +1,12 @@
 //! Boxes, DICOM and the command.
 
-use htscope::{ContainerKind, TranscodeOptions, inspect, transcode};
+use htscope::{Backend, ContainerKind, PacketOrder, Request, TranscodeOptions, inspect, transcode};
 
 use crate::support::boxes::{SRGB, boxed, enumerated_colours, jph};
 use crate::support::cases::named;
 use crate::support::command::Sandbox;
 use crate::support::dicom::{Dicom, Table, element};
-use crate::support::{compare, openjpeg, read};
+use crate::support::{compare, decoder, openjpeg, read};
 use crate::{checked, decoded, position};
 
 fn recoded(name: &str) -> Vec<u8> {
@@ -26,6 +26,14 @@ fn jp2() -> Vec<u8> {
 
 fn dicom(transfer_syntax: &'static str, frames: &[Vec<u8>]) -> Dicom {
     Dicom { transfer_syntax, ..Dicom::new(frames) }.described("YBR_RCT", 8, false)
+}
+
+/// The UID must never change, since archives know an implementation by it.
+fn our_implementation() -> Vec<u8> {
+    let mut version = format!("HTSCOPE_{}", env!("CARGO_PKG_VERSION"));
+    version += &" "[..version.len() % 2];
+    let class = element(0x0002_0012, b"UI", b"2.25.182048305226894700540966704063906497684");
+    [class, element(0x0002_0013, b"SH", version.as_bytes())].concat()
 }
 
 #[test]
@@ -61,7 +69,10 @@ fn dicom_gets_new_frames_and_tables_and_keeps_the_rest() {
             let input = [Dicom { table, fragment_bytes: 500, ..source }.bytes(), trailer.clone()];
             let mut output = checked(&input.concat(), &TranscodeOptions::default()).unwrap();
             let group_length: Vec<_> = output.drain(132..144).collect();
-            assert_eq!(group_length, element(0x0002_0000, b"UL", &32u32.to_le_bytes()));
+            let ours = our_implementation();
+            let length = (32 + ours.len() as u32).to_le_bytes();
+            assert_eq!(group_length, element(0x0002_0000, b"UL", &length));
+            assert!(output.drain(164..164 + ours.len()).eq(ours));
             if table == Table::Extended {
                 let lengths = expected
                     .frames
@@ -76,6 +87,90 @@ fn dicom_gets_new_frames_and_tables_and_keeps_the_rest() {
                 output == [Dicom { table, ..expected.clone() }.bytes(), trailer.clone()].concat()
             );
         }
+    }
+}
+
+#[test]
+fn dicom_loses_what_would_make_it_invalid() {
+    let plain = |frame| dicom("1.2.840.10008.1.2.4.90", &[frame]).bytes();
+    let sound = plain(read(&named("part1-rgb8")));
+    let expected = transcode(&sound, &TranscodeOptions::default()).unwrap().bytes;
+    let with_preamble = |start: &[u8]| [start, &sound[start.len()..]].concat();
+    let theirs = [element(0x0002_0012, b"UI", b"1.2.3"), element(0x0002_0013, b"SH", b"THEM")];
+    for (file, words) in [
+        (plain(jp2()), Some("JP2 boxes")),
+        (with_preamble(b"II*\0\x14\x0D\0\0"), Some("TIFF")),
+        (with_preamble(b"MM\0+\0\x08\0\0\x01"), Some("TIFF")),
+        ([&sound[..162], &theirs.concat(), &sound[162..]].concat(), None),
+        (sound[132..].to_vec(), None),
+    ] {
+        let output = transcode(&file, &TranscodeOptions::default()).unwrap();
+        assert!(output.bytes == expected, "{words:?}");
+        let told = Vec::from_iter(
+            output.notices.iter().filter(|it| !it.contains("icon") && !it.contains("layers")),
+        );
+        assert!(
+            told.len() == words.iter().len() && words.is_none_or(|it| told[0].contains(it)),
+            "{told:?}"
+        );
+    }
+    let private = transcode(&with_preamble(b"private"), &TranscodeOptions::default()).unwrap();
+    assert!(private.bytes.starts_with(b"private"));
+}
+
+const PROGRESSIVE: &str = "1.2.840.10008.1.2.4.202";
+
+#[test]
+fn progressive_dicom_stays_so_with_a_tile_part_for_each_resolution() {
+    for (name, plt) in [("rgb8-lossless", false), ("part1-rgb8", true), ("tiles", true)] {
+        let input = dicom(PROGRESSIVE, &[read(&named(name))]).bytes();
+        let output = checked(&input, &TranscodeOptions::default().plt(plt)).unwrap();
+        let info = inspect(&output).unwrap();
+        assert_eq!(
+            (info.transfer_syntax.as_deref(), info.order),
+            (Some(PROGRESSIVE), PacketOrder::Rpcl)
+        );
+        let start = output.windows(4).rposition(|it| it == b"\xFF\x4F\xFF\x51").unwrap();
+        let frame = &output[start..][..info.codestream_bytes as usize];
+        assert_eq!(
+            compare(&openjpeg::decode_bytes(frame, "j2c").unwrap(), &decoded(&input, 0), 0),
+            Ok(())
+        );
+
+        // TLM lists each tile-part, and the parts up to a resolution are all that it needs.
+        let (tlm, mut sot) =
+            (position(frame, b"\xFF\x55").unwrap(), position(frame, b"\xFF\x90\0\x0A").unwrap());
+        let (resolutions, entries) = (info.levels + 1, frame[tlm + 6..sot].as_chunks::<6>().0);
+        assert_eq!(entries.len() as u32, info.tiles[0] * info.tiles[1] * u32::from(resolutions));
+        for (entry, part) in entries.iter().zip((0..resolutions).cycle()) {
+            assert_eq!(frame[sot + 4..sot + 12], [&entry[..], &[part, resolutions]].concat());
+            sot += u32::from_be_bytes(*entry.last_chunk().unwrap()) as usize;
+            if entry[..2] == [0, 0] {
+                let corner =
+                    |file| Request::new(file).region(0, 0, 32, 32).reduce(info.levels - part);
+                let images =
+                    decoder(Backend::Cpu).decode_batch([corner(&frame[..sot]), corner(frame)]);
+                assert!(images[0].is_ok() && images[0] == images[1], "{name}, part {part}");
+            }
+        }
+        assert!(frame[sot..].starts_with(b"\xFF\xD9"));
+    }
+}
+
+#[test]
+fn what_cannot_be_progressive_is_not_called_so() {
+    let plain = TranscodeOptions::default;
+    let sandbox = Sandbox::with(&[]);
+    openjpeg::encode(&named("rgb8-lossless").original(), 0, false, &sandbox.path("flat.j2c"));
+    for (frame, options, syntax) in [
+        (read(&named("tiles")), plain().order(PacketOrder::Lrcp), ".201"),
+        (read(&named("tiles")), plain().tlm(false), ".201"),
+        (sandbox.read("flat.j2c"), plain(), ".201"),
+        (read(&named("rgb8-lossy")), plain(), ".203"),
+    ] {
+        let output = transcode(&dicom(PROGRESSIVE, &[frame]).bytes(), &options).unwrap();
+        assert!(inspect(&output.bytes).unwrap().transfer_syntax.unwrap().ends_with(syntax));
+        assert!(output.notices.iter().any(|it| it.contains("no longer .202")));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use htscope::{DecodeReport, DeviceImage, Image, Loss, PixelFormat, Result};
+use htscope::{DecodeReport, DeviceImage, Image, Loss, PixelFormat, Result, Warning};
 use pyo3::prelude::*;
 
 use crate::arrays::{HostImage, Returned, View, arrange};
@@ -32,6 +32,11 @@ pub trait Decoded: Send + 'static {
         None
     }
 
+    /// Likewise.
+    fn warnings(&self) -> &[Warning] {
+        &[]
+    }
+
     fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>>;
 }
 
@@ -42,6 +47,10 @@ impl Decoded for Image {
 
     fn loss(&self) -> Option<&Loss> {
         self.loss()
+    }
+
+    fn warnings(&self) -> &[Warning] {
+        self.warnings()
     }
 
     fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
@@ -58,6 +67,10 @@ impl Decoded for DeviceImage {
 
     fn loss(&self) -> Option<&Loss> {
         self.loss()
+    }
+
+    fn warnings(&self) -> &[Warning] {
+        self.warnings()
     }
 
     fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
@@ -115,12 +128,17 @@ impl<T: Decoded> Batch<T> {
         items: Vec<PyResult<Item>>,
         results: Vec<Result<T>>,
         losses: &[Loss],
+        warnings: &[(usize, Warning)],
         report: Option<&DecodeReport>,
         arrangement: Arrangement,
     ) -> Self {
         let read = Vec::from_iter(readable(&items));
         let partial = |loss: &Loss| (read[loss.image].0, true, loss.worded(&Call::Decode));
         let mut notes = Vec::from_iter(losses.iter().map(partial));
+        let quirk = |(image, warning): &(usize, Warning)| {
+            (read[*image].0, false, warning.worded(&Call::Decode))
+        };
+        notes.extend(warnings.iter().map(quirk));
         if arrangement != Arrangement::Components {
             notes.extend(read.iter().zip(&results).filter_map(|(&(number, item), result)| {
                 Some((number, false, unapplied(item, result.as_ref().ok()?.format())?))

@@ -173,7 +173,14 @@ impl Decoder {
             let requests = readable(&items).map(|(number, item)| (number, item.request()));
             let results = decode(codec, &Vec::from_iter(requests));
             let report = codec.report().filter(|_| profiled);
-            let batch = Batch::new(items, results, codec.losses(), report, self.arrays.arrangement);
+            let batch = Batch::new(
+                items,
+                results,
+                codec.losses(),
+                codec.warnings(),
+                report,
+                self.arrays.arrangement,
+            );
             Ok((batch, self.failed_devices.news(codec.failed_devices(), Call::Decode)))
         })?;
         Ok(with_warnings(batch.into_python(py, &self.arrays)?, warnings))

@@ -64,7 +64,9 @@ impl Encoder {
                 [Ok(only)] if !batch => vec![codec.encode(only)],
                 _ => codec.encode_batch(pixels.iter().flatten()),
             };
-            let warnings = self.failed_devices.news(codec.failed_devices(), Call::Encode);
+            let mut warnings = self.failed_devices.news(codec.failed_devices(), Call::Encode);
+            let of_files = files.iter().flatten().flat_map(Encoded::warnings);
+            warnings.extend(of_files.map(|warning| warning.worded(&Call::Encode)));
             Ok((files, warnings, codec.report().filter(|_| profiled).map(json)))
         })?;
         let mut files = files.into_iter();

@@ -139,7 +139,13 @@ impl<T: Decoded> Reader<T> {
         let received = self.streams[usize::from(profiled)].receive().expect("it has that batch");
         let (results, report) = (received.results, received.report.filter(|_| profiled));
         let losses = Vec::from_iter(results.iter().flatten().filter_map(T::loss).cloned());
-        let batch = Batch::new(items, results, &losses, report.as_ref(), self.arrangement);
+        let mut warnings = Vec::new();
+        for (number, image) in results.iter().enumerate() {
+            let own = image.iter().flat_map(T::warnings);
+            warnings.extend(own.map(|warning| (number, warning.clone())));
+        }
+        let batch =
+            Batch::new(items, results, &losses, &warnings, report.as_ref(), self.arrangement);
         self.finished.send(Box::new(|py, arrays| batch.into_python(py, arrays))).map_err(|_| Closed)
     }
 }

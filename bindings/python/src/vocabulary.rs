@@ -20,7 +20,7 @@ impl Call {
             Threads | MaxMemory => self != Self::Other,
             Backend | Batch | Layout => matches!(self, Self::Decode | Self::Encode),
             Region | Reduce | Layers | Frame | RawComponents => self == Self::Decode,
-            Step | Quality | BitsPerPixel => self == Self::Encode,
+            Step | Quality | BitsPerPixel | BitDepth => self == Self::Encode,
             Container | Levels | Block | Tile | Precincts | Plt => {
                 matches!(self, Self::Encode | Self::Transcode)
             }
@@ -45,6 +45,7 @@ impl Vocabulary for Call {
             (Setting::Region, Placeholder) => "region=(x, y, width, height)".into(),
             (_, Placeholder) => format!("{keyword}=N"),
             (_, Choice(choice)) => format!(r#"{keyword}="{choice}""#),
+            (Setting::BitDepth, Number(number)) => format!("{keyword}={number}"),
             (_, Number(number)) => format!("{keyword} {number}"),
             (_, Size([width, height])) => format!("{keyword}=({width}, {height})"),
             _ => keyword.into(),

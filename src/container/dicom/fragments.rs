@@ -4,16 +4,18 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::elements::{Element, ITEM, SEQUENCE_END};
-use crate::container::has_signature;
+use crate::container::{EOC, could_start_signature, has_signature};
 use crate::error::{Error, Result};
 use crate::io::{Input, OrDamage};
 
-const EOC: [u8; 2] = [0xFF, 0xD9];
+const ITEM_TAG: &[u8] = b"\xFE\xFF\0\xE0";
 const CODESTREAM_BOX: &[u8] = b"jp2c";
 
 #[derive(Debug)]
 pub struct Fragments {
     first_item: usize,
+    /// Where the pixel data ends, if it states a length. It should have a delimiter instead.
+    end: Option<usize>,
     /// The frames that the header speaks of.
     stated: usize,
     /// Where each frame's first item is, if an offset table says so.
@@ -32,13 +34,28 @@ struct Walk {
 }
 
 impl Fragments {
-    /// `start` is where the pixel data's value starts.
+    /// Whether pixel data of a defined length, which should be uncompressed, starts with an item or
+    /// a codestream all the same, as far as the file goes.
+    pub fn could_fill(file: Input, value: Range<usize>) -> Result<bool> {
+        let start = file.take(value.start, ITEM_TAG.len())?;
+        let is_coded = ITEM_TAG.starts_with(&start) || could_start_signature(&start);
+        Ok(is_coded && value.len() >= ITEM_TAG.len())
+    }
+
     pub fn new(
         file: Input,
-        start: usize,
+        pixels: &Element,
         extended_table: Range<usize>,
         stated: usize,
     ) -> Result<Self> {
+        let (start, end) = (pixels.value_start, pixels.length.map(|_| pixels.value().end));
+        if let Some(whole) = end.map(|end| start..end.min(file.len()))
+            && has_signature(file, whole.clone())?
+        {
+            // The writer has left out the items too.
+            let walk = Walk { fragments: vec![whole], starts: vec![0], obstacle: None }.into();
+            return Ok(Self { first_item: start, end, stated, table: Vec::new(), walk });
+        }
         let basic = Element::read(file, start)?;
         if basic.tag != ITEM || basic.length.is_none() {
             return Err(Error::corrupt(start, "the DICOM pixel data does not start with an item"));
@@ -56,7 +73,7 @@ impl Fragments {
         }
         // Some writers leave out even the empty table.
         let first_item = if has_signature(file, basic)? { start } else { first_item };
-        let mut fragments = Self { first_item, stated, table, walk: OnceLock::new() };
+        let mut fragments = Self { first_item, end, stated, table, walk: OnceLock::new() };
         let plausible = fragments.table.first() == Some(&first_item)
             && fragments.table.is_sorted_by(|a, b| a < b)
             && fragments.by_table(file, stated - 1)?.is_some();
@@ -95,7 +112,7 @@ impl Fragments {
     fn by_table(&self, file: Input, frame: usize) -> Result<Option<Vec<Range<usize>>>> {
         let Some(&(mut offset)) = self.table.get(frame) else { return Ok(None) };
         let (end, mut fragments) = (self.table.get(frame + 1).copied(), Vec::new());
-        while Some(offset) != end {
+        while Some(offset) != end && Some(offset) != self.end {
             let Ok(item) = Element::read(file, offset).or_damage()? else { return Ok(None) };
             if item.tag == SEQUENCE_END && end.is_none() {
                 break;
@@ -119,6 +136,9 @@ impl Fragments {
         let (mut fragments, mut offset) = (Vec::new(), self.first_item);
         let mut starts = FrameStarts::default();
         let obstacle = loop {
+            if Some(offset) == self.end {
+                break None;
+            }
             match Element::read(file, offset).or_damage()? {
                 Ok(item) if item.tag == ITEM && item.length.is_some() => {
                     offset = item.value().end.min(file.len());

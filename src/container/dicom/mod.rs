@@ -12,7 +12,7 @@ use crate::io::Input;
 use elements::{Element, text};
 pub use fragments::Fragments;
 pub use presentation::PixelDescription;
-pub use rewrite::DicomRewriter;
+pub use rewrite::{DicomRewriter, HtSyntax};
 
 const PREAMBLE_BYTES: usize = 128;
 const PREFIX: &[u8] = b"DICM";
@@ -82,13 +82,13 @@ impl Dicom {
                 _ => {}
             }
         };
-        if pixels.length.is_some() {
+        if pixels.length.is_some() && !Fragments::could_fill(file, pixels.value())? {
             return Err(not_jpeg2000("uncompressed DICOM pixel data").at(pixels.offset));
         }
         let stated_frames = stated_frames as usize;
         Ok(Self {
             transfer_syntax,
-            fragments: Fragments::new(file, pixels.value_start, extended_table, stated_frames)?,
+            fragments: Fragments::new(file, &pixels, extended_table, stated_frames)?,
             stated_frames,
             image_elements,
         })

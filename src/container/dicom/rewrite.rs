@@ -1,13 +1,17 @@
 //! Writes a DICOM file again with HTJ2K frames, and its other elements as they are.
 
-use super::elements::{Element, ITEM, SEQUENCE_END, text};
+use super::elements::{Element, ITEM, text};
 use super::{
-    COMPRESSED_SYNTAXES, EXTENDED_OFFSET_TABLE, PIXEL_DATA, TRANSFER_SYNTAX, first_element,
+    COMPRESSED_SYNTAXES, EXTENDED_OFFSET_TABLE, PIXEL_DATA, PREAMBLE_BYTES, PREFIX,
+    TRANSFER_SYNTAX, first_element,
 };
+use crate::container::foreign::is_tiff;
 use crate::error::{Error, Result};
 
 const META_GROUP: u32 = 0x0002;
 const META_LENGTH: u32 = 0x0002_0000;
+const IMPLEMENTATION_CLASS: u32 = 0x0002_0012;
+const IMPLEMENTATION_VERSION: u32 = 0x0002_0013;
 const ICON_SEQUENCE: u32 = 0x0088_0200;
 const PIXEL_GROUP_LENGTH: u32 = 0x7FE0_0000;
 const EXTENDED_LENGTHS: u32 = 0x7FE0_0002;
@@ -16,31 +20,52 @@ const ITEM_HEADER_BYTES: u64 = 8;
 /// The header of encapsulated pixel data.
 const PIXEL_DATA_START: &[u8] = b"\xE0\x7F\x10\0OB\0\0\xFF\xFF\xFF\xFF";
 
+const DELIMITER: &[u8] = b"\xFE\xFF\xDD\xE0\0\0\0\0";
+/// A UID made from a random UUID (PS3.5 B.2), which needs no registered root.
+const OUR_CLASS: &str = "2.25.182048305226894700540966704063906497684";
+const OUR_VERSION: &str = concat!("HTSCOPE_", env!("CARGO_PKG_VERSION"));
+const _: () = assert!(OUR_VERSION.len() <= 16, "DICOM has no room for a longer version name");
+
+/// The transfer syntaxes of HTJ2K, by the last number of their UIDs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HtSyntax {
+    Lossless = 201,
+    /// Lossless too, in a layout that lets a viewer fetch one resolution after another.
+    Progressive = 202,
+    MaybeLossy = 203,
+}
+
 pub struct DicomRewriter<'a> {
+    /// Empty if the file has none.
     preamble: &'a [u8],
     /// The tag and all the bytes of each element before the pixel data.
     elements: Vec<(u32, &'a [u8])>,
     /// All that follows the pixel data.
     trailer: &'a [u8],
-    may_be_lossy: bool,
+    /// The one that promises what the input's does.
+    pub syntax: HtSyntax,
 }
 
 impl<'a> DicomRewriter<'a> {
     pub fn new(file: &'a [u8]) -> Result<Self> {
         let mut offset = first_element(file).unwrap_or(0);
-        let (preamble, mut elements, mut may_be_lossy) = (&file[..offset], Vec::new(), false);
+        let preamble = &file[..offset.saturating_sub(PREFIX.len())];
+        let (mut elements, mut syntax) = (Vec::new(), HtSyntax::Lossless);
         loop {
             let element = Element::read(file.into(), offset)?;
             if element.tag == PIXEL_DATA {
-                // Whole frames need no delimiter after them.
-                let trailer = &file[element.end(file.into()).unwrap_or(file.len())..];
-                return Ok(Self { preamble, elements, trailer, may_be_lossy });
+                let trailer = after_pixel_data(file, &element);
+                return Ok(Self { preamble, elements, trailer, syntax });
             }
             offset = element.end(file.into())?;
             elements.push((element.tag, &file[element.offset..offset]));
             if element.tag == TRANSFER_SYNTAX {
                 let ending = text(&file[element.value()]).strip_prefix(COMPRESSED_SYNTAXES);
-                may_be_lossy = matches!(ending, Some("91" | "203"));
+                syntax = match ending {
+                    Some("91" | "203") => HtSyntax::MaybeLossy,
+                    Some("202") => HtSyntax::Progressive,
+                    _ => HtSyntax::Lossless,
+                };
             }
         }
     }
@@ -56,8 +81,13 @@ impl<'a> DicomRewriter<'a> {
         self.elements.iter().any(|&(tag, bytes)| tag == ICON_SEQUENCE && is_coded(bytes))
     }
 
+    /// Such a preamble points at the frames, which move, so it is written as zeros (PS3.10 7.5).
+    pub fn is_also_tiff(&self) -> bool {
+        is_tiff(self.preamble)
+    }
+
     /// Each frame becomes one fragment.
-    pub fn write(&self, frames: &[Vec<u8>], is_reversible: bool) -> Result<Vec<u8>> {
+    pub fn write(&self, frames: &[Vec<u8>], syntax: HtSyntax) -> Result<Vec<u8>> {
         let lengths =
             Vec::from_iter(frames.iter().map(|frame| frame.len().next_multiple_of(2) as u64));
         if lengths.iter().any(|&length| length >= u32::MAX.into()) {
@@ -74,8 +104,12 @@ impl<'a> DicomRewriter<'a> {
 
         let mut out =
             Vec::with_capacity((self.kept_bytes() + end) as usize + 16 * frames.len() + 512);
-        out.extend_from_slice(self.preamble);
-        self.write_meta(is_reversible && !self.may_be_lossy, &mut out);
+        if !self.is_also_tiff() {
+            out.extend_from_slice(self.preamble);
+        }
+        out.resize(PREAMBLE_BYTES, 0);
+        out.extend_from_slice(PREFIX);
+        self.write_meta(syntax, &mut out);
         for &(tag, bytes) in &self.elements {
             if tag >> 16 != META_GROUP && !(PIXEL_GROUP_LENGTH..=TOTAL_LENGTH).contains(&tag) {
                 out.extend_from_slice(bytes);
@@ -93,8 +127,8 @@ impl<'a> DicomRewriter<'a> {
         out.extend_from_slice(PIXEL_DATA_START);
         let basic =
             Vec::from_iter(offsets.iter().flat_map(|&offset| (offset as u32).to_le_bytes()));
-        std::iter::once(&basic).chain(frames).for_each(|value| write_item(ITEM, value, &mut out));
-        write_item(SEQUENCE_END, &[], &mut out);
+        std::iter::once(&basic).chain(frames).for_each(|value| write_item(value, &mut out));
+        out.extend_from_slice(DELIMITER);
         out.extend_from_slice(self.trailer);
         Ok(out)
     }
@@ -103,21 +137,42 @@ impl<'a> DicomRewriter<'a> {
         self.elements.iter().any(|&(tag, _)| tag == wanted)
     }
 
-    /// The transfer syntax and the group's length are stated even if the input lacks them.
-    fn write_meta(&self, is_lossless: bool, out: &mut Vec<u8>) {
-        let syntax = format!("{COMPRESSED_SYNTAXES}{}\0", if is_lossless { 201 } else { 203 });
-        let mut own = Vec::new();
-        write_short(TRANSFER_SYNTAX, b"UI", syntax.as_bytes(), &mut own);
+    /// The transfer syntax, the implementation that wrote the file and the group's length are
+    /// stated even if the input lacks them.
+    fn write_meta(&self, syntax: HtSyntax, out: &mut Vec<u8>) {
+        let syntax = format!("{COMPRESSED_SYNTAXES}{}", syntax as u8);
+        let own = [
+            (TRANSFER_SYNTAX, b"UI", syntax.as_str(), 0),
+            (IMPLEMENTATION_CLASS, b"UI", OUR_CLASS, 0),
+            (IMPLEMENTATION_VERSION, b"SH", OUR_VERSION, b' '),
+        ];
+        let own = own.map(|(tag, representation, text, padding)| {
+            let (value, mut bytes) = ([text.as_bytes(), &[padding][..text.len() % 2]], Vec::new());
+            write_short(tag, representation, &value.concat(), &mut bytes);
+            (tag, bytes)
+        });
         let is_kept = |&(tag, _): &(u32, _)| {
-            tag >> 16 == META_GROUP && ![META_LENGTH, TRANSFER_SYNTAX].contains(&tag)
+            tag >> 16 == META_GROUP && tag != META_LENGTH && own.iter().all(|it| it.0 != tag)
         };
         let mut group = Vec::from_iter(self.elements.iter().copied().filter(is_kept));
-        group.push((TRANSFER_SYNTAX, &own));
+        group.extend(own.iter().map(|(tag, bytes)| (*tag, &bytes[..])));
         group.sort_by_key(|&(tag, _)| tag);
         let length = group.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() as u32;
         write_short(META_LENGTH, b"UL", &length.to_le_bytes(), out);
         group.iter().for_each(|(_, bytes)| out.extend_from_slice(bytes));
     }
+}
+
+/// Whole frames need no delimiter after them. Where the pixel data states a length, its items are
+/// believed before that, as they are in reading the frames.
+fn after_pixel_data<'a>(file: &'a [u8], pixels: &Element) -> &'a [u8] {
+    let item_at = |offset| Element::read(file.into(), offset).ok().filter(|it| it.tag == ITEM);
+    let first = item_at(pixels.value_start).filter(|_| pixels.length.is_some());
+    let end = match std::iter::successors(first, |item| item_at(item.value().end)).last() {
+        Some(last) => last.value().end.min(file.len()),
+        None => pixels.end(file.into()).unwrap_or(file.len()),
+    };
+    file[end..].strip_prefix(DELIMITER).unwrap_or(&file[end..])
 }
 
 fn write_tag(tag: u32, out: &mut Vec<u8>) {
@@ -137,8 +192,8 @@ fn write_words(tag: u32, representation: &[u8; 2], words: &[u64], out: &mut Vec<
     out.extend(words.iter().flat_map(|word| word.to_le_bytes()));
 }
 
-fn write_item(tag: u32, value: &[u8], out: &mut Vec<u8>) {
-    write_tag(tag, out);
+fn write_item(value: &[u8], out: &mut Vec<u8>) {
+    write_tag(ITEM, out);
     out.extend((value.len().next_multiple_of(2) as u32).to_le_bytes());
     out.extend_from_slice(value);
     out.extend(&[0][..value.len() % 2]);

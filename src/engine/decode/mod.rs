@@ -16,7 +16,7 @@ use super::job::{Group, Job, Seat};
 use super::request::{OwnedRequest, Request};
 use super::route::{Policy, Route};
 use crate::backend::{DecodeLane, Session};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::image::{Image, ImagePool, Layout, Loss};
 use crate::profile::Activity;
 use crate::runtime::lock;
@@ -67,6 +67,7 @@ pub enum Item {
 struct Entry {
     result: Option<Result<Decoded>>,
     loss: Option<Box<Loss>>,
+    warnings: Vec<Warning>,
     /// Where it was last given to a lane for decoding, and the size of that work.
     ran_at: Option<Place>,
     block_count: u64,
@@ -82,6 +83,8 @@ struct Entry {
 pub struct DecodeOutcome<T> {
     pub results: Vec<Result<T>>,
     pub losses: Vec<Loss>,
+    /// Each with the number of its image.
+    pub warnings: Vec<(usize, Warning)>,
     pub route: Route,
     pub left_on_device: bool,
     pub block_count: u64,
@@ -122,7 +125,8 @@ impl<'a> DecodeJob<'a> {
     pub fn finish<T>(self, convert: impl Fn(Decoded) -> T) -> DecodeOutcome<T> {
         let (mut losses, mut block_count, mut payload_bytes) = (Vec::new(), 0, 0);
         let (mut ran_on_host, mut ran_on_gpu) = (false, false);
-        let results = self.entries.into_iter().map(|entry| {
+        let mut warnings = Vec::new();
+        let results = self.entries.into_iter().enumerate().map(|(number, entry)| {
             let entry = entry.into_inner().unwrap_or_else(PoisonError::into_inner);
             block_count += entry.block_count;
             payload_bytes += entry.payload_bytes;
@@ -133,6 +137,8 @@ impl<'a> DecodeJob<'a> {
                 losses.push(Loss::clone(&loss));
                 decoded.set_loss(loss);
             }
+            warnings.extend(entry.warnings.iter().map(|warning| (number, warning.clone())));
+            decoded.set_warnings(entry.warnings);
             Ok(convert(decoded))
         });
         let results = results.collect();
@@ -142,7 +148,15 @@ impl<'a> DecodeJob<'a> {
             route => route,
         };
         let left_on_device = self.destination.is_on_device();
-        DecodeOutcome { results, losses, route, left_on_device, block_count, payload_bytes }
+        DecodeOutcome {
+            results,
+            losses,
+            warnings,
+            route,
+            left_on_device,
+            block_count,
+            payload_bytes,
+        }
     }
 
     fn settle(&self, number: usize, result: Result<Decoded>) {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::DecodeSettings;
 use crate::backend::Session;
-use crate::codestream::BlockCoder;
+use crate::codestream::{BlockCoder, Quirk, Quirks};
 use crate::container::FrameBytes;
 use crate::engine::Request;
 use crate::engine::cutting::Cost;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::image::{Loss, Pitch};
 use crate::limits::WorkLimits;
 use crate::plan::{ImagePlan, ImageWork, Selection, Stream, TileRequest};
@@ -30,6 +30,8 @@ pub struct Opened {
     pub cost: Cost,
     /// What is wrong between its tile-parts, if a partial image is allowed.
     damage: Option<Error>,
+    /// Of its tile-parts.
+    quirks: Quirks,
     /// Whether the main header speaks of Part 1 blocks. A tile's own header can still differ.
     pub announces_classic: bool,
 }
@@ -57,14 +59,15 @@ impl Opened {
         WorkLimits::new(settings.max_memory).add_memory(plan.format.byte_len())?;
         let index_bytes = header.estimate_index(plan.wanted_tiles, settings.max_memory)?;
         laps.lap(Activity::Plan);
-        let damage = stream.tile_parts(request.file, plan.selection)?.damage.clone();
+        let parts = stream.tile_parts(request.file, plan.selection)?;
+        let (damage, quirks) = (parts.damage.clone(), parts.quirks);
         laps.lap(Activity::Parse);
         let announces_classic =
             header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht);
         let cost = Cost { samples: plan.format.sample_count(), more_bytes: index_bytes };
         match damage {
             Some(damage) if !settings.allow_partial => Err(stream.frame.in_file(damage)),
-            damage => Ok(Self { number, stream, plan, cost, damage, announces_classic }),
+            damage => Ok(Self { number, stream, plan, cost, damage, quirks, announces_classic }),
         }
     }
 
@@ -74,6 +77,10 @@ impl Opened {
         let is_dense =
             frame.len() as u64 <= self.cost.samples.saturating_mul(MOST_BYTES_PER_SAMPLE);
         (request.selection == Selection::WHOLE && is_dense).then_some(frame)
+    }
+
+    pub fn warnings(&self, work: &ImageWork) -> Vec<Warning> {
+        self.stream.quirks(self.quirks, &work.tiles).iter().map(Quirk::warning).collect()
     }
 
     pub fn loss(&self, work: &ImageWork) -> Option<Box<Loss>> {

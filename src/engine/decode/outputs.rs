@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use crate::backend::{Device, DeviceImage, Target};
-use crate::error::Result;
+use crate::error::{Result, Warning};
 use crate::image::{DeviceMemory, HostBuffer, Image, ImagePool, Loss, Pitch, PixelFormat};
 use crate::runtime::lock;
 
@@ -130,6 +130,14 @@ impl Output<'_, '_> {
 }
 
 impl Decoded {
+    pub fn set_warnings(&mut self, warnings: Vec<Warning>) {
+        match self {
+            Self::Host(image) => image.warnings = warnings,
+            Self::Device(image) => image.warnings = warnings,
+            Self::InPlace(_) => {}
+        }
+    }
+
     pub fn set_loss(&mut self, loss: Box<Loss>) {
         match self {
             Self::Host(image) => image.loss = Some(loss),

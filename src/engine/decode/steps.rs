@@ -195,6 +195,7 @@ impl<'a> DecodeJob<'a> {
     fn note_planned(&self, image: &Opened, work: &ImageWork, place: Place) {
         let mut entry = lock(&self.entries[image.number]);
         (entry.result, entry.loss, entry.ran_at) = (None, image.loss(work), Some(place));
+        entry.warnings = image.warnings(work);
         entry.block_count = work.tiles.iter().map(|tile| tile.block_count as u64).sum();
         entry.payload_bytes = work.tiles.iter().map(|tile| tile.payload_bytes).sum();
     }

@@ -2,7 +2,7 @@
 
 use super::EncodeSettings;
 use crate::backend::Session;
-use crate::codestream::{Assembly, CodedBlock, MainHeader, TileAssembly};
+use crate::codestream::{Assembly, CodedBlock, MainHeader, TileAssembly, TileLayout};
 use crate::container::{self, ContainerKind};
 use crate::error::Result;
 use crate::plan::EncodeWork;
@@ -20,6 +20,7 @@ pub fn lay_out_files(
 ) -> Vec<Option<Result<Assembly>>> {
     let per_thread =
         |items: usize, blocks: usize| items.div_ceil(1 + blocks / BLOCKS_PER_THREAD).max(1);
+    let layout = TileLayout { plt: structure.plt, ..TileLayout::default() };
     let images = Vec::from_iter(work.iter().zip(blocks));
     let all_blocks = blocks.iter().flatten().map(|blocks| blocks.len()).sum();
     recorder.region_of(Activity::Packetize, |region| {
@@ -29,8 +30,7 @@ pub fn lay_out_files(
                 (number, tile, blocks.split_off(..tile.block_count).unwrap_or_default())
             }));
             let lay_out = |&(number, tile, blocks): &(_, _, &[CodedBlock]), laps: &mut Laps| {
-                let tile =
-                    TileAssembly::new(number, tile, &work.params, blocks, &[], structure.plt);
+                let tile = TileAssembly::new(number, tile, &work.params, blocks, &[], layout);
                 laps.lap(Activity::Packetize);
                 tile
             };

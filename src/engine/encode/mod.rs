@@ -3,6 +3,7 @@
 mod headers;
 mod steps;
 mod target_size;
+mod warnings;
 
 use std::sync::{Arc, Mutex, PoisonError};
 

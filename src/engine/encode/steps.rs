@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::headers::lay_out_files;
-use super::{EncodeEngine, EncodeJob, Written};
+use super::{EncodeEngine, EncodeJob, Written, warnings};
 use crate::backend::{EncodeLane, Session, Workspace};
 use crate::codestream::Assembly;
 use crate::engine::job::Seat;
@@ -146,6 +146,7 @@ impl EncodeJob<'_> {
         let finished = seat.lane.finish(space, files, &mut seat.session)?;
         for ((number, work), mut file) in written.into_iter().zip(finished) {
             file.lossless = work.is_reversible();
+            file.warnings = warnings::of(work.pixels, &self.engine.settings);
             let (block_count, input_bytes) =
                 (work.block_count() as u64, work.pixels.format.byte_len());
             self.settle(number, Ok(Written { file, block_count, input_bytes }));

@@ -3,6 +3,7 @@
 
 mod notice;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -10,7 +11,8 @@ use self::notice::Notice;
 use super::fleet::Place;
 use super::job::{Group, Job, Seat};
 use crate::backend::{COPIES_OF_OUTPUT, Session, TranscodeLane};
-use crate::container::{self, ContainerKind, DicomRewriter, Frames};
+use crate::codestream::Quirk;
+use crate::container::{self, ContainerKind, DicomRewriter, Frames, HtSyntax, Located};
 use crate::error::{Error, Remedy, Result, Setting, Warning};
 use crate::image::Layout;
 use crate::plan::{ImagePlan, RecodeRequest, Recoded, Selection};
@@ -36,12 +38,11 @@ pub struct TranscodeJob<'a> {
 
 /// The work on one file.
 struct Rewriting<'a> {
-    request: &'a RecodeRequest,
+    request: Cow<'a, RecodeRequest>,
     seat: &'a mut Seat<dyn TranscodeLane>,
     notices: Vec<Notice>,
     /// The memory that the input's other bytes and the finished codestreams take in the output.
     held: u64,
-    is_reversible: bool,
 }
 
 impl<'a> TranscodeJob<'a> {
@@ -64,8 +65,8 @@ impl Job for TranscodeJob<'_> {
     }
 
     async fn run(&self, _: &[()], seat: &mut Seat<dyn TranscodeLane>) -> Result<Vec<Group<()>>> {
-        let (request, notices) = (self.request, Vec::new());
-        let mut rewriting = Rewriting { request, seat, notices, held: 0, is_reversible: true };
+        let (request, notices) = (Cow::Borrowed(self.request), Vec::new());
+        let mut rewriting = Rewriting { request, seat, notices, held: 0 };
         let transcoded = rewriting.file(self.file, self.wanted)?;
         self.result.get_or_init(|| Ok(transcoded));
         Ok(Vec::new())
@@ -103,21 +104,27 @@ impl Rewriting<'_> {
 
     fn codestream(&mut self, file: &[u8], range: Range<usize>) -> Result<Recoded> {
         let Seat { lane, session, .. } = &mut *self.seat;
-        let recoded = lane.recode(file, range, self.request, self.held, session)?;
+        let recoded = lane.recode(file, range, &self.request, self.held, session)?;
         self.held += (COPIES_OF_OUTPUT - 1) * recoded.bytes.len() as u64;
-        self.is_reversible &= recoded.is_reversible;
         self.notice(recoded.had_layers, Notice::LayersMerged);
+        recoded.quirks.iter().for_each(|quirk| self.notice(true, Notice::OfInput(quirk)));
         Ok(recoded)
     }
 
-    /// A file or a DICOM frame, bare or in boxes.
+    /// Leaves out any boxes, and tells of them with `dropped`.
+    fn bare(&mut self, file: &[u8], located: Located, dropped: Notice) -> Result<Recoded> {
+        self.notice(located.kind != ContainerKind::Codestream, dropped);
+        self.notice(located.has_further_codestreams, Notice::OfInput(Quirk::FurtherCodestreams));
+        self.codestream(file, located.codestream)
+    }
+
+    /// A file that is not DICOM.
     fn image(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Vec<u8>> {
         let located = container::locate(file.into())?;
         let is_boxed = located.kind != ContainerKind::Codestream;
         match (is_boxed, wanted) {
             (false, None) | (_, Some(ContainerKind::Codestream)) => {
-                self.notice(is_boxed, Notice::BoxesDropped);
-                Ok(self.codestream(file, located.codestream)?.bytes)
+                Ok(self.bare(file, located, Notice::BoxesDropped)?.bytes)
             }
             (false, Some(ContainerKind::Jph)) => {
                 let Recoded { bytes, size, .. } = self.codestream(file, located.codestream)?;
@@ -143,11 +150,29 @@ impl Rewriting<'_> {
         let rewriter = DicomRewriter::new(file)?;
         self.held += rewriter.kept_bytes();
         self.notice(rewriter.has_coded_icon(), Notice::IconKept);
-        let mut coded = Vec::new();
+        self.notice(rewriter.is_also_tiff(), Notice::PreambleCleared);
+        let (mut coded, mut syntax) = (Vec::new(), rewriter.syntax);
+        if syntax == HtSyntax::Progressive {
+            match self.request.progressive() {
+                Some(progressive) => self.request = Cow::Owned(progressive),
+                None => syntax = HtSyntax::Lossless,
+            }
+        }
         for number in 0..frames.count() {
             let frame = frames.frame(file.into(), number)?;
-            coded.push(self.image(&frame.bytes(file), None).map_err(|error| frame.in_file(error))?);
+            let bytes = frame.bytes(file);
+            let recoded = container::locate((*bytes).into())
+                .and_then(|located| self.bare(&bytes, located, Notice::FrameBoxesDropped))
+                .map_err(|error| frame.in_file(error))?;
+            if !recoded.is_reversible {
+                syntax = HtSyntax::MaybeLossy;
+            } else if syntax == HtSyntax::Progressive && !recoded.has_thumbnail() {
+                syntax = HtSyntax::Lossless;
+            }
+            coded.push(recoded.bytes);
         }
-        rewriter.write(&coded, self.is_reversible)
+        let was_progressive = rewriter.syntax == HtSyntax::Progressive;
+        self.notice(was_progressive && syntax != HtSyntax::Progressive, Notice::NotProgressive);
+        rewriter.write(&coded, syntax)
     }
 }

@@ -9,12 +9,13 @@ use self::blocks::{BandPair, CodedRow, RowCoder};
 use crate::backend::cpu::SourceBand;
 use crate::backend::{Session, TranscodeLane};
 use crate::codestream::{
-    Annotations, Assembly, Header, MainHeader, Params, RecodedBlock, TileAssembly, TileGeometry,
-    TileIndex, TileParts, TileReader, Wavelet, write_params,
+    Annotations, Assembly, Header, MainHeader, Params, Quirk, Quirks, Reading, RecodedBlock,
+    TileAssembly, TileGeometry, TileIndex, TileLayout, TileParts, TileReader, Wavelet,
+    write_params,
 };
 use crate::error::Result;
 use crate::limits::{WorkLimits, check_memory};
-use crate::plan::{RecodeRequest, Recoded};
+use crate::plan::{BlockCoding, RecodeRequest, Recoded};
 use crate::profile::Region;
 use crate::runtime::Workers;
 
@@ -29,6 +30,7 @@ pub struct CodestreamRecoder {
 struct Tile {
     source: TileIndex,
     had_layers: bool,
+    quirks: Quirks,
     annotations: Annotations,
     params: Params,
     geometry: TileGeometry,
@@ -62,12 +64,15 @@ impl TranscodeLane for CodestreamRecoder {
         let tiles = tiles.into_iter().collect::<Result<Vec<_>>>()?;
         input.limits.add_memory(input.output_limits.memory())?;
         let rows = self.code_rows(&input, &tiles, workers)?;
-        let mut components = tiles.iter().flat_map(|tile| &tile.params.components);
+        let styles = || tiles.iter().flat_map(|tile| &tile.params.components).map(|it| &it.style);
+        let quirks = input.header.quirks() | input.parts.quirks;
         Ok(Recoded {
             bytes: input.assemble(&tiles, &rows)?,
             size: input.header.size.clone(),
             had_layers: tiles.iter().any(|tile| tile.had_layers),
-            is_reversible: components.all(|each| each.style.wavelet == Wavelet::Reversible53),
+            is_reversible: styles().all(|style| style.wavelet == Wavelet::Reversible53),
+            levels: styles().map(|style| style.levels).min().unwrap_or(0),
+            quirks: tiles.iter().fold(quirks, |all, tile| all | tile.quirks),
         })
     }
 }
@@ -133,10 +138,10 @@ impl<'a> Input<'a> {
         let parts = self.parts.of(tile);
         let mut reader =
             TileReader::new((*file).into(), header, tile, parts, u16::MAX, &self.limits)?;
-        reader.check_length(header)?;
-        reader.read((*file).into(), header, None)?;
-        if let Some(failure) = reader.failure.take() {
-            return Err(failure);
+        reader.check_length(header, None)?;
+        let Reading { lack, quirks } = reader.read((*file).into(), header, None)?;
+        if let Some(lack) = lack {
+            return Err(lack.cause);
         }
         let params = self.request.params(reader.params(header), &header.params)?;
         self.output_limits.add_resolutions(reader.geometry.resolutions.len() as u64)?;
@@ -147,9 +152,11 @@ impl<'a> Input<'a> {
             1,
             1,
         )?;
+        let (had_layers, source) = (reader.params(header).tile.layers > 1, reader.into_index());
         Ok(Tile {
-            had_layers: reader.params(header).tile.layers > 1,
-            source: reader.into_index(),
+            had_layers,
+            quirks: quirks | Quirk::SurplusPasses.when(has_surplus_passes(&source)),
+            source,
             annotations: Annotations::of_tile(file, parts)?,
             params,
             geometry,
@@ -215,12 +222,15 @@ impl<'a> Input<'a> {
             }
             markers.extend(&annotations.markers);
             let (own, later) = blocks.split_at(geometry.block_count);
-            let plt = self.request.plt.unwrap_or(annotations.lists_lengths);
-            parts.push(TileAssembly::new(number, geometry, params, own, &markers, plt)?);
+            let layout = TileLayout {
+                plt: self.request.plt.unwrap_or(annotations.lists_lengths),
+                part_per_resolution: self.request.part_per_resolution,
+            };
+            parts.push(TileAssembly::new(number, geometry, params, own, &markers, layout)?);
             blocks = later;
         }
         let Annotations { markers, lists_lengths } =
-            Annotations::of_main_header(self.file, &self.header)?;
+            Annotations::of_main_header(self.file, &self.header, &self.parts)?;
         let header = MainHeader {
             size: &self.header.size,
             params: main,
@@ -229,4 +239,15 @@ impl<'a> Input<'a> {
         };
         Ok(Assembly::new(&header, parts, self.request.tlm.unwrap_or(lists_lengths), |_| Vec::new()))
     }
+}
+
+fn has_surplus_passes(TileIndex { geometry, blocks, .. }: &TileIndex) -> bool {
+    geometry.components.iter().any(|component| {
+        let resolutions = geometry.resolutions[component.resolutions.clone()].iter();
+        resolutions.flat_map(|resolution| &geometry.bands[resolution.bands.clone()]).any(|band| {
+            let coding = BlockCoding::new(component, band, 1.0);
+            let own = &blocks[band.first_block..][..band.blocks.area() as usize];
+            own.iter().any(|block| coding.has_surplus_passes(block))
+        })
+    })
 }

@@ -59,7 +59,9 @@ impl Outputs {
         for warning in warnings {
             let text = warning.worded(flags::running());
             match warning.kind() {
-                WarningKind::Contradiction | WarningKind::Dropped => self.warn_once(input, text),
+                WarningKind::Contradiction | WarningKind::Dropped | WarningKind::Irregular => {
+                    self.warn_once(input, text)
+                }
                 WarningKind::Inverted => {
                     let advised = warning.clone().with_remedy(".npy and .pgx keep the values");
                     notices.push(advised.worded(flags::running()).into());

@@ -3,12 +3,12 @@
 mod input;
 mod job;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use htscope::{Backend, Decoder, ErrorKind, Image, Result};
+use htscope::{Backend, Decoder, ErrorKind, Image, Result, Warning, WarningKind};
 
 use super::arguments::{Common, DecodeArguments};
 use super::capture::Capture;
@@ -38,10 +38,18 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
 
     let stays_on_device = outputs.is_none() && common.backend == Backend::Cuda;
     let settings = Settings { arguments, max_memory: common.max_memory, outputs };
-    let (spent, opened, is_partial) = Default::default();
+    let (spent, opened, is_partial, told) = Default::default();
     let capture = Capture::new(common);
-    let pipeline =
-        Pipeline { inputs: &inputs, settings, stays_on_device, capture, spent, opened, is_partial };
+    let pipeline = Pipeline {
+        inputs: &inputs,
+        settings,
+        stays_on_device,
+        capture,
+        spent,
+        opened,
+        is_partial,
+        told,
+    };
     let mut progress = Progress::new(inputs.len());
     match (!several).then(|| Frames::open(&inputs[0], &pipeline.settings)).transpose() {
         Ok(Some(only)) if only.input.series_length.is_none() => {
@@ -67,6 +75,8 @@ struct Pipeline<'a> {
     /// The only input, if it has turned out to be a series. A pipe could not be read again.
     opened: Mutex<Option<Frames>>,
     is_partial: AtomicBool,
+    /// The warnings that have been printed, each with its file unless it holds for a whole run.
+    told: Mutex<HashSet<(Option<PathBuf>, Warning)>>,
 }
 
 impl Pipeline<'_> {
@@ -83,11 +93,20 @@ impl Pipeline<'_> {
             true => decoder.decode_to_device(request).map(|_| None),
             false => decoder.decode(request).map(Some),
         })?;
-        self.report_losses(decoder, std::slice::from_ref(&job));
+        self.report_flaws(decoder, std::slice::from_ref(&job));
         self.write(0, (job, image))
     }
 
-    fn report_losses(&self, decoder: &Decoder, jobs: &[Job]) {
+    fn report_flaws(&self, decoder: &Decoder, jobs: &[Job]) {
+        for (image, warning) in decoder.warnings() {
+            let (path, text) = (&jobs[*image].frame.input.path, warning.worded(flags::running()));
+            // The frames of a series would all repeat it, and every cinema frame has XYZ colours.
+            let subject = (warning.kind() != WarningKind::Unchanged).then(|| path.clone());
+            let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+            if told.insert((subject, warning.clone())) {
+                console::warning(path, text);
+            }
+        }
         for loss in decoder.losses() {
             let frame = &jobs[loss.image].frame;
             self.warn_of_loss(
@@ -159,7 +178,7 @@ impl Pipeline<'_> {
                 decoder.decode_batch(requests).into_iter().map(|image| image.map(Some)).collect()
             }
         });
-        self.report_losses(decoder, &jobs);
+        self.report_flaws(decoder, &jobs);
         let paired = |(job, image): (Job, Result<_>)| match image {
             Ok(image) => Ok((job, image)),
             Err(error) => Err(job.frame.blame(error)),

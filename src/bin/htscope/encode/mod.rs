@@ -11,7 +11,7 @@ use htscope::{ContainerKind, Encoded, Encoder, EncoderOptions, ErrorKind, Pixels
 
 use super::arguments::Common;
 use super::capture::Capture;
-use super::console::Progress;
+use super::console::{self, Progress};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
 use super::{Failure, flags, inputs, memory};
@@ -71,7 +71,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
 }
 
 fn pixels(raster: &Raster) -> Pixels<'_> {
-    let pixels = Pixels::from(&raster.image).alpha(raster.has_alpha);
+    let pixels = Pixels::from(&raster.image).alpha(raster.has_alpha).grey(raster.is_grey);
     match &raster.icc_profile {
         Some(profile) => pixels.icc_profile(profile),
         None => pixels,
@@ -146,6 +146,9 @@ impl Stages for Pipeline {
 
     fn write(&self, index: usize, (file, mut notices): Coded) -> Result<Vec<Notice>> {
         write_bytes(&file, &self.outputs[index], &self.protected)?;
+        for warning in file.warnings() {
+            console::warning(&self.inputs[index], warning.worded(flags::running()));
+        }
         if self.has_size_target && file.is_lossless() {
             notices.push("the lossless file fits within --bpp, so that was written".into());
         }

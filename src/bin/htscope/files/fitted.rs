@@ -16,6 +16,7 @@ pub struct Fitted<'a> {
     pub depths: Vec<Depth>,
     /// The range that all channels are scaled to, if the format has one.
     scaled_to: Option<Depth>,
+    has_signed_lab: bool,
     pub notices: Vec<Notice>,
 }
 
@@ -27,9 +28,17 @@ impl<'a> Fitted<'a> {
             height: format.height,
             depths: format.components.iter().map(Depth::of).collect(),
             scaled_to: None,
+            has_signed_lab: false,
             notices: Vec::new(),
             picture,
         }
+    }
+
+    /// Has a CIELab picture written as TIFF defines it: L unsigned, and a and b signed.
+    pub fn store_lab_as_tiff(&mut self) {
+        self.has_signed_lab = *self.picture.colour_space() == ColourSpace::Lab;
+        self.picture.standardise_lab();
+        self.depths = self.picture.format().components.iter().map(Depth::of).collect();
     }
 
     pub fn deepest(&self) -> u8 {
@@ -58,6 +67,7 @@ impl<'a> Fitted<'a> {
             (ColourSpace::Other(name), _) => {
                 (format!("the colour space {name}"), "write its samples to .npy or .pgx")
             }
+            (ColourSpace::Lab, _) => ("a CIELab picture".into(), "write .tif or .npy"),
             (ColourSpace::Cmyk, _) => ("a CMYK picture".into(), "write .tif, .pam or .npy"),
             _ if self.other_channel_count() > 0 => {
                 (format!("a picture of {count} channels"), "write .tif, .pam, .npy or .pgx")
@@ -120,6 +130,12 @@ impl<'a> Fitted<'a> {
                     for sample in row[index..].iter_mut().step_by(self.depths.len()) {
                         *sample = depth.rescale(*sample, stored);
                     }
+                }
+            }
+            if self.has_signed_lab {
+                let middle = 1 << (self.stored().bits - 1);
+                for pixel in row.chunks_exact_mut(self.depths.len()) {
+                    (pixel[1], pixel[2]) = (pixel[1] - middle, pixel[2] - middle);
                 }
             }
             pack(&row, bytes, order, &mut packed);

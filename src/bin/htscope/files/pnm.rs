@@ -27,9 +27,10 @@ pub fn fit(fitted: &mut Fitted, flavour: Flavour) -> Result<()> {
         Flavour::Grey => ("PGM", is_grey),
         Flavour::Rgb => ("PPM", is_rgb),
         Flavour::GreyOrRgb => ("PNM", is_grey || is_rgb),
-        Flavour::Arbitrary => {
-            ("PAM", !matches!(fitted.picture.colour_space(), ColourSpace::Other(_)))
-        }
+        Flavour::Arbitrary => (
+            "PAM",
+            !matches!(fitted.picture.colour_space(), ColourSpace::Lab | ColourSpace::Other(_)),
+        ),
     };
     if !fits {
         return Err(fitted.refusal(name));

@@ -23,6 +23,7 @@ pub fn fit(fitted: &mut Fitted) -> Result<()> {
     if matches!(fitted.picture.colour_space(), ColourSpace::Other(_)) {
         return Err(fitted.refusal("TIFF"));
     }
+    fitted.store_lab_as_tiff();
     let signed = fitted.depths[0].signed;
     if fitted.depths.iter().any(|depth| depth.signed != signed) {
         let feature = "signed and unsigned channels in one TIFF";
@@ -110,6 +111,7 @@ fn write_colour_tags<K: TiffKind>(
     let interpretation = match *fitted.picture.colour_space() {
         ColourSpace::Grey => PhotometricInterpretation::BlackIsZero,
         ColourSpace::Cmyk => PhotometricInterpretation::CMYK,
+        ColourSpace::Lab => PhotometricInterpretation::CIELab,
         _ => PhotometricInterpretation::RGB,
     };
     directory.write_tag(Tag::PhotometricInterpretation, interpretation.to_u16())?;

@@ -71,6 +71,7 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
     }
     if !tuple_type.is_empty() {
         raster.has_alpha &= tuple_type.ends_with(b"_ALPHA");
+        raster.is_grey = tuple_type.starts_with(b"GRAYSCALE");
     }
     raster.unscaled(depths, max_memory)
 }

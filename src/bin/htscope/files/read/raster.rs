@@ -75,6 +75,8 @@ pub struct Raster {
     pub icc_profile: Option<Vec<u8>>,
     /// Whether the channel after the colours is opacity.
     pub has_alpha: bool,
+    /// Whether the file says that it is grey, however many channels it has.
+    pub is_grey: bool,
     pub notices: Vec<Notice>,
 }
 
@@ -89,7 +91,7 @@ impl Raster {
         let has_alpha = matches!(format.components.len(), 2 | 4);
         memory::check_available(format.byte_len())?;
         let image = Image::new(format)?;
-        Ok(Self { image, icc_profile: None, has_alpha, notices: Vec::new() })
+        Ok(Self { image, icc_profile: None, has_alpha, is_grey: false, notices: Vec::new() })
     }
 
     pub(super) fn shape(&self) -> Shape {
@@ -167,7 +169,13 @@ impl Raster {
         raster.fill(places(shape).map(|(pixel, channel)| sample(pixel, channel)));
         let icc_profile = self.icc_profile.as_deref().map(memory::copied).transpose()?;
         let notices = self.notices.clone();
-        Ok(Self { icc_profile, notices, has_alpha: self.has_alpha, ..raster })
+        Ok(Self {
+            icc_profile,
+            notices,
+            has_alpha: self.has_alpha,
+            is_grey: self.is_grey,
+            ..raster
+        })
     }
 
     /// Undoes a writer's scaling of each channel from these depths. If writing the result would not

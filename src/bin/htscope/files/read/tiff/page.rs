@@ -91,12 +91,12 @@ impl Page {
         raster.notices.extend(metadata_notice(&self.metadata));
         let is_rgb = matches!(self.colours, Colours::Rgb | Colours::YCbCr);
         let channels = self.shape.channels();
-        // Three channels or more are stored as RGB, where the second cannot be alpha.
-        let has_place = if is_rgb { channels > 3 } else { channels == 2 };
+        raster.is_grey = matches!(self.colours, Colours::Grey | Colours::WhiteIsZero);
+        let has_place = if is_rgb { channels > 3 } else { raster.is_grey && channels > 1 };
         raster.has_alpha = has_place
             && match self.first_extra {
                 Some(extra) => extra == ExtraSamples::UnassociatedAlpha,
-                None => raster.has_alpha,
+                None => raster.has_alpha && (is_rgb || channels == 2),
             };
         if self.first_extra == Some(ExtraSamples::AssociatedAlpha) {
             raster.notices.push(

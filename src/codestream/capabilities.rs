@@ -1,0 +1,68 @@
+//! What Rsiz announces: a profile, or extensions of Part 2 (T.800 A.5.1, T.801 A.2).
+
+use super::marker::{COC, COD, Segment};
+use crate::error::{Error, Result};
+
+pub const PART_2_REMEDY: &str = "encode the image again without extensions of JPEG 2000 Part 2";
+
+const PART_2: u16 = 0x8000;
+/// 2K and 4K, their scalable forms, and long-term storage.
+const CINEMA_PROFILES: std::ops::RangeInclusive<u16> = 3..=7;
+/// Set by HT codestreams, beside any profile.
+const HAS_CAP_MARKER: u16 = 0x4000;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Capabilities(u16);
+
+impl Capabilities {
+    /// A SIZ marker that is too short announces nothing. Reading its sizes will refuse it.
+    pub fn of(mut siz: Segment) -> Self {
+        Self(siz.u16().unwrap_or(0))
+    }
+
+    pub fn is_cinema(self) -> bool {
+        CINEMA_PROFILES.contains(&(self.0 & !HAS_CAP_MARKER))
+    }
+
+    /// Refuses a header that uses an extension of Part 2. Some writers announce Part 2 and use
+    /// nothing of it, so the announcement alone is no reason to. The extensions that show as new
+    /// values in COD, QCD and RGN are refused where those are read.
+    pub fn check<'a>(self, mut header: impl Iterator<Item = Segment<'a>>) -> Result<()> {
+        if self.0 & PART_2 == 0 {
+            return Ok(());
+        }
+        header.try_for_each(|segment| match extension_in(segment) {
+            Some(name) => {
+                let feature = format_args!("extensions of JPEG 2000 Part 2, here {name}");
+                Err(Error::unsupported(feature, PART_2_REMEDY).at(segment.offset))
+            }
+            None => Ok(()),
+        })
+    }
+}
+
+fn extension_in(segment: Segment) -> Option<&'static str> {
+    Some(match (segment.marker, segment.rest) {
+        (0xFF5A | 0xFF5B, _) => "quantisation by precinct",
+        (0xFF70, _) => "a variable DC offset",
+        (0xFF71, _) => "visual masking",
+        (0xFF72 | 0xFF73, _) => "an arbitrary decomposition",
+        (0xFF74 | 0xFF75 | 0xFF77 | 0xFF78, _) => "a multiple component transform",
+        // A non-linearity of type 0 changes nothing.
+        (0xFF76, [_, _, _, 0, ..]) => return None,
+        (0xFF76, _) => "a non-linear point transform",
+        (COD, [flags, _, _, _, _, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,
+        // With over 256 components the index has two bytes, and the segment is refused as well.
+        (COC, [_, flags, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,
+        _ => return None,
+    })
+}
+
+const OVERLAP: &str = "single sample overlap";
+
+/// Whether a coding style has the further field of Part 2, with anything set in it.
+fn asks_for_overlap(flags: u8, style: &[u8]) -> bool {
+    let [levels, _, _, _, _, rest @ ..] = style else { return false };
+    let precinct_bytes = usize::from(flags & 1) * (usize::from(*levels) + 1);
+    rest.len() > precinct_bytes && rest.iter().take(2).any(|&byte| byte != 0)
+}

@@ -1,0 +1,83 @@
+//! What a caller should know of a file that was encoded as it asked.
+
+use super::{EncodeSettings, Quantiser};
+use crate::container::ContainerKind;
+use crate::error::{Remedy, Setting, Warning, WarningKind};
+use crate::image::colour::oversized_profile;
+use crate::image::{Pixels, Placement, SampleWidth};
+use crate::plan::rate::Steps;
+
+/// With so many of the top bits unused, errors are eight times what the caller expects.
+const FAR_FEWER_BITS: u8 = 3;
+
+pub fn of(pixels: &Pixels, settings: &EncodeSettings) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if settings.container == ContainerKind::Codestream {
+        let would_be_rgb = pixels.grey && pixels.format.components.len() >= 3;
+        warnings.extend(would_be_rgb.then(|| needs_boxes("the word that the channels are grey")));
+        warnings.extend(pixels.icc_profile.map(|_| needs_boxes("the ICC profile")));
+    } else if pixels.icc_profile.is_some() && pixels.carried_profile().is_none() {
+        warnings.push(oversized_profile());
+    }
+    // A target size needs no warning, since its steps follow the samples and not their depth.
+    if matches!(settings.quantiser, Quantiser::Fixed(steps) if steps != Steps::Lossless) {
+        warnings.extend(shallow_samples(pixels));
+    }
+    warnings
+}
+
+fn needs_boxes(what: &str) -> Warning {
+    Warning::new(WarningKind::Dropped, format!("a bare codestream has no place for {what}"))
+        .with_remedy((Setting::Container.choice("jph"), " keeps it"))
+}
+
+/// `None` for samples of up to 8 bits, which are then a dark picture, and for those on a GPU.
+fn shallow_samples(pixels: &Pixels) -> Option<Warning> {
+    if pixels.format.sample_width() == SampleWidth::Bits8 {
+        return None;
+    }
+    // Alpha is mostly opaque, however few bits the colours use.
+    let alpha = pixels.alpha.then(|| pixels.colour_count());
+    let (mut used, mut declared) = (0, 0);
+    for (index, component) in pixels.format.components.iter().enumerate() {
+        if Some(index) == alpha || component.sample_count() == 0 {
+            continue;
+        }
+        let (buffer, Placement { first, row_stride, sample_stride }) = pixels.planes()[index];
+        let samples = pixels.buffers()[buffer].on_host()?.as_chunks().0;
+        let row_length = (component.width as usize - 1) * sample_stride + 1;
+        for y in 0..component.height as usize {
+            let row = &samples[first + y * row_stride..][..row_length];
+            let bits = bits_in_use(row, sample_stride, component.signed);
+            if bits + FAR_FEWER_BITS > component.bit_depth {
+                return None;
+            }
+            (used, declared) = (used.max(bits), declared.max(component.bit_depth));
+        }
+    }
+    (used > 0).then(|| {
+        let cause = format!(
+            "the samples use only {used} of their {declared} bits, and lossy coding sizes its \
+             errors for all {declared}"
+        );
+        let remedy = Remedy::new(("give ", Setting::BitDepth.number(used)))
+            .or(("give a smaller ", Setting::Step))
+            .or("code them losslessly");
+        Warning::new(WarningKind::Imprecise, cause).with_remedy(remedy)
+    })
+}
+
+/// The least depth that holds every `stride`th sample, or 0 if they are all 0.
+fn bits_in_use(row: &[[u8; 2]], stride: usize, signed: bool) -> u8 {
+    // A signed sample's sign moves to the lowest bit, which leaves it as long as its least depth.
+    let add = |all: u16, &bytes: &[u8; 2]| {
+        let sample = i16::from_ne_bytes(bytes);
+        all | if signed { sample << 1 ^ sample >> 15 } else { sample } as u16
+    };
+    let all = match stride {
+        // The compiler vectorises only this loop.
+        1 => row.iter().fold(0, add),
+        _ => row.iter().step_by(stride).fold(0, add),
+    };
+    (u16::BITS - all.leading_zeros()) as u8
+}
