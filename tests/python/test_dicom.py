@@ -195,3 +195,72 @@ def test_a_gap_is_warned_of(tmp_path):
 def test_an_empty_folder(tmp_path):
     with pytest.raises(htscope.InputError, match="no file"):
         htscope.read_series(tmp_path)
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [(np.uint8, 8), (np.uint16, 12)])
+def test_ybr_ict_is_rgb_with_or_without_the_codestreams_transform(tmp_path, dtype, bits):
+    colours = noise((3, 33, 47, 3), dtype, bits)
+    matrix = [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]]
+    half = 1 << (bits - 1)
+    coded = np.rint(colours @ np.transpose(matrix) + [0, half, half]).clip(0, 2 * half - 1)
+    converted = instance(coded.astype(dtype), bits, PhotometricInterpretation="YBR_ICT")
+    converted.save_as(tmp_path / "ict.dcm", enforce_file_format=True)
+    transformed = instance(
+        colours,
+        bits,
+        code=lambda frame: htscope.encode(frame, bit_depth=bits),
+        PhotometricInterpretation="YBR_ICT",
+    )
+    for given in (converted, tmp_path / "ict.dcm", transformed):
+        one_by_one = np.stack(list(iter_pixels(given, decoding_plugin="htscope")))
+        for actual in (ours(given), one_by_one, htscope.read_series(given)):
+            assert actual.dtype == dtype
+            assert np.abs(actual.astype(int) - colours).max() <= 2
+
+
+def enhanced(values, heights, shares_axes=True, **elements):
+    """Each frame is flat, with one of the values."""
+
+    def item(**own):
+        made = pydicom.Dataset()
+        made.update(own)
+        return made
+
+    axes = {"PlaneOrientationSequence": [item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])]}
+    per_frame = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=[0, 0, height])],
+            **({} if shares_axes else axes),
+        )
+        for height in heights
+    ]
+    return instance(
+        [np.full((32, 32), value, np.uint8) for value in values],
+        SharedFunctionalGroupsSequence=[item(**(axes if shares_axes else {}))],
+        PerFrameFunctionalGroupsSequence=per_frame,
+        **elements,
+    )
+
+
+def values_of(given, **keywords):
+    return htscope.read_series(given, **keywords)[:, 0, 0].tolist()
+
+
+@pytest.mark.parametrize("shares_axes", [True, False])
+def test_an_enhanced_files_frames_go_by_their_positions(tmp_path, shares_axes):
+    made = enhanced([100, 0, 150, 50], [4, 0, 6, 2], shares_axes)
+    made.save_as(tmp_path / "enhanced.dcm", enforce_file_format=True)
+    for given in (made, tmp_path / "enhanced.dcm", tmp_path):
+        assert values_of(given) == [0, 50, 100, 150]
+        assert values_of(given, sort=False) == [100, 0, 150, 50]
+
+
+def test_frames_without_positions_of_their_own_keep_their_order():
+    assert values_of(enhanced([3, 2, 1, 0], [2, 0, 2, 0])) == [3, 2, 1, 0]
+    assert values_of(enhanced([3, 2, 1], [2, 0])) == [3, 2, 1]
+
+
+def test_enhanced_files_share_a_stack_or_follow_each_other():
+    assert values_of([enhanced([3, 1], [6, 2]), enhanced([0, 2], [0, 4])]) == [0, 1, 2, 3]
+    phases = [enhanced([n + 1, n], [2, 0], InstanceNumber=n) for n in (2, 0)]
+    assert values_of(phases) == [0, 1, 2, 3]

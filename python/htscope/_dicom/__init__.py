@@ -41,9 +41,9 @@ def read_series(
 
     `instances` is a folder, one file, or a list of files or pydicom datasets. Each slice is what
     pydicom's `pixel_array` gives: stored values, with no rescaling. Slices go by their position
-    along their normal, or else by their Instance Number, and the frames of a file stay in their
-    order. With `sort=False` the files stay as given, and may be of several series. The options are
-    `Decoder`'s.
+    along their normal, or else by their Instance Number. The frames of an enhanced file go by
+    position too if each has its own, and otherwise stay in their order. With `sort=False` files
+    and frames stay as given, and may be of several series. The options are `Decoder`'s.
     """
     require_pydicom()
     require_run_options(options)

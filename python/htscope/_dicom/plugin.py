@@ -5,10 +5,13 @@ from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 
 from .._decoder import Decoder
 from .._options import RunOptions
-from .samples import check_fits, interleave
+from .samples import check_fits, ict_as_rgb, interleave
 
 SYNTAXES = [uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K]
 DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("htscope",))
+
+# A runner's option. The first frame replaces the header's word, which the later ones need too.
+STATED_COLOURS = "htscope_stated_colours"
 
 _options: RunOptions = {}
 
@@ -28,14 +31,17 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_frame(src: bytes, runner: DecodeRunner) -> bytearray:
-    """Return the codestream's own samples. pydicom corrects their sign."""
+    """Return the codestream's samples, with YBR_ICT and YBR_RCT as RGB. pydicom corrects signs."""
     components = Decoder._kept({**_options, "layout": "components"}).decode(src)
     frame = interleave(list(components), runner.rows, runner.columns, runner.samples_per_pixel)
     check_fits(frame, runner.bits_allocated)
     runner.set_option("bits_allocated", 8 * frame.itemsize)
     if runner.samples_per_pixel > 1:
         runner.set_option("planar_configuration", 0)
-    # Decoding has undone these two transforms.
-    if runner.photometric_interpretation in ("YBR_ICT", "YBR_RCT"):
+    stated = runner.get_option(STATED_COLOURS, runner.photometric_interpretation)
+    runner.set_option(STATED_COLOURS, stated)
+    if stated == "YBR_ICT":
+        frame = ict_as_rgb(frame, src)
+    if stated in ("YBR_ICT", "YBR_RCT"):
         runner.set_option("photometric_interpretation", "RGB")
     return bytearray(frame.astype(frame.dtype.newbyteorder("<"), copy=False).data)

@@ -14,13 +14,20 @@ from pydicom.misc import is_dicom
 from .._errors import InputError, warn
 from .._source import Request, Source
 from .plugin import SYNTAXES
+from .positions import (
+    FUNCTIONAL_GROUPS,
+    TOLERANCE,
+    Plane,
+    distinct_distances,
+    plane_of_image,
+    planes_of_frames,
+    stack_of,
+)
 from .volume import Slice, SliceFormat
 
 if TYPE_CHECKING:
     from . import Instances
 
-# Headers round their positions (in millimetres) and their direction cosines.
-TOLERANCE = 1e-3
 # A step between slices that is this many times the smallest.
 GAP = 1.5
 # In the order of a SliceFormat.
@@ -40,6 +47,7 @@ PLACE = [
     "NumberOfFrames",
     "RescaleSlope",
     "RescaleIntercept",
+    *FUNCTIONAL_GROUPS,
 ]
 REMEDY = "list the files that belong together, or give sort=False to stack them as they come"
 
@@ -59,8 +67,7 @@ def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceForma
             instances, "series", lambda each: each.header.get("SeriesInstanceUID"), REMEDY
         )
     _require_same(instances, "size or type", _format_of, "read them apart")
-    if sort and len(instances) > 1:
-        instances = _in_order(instances)
+    slices = _sorted(instances) if sort else _all_frames(instances)
     scales = {
         (each.header.get("RescaleSlope"), each.header.get("RescaleIntercept")) for each in instances
     }
@@ -68,7 +75,7 @@ def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceForma
         warn(
             "the slices differ in Rescale Slope or Intercept, so their stored values do not compare"
         )
-    return [frame for each in instances for frame in _frames(each)], _format_of(instances[0])
+    return slices, _format_of(instances[0])
 
 
 def _expand(given: "Instances") -> list[Any]:
@@ -105,8 +112,12 @@ def _header_of(file: BinaryIO, name: str) -> Dataset:
         list(header.file_meta), list(header)
         int(header.get("NumberOfFrames") or 1), float(header.get("InstanceNumber") or 0)
     except Exception as error:
-        raise InputError(f"{name}: its DICOM header is damaged; get an intact copy") from error
+        raise _damaged_header(name) from error
     return header
+
+
+def _damaged_header(name: str) -> InputError:
+    return InputError(f"{name}: its DICOM header is damaged; get an intact copy")
 
 
 def _format_of(instance: Instance) -> SliceFormat:
@@ -128,6 +139,41 @@ def _require_same(
             raise InputError(f"{cause} ({first} and {value_of(other)}); {remedy}")
 
 
+def _sorted(instances: list[Instance]) -> list[Slice]:
+    """Enhanced files can share one stack of frames, and then their own order says nothing."""
+    if (stack := _frames_by_position(instances)) is not None:
+        return stack
+    if len(instances) == 1:
+        return _all_frames(instances)
+    ordered = _in_order(instances)
+    return [frame for each in ordered for frame in _frames_by_position([each]) or _frames(each)]
+
+
+def _frames_by_position(instances: list[Instance]) -> list[Slice] | None:
+    """Return None unless each frame has a position of its own."""
+    planes: list[Plane] = []
+    for name, header, _ in instances:
+        try:
+            own = planes_of_frames(header)
+        except Exception as error:
+            raise _damaged_header(name) from error
+        if not own:
+            return None
+        planes += own
+    if (places := distinct_distances(planes)) is None:
+        return None
+    frames = _all_frames(instances)
+    order = sorted(range(len(frames)), key=places.__getitem__)
+    _warn_of_gap([places[index] for index in order], [frames[index].name for index in order])
+    return [frames[index] for index in order]
+
+
+def _warn_of_gap(places: list[float], names: list[str]) -> None:
+    steps = np.diff(places)
+    if steps.size and steps.max() > GAP * steps.min():
+        warn(f"the slices are unevenly spaced; one may be missing after {names[steps.argmax()]}")
+
+
 def _in_order(instances: list[Instance]) -> list[Instance]:
     places, what = _positions(instances), "position"
     if places is None:
@@ -140,26 +186,22 @@ def _in_order(instances: list[Instance]) -> list[Instance]:
         if places[other] - places[one] < TOLERANCE:
             names = f"{instances[one].name} and {instances[other].name}"
             raise InputError(f"{names} have the same {what}; {REMEDY}")
-    steps = np.diff([places[index] for index in order])
-    if what == "position" and steps.max() > GAP * steps.min():
-        after = instances[order[steps.argmax()]].name
-        warn(f"the slices are unevenly spaced; one may be missing after {after}")
+    if what == "position":
+        _warn_of_gap([places[index] for index in order], [instances[index].name for index in order])
     return [instances[index] for index in order]
 
 
 def _positions(instances: list[Instance]) -> list[Any] | None:
     """Return each slice's distance along their common normal, if all state it."""
-    try:
-        axes = np.array([each.header.ImageOrientationPatient for each in instances], float)
-        corners = np.array([each.header.ImagePositionPatient for each in instances], float)
-    except (AttributeError, TypeError, ValueError):
-        return None
-    if axes.shape[1:] != (6,) or corners.shape[1:] != (3,) or not np.isfinite(corners).all():
-        return None
-    for other, own_axes in zip(instances, axes, strict=True):
-        if not np.allclose(own_axes, axes[0], rtol=0, atol=TOLERANCE):
-            raise InputError(f"{instances[0].name} and {other.name} are not parallel; {REMEDY}")
-    return list(corners @ np.cross(axes[0, :3], axes[0, 3:]))
+    stack = stack_of([plane_of_image(each.header) for each in instances])
+    if stack is not None and stack.first_oblique is not None:
+        other = instances[stack.first_oblique]
+        raise InputError(f"{instances[0].name} and {other.name} are not parallel; {REMEDY}")
+    return stack.distances if stack else None
+
+
+def _all_frames(instances: list[Instance]) -> list[Slice]:
+    return [frame for each in instances for frame in _frames(each)]
 
 
 def _frames(instance: Instance) -> Iterator[Slice]:

@@ -11,7 +11,7 @@ from .._decoder import Decoder
 from .._errors import InputError, blame
 from .._options import RunOptions
 from .._source import Request, info, name_of
-from .samples import check_fits, interleave
+from .samples import check_fits, ict_as_rgb, interleave
 
 
 class Slice(NamedTuple):
@@ -65,6 +65,8 @@ def _as_pydicom_gives(
 ) -> NDArray[Any]:
     frame = interleave(image, header.rows, header.columns, header.samples)
     check_fits(frame, header.bits_allocated)
+    if header.photometric == "YBR_ICT":
+        frame = ict_as_rgb(frame, request.source)
     if frame.dtype.kind != header.dtype.kind:
         # A writer that gets the sign wrong codes the right bits as the wrong type.
         unused = 8 * frame.itemsize - info(request.source)["components"][0]["bit_depth"]

@@ -1,0 +1,71 @@
+"""Where slices lie along their common normal."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydicom import Dataset
+
+# Headers round their positions (in millimetres) and their direction cosines.
+TOLERANCE = 1e-3
+# The elements of an enhanced file that hold its frames' planes.
+FUNCTIONAL_GROUPS = ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"]
+
+
+class Plane(NamedTuple):
+    """Either is as the header has it, so it may be absent or malformed."""
+
+    axes: Any
+    corner: Any
+
+
+class Stack(NamedTuple):
+    distances: list[float]
+    """Along the normal of the first plane."""
+    first_oblique: int | None
+    """The first plane that is not parallel to that one."""
+
+
+def plane_of_image(header: Dataset) -> Plane:
+    return Plane(header.get("ImageOrientationPatient"), header.get("ImagePositionPatient"))
+
+
+def planes_of_frames(header: Dataset) -> list[Plane]:
+    """Return one for each frame of an enhanced file, and none for any other file."""
+    shared, per_frame = (list(header.get(keyword) or []) for keyword in FUNCTIONAL_GROUPS)
+    if len(per_frame) != int(header.get("NumberOfFrames") or 1):
+        return []
+
+    def value(own: Dataset, macro: str, keyword: str) -> Any:
+        items = (item for groups in (own, *shared) for item in groups.get(macro) or [])
+        return next(items, header).get(keyword)
+
+    return [
+        Plane(
+            value(own, "PlaneOrientationSequence", "ImageOrientationPatient"),
+            value(own, "PlanePositionSequence", "ImagePositionPatient"),
+        )
+        for own in per_frame
+    ]
+
+
+def stack_of(planes: Sequence[Plane]) -> Stack | None:
+    """Return None unless all the planes are fully stated."""
+    try:
+        axes = np.array([each.axes for each in planes], float)
+        corners = np.array([each.corner for each in planes], float)
+    except (TypeError, ValueError):
+        return None
+    if axes.shape[1:] != (6,) or corners.shape[1:] != (3,) or not np.isfinite(corners).all():
+        return None
+    oblique = np.flatnonzero(~np.isclose(axes, axes[0], rtol=0, atol=TOLERANCE).all(axis=1))
+    distances = corners @ np.cross(axes[0, :3], axes[0, 3:])
+    return Stack(distances.tolist(), int(oblique[0]) if oblique.size else None)
+
+
+def distinct_distances(planes: Sequence[Plane]) -> list[float] | None:
+    """Return None unless the planes are parallel, and no two are in one place."""
+    stack = stack_of(planes)
+    if stack is None or stack.first_oblique is not None:
+        return None
+    return stack.distances if (np.diff(sorted(stack.distances)) >= TOLERANCE).all() else None
