@@ -24,7 +24,7 @@ pub struct Record {
     pub end: u64,
     pub bytes: u64,
     /// The number of the driver call that submitted it.
-    call: u32,
+    pub call: u32,
     pub kind: Kind,
     name: [u8; 64],
 }

@@ -31,10 +31,10 @@ struct Agreement {
 }
 
 impl Agreement {
-    /// `pair` gives our time and CUPTI's.
-    fn of(runs: &[Run], slack_us: f64, pair: impl Fn(&Run) -> (f64, f64)) -> Self {
-        let cupti_us = median(runs.iter().map(|run| pair(run).1));
-        let excess_us = median(runs.iter().map(pair).map(|(ours, cupti)| ours - cupti));
+    /// `pair` gives our time and CUPTI's, if the run has the launch.
+    fn of(runs: &[Run], slack_us: f64, pair: impl Fn(&Run) -> Option<(f64, f64)>) -> Self {
+        let cupti_us = median(runs.iter().filter_map(&pair).map(|(_, cupti)| cupti));
+        let excess_us = median(runs.iter().filter_map(&pair).map(|(ours, cupti)| ours - cupti));
         Self { cupti_us, excess_us, tolerated_us: (TOLERATED_SHARE * cupti_us).max(slack_us) }
     }
 
@@ -94,15 +94,24 @@ pub fn check_ranges(workload: &Workload, cupti: &Cupti) -> Outcome {
     Ok(())
 }
 
-/// Fails unless both instruments saw the same kernels and copies, in the same order.
+/// Fails unless both instruments saw the same submissions, with the same kernels and copies.
 fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>, String> {
     // Leaves out the copies that lead an event onto the copy engine.
     let records =
         Vec::from_iter(records.into_iter().filter(|record| !LEAD_BYTES.contains(&record.bytes)));
     let (mut records, mut runs) = (records.into_iter(), Vec::new());
     for mut report in reports {
-        report.launches.sort_by_key(|launch| (launch.submitted_ns, launch.start_ns));
-        let records: Vec<_> = records.by_ref().take(report.launches.len()).collect();
+        report.launches.sort_by_key(|it| (it.stream, it.submitted_ns, it.start_ns));
+        report.launches = in_device_order(
+            &report.launches,
+            |it| (it.stream, it.submitted_ns),
+            |it| (&it.name, it.grid.is_some(), it.start_ns),
+        );
+        let records = in_device_order(
+            &Vec::from_iter(records.by_ref().take(report.launches.len())),
+            |it| it.call,
+            |it| (it.name(), it.kind == Kind::KERNEL, it.start),
+        );
         let ours: Vec<_> = report.launches.iter().map(|launch| &*launch.name).collect();
         let theirs: Vec<_> = records.iter().map(Record::name).collect();
         if ours != theirs || ours.is_empty() {
@@ -116,13 +125,34 @@ fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>,
     }
 }
 
+/// Threads submit side by side, so the instruments can differ on the order of submissions. This
+/// sorts them by what they hold, and like ones by the start of their first kernel.
+/// `describe` gives a name, whether it is a kernel's, and a start.
+fn in_device_order<T: Clone, Submission: PartialEq>(
+    all: &[T],
+    submission: impl Fn(&T) -> Submission,
+    describe: impl Fn(&T) -> (&str, bool, u64),
+) -> Vec<T> {
+    let mut submissions = Vec::from_iter(all.chunk_by(|a, b| submission(a) == submission(b)));
+    submissions.sort_by_cached_key(|&own| {
+        let first = own.iter().find(|it| describe(it).1).unwrap_or(&own[0]);
+        (Vec::from_iter(own.iter().map(|it| describe(it).0)), describe(first).2)
+    });
+    submissions.concat()
+}
+
 fn judge(label: &str, runs: &[Run], stalled: bool) {
     let launches = &runs[0].report.launches;
     let agreement = |index: usize| {
         let is_kernel = launches[index].grid.is_some();
         let slack_us = if is_kernel { TOLERATED_US_PER_LAUNCH } else { TOLERATED_US_PER_COPY };
+        // A large file's upload has more parts when the GPU is idle, so places differ between runs.
+        let name = &launches[index].name;
+        let earlier = launches[..index].iter().filter(|it| it.name == *name).count();
         Agreement::of(runs, slack_us, |run| {
-            (run.report.launches[index].duration_ns as f64 / 1e3, run.records[index].microseconds())
+            let pairs = run.report.launches.iter().zip(&run.records);
+            let (ours, cupti) = pairs.filter(|(it, _)| it.name == *name).nth(earlier)?;
+            Some((ours.duration_ns as f64 / 1e3, cupti.microseconds()))
         })
     };
     let each: Vec<_> = (0..launches.len()).map(agreement).collect();
@@ -141,7 +171,7 @@ fn judge(label: &str, runs: &[Run], stalled: bool) {
 
     let slack_us = TOLERATED_US_PER_LAUNCH * launches.len() as f64;
     let busy = Agreement::of(runs, slack_us, |run| {
-        (run.report.gpu_busy_us.map_or(f64::NAN, |us| us as f64), union_us(&run.records))
+        Some((run.report.gpu_busy_us.map_or(f64::NAN, |us| us as f64), union_us(&run.records)))
     });
     let kernels =
         |run: &Run| run.records.iter().filter(|it| it.kind == Kind::KERNEL).count() as u64;
