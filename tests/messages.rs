@@ -57,8 +57,13 @@ fn library_sources(folder: &Path, found: &mut Vec<PathBuf>) {
 
 #[test]
 fn the_library_spells_out_no_flag() {
-    let mut sources = Vec::new();
-    library_sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut sources);
+    let (folder, mut sources) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new());
+    if !folder.is_dir() {
+        // Straight to the stream, because the harness hides what a passing test prints.
+        let notice = b"skipped the search for flags: the sources are not on this machine\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+    }
+    library_sources(&folder, &mut sources);
     assert!(sources.iter().any(|path| path.ends_with("limits.rs")));
     let has_flag = |line: &&str| {
         let mut after_dashes = line.split("--").skip(1);

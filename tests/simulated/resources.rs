@@ -3,8 +3,8 @@
 use std::ptr::null_mut;
 
 use htscope::{
-    ActivityTime, Backend, DeviceBuffer, Encoder, EncoderOptions, ErrorKind, Layout, PinnedBuffer,
-    PixelFormat, Pixels, ProfilerCapture,
+    ActivityTime, Backend, DeviceBuffer, Encoder, EncoderOptions, ErrorKind, Image, Layout,
+    PinnedBuffer, PixelFormat, Pixels, ProfilerCapture,
 };
 
 use crate::calls::{Batch, KINDS};
@@ -148,4 +148,22 @@ fn pinned_input_is_not_copied_on_the_host() {
     assert!(is_staged(&Vec::from(&file[..])));
     sim.inject("cuPointerGetAttributes:1:1");
     assert!(is_staged(&file));
+}
+
+#[test]
+fn a_graph_is_built_anew_once_memory_that_it_copied_has_been_freed() {
+    let Some(sim) = Sim::acquire() else { return };
+    let mut encoder = Encoder::new(EncoderOptions::default().backend(Backend::Cpu)).unwrap();
+    let [small, large] = [512, 1024].map(|side| {
+        let format = PixelFormat::new(side, side, 1, 8, false, Layout::Planar);
+        encoder.encode(Image::new(format).unwrap()).unwrap().to_vec()
+    });
+    let graphs_built_for = |files: [&Vec<u8>; 2]| {
+        let (mut decoder, before) = (decoder(Backend::Cuda), sim.counter("total_graph_execs"));
+        files.into_iter().for_each(|file| drop(decoder.decode_to_device(file).unwrap()));
+        sim.counter("total_graph_execs") - before
+    };
+    let needed = graphs_built_for([&large, &large]);
+    assert_eq!(graphs_built_for([&large, &small]), needed, "the lane's buffers stay");
+    assert!(graphs_built_for([&small, &large]) > needed, "the lane's buffers grow");
 }

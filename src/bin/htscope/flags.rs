@@ -192,6 +192,11 @@ mod tests {
         assert_eq!(foreign_flags("-o, or `htscope profile --runs`", &all, &root), ["-o"]);
 
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/bin/htscope");
+        if !sources.is_dir() {
+            // Straight to the stream, because the harness hides what a passing test prints.
+            let notice = b"skipped the search for flags: the sources are not on this machine\n";
+            return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+        }
         let (mut paths, mut offences, mut files) = (vec![sources.clone()], Vec::new(), 0);
         while let Some(path) = paths.pop() {
             if path.is_dir() {
