@@ -23,7 +23,7 @@ pub fn hooks_passed() -> [u64; 4] {
 /// Passes what a call passes once while profiling is off.
 pub fn pass_idle_call() {
     let _call = black_box(Announcement::of_call("decode"));
-    black_box(Recorder::start(profile::switched_on()));
+    black_box(Recorder::start(profile::profile_is_on()));
 }
 
 /// For each kind that [`hooks_passed`] counts, a function that passes so many idle ones.

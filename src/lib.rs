@@ -48,7 +48,8 @@ pub use io::{ByRange, FileBytes, FileOptions, ReadRanges, SourceBytes};
 pub use limits::DEFAULT_MAX_MEMORY;
 pub use picture::{Conversion, Picture, Presentation};
 pub use profile::{
-    ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Launch, RanOn,
-    Residency, Summary, Verdict, flush_profile, gathers_summaries, profile_summaries, trace_path,
+    ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Label, Launch, RanOn,
+    Residency, Summary, TranscodeReport, Verdict, flush_profile, gathers_summaries,
+    profile_failure, profile_is_on, profile_summaries, trace_path,
 };
 pub use runtime::Cancellation;

@@ -1,7 +1,7 @@
 //! Rows, summaries and the switch that chooses between them.
 
 #[path = "support/profiled.rs"]
-mod profiled;
+pub mod profiled;
 
 use htscope::{DecodeReport, EncodeReport, RanOn, Residency, flush_profile, profile_summaries};
 use profiled::{decode_report, stderr_of};

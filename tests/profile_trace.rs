@@ -1,7 +1,7 @@
 //! The trace's stage track, and the rules for its file.
 
 #[path = "support/profiled.rs"]
-mod profiled;
+pub mod profiled;
 
 use std::path::{Path, PathBuf};
 

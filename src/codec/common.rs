@@ -1,5 +1,7 @@
 //! What the decoder and the encoder share: some options, and how their calls are made.
 
+use std::time::Duration;
+
 use super::options::Backend;
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::Settings;
@@ -42,16 +44,13 @@ pub struct Calls {
     pub profile: bool,
     /// How many more calls like the next are to be expected.
     pub later: u64,
+    /// How long the next call has waited for the codec.
+    pub queued: Option<Duration>,
 }
 
 impl Common {
     pub fn calls(&self) -> Calls {
-        Calls {
-            workers: Workers::new(self.threads),
-            cancellation: None,
-            profile: self.profile,
-            later: 0,
-        }
+        Calls::new(self.threads, self.profile)
     }
 
     /// Starts CUDA if it was asked for by name.
@@ -77,14 +76,23 @@ impl Common {
 }
 
 impl Calls {
-    /// Starts the wall clock.
-    pub fn recorder(&self) -> Recorder {
-        Recorder::start(self.profile || profile::switched_on())
+    pub fn new(threads: usize, profile: bool) -> Self {
+        Self { workers: Workers::new(threads), cancellation: None, profile, later: 0, queued: None }
     }
 
-    pub fn session(&self) -> Session {
+    fn is_profiled(&self) -> bool {
+        self.profile || profile::profile_is_on()
+    }
+
+    /// Starts the wall clock of a stream's batch.
+    pub fn recorder(&self) -> Recorder {
+        Recorder::start(self.is_profiled())
+    }
+
+    /// Starts the wall clock of a blocking call.
+    pub fn session(&mut self) -> Session {
         Session {
-            recorder: self.recorder(),
+            recorder: Recorder::start_blocking(self.is_profiled(), self.queued.take()),
             workers: self.workers.for_call(self.cancellation.clone()),
         }
     }
@@ -105,6 +113,12 @@ macro_rules! common_methods {
         /// Changes the `profile` option, for later calls and for streams that are made later.
         pub fn set_profile(&mut self, profile: bool) {
             self.calls.profile = profile;
+        }
+
+        /// Says how long the next call has waited for this codec, as a thread does that shares it
+        /// behind a lock. That is the call's `queue_us`.
+        pub fn note_queue_time(&mut self, waited: std::time::Duration) {
+            self.calls.queued = Some(waited);
         }
 
         /// Says that this many more calls like the next will follow it.

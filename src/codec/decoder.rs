@@ -205,11 +205,12 @@ impl Decoder {
 
 /// Takes the results of a finished job, and emits its report.
 pub(super) fn conclude<T>(
-    job: DecodeJob,
-    recorder: Recorder,
+    mut job: DecodeJob,
+    mut recorder: Recorder,
     path: &str,
     convert: fn(Decoded) -> T,
 ) -> (DecodeOutcome<T>, Option<DecodeReport>) {
+    let classic_block_count = if recorder.enabled() { job.record_images(&mut recorder) } else { 0 };
     let outcome = job.finish(convert);
     let DecodeOutcome { route, left_on_device, block_count, payload_bytes, .. } = outcome;
     let residency = match (left_on_device, route.on_gpu) {
@@ -219,9 +220,18 @@ pub(super) fn conclude<T>(
     };
     let image_count = outcome.results.iter().flatten().count() as u64;
     let (backend, route_reason) = (ran_on(route), route.reason);
-    let facts =
-        DecodeFacts { backend, residency, route_reason, image_count, block_count, payload_bytes };
+    let facts = DecodeFacts {
+        backend,
+        residency,
+        route_reason,
+        image_count,
+        block_count,
+        classic_block_count,
+        payload_bytes,
+    };
+    let failures = recorder.failures();
     let report = (image_count > 0).then(|| recorder.finish_decode(facts)).flatten();
+    failures.emit(backend, path);
     (outcome, report.inspect(|report| report.emit(path)))
 }
 

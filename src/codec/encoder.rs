@@ -94,10 +94,13 @@ impl Encoder {
 
 /// Takes the results of a finished job, and emits its report.
 pub(super) fn conclude(
-    job: EncodeJob,
-    recorder: Recorder,
+    mut job: EncodeJob,
+    mut recorder: Recorder,
     path: &str,
 ) -> (Vec<Result<Encoded>>, Option<EncodeReport>) {
+    if recorder.enabled() {
+        job.record_images(&mut recorder);
+    }
     let EncodeOutcome { results, route, block_count, input_bytes } = job.finish();
     let facts = EncodeFacts {
         backend: ran_on(route),
@@ -107,7 +110,9 @@ pub(super) fn conclude(
         input_bytes,
         codestream_bytes: results.iter().flatten().map(|file| file.len() as u64).sum(),
     };
+    let failures = recorder.failures();
     let report = (facts.image_count > 0).then(|| recorder.finish_encode(facts)).flatten();
+    failures.emit(facts.backend, path);
     (results, report.inspect(|report| report.emit(path)))
 }
 

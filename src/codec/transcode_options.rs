@@ -10,6 +10,7 @@ use crate::plan::RecodeRequest;
 #[must_use]
 pub struct TranscodeOptions {
     pub(super) threads: usize,
+    pub(super) profile: bool,
     pub(super) container: Option<ContainerKind>,
     pub(super) request: RecodeRequest,
 }
@@ -17,7 +18,7 @@ pub struct TranscodeOptions {
 impl Default for TranscodeOptions {
     fn default() -> Self {
         let request = RecodeRequest { max_memory: DEFAULT_MAX_MEMORY, ..RecodeRequest::default() };
-        Self { threads: 0, container: None, request }
+        Self { threads: 0, profile: false, container: None, request }
     }
 }
 
@@ -25,6 +26,11 @@ impl TranscodeOptions {
     /// The most threads to use, the caller's included. 0, the default, is one for each processor.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// Keeps a report of each call, whatever the environment says.
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
     }
 
     /// The bytes that the output and the working memory may take. 8 GiB by default.

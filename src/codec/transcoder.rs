@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use super::common::Calls;
 use super::transcode_options::TranscodeOptions;
+use crate::backend::TranscodeLane;
 use crate::backend::cpu::Cpu;
-use crate::backend::{Session, TranscodeLane};
 use crate::container::ContainerKind;
 use crate::engine::{Fleet, Policy, TranscodeJob, Transcoded, run_now};
 use crate::error::Result;
-use crate::profile::Recorder;
-use crate::runtime::{Cancellation, Workers};
+use crate::profile::{Announcement, Label, RanOn, TranscodeFacts, TranscodeReport};
+use crate::runtime::Cancellation;
+
+const SINGLE: &str = "transcode";
 
 /// Re-codes a file with Part 1 or HT code-blocks as HTJ2K, on the CPU.
 ///
@@ -22,8 +25,9 @@ pub fn transcode(file: &[u8], options: &TranscodeOptions) -> Result<Transcoded> 
 /// Does what [`transcode`] does, and keeps its memory from one file to the next.
 pub struct Transcoder {
     options: TranscodeOptions,
-    workers: Workers,
-    cancellation: Option<Cancellation>,
+    calls: Calls,
+    label: Option<Label>,
+    report: Option<TranscodeReport>,
     fleet: Arc<Fleet<dyn TranscodeLane>>,
 }
 
@@ -31,10 +35,10 @@ impl Transcoder {
     /// Fails if the options are impossible for any input.
     pub fn new(options: TranscodeOptions) -> Result<Self> {
         options.request.check()?;
-        let workers = Workers::new(options.threads);
-        let cpu = Cpu { threads: workers.count(), unfused: false, refine: false };
+        let calls = Calls::new(options.threads, options.profile);
+        let cpu = Cpu { threads: calls.workers.count(), unfused: false, refine: false };
         let fleet = Fleet::new(Box::new(cpu), None, Policy::Host, options.request.max_memory)?;
-        Ok(Self { options, workers, cancellation: None, fleet: Arc::new(fleet) })
+        Ok(Self { options, calls, label: None, report: None, fleet: Arc::new(fleet) })
     }
 
     /// Re-codes a file, into the container that the options name.
@@ -49,14 +53,41 @@ impl Transcoder {
 
     /// Lets `cancellation` end later calls.
     pub fn set_cancellation(&mut self, cancellation: Option<Cancellation>) {
-        self.cancellation = cancellation;
+        self.calls.cancellation = cancellation;
+    }
+
+    /// Names the file of later calls in the profile.
+    pub fn set_label(&mut self, label: Option<Label>) {
+        self.label = label;
+    }
+
+    /// The report of the last call, if it was profiled and succeeded.
+    pub fn report(&self) -> Option<&TranscodeReport> {
+        self.report.as_ref()
     }
 
     fn run(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
-        let workers = self.workers.for_call(self.cancellation.clone());
-        let session = Session { workers, recorder: Recorder::start(false) };
+        self.report = None;
+        let _call = Announcement::of_call(SINGLE);
         let job = TranscodeJob::new(file, &self.options.request, wanted);
-        run_now(job, &self.fleet, session).0.finish()
+        let (job, mut recorder) = run_now(job, &self.fleet, self.calls.session());
+        let (backend, label) = (RanOn::Cpu, self.label.as_ref().map(Label::as_ref));
+        let (transcoded, extent) = job.finish().inspect_err(|error| {
+            recorder.failed_image(label, error.kind());
+            recorder.failures().emit(backend, SINGLE);
+        })?;
+        recorder.image(label, extent.pixel_count, 0);
+        let report = recorder.finish_transcode(TranscodeFacts {
+            backend,
+            route_reason: "cpu_only",
+            image_count: extent.codestream_count,
+            block_count: extent.block_count,
+            classic_block_count: extent.classic_block_count,
+            input_bytes: file.len() as u64,
+            codestream_bytes: transcoded.bytes.len() as u64,
+        });
+        self.report = report.inspect(|report| report.emit(SINGLE));
+        Ok(transcoded)
     }
 }
 

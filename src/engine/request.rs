@@ -1,11 +1,13 @@
 //! What to decode.
 
+use std::ffi::OsStr;
 use std::sync::Arc;
 
 use crate::error::Result;
 use crate::image::{Encoded, Layout, PixelFormat};
 use crate::io::Input;
 use crate::plan::{FileIndex, ImagePlan, Selection, Stream};
+use crate::profile::Label;
 
 /// A JPH, JP2 or DICOM file, a bare codestream or a [`Source`](crate::Source), and the part of it
 /// to decode.
@@ -16,6 +18,7 @@ pub struct Request<'a> {
     pub(super) selection: Selection,
     frame: Option<u32>,
     index: Option<&'a FileIndex>,
+    pub(super) label: Option<&'a OsStr>,
 }
 
 /// A [`Request`] that owns its file, for a [`DecodeStream`](crate::DecodeStream). Clones share the
@@ -26,6 +29,7 @@ pub struct OwnedRequest {
     owner: Arc<dyn RequestOwner>,
     selection: Selection,
     frame: Option<u32>,
+    label: Option<Label>,
 }
 
 /// What keeps the file of an [`OwnedRequest`].
@@ -66,14 +70,25 @@ macro_rules! selection_setters {
 impl<'a> Request<'a> {
     /// The whole image.
     pub fn new(file: &'a [u8]) -> Self {
-        Self { file: file.into(), selection: Selection::WHOLE, frame: None, index: None }
+        Self {
+            file: file.into(),
+            selection: Selection::WHOLE,
+            frame: None,
+            index: None,
+            label: None,
+        }
     }
 
     selection_setters!();
 
+    /// Names the image in the profile. Text, a path or a [`Label`] will do.
+    pub fn label(self, label: &'a (impl AsRef<OsStr> + ?Sized)) -> Self {
+        Self { label: Some(label.as_ref()), ..self }
+    }
+
     /// `index` must be that of `file`.
     pub(crate) fn indexed(file: Input<'a>, index: &'a FileIndex) -> Self {
-        Self { file, selection: Selection::WHOLE, frame: None, index: Some(index) }
+        Self { file, selection: Selection::WHOLE, frame: None, index: Some(index), label: None }
     }
 
     /// The shape that decoding would give, from the main header alone.
@@ -113,12 +128,18 @@ impl OwnedRequest {
 
     selection_setters!();
 
+    /// Names the image in the profile. Text, a path or a [`Label`] will do.
+    pub fn label(self, label: impl AsRef<OsStr>) -> Self {
+        Self { label: Some(Label::new(label)), ..self }
+    }
+
     pub(crate) fn of(owner: Arc<dyn RequestOwner>) -> Self {
-        Self { owner, selection: Selection::WHOLE, frame: None }
+        Self { owner, selection: Selection::WHOLE, frame: None, label: None }
     }
 
     pub(super) fn borrowed(&self) -> Request<'_> {
-        Request { selection: self.selection, frame: self.frame, ..self.owner.request() }
+        let label = self.label.as_ref().map(Label::as_ref);
+        Request { selection: self.selection, frame: self.frame, label, ..self.owner.request() }
     }
 }
 

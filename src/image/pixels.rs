@@ -8,6 +8,7 @@ use super::pitch::check_address;
 use super::{DeviceBuffer, DeviceMemory, Image, Pitch, PixelFormat, Placement};
 use crate::error::{Error, Result, Setting};
 use crate::limits::{MAX_COMPONENTS, MAX_ICC_PROFILE_BYTES};
+use crate::profile::Label;
 
 /// An image to encode. Samples have [`PixelFormat::bytes_per_sample`] bytes, in native order.
 ///
@@ -20,6 +21,7 @@ pub struct Pixels<'a> {
     pub(crate) icc_profile: Option<&'a [u8]>,
     pub(crate) alpha: bool,
     pub(crate) grey: bool,
+    pub(crate) label: Option<Label>,
 }
 
 #[derive(Clone)]
@@ -192,6 +194,7 @@ impl<'a> Pixels<'a> {
             icc_profile: None,
             alpha: false,
             grey: false,
+            label: None,
         })
     }
 
@@ -214,6 +217,12 @@ impl<'a> Pixels<'a> {
         Self { grey, ..self }
     }
 
+    /// Names the image in the profile. Text, a path or a [`Label`] will do.
+    #[must_use]
+    pub fn label(self, label: impl AsRef<std::ffi::OsStr>) -> Self {
+        Self { label: Some(Label::new(label)), ..self }
+    }
+
     /// How many of the first components are colours.
     pub(crate) fn colour_count(&self) -> usize {
         let has_grey_profile = self.icc_profile.is_some_and(|it| it.get(16..20) == Some(b"GRAY"));
@@ -227,7 +236,14 @@ impl<'a> Pixels<'a> {
     }
 
     pub(crate) fn in_buffer(format: Cow<'a, PixelFormat>, buffer: Buffer<'a>) -> Self {
-        Self { format, memory: Memory::Whole(buffer), icc_profile: None, alpha: false, grey: false }
+        Self {
+            format,
+            memory: Memory::Whole(buffer),
+            icc_profile: None,
+            alpha: false,
+            grey: false,
+            label: None,
+        }
     }
 
     pub(crate) fn buffers(&self) -> &[Buffer<'a>] {

@@ -1,6 +1,6 @@
 //! The job for a code-block of Part 1, which only the CPU runs.
 
-use crate::codestream::{Modes, Orientation, Piece};
+use crate::codestream::{Block, Modes, Orientation, Piece};
 
 /// Twice a magnitude plus its midpoint has to fit in an `i64`.
 pub(super) const MAX_PLANES: u32 = 62;
@@ -43,4 +43,12 @@ pub(super) fn planes_of(passes: u16) -> u32 {
 /// The passes that fit in so many bit-planes, of which the first has only a cleanup pass.
 pub(super) fn passes_in(planes: i32) -> u16 {
     (3 * planes - 2).max(0) as u16
+}
+
+/// How many of a tile's blocks count as Part 1's. If any has such data, the empty ones count too.
+pub fn count_classic(blocks: &[Block]) -> u64 {
+    if !blocks.iter().any(|block| block.classic().is_some()) {
+        return 0;
+    }
+    blocks.iter().filter(|block| block.classic().is_some() || block.set_passes == 0).count() as u64
 }

@@ -19,7 +19,7 @@ mod work;
 #[cfg(feature = "internals")]
 pub use block::REFINEMENT_LEFT_OUT;
 pub use block::{BlockCoding, BlockFault, BlockJob};
-pub use classic::ClassicJob;
+pub use classic::{ClassicJob, count_classic};
 pub use encode::{
     EncodeFault, EncodePlan, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, StepSizes, Structure,
     encoding_memory, histogram_bin, histogram_bin_start, quantiser_scale,

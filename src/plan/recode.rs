@@ -34,6 +34,8 @@ pub struct Recoded {
     pub levels: u8,
     /// Of the input.
     pub quirks: Quirks,
+    pub block_count: u64,
+    pub classic_block_count: u64,
 }
 
 impl Recoded {

@@ -4,7 +4,7 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use super::block::BlockJob;
-use super::classic::ClassicJob;
+use super::classic::{ClassicJob, count_classic};
 use super::shape::TileShape;
 use crate::codestream::{Block, Lack, Piece, Quirk, Quirks, Reading, TileIndex};
 use crate::error::{Error, Result};
@@ -82,6 +82,10 @@ impl TilePlan {
             self.drop_block(self.block_number(band, job), cause);
         }
         self.survey().expect("the blocks that are left have passed before");
+    }
+
+    pub fn classic_block_count(&self) -> u64 {
+        if self.has_classic { count_classic(&self.blocks) } else { 0 }
     }
 
     /// What is to be done in place of one of a band's block jobs, if its block is one of Part 1.

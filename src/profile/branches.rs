@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use super::account::Shift;
 use super::activity::{Activity, ActivitySet};
 use super::ledger::Ledger;
 use super::recorder::Recorder;
@@ -15,6 +16,7 @@ pub(super) struct Turns {
     working: Vec<Range<Instant>>,
     waiting: Vec<Range<Instant>>,
     since: Option<Instant>,
+    shift: Option<Shift>,
 }
 
 /// Branches that ran at the same time.
@@ -23,16 +25,24 @@ pub(super) type Branches = Vec<Box<Ledger>>;
 impl Recorder {
     /// A recorder for a part of the operation. Its thread starts with [`work`](Self::work).
     pub fn branch(&self) -> Self {
-        Self(self.0.as_ref().map(|ledger| Box::new(Ledger::on(ledger.timeline.branch()))))
+        let branch =
+            |whole: &Ledger| Ledger::on(whole.timeline.branch(), whole.account.clone(), None);
+        Self(self.0.as_deref().map(branch).map(Box::new))
     }
 
     /// A thread takes the branch up. If it was [paused](Self::pause), it has waited for a device.
     pub fn work(&mut self) {
         self.turn(|turns| &mut turns.waiting);
+        if let Some(ledger) = &mut self.0 {
+            ledger.turns.shift = ledger.account.begin_shift();
+        }
     }
 
     /// The thread leaves the branch.
     pub fn pause(&mut self) {
+        if let Some(ledger) = &mut self.0 {
+            ledger.turns.shift = None;
+        }
         self.turn(|turns| &mut turns.working);
     }
 
@@ -73,6 +83,7 @@ impl Ledger {
             self.host_ns.add(&branch.host_ns.map(|own| share(own, wall_work, all_work)));
             self.thread_ns.add(&branch.thread_ns);
             self.dispatches.add(&branch.dispatches);
+            self.shared_dispatches.add(&branch.shared_dispatches);
             self.fused = self.fused.union(branch.fused);
             self.timing_error = self.timing_error.take().or(branch.timing_error);
             self.timeline.host.append(&mut branch.timeline.host);

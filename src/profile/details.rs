@@ -1,4 +1,4 @@
-//! The parts that decode and encode reports share.
+//! The parts that all reports share.
 
 use std::borrow::Cow;
 

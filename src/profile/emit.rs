@@ -10,8 +10,31 @@ use super::{row, summary, trace};
 pub(super) enum Direction {
     Decode,
     Encode,
+    Transcode,
 }
 
+impl Direction {
+    pub fn of_path(path: &str) -> Self {
+        match path.trim_end_matches("_batch") {
+            "encode" => Self::Encode,
+            "transcode" => Self::Transcode,
+            _ => Self::Decode,
+        }
+    }
+
+    pub fn op(self, backend: RanOn) -> &'static str {
+        match (backend, self) {
+            (RanOn::Cpu, Self::Decode) => "cpu_htj2k",
+            (RanOn::Cpu, Self::Encode) => "cpu_htj2k_encode",
+            (RanOn::Cpu, Self::Transcode) => "cpu_htj2k_transcode",
+            (RanOn::Cuda, Self::Decode) => "cuda_htj2k",
+            (RanOn::Cuda, Self::Encode) => "cuda_htj2k_encode",
+            (RanOn::Cuda, Self::Transcode) => "cuda_htj2k_transcode",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct Stage {
     pub name: &'static str,
     pub us: u64,
@@ -29,7 +52,7 @@ impl Stage {
     }
 }
 
-/// Either kind of report, as the outputs see it.
+/// Any kind of report, as the outputs see it.
 pub(super) struct Operation<'a> {
     pub direction: Direction,
     pub backend: RanOn,
@@ -42,17 +65,12 @@ pub(super) struct Operation<'a> {
 
 impl Operation<'_> {
     pub fn op(&self) -> &'static str {
-        match (self.backend, self.direction) {
-            (RanOn::Cpu, Direction::Decode) => "cpu_htj2k",
-            (RanOn::Cpu, Direction::Encode) => "cpu_htj2k_encode",
-            (RanOn::Cuda, Direction::Decode) => "cuda_htj2k",
-            (RanOn::Cuda, Direction::Encode) => "cuda_htj2k_encode",
-        }
+        self.direction.op(self.backend)
     }
 
     /// Keeps the row true to its format when the report's user has set or changed a stage.
-    pub fn with_stage_sum_as(mut self, totals: &[&str]) -> Self {
-        let sum = self.stages.iter().map(|stage| stage.us).fold(0, u64::saturating_add);
+    pub fn with_sum_of(mut self, stages: &[Stage], totals: &[&str]) -> Self {
+        let sum = stages.iter().map(|stage| stage.us).fold(0, u64::saturating_add);
         for (_, value) in self.keys.iter_mut().filter(|(key, _)| totals.contains(key)) {
             *value = Value::Integer(sum);
         }

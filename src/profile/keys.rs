@@ -1,7 +1,10 @@
 //! Makes a report's fields its row's key table, so that each key is spelled once.
 
 use super::details::{RanOn, Residency};
+use super::label::Label;
 
+#[derive(serde::Serialize)]
+#[serde(untagged)]
 pub(super) enum Value {
     Integer(u64),
     Text(String),
@@ -35,6 +38,12 @@ impl RowValue for String {
     }
 }
 
+impl RowValue for Label {
+    fn row_value(&self) -> Option<Value> {
+        (!self.as_ref().is_empty()).then(|| Value::Text(self.encoded().to_string()))
+    }
+}
+
 impl RowValue for Vec<String> {
     fn row_value(&self) -> Option<Value> {
         Some(Value::Text(self.join(",")))
@@ -59,10 +68,42 @@ impl<T: RowValue> RowValue for Option<T> {
     }
 }
 
-/// Declares a report: its row's keys in order, any fields of its own, then the shared details.
+/// Declares a report. Its row has its own keys, then those of every call, then any `later` ones.
+/// Fields that are not in the row follow.
 macro_rules! report {
     (
         $(#[$doc:meta])* $name:ident
+        row { $($own:tt)* }
+        later { $($later:tt)* }
+        $($fields:tt)*
+    ) => {
+        report! {
+            @whole $(#[$doc])* $name
+            row {
+                $($own)*
+                /// The label of the image, or of a batch's costliest by an estimate from its size.
+                label: Option<super::Label>,
+                /// When the call began, in UTC to the microsecond (RFC 3339).
+                started: Option<String>,
+                /// `PID/TID` of the thread that made the call.
+                thread: Option<String>,
+                /// Pixels of the images that succeeded.
+                pixel_count: Option<u64>,
+                /// Images of the call that failed.
+                failed_count: Option<u64>,
+                /// Processor time of the threads that worked for the call.
+                cpu_us: Option<u64>,
+                /// Their page faults.
+                page_faults: Option<u64>,
+                /// The wait for a shared codec before the call, if the caller has noted one.
+                queue_us: Option<u64>,
+                $($later)*
+            }
+            $($fields)*
+        }
+    };
+    (
+        @whole $(#[$doc:meta])* $name:ident
         row { $($(#[$key_doc:meta])* $key:ident: $key_type:ty,)* }
         $($(#[$field_doc:meta])* $field:ident: $field_type:ty,)*
     ) => {
@@ -90,6 +131,17 @@ macro_rules! report {
         }
 
         impl $name {
+            /// Sends the report to whatever the profile's switches ask for, and to `tracing`, as an
+            /// operation of this `path`. The row's sums of stages are worked out afresh.
+            pub fn emit(&self, path: &str) {
+                if super::profile_is_on() {
+                    self.with_operation(path, |operation| {
+                        self.send_event(operation.op(), path);
+                        operation.emit();
+                    });
+                }
+            }
+
             fn keys(&self) -> super::keys::Keys {
                 use super::keys::RowValue;
                 let all = [$((stringify!($key), self.$key.row_value()),)*];

@@ -1,13 +1,18 @@
 //! The profiler. Stages write into a [`Recorder`], which makes a report; rows, summaries and the
 //! trace are views of that report. Nothing here knows the codec or CUDA.
 
+mod account;
 mod activity;
 mod announce;
 mod branches;
+mod call;
+mod closing;
 mod details;
 mod device_time;
 mod emit;
+mod failure;
 mod keys;
+mod label;
 mod ledger;
 mod nvtx;
 mod per_process;
@@ -18,6 +23,7 @@ mod row;
 mod slices;
 mod summary;
 mod switches;
+mod system;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -26,13 +32,15 @@ mod trace;
 pub use activity::Activity;
 pub use announce::Announcement;
 pub use details::{ActivityTime, Bound, Launch, RanOn, Residency, Verdict};
+pub use failure::profile_failure;
+pub use label::Label;
 pub use per_process::PerProcess;
-pub use recorder::{DecodeFacts, EncodeFacts, Recorder};
+pub use recorder::{DecodeFacts, EncodeFacts, Recorder, TranscodeFacts};
 pub use region::{Laps, Region};
-pub use report::{DecodeReport, EncodeReport};
+pub use report::{DecodeReport, EncodeReport, TranscodeReport};
 pub use slices::HostSlice;
 pub use summary::{KeySummary, Summary, flush_profile, profile_summaries};
-pub use switches::{gathers_summaries, switched_on};
+pub use switches::{gathers_summaries, profile_is_on};
 pub use timeline::{DeviceSpan, DeviceWork};
 pub use trace::trace_path;
 

@@ -1,14 +1,20 @@
 //! The one place that an operation's stages write to.
 
-use std::time::Instant;
+use std::ffi::OsStr;
+use std::time::{Duration, Instant};
 
+use super::account::Account;
 use super::activity::{Activity, ActivitySet};
 use super::announce::Announcement;
+use super::call::Call;
 use super::details::{RanOn, Residency};
+use super::failure::Failures;
+use super::label::Label;
 use super::ledger::Ledger;
 use super::region::Region;
-use super::report::{DecodeReport, EncodeReport};
+use super::report::{DecodeReport, EncodeReport, TranscodeReport};
 use super::timeline::{DeviceSpan, HostSpan, HostThread, SpanKind, Timeline, nanos};
+use crate::error::ErrorKind;
 
 /// What only the decoder knows about a finished operation.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +24,7 @@ pub struct DecodeFacts {
     pub route_reason: &'static str,
     pub image_count: u64,
     pub block_count: u64,
+    pub classic_block_count: u64,
     pub payload_bytes: u64,
 }
 
@@ -32,6 +39,18 @@ pub struct EncodeFacts {
     pub codestream_bytes: u64,
 }
 
+/// What only the transcoder knows about a finished operation.
+#[derive(Clone, Copy, Debug)]
+pub struct TranscodeFacts {
+    pub backend: RanOn,
+    pub route_reason: &'static str,
+    pub image_count: u64,
+    pub block_count: u64,
+    pub classic_block_count: u64,
+    pub input_bytes: u64,
+    pub codestream_bytes: u64,
+}
+
 /// Records one operation. A disabled one times, allocates and records nothing.
 pub struct Recorder(pub(super) Option<Box<Ledger>>);
 
@@ -40,7 +59,18 @@ impl Recorder {
     pub fn start(enabled: bool) -> Self {
         #[cfg(feature = "internals")]
         let enabled = enabled && !super::SUSPENDED.get();
-        Self(enabled.then(|| Box::new(Ledger::on(Timeline::start()))))
+        let ledger = || Ledger::on(Timeline::start(), Account::open(), Some(Call::begin()));
+        Self(enabled.then(|| Box::new(ledger())))
+    }
+
+    /// As [`start`](Self::start), for a call that keeps this thread until it ends. It has waited
+    /// for its codec for the time `queued`.
+    pub fn start_blocking(enabled: bool, queued: Option<Duration>) -> Self {
+        let mut recorder = Self::start(enabled);
+        if let Some(Ledger { call: Some(call), account, .. }) = recorder.0.as_deref_mut() {
+            (call.queued, call.callers_shift) = (queued, account.begin_shift());
+        }
+        recorder
     }
 
     pub fn enabled(&self) -> bool {
@@ -83,6 +113,36 @@ impl Recorder {
         }
     }
 
+    /// As [`fused`](Self::fused), and counts that one dispatch.
+    pub fn fused_in_a_dispatch(&mut self, activity: Activity) {
+        self.fused(activity);
+        if let Some(ledger) = &mut self.0 {
+            ledger.shared_dispatches[activity] += 1;
+        }
+    }
+
+    /// Notes an image that has succeeded. The one with the highest `cost` gives the row its label.
+    pub fn image(&mut self, label: Option<&OsStr>, pixel_count: u64, cost: u64) {
+        if let Some(Ledger { call: Some(call), .. }) = self.0.as_deref_mut() {
+            call.add_image(label, pixel_count, cost);
+        }
+    }
+
+    pub fn failed_image(&mut self, label: Option<&OsStr>, kind: ErrorKind) {
+        if let Some(Ledger { call: Some(call), .. }) = self.0.as_deref_mut() {
+            call.failures.push((label.map(Label::new), kind));
+        }
+    }
+
+    /// The failed images, with the wall time so far. They have lines even where there is no report.
+    pub fn failures(&self) -> Failures {
+        let Some(Ledger { call: Some(call), timeline, ended, .. }) = self.0.as_deref() else {
+            return Failures::default();
+        };
+        let wall_time = ended.unwrap_or_else(Instant::now) - timeline.start;
+        Failures { images: call.failures.clone(), wall_time }
+    }
+
     /// Records a copy, or a kernel, which counts one dispatch under its activity.
     pub fn device(&mut self, span: DeviceSpan) {
         if let Some(ledger) = &mut self.0 {
@@ -120,5 +180,10 @@ impl Recorder {
     /// Stops the wall clock. Gives `None` when disabled, and emits nothing.
     pub fn finish_encode(self, facts: EncodeFacts) -> Option<EncodeReport> {
         self.0.map(|ledger| ledger.into_encode_report(facts))
+    }
+
+    /// Stops the wall clock. Gives `None` when disabled, and emits nothing.
+    pub fn finish_transcode(self, facts: TranscodeFacts) -> Option<TranscodeReport> {
+        self.0.map(|ledger| ledger.into_transcode_report(facts))
     }
 }

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::account::{Account, Shift};
 use super::activity::{Activity, ActivitySet, set_bits};
 use super::announce::Announcement;
 use super::ledger::Ledger;
@@ -45,6 +46,7 @@ struct Shards {
     each: [Shard; SHARDS],
     /// A bit for each one that has been written to.
     used: AtomicU32,
+    account: Option<Arc<Account>>,
 }
 
 #[derive(Default)]
@@ -58,23 +60,23 @@ struct ThreadLog {
     spans: Vec<TickSpan>,
 }
 
-/// Ticks and dispatches by activity. Only the entries in use are touched, since each cache line
-/// that passes between two threads costs as much as a dozen laps.
+/// Ticks, dispatches and shared dispatches by activity. Only the entries in use are touched, since
+/// each cache line that passes between two threads costs as much as a dozen laps.
 #[derive(Default)]
 struct Tally {
     in_use: ActivitySet,
-    entries: [[u64; 2]; Activity::ALL.len()],
+    entries: [[u64; 3]; Activity::ALL.len()],
 }
 
 impl Tally {
     #[inline]
-    fn add(&mut self, activity: Activity, [ticks, dispatches]: [u64; 2]) {
+    fn add(&mut self, activity: Activity, [ticks, dispatches, shared]: [u64; 3]) {
         self.in_use = self.in_use.union(ActivitySet::of(activity));
         let entry = &mut self.entries[activity as usize];
-        *entry = [entry[0] + ticks, entry[1] + dispatches];
+        *entry = [entry[0] + ticks, entry[1] + dispatches, entry[2] + shared];
     }
 
-    fn iter(&self) -> impl Iterator<Item = (Activity, [u64; 2])> {
+    fn iter(&self) -> impl Iterator<Item = (Activity, [u64; 3])> {
         self.in_use.iter().map(|activity| (activity, self.entries[activity as usize]))
     }
 
@@ -104,7 +106,9 @@ impl Region {
 
     /// Adds the time of `work` to `ledger`, shared out as the threads' laps are.
     pub(super) fn measure<T>(ledger: &mut Ledger, work: impl FnOnce(&Region) -> T) -> T {
-        let region = Self(Some(SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default()));
+        let mut shards = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        shards.account = Some(ledger.account.clone());
+        let region = Self(Some(shards));
         let start = (Instant::now(), ticks());
         let result = work(&region);
         region.close(ledger, start, (Instant::now(), ticks()));
@@ -143,11 +147,12 @@ impl Region {
         }
         // A thread that is ending keeps nothing.
         let _ = SPARE.try_with(|spare| spare.set(Some(shards)));
-        let all_ticks = sum.iter().map(|(_, [ticks, _])| ticks).sum();
-        for (activity, [ticks, dispatches]) in sum.iter() {
+        let all_ticks = sum.iter().map(|(_, [ticks, ..])| ticks).sum();
+        for (activity, [ticks, dispatches, shared]) in sum.iter() {
             ledger.host_ns[activity] += share(wall_ns, ticks, all_ticks);
             ledger.thread_ns[activity] += share(wall_ns, ticks, wall_ticks);
             ledger.dispatches[activity] += dispatches;
+            ledger.shared_dispatches[activity] += shared;
         }
     }
 }
@@ -192,7 +197,15 @@ impl Laps<'_> {
         self.task = Announcement::of(activity);
         if let Some(counters) = &mut self.counters {
             super::count_hook(super::Hook::Task);
-            counters.tally.add(activity, [0, 1]);
+            counters.tally.add(activity, [0, 1, 0]);
+        }
+    }
+
+    /// Counts the task that has begun as one that runs `activity` too, if it `does`.
+    #[inline]
+    pub fn also_runs(&mut self, activity: Activity, does: impl FnOnce() -> bool) {
+        if let Some(counters) = &mut self.counters {
+            counters.tally.add(activity, [0, 0, does().into()]);
         }
     }
 }
@@ -212,10 +225,12 @@ struct Counters<'region> {
     last_lap: u64,
     claimed_at_last_lap: u64,
     tally: Tally,
+    _shift: Option<Shift>,
 }
 
 impl<'region> Counters<'region> {
     fn start(shards: &'region Shards) -> Self {
+        let shift = shards.account.as_ref().and_then(Account::begin_shift);
         let now = ticks();
         Self {
             shards,
@@ -223,6 +238,7 @@ impl<'region> Counters<'region> {
             last_lap: now,
             claimed_at_last_lap: CLAIMED.get(),
             tally: Tally::default(),
+            _shift: shift,
         }
     }
 
@@ -232,7 +248,7 @@ impl<'region> Counters<'region> {
         let now = ticks().max(self.last_lap);
         let claimed = CLAIMED.get();
         let own = (now - self.last_lap).saturating_sub(claimed - self.claimed_at_last_lap);
-        self.tally.add(activity, [own, 0]);
+        self.tally.add(activity, [own, 0, 0]);
         self.last_lap = now;
         self.claimed_at_last_lap = claimed + own;
         CLAIMED.set(self.claimed_at_last_lap);
@@ -250,7 +266,7 @@ impl<'region> Counters<'region> {
         if !std::mem::replace(&mut log.used, true) {
             self.shards.used.fetch_or(1 << shard, Ordering::Relaxed);
         }
-        let timed = self.tally.iter().filter(|(_, [ticks, _])| *ticks > 0);
+        let timed = self.tally.iter().filter(|(_, [ticks, ..])| *ticks > 0);
         let activities: ActivitySet = timed.map(|(activity, _)| activity).collect();
         self.tally.move_into(&mut log.tally);
         if !activities.is_empty() {

@@ -84,7 +84,7 @@ report! {
         submit_us: u64,
         /// Host time spent waiting for the GPU.
         wait_us: u64,
-        /// Decoding Part 1 blocks.
+        /// Host time spent decoding Part 1 blocks.
         classic_us: u64,
         /// The rest of `wall_total_us`.
         other_us: u64,
@@ -93,6 +93,18 @@ report! {
         /// The first fault in device timing, with its remedy. The GPU stages then hold only the
         /// launches that were timed, and the `gpu_*` fields and the verdict are `None`.
         timing_error: Option<String>,
+    }
+    later {
+        /// Decoding Part 1 blocks, on any backend.
+        classic_tier1_us: Option<u64>,
+        /// The code-blocks of Part 1.
+        classic_block_count: Option<u64>,
+        /// The HT code-blocks.
+        ht_block_count: Option<u64>,
+        /// The HT dispatches that also refine.
+        ht_refinement_dispatch_count: Option<u64>,
+        /// The HT dispatches that also dequantise.
+        fused_dequant_dispatch_count: Option<u64>,
     }
     /// The backend that decoded.
     backend: RanOn,
@@ -159,21 +171,80 @@ report! {
         /// launches that were timed, and the copy times, `gpu_*` fields and verdict are `None`.
         timing_error: Option<String>,
     }
+    later {}
+}
+
+report! {
+    /// Where the time of one transcode went. Fields are named as the row's keys.
+    ///
+    /// A GPU stage's time is device time. A CPU stage's time is its share of the wall time.
+    /// `None` means not measured.
+    TranscodeReport
+    row {
+        /// Reading markers and packet headers.
+        parse_us: u64,
+        /// Decoding the input's Part 1 blocks.
+        classic_tier1_us: u64,
+        /// The cleanup pass of the input's HT blocks.
+        ht_cleanup_us: u64,
+        /// Their SigProp and MagRef passes.
+        ht_refine_us: u64,
+        /// Coding the output's blocks.
+        ht_encode_us: u64,
+        /// Writing packets and markers.
+        packetize_us: u64,
+        /// The sum of the six stages above.
+        total_us: u64,
+        /// The call from start to end.
+        wall_total_us: u64,
+        /// The same as `total_us`.
+        stage_sum_us: u64,
+        /// The length of the input file.
+        input_bytes: u64,
+        /// The length of the output file.
+        codestream_bytes: u64,
+        /// The input's code-blocks.
+        block_count: u64,
+        /// Kernel launches or CPU tasks of the six stages.
+        dispatch_count: u64,
+        /// The backend that transcoded.
+        backend: RanOn,
+        /// All uploads.
+        h2d_us: Option<u64>,
+        /// All downloads.
+        d2h_us: Option<u64>,
+        /// Codestreams in the operation: one for each frame.
+        image_count: u64,
+        /// Stages that ran inside another stage's dispatch.
+        fused: Vec<String>,
+        /// Why this backend was chosen, in one word.
+        route_reason: String,
+        /// The time in which the GPU ran at least one kernel or copy.
+        gpu_busy_us: Option<u64>,
+        /// From the start of the GPU's first work to the end of its last.
+        gpu_span_us: Option<u64>,
+        /// Host time spent allocating.
+        alloc_us: u64,
+        /// Host time spent copying into and out of pinned memory.
+        staging_us: u64,
+        /// Host time spent submitting work to the GPU.
+        submit_us: u64,
+        /// Host time spent waiting for the GPU.
+        wait_us: u64,
+        /// The rest of `wall_total_us`, such as copying boxes and DICOM elements.
+        other_us: u64,
+        /// The first fault in device timing, with its remedy.
+        timing_error: Option<String>,
+    }
+    later {
+        /// The input's code-blocks of Part 1.
+        classic_block_count: u64,
+        /// Its HT code-blocks.
+        ht_block_count: u64,
+    }
 }
 
 impl DecodeReport {
-    /// Sends the report to whatever `J2K_PROFILE_STAGES` and `J2K_CUDA_TRACE` ask for, and to
-    /// `tracing`, under the label `path`.
-    /// The `total_us` and `stage_sum_us` of a row are always the sum of the ten stages.
-    pub fn emit(&self, path: &str) {
-        if super::switched_on() {
-            self.with_operation(path, |operation| {
-                self.send_event(operation.op(), path);
-                operation.emit();
-            });
-        }
-    }
-
     pub(super) fn with_operation<T>(&self, path: &str, view: impl FnOnce(Operation) -> T) -> T {
         let stages = [
             Stage::new("parse", self.parse_us),
@@ -187,31 +258,22 @@ impl DecodeReport {
             Stage::new("mct", self.mct_us),
             Stage::new("store", self.store_us),
         ];
+        let (up_to_h2d, after_h2d) = stages.split_at(4);
+        let classic = (self.classic_block_count > Some(0))
+            .then(|| Stage::new("classic_tier1", self.classic_tier1_us.unwrap_or(0)));
         let operation = Operation {
             direction: Direction::Decode,
             backend: self.backend,
             path,
             keys: self.keys(),
-            stages: &stages,
+            stages: &[up_to_h2d, classic.as_slice(), after_h2d].concat(),
             timeline: self.timeline.0.as_deref(),
         };
-        view(operation.with_stage_sum_as(&["total_us", "stage_sum_us"]))
+        view(operation.with_sum_of(&stages, &["total_us", "stage_sum_us"]))
     }
 }
 
 impl EncodeReport {
-    /// Sends the report to whatever `J2K_PROFILE_STAGES` and `J2K_CUDA_TRACE` ask for, and to
-    /// `tracing`, under the label `path`.
-    /// The `stage_sum_us` of a row is always the sum of the six stages.
-    pub fn emit(&self, path: &str) {
-        if super::switched_on() {
-            self.with_operation(path, |operation| {
-                self.send_event(operation.op(), path);
-                operation.emit();
-            });
-        }
-    }
-
     pub(super) fn with_operation<T>(&self, path: &str, view: impl FnOnce(Operation) -> T) -> T {
         let stages = [
             Stage::new("deinterleave", self.deinterleave_us),
@@ -229,6 +291,28 @@ impl EncodeReport {
             stages: &stages,
             timeline: self.timeline.0.as_deref(),
         };
-        view(operation.with_stage_sum_as(&["stage_sum_us"]))
+        view(operation.with_sum_of(&stages, &["stage_sum_us"]))
+    }
+}
+
+impl TranscodeReport {
+    pub(super) fn with_operation<T>(&self, path: &str, view: impl FnOnce(Operation) -> T) -> T {
+        let stages = [
+            Stage::new("parse", self.parse_us),
+            Stage::new("classic_tier1", self.classic_tier1_us),
+            Stage::new("ht_cleanup", self.ht_cleanup_us),
+            Stage::within_previous("ht_refine", self.ht_refine_us),
+            Stage::new("ht_encode", self.ht_encode_us),
+            Stage::new("packetize", self.packetize_us),
+        ];
+        let operation = Operation {
+            direction: Direction::Transcode,
+            backend: self.backend,
+            path,
+            keys: self.keys(),
+            stages: &stages,
+            timeline: self.timeline.0.as_deref(),
+        };
+        view(operation.with_sum_of(&stages, &["total_us", "stage_sum_us"]))
     }
 }

@@ -1,18 +1,33 @@
-//! The `j2k_profile` line.
+//! The `j2k_profile` line, whose form the other lines share.
 
+use std::fmt::Write as _;
 use std::io::Write;
 
 use super::keys::Value;
 
 pub(super) fn format(op: &str, path: &str, keys: &[(&str, Value)]) -> String {
-    let mut line = String::with_capacity(1024);
-    line.extend(["j2k_profile codec=j2k op=", op, " path=", &word(path)]);
+    line("j2k_profile", Some(op), path, keys)
+}
+
+/// Any line that has a row's form.
+pub(super) fn line(
+    first_word: &str,
+    op: Option<&str>,
+    path: &str,
+    keys: &[(&str, Value)],
+) -> String {
+    let mut line = String::with_capacity(1280);
+    line.extend([first_word, " codec=j2k"]);
+    if let Some(op) = op {
+        line.extend([" op=", op]);
+    }
+    line.extend([" path=", &word(path)]);
     for (key, value) in keys {
-        let value = match value {
-            Value::Integer(number) => number.to_string(),
-            Value::Text(text) => word(text),
-        };
-        line.extend([" ", key, "=", &value]);
+        line.extend([" ", key, "="]);
+        match value {
+            Value::Integer(number) => write!(line, "{number}").expect("a string takes any text"),
+            Value::Text(text) => line += &word(text),
+        }
     }
     line
 }

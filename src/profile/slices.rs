@@ -1,6 +1,6 @@
 //! One report's timeline, for a reader that draws it itself.
 
-use super::report::{DecodeReport, EncodeReport};
+use super::report::{DecodeReport, EncodeReport, TranscodeReport};
 use super::timeline::{AttachedTimeline, SpanKind, nanos};
 use super::trace;
 
@@ -55,4 +55,5 @@ macro_rules! readers {
 readers! {
     DecodeReport "decode_batch",
     EncodeReport "encode_batch",
+    TranscodeReport "transcode",
 }

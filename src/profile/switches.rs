@@ -25,8 +25,9 @@ pub(super) struct Switches {
 pub(super) static SWITCHES: LazyLock<Switches> =
     LazyLock::new(|| Switches { lines: read_lines(), trace: read_trace() });
 
-/// Whether either switch, or a `tracing` subscriber, asks for recording.
-pub fn switched_on() -> bool {
+/// Whether a switch or a `tracing` subscriber has every call profiled. If not, labels are of use only
+/// to a codec with the `profile` option.
+pub fn profile_is_on() -> bool {
     SWITCHES.lines != Lines::Off || SWITCHES.trace.is_some() || announce::reports_are_wanted()
 }
 

@@ -13,6 +13,7 @@ pub(super) fn facts(backend: RanOn) -> DecodeFacts {
         route_reason: "requested",
         image_count: 1,
         block_count: 2,
+        classic_block_count: 0,
         payload_bytes: 3,
     }
 }

@@ -1,5 +1,6 @@
 //! The profile's switches are read once, so each test runs its scenario in a process of its own.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::process::Command;
 
@@ -30,6 +31,16 @@ pub fn run_if_child(scenario: impl FnOnce()) {
         scenario();
         std::process::exit(0);
     }
+}
+
+/// The keys of each line that has this first word.
+pub fn lines_of(kind: &str, lines: &[impl AsRef<str>]) -> Vec<HashMap<String, String>> {
+    let keys = |line: &str| {
+        let pairs = line.split(' ').map(|pair| pair.split_once('=').unwrap());
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    };
+    let own = lines.iter().filter_map(|line| line.as_ref().strip_prefix(kind)?.strip_prefix(' '));
+    own.map(keys).collect()
 }
 
 /// A decode report with these ten stage values.

@@ -256,6 +256,8 @@ impl Unit<'_> {
         let jobs = &jobs[task.jobs.clone()];
         let has_ht = !self.tile.has_classic || jobs.iter().any(|job| job.passes > 0);
         laps.dispatched(if has_ht { Activity::HtCleanup } else { Activity::Classic });
+        laps.also_runs(Activity::HtRefine, || jobs.iter().any(|job| job.passes > 1));
+        laps.also_runs(Activity::Dequant, || has_ht);
         if has_ht && tools.blocks.decode(self.context, jobs, target, laps).is_err() {
             // The least of all faults is the same however the blocks fall into tasks.
             for job in jobs.chunks(1) {

@@ -8,7 +8,7 @@ use super::routines::Routines;
 use crate::codestream::{Band, Block, CodedBlock, Piece, RecodedBlock, StuffedBits, TileComponent};
 use crate::error::{Error, Result};
 use crate::plan::{BlockCoding, BlockJob};
-use crate::profile::Laps;
+use crate::profile::{Activity, Laps};
 
 /// The most that Ccap15 can announce.
 const MAX_PLANES: u32 = 74;
@@ -87,6 +87,7 @@ impl Recoder {
                     .iter()
                     .map(|&sample| magnitude(sample) as i32 * ((sample as i64 >> 63) as i32 | 1)),
             );
+            laps.lap(Activity::Classic);
             let passes = ((job.passes - 1) % 3 + 1) as u8;
             return Ok(Some(Depth { plane: available - job.planes(), passes }));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 use htscope::{
-    Backend, ContainerKind, FileBytes, PacketOrder, Result, Signature, TranscodeOptions,
+    Backend, ContainerKind, FileBytes, Label, PacketOrder, Result, Signature, TranscodeOptions,
     Transcoded, Transcoder,
 };
 
@@ -124,8 +124,9 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
 
     let mut progress = Progress::new(pipeline.inputs.len());
     run_batches(&pipeline, common, common.threads.into(), &mut progress, |files| {
-        let transcode = |(file, kind): (FileBytes, _)| {
+        let transcode = |(file, kind, label): (FileBytes, _, _)| {
             memory::check_for_codec(memory::for_transcoding(&file), common.threads.into())?;
+            transcoder.set_label(Some(label));
             transcoder.transcode_to(&file, kind)
         };
         Ok(files.into_iter().map(transcode).collect())
@@ -171,7 +172,7 @@ struct Pipeline {
 }
 
 impl Stages for Pipeline {
-    type Loaded = (FileBytes, ContainerKind);
+    type Loaded = (FileBytes, ContainerKind, Label);
     type Unpacked = Self::Loaded;
     type Coded = Transcoded;
 
@@ -187,7 +188,7 @@ impl Stages for Pipeline {
         let file = inputs::open(&self.inputs[index], false, self.max_memory)?;
         // All of it will be looked at, so even a mapped file comes into memory.
         let bytes = file.len() as u64;
-        Ok(((file, self.outputs[index].1), bytes))
+        Ok(((file, self.outputs[index].1, Label::new(&self.inputs[index])), bytes))
     }
 
     fn split(&self, loaded: Self::Loaded) -> (impl Iterator<Item = (Self::Loaded, u64)>, u64) {
@@ -196,7 +197,7 @@ impl Stages for Pipeline {
         (std::iter::once((loaded, bytes)), 1)
     }
 
-    fn working_bytes(&self, (file, _): &Self::Loaded) -> u64 {
+    fn working_bytes(&self, (file, ..): &Self::Loaded) -> u64 {
         memory::for_transcoding(file) - file.len() as u64
     }
 

@@ -1,11 +1,13 @@
 //! Decoding as a job: where each image runs, and what has become of it.
 
+mod effort;
 mod open;
 mod outputs;
 mod steps;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use self::effort::Effort;
 pub use self::open::plan_alone;
 use self::open::{Opened, open_all};
 pub use self::outputs::{Decoded, Destination};
@@ -18,7 +20,7 @@ use super::route::{Policy, Route};
 use crate::backend::{DecodeLane, Session};
 use crate::error::{Error, Result, Warning};
 use crate::image::{Image, ImagePool, Layout, Loss};
-use crate::profile::Activity;
+use crate::profile::{Activity, Recorder};
 use crate::runtime::lock;
 
 /// Requests that have not been opened are shared out as if so many made a worthwhile group.
@@ -50,6 +52,7 @@ pub struct DecodeJob<'a> {
     fences: Fences,
     /// How many more calls like it share the cost of starting a GPU.
     later_calls: u64,
+    is_profiled: bool,
     route: OnceLock<Route>,
     entries: Vec<Mutex<Entry>>,
 }
@@ -72,6 +75,8 @@ struct Entry {
     ran_at: Option<Place>,
     block_count: u64,
     payload_bytes: u64,
+    /// Known only if the call is profiled.
+    effort: Effort,
     /// Whether decoding itself found damage. A lane names only an image's first faulty block, and
     /// leaves its pixels undefined.
     has_faulty_block: bool,
@@ -118,7 +123,24 @@ impl<'a> DecodeJob<'a> {
         let buffers = (0..inputs.len()).map_while(|number| destination.device_buffer(number));
         let fences = Fences::new(buffers, &engine.fleet, session);
         let entries = (0..inputs.len()).map(|_| Mutex::default()).collect();
-        Self { engine, inputs, destination, fences, later_calls, route: OnceLock::new(), entries }
+        let (is_profiled, route) = (session.recorder.enabled(), OnceLock::new());
+        Self { engine, inputs, destination, fences, later_calls, is_profiled, route, entries }
+    }
+
+    /// Tells the recorder what has become of each image. Returns the number of Part 1 blocks.
+    pub fn record_images(&mut self, recorder: &mut Recorder) -> u64 {
+        let mut classic_block_count = 0;
+        for (number, entry) in self.entries.iter_mut().enumerate() {
+            let Entry { result, effort, .. } =
+                entry.get_mut().unwrap_or_else(PoisonError::into_inner);
+            let label = self.inputs.request(number).label;
+            classic_block_count += effort.classic_block_count;
+            match result {
+                Some(Err(error)) => recorder.failed_image(label, error.kind()),
+                _ => recorder.image(label, effort.pixel_count, effort.estimated_cost),
+            }
+        }
+        classic_block_count
     }
 
     /// `convert` is given the kind of image that the destination asks for.

@@ -1,5 +1,6 @@
 //! Takes one group of images through a decoding lane.
 
+use super::effort::Effort;
 use super::open::{Opened, Planning, plan_all};
 use super::outputs::Output;
 use super::{DecodeJob, Item};
@@ -198,6 +199,9 @@ impl<'a> DecodeJob<'a> {
         entry.warnings = image.warnings(work);
         entry.block_count = work.tiles.iter().map(|tile| tile.block_count as u64).sum();
         entry.payload_bytes = work.tiles.iter().map(|tile| tile.payload_bytes).sum();
+        if self.is_profiled {
+            entry.effort = Effort::of(work);
+        }
     }
 
     fn uploads_of(&self, staged: Vec<(usize, Image)>) -> Vec<Group<Item>> {

@@ -18,7 +18,7 @@ use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::{Encoded, PixelFormat, Pixels};
 use crate::plan::rate::Steps;
 use crate::plan::{EncodePlan, Structure};
-use crate::profile::Activity;
+use crate::profile::{Activity, Recorder};
 use crate::runtime::lock;
 
 /// How the steps of quantisation are found.
@@ -105,6 +105,22 @@ impl<'a> EncodeJob<'a> {
         };
         let results = images.iter().map(|_| Mutex::default()).collect();
         Self { engine, images, route, fences, results }
+    }
+
+    /// Tells the recorder what has become of each image.
+    pub fn record_images(&mut self, recorder: &mut Recorder) {
+        for (Pixels { format, label, .. }, result) in self.images.iter().zip(&mut self.results) {
+            let label = label.as_ref().map(AsRef::as_ref);
+            let result = result.get_mut().unwrap_or_else(PoisonError::into_inner);
+            match result.as_ref().expect("every image is settled") {
+                Ok(written) => {
+                    let pixel_count = u64::from(format.width) * u64::from(format.height);
+                    let estimated_cost = format.sample_count() + written.file.len() as u64;
+                    recorder.image(label, pixel_count, estimated_cost);
+                }
+                Err(error) => recorder.failed_image(label, error.kind()),
+            }
+        }
     }
 
     pub fn finish(self) -> EncodeOutcome {

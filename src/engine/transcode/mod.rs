@@ -33,7 +33,16 @@ pub struct TranscodeJob<'a> {
     file: &'a [u8],
     request: &'a RecodeRequest,
     wanted: Option<ContainerKind>,
-    result: OnceLock<Result<Transcoded>>,
+    result: OnceLock<Result<(Transcoded, Extent)>>,
+}
+
+/// How much work a file was.
+#[derive(Default, Clone, Copy)]
+pub struct Extent {
+    pub codestream_count: u64,
+    pub pixel_count: u64,
+    pub block_count: u64,
+    pub classic_block_count: u64,
 }
 
 /// The work on one file.
@@ -43,6 +52,7 @@ struct Rewriting<'a> {
     notices: Vec<Notice>,
     /// The memory that the input's other bytes and the finished codestreams take in the output.
     held: u64,
+    extent: Extent,
 }
 
 impl<'a> TranscodeJob<'a> {
@@ -50,7 +60,7 @@ impl<'a> TranscodeJob<'a> {
         Self { file, request, wanted, result: OnceLock::new() }
     }
 
-    pub fn finish(self) -> Result<Transcoded> {
+    pub fn finish(self) -> Result<(Transcoded, Extent)> {
         self.result.into_inner().expect("the file is settled")
     }
 }
@@ -66,9 +76,10 @@ impl Job for TranscodeJob<'_> {
 
     async fn run(&self, _: &[()], seat: &mut Seat<dyn TranscodeLane>) -> Result<Vec<Group<()>>> {
         let (request, notices) = (Cow::Borrowed(self.request), Vec::new());
-        let mut rewriting = Rewriting { request, seat, notices, held: 0 };
+        let mut rewriting =
+            Rewriting { request, seat, notices, held: 0, extent: Extent::default() };
         let transcoded = rewriting.file(self.file, self.wanted)?;
-        self.result.get_or_init(|| Ok(transcoded));
+        self.result.get_or_init(|| Ok((transcoded, rewriting.extent)));
         Ok(Vec::new())
     }
 
@@ -106,6 +117,10 @@ impl Rewriting<'_> {
         let Seat { lane, session, .. } = &mut *self.seat;
         let recoded = lane.recode(file, range, &self.request, self.held, session)?;
         self.held += (COPIES_OF_OUTPUT - 1) * recoded.bytes.len() as u64;
+        self.extent.codestream_count += 1;
+        self.extent.pixel_count += recoded.size.image.area();
+        self.extent.block_count += recoded.block_count;
+        self.extent.classic_block_count += recoded.classic_block_count;
         self.notice(recoded.had_layers, Notice::LayersMerged);
         recoded.quirks.iter().for_each(|quirk| self.notice(true, Notice::OfInput(quirk)));
         Ok(recoded)

@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use crate::profile::keys::Keys;
+
 /// A time in eighths of a microsecond. Those are exact as binary fractions, so a viewer that adds
 /// `ts` and `dur` in floating point cannot push a slice past its parent's end.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +45,7 @@ pub struct Track {
 }
 
 #[derive(Default, Serialize)]
-pub struct Event<'a> {
+pub struct Event<'a, Arguments = Value> {
     pub name: &'a str,
     pub cat: &'a str,
     pub ph: &'static str,
@@ -56,8 +58,21 @@ pub struct Event<'a> {
     pub id: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bp: Option<&'static str>,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    pub args: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub args: Option<Arguments>,
+}
+
+/// Arguments that hold the keys of a line, after some others.
+#[derive(Serialize)]
+pub struct WithKeys<'a> {
+    #[serde(flatten)]
+    pub others: Value,
+    #[serde(flatten, serialize_with = "as_map")]
+    pub keys: &'a Keys,
+}
+
+fn as_map<S: Serializer>(keys: &Keys, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(keys.iter().map(|(key, value)| (key, value)))
 }
 
 impl<'a> Event<'a> {
@@ -65,10 +80,15 @@ impl<'a> Event<'a> {
         Self { name, cat, ph: "X", track, ts, dur: Some(dur), ..Self::default() }
     }
 
+    pub fn with<Arguments>(self, args: Arguments) -> Event<'a, Arguments> {
+        let Self { name, cat, ph, track, ts, dur, id, bp, .. } = self;
+        Event { name, cat, ph, track, ts, dur, id, bp, args: Some(args) }
+    }
+
     /// `kind` is `process_name` or `thread_name`.
     pub fn label(kind: &'static str, track: Track, label: &str) -> Self {
         let args = serde_json::json!({ "name": label });
-        Self { name: kind, cat: "__metadata", ph: "M", track, args, ..Self::default() }
+        Self { name: kind, cat: "__metadata", ph: "M", track, ..Self::default() }.with(args)
     }
 
     /// An arrow between the slices that enclose two moments.
@@ -92,7 +112,7 @@ impl<'a> Event<'a> {
 pub struct Events(Vec<u8>);
 
 impl Events {
-    pub fn push(&mut self, event: Event) {
+    pub fn push(&mut self, event: Event<impl Serialize>) {
         if !self.0.is_empty() {
             self.0.extend(b",\n");
         }

@@ -52,6 +52,7 @@ pub(super) fn append(pattern: &Path, operation: &Operation) {
         let op = match operation.direction {
             Direction::Decode => "cuda_htj2k_trace",
             Direction::Encode => "cuda_htj2k_encode_trace",
+            Direction::Transcode => "cuda_htj2k_transcode_trace",
         };
         let message = format!("cannot write {}: {error}", pattern.display());
         row::print(row::format(op, "cuda", &[("error", Value::Text(message))]));

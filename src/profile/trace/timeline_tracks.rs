@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Map, Value, json};
 
-use super::event::{Event, Events, Time, Track};
+use super::event::{Event, Events, Time, Track, WithKeys};
 use super::lanes::{Lanes, Owner};
 use crate::profile::emit::Operation;
 use crate::profile::timeline::{DeviceSpan, DeviceWork, HostSpan, SpanKind, Timeline};
@@ -65,9 +65,9 @@ impl Drawing<'_> {
         let Timeline { caller, start, end, .. } = self.timeline;
         let track = self.claim(Owner::Thread(caller.number), caller.name.as_deref(), *start, *end);
         let (start, end) = (self.time(*start), self.time(*end));
-        let args = json!({ "operation": self.tracks.operations, "op": operation.op() });
+        let others = json!({ "operation": self.tracks.operations, "op": operation.op() });
         let slice = Event::slice(operation.path, "operation", track, start, end.since(start));
-        self.events.push(Event { args, ..slice });
+        self.events.push(slice.with(WithKeys { others, keys: &operation.keys }));
         track
     }
 
@@ -87,7 +87,7 @@ impl Drawing<'_> {
             let (start, end) = (self.time(span.start), self.time(span.end));
             let args = json!({ "operation": self.tracks.operations });
             let slice = Event::slice(&name, "host", track, start, end.since(start));
-            self.events.push(Event { args, ..slice });
+            self.events.push(slice.with(args));
         }
     }
 
@@ -102,7 +102,7 @@ impl Drawing<'_> {
             reached = self.time(span.end()).max(start);
             let category = if span.is_kernel() { "kernel" } else { "copy" };
             let slice = Event::slice(span.name, category, track, start, reached.since(start));
-            self.events.push(Event { args: arguments(span, self.tracks.operations), ..slice });
+            self.events.push(slice.with(arguments(span, self.tracks.operations)));
 
             // The clocks are matched to some microseconds only, and an arrow cannot point back.
             let submitted = self.time(span.submitted).min(start);

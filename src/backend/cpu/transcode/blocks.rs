@@ -5,7 +5,7 @@ use crate::codestream::{Band, Block, RecodedBlock, Rect, Wavelet};
 use crate::error::{Error, Phrase, Result};
 use crate::limits::WorkLimits;
 use crate::plan::RELAYOUT_REMEDY;
-use crate::profile::Laps;
+use crate::profile::{Activity, Laps};
 
 /// A block's bytes are held by its row, by the codestream and by the file around that.
 pub const COPIES_OF_OUTPUT: u64 = 3;
@@ -14,6 +14,8 @@ pub const COPIES_OF_OUTPUT: u64 = 3;
 pub struct BandPair<'a> {
     pub source: SourceBand<'a>,
     pub source_blocks: &'a [Block],
+    /// Whether the tile has blocks of Part 1.
+    pub is_classic: bool,
     pub target: &'a Band,
     /// To blame if the new partition would alter samples.
     pub settings: Phrase,
@@ -64,6 +66,7 @@ impl RowCoder {
     /// `row` counts patches.
     pub fn code(&mut self, pair: &BandPair, row: u32, laps: &mut Laps) -> Result<CodedRow> {
         let mut out = CodedRow::default();
+        laps.dispatched(if pair.is_classic { Activity::Classic } else { Activity::HtCleanup });
         for cell in pair.patches().columns().map(|column| [column, row]) {
             let before = out.bytes.len();
             if pair.source.band.block_log2 != pair.target.block_log2 {
@@ -73,6 +76,7 @@ impl RowCoder {
             } else if let Some(depth) = self.read_block(pair, cell, laps)? {
                 self.write_block(pair, cell, depth, &mut out)?;
             }
+            laps.lap(Activity::HtEncode);
             // A few bytes of Part 1 can stand for kilobytes of HT.
             pair.limits.add_memory(COPIES_OF_OUTPUT * (out.bytes.len() - before) as u64)?;
         }

@@ -15,9 +15,8 @@ use crate::codestream::{
 };
 use crate::error::Result;
 use crate::limits::{WorkLimits, check_memory};
-use crate::plan::{BlockCoding, RecodeRequest, Recoded};
-use crate::profile::Region;
-use crate::runtime::Workers;
+use crate::plan::{BlockCoding, RecodeRequest, Recoded, count_classic};
+use crate::profile::Activity;
 
 const TILES_PER_THREAD: usize = 16;
 
@@ -54,25 +53,32 @@ impl TranscodeLane for CodestreamRecoder {
         range: Range<usize>,
         request: &RecodeRequest,
         held: u64,
-        Session { workers, .. }: &mut Session,
+        session: &mut Session,
     ) -> Result<Recoded> {
-        let input = Input::open(file, range, request, held)?;
+        let Session { workers, recorder } = session;
+        let input = recorder.host(Activity::Parse, || Input::open(file, range, request, held))?;
         let numbers = Vec::from_iter(0..input.header.size.tile_grid().area() as usize);
-        let tiles = workers.map(&Region::DISABLED, &numbers, TILES_PER_THREAD, |&tile, _| {
-            workers.go_on().and_then(|()| input.read_tile(tile))
+        let tiles = recorder.region_of(Activity::Parse, |region| {
+            workers.map(region, &numbers, TILES_PER_THREAD, |&tile, laps| {
+                let tile = workers.go_on().and_then(|()| input.read_tile(tile));
+                laps.lap(Activity::Parse);
+                tile
+            })
         });
         let tiles = tiles.into_iter().collect::<Result<Vec<_>>>()?;
         input.limits.add_memory(input.output_limits.memory())?;
-        let rows = self.code_rows(&input, &tiles, workers)?;
+        let rows = self.code_rows(&input, &tiles, session)?;
         let styles = || tiles.iter().flat_map(|tile| &tile.params.components).map(|it| &it.style);
         let quirks = input.header.quirks() | input.parts.quirks;
         Ok(Recoded {
-            bytes: input.assemble(&tiles, &rows)?,
+            bytes: session.recorder.host(Activity::Packetize, || input.assemble(&tiles, &rows))?,
             size: input.header.size.clone(),
             had_layers: tiles.iter().any(|tile| tile.had_layers),
             is_reversible: styles().all(|style| style.wavelet == Wavelet::Reversible53),
             levels: styles().map(|style| style.levels).min().unwrap_or(0),
             quirks: tiles.iter().fold(quirks, |all, tile| all | tile.quirks),
+            block_count: tiles.iter().map(|tile| tile.source.blocks.len() as u64).sum(),
+            classic_block_count: tiles.iter().map(|tile| count_classic(&tile.source.blocks)).sum(),
         })
     }
 }
@@ -83,7 +89,7 @@ impl CodestreamRecoder {
         &mut self,
         input: &Input,
         tiles: &[Tile],
-        workers: &Workers,
+        Session { workers, recorder }: &mut Session,
     ) -> Result<Vec<(usize, CodedRow)>> {
         let pairs: Vec<_> = (tiles.iter().enumerate())
             .flat_map(|(number, tile)| input.band_pairs(tile).map(move |pair| (number, pair)))
@@ -96,15 +102,16 @@ impl CodestreamRecoder {
         let threads = workers.count().min(rows.len());
         let patch_bytes = pairs.iter().map(|(_, pair)| pair.patch_bytes()).max().unwrap_or(0);
         input.limits.add_memory(threads as u64 * patch_bytes)?;
-        self.coders.resize_with(threads.max(self.coders.len()), RowCoder::default);
-        workers.run(
-            &Region::DISABLED,
-            &mut self.coders,
-            rows.iter_mut(),
-            |(_, pair, row, coded), coder, laps| {
+        let coders = &mut self.coders;
+        recorder.host(Activity::Alloc, || {
+            coders.resize_with(threads.max(coders.len()), RowCoder::default)
+        });
+        recorder.fused(Activity::HtEncode);
+        recorder.region(|region| {
+            workers.run(region, coders, rows.iter_mut(), |(_, pair, row, coded), coder, laps| {
                 *coded = workers.go_on().and_then(|()| coder.code(pair, *row, laps));
-            },
-        );
+            })
+        });
         rows.into_iter().map(|(tile, .., coded)| Ok((tile, coded?))).collect()
     }
 }
@@ -175,6 +182,7 @@ impl<'a> Input<'a> {
                     pieces,
                 },
                 source_blocks: blocks,
+                is_classic: !pieces.is_empty(),
                 target: &tile.geometry.bands[band],
                 settings: self.request.partition_settings(),
                 limits: &self.limits,

@@ -68,12 +68,12 @@ impl<D: Driver> GpuDecodeLane<D> {
             Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, blocks),
         ];
         if self.gpu.fused {
-            recorder.fused(Activity::Dequant);
+            recorder.fused_in_a_dispatch(Activity::Dequant);
         } else {
             commands.push(Command::launch(Activity::Dequant, Kernel::Dequantise, count, blocks));
         }
         if layout.has_refinement {
-            recorder.fused(Activity::HtRefine);
+            recorder.fused_in_a_dispatch(Activity::HtRefine);
         }
         let (jobs, starts) = (buffers.address(offsets.jobs), buffers.address(offsets.starts));
         let addresses = WaveletParams { jobs, starts, arena: blocks.arena, ..Default::default() };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use htscope::{
-    ByRange, Error, ErrorKind, FileBytes, ImageInfo, Presentation, Remedy, Request, Result,
+    ByRange, Error, ErrorKind, FileBytes, ImageInfo, Label, Presentation, Remedy, Request, Result,
     Setting, Source,
 };
 
@@ -141,6 +141,12 @@ impl Frames {
 
     pub fn request(&self) -> Request<'_> {
         with_source!(self.input.source, it => Request::from(it)).frame(self.first())
+    }
+
+    /// Its name in the profile.
+    pub fn profile_label(&self) -> Label {
+        let has_several = with_source!(self.input.source, it => it.frames()) > 1;
+        Label::of_file(&self.input.path, has_several.then(|| self.first()))
     }
 
     /// What comes before a message, to tell the frames of a series apart.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use htscope::{
-    Error, ErrorKind, Image, ImageInfo, Picture, Remedy, Request, Result, Setting, Warning,
+    Error, ErrorKind, Image, ImageInfo, Label, Picture, Remedy, Request, Result, Setting, Warning,
     WarningKind,
 };
 
@@ -40,6 +40,7 @@ pub struct Outputs {
 
 pub struct Job {
     pub frame: Frames,
+    pub label: Label,
     /// An estimate of the memory that the image takes.
     pub image_bytes: u64,
     region: Option<Region>,
@@ -88,11 +89,12 @@ impl Job {
             .filter(|_| matches!(format, Some(FileFormat::Picture(_))))
             .and_then(|region| with_upsampling_margin(region, &info, reduce));
         let (region, first_pixel) = widened.map_or((region, None), |(r, at)| (Some(r), Some(at)));
-        Ok(Self { frame, image_bytes: image_bytes(&info, settings.arguments), region, first_pixel })
+        let (label, image_bytes) = (frame.profile_label(), image_bytes(&info, settings.arguments));
+        Ok(Self { frame, label, image_bytes, region, first_pixel })
     }
 
     pub fn request(&self, settings: &Settings) -> Request<'_> {
-        let mut request = self.frame.request().reduce(settings.arguments.reduce);
+        let mut request = self.frame.request().label(&self.label).reduce(settings.arguments.reduce);
         if let Some(Region { corner: [x, y], size: [width, height] }) = self.region {
             request = request.region(x, y, width, height);
         }

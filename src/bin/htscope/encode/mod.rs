@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 pub use arguments::{EncodeArguments, LayoutFlags, RateFlags, parse_dimensions, parse_order};
 
-use htscope::{ContainerKind, Encoded, Encoder, EncoderOptions, ErrorKind, Pixels, Result};
+use htscope::{ContainerKind, Encoded, Encoder, EncoderOptions, ErrorKind, Label, Pixels, Result};
 
 use super::arguments::Common;
 use super::capture::Capture;
@@ -22,6 +22,7 @@ pub use source::{PICTURES, Source, members};
 /// Between batches the encoder may keep this part of the budget.
 const KEPT_IN_BUDGET: u64 = 4;
 
+type Unpacked = (Raster, Label);
 type Coded = (Encoded, Vec<Notice>);
 
 pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<(), Failure> {
@@ -62,7 +63,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
                 encoder = Encoder::new(pipeline.options.clone())?;
             }
             let pairs = files.into_iter().zip(rasters);
-            Ok(pairs.map(|(file, raster)| Ok((file?, raster.notices))).collect())
+            Ok(pairs.map(|(file, (raster, _))| Ok((file?, raster.notices))).collect())
         })?;
     } else {
         progress.file_done(&pipeline.inputs[0], pipeline.run_single(&mut encoder, common));
@@ -70,8 +71,9 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     progress.finish()
 }
 
-fn pixels(raster: &Raster) -> Pixels<'_> {
-    let pixels = Pixels::from(&raster.image).alpha(raster.has_alpha).grey(raster.is_grey);
+fn pixels((raster, label): &Unpacked) -> Pixels<'_> {
+    let pixels =
+        Pixels::from(&raster.image).alpha(raster.has_alpha).grey(raster.is_grey).label(label);
     match &raster.icc_profile {
         Some(profile) => pixels.icc_profile(profile),
         None => pixels,
@@ -97,18 +99,21 @@ impl Pipeline {
             common.threads.into(),
         )?;
         let file = Capture::new(common).run(|| encoder.encode(pixels(&raster)))?;
-        self.write(0, (file, raster.notices))
+        self.write(0, (file, raster.0.notices))
     }
 
     /// A picture that is over the budget counts for nothing, since the encoder will refuse it.
-    fn working_memory(&self, rasters: &[Raster]) -> u64 {
-        rasters.iter().flat_map(|raster| self.options.working_memory(raster.image.format())).sum()
+    fn working_memory(&self, rasters: &[Unpacked]) -> u64 {
+        rasters
+            .iter()
+            .flat_map(|(raster, _)| self.options.working_memory(raster.image.format()))
+            .sum()
     }
 }
 
 impl Stages for Pipeline {
     type Loaded = Source;
-    type Unpacked = Raster;
+    type Unpacked = Unpacked;
     type Coded = Coded;
 
     fn inputs(&self) -> &[PathBuf] {
@@ -134,14 +139,15 @@ impl Stages for Pipeline {
         source.working_bytes
     }
 
-    fn unpack(&self, source: Source) -> Result<Raster> {
+    fn unpack(&self, source: Source) -> Result<Unpacked> {
+        let label = source.label.clone();
         let mut raster = source.unpack(self.max_memory)?;
         if self.container == ContainerKind::Codestream && raster.icc_profile.take().is_some() {
             raster
                 .notices
                 .push("a bare codestream has no place for the ICC profile; .jph keeps it".into());
         }
-        Ok(raster)
+        Ok((raster, label))
     }
 
     fn write(&self, index: usize, (file, mut notices): Coded) -> Result<Vec<Notice>> {

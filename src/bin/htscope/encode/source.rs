@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use htscope::{EncoderOptions, Error, ErrorKind, Result, Setting};
+use htscope::{EncoderOptions, Error, ErrorKind, Label, Result, Setting};
 
 use crate::files::read::{
     Raster, check_memory, component_path, is_picture, join_components, raster_format, read_raster,
@@ -17,6 +17,7 @@ pub const PICTURES: InputKind = InputKind {
 };
 
 pub struct Source {
+    pub label: Label,
     /// One, unless it is a set.
     files: Vec<Vec<u8>>,
     /// Whether this is `x_0.pgx` on its own, although `x_1.pgx` exists.
@@ -53,7 +54,14 @@ impl Source {
             files.push(file);
         }
         let is_part_of_set = is_part_of_set(path);
-        Ok(Self { files, is_part_of_set, file_bytes, sample_bytes, working_bytes })
+        Ok(Self {
+            label: Label::new(path),
+            files,
+            is_part_of_set,
+            file_bytes,
+            sample_bytes,
+            working_bytes,
+        })
     }
 
     pub fn unpack(self, max_memory: u64) -> Result<Raster> {

@@ -1,0 +1,44 @@
+//! The `j2k_profile_failure` line.
+
+use std::time::Duration;
+
+use super::details::RanOn;
+use super::emit::Direction;
+use super::keys::{RowValue, Value};
+use super::label::Label;
+use super::ledger::whole_micros;
+use super::row;
+use super::switches::{Lines, SWITCHES};
+use super::timeline::nanos;
+use crate::error::ErrorKind;
+
+/// The images of one call that have failed.
+#[derive(Default)]
+#[must_use]
+pub struct Failures {
+    pub(super) images: Vec<(Option<Label>, ErrorKind)>,
+    pub(super) wall_time: Duration,
+}
+
+impl Failures {
+    /// `path` is that of the call's row.
+    pub fn emit(self, backend: RanOn, path: &str) {
+        for (label, kind) in self.images {
+            let (op, kind) = (Direction::of_path(path).op(backend), format!("{kind:?}"));
+            if SWITCHES.lines == Lines::Rows {
+                let mut keys = Vec::from_iter(label.row_value().map(|label| ("label", label)));
+                keys.push(("kind", Value::Text(kind)));
+                keys.push(("wall_total_us", Value::Integer(whole_micros(nanos(self.wall_time)))));
+                row::print(row::line("j2k_profile_failure", Some(op), path, &keys));
+            }
+        }
+    }
+}
+
+/// Tells the profile of an image that failed outside a codec, as one whose file cannot be read does.
+/// Codecs tell of their own failures.
+///
+/// `path` is `decode`, `encode` or `transcode`, and `took` is the time of the step that failed.
+pub fn profile_failure(path: &str, label: Option<Label>, kind: ErrorKind, took: Duration) {
+    Failures { images: vec![(label, kind)], wall_time: took }.emit(RanOn::Cpu, path);
+}
