@@ -10,8 +10,8 @@ use crate::plan::FileIndex;
 use crate::plan::{Gather, ImagePlan, Selection};
 use crate::profile::Region;
 use crate::{
-    Backend, BlockCoder, ByRange, Decoder, DecoderOptions, ErrorKind, Layout, ReadRanges, Request,
-    Source, inspect,
+    Backend, BlockCoder, ByRange, Decoder, DecoderOptions, ErrorKind, Layout, Picture, ReadRanges,
+    Request, Source, inspect,
 };
 
 /// Larger images would only make each run slower.
@@ -24,6 +24,7 @@ pub fn boxes(file: &[u8]) {
         assert!(file.get(located.codestream).is_some());
     }
     drop(container::colour_description(file.into()));
+    drop(container::metadata_kinds(file.into()));
 }
 
 pub fn markers(file: &[u8]) {
@@ -75,7 +76,10 @@ pub fn dicom(file: &[u8]) {
             Err(error) => assert!(error.offset().is_none_or(|at| at <= file.len() as u64)),
         }
     }
-    drop(frames.dicom.map(|dicom| dicom.presentation(file.into(), false)));
+    if let Some(dicom) = frames.dicom {
+        drop(dicom.presentation(file.into(), false));
+        drop(dicom.metadata_kinds(file.into()));
+    }
 }
 
 pub fn ht_blocks(file: &[u8]) {
@@ -117,6 +121,12 @@ fn blocks(file: &[u8], left_out: BlockCoder) {
             let by_range = by_range.and_then(|source| lenient.decode(&source));
             let is_over_budget = by_range.as_ref().is_err_and(|why| why.kind() == ErrorKind::Limit);
             assert!(is_over_budget || by_range == salvaged);
+            if let (Ok(image), Ok(presentation)) = (&salvaged, source.presentation(0))
+                && let Ok(picture) = Picture::new(image, &presentation)
+                && picture.format().byte_len() <= MAX_MEMORY
+            {
+                drop(picture.to_image());
+            }
             if let Ok(image) = strict.decode(file) {
                 assert!(salvaged == Ok(image) && lenient.losses().is_empty());
             }

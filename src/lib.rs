@@ -18,6 +18,7 @@ mod image;
 pub mod internals;
 mod io;
 mod limits;
+mod memory;
 mod picture;
 mod plan;
 mod profile;
@@ -46,7 +47,8 @@ pub use image::{
 };
 pub use io::{ByRange, FileBytes, FileOptions, ReadRanges, SourceBytes};
 pub use limits::DEFAULT_MAX_MEMORY;
-pub use picture::{Conversion, Picture, Presentation};
+pub use memory::{check_memory_available, memory_under_caps};
+pub use picture::{Conversion, Depth, Picture, Presentation};
 pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Label, Launch, RanOn,
     Residency, Summary, TranscodeReport, Verdict, flush_profile, gathers_summaries,

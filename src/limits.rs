@@ -24,9 +24,9 @@ const MAX_VISITS: u64 = 1 << 29;
 const VISITS_PER_SORT: u64 = 16;
 
 /// Upper bounds on what the index, the plan and the job tables hold for each of these.
-const BYTES_PER_RESOLUTION: u64 = 1024;
+pub const BYTES_PER_RESOLUTION: u64 = 1024;
 const BYTES_PER_PRECINCT: u64 = 48;
-const BYTES_PER_BLOCK: u64 = 128;
+pub const BYTES_PER_BLOCK: u64 = 128;
 
 /// Running totals for one image, to which its tiles add from any thread.
 #[derive(Debug, Default)]

@@ -39,7 +39,13 @@ fn an_image_over_the_budget_is_refused_before_its_file_is_read() {
         claim[field..][..4].copy_from_slice(&20_000u32.to_be_bytes());
     }
     write_sparse(&sandbox, "large.j2c", &claim, 30_000_000);
-    for line in ["encode bits.pbm -o x.jph", "encode bytes.pgm -o x.jph", "decode large.j2c"] {
+    let lines = [
+        "encode bits.pbm -o x.jph",
+        "encode bytes.pgm -o x.jph",
+        "decode large.j2c",
+        "transcode large.j2c -o x.j2c",
+    ];
+    for line in lines {
         let (said, bytes) = refusal(&sandbox, &format!("{line} --max-memory 50MB"));
         assert!(said.contains("over the budget of 50000000; raise --max-memory"), "{said}");
         assert!(bytes < 1_000_000, "{line} read {bytes} bytes");
@@ -75,4 +81,17 @@ fn a_series_larger_than_the_budget_is_read_frame_by_frame() {
     let names = sandbox.list("out");
     assert_eq!(names.len(), count);
     assert!(names.iter().all(|it| sandbox.read(format!("out/{it}")) == sandbox.read("alone.raw")));
+}
+
+#[test]
+fn the_estimate_for_encoding_is_the_pixels_and_the_first_two_low_pass_subbands() {
+    let sandbox = Sandbox::with(&[]);
+    write_sparse(&sandbox, "flat.pgm", b"P5 33000 33000 255\n", 1_089_000_019);
+    for (flags, bytes) in
+        [("", 2_450_250_000u64), (" --levels 2", 2_178_000_000), (" --bpp 1", 6_806_250_000)]
+    {
+        let (said, _) =
+            refusal(&sandbox, &format!("encode flat.pgm -o x.jph --max-memory 2GB{flags}"));
+        assert!(said.contains(&format!("needs at least {bytes} bytes")), "{said}");
+    }
 }

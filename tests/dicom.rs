@@ -218,6 +218,25 @@ fn pictures_follow_the_header() {
 }
 
 #[test]
+fn a_header_that_says_more_than_the_picture_can_is_told_of() {
+    let said = |tag, value: &[u8]| {
+        let mut dicom = Dicom::new(&[read(&named("grey12"))]).described("MONOCHROME2", 12, false);
+        dicom.image_elements.extend(element(tag, b"DS", value));
+        picture(&dicom, "npy", 0).1
+    };
+    let (thickness, intercept, slope) = (0x0018_0050, 0x0028_1052, 0x0028_1053);
+    assert_eq!(said(thickness, b""), "");
+    for (tag, value) in [(thickness, "2.5"), (intercept, "0"), (slope, "1.0")] {
+        assert!(said(tag, value.as_bytes()).contains("metadata left out: the DICOM header; keep"));
+    }
+    for (tag, value) in [(intercept, "-1024"), (slope, "0.5")] {
+        assert!(
+            said(tag, value.as_bytes()).contains("slope and intercept, which were not applied")
+        );
+    }
+}
+
+#[test]
 fn palettes_and_luma_chroma_become_rgb() {
     let mut dicom = Dicom::new(&[read(&named("grey4"))]).described("PALETTE COLOR", 4, false);
     let entry = |index: i32, colour: u32| (index.clamp(3, 12) * 1000 + colour as i32) as u16;
@@ -229,6 +248,17 @@ fn palettes_and_luma_chroma_become_rgb() {
     let indices = &named("grey4").original()[0].samples;
     let expected: Vec<i32> =
         indices.iter().flat_map(|&it| [0, 1, 2].map(|c| entry(it, c).into())).collect();
+    assert!(picture(&dicom, "ppm", expected.len()).0 == expected);
+
+    // The same table as a first entry and a ramp, for signed indices from -5 on.
+    let mut dicom = Dicom::new(&[read(&named("grey4"))]).described("PALETTE COLOR", 4, true);
+    for colour in 0..3 {
+        let segments = [0, 1, entry(3, colour), 1, 9, entry(12, colour)];
+        dicom.image_elements.extend(numbers(0x0028_1101 + colour, b"SS", &[10, -5i16 as u16, 16]));
+        dicom.image_elements.extend(numbers(0x0028_1221 + colour, b"OW", &segments));
+    }
+    let expected: Vec<i32> =
+        indices.iter().flat_map(|&it| [0, 1, 2].map(|c| entry((it + 8) % 16, c).into())).collect();
     assert!(picture(&dicom, "ppm", expected.len()).0 == expected);
 
     let mut dicom = Dicom::new(&[read(&named("rgb12"))]);

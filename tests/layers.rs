@@ -10,7 +10,7 @@ use source_paths::{NamedPath, paths_in};
 
 /// A module may use those of its own row and of the rows before it.
 const LAYERS: [&[&str]; 11] = [
-    &["error", "limits"],
+    &["error", "limits", "memory"],
     &["profile"],
     &["runtime"],
     &["io"],

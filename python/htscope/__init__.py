@@ -7,7 +7,7 @@ from ._decoder import Decoder, decode, decode_batch, decode_iter
 from ._devices import devices, profiler_start, profiler_stop
 from ._dicom import read_series, register_pydicom
 from ._encoder import Encoder, encode, encode_batch, transcode
-from ._errors import CudaError, Error, InputError, PartialImageWarning
+from ._errors import CudaError, Error, InputError, OutOfMemoryError, PartialImageWarning
 from ._native import VERSION, DeviceArray
 from ._profile import Profile, flush_profile, profile
 from ._source import Request, Source, info
@@ -22,6 +22,7 @@ __all__ = [
     "Encoder",
     "Error",
     "InputError",
+    "OutOfMemoryError",
     "PartialImageWarning",
     "Profile",
     "Request",

@@ -12,6 +12,7 @@ from . import _native, _profile
 from ._arrays import CudaArray, cuda_device_of, is_tensor
 from ._codec import Codec, label, settle
 from ._errors import InputError, blame, warn_of_image
+from ._keywords import parts_in_requests
 from ._native import DeviceArray
 from ._options import DecoderOptions
 from ._read_ahead import DEFAULT_READ_AHEAD, images_of
@@ -125,7 +126,8 @@ class Decoder(Codec[_native.Decoder]):
             raise InputError('layout="components" gives lists; use "planar" to fill an array')
         if device is not None:
             native = self._reaching({device})._native
-            outcome = native.fill_device(inputs, CudaArray(out, device), _profile.is_wanted())
+            with parts_in_requests():
+                outcome = native.fill_device(inputs, CudaArray(out, device), _profile.is_wanted())
             self._finish(outcome, inputs, True, False)
         elif is_tensor(out):
             # For a tensor in host memory, this is the same memory.
@@ -142,7 +144,9 @@ class Decoder(Codec[_native.Decoder]):
         if out.shape[:1] != (len(inputs),) or not out.flags.writeable:
             cause = f"out, of shape {out.shape}, cannot take {len(inputs)} images"
             raise InputError(f"{cause}; give a writable array whose first axis counts them")
-        if outcome := self._native.fill_host(inputs, out, _profile.is_wanted()):
+        with parts_in_requests():
+            outcome = self._native.fill_host(inputs, out, _profile.is_wanted())
+        if outcome:
             self._finish(outcome, inputs, True, False)
         else:
             self._fill_by_copying(inputs, out)
@@ -162,7 +166,8 @@ class Decoder(Codec[_native.Decoder]):
         self, inputs: Sequence[Input], batch: bool, to_device: bool, return_exceptions: bool
     ) -> list[Any]:
         call = self._native.to_device if to_device else self._native.to_host
-        outcome = call(inputs, batch, _profile.is_wanted())
+        with parts_in_requests(batch):
+            outcome = call(inputs, batch, _profile.is_wanted())
         return self._finish(outcome, inputs, batch, return_exceptions)
 
     def _finish(

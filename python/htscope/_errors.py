@@ -22,6 +22,10 @@ class InputError(Error, ValueError):
     """The file, the pixels or the options are at fault, or they pass a limit."""
 
 
+class OutOfMemoryError(InputError, MemoryError):
+    """The system or the GPU has too little memory for the work, or a thread cannot start."""
+
+
 class CudaError(Error, RuntimeError):
     """There is no usable GPU, or it has failed."""
 
@@ -30,8 +34,12 @@ class PartialImageWarning(UserWarning):
     """With `allow_partial`, an image lacks some of its data."""
 
 
-def from_native(kind: str, message: str, offset: int | None) -> Error:
-    error = CudaError(message) if kind.startswith("Cuda") else InputError(message)
+def from_native(kind: str, message: str, offset: int | None, is_out_of_memory: bool) -> Error:
+    error: Error
+    if is_out_of_memory:
+        error = OutOfMemoryError(message)
+    else:
+        error = CudaError(message) if kind.startswith("Cuda") else InputError(message)
     error.kind, error.offset = re.sub(r"\B([A-Z])", r"_\1", kind).lower(), offset
     return error
 

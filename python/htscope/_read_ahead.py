@@ -6,6 +6,7 @@ from typing import Any
 
 from . import _native, _profile
 from ._errors import blame, warn_of_image
+from ._keywords import parts_in_requests
 from ._source import Input, name_of
 
 DEFAULT_READ_AHEAD = 256
@@ -42,7 +43,8 @@ def images_of(
     try:
         feeder.top_up()
         while feeder.pending:
-            results, notes, report = stream.receive()
+            with parts_in_requests():
+                results, notes, report = stream.receive()
             _profile.add(report, "decode_batch")
             # Each is taken from the end of its list, so that no yielded image is kept alive.
             results.reverse()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .commands import Command, attempt, peak_bytes, run
+from .commands import Command, ToolError, attempt, peak_bytes, run
 
 ALLOWANCE = 32_000_000
 IMAGES = 6
@@ -32,11 +32,13 @@ def folder_of(file: Path) -> Path:
 
 
 def _encoding_budget(htscope: Path, picture: Path, scratch: Path) -> int:
-    """Room for one picture and for its encoding, whose need a refusal states."""
+    """Room for one picture's encoding, as a refusal states it, and twice for its file."""
     size = picture.stat().st_size
     command: Command = [htscope, "encode", picture, "-o", scratch / "refused.jph"]
     needed = re.search(r"needs at least (\d+)", attempt([*command, f"--max-memory={size}"]).output)
-    return size + (int(needed[1]) if needed else size)
+    if not needed:
+        raise ToolError("encoding was not refused with a budget that holds only the pixels")
+    return int(needed[1]) + 2 * picture.with_suffix(".jph").stat().st_size
 
 
 def check(htscope: Path, scratch: Path, side: int) -> bool:

@@ -1,6 +1,9 @@
 """Runs every command under caps on its address space and its threads, from tiny to enough."""
 
+import os
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -107,11 +110,38 @@ class Sweep:
         self.faults.append(f"  it fails even with {MOST_THREADS} threads")
 
 
-def check(htscope: Path, scratch: Path, steps: int, only: list[str]) -> bool:
-    """Print how each command's runs ended, and tell whether all ended well."""
+def _thread_refuser(scratch: Path) -> Path:
     source, shim = scratch / "refusing.c", scratch / "refusing.so"
     source.write_text(REFUSING_THREADS)
     run(["cc", "-shared", "-fPIC", "-o", shim, source, "-ldl"])
+    return shim
+
+
+def check_python(htscope: Path, scratch: Path, steps: int, only: list[str]) -> bool:
+    """Print how each Python call's tries ended, and tell whether all ended well."""
+    picture = scratch / "in.pgm"
+    write_picture(picture, SIDE, 3)
+    layouts = {
+        "plain": [],
+        "tiles": ["--tile", "16x16"],
+        "blocks": ["--block", "4x4", "--precincts", "16x16", "--plt"],
+    }
+    for name, flags in layouts.items():
+        run([htscope, "encode", picture, "-o", scratch / f"{name}.j2c", "--backend", "cpu", *flags])
+    environment = {
+        **os.environ,
+        "LD_PRELOAD": str(_thread_refuser(scratch)),
+        "THREADS_ALLOWED": str(MOST_THREADS),
+        # NumPy's own threads would use up the count.
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    sweep: Command = [sys.executable, "-m", "devtools.scarce_python", scratch, str(steps), *only]
+    return subprocess.call(sweep, env=environment, cwd=Path(__file__).parents[1]) == 0
+
+
+def check(htscope: Path, scratch: Path, steps: int, only: list[str]) -> bool:
+    """Print how each command's runs ended, and tell whether all ended well."""
+    shim = _thread_refuser(scratch)
     # With less than this, the system cannot load the program, or it cannot parse its flags.
     caps = range(MEBIBYTE, MOST_MEMORY, MEBIBYTE)
     least = next(cap for cap in caps if attempt(_capped([htscope, "--help"], cap)).status == 0)

@@ -83,7 +83,7 @@ impl DeviceImage {
 
     /// Copies the pixels to host memory, after the work on the stream that uses them.
     pub fn to_host(&self) -> Result<Image> {
-        let mut image = Image::reusing(self.format.clone(), Vec::new());
+        let mut image = Image::reusing(self.format.clone(), Vec::new())?;
         self.surface.download(image.as_bytes_mut(), self.memory.stream)?;
         image.loss.clone_from(&self.loss);
         image.warnings.clone_from(&self.warnings);

@@ -109,11 +109,13 @@ impl EncoderOptions {
         Self { precincts: sizes.to_vec(), ..self }
     }
 
-    /// About the memory that encoding an image takes beside its pixels. It fails if that is over the
-    /// budget, so a caller can refuse an image before reading it.
+    /// The memory that encoding an image takes beside its pixels and twice the size of its file. It
+    /// fails if this and the pixels are over the budget, so a caller can refuse an image unread.
     pub fn working_memory(&self, format: &PixelFormat) -> Result<u64> {
-        let bytes = encoding_memory(format);
-        check_memory(bytes, self.common.max_memory).map(|()| bytes)
+        let EncodeSettings { structure, quantiser, .. } = self.settings()?;
+        let bytes = encoding_memory(format, structure.style.levels, quantiser.goal());
+        check_memory(bytes.saturating_add(format.byte_len()), self.common.max_memory)
+            .map(|()| bytes)
     }
 
     /// Refuses what is impossible.

@@ -72,10 +72,13 @@ impl<B: SourceBytes> Source<B> {
         Presentation::of_frame(self.bytes.as_input(), &self.index, frame)
     }
 
-    /// Names the kinds of metadata in the file's boxes, such as "XMP", none of which a decoded image
-    /// carries.
+    /// Names the kinds of metadata in the file's boxes or DICOM header, such as "XMP", none of which a
+    /// decoded image carries.
     pub fn metadata_kinds(&self) -> Vec<&'static str> {
-        crate::container::metadata_kinds(self.bytes.as_input())
+        match &self.index.frames.dicom {
+            Some(dicom) => dicom.metadata_kinds(self.bytes.as_input()),
+            None => crate::container::metadata_kinds(self.bytes.as_input()),
+        }
     }
 
     /// Whether the first frame has TLM markers, by which a reader can skip tiles.

@@ -4,6 +4,7 @@ use super::header::Header;
 use super::marker::{COM, CRG, PLT, SOD, SOT, Segments, TLM};
 use super::tile_parts::{PartsOfTile, TileParts};
 use crate::error::Result;
+use crate::memory;
 
 #[derive(Default)]
 pub struct Annotations {
@@ -19,7 +20,7 @@ impl Annotations {
         let mut found = Self::default();
         found.add(file, header.range.start + 2, SOT, TLM)?;
         for comment in &parts.comments {
-            found.markers.extend_from_slice(&file[comment.clone()]);
+            memory::append(&mut found.markers, &file[comment.clone()])?;
         }
         Ok(found)
     }
@@ -36,7 +37,7 @@ impl Annotations {
         for segment in Segments::until(file.into(), offset, until)?.iter() {
             self.lists_lengths |= segment.marker == lengths;
             if matches!(segment.marker, COM | CRG) {
-                self.markers.extend_from_slice(&file[segment.offset..segment.range().end]);
+                memory::append(&mut self.markers, &file[segment.offset..segment.range().end])?;
             }
         }
         Ok(())

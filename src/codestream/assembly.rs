@@ -7,6 +7,11 @@ use super::packet_writer::{PacketEntry, PacketWriter};
 use super::params::Params;
 use super::progression;
 use crate::error::Result;
+use crate::memory;
+
+/// Upper bounds on what the packet headers, the PLT markers and the blocks' places take.
+const BYTES_PER_BLOCK: usize = 32;
+const BYTES_PER_PACKET: usize = 32;
 
 /// One tile's tile-parts, which follow each other in the file.
 pub struct TileAssembly {
@@ -50,8 +55,10 @@ impl TileAssembly {
         markers: &[u8],
         layout: TileLayout,
     ) -> Result<Self> {
+        let (mut packets, mut end) = (memory::with_capacity(geometry.precinct_count)?, 0);
+        let bytes = BYTES_PER_BLOCK * blocks.len() + BYTES_PER_PACKET * geometry.precinct_count;
+        memory::expect((bytes + markers.len()) as u64)?;
         let mut writer = PacketWriter::new(geometry, blocks);
-        let (mut packets, mut end) = (Vec::with_capacity(geometry.precinct_count), 0);
         // The first packet of each tile-part but the first, and its place among the packets.
         let (mut splits, mut level) = (Vec::new(), None);
         progression::for_each_packet(geometry, params, |precinct, _| {

@@ -7,6 +7,8 @@ use bytemuck::Zeroable;
 use super::classic::{Modes, Piece};
 use super::header_bits::HeaderBits;
 use super::params::{BlockCoder, Style};
+use crate::error::Error;
+use crate::memory;
 
 /// More than any M_b plus ROI shift.
 pub(super) const TOO_MANY_PLANES: u16 = 37 + 255 + 1;
@@ -144,14 +146,15 @@ impl Block {
 
     /// Copies the pieces of a Part 1 block to another list, and has the block refer to that.
     #[inline]
-    pub(super) fn move_pieces(&mut self, from: &[Piece], to: &mut Vec<Piece>) {
-        let Some(ClassicBlock { last_piece, .. }) = self.classic() else { return };
+    pub(super) fn move_pieces(&mut self, from: &[Piece], to: &mut Vec<Piece>) -> Result<(), Error> {
+        let Some(ClassicBlock { last_piece, .. }) = self.classic() else { return Ok(()) };
         self.offsets[1] = to.len() as u64;
         let mut next = Some(last_piece);
         while let Some(piece) = next.map(|place| from[place as usize]) {
             next = piece.previous;
-            to.push(Piece { previous: next.map(|_| to.len() as u32 + 1), ..piece });
+            memory::push(to, Piece { previous: next.map(|_| to.len() as u32 + 1), ..piece })?;
         }
+        Ok(())
     }
 
     /// Reads the length of an HT block in its first packet, if it has a cleanup pass alone, as most

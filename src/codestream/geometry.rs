@@ -6,6 +6,8 @@ use super::params::{ComponentParams, Params, Style};
 use super::rect::Rect;
 use super::size::Size;
 use crate::error::{Error, Result};
+use crate::limits::BYTES_PER_RESOLUTION;
+use crate::memory;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Orientation {
@@ -73,6 +75,7 @@ impl TileGeometry {
     /// `offset` is the place in the file to blame for parameters that do not fit together.
     pub fn new(size: &Size, params: &Params, tile: usize, offset: usize) -> Result<Self> {
         let resolutions = params.components.iter().map(|c| usize::from(c.style.levels) + 1).sum();
+        memory::expect(resolutions as u64 * BYTES_PER_RESOLUTION)?;
         let mut geometry = Self {
             area: size.tile_area(tile),
             resolutions: Vec::with_capacity(resolutions),

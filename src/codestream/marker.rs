@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::error::{Error, Result};
 use crate::io::{Bytes, Input};
+use crate::memory;
 
 pub const SOC: u16 = 0xFF4F;
 pub const SIZ: u16 = 0xFF51;
@@ -183,9 +184,8 @@ impl Segment<'_> {
 pub fn join_packed_headers(segments: &Segments, marker: u16, joined: &mut Vec<u8>) -> Result<()> {
     let mut pieces = Vec::new();
     for mut segment in segments.iter().filter(|segment| segment.marker == marker) {
-        pieces.push((segment.u8()?, segment.rest));
+        memory::push(&mut pieces, (segment.u8()?, segment.rest))?;
     }
     pieces.sort_by_key(|&(index, _)| index);
-    pieces.iter().for_each(|(_, piece)| joined.extend_from_slice(piece));
-    Ok(())
+    pieces.iter().try_for_each(|(_, piece)| memory::append(joined, piece))
 }

@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use super::block::{Block, FIRST_LENGTH_BITS, Fault, Lengths, Share, TOO_MANY_PLANES};
 use super::classic::Piece;
-use super::geometry::TileGeometry;
+use super::geometry::{TileComponent, TileGeometry};
 use super::header_bits::HeaderBits;
 use super::params::{BlockCoder, Style};
 use super::progression::Precinct;
 use super::tag_tree::{NodePair, TagTrees, Tree};
+use crate::error::Error;
+use crate::memory;
 
 /// Room for this many tag tree nodes and shares spares a small tile any further allocation.
 const FIRST_CAPACITY: usize = 64;
@@ -26,18 +28,24 @@ pub struct PacketReader {
     trees: Vec<Option<NonZero<u32>>>,
     /// Of the packet whose header was read last.
     shares: Vec<Share>,
+    may_have_pieces: bool,
 }
 
 impl PacketReader {
-    pub fn new(geometry: &TileGeometry, layers: u16) -> Self {
-        Self {
-            // Fresh zero pages cost nothing until a packet speaks of their blocks.
-            blocks: bytemuck::zeroed_vec(geometry.block_count),
+    pub fn new(geometry: &TileGeometry, layers: u16) -> Result<Self, Error> {
+        let is_ht = |component: &TileComponent| component.style.block_coder() == BlockCoder::Ht;
+        let reader = Self {
+            blocks: memory::zeroed(geometry.block_count)?,
             pieces: Vec::new(),
             nodes: Vec::with_capacity(FIRST_CAPACITY),
-            trees: vec![None; if layers > 1 { geometry.precinct_count } else { 0 }],
+            trees: memory::zeroed(if layers > 1 { geometry.precinct_count } else { 0 })?,
             shares: Vec::with_capacity(FIRST_CAPACITY),
-        }
+            may_have_pieces: !geometry.components.iter().all(is_ht),
+        };
+        // The trees and the shares grow in the inner loops, which cannot afford to ask for room.
+        let bytes_per_block = 2 * (size_of::<NodePair>() + size_of::<Share>());
+        memory::expect(geometry.block_count as u64 * bytes_per_block as u64)?;
+        Ok(reader)
     }
 
     /// Reads a packet's header and returns the length of its body.
@@ -89,13 +97,16 @@ impl PacketReader {
     }
 
     /// Gives the blocks their shares of the last header's body, as far as they lie wholly in `there`.
-    pub fn accept_body(&mut self, there: Range<usize>) {
+    pub fn accept_body(&mut self, there: Range<usize>) -> Result<(), Error> {
+        if self.may_have_pieces {
+            memory::reserve(&mut self.pieces, self.shares.len())?;
+        }
         let (mut offset, end) = (there.start as u64, there.end as u64);
         for share in &self.shares {
             match share {
                 &Share::One(new) => {
                     if offset + u64::from(new.length) > end {
-                        return;
+                        return Ok(());
                     }
                     self.blocks[new.block as usize].accept(new, offset, &mut self.pieces);
                     offset += u64::from(new.length);
@@ -104,7 +115,7 @@ impl PacketReader {
                     for block in &mut self.blocks[blocks.start as usize..blocks.end as usize] {
                         let next = offset + u64::from(block.lengths[0]);
                         if next > end {
-                            return;
+                            return Ok(());
                         }
                         block.accept_lone_cleanup(offset);
                         offset = next;
@@ -112,6 +123,7 @@ impl PacketReader {
                 }
             }
         }
+        Ok(())
     }
 
     fn first_node(&mut self, precinct: &Precinct) -> usize {

@@ -98,7 +98,7 @@ impl PacketStream<'_> {
         }
         let body = start + if is_packed { 0 } else { header_length };
         if layer < self.layers {
-            reader.accept_body(body..end);
+            reader.accept_body(body..end)?;
         }
         if body_length > end - body {
             return Err(overrun());

@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::divisions::TileDivisions;
 use super::params::Params;
 use super::progression::Precinct;
+use crate::error::Result;
 use crate::io::Bytes;
+use crate::memory;
 
 #[derive(Debug)]
 pub struct PacketTable {
@@ -24,11 +26,11 @@ impl PacketTable {
         bodies: &[Range<usize>],
         geometry: &TileDivisions,
         params: &Params,
-    ) -> Option<Self> {
+    ) -> Result<Option<Self>> {
         let layers = usize::from(params.tile.layers);
         let count = geometry.precinct_count * layers;
         if markers.iter().map(|marker| marker.len()).sum::<usize>() <= count {
-            return None;
+            return Ok(None);
         }
         let mut bytes = markers.iter().flat_map(|marker| marker.iter().skip(1));
         let (mut body, mut later_bodies) = (0..0, bodies.iter().filter(|body| !body.is_empty()));
@@ -41,19 +43,18 @@ impl PacketTable {
             Some(body.start - length..body.start)
         };
 
-        let precincts = vec![None; geometry.precinct_count];
-        let (mut table, mut listed) = (Self { precincts, places: vec![0..0; count], layers }, 0);
-        geometry
-            .for_each_packet(params, |precinct, layer| {
-                if let Some(place) = next_place() {
-                    table.precincts[precinct.number as usize] = Some(*precinct);
-                    table.places[precinct.number as usize * layers + usize::from(layer)] = place;
-                    listed += 1;
-                }
-                Ok(())
-            })
-            .ok()?;
-        (listed == count && body.is_empty() && later_bodies.next().is_none()).then_some(table)
+        let precincts = memory::filled(None, geometry.precinct_count)?;
+        let places = memory::filled(0..0, count)?;
+        let (mut table, mut listed) = (Self { precincts, places, layers }, 0);
+        geometry.for_each_packet(params, |precinct, layer| {
+            if let Some(place) = next_place() {
+                table.precincts[precinct.number as usize] = Some(*precinct);
+                table.places[precinct.number as usize * layers + usize::from(layer)] = place;
+                listed += 1;
+            }
+            Ok(())
+        })?;
+        Ok((listed == count && body.is_empty() && later_bodies.next().is_none()).then_some(table))
     }
 
     /// A precinct, and its packets layer by layer.

@@ -6,6 +6,7 @@ use super::capabilities::PART_2_REMEDY;
 use super::marker::{COC, COD, POC, QCC, QCD, RGN, Segment};
 use super::progression::{PacketOrder, Progression};
 use crate::error::{Error, Result};
+use crate::memory;
 
 pub const MAX_LEVELS: usize = 32;
 const MAX_BANDS: usize = 3 * MAX_LEVELS + 1;
@@ -93,8 +94,8 @@ impl Params {
         let (tile, style) = read_cod(find(COD, "COD")?)?;
         let quantisation = Quantisation::read(find(QCD, "QCD")?)?;
         let component = ComponentParams { style, quantisation, roi_shift: 0 };
-        let mut params =
-            Self { tile, components: vec![component; components], progressions: Vec::new() };
+        let components = memory::filled(component, components)?;
+        let mut params = Self { tile, components, progressions: Vec::new() };
         params.apply_specific(segments)?;
         Ok(params)
     }
@@ -105,6 +106,7 @@ impl Params {
         if [COD, COC, QCD, QCC, RGN, POC].into_iter().all(|marker| last(marker).is_none()) {
             return Ok(None);
         }
+        memory::expect(size_of_val(&self.components[..]) as u64)?;
         let mut params = self.clone();
         if let Some(cod) = last(COD) {
             let (tile, style) = read_cod(cod)?;
@@ -158,12 +160,13 @@ impl Params {
                 0 => u16::MAX,
                 end => end,
             };
-            self.progressions.push(Progression {
+            let progression = Progression {
                 order: PacketOrder::read(&mut poc)?,
                 resolutions: first_resolution..resolution_end,
                 components: first_component..component_end,
                 layer_end,
-            });
+            };
+            memory::push(&mut self.progressions, progression)?;
         }
         Ok(())
     }

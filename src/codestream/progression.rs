@@ -8,6 +8,7 @@ use super::geometry::TileGeometry;
 use super::marker::Segment;
 use super::params::Params;
 use crate::error::Result;
+use crate::memory;
 
 /// How packets are nested, from the outermost: by layer, resolution, component and position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +87,7 @@ pub fn for_each_packet(
         components: 0..u16::MAX,
         layer_end: params.tile.layers,
     }];
-    let mut precincts = list_precincts(geometry);
+    let mut precincts = list_precincts(geometry)?;
     for run in if params.progressions.is_empty() { &whole } else { &params.progressions[..] } {
         precincts.sort_unstable_by_key(|precinct| run.order.sort_key(precinct));
         for group in precincts.chunk_by_mut(|a, b| run.order.share_layer_loop(a, b)) {
@@ -106,8 +107,8 @@ pub fn for_each_packet(
     Ok(())
 }
 
-fn list_precincts(geometry: &TileGeometry) -> Vec<Precinct> {
-    let mut precincts = Vec::with_capacity(geometry.precinct_count);
+fn list_precincts(geometry: &TileGeometry) -> Result<Vec<Precinct>> {
+    let mut precincts = memory::with_capacity(geometry.precinct_count)?;
     let tile_origin = [geometry.area.x0, geometry.area.y0];
     for (index, component) in geometry.components.iter().enumerate() {
         for (level, place) in component.resolutions.clone().enumerate() {
@@ -131,5 +132,5 @@ fn list_precincts(geometry: &TileGeometry) -> Vec<Precinct> {
             }
         }
     }
-    precincts
+    Ok(precincts)
 }

@@ -19,6 +19,7 @@ use super::wanted::WantedPrecincts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Input, OrDamage};
 use crate::limits::WorkLimits;
+use crate::memory;
 
 /// What has been read of a tile, or the part of that which one request needs.
 #[derive(Debug)]
@@ -112,17 +113,21 @@ impl TileReader {
         for part in parts.iter().filter(|part| part.header < part.end) {
             let own = Segments::until(file.up_to(part.end), part.header, SOD).or_damage()?;
             let Ok(own) = own.map_err(|error| failure = Some(error)) else { break };
-            packed_headers.extend_from_slice(&header.packed_headers[part.packed_headers.clone()]);
+            let from_main_header = &header.packed_headers[part.packed_headers.clone()];
+            memory::append(&mut packed_headers, from_main_header)?;
             marker::join_packed_headers(&own, PPT, &mut packed_headers)?;
-            bodies.push(own.end() + 2..part.end);
+            memory::push(&mut bodies, own.end() + 2..part.end)?;
             if !own.is_empty() {
                 if file.as_slice().is_none() {
                     limits.add_memory((own.end() - part.header) as u64)?;
                 }
-                headers.push(own);
+                memory::push(&mut headers, own)?;
             }
         }
-        let segments = Vec::from_iter(headers.iter().flat_map(Segments::iter));
+        let mut segments = Vec::new();
+        for segment in headers.iter().flat_map(Segments::iter) {
+            memory::push(&mut segments, segment)?;
+        }
         header.capabilities.check(segments.iter().copied())?;
         // A tile that has no sample of any component needs no tile-part.
         let start = parts.first().map_or(header.range.end, |part| part.header);
@@ -182,7 +187,7 @@ impl TileReader {
         blocks: Option<&[Rect]>,
     ) -> Result<Reading> {
         if self.packets.blocks.is_empty() {
-            self.packets = PacketReader::new(&self.geometry, self.params(header).tile.layers);
+            self.packets = PacketReader::new(&self.geometry, self.params(header).tile.layers)?;
         }
         let Self { ref geometry, ref bodies, ref mut packets, ref mut done, ref mut table, .. } =
             *self;
@@ -200,19 +205,21 @@ impl TileReader {
         let wanted = blocks.map(|blocks| WantedPrecincts::new(geometry, blocks));
         let mut missing = geometry.precinct_count;
         if let Some(wanted) = &wanted {
-            done.resize(geometry.precinct_count, false);
+            if done.is_empty() {
+                *done = memory::zeroed(geometry.precinct_count)?;
+            }
             let markers = std::mem::take(&mut self.packet_lengths);
             if !markers.is_empty() && wanted.count() < geometry.precinct_count {
                 let markers = markers.into_iter().map(|marker| file.get(marker));
                 let markers = markers.collect::<Result<Vec<_>>>()?;
-                *table = PacketTable::new(&markers, bodies, geometry, params);
+                *table = PacketTable::new(&markers, bodies, geometry, params)?;
             }
             if let Some(listed) = table {
                 if read_listed(listed, wanted, &mut stream, packets, done)? {
                     return Ok(self.reading(header, 0));
                 }
                 // The lengths are wrong or a packet is, which reading them in turn will tell.
-                (*table, *packets) = (None, PacketReader::new(geometry, params.tile.layers));
+                (*table, *packets) = (None, PacketReader::new(geometry, params.tile.layers)?);
                 (stream.bodies, stream.cursor) = (bodies, self.cursor.clone());
                 done.fill(false);
             }
@@ -307,8 +314,9 @@ impl TileReader {
     }
 
     /// A copy that has only these cells of each subband's block partition.
-    pub fn excerpt(&self, wanted: &[Rect]) -> TileIndex {
-        let mut blocks = Vec::with_capacity(wanted.iter().map(|cells| cells.area() as usize).sum());
+    pub fn excerpt(&self, wanted: &[Rect]) -> Result<TileIndex> {
+        let count = wanted.iter().map(|cells| cells.area() as usize).sum();
+        let mut blocks = memory::with_capacity(count)?;
         for (band, cells) in self.geometry.bands.iter().zip(wanted) {
             for first in cells.rows().map(|row| band.block_number([cells.x0, row])) {
                 blocks.extend_from_slice(&self.packets.blocks[first..][..cells.width() as usize]);
@@ -316,9 +324,16 @@ impl TileReader {
         }
         let mut pieces = Vec::new();
         if !self.packets.pieces.is_empty() {
-            blocks.iter_mut().for_each(|it| it.move_pieces(&self.packets.pieces, &mut pieces));
+            for block in &mut blocks {
+                block.move_pieces(&self.packets.pieces, &mut pieces)?;
+            }
         }
-        TileIndex { geometry: self.geometry.clone(), blocks, pieces, bodies: self.bodies.clone() }
+        Ok(TileIndex {
+            geometry: self.geometry.clone(),
+            blocks,
+            pieces,
+            bodies: self.bodies.clone(),
+        })
     }
 }
 

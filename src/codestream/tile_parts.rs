@@ -10,6 +10,7 @@ use super::marker::{
 use super::quirks::{Quirk, Quirks};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Input, OrDamage};
+use crate::memory;
 
 /// The marker and its length.
 const SOT_START: [u8; 4] = [0xFF, 0x90, 0, 10];
@@ -125,8 +126,14 @@ impl TileParts {
                 _ => found.end = End::Closed,
             }
         }
-        found.parts.sort_by_key(|part| part.tile);
+        found.sort()?;
         Ok(found)
+    }
+
+    fn sort(&mut self) -> Result<()> {
+        memory::expect(size_of_val(&self.parts[..]) as u64)?;
+        self.parts.sort_by_key(|part| part.tile);
+        Ok(())
     }
 
     fn close(&mut self, file: Input, eoc: usize) -> Result<()> {
@@ -141,7 +148,7 @@ impl TileParts {
         // Some encoders write empty tile-parts, with or without SOD.
         let stray_sod = part.end == part.header && read_marker(walk.file, part.end)? == Some(SOD);
         let next = part.end + 2 * usize::from(stray_sod);
-        self.parts.push(part);
+        memory::push(&mut self.parts, part)?;
         if let Some(cut) = cut {
             self.end = End::Broken(cut);
         }
@@ -154,7 +161,7 @@ impl TileParts {
         let no_sot = || Error::corrupt(start, "a tile-part does not start with SOT");
         if marker == COM {
             let end = Segments::one(file, start)?.end();
-            self.comments.push(start..end);
+            memory::push(&mut self.comments, start..end)?;
             return Ok(end);
         }
         if sets_parameters(marker) || matches!(marker, SIZ | PPM | PPT) {
@@ -180,10 +187,12 @@ impl TileParts {
         tables.sort_by_key(|table| table.first().copied());
         let (mut found, mut offset) = (Self::default(), header.first_tile_part);
         for table in tables {
+            // An entry has two bytes at least.
+            memory::reserve(&mut found.parts, table.len() / 2)?;
             let Some(end) = found.add_listed(&table, offset, file.len()) else { return Ok(None) };
             offset = end;
         }
-        found.parts.sort_by_key(|part| part.tile);
+        found.sort()?;
         if read_marker(file, offset)? != Some(EOC) {
             return Ok(None);
         }

@@ -6,6 +6,9 @@ use super::BOXED_START;
 use super::boxes::Boxes;
 use super::write::{jph_start, write_codestream_header};
 use crate::error::{Error, Result};
+use crate::memory;
+
+const LONGEST_BOX_HEADER: usize = 16;
 
 /// `recode` gives what replaces the codestream at a range of `file`. With the new file comes
 /// whether index boxes, which hold offsets into the old one, were left out.
@@ -29,13 +32,16 @@ pub fn rebox_as_jph(
             }
             b"jp2c" => {
                 let codestream = recode(found.content)?;
+                memory::reserve(&mut out, LONGEST_BOX_HEADER)?;
                 write_codestream_header(codestream.len(), &mut out);
+                // With room for the boxes that follow, the file is not moved again.
+                memory::reserve(&mut out, codestream.len() + file.len() - end)?;
                 out.extend_from_slice(&codestream);
             }
-            _ => out.extend_from_slice(&file[found.offset..end]),
+            _ => memory::append(&mut out, &file[found.offset..end])?,
         }
     }
     // Padding or other bytes after the boxes harm no reader, and are not ours to drop.
-    out.extend_from_slice(&file[end..]);
+    memory::append(&mut out, &file[end..])?;
     Ok((out, had_index))
 }

@@ -1,7 +1,9 @@
 //! Writes the boxes that make a codestream a JPH file (T.814 Annex D).
 
 use super::BOXED_START;
+use crate::error::Result;
 use crate::image::{Component, PixelFormat, Pixels};
+use crate::memory;
 
 const JPEG_2000: u8 = 7;
 const DEPTHS_VARY: u8 = 0xFF;
@@ -39,13 +41,12 @@ pub fn jph_boxes(pixels: &Pixels, codestream_len: usize) -> Vec<u8> {
 }
 
 /// Makes a JPH file of a bare codestream, stating what a reader would have guessed of it.
-pub fn wrap_as_jph(format: &PixelFormat, codestream: &[u8]) -> Vec<u8> {
+pub fn wrap_as_jph(format: &PixelFormat, codestream: &[u8]) -> Result<Vec<u8>> {
     let (mut out, alpha) = (jph_start(), matches!(format.components.len(), 2 | 4));
     let colours = if format.components.len() < 3 { 1 } else { 3 };
     write_box(&mut out, b"jp2h", |out| write_header(format, None, colours, alpha, out));
     write_codestream_header(codestream.len(), &mut out);
-    out.extend_from_slice(codestream);
-    out
+    memory::append(&mut out, codestream).map(|()| out)
 }
 
 /// The signature and the file type box.

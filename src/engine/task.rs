@@ -11,6 +11,7 @@ use super::job::{Abandoned, Group, Job, Seat, Wait};
 use super::station::Ticket;
 use crate::backend::{Lane, Session, Signal, is_device_failure};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory;
 use crate::profile::Recorder;
 use crate::runtime::{Workers, lock};
 
@@ -128,6 +129,7 @@ async fn run_in_lane<J: Job>(
     // The lane may still be running what an earlier call gave up on, which names none of our memory.
     seat.lane_is_idle().await.inspect_err(|_| seat.abandoned = None)?;
     seat.lane.reset();
+    memory::check_memory_available(0)?;
     let outcome = job.run(items, seat).await;
     if seat.abandoned.is_none() {
         // A step that failed can have left work running that reads the caller's memory.

@@ -26,6 +26,7 @@ struct Details {
     cause: Phrase,
     offset: Option<u64>,
     remedy: Remedy,
+    is_out_of_memory: bool,
 }
 
 /// The class of an [`Error`], for programs that react to it.
@@ -60,6 +61,12 @@ impl Error {
         self.0.kind
     }
 
+    /// Whether this is an [`ErrorKind::Limit`] because the system or a GPU had too little memory, and
+    /// not because of the budget. The same call may succeed later.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.0.is_out_of_memory
+    }
+
     /// The position in the input at which the fault was found.
     pub fn offset(&self) -> Option<u64> {
         self.0.offset
@@ -77,7 +84,16 @@ impl Error {
     /// For a front's own failures, which then read like the library's.
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {
-        Self(Box::new(Details { kind, cause: cause.into(), offset: None, remedy: remedy.into() }))
+        let (cause, remedy) = (cause.into(), remedy.into());
+        Self(Box::new(Details { kind, cause, offset: None, remedy, is_out_of_memory: false }))
+    }
+
+    /// An error for which [`is_out_of_memory`](Self::is_out_of_memory) holds.
+    #[cold]
+    pub fn out_of_memory(cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {
+        let mut error = Self::new(ErrorKind::Limit, cause, remedy);
+        error.0.is_out_of_memory = true;
+        error
     }
 
     /// Sets the position in the input at which the fault was found.

@@ -3,7 +3,8 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{Layout, Loss, PixelFormat, SampleType, check_format};
-use crate::error::{Error, ErrorKind, Result, Warning};
+use crate::error::{Result, Warning};
+use crate::memory;
 
 /// The unit of an image's memory. It is as wide as any sample can be, so that all are aligned.
 pub type Word = u64;
@@ -38,27 +39,17 @@ impl Image {
     /// Fails if the format is impossible, or if the system has not that much memory.
     pub fn new(format: PixelFormat) -> Result<Self> {
         check_format(&format)?;
-        let bytes = format.byte_len();
-        let words = usize::try_from(bytes.div_ceil(WORD_BYTES)).ok();
-        let storage = words.and_then(|words| bytemuck::try_zeroed_vec(words).ok());
-        storage
-            .map(|storage| Self { format, storage, loss: None, warnings: Vec::new() })
-            .ok_or_else(|| {
-                let cause =
-                    format!("the picture needs {bytes} bytes, more than the system can give");
-                Error::new(ErrorKind::Limit, cause, "split it into smaller pictures")
-            })
+        Self::reusing(format, Vec::new())
     }
 
     /// Takes over `storage` if it is large enough. The samples are left for the caller to write.
-    pub(crate) fn reusing(format: PixelFormat, mut storage: Vec<Word>) -> Self {
-        let words = format.byte_len().div_ceil(WORD_BYTES) as usize;
+    pub(crate) fn reusing(format: PixelFormat, mut storage: Vec<Word>) -> Result<Self> {
+        let words = format.byte_len().div_ceil(WORD_BYTES).try_into().unwrap_or(usize::MAX);
         if storage.capacity() < words {
-            // Fresh zero pages cost nothing until they are written.
-            storage = vec![0; words];
+            storage = memory::zeroed(words)?;
         }
         storage.resize(words, 0);
-        Self { format, storage, loss: None, warnings: Vec::new() }
+        Ok(Self { format, storage, loss: None, warnings: Vec::new() })
     }
 
     /// The size, components and layout.

@@ -102,8 +102,18 @@ pub struct ChannelMapping {
 pub struct PaletteColumn {
     pub bit_depth: u8,
     pub signed: bool,
+    /// The sample that the first entry stands for.
+    pub first_index: i32,
     /// Never empty.
     pub entries: Vec<i32>,
+}
+
+impl PaletteColumn {
+    /// A sample outside the palette takes the nearest entry.
+    #[inline]
+    pub fn entry(&self, sample: i32) -> i32 {
+        self.entries[(sample - self.first_index).clamp(0, self.entries.len() as i32 - 1) as usize]
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

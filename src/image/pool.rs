@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::buffer::{WORD_BYTES, Word};
 use super::{Image, PixelFormat};
+use crate::error::Result;
 
 pub struct ImagePool {
     max_bytes: u64,
@@ -17,14 +18,21 @@ impl ImagePool {
     }
 
     /// An image whose samples are left for the caller to write.
-    pub fn image(&mut self, format: PixelFormat) -> Image {
+    pub fn image(&mut self, format: PixelFormat) -> Result<Image> {
         let words = format.byte_len().div_ceil(WORD_BYTES) as usize;
         let fitting = self.by_capacity.range(words..=words.saturating_mul(2)).next();
         // Memory that fits nothing would otherwise pile up, so a miss frees the largest.
         let capacity = fitting.or(self.by_capacity.last_key_value()).map(|(&capacity, _)| capacity);
         let fits = fitting.is_some();
         let storage = capacity.and_then(|capacity| self.take(capacity)).filter(|_| fits);
-        Image::reusing(format, storage.unwrap_or_default())
+        let storage = storage.unwrap_or_default();
+        if fits || self.by_capacity.is_empty() {
+            return Image::reusing(format, storage);
+        }
+        Image::reusing(format.clone(), storage).or_else(|_| {
+            *self = Self::new(self.max_bytes);
+            Image::reusing(format, Vec::new())
+        })
     }
 
     pub fn recycle(&mut self, image: Image) {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::by_range::ReadRanges;
 use super::gather::Gather;
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::zeroed;
 
 /// What is read for a look at a new place. It holds most headers.
 pub const FIRST_READ: usize = 8 << 10;
@@ -188,12 +189,4 @@ fn holes_in(range: Range<usize>, chunks: &[Chunk]) -> Vec<Range<usize>> {
     let starts = std::iter::once(range.start).chain(chunks.iter().map(Chunk::end));
     let ends = chunks.iter().map(|chunk| chunk.start).chain([range.end]);
     starts.zip(ends).map(|(start, end)| start..end).filter(|hole| !hole.is_empty()).collect()
-}
-
-/// A buffer whose size comes from the file, so that a lack of memory is an error.
-pub fn zeroed(length: usize) -> Result<Vec<u8>> {
-    bytemuck::try_zeroed_vec(length).map_err(|()| {
-        let cause = format!("there is no memory for {length} bytes of the file");
-        Error::new(ErrorKind::Limit, cause, "free some memory, or ask for a smaller part")
-    })
 }

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::Path;
 
+use crate::memory;
+
 /// How to get at the bytes of a file on disk.
 ///
 /// With the `mmap` feature, a large file is mapped into memory. No program may then shorten or
@@ -99,7 +101,8 @@ impl FileOptions {
         }
         let length = file.metadata()?.len();
         self.check_length(length)?;
-        content.try_reserve_exact((length as usize).saturating_sub(content.len()))?;
+        let rest = (length as usize).saturating_sub(content.len());
+        memory::reserve(&mut content, rest).map_err(|_| io::ErrorKind::OutOfMemory)?;
         file.take(self.max_memory).read_to_end(&mut content)?;
         // A pipe has no length until it has been read.
         self.check_length(content.len() as u64)?;

@@ -3,9 +3,10 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::cache::{self, FIRST_READ, RangeCache, SMALL_GAP};
+use super::cache::{FIRST_READ, RangeCache, SMALL_GAP};
 use super::gather::Gather;
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory;
 
 /// The most that a parser is given in one piece of a file that is read by range.
 const LONGEST_HEADER: usize = 256 << 20;
@@ -136,7 +137,7 @@ impl<'a> Input<'a> {
     pub fn gather(self, ranges: &Gather) -> Result<Vec<u8>> {
         match self.0 {
             Kind::Slice(bytes) => {
-                let mut gathered = cache::zeroed(ranges.len)?;
+                let mut gathered = memory::zeroed(ranges.len)?;
                 for (range, place) in &ranges.pieces {
                     gathered[*place..][..range.len()].copy_from_slice(&bytes[range.clone()]);
                 }
@@ -163,7 +164,7 @@ impl Ranged<'_> {
         if first.len() >= count {
             return Ok(first);
         }
-        let (mut joined, mut filled) = (cache::zeroed(count)?, first.len());
+        let (mut joined, mut filled) = (memory::zeroed(count)?, first.len());
         joined[..filled].copy_from_slice(&first);
         while filled < count {
             let next = self.start_of(range.start + filled..range.start + count, count - filled)?;

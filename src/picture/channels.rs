@@ -4,12 +4,14 @@ use super::depth::Depth;
 use super::plane::Plane;
 use super::{mappings, warnings};
 use crate::error::Warning;
-use crate::image::colour::{Alpha, ChannelMapping, ChannelRole, ColourDescription, ColourSpace};
+use crate::image::colour::{
+    Alpha, ChannelMapping, ChannelRole, ColourDescription, ColourSpace, PaletteColumn,
+};
 
 #[derive(Clone, Copy)]
 pub struct Channel<'a> {
     pub plane: Plane<'a>,
-    palette: Option<&'a [i32]>,
+    palette: Option<&'a PaletteColumn>,
     /// After the palette.
     pub depth: Depth,
 }
@@ -20,7 +22,7 @@ impl Channel<'_> {
         self.plane.read(start, row, stride);
         if let Some(palette) = self.palette {
             for sample in row.iter_mut().step_by(stride) {
-                *sample = palette[(*sample).clamp(0, palette.len() as i32 - 1) as usize];
+                *sample = palette.entry(*sample);
             }
         }
     }
@@ -75,7 +77,7 @@ fn channel<'a>(
         Some(column) => Depth { bits: column.bit_depth, signed: column.signed },
         None => plane.restatement.stated,
     };
-    Channel { plane, palette: column.map(|column| &column.entries[..]), depth }
+    Channel { plane, palette: column, depth }
 }
 
 /// The stated space if the channels can have it, and otherwise a guess.

@@ -10,13 +10,14 @@ mod restatement;
 mod sycc;
 mod warnings;
 
+pub use depth::Depth;
 pub use presentation::{Conversion, Presentation};
 
 use crate::error::{Error, ErrorKind, Remedy, Result, Setting, Warning};
 use crate::image::colour::{Alpha, ColourDescription, ColourSpace};
 use crate::image::{Component, Image, Layout, PixelFormat, SampleWidth};
+use crate::memory;
 use channels::{Arrangement, Channel, arrange};
-use depth::Depth;
 use lab::LabScaling;
 use plane::Plane;
 
@@ -213,7 +214,7 @@ impl<'a> Picture<'a> {
         let mut image = Image::new(self.format.clone())?;
         let sample_width = self.format.sample_width();
         let row_bytes = self.format.width as usize * self.channels.len() * sample_width.bytes();
-        let mut row = Vec::new();
+        let mut row = memory::with_capacity(self.format.width as usize * self.channels.len())?;
         for (y, line) in (0..).zip(image.as_bytes_mut().chunks_exact_mut(row_bytes)) {
             self.read_row(y, &mut row);
             for (place, &sample) in line.chunks_exact_mut(sample_width.bytes()).zip(&row) {

@@ -42,10 +42,12 @@ impl<'a> Plane<'a> {
         // The samples are read as they lie, as if there were one for each pixel.
         let component = Component { subsampling: [1, 1], ..self.component };
         let unscaled = Self { component, origin: [0, 0], ..*self };
-        let mut row = vec![0; component.width as usize];
-        (0..component.height).any(|y| {
-            unscaled.read_coded([0, y], &mut row, 1);
-            row.iter().any(|&sample| self.restatement.clips(sample))
+        let mut piece = [0; 1024];
+        let starts = (0..component.width).step_by(piece.len());
+        (0..component.height).flat_map(|y| starts.clone().map(move |x| [x, y])).any(|[x, y]| {
+            let length = piece.len().min((component.width - x) as usize);
+            unscaled.read_coded([x, y], &mut piece[..length], 1);
+            piece[..length].iter().any(|&sample| self.restatement.clips(sample))
         })
     }
 

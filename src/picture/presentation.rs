@@ -53,7 +53,9 @@ impl Presentation {
         };
         // The header describes the other frames too, so a damaged frame is no reason to fail.
         let stream = match index.stream(file, Some(frame)) {
-            Err(failed_read) if failed_read.kind() == ErrorKind::Io => return Err(failed_read),
+            Err(error) if error.kind() == ErrorKind::Io || error.is_out_of_memory() => {
+                return Err(error);
+            }
             outcome => outcome.ok(),
         };
         let colour_transform = stream.is_none_or(|it| it.header.params.tile.colour_transform);

@@ -116,6 +116,7 @@ impl EncodePlan {
         format: &PixelFormat,
         structure: &Structure,
         steps: &dyn StepSizes,
+        goal: Goal,
         max_memory: u64,
     ) -> Result<Self> {
         let PixelFormat { width, height, origin: [x0, y0], ref components, .. } = *format;
@@ -153,7 +154,8 @@ impl EncodePlan {
         let has_subsampled_chroma = format.has_subsampled_chroma();
         let mut plan = Self { size, params, tiles: Vec::new(), has_subsampled_chroma };
         let limits = WorkLimits::new(max_memory);
-        limits.add_memory(encoding_memory(format))?;
+        limits.add_memory(format.byte_len())?;
+        limits.add_memory(encoding_memory(format, structure.style.levels, goal))?;
         limits.add_resolutions(
             tiles * plan.size.components.len() as u64 * (u64::from(structure.style.levels) + 1),
         )?;
@@ -222,12 +224,13 @@ impl EncodeWork<'_> {
     }
 }
 
-/// The coefficients, the levels between, and the coded blocks.
-const WORKING_BYTES_PER_SAMPLE: u64 = 8;
-
-/// The memory that encoding takes beside the pixels.
-pub fn encoding_memory(format: &PixelFormat) -> u64 {
-    format.sample_count().saturating_mul(WORKING_BYTES_PER_SAMPLE)
+/// The memory that encoding takes beside the pixels and the coded bytes, which only coding can count.
+pub fn encoding_memory(format: &PixelFormat, levels: u8, goal: Goal) -> u64 {
+    let all = format.sample_count().saturating_mul(size_of::<u32>() as u64);
+    // The levels take turns with two low-pass subbands, and the last level's is coded at once.
+    let low_pass = [(1, all / 4), (2, all / 16)].into_iter().filter(|&(level, _)| level < levels);
+    let kept = if goal == Goal::Measure { all } else { 0 };
+    low_pass.fold(kept, |sum, (_, bytes)| sum.saturating_add(bytes))
 }
 
 /// What a 9/7 coefficient is multiplied by to quantise it. The backends only lift, so this has

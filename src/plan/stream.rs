@@ -8,8 +8,12 @@ use crate::codestream::{Header, PartsOfTile, Quirk, Quirks, Rect, TileParts, Til
 use crate::container::Frame;
 use crate::error::Result;
 use crate::io::Input;
-use crate::limits::WorkLimits;
+use crate::limits::{BYTES_PER_RESOLUTION, WorkLimits};
+use crate::memory;
 use crate::profile::{Activity, Laps};
+
+/// About what the small allocations for an open image take, which add up in a long batch.
+const BYTES_PER_STREAM: u64 = 4096;
 
 /// By tile, and by the layers that were asked for.
 type KeptTiles = Mutex<HashMap<(usize, u16), Arc<Mutex<Option<TileReader>>>>>;
@@ -37,6 +41,7 @@ pub struct TileRequest<'a> {
 impl Stream {
     /// Reads the main header. Errors have their offsets in `file`.
     pub fn new(file: Input, frame: Frame, keeps_tiles: bool) -> Result<Self> {
+        memory::expect(BYTES_PER_STREAM)?;
         let header = Header::read_main(frame.input(file), frame.codestream.clone())
             .map_err(|error| frame.in_file(error))?;
         let kept = keeps_tiles.then(KeptTiles::default);
@@ -102,7 +107,7 @@ impl Stream {
                 }
             };
             laps.lap(Activity::Parse);
-            let index = reader.excerpt(&shape.wanted_blocks);
+            let index = reader.excerpt(&shape.wanted_blocks)?;
             (shape, reading, index)
         } else {
             let mut reader = open()?;
@@ -111,7 +116,7 @@ impl Stream {
             laps.lap(Activity::Parse);
             let index = match shape.block_count == reader.geometry.block_count {
                 true => reader.into_index(),
-                false => reader.excerpt(&shape.wanted_blocks),
+                false => reader.excerpt(&shape.wanted_blocks)?,
             };
             (shape, reading, index)
         };
@@ -127,6 +132,7 @@ impl Stream {
         laps: &mut Laps,
     ) -> Result<Arc<TileShape>> {
         laps.lap(Activity::Parse);
+        memory::expect(reader.geometry.resolutions.len() as u64 * BYTES_PER_RESOLUTION)?;
         let shape = TileShape::of(&reader.geometry, request.image)?;
         if !request.allow_partial {
             reader.check_length(&self.header, part_of(&shape, request.image))?;

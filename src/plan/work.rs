@@ -6,7 +6,8 @@ use super::{ImagePlan, TilePlan};
 use crate::container::{Frame, FrameBytes};
 use crate::error::{Error, Result};
 use crate::io::{Gather, Input};
-use crate::limits::WorkLimits;
+use crate::limits::{BYTES_PER_BLOCK, WorkLimits};
+use crate::memory;
 
 /// One image, ready for a backend.
 pub struct ImageWork<'a> {
@@ -48,6 +49,8 @@ impl<'a> ImageWork<'a> {
         }
         let (frame, mut needed) = (frame.input(file), Vec::new());
         for tile in &mut tiles {
+            // Each block and each piece can need a range of its own, in several lists.
+            memory::expect((tile.blocks.len() + tile.pieces.len()) as u64 * BYTES_PER_BLOCK)?;
             tile.bodies = Gather::of_ht_blocks(tile).ranges().collect();
             needed.extend_from_slice(&tile.bodies);
             // An empty piece is given a byte, since an error can name its offset.

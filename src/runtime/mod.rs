@@ -8,13 +8,14 @@ mod regions;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 pub use self::cancellation::Cancellation;
 pub use self::helpers::{Employment, Helpers};
 use self::pool::{Crew, PROCESSORS, Pool};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory;
 use crate::profile::{Laps, Region};
 
 /// While many tasks are left, a thread takes several at once, so that threads seldom queue.
@@ -199,5 +200,25 @@ impl Workers {
         });
         // Unlike flattening, this reuses the list's memory.
         results.into_iter().map(|result| result.expect("every task has run")).collect()
+    }
+
+    /// The same for work that can fail. The error is that of the first item that does, at any thread
+    /// count. Later items are left undone, as thousands of errors could use up scarce memory.
+    pub fn try_map<T: Sync, R: Send>(
+        &self,
+        region: &Region,
+        items: &[T],
+        per_thread: usize,
+        work: impl Fn(&T, &mut Laps) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        memory::expect(2 * (items.len() * size_of::<Option<Option<Result<R>>>>()) as u64)?;
+        let (numbers, first_failed) =
+            (Vec::from_iter(0..items.len()), AtomicUsize::new(usize::MAX));
+        let results = self.map(region, &numbers, per_thread, |&number, laps| {
+            let is_needed = number < first_failed.load(Ordering::Relaxed);
+            let result = is_needed.then(|| work(&items[number], laps))?;
+            Some(result.inspect_err(|_| _ = first_failed.fetch_min(number, Ordering::Relaxed)))
+        });
+        results.into_iter().map_while(|result| result).collect()
     }
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::helpers::Invitations;
 use super::regions::Regions;
 use super::{lock, pause};
+use crate::memory;
 use crate::profile::PerProcess;
 
 const STAY_AWAKE: Duration = Duration::from_micros(1000);
@@ -105,8 +106,9 @@ impl Pool {
             return;
         }
         for index in self.threads.fetch_max(threads, SeqCst)..threads {
-            let builder = std::thread::Builder::new().name(format!("htscope-{index}"));
-            if builder.spawn(|| self.serve()).is_err() {
+            if !memory::start_spare_thread(format!("htscope-{index}"), || self.serve()) {
+                // There may be room for it in a later call.
+                self.threads.fetch_sub(threads - index, SeqCst);
                 break;
             }
         }

@@ -14,10 +14,14 @@ use crate::input::{Objects, Paths};
 use crate::item::Named;
 use crate::options::{self, Decoding};
 use crate::reader::{Finished, Reader};
+use crate::resources;
 use crate::stream::Stream;
 use crate::target::Target;
 use crate::tensor::Tensor;
 use crate::vocabulary::Call;
+
+/// About what a call keeps for each image, or for its error.
+const BYTES_PER_ITEM: usize = 2048;
 
 #[pyclass(frozen, module = "htscope._native")]
 pub struct Decoder {
@@ -31,6 +35,7 @@ pub struct Decoder {
 impl Decoder {
     #[new]
     fn new(given: &Bound<'_, PyDict>) -> PyResult<Self> {
+        resources::check_room(0)?;
         let Decoding { options, arrangement, max_memory } = options::decoder(given)?;
         let codec = given.py().detach(|| htscope::Decoder::new(options));
         Ok(Self {
@@ -158,6 +163,7 @@ impl Decoder {
         profiled: bool,
         decode: impl FnOnce(&mut htscope::Decoder, &[(usize, Request)]) -> Vec<Result<T>> + Send,
     ) -> PyResult<Outcome> {
+        resources::check_room(items.len()? * BYTES_PER_ITEM)?;
         let (py, mut objects) = (items.py(), Objects::default());
         let name = |item: PyResult<_>| Named::new(&item?, &mut objects);
         let named: Vec<_> = items.try_iter()?.map(name).collect::<PyResult<_>>()?;

@@ -2,7 +2,7 @@
 
 use htscope::Encoded;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::PyDict;
 
 use crate::codec::Shared;
 use crate::failed_devices::FailedDevices;
@@ -10,7 +10,7 @@ use crate::options::{self, Reading};
 use crate::pixels::Described;
 use crate::tensor::Tensor;
 use crate::vocabulary::Call;
-use crate::{errors, json};
+use crate::{errors, json, resources};
 
 /// The files or exceptions, the warnings, and the report as JSON.
 type Outcome = (Vec<Py<PyAny>>, Vec<String>, Option<String>);
@@ -26,6 +26,7 @@ pub struct Encoder {
 impl Encoder {
     #[new]
     fn new(given: &Bound<'_, PyDict>) -> PyResult<Self> {
+        resources::check_room(0)?;
         let (options, reading) = options::encoder(given)?;
         let codec = given
             .py()
@@ -46,6 +47,7 @@ impl Encoder {
         batch: bool,
         profiled: bool,
     ) -> PyResult<Outcome> {
+        resources::check_room(0)?;
         let raise = errors::raise(Call::Encode);
         let describe = |arrays: &Vec<_>| {
             let tensors = arrays.iter().map(Tensor::new).collect::<PyResult<_>>()?;
@@ -71,8 +73,10 @@ impl Encoder {
         })?;
         let mut files = files.into_iter();
         let mut next = || files.next().expect("each image has a result").map_err(&raise);
-        let as_bytes = |file: Encoded| PyBytes::new(py, &file).into_any().unbind();
-        let outcomes = pixels.into_iter().map(|pixels| pixels.and_then(|_| next().map(as_bytes)));
+        let as_bytes =
+            |file: Encoded| Ok(resources::copy_to_python(py, &file)?.into_any().unbind());
+        let outcomes =
+            pixels.into_iter().map(|pixels| pixels.and_then(|_| next().and_then(as_bytes)));
         Ok((errors::settle(py, outcomes)?, warnings, report))
     }
 }

@@ -5,14 +5,19 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::vocabulary::Call;
+use crate::vocabulary::{AsCalled, Call};
 
 /// Words errors for `call`. The package chooses their class.
 pub fn raise(call: Call) -> impl Fn(Error) -> PyErr {
     static FROM_NATIVE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     move |error| {
         Python::attach(|py| {
-            let facts = (format!("{:?}", error.kind()), error.worded(&call), error.offset());
+            let facts = (
+                format!("{:?}", error.kind()),
+                error.worded(&AsCalled(py, call)),
+                error.offset(),
+                error.is_out_of_memory(),
+            );
             let made = FROM_NATIVE.import(py, "htscope._errors", "from_native");
             made.and_then(|make| make.call1(facts))
                 .map_or_else(|failure| failure, PyErr::from_value)

@@ -7,12 +7,14 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use htscope::FileOptions;
-use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError};
+use htscope::{Error, FileOptions};
+use pyo3::exceptions::{PyOSError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
 
 use crate::file::{Buffer, Bytes, File};
+use crate::vocabulary::Call;
+use crate::{errors, resources};
 
 pub enum Input {
     Path(PathBuf),
@@ -146,6 +148,7 @@ impl Paths {
 
 /// Opens the one file of a call.
 pub fn open(source: &Bound<'_, PyAny>, wants_a_part: bool) -> PyResult<Arc<File>> {
+    resources::check_room(0)?;
     let input = Objects::default().input(source)?;
     source.py().detach(|| Paths::default().open(input, wants_a_part))
 }
@@ -154,12 +157,14 @@ pub fn open(source: &Bound<'_, PyAny>, wants_a_part: bool) -> PyResult<Arc<File>
 fn os_error(error: &io::Error, path: PathBuf) -> PyErr {
     let text = error.to_string();
     match error.raw_os_error() {
+        _ if error.kind() == io::ErrorKind::OutOfMemory => {
+            let cause = format!("there is no memory for the file {}", path.display());
+            let remedy = "free some memory, or raise the process's limit on it";
+            errors::raise(Call::Other)(Error::out_of_memory(cause, remedy))
+        }
         Some(number) => {
             let text = text.trim_end_matches(&format!(" (os error {number})")).to_owned();
             PyOSError::new_err((number, text, path.into_os_string()))
-        }
-        None if error.kind() == io::ErrorKind::OutOfMemory => {
-            PyMemoryError::new_err(format!("{}: {text}", path.display()))
         }
         None => PyOSError::new_err(format!("{}: {text}", path.display())),
     }

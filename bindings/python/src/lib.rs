@@ -15,6 +15,7 @@ mod item;
 mod options;
 mod pixels;
 mod reader;
+mod resources;
 mod signals;
 mod source;
 mod stream;
@@ -90,7 +91,7 @@ fn transcode<'py>(
     })?
     .map_err(errors::raise(Call::Transcode))?;
     let warnings = coded.warnings.iter().map(|warning| warning.worded(&Call::Transcode));
-    Ok((PyBytes::new(py, &coded.bytes), warnings.collect()))
+    Ok((resources::copy_to_python(py, &coded.bytes)?, warnings.collect()))
 }
 
 fn json(value: &impl serde::Serialize) -> String {

@@ -11,6 +11,7 @@ use crate::codec::Codec;
 use crate::input::Paths;
 use crate::item::{Item, Named};
 use crate::options::Arrangement;
+use crate::resources;
 
 /// The batches that are decoded at once. With more, finished ones would wait longer for a slow disk.
 const DEPTH: usize = 3;
@@ -78,7 +79,7 @@ impl<T: Decoded> Reader<T> {
             taken: taken.1,
             finished: finished.0,
         };
-        std::thread::Builder::new().name("htscope-reader".into()).spawn(|| reader.run())?;
+        resources::spawn("htscope-reader", || reader.run())?;
         Ok(Link { groups: groups.0, taken: taken.0, finished: finished.1, stop })
     }
 

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use htscope::Cancellation;
 use pyo3::prelude::*;
 
+use crate::resources;
+
 /// A check waits for the GIL, which takes 5 ms beside a busy thread, so checks are kept rare.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -42,7 +44,7 @@ impl Signals {
     ) -> PyResult<R> {
         Self::watch(py, |signals| {
             let (alive, ended) = mpsc::channel::<()>();
-            let thread = std::thread::Builder::new().spawn(move || {
+            let thread = resources::spawn("htscope-call", move || {
                 let _alive = alive;
                 work()
             })?;

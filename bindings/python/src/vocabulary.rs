@@ -1,6 +1,7 @@
 //! The library's settings, named as Python's functions have them.
 
 use htscope::{Setting, SettingValue, Vocabulary};
+use pyo3::prelude::*;
 
 /// The functions that take the same keywords.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +27,22 @@ impl Call {
             }
             _ => false,
         }
+    }
+}
+
+/// The same, less what the package's function that is built on the call does not take.
+pub struct AsCalled<'py>(pub Python<'py>, pub Call);
+
+impl Vocabulary for AsCalled<'_> {
+    fn name(&self, setting: Setting, value: &SettingValue) -> Option<String> {
+        let Self(py, call) = self;
+        let words = call.name(setting, value)?;
+        let keyword = if setting == Setting::RawComponents { Setting::Layout } else { setting };
+        let ask = || {
+            let keywords = py.import("htscope._keywords")?;
+            keywords.call_method1("as_the_caller_has", (keyword.name(), &words))?.extract()
+        };
+        ask().unwrap_or_else(|_: PyErr| Some(words.clone()))
     }
 }
 

@@ -4,6 +4,7 @@ from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 
 from .._decoder import Decoder
+from .._keywords import PARTS, without
 from .._options import RunOptions
 from .samples import check_fits, ict_as_rgb, interleave
 
@@ -32,7 +33,8 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(src: bytes, runner: DecodeRunner) -> bytearray:
     """Return the codestream's samples, with YBR_ICT and YBR_RCT as RGB. pydicom corrects signs."""
-    components = Decoder._kept({**_options, "layout": "components"}).decode(src)
+    with without(*PARTS, "layout"):
+        components = Decoder._kept({**_options, "layout": "components"}).decode(src)
     frame = interleave(list(components), runner.rows, runner.columns, runner.samples_per_pixel)
     check_fits(frame, runner.bits_allocated)
     runner.set_option("bits_allocated", 8 * frame.itemsize)

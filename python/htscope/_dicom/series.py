@@ -111,6 +111,8 @@ def _header_of(file: BinaryIO, name: str) -> Dataset:
         # Values are converted when they are first used, and damage gives errors of any class.
         list(header.file_meta), list(header)
         int(header.get("NumberOfFrames") or 1), float(header.get("InstanceNumber") or 0)
+    except MemoryError:
+        raise
     except Exception as error:
         raise _damaged_header(name) from error
     return header
@@ -155,6 +157,8 @@ def _frames_by_position(instances: list[Instance]) -> list[Slice] | None:
     for name, header, _ in instances:
         try:
             own = planes_of_frames(header)
+        except MemoryError:
+            raise
         except Exception as error:
             raise _damaged_header(name) from error
         if not own:

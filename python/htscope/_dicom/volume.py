@@ -9,6 +9,7 @@ from pydicom.pixels.processing import convert_color_space
 
 from .._decoder import Decoder
 from .._errors import InputError, blame
+from .._keywords import PARTS, without
 from .._options import RunOptions
 from .._source import Request, info, name_of
 from .samples import check_fits, ict_as_rgb, interleave
@@ -42,7 +43,8 @@ def decode_volume(
     slices: Sequence[Slice], header: SliceFormat, options: RunOptions
 ) -> NDArray[Any]:
     decoder = Decoder._kept({**options, "layout": "components"})
-    images = decoder.decode_batch([each.request for each in slices], return_exceptions=True)
+    with without(*PARTS, "layout"):
+        images = decoder.decode_batch([each.request for each in slices], return_exceptions=True)
     volume = None
     for number, (request, name) in enumerate(slices):
         # Each is freed once it is in the volume, whose pages cost nothing until then.

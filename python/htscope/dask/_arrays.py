@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .._decoder import decode
 from .._dicom import require_pydicom
 from .._errors import InputError
+from .._keywords import without
 from .._options import RunOptions, require_run_options
 from .._source import Path, Request, Source
 
@@ -66,7 +67,8 @@ def _decode_chunk(
 ) -> NDArray[Any]:
     rows, columns = block_info[None]["array-location"][:2]
     (x, width), (y, height) = axes[0].span(*columns), axes[1].span(*rows)
-    return decode(Request(_open(file), (x, y, width, height), **part), **options)
+    with without("region", "layers", "layout"):
+        return decode(Request(_open(file), (x, y, width, height), **part), **options)
 
 
 def read_image(

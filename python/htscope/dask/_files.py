@@ -12,6 +12,7 @@ from .. import _source
 from .._decoder import decode_batch
 from .._encoder import Encoder, encode_batch, transcode
 from .._errors import Error
+from .._keywords import without
 from .._options import EncoderOptions, Layout, RunOptions, TranscodeOptions, require_run_options
 from ._run import Run
 from ._schedule import Inputs, pair_up, run_all
@@ -107,7 +108,8 @@ def _save_list(file: IO[bytes], arrays: list[Any]) -> None:
 
 def _decode(reduce: int, sources: list[Path], options: dict[str, Any]) -> list[Any]:
     requests = [_source.Request(source, reduce=reduce) for source in sources]
-    return decode_batch(requests, return_exceptions=True, **options)
+    with without("region", "layers", "frame"):
+        return decode_batch(requests, return_exceptions=True, **options)
 
 
 def _encode(

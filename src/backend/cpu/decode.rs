@@ -1,17 +1,18 @@
 //! Shares out a batch's tiles, blocks and windows among the threads.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::classic::ClassicDecoder;
 use super::grid::{BlockRows, Readable, Ring, Shared};
 use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
-use super::scratch::Scratch;
+use super::scratch::{Scratch, grow_states};
 use super::strips::{BlockTask, Schedule};
 use super::synthesis::{Group, Synthesiser};
 use crate::codestream::{Rect, Wavelet};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::SampleWidth;
+use crate::memory;
 use crate::plan::{BlockJob, ComponentJob, ImageWork, TilePlan};
 use crate::profile::{Activity, Laps, Recorder, Region};
 use crate::runtime::Workers;
@@ -66,6 +67,8 @@ struct Unit<'a> {
     sample_width: SampleWidth,
     /// The image's first fault.
     failure: &'a Mutex<Option<Failure>>,
+    /// Set when a thread finds too little memory, which ends the work on all images.
+    shortage: &'a OnceLock<Error>,
 }
 
 enum Task<'a> {
@@ -78,24 +81,33 @@ impl CpuDecoder {
         Self { routines: Routines::best(), unfused, threads: Vec::new() }
     }
 
-    /// Decodes each of `work` into the image at the same place, unless the call is cancelled.
+    /// Decodes each of `work` into the image at the same place, unless the call is cancelled. The
+    /// outer error is a shortage of memory.
     pub fn decode<'a>(
         &mut self,
         work: &[ImageWork],
         images: impl Iterator<Item = &'a mut [u8]>,
         workers: &Workers,
         recorder: &mut Recorder,
-    ) -> Vec<Result<()>> {
+    ) -> Result<Vec<Result<()>>> {
         let failures: Vec<_> = work.iter().map(|_| Mutex::new(None)).collect();
-        let mut units = Vec::new();
+        let (mut units, shortage) = (Vec::new(), &OnceLock::new());
         for ((work, image), failure) in work.iter().zip(images).zip(&failures) {
             let context =
                 BlockContext { file: &work.file, routines: self.routines, unfused: self.unfused };
             let sample_width = work.plan.format.sample_width();
             let output = Shared::new(image);
             for tile in &work.tiles {
-                let unit =
-                    |components| Unit { context, tile, components, output, sample_width, failure };
+                let unit = |components| Unit {
+                    context,
+                    tile,
+                    components,
+                    output,
+                    sample_width,
+                    failure,
+                    shortage,
+                };
+                memory::reserve(&mut units, tile.components.len())?;
                 units.extend(tile.groups().map(unit));
             }
         }
@@ -104,30 +116,33 @@ impl CpuDecoder {
         let samples: u64 = units.iter().map(Unit::samples).sum();
         let threads = workers.count().min(samples.div_ceil(SAMPLES_PER_THREAD).max(1) as usize);
         if self.threads.len() < threads {
-            recorder
-                .host(Activity::Alloc, || self.threads.resize_with(threads, ThreadState::default));
+            recorder.host(Activity::Alloc, || grow_states(&mut self.threads, threads))?;
         }
         let states = &mut self.threads[..threads];
         // A unit is shared if, left to one thread, it would keep the others waiting.
         let fair_share = (samples / (2 * threads as u64)).max(2 * SAMPLES_PER_THREAD);
+        memory::expect(2 * size_of_val(&units[..]) as u64)?;
         let (shared, single): (Vec<_>, Vec<_>) =
             units.into_iter().partition(|unit| threads > 1 && unit.samples() > fair_share);
         recorder.region(|region| {
             workers.run(region, states, single.into_iter(), |unit, state, laps| {
-                unit.run_alone(state, workers, laps)
+                unit.note_shortage(unit.run_alone(state, workers, laps));
             });
             for unit in shared {
                 let threads = threads.min((unit.samples() / SAMPLES_PER_THREAD) as usize);
-                unit.run_shared(workers, region, &mut states[..threads]);
+                unit.note_shortage(unit.run_shared(workers, region, &mut states[..threads]));
             }
         });
+        if let Some(error) = shortage.get() {
+            return Err(error.clone());
+        }
 
         let first_fault =
             |failure: Mutex<_>| failure.into_inner().unwrap_or_else(PoisonError::into_inner);
         let outcome = |failure: Option<Failure>| {
             failure.map_or(Ok(()), |(offset, fault)| Err(fault.at(offset)))
         };
-        failures.into_iter().map(first_fault).map(outcome).collect()
+        Ok(failures.into_iter().map(first_fault).map(outcome).collect())
     }
 }
 
@@ -176,11 +191,11 @@ impl Unit<'_> {
         ThreadState { arena, tools }: &mut ThreadState,
         workers: &Workers,
         laps: &mut Laps,
-    ) {
-        if workers.is_cancelled() {
-            return;
+    ) -> Result<()> {
+        if workers.is_cancelled() || self.shortage.get().is_some() {
+            return Ok(());
         }
-        self.prepare(arena, STRIP_SAMPLES, false, laps);
+        self.prepare(arena, STRIP_SAMPLES, false, laps)?;
         let Arena { schedule, jobs, coefficients } = arena;
         for strip in schedule.strips.iter().take_while(|_| !workers.is_cancelled()) {
             let memory = Shared::new(coefficients);
@@ -188,16 +203,22 @@ impl Unit<'_> {
                 self.decode_blocks(task, jobs, &schedule.rings, memory, tools, laps);
             }
             for window in windows(strip.area, [WINDOW_WIDTH, u32::MAX]) {
-                self.synthesise(window, &schedule.rings, Readable::new(coefficients), tools, laps);
+                self.synthesise(window, &schedule.rings, Readable::new(coefficients), tools, laps)?;
             }
         }
+        Ok(())
     }
 
     /// A strip's windows come after the next strip's blocks, so threads seldom wait for each other.
-    fn run_shared(&self, workers: &Workers, region: &Region, states: &mut [ThreadState]) {
+    fn run_shared(
+        &self,
+        workers: &Workers,
+        region: &Region,
+        states: &mut [ThreadState],
+    ) -> Result<()> {
         let mut arena = std::mem::take(&mut states[0].arena);
         let strip_samples = (2 * STRIP_SAMPLES * states.len() as u64).min(MAX_STRIP_SAMPLES);
-        self.prepare(&mut arena, strip_samples, true, &mut region.laps());
+        self.prepare(&mut arena, strip_samples, true, &mut region.laps())?;
         let Arena { schedule, jobs, coefficients } = &mut arena;
         let (memory, rings) = (Shared::new(coefficients), &schedule.rings);
         let width = (self.components[0].window.width() / states.len().div_ceil(2) as u32)
@@ -216,26 +237,40 @@ impl Unit<'_> {
         let readable = unsafe { Readable::while_written(memory) };
         workers.run_phases(region, states, &phases, 3, |task, ThreadState { tools, .. }, laps| {
             match *task {
-                _ if workers.is_cancelled() => {}
-                Task::Window(window) => self.synthesise(window, rings, readable, tools, laps),
+                _ if workers.is_cancelled() || self.shortage.get().is_some() => {}
+                Task::Window(window) => {
+                    self.note_shortage(self.synthesise(window, rings, readable, tools, laps))
+                }
                 Task::Blocks(task) => self.decode_blocks(task, jobs, rings, memory, tools, laps),
             }
         });
         states[0].arena = arena;
+        Ok(())
     }
 
-    fn prepare(&self, arena: &mut Arena, strip_samples: u64, overlap: bool, laps: &mut Laps) {
-        arena.schedule.plan(self.tile, self.components, strip_samples, overlap);
-        laps.lap(Activity::Plan);
+    fn prepare(
+        &self,
+        arena: &mut Arena,
+        strip_samples: u64,
+        overlap: bool,
+        laps: &mut Laps,
+    ) -> Result<()> {
         let bands =
             self.components[0].bands.start..self.components[self.components.len() - 1].bands.end;
+        let job_count = self.tile.bands[bands.clone()].iter().map(|band| band.jobs().len()).sum();
         arena.jobs.clear();
+        memory::reserve(&mut arena.jobs, job_count)?;
+        // At worst each block has a task, which is listed in the schedule and in a phase.
+        memory::expect((2 * job_count * (size_of::<BlockTask>() + size_of::<Task>())) as u64)?;
+        arena.schedule.plan(self.tile, self.components, strip_samples, overlap);
+        laps.lap(Activity::Plan);
         self.tile.flatten(bands, |_, job| arena.jobs.push(job));
         laps.lap(Activity::Flatten);
         if arena.coefficients.len() < arena.schedule.memory {
-            arena.coefficients.at_least(arena.schedule.memory);
+            arena.coefficients.at_least(arena.schedule.memory)?;
             laps.lap(Activity::Alloc);
         }
+        Ok(())
     }
 
     fn decode_blocks(
@@ -286,6 +321,12 @@ impl Unit<'_> {
         }
     }
 
+    fn note_shortage(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.shortage.get_or_init(|| error);
+        }
+    }
+
     fn synthesise(
         &self,
         window: Rect,
@@ -293,7 +334,7 @@ impl Unit<'_> {
         coefficients: Readable,
         tools: &mut Tools,
         laps: &mut Laps,
-    ) {
+    ) -> Result<()> {
         laps.dispatched(self.first_window_stage());
         let Self { tile, components, output, sample_width, context, .. } = *self;
         let group = Group { tile, components, coefficients, rings, output, sample_width };

@@ -85,7 +85,7 @@ impl DecodeLane for CpuDecodeLane {
             Target::Host(bytes, _) => &mut **bytes,
             Target::Device(_) => unreachable!("a back end without a device is given host memory"),
         });
-        self.outcomes = self.decoder.decode(work, images, workers, recorder);
+        self.outcomes = self.decoder.decode(work, images, workers, recorder)?;
         workers.go_on()
     }
 

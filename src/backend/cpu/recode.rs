@@ -1,12 +1,15 @@
 //! Takes a block of either coder back to its quantised samples, and codes such samples as HT.
 
 use super::classic::ClassicDecoder;
-use super::encode::{BlockEncoder, Coefficients, Quantiser, RefinementStyle, encode_refinement};
+use super::encode::{
+    BlockEncoder, Coefficients, MOST_BLOCK_BYTES, Quantiser, RefinementStyle, encode_refinement,
+};
 use super::grid::BlockRows;
 use super::ht::{BlockContext, BlockDecoder};
 use super::routines::Routines;
 use crate::codestream::{Band, Block, CodedBlock, Piece, RecodedBlock, StuffedBits, TileComponent};
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::plan::{BlockCoding, BlockJob};
 use crate::profile::{Activity, Laps};
 
@@ -138,6 +141,7 @@ impl Recoder {
             return Err(too_deep());
         }
 
+        memory::reserve(out, MOST_BLOCK_BYTES)?;
         let start = out.len();
         (routines.quantise)(&mut self.encoder, cleanup, Quantiser::Integer, 0);
         (routines.encode_cleanup)(&mut self.encoder, [width, height], &mut self.mel, out);

@@ -2,6 +2,11 @@
 
 use std::ops::{Deref, DerefMut};
 
+use bytemuck::Zeroable;
+
+use crate::error::Result;
+use crate::memory;
+
 const CACHE_LINE: usize = 64;
 
 /// A slice that starts on a cache line, so that no aligned vector in it straddles two.
@@ -11,15 +16,30 @@ pub struct Scratch<T> {
     start: usize,
 }
 
-impl<T: Clone + Default> Scratch<T> {
+impl<T: Zeroable> Scratch<T> {
     /// The first `length` values. All are lost if it has to grow.
-    pub fn at_least(&mut self, length: usize) -> &mut [T] {
+    #[inline]
+    pub fn at_least(&mut self, length: usize) -> Result<&mut [T]> {
         if self.len() < length {
-            // Fresh zero pages cost nothing until they are written.
-            self.memory = vec![T::default(); length + CACHE_LINE / size_of::<T>()];
-            self.start = self.memory.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<T>();
+            // The old memory goes first, so that the new can take its place.
+            (self.memory, self.start) = (Vec::new(), 0);
+            self.take_over(memory::zeroed(length + CACHE_LINE / size_of::<T>())?);
+        }
+        Ok(&mut self[..length])
+    }
+
+    /// The same for a few rows of a window, whose small size no input decides.
+    #[inline]
+    pub fn rows(&mut self, length: usize) -> &mut [T] {
+        if self.len() < length {
+            self.take_over(bytemuck::zeroed_vec(length + CACHE_LINE / size_of::<T>()));
         }
         &mut self[..length]
+    }
+
+    fn take_over(&mut self, memory: Vec<T>) {
+        self.start = memory.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<T>();
+        self.memory = memory;
     }
 }
 
@@ -35,6 +55,17 @@ impl<T> DerefMut for Scratch<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.memory[self.start..]
     }
+}
+
+/// Gives `states` one for each of `threads` threads, unless it has as many already.
+pub fn grow_states<S: Default>(states: &mut Vec<S>, threads: usize) -> Result<()> {
+    /// More than the block coders of one thread take.
+    const BYTES_PER_STATE: u64 = 512 << 10;
+    while states.len() < threads {
+        memory::expect(BYTES_PER_STATE)?;
+        states.push(S::default());
+    }
+    Ok(())
 }
 
 /// Starts fetching `bytes` from `start` into the cache. They need not exist.

@@ -6,6 +6,8 @@ use super::classic::ClassicDecoder;
 use super::grid::BlockRows;
 use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
+use super::scratch::grow_states;
+use crate::error::Error;
 use crate::plan::{BlockJob, ImageWork, TilePlan};
 use crate::profile::{Activity, Laps, Recorder};
 use crate::runtime::Workers;
@@ -18,13 +20,18 @@ struct Trial {
 }
 
 /// Decodes each block of the image on trial, and takes those that fail out of its plan.
-pub fn drop_faulty_blocks(work: &mut ImageWork, workers: &Workers, recorder: &mut Recorder) {
+pub fn drop_faulty_blocks(
+    work: &mut ImageWork,
+    workers: &Workers,
+    recorder: &mut Recorder,
+) -> Result<(), Error> {
     let context = BlockContext { file: &work.file, routines: Routines::best(), unfused: false };
     let tiles = work.tiles.iter().enumerate();
     let bands: Vec<_> = tiles
         .flat_map(|(tile, plan)| (0..plan.bands.len()).map(move |band| (tile, band)))
         .collect();
-    let mut trials: Vec<Trial> = (0..workers.count()).map(|_| Trial::default()).collect();
+    let mut trials = Vec::<Trial>::new();
+    grow_states(&mut trials, workers.count())?;
     let faulty = Mutex::new(Vec::new());
     recorder.region(|region| {
         workers.run(region, &mut trials, bands.into_iter(), |(tile, band), trial, laps| {
@@ -48,6 +55,7 @@ pub fn drop_faulty_blocks(work: &mut ImageWork, workers: &Workers, recorder: &mu
         });
         work.tiles[of_tile[0].0].drop_blocks(blocks);
     }
+    Ok(())
 }
 
 impl Trial {

@@ -8,6 +8,7 @@ use super::routines::RowRoutines;
 use super::scratch::{Scratch, prefetch};
 use super::wavelet::{LevelStream, Source, row_length};
 use crate::codestream::{Orientation, Rect};
+use crate::error::Result;
 use crate::image::SampleWidth;
 use crate::plan::{ComponentJob, LevelJob, TilePlan};
 use crate::profile::{Activity, Laps};
@@ -88,9 +89,9 @@ impl<T: Sample> Synthesiser<T> {
         group: Group,
         window: Rect,
         laps: &mut Laps,
-    ) {
+    ) -> Result<()> {
         for (index, component) in group.components.iter().enumerate() {
-            self.start_component(routines, group, component, index, window);
+            self.start_component(routines, group, component, index, window)?;
         }
         let stride = row_length(window.columns());
         for top in (window.y0 & !1..window.y1).step_by(CHUNK_ROWS as usize) {
@@ -99,7 +100,7 @@ impl<T: Sample> Synthesiser<T> {
             let length = (area.y1 - top).next_multiple_of(2) as usize * stride;
             let place = |y: u32| (y - top) as usize * stride + window.x0 as usize % 2;
             for (component, state) in group.components.iter().zip(&mut self.components) {
-                let chunk = state.chunk.at_least(length);
+                let chunk = state.chunk.rows(length);
                 if let Some(level) = component.levels.len().checked_sub(1) {
                     let bands = group.sources(component, level, (&state.lower, state.lower_ring));
                     state.stream.fill(routines, &bands, chunk);
@@ -130,6 +131,7 @@ impl<T: Sample> Synthesiser<T> {
             }
             laps.lap(Activity::Store);
         }
+        Ok(())
     }
 
     /// Runs all levels but the last, and starts that.
@@ -140,7 +142,7 @@ impl<T: Sample> Synthesiser<T> {
         component: &ComponentJob,
         index: usize,
         window: Rect,
-    ) {
+    ) -> Result<()> {
         let state = &mut self.components[index];
         self.levels.clear();
         self.levels.extend(levels_for(group.tile, component, window));
@@ -157,11 +159,12 @@ impl<T: Sample> Synthesiser<T> {
             let (stride, rows) =
                 (state.stream.stride, (job.window.y1 - origin[1]).next_multiple_of(2));
             let bands = group.sources(component, level, (&state.lower, state.lower_ring));
-            let output = self.spare.at_least(stride * rows as usize);
+            let output = self.spare.at_least(stride * rows as usize)?;
             state.stream.fill(routines, &bands, cast_slice_mut(output));
             std::mem::swap(&mut state.lower, &mut self.spare);
             state.lower_ring = Some(Ring { offset: 0, stride, rows, origin });
         }
+        Ok(())
     }
 }
 
@@ -191,7 +194,7 @@ unsafe fn store<T: Sample>(
         );
         return (routines.store)(row, &component.store, group.sample_width, output);
     }
-    let stored = buffer.at_least(row.len() * size);
+    let stored = buffer.rows(row.len() * size);
     (routines.store)(row, &component.store, group.sample_width, stored);
     let places = (first..).step_by(placement.sample_stride);
     match group.sample_width {

@@ -82,8 +82,8 @@ impl<T: Sample> LevelStream<T> {
                 fill.mirrored.push(((pair - pairs.start) as usize, column));
             }
         }
-        self.halves.iter_mut().for_each(|half| _ = half.at_least(self.stride / 2 + 2 * T::REACH));
-        self.columns.at_least(4 * self.stride);
+        self.halves.iter_mut().for_each(|half| _ = half.rows(self.stride / 2 + 2 * T::REACH));
+        self.columns.rows(4 * self.stride);
     }
 
     /// Fills `output` with the next rows, which start at the even one at or before the window.

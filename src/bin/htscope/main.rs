@@ -63,7 +63,7 @@ fn parse_arguments() -> Arguments {
 
 fn main() -> ExitCode {
     let Arguments { command, common } = parse_arguments();
-    if process_status::room_under_caps().is_some() {
+    if htscope::memory_under_caps().is_some() {
         allocator::share_one_arena();
     }
     let outcome = match command {

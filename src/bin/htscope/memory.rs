@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use htscope::{Error, ErrorKind, Result};
+pub use htscope::check_memory_available as check_available;
+use htscope::{Error, Result, memory_under_caps};
 
 use crate::arguments::Common;
 use crate::{console, process_status, threads};
@@ -11,40 +12,17 @@ pub const SHORTAGE_REMEDY: &str = "free some memory, or raise the process's limi
 
 /// What the program itself, its stacks and its buffers may take beyond the budget.
 const ALLOWANCE: u64 = 32_000_000;
-/// Rust ends the process when an ordinary allocation fails, so this much is left for the small ones.
-const HEADROOM: u64 = 4 << 20;
 
 /// What a codec takes beside its images: its buffers, and for each thread a stack and scratch memory.
-const CODEC_BYTES: u64 = 12 << 20;
+const CODEC_BYTES: u64 = 16 << 20;
 const CODEC_BYTES_PER_THREAD: u64 = 3 << 20;
-/// A process with no cap on its memory is not refused less than this.
-const LEAST_DOUBTFUL_BYTES: u64 = 64 << 20;
 
 static MOST_HELD: AtomicU64 = AtomicU64::new(0);
 
-/// Fails unless the system could give this many bytes now, and still serve small allocations. It
-/// goes before an allocation that input sizes, or a call of a library that makes one.
-pub fn check_available(bytes: u64) -> Result<()> {
-    // Under a cap, a trial allocation could make another thread's fail, so the room is calculated.
-    let is_available = match process_status::room_under_caps() {
-        Some(room) => bytes.saturating_add(HEADROOM) <= room,
-        None => bytes < LEAST_DOUBTFUL_BYTES || can_allocate(bytes),
-    };
-    if is_available { Ok(()) } else { Err(shortage(bytes)) }
-}
-
-fn can_allocate(bytes: u64) -> bool {
-    let mut trial = Vec::<u8>::new();
-    let outcome = trial.try_reserve_exact(bytes.try_into().unwrap_or(usize::MAX));
-    // The compiler may otherwise remove an allocation that is never used.
-    std::hint::black_box(&trial);
-    outcome.is_ok()
-}
-
 /// Under a cap, fails unless there is room for a call of a codec that will take `bytes` for its
-/// images. The codec's many small allocations could not report a shortage.
+/// images, so that a series of runs does not fail midway.
 pub fn check_for_codec(bytes: u64, threads: usize) -> Result<()> {
-    match process_status::room_under_caps() {
+    match memory_under_caps() {
         Some(_) => check_available(bytes.saturating_add(codec_bytes(threads))),
         None => Ok(()),
     }
@@ -52,14 +30,14 @@ pub fn check_for_codec(bytes: u64, threads: usize) -> Result<()> {
 
 /// The budget for files and images: `--max-memory`, or less if a cap leaves less.
 pub fn budget_under_caps(common: &Common) -> u64 {
-    let room = process_status::room_under_caps().unwrap_or(u64::MAX);
-    // The codec's share is counted once as taken, and once as `check_for_codec` asks for it.
-    common.max_memory.min(room.saturating_sub(2 * (codec_bytes(common.threads.into()) + HEADROOM)))
+    let room = memory_under_caps().unwrap_or(u64::MAX);
+    // The codec's share is counted once as taken, and once as the room that it leaves free.
+    common.max_memory.min(room.saturating_sub(2 * codec_bytes(common.threads.into())))
 }
 
 /// The output is about as long as the file, and is held three times while it is put together.
-pub fn for_transcoding(file: &[u8]) -> u64 {
-    3 * file.len() as u64
+pub fn for_transcoding(file_bytes: u64) -> u64 {
+    file_bytes.saturating_mul(3)
 }
 
 fn codec_bytes(threads: usize) -> u64 {
@@ -85,9 +63,8 @@ pub fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
 }
 
 fn shortage(bytes: u64) -> Error {
-    let needed = bytes.saturating_add(HEADROOM);
-    let cause = format!("the work needs another {needed} bytes, more than the system can give");
-    Error::new(ErrorKind::Limit, cause, SHORTAGE_REMEDY)
+    let cause = format!("the work needs another {bytes} bytes, more than the system can give");
+    Error::out_of_memory(cause, SHORTAGE_REMEDY)
 }
 
 /// Notes that the process holds at least this much, for where its memory cannot be measured.

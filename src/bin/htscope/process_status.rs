@@ -1,23 +1,12 @@
 //! What Linux tells about this process. On other systems nothing is known.
 
 use std::fs::read_to_string;
-use std::sync::LazyLock;
 
 const STATUS: &str = "/proc/self/status";
 
 /// The most memory that the process has held so far.
 pub fn peak_resident_bytes() -> Option<u64> {
     size("VmHWM:")
-}
-
-/// The memory that `ulimit -v` and `ulimit -d` still allow, if either is set.
-pub fn room_under_caps() -> Option<u64> {
-    static CAPS: LazyLock<[Option<u64>; 2]> = LazyLock::new(|| {
-        let cap = |name| field("/proc/self/limits", name)?.parse().ok();
-        ["Max address space", "Max data size"].map(cap)
-    });
-    let room = |(cap, used): (&Option<u64>, _)| Some((*cap)?.saturating_sub(size(used)?));
-    CAPS.iter().zip(["VmSize:", "VmData:"]).filter_map(room).min()
 }
 
 /// A mask in which bit 0 stands for signal 1.

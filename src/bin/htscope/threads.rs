@@ -2,7 +2,7 @@
 
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 
-use htscope::{Error, ErrorKind, Remedy, Result, Setting};
+use htscope::{Error, Remedy, Result, Setting};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::memory;
@@ -47,5 +47,5 @@ fn builder() -> Result<Builder> {
 fn refusal(why: impl std::fmt::Display) -> Error {
     let remedy = Remedy::new(("lower ", Setting::Threads))
         .or("raise the system's limits on threads and memory");
-    Error::new(ErrorKind::Limit, format!("cannot start threads: {why}"), remedy)
+    Error::out_of_memory(format!("cannot start threads: {why}"), remedy)
 }

@@ -125,7 +125,6 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
     let mut progress = Progress::new(pipeline.inputs.len());
     run_batches(&pipeline, common, common.threads.into(), &mut progress, |files| {
         let transcode = |(file, kind, label): (FileBytes, _, _)| {
-            memory::check_for_codec(memory::for_transcoding(&file), common.threads.into())?;
             transcoder.set_label(Some(label));
             transcoder.transcode_to(&file, kind)
         };
@@ -185,7 +184,10 @@ impl Stages for Pipeline {
     }
 
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)> {
-        let file = inputs::open(&self.inputs[index], false, self.max_memory)?;
+        let path = &self.inputs[index];
+        // If the file is mapped, the transcoder can refuse it by its header, and no more is read.
+        let may_be_refused = memory::for_transcoding(inputs::length(path)) > self.max_memory;
+        let file = inputs::open(path, may_be_refused, self.max_memory)?;
         // All of it will be looked at, so even a mapped file comes into memory.
         let bytes = file.len() as u64;
         Ok(((file, self.outputs[index].1, Label::new(&self.inputs[index])), bytes))
@@ -198,7 +200,7 @@ impl Stages for Pipeline {
     }
 
     fn working_bytes(&self, (file, ..): &Self::Loaded) -> u64 {
-        memory::for_transcoding(file) - file.len() as u64
+        memory::for_transcoding(file.len() as u64) - file.len() as u64
     }
 
     fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked> {

@@ -9,6 +9,8 @@ use crate::limits::MAX_COMPONENTS;
 /// What the standard allows of a palette's entries, and what a picture can hold.
 const MAX_STATED_BITS: u8 = 38;
 const MAX_KEPT_BITS: u8 = 16;
+/// An entry is held as it is stored, in a list that doubles, and then as it is kept.
+pub const MEMORY_PER_PALETTE_BYTE: u64 = 20;
 /// As a type or an association in `cdef`.
 const UNSPECIFIED: usize = 0xFFFF;
 
@@ -36,7 +38,7 @@ impl StoredColumn {
             false => (stored << unused >> (64 - bit_depth)) as i32,
         };
         let entries = self.entries.iter().map(entry).collect();
-        PaletteColumn { bit_depth, signed: self.signed, entries }
+        PaletteColumn { bit_depth, signed: self.signed, first_index: 0, entries }
     }
 }
 

@@ -17,6 +17,7 @@ use crate::error::{Result, Warning, WarningKind};
 use crate::image::colour::ColourDescription;
 use crate::io::{Input, OrDamage};
 use crate::limits::MAX_ICC_PROFILE_BYTES;
+use crate::memory;
 
 /// Enough for the largest palette, and for the start of a profile that is too large.
 const MAX_BOX_BYTES: usize = MAX_ICC_PROFILE_BYTES + 4;
@@ -88,16 +89,21 @@ impl Reader<'_> {
 
     fn read_box(&mut self, found: &FileBox) -> Result<()> {
         let Self { file, found: colour, best } = self;
-        let content = || file.take(found.content.start, found.content.len().min(MAX_BOX_BYTES));
+        let length = found.content.len().min(MAX_BOX_BYTES);
+        let content = || file.take(found.content.start, length);
         match &found.name {
             b"colr" => {
-                let new = Statement::read(Fields(&content()?), colour);
+                let content = content()?;
+                memory::expect(length as u64)?;
+                let new = Statement::read(Fields(&content), colour);
                 if best.as_ref().is_none_or(|best| new.is_better_than(best)) {
                     *best = Some(new);
                 }
             }
             b"pclr" if colour.palette.is_empty() => {
-                channels::read_palette(Fields(&content()?), colour);
+                let content = content()?;
+                memory::expect(length as u64 * channels::MEMORY_PER_PALETTE_BYTE)?;
+                channels::read_palette(Fields(&content), colour);
             }
             b"cmap" if colour.mappings.is_empty() => {
                 channels::read_mappings(Fields(&content()?), colour);

@@ -88,3 +88,7 @@ impl Element {
 pub fn text(value: &[u8]) -> &str {
     std::str::from_utf8(value).unwrap_or_default().trim_matches([' ', '\0'])
 }
+
+pub fn words(value: &[u8]) -> impl Iterator<Item = u16> {
+    value.as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes))
+}

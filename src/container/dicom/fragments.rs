@@ -7,6 +7,7 @@ use super::elements::{Element, ITEM, SEQUENCE_END};
 use crate::container::{EOC, could_start_signature, has_signature};
 use crate::error::{Error, Result};
 use crate::io::{Input, OrDamage};
+use crate::memory;
 
 const ITEM_TAG: &[u8] = b"\xFE\xFF\0\xE0";
 const CODESTREAM_BOX: &[u8] = b"jp2c";
@@ -65,9 +66,11 @@ impl Fragments {
         let place = |offset: u64| first_item.saturating_add(offset as usize);
         if extended_table.len() == stated.saturating_mul(8) {
             let entries = file.get(extended_table)?;
+            memory::reserve(&mut table, stated)?;
             table.extend(entries.as_chunks().0.iter().map(|&at| place(u64::from_le_bytes(at))));
         } else if basic.len() == stated.saturating_mul(4) {
             let entries = file.get(basic.clone())?;
+            memory::reserve(&mut table, stated)?;
             let offsets = entries.as_chunks().0.iter().map(|&at| u32::from_le_bytes(at));
             table.extend(offsets.map(|offset| place(offset.into())));
         }
@@ -99,7 +102,7 @@ impl Fragments {
         }
         let walk @ Walk { fragments, starts, .. } = self.walked(file)?;
         let first = *starts.get(frame).ok_or_else(|| self.absence(walk))?;
-        Ok(fragments[first..starts.get(frame + 1).copied().unwrap_or(fragments.len())].to_vec())
+        memory::copied(&fragments[first..starts.get(frame + 1).copied().unwrap_or(fragments.len())])
     }
 
     fn absence(&self, Walk { fragments, starts, obstacle }: &Walk) -> Error {
@@ -124,7 +127,7 @@ impl Fragments {
             {
                 return Ok(None);
             }
-            fragments.push(item.value());
+            memory::push(&mut fragments, item.value())?;
         }
         Ok((!fragments.is_empty()).then_some(fragments))
     }
@@ -144,7 +147,7 @@ impl Fragments {
                     offset = item.value().end.min(file.len());
                     if item.value_start < offset {
                         starts.note(file, fragments.len(), item.value_start..offset)?;
-                        fragments.push(item.value_start..offset);
+                        memory::push(&mut fragments, item.value_start..offset)?;
                     }
                 }
                 Ok(item) if item.tag != SEQUENCE_END => {
@@ -176,8 +179,12 @@ impl FrameStarts {
     fn note(&mut self, file: Input, number: usize, fragment: Range<usize>) -> Result<()> {
         let starts =
             number == 0 || has_signature(file, fragment.clone())? && !self.after_box_header;
-        self.by_signature.extend(starts.then_some(number));
-        self.by_signature_or_end.extend((starts || self.after_codestream).then_some(number));
+        if starts {
+            memory::push(&mut self.by_signature, number)?;
+        }
+        if starts || self.after_codestream {
+            memory::push(&mut self.by_signature_or_end, number)?;
+        }
         let tail =
             file.get(fragment.end - fragment.len().min(CODESTREAM_BOX.len())..fragment.end)?;
         self.after_box_header = tail.ends_with(CODESTREAM_BOX);

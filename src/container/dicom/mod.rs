@@ -2,10 +2,11 @@
 
 mod elements;
 mod fragments;
+mod palette;
 mod presentation;
 mod rewrite;
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use crate::error::{Error, Result};
 use crate::io::Input;
@@ -35,6 +36,7 @@ pub struct Dicom {
     stated_frames: usize,
     /// The tags and values of the group that describes the pixels.
     image_elements: Vec<(u32, Range<usize>)>,
+    has_metadata: bool,
 }
 
 /// Where the first element is, if this is the start of a DICOM file.
@@ -56,6 +58,7 @@ impl Dicom {
     pub fn read(file: Input, mut offset: usize) -> Result<Self> {
         let (mut transfer_syntax, mut stated_frames) = (String::new(), 1);
         let (mut extended_table, mut image_elements) = (0..0, Vec::new());
+        let mut has_metadata = false;
         let pixels = loop {
             if offset == file.len() {
                 return Err(Error::truncated(offset, "its DICOM elements, or it holds no image"));
@@ -65,6 +68,7 @@ impl Dicom {
                 break element;
             }
             offset = element.end(file)?;
+            has_metadata |= element.length != Some(0) && is_metadata(element.tag);
             let value = || file.get(element.value());
             match element.tag {
                 TRANSFER_SYNTAX => transfer_syntax = check_syntax(text(&value()?))?.to_owned(),
@@ -91,6 +95,7 @@ impl Dicom {
             fragments: Fragments::new(file, &pixels, extended_table, stated_frames)?,
             stated_frames,
             image_elements,
+            has_metadata,
         })
     }
 
@@ -98,6 +103,15 @@ impl Dicom {
     pub fn frame_count(&self) -> usize {
         self.stated_frames.max(self.fragments.present())
     }
+}
+
+/// Whether an element says whose the image is, how it was taken, where it lies or what its values mean.
+fn is_metadata(tag: u32) -> bool {
+    /// Patient, acquisition, study and position, and an enhanced file's functional groups.
+    const GROUPS: [u32; 4] = [0x0010, 0x0018, 0x0020, 0x5200];
+    const PIXEL_SPACING: u32 = 0x0028_0030;
+    const WINDOWS_AND_RESCALING: RangeInclusive<u32> = 0x0028_1050..=0x0028_1056;
+    GROUPS.contains(&(tag >> 16)) || tag == PIXEL_SPACING || WINDOWS_AND_RESCALING.contains(&tag)
 }
 
 fn check_syntax(uid: &str) -> Result<&str> {

@@ -1,17 +1,24 @@
 //! What a DICOM header says about how its samples make a picture (PS3.3 C.7.6.3).
 
-use super::Dicom;
-use super::elements::text;
+use std::ops::Range;
+
+use super::elements::{text, words};
+use super::{Dicom, palette};
 use crate::error::{Error, Result, Setting};
-use crate::image::colour::{ChannelMapping, ColourDescription, ColourSpace, PaletteColumn};
+use crate::image::colour::{ChannelMapping, ColourDescription, ColourSpace, oversized_profile};
 use crate::io::{Bytes, Input};
+use crate::limits::MAX_ICC_PROFILE_BYTES;
+use crate::memory;
 
 const PHOTOMETRIC_INTERPRETATION: u32 = 0x0028_0004;
 const BITS_STORED: u32 = 0x0028_0101;
 const PIXEL_REPRESENTATION: u32 = 0x0028_0103;
-/// Those of green and blue follow these two.
+const RESCALE_INTERCEPT: u32 = 0x0028_1052;
+const RESCALE_SLOPE: u32 = 0x0028_1053;
+/// Those of green and blue follow these three.
 const RED_PALETTE_DESCRIPTOR: u32 = 0x0028_1101;
 const RED_PALETTE_DATA: u32 = 0x0028_1201;
+const RED_SEGMENTED_DATA: u32 = 0x0028_1221;
 const ICC_PROFILE: u32 = 0x0028_2000;
 
 pub struct PixelDescription {
@@ -26,12 +33,16 @@ impl Dicom {
     pub fn presentation(&self, file: Input, colour_transform: bool) -> Result<PixelDescription> {
         let photometric = self.value(file, PHOTOMETRIC_INTERPRETATION)?;
         let photometric = text(&photometric);
-        let icc_profile =
-            Some(self.value(file, ICC_PROFILE)?).filter(|profile| !profile.is_empty());
-        let mut colour = ColourDescription {
-            icc_profile: icc_profile.map(|profile| profile.to_vec()),
-            ..Default::default()
-        };
+        let number = |tag| self.value(file, tag).map(|value| words(&value).next());
+        let signed = number(PIXEL_REPRESENTATION)?.map(|representation| representation != 0);
+        let mut colour = ColourDescription::default();
+        match self.place(ICC_PROFILE).len() {
+            0 => {}
+            1..=MAX_ICC_PROFILE_BYTES => {
+                colour.icc_profile = Some(memory::copied(&self.value(file, ICC_PROFILE)?)?);
+            }
+            _ => colour.warn(oversized_profile()),
+        }
         colour.space = match photometric {
             "" => ColourSpace::Unstated,
             "MONOCHROME1" | "MONOCHROME2" => ColourSpace::Grey,
@@ -43,8 +54,11 @@ impl Dicom {
                 for column in 0..3 {
                     let descriptor = self.value(file, RED_PALETTE_DESCRIPTOR + column as u32)?;
                     let data = self.value(file, RED_PALETTE_DATA + column as u32)?;
-                    let palette = palette_column(&descriptor, &data).ok_or_else(|| {
-                        let feature = "a DICOM palette that is segmented or incomplete";
+                    let segmented = self.value(file, RED_SEGMENTED_DATA + column as u32)?;
+                    let palette =
+                        palette::column(&descriptor, &data, &segmented, signed == Some(true));
+                    let palette = palette.ok_or_else(|| {
+                        let feature = "a DICOM palette that is incomplete";
                         Error::unsupported(
                             feature,
                             ("take the indices, with ", Setting::RawComponents),
@@ -59,38 +73,35 @@ impl Dicom {
             }
             other => ColourSpace::Other(format!("{other:.16}")),
         };
-        let number = |tag| self.value(file, tag).map(|value| words(&value).next());
         Ok(PixelDescription {
             colour,
             bit_depth: number(BITS_STORED)?
                 .filter(|bits| (1..=16).contains(bits))
                 .map(|bits| bits as u8),
-            signed: number(PIXEL_REPRESENTATION)?.map(|representation| representation != 0),
+            signed,
             lowest_is_white: photometric == "MONOCHROME1",
         })
     }
 
+    /// What the header says beyond how to make a picture, which a decoded image therefore lacks.
+    pub fn metadata_kinds(&self, file: Input) -> Vec<&'static str> {
+        let number = |tag| text(&self.value(file, tag).ok()?).parse::<f64>().ok();
+        let rescales = number(RESCALE_SLOPE).is_some_and(|slope| slope != 1.0)
+            || number(RESCALE_INTERCEPT).is_some_and(|intercept| intercept != 0.0);
+        let kinds = [
+            (self.has_metadata, "the DICOM header"),
+            (rescales, "its rescale slope and intercept, which were not applied"),
+        ];
+        kinds.into_iter().filter_map(|(is_there, kind)| is_there.then_some(kind)).collect()
+    }
+
     /// Empty if there is no such element.
     fn value<'a>(&self, file: Input<'a>, tag: u32) -> Result<Bytes<'a>> {
-        let element = self.image_elements.iter().find(|element| element.0 == tag);
-        file.get(element.map_or(0..0, |(_, value)| value.clone()))
+        file.get(self.place(tag))
     }
-}
 
-fn palette_column(descriptor: &[u8], data: &[u8]) -> Option<PaletteColumn> {
-    let mut descriptor = words(descriptor);
-    let (count, first_index, bits) = (descriptor.next()?, descriptor.next()?, descriptor.next()?);
-    let count = if count == 0 { 1 << 16 } else { usize::from(count) };
-    // Entries of 8 bits are found both packed and in words of their own.
-    let listed: Vec<i32> = match data.len() >= 2 * count {
-        true => words(data).take(count).map(i32::from).collect(),
-        false => data.get(..count).filter(|_| bits <= 8)?.iter().map(|&it| it.into()).collect(),
-    };
-    let bit_depth = if bits <= 8 && listed.iter().all(|&entry| entry < 256) { 8 } else { 16 };
-    let entries = [vec![listed[0]; first_index.into()], listed].concat();
-    Some(PaletteColumn { bit_depth, signed: false, entries })
-}
-
-fn words(value: &[u8]) -> impl Iterator<Item = u16> {
-    value.as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes))
+    fn place(&self, tag: u32) -> Range<usize> {
+        let element = self.image_elements.iter().find(|element| element.0 == tag);
+        element.map_or(0..0, |(_, value)| value.clone())
+    }
 }

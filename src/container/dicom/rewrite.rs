@@ -7,6 +7,7 @@ use super::{
 };
 use crate::container::foreign::is_tiff;
 use crate::error::{Error, Result};
+use crate::memory;
 
 const META_GROUP: u32 = 0x0002;
 const META_LENGTH: u32 = 0x0002_0000;
@@ -58,7 +59,7 @@ impl<'a> DicomRewriter<'a> {
                 return Ok(Self { preamble, elements, trailer, syntax });
             }
             offset = element.end(file.into())?;
-            elements.push((element.tag, &file[element.offset..offset]));
+            memory::push(&mut elements, (element.tag, &file[element.offset..offset]))?;
             if element.tag == TRANSFER_SYNTAX {
                 let ending = text(&file[element.value()]).strip_prefix(COMPRESSED_SYNTAXES);
                 syntax = match ending {
@@ -102,8 +103,8 @@ impl<'a> DicomRewriter<'a> {
             end += ITEM_HEADER_BYTES + length;
         }
 
-        let mut out =
-            Vec::with_capacity((self.kept_bytes() + end) as usize + 16 * frames.len() + 512);
+        let length = (self.kept_bytes() + end) as usize + 16 * frames.len() + 512;
+        let mut out = memory::with_capacity(length)?;
         if !self.is_also_tiff() {
             out.extend_from_slice(self.preamble);
         }

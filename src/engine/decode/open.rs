@@ -143,9 +143,7 @@ pub fn plan_all<'a>(
                 let numbers = Vec::from_iter(plan.tiles());
                 let threads = (1 + image.cost.samples / SAMPLES_PER_THREAD) as usize;
                 let per_thread = numbers.len().div_ceil(threads).clamp(1, HEADERS_PER_THREAD);
-                let tiles =
-                    workers.map(region, &numbers, per_thread, |&it, laps| plan_tile(it, laps));
-                tiles.into_iter().collect()
+                workers.try_map(region, &numbers, per_thread, |&it, laps| plan_tile(it, laps))
             };
             let work =
                 tiles.and_then(|tiles| ImageWork::new(file, &stream.frame, plan, tiles, &limits));

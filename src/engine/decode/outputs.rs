@@ -100,7 +100,7 @@ impl<'a> Destination<'a> {
                 let mut spare = lock(spare);
                 formats
                     .iter()
-                    .map(|&format| Ok(Output::Image(spare.image(format.clone()))))
+                    .map(|&format| spare.image(format.clone()).map(Output::Image))
                     .collect()
             }
         }

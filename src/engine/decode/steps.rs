@@ -136,8 +136,11 @@ impl<'a> DecodeJob<'a> {
         let mut planned = plan_all(&plannings, settings, working_bytes, session);
         for (image, work) in images.iter().zip(&mut planned).filter(|_| settings.allow_partial) {
             let screens_blocks = lock(&self.entries[image.number]).screens_blocks;
-            if let (Ok(work), true) = (work, screens_blocks) {
-                drop_faulty_blocks(work, &session.workers, &mut session.recorder);
+            if let (Ok(planned), true) = (&mut *work, screens_blocks)
+                && let Err(error) =
+                    drop_faulty_blocks(planned, &session.workers, &mut session.recorder)
+            {
+                *work = Err(error);
             }
         }
         planned

@@ -5,6 +5,7 @@ use crate::backend::Session;
 use crate::codestream::{Assembly, CodedBlock, MainHeader, TileAssembly, TileLayout};
 use crate::container::{self, ContainerKind};
 use crate::error::Result;
+use crate::memory;
 use crate::plan::EncodeWork;
 use crate::profile::{Activity, Laps};
 
@@ -36,8 +37,10 @@ pub fn lay_out_files(
             };
             let tiles = match &tiles[..] {
                 [only] => vec![lay_out(only, laps)?],
-                tiles => Result::from_iter(workers.map(region, tiles, tiles_per_thread, lay_out))?,
+                tiles => workers.try_map(region, tiles, tiles_per_thread, lay_out)?,
             };
+            // The boxes hold a copy of the profile, in a list that doubles as it grows.
+            memory::expect(3 * work.pixels.icc_profile.map_or(0, <[u8]>::len) as u64)?;
             let boxes = |length| match container {
                 ContainerKind::Jph => container::jph_boxes(work.pixels, length),
                 _ => Vec::new(),

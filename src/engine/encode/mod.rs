@@ -17,7 +17,7 @@ use crate::container::ContainerKind;
 use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::{Encoded, PixelFormat, Pixels};
 use crate::plan::rate::Steps;
-use crate::plan::{EncodePlan, Structure};
+use crate::plan::{EncodePlan, Goal, Structure};
 use crate::profile::{Activity, Recorder};
 use crate::runtime::lock;
 
@@ -27,6 +27,15 @@ pub enum Quantiser {
     Fixed(Steps),
     /// By trials, for at most this many bits a pixel.
     Target(f64),
+}
+
+impl Quantiser {
+    pub fn goal(self) -> Goal {
+        match self {
+            Self::Fixed(_) => Goal::Code,
+            Self::Target(_) => Goal::Measure,
+        }
+    }
 }
 
 pub struct EncodeSettings {

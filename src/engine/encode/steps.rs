@@ -41,8 +41,8 @@ impl EncodeEngine {
             return Ok(plan.clone());
         }
         check_format(format)?;
-        let plan =
-            EncodePlan::new(format, &self.settings.structure, &steps, self.fleet.max_memory)?;
+        let (structure, goal) = (&self.settings.structure, self.settings.quantiser.goal());
+        let plan = EncodePlan::new(format, structure, &steps, goal, self.fleet.max_memory)?;
         let plan = Arc::new(plan);
         let _older = lock(&self.last_plan).replace((format.clone(), steps, plan.clone()));
         Ok(plan)

@@ -10,6 +10,7 @@ use crate::codestream::CodedBlock;
 use crate::engine::job::Seat;
 use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::Pixels;
+use crate::memory;
 use crate::plan::Goal;
 use crate::plan::rate::{REFERENCE_STEP, Search, Steps};
 use crate::profile::Activity;
@@ -69,7 +70,7 @@ impl EncodeJob<'_> {
     /// The size of each image's file without any block.
     fn smallest_sizes(&self, batch: &Batch, session: &mut Session) -> Result<Vec<u64>> {
         let most_blocks = batch.work.iter().map(|work| work.block_count()).max().unwrap_or(0);
-        let empty = vec![CodedBlock::default(); most_blocks];
+        let empty = memory::zeroed::<CodedBlock>(most_blocks)?;
         let blocks = vec![Some(&empty[..]); batch.work.len()];
         let files = lay_out_files(&batch.work, &blocks, &self.engine.settings, session);
         files.into_iter().flatten().map(|file| Ok(file?.len as u64)).collect()

@@ -144,7 +144,7 @@ impl Rewriting<'_> {
             (false, Some(ContainerKind::Jph)) => {
                 let Recoded { bytes, size, .. } = self.codestream(file, located.codestream)?;
                 let format = ImagePlan::new(&size, Selection::WHOLE, Layout::Planar)?.format;
-                Ok(container::wrap_as_jph(&format, &bytes))
+                container::wrap_as_jph(&format, &bytes)
             }
             (true, None | Some(ContainerKind::Jph)) => {
                 self.held += (file.len() - located.codestream.len()) as u64;

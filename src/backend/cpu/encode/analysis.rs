@@ -152,8 +152,8 @@ impl<T: Sample> Analyser<T> {
             (Subbands::of(window, true), window.cells([1, 1]), 2 * T::REACH as i64);
         let (length, output) = (2 * bands.stride + 16, cast_slice_mut::<_, T>(output));
         for (chunk, state) in self.chunks.iter_mut().zip(&mut self.columns).take(inputs.len()) {
-            chunk.at_least(CHUNK_ROWS as usize * length);
-            state.at_least(4 * length);
+            chunk.rows(CHUNK_ROWS as usize * length);
+            state.rows(4 * length);
         }
 
         let columns = 2 * i64::from(pairs.x0) - reach..2 * i64::from(pairs.x1) + reach;
@@ -230,7 +230,7 @@ impl<T: Sample> Analyser<T> {
                         let (low, high) = output.split_at_mut(start(1));
                         (routines.analyse_row)(
                             row,
-                            self.spare.at_least(length),
+                            self.spare.rows(length),
                             &mut low[start(0)..][..bands.stride],
                             high,
                         );

@@ -1,17 +1,18 @@
 //! Runs a group's windows on the threads, and puts its files together.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::task::{Context, ImageState, ThreadState, subbands_len};
 use super::windows::{self, Window};
 use crate::backend::cpu::grid::Shared;
 use crate::backend::cpu::routines::Routines;
-use crate::backend::cpu::scratch::Scratch;
+use crate::backend::cpu::scratch::{Scratch, grow_states};
 use crate::backend::{Coded, EncodeLane, Session, Workspace};
 use crate::codestream::{Assembly, CodedBlock};
 use crate::error::Result;
 use crate::image::Encoded;
+use crate::memory;
 use crate::plan::{EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram};
 use crate::profile::{Activity, Recorder};
 
@@ -88,16 +89,15 @@ impl EncodeLane for CpuEncoder {
         session: &mut Session,
     ) -> Result<()> {
         let (Session { workers, recorder }, slot) = (session, &mut self.slots[space as usize]);
-        let (levels, lower_samples) = recorder.host(Activity::Plan, || windows::plan(work));
+        let (levels, lower_samples) = recorder.host(Activity::Plan, || windows::plan(work))?;
         recorder.host(Activity::Alloc, || {
             let most = levels.iter().map(Vec::len).max().unwrap_or(0).clamp(1, workers.count());
-            slot.threads.resize_with(slot.threads.len().max(most), ThreadState::default);
-            self.lower
-                .iter_mut()
-                .zip(lower_samples)
-                .for_each(|(planes, length)| _ = planes.at_least(length));
+            grow_states(&mut slot.threads, most)?;
+            for (planes, length) in self.lower.iter_mut().zip(lower_samples) {
+                planes.at_least(length)?;
+            }
             if goal == Goal::Measure {
-                slot.kept.at_least(levels.iter().flatten().map(subbands_len).sum());
+                slot.kept.at_least(levels.iter().flatten().map(subbands_len).sum())?;
             }
             slot.forget_blocks();
             let (bins, mut end) = (if goal == Goal::Measure { HISTOGRAM_BINS } else { 0 }, 0);
@@ -112,11 +112,13 @@ impl EncodeLane for CpuEncoder {
                     histogram,
                 }
             }));
-        });
+            Ok(())
+        })?;
         note_fused_stages(work, recorder);
 
+        let (images, shortage) = (&slot.images, &OnceLock::new());
         let context =
-            Context { routines: self.routines, refine: self.refine, work, images: &slot.images };
+            Context { routines: self.routines, refine: self.refine, work, images, shortage };
         let ([mut written, mut read], mut kept) = (self.lower.each_mut(), &mut slot.kept[..]);
         recorder.region(|region| {
             for level in &levels {
@@ -140,8 +142,9 @@ impl EncodeLane for CpuEncoder {
                 std::mem::swap(&mut written, &mut read);
             }
         });
-        slot.windows = levels.concat();
-        workers.go_on()
+        slot.windows.clear();
+        levels.iter().try_for_each(|level| memory::append(&mut slot.windows, level))?;
+        shortage.get().cloned().map_or_else(|| workers.go_on(), Err)
     }
 
     fn histograms(&mut self, space: Workspace, _: &mut Session) -> Result<Vec<Histogram>> {
@@ -158,8 +161,9 @@ impl EncodeLane for CpuEncoder {
     ) -> Result<()> {
         let slot = &mut self.slots[space as usize];
         slot.forget_blocks();
+        let (images, shortage) = (&slot.images, &OnceLock::new());
         let context =
-            Context { routines: self.routines, refine: self.refine, work, images: &slot.images };
+            Context { routines: self.routines, refine: self.refine, work, images, shortage };
         let mut kept = &slot.kept[..];
         let tasks = slot
             .windows
@@ -178,15 +182,15 @@ impl EncodeLane for CpuEncoder {
                 },
             );
         });
-        workers.go_on()
+        shortage.get().cloned().map_or_else(|| workers.go_on(), Err)
     }
 
     fn coded(&mut self, space: Workspace, session: &mut Session) -> Result<Coded<'_>> {
         let Slot { threads, images, blocks, sources, .. } = &mut self.slots[space as usize];
         session.recorder.host(Activity::Packetize, || {
-            blocks.clear();
-            blocks.resize(images.last().map_or(0, |image| image.blocks.end), CodedBlock::default());
-            sources.resize(blocks.len(), (0, 0));
+            let count = images.last().map_or(0, |image| image.blocks.end);
+            memory::refill(blocks, CodedBlock::default(), count)?;
+            memory::refill(sources, (0, 0), count)?;
             for (thread, state) in threads.iter().enumerate() {
                 let mut place = 0;
                 for &(number, block) in &state.coder.coded {
@@ -194,7 +198,8 @@ impl EncodeLane for CpuEncoder {
                     place += block.bytes();
                 }
             }
-        });
+            Ok(())
+        })?;
         Ok(Coded {
             blocks,
             faults: images
@@ -220,9 +225,13 @@ impl EncodeLane for CpuEncoder {
             .zip(&slot.images)
             .filter_map(|(file, image)| Some((file.as_ref()?, image)))
             .collect();
-        let mut outputs: Vec<_> = recorder
-            .host(Activity::Alloc, || files.iter().map(|(file, _)| vec![0; file.len]).collect());
-        let mut copies = Vec::new();
+        let (mut outputs, mut copies) = (Vec::new(), Vec::new());
+        recorder.host(Activity::Alloc, || {
+            memory::reserve(&mut copies, slot.blocks.len())?;
+            files
+                .iter()
+                .try_for_each(|(file, _)| memory::push(&mut outputs, memory::zeroed(file.len)?))
+        })?;
         recorder.host(Activity::Packetize, || {
             for (&(file, image), output) in files.iter().zip(&mut outputs) {
                 file.write_headers(output);

@@ -15,3 +15,6 @@ pub use backend::CpuEncoder;
 pub use cleanup::{BlockEncoder, encode_cleanup, quantise};
 pub use coefficients::{Coefficients, Quantiser, count_quads, largest_magnitude};
 pub use refine::{RefinementStyle, encode_refinement};
+
+/// More than the passes of one block can take: 4096 samples of 32 bits, stuffed, with their VLC.
+pub const MOST_BLOCK_BYTES: usize = 32 << 10;

@@ -1,8 +1,10 @@
 //! What one thread does with one window.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use super::MOST_BLOCK_BYTES;
 use super::analysis::{Analyser, Input};
 use super::cleanup::BlockEncoder;
 use super::coefficients::Quantiser;
@@ -13,6 +15,8 @@ use crate::backend::cpu::grid::Shared;
 use crate::backend::cpu::routines::{Routines, RowRoutines};
 use crate::backend::cpu::scratch::Scratch;
 use crate::codestream::{CodedBlock, StuffedBits};
+use crate::error::{Error, Result};
+use crate::memory;
 use crate::plan::{EncodeFault, EncodeWork, HISTOGRAM_BINS};
 use crate::profile::{Activity, Laps};
 
@@ -47,6 +51,8 @@ pub struct Context<'a> {
     pub refine: bool,
     pub work: &'a [EncodeWork<'a>],
     pub images: &'a [ImageState],
+    /// Set when a thread finds too little memory, which ends the work on all images.
+    pub shortage: &'a OnceLock<Error>,
 }
 
 impl Default for Coder {
@@ -72,12 +78,13 @@ impl Context<'_> {
         laps: &mut Laps,
     ) {
         let (work, image) = (&self.work[window.image], &self.images[window.image]);
-        if image.fault.load(Relaxed) != 0 {
+        if image.fault.load(Relaxed) != 0 || self.shortage.get().is_some() {
             return;
         }
         laps.dispatched(if window.reads_pixels() { Activity::Deinterleave } else { Activity::Dwt });
         let is_kept = kept.is_some();
-        let subbands = kept.unwrap_or_else(|| state.subbands.at_least(subbands_len(window)));
+        let subbands = kept.map_or_else(|| state.subbands.at_least(subbands_len(window)), Ok);
+        let Some(subbands) = self.unless_short(subbands) else { return };
         let inputs =
             [0, 1, 2].map(|index| window.input(work, lower, index % window.components.len()));
         let inputs = &inputs[..window.components.len()];
@@ -124,6 +131,11 @@ impl Context<'_> {
         }
     }
 
+    #[inline]
+    fn unless_short<T>(&self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.shortage.get_or_init(|| error)).ok()
+    }
+
     fn measure(&self, window: &Window, subbands: &[u32], laps: &mut Laps) {
         let mut histogram = [0; HISTOGRAM_BINS];
         window.for_each_block(&self.work[window.image], subbands, |_, _, quantiser, block| {
@@ -155,6 +167,8 @@ impl Context<'_> {
             if largest >> band.magnitude_bits != 0 {
                 image.fault.fetch_max(EncodeFault::Magnitude as u32, Relaxed);
             } else if largest > 0 {
+                let room = memory::reserve(bytes, MOST_BLOCK_BYTES).and(memory::reserve(coded, 1));
+                let Some(()) = self.unless_short(room) else { return };
                 let (start, refined) = (bytes.len(), self.refine && largest > 1);
                 (self.routines.quantise)(encoder, block, quantiser, refined.into());
                 laps.lap(quantising);

@@ -6,6 +6,8 @@ use super::analysis::{Input, Subbands};
 use super::coefficients::{Coefficients, Quantiser};
 use super::rows::SampleFormat;
 use crate::codestream::{Band, Orientation, Rect, TileGeometry};
+use crate::error::Result;
+use crate::memory;
 use crate::plan::{EncodeWork, quantiser_scale};
 
 /// A window has about 2^14 coefficients of each subband, in rows of at most 2^6.
@@ -37,7 +39,7 @@ pub struct Window {
 
 /// The windows of each level from the first, and the room that the low-pass planes of the
 /// even and the odd levels need.
-pub fn plan(work: &[EncodeWork]) -> (Vec<Vec<Window>>, [usize; 2]) {
+pub fn plan(work: &[EncodeWork]) -> Result<(Vec<Vec<Window>>, [usize; 2])> {
     let depth = work.iter().map(|work| work.levels()).max().unwrap_or(0).max(1);
     let (mut levels, mut memory, mut first_block) = (vec![Vec::new(); depth], vec![0; depth], 0);
     for (image, work) in work.iter().enumerate() {
@@ -69,6 +71,7 @@ pub fn plan(work: &[EncodeWork]) -> (Vec<Vec<Window>>, [usize; 2]) {
                     };
                     let log2 = whole.size_log2(geometry);
                     let area = |cell| Rect::cell(cell, log2).intersect(extent);
+                    memory::reserve(&mut levels[level], extent.cells(log2).area() as usize)?;
                     levels[level].extend(
                         extent
                             .cells(log2)
@@ -81,12 +84,12 @@ pub fn plan(work: &[EncodeWork]) -> (Vec<Vec<Window>>, [usize; 2]) {
             first_block += geometry.block_count;
         }
     }
-    (
+    Ok((
         levels,
         [0, 1].map(|parity| {
             memory.iter().skip(parity).step_by(2).fold(0, |most, &each| each.max(most))
         }),
-    )
+    ))
 }
 
 impl LowerPlanes {

@@ -4,6 +4,7 @@ use crate::backend::cpu::{Depth, Recoder, SourceBand, too_deep};
 use crate::codestream::{Band, Block, RecodedBlock, Rect, Wavelet};
 use crate::error::{Error, Phrase, Result};
 use crate::limits::WorkLimits;
+use crate::memory;
 use crate::plan::RELAYOUT_REMEDY;
 use crate::profile::{Activity, Laps};
 
@@ -104,13 +105,11 @@ impl RowCoder {
     ) -> Result<()> {
         let size = dimensions(pair.target.block_area(cell));
         let block = self.recoder.write(&pair.source, size, depth, &mut out.bytes)?;
-        out.blocks.push((pair.target.block_number(cell), block));
-        Ok(())
+        memory::push(&mut out.blocks, (pair.target.block_number(cell), block))
     }
 
     fn read_patch(&mut self, pair: &BandPair, area: Rect, laps: &mut Laps) -> Result<()> {
-        self.patch.clear();
-        self.patch.resize(area.area() as usize, Known::default());
+        memory::refill(&mut self.patch, Known::default(), area.area() as usize)?;
         for cell in area.cells(pair.source.band.block_log2).points() {
             let Some(Depth { plane, passes }) = self.read_block(pair, cell, laps)? else {
                 continue;

@@ -3,22 +3,27 @@
 mod blocks;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use self::blocks::COPIES_OF_OUTPUT;
 use self::blocks::{BandPair, CodedRow, RowCoder};
 use crate::backend::cpu::SourceBand;
+use crate::backend::cpu::scratch::grow_states;
 use crate::backend::{Session, TranscodeLane};
 use crate::codestream::{
     Annotations, Assembly, Header, MainHeader, Params, Quirk, Quirks, Reading, RecodedBlock,
     TileAssembly, TileGeometry, TileIndex, TileLayout, TileParts, TileReader, Wavelet,
     write_params,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::limits::{WorkLimits, check_memory};
+use crate::memory;
 use crate::plan::{BlockCoding, RecodeRequest, Recoded, count_classic};
 use crate::profile::Activity;
 
 const TILES_PER_THREAD: usize = 16;
+/// Each pair of subbands has its own copy of the settings to blame.
+const SMALL_BYTES_PER_BAND: u64 = 256;
 
 /// Each thread's working memory, which serves one codestream after another.
 #[derive(Default)]
@@ -59,13 +64,12 @@ impl TranscodeLane for CodestreamRecoder {
         let input = recorder.host(Activity::Parse, || Input::open(file, range, request, held))?;
         let numbers = Vec::from_iter(0..input.header.size.tile_grid().area() as usize);
         let tiles = recorder.region_of(Activity::Parse, |region| {
-            workers.map(region, &numbers, TILES_PER_THREAD, |&tile, laps| {
+            workers.try_map(region, &numbers, TILES_PER_THREAD, |&tile, laps| {
                 let tile = workers.go_on().and_then(|()| input.read_tile(tile));
                 laps.lap(Activity::Parse);
                 tile
             })
-        });
-        let tiles = tiles.into_iter().collect::<Result<Vec<_>>>()?;
+        })?;
         input.limits.add_memory(input.output_limits.memory())?;
         let rows = self.code_rows(&input, &tiles, session)?;
         let styles = || tiles.iter().flat_map(|tile| &tile.params.components).map(|it| &it.style);
@@ -91,28 +95,40 @@ impl CodestreamRecoder {
         tiles: &[Tile],
         Session { workers, recorder }: &mut Session,
     ) -> Result<Vec<(usize, CodedRow)>> {
-        let pairs: Vec<_> = (tiles.iter().enumerate())
-            .flat_map(|(number, tile)| input.band_pairs(tile).map(move |pair| (number, pair)))
-            .collect();
-        let mut rows: Vec<_> = (pairs.iter())
-            .flat_map(|(tile, pair)| {
-                pair.patches().rows().map(move |row| (*tile, pair, row, Ok(CodedRow::default())))
-            })
-            .collect();
+        let mut pairs = Vec::new();
+        for (number, tile) in tiles.iter().enumerate() {
+            for pair in input.band_pairs(tile) {
+                memory::expect(SMALL_BYTES_PER_BAND)?;
+                memory::push(&mut pairs, (number, pair))?;
+            }
+        }
+        let count = pairs.iter().map(|(_, pair)| pair.patches().height() as usize).sum();
+        let mut rows = memory::with_capacity(count)?;
+        rows.extend(pairs.iter().flat_map(|(tile, pair)| {
+            pair.patches().rows().map(move |row| (*tile, pair, row, Ok(CodedRow::default())))
+        }));
         let threads = workers.count().min(rows.len());
         let patch_bytes = pairs.iter().map(|(_, pair)| pair.patch_bytes()).max().unwrap_or(0);
         input.limits.add_memory(threads as u64 * patch_bytes)?;
-        let coders = &mut self.coders;
-        recorder.host(Activity::Alloc, || {
-            coders.resize_with(threads.max(coders.len()), RowCoder::default)
-        });
+        let (coders, is_short) = (&mut self.coders, AtomicBool::new(false));
+        recorder.host(Activity::Alloc, || grow_states(coders, threads))?;
         recorder.fused(Activity::HtEncode);
         recorder.region(|region| {
             workers.run(region, coders, rows.iter_mut(), |(_, pair, row, coded), coder, laps| {
-                *coded = workers.go_on().and_then(|()| coder.code(pair, *row, laps));
+                // An error for each of the other rows could use up what memory is left.
+                if !is_short.load(Relaxed) {
+                    *coded = workers.go_on().and_then(|()| coder.code(pair, *row, laps));
+                    if coded.as_ref().is_err_and(Error::is_out_of_memory) {
+                        is_short.store(true, Relaxed);
+                    }
+                }
             })
         });
-        rows.into_iter().map(|(tile, .., coded)| Ok((tile, coded?))).collect()
+        let mut coded_rows = memory::with_capacity(count)?;
+        for (tile, .., coded) in rows {
+            coded_rows.push((tile, coded?));
+        }
+        Ok(coded_rows)
     }
 }
 
@@ -194,13 +210,16 @@ impl<'a> Input<'a> {
         let (mut blocks, mut firsts) = (Vec::new(), Vec::with_capacity(tiles.len()));
         for tile in tiles {
             firsts.push(blocks.len());
+            memory::reserve(&mut blocks, tile.geometry.block_count)?;
             blocks.resize(blocks.len() + tile.geometry.block_count, RecodedBlock::default());
         }
         for (tile, row) in rows {
             row.blocks.iter().for_each(|&(number, block)| blocks[firsts[*tile] + number] = block);
         }
         let assembly = self.lay_out(tiles, &blocks)?;
-        let (mut out, places) = (vec![0; assembly.len], Vec::from_iter(assembly.block_places()));
+        let (mut out, mut places) =
+            (memory::zeroed(assembly.len)?, memory::with_capacity(blocks.len())?);
+        places.extend(assembly.block_places());
         assembly.write_headers(&mut out);
         for (tile, row) in rows {
             let mut rest = &row.bytes[..];

@@ -194,7 +194,7 @@ pub fn check(function: &str, result: Code) -> Result<()> {
                 .or(("lower ", Setting::Batch))
                 .or(("lower ", Setting::MaxMemory))
                 .or(use_the_cpu());
-            Error::new(ErrorKind::Limit, cause, remedy)
+            Error::out_of_memory(cause, remedy)
         }
         _ => Error::new(
             ErrorKind::Cuda,

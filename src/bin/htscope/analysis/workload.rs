@@ -53,9 +53,12 @@ impl Workload {
                 }
                 (InputFile::Coded(file), Some(recoding)) => {
                     let options = recoding.options().max_memory(settings.max_memory);
-                    memory::check_for_codec(memory::for_transcoding(file), on_cpu.threads)
-                        .and_then(|()| transcode(file, &options))
-                        .map(|it| it.bytes.into())
+                    memory::check_for_codec(
+                        memory::for_transcoding(file.len() as u64),
+                        on_cpu.threads,
+                    )
+                    .and_then(|()| transcode(file, &options))
+                    .map(|it| it.bytes.into())
                 }
                 (InputFile::Coded(file), None) => Ok(Cow::Borrowed(&file[..])),
                 (InputFile::Picture(image), _) => encode(image),

@@ -14,7 +14,7 @@ use super::capture::Capture;
 use super::console::{self, Progress};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
-use super::{Failure, flags, inputs, memory};
+use super::{Failure, flags, inputs};
 use crate::files::read::Raster;
 use crate::files::{Notice, ProtectedFiles, write_bytes};
 pub use source::{PICTURES, Source, members};
@@ -55,7 +55,6 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
             left = left.saturating_sub(rasters.len());
             encoder.expect_later_calls(left / rasters.len().max(1));
             let working_bytes = pipeline.working_memory(&rasters);
-            memory::check_for_codec(working_bytes, common.threads.into())?;
             let files = capture
                 .run_batch(rasters.len(), || encoder.encode_batch(rasters.iter().map(pixels)));
             // An encoder keeps its working memory, whose room the next picture's file may need.
@@ -94,20 +93,14 @@ struct Pipeline {
 impl Pipeline {
     fn run_single(&self, encoder: &mut Encoder, common: &Common) -> Result<Vec<Notice>> {
         let raster = self.unpack(self.load(0)?.0)?;
-        memory::check_for_codec(
-            self.working_memory(std::slice::from_ref(&raster)),
-            common.threads.into(),
-        )?;
         let file = Capture::new(common).run(|| encoder.encode(pixels(&raster)))?;
         self.write(0, (file, raster.0.notices))
     }
 
     /// A picture that is over the budget counts for nothing, since the encoder will refuse it.
     fn working_memory(&self, rasters: &[Unpacked]) -> u64 {
-        rasters
-            .iter()
-            .flat_map(|(raster, _)| self.options.working_memory(raster.image.format()))
-            .sum()
+        let formats = rasters.iter().map(|(raster, _)| raster.image.format());
+        formats.flat_map(|format| source::working_bytes(format, &self.options)).sum()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use htscope::{EncoderOptions, Error, ErrorKind, Label, Result, Setting};
+use htscope::{EncoderOptions, Error, ErrorKind, Label, PixelFormat, Result, Setting};
 
 use crate::files::read::{
     Raster, check_memory, component_path, is_picture, join_components, raster_format, read_raster,
@@ -37,7 +37,7 @@ impl Source {
         let estimate = |file: &[u8]| {
             let format = raster_format(file)?;
             check_memory(format.byte_len(), max_memory)?;
-            Ok::<_, Error>((format.byte_len(), options.working_memory(&format)?))
+            Ok::<_, Error>((format.byte_len(), self::working_bytes(&format, options)?))
         };
         for path in members(path) {
             if file_bytes.saturating_add(sample_bytes) > max_memory {
@@ -77,6 +77,12 @@ impl Source {
         }
         Ok(raster)
     }
+}
+
+/// What to set aside for encoding an image, beside its samples. Fails if it is over the budget.
+pub fn working_bytes(format: &PixelFormat, options: &EncoderOptions) -> Result<u64> {
+    // The file is held twice while it is put together, and is seldom larger than the samples.
+    Ok(options.working_memory(format)?.saturating_add(format.byte_len().saturating_mul(2)))
 }
 
 /// As in `decode -o x.pgx`, an `x.pgx` that does not exist stands for `x_0.pgx`, `x_1.pgx`, ….

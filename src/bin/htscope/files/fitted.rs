@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
-use htscope::{ColourSpace, Error, Picture};
+use htscope::{ColourSpace, Depth, Error, Picture};
 
 use super::Notice;
-use super::depth::Depth;
 use super::packing::{ByteOrder, bytes_for, pack};
 
 pub struct Fitted<'a> {
@@ -97,7 +96,7 @@ impl<'a> Fitted<'a> {
             self.notices
                 .push("channels were scaled to the deepest one; .npy and .pgx keep them".into());
         }
-        self.store_as(Depth { bits, signed });
+        self.store_as(Depth::new(bits, signed));
     }
 
     /// For a format with no sign: a `+` or `-` for each channel, if any was signed.

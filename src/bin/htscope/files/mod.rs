@@ -2,7 +2,6 @@
 //!
 //! PGX and raw hold the codestream's own components. The other formats hold a [`Picture`].
 
-mod depth;
 mod fitted;
 mod interruption;
 mod npy;

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::depth::Depth;
+use htscope::Depth;
+
 use super::fitted::Fitted;
 use super::packing::{ByteOrder, bytes_for};
 
@@ -33,9 +34,9 @@ pub fn write(out: &mut impl Write, fitted: &Fitted) -> io::Result<()> {
         depths.truncate(1);
     }
     // The dictionary admits no further key, but a Python expression may end in a comment.
-    if depths != [Depth { bits: 8 * bytes as u8, signed }] && depths.len() <= MAX_LISTED_DEPTHS {
+    if depths != [Depth::new(8 * bytes as u8, signed)] && depths.len() <= MAX_LISTED_DEPTHS {
         header.push_str(DEPTHS_COMMENT);
-        for Depth { bits, signed } in depths {
+        for Depth { bits, signed, .. } in depths {
             header.push_str(&format!(" {}{bits}", if signed { '-' } else { '+' }));
         }
     }

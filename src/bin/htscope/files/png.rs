@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
-use htscope::{ColourSpace, Result};
+use htscope::{ColourSpace, Depth, Result};
 use png::{BitDepth, ColorType, Compression, Encoder, Info};
 
-use super::depth::Depth;
 use super::fitted::Fitted;
 use super::packing::{ByteOrder, bytes_for};
 
@@ -20,7 +19,7 @@ pub fn fit(fitted: &mut Fitted) -> Result<()> {
         return Err(fitted.refusal("PNG"));
     }
     fitted.picture.straighten_alpha();
-    fitted.store_as(Depth { bits: fitted.deepest().next_multiple_of(8), signed: false });
+    fitted.store_as(Depth::new(fitted.deepest().next_multiple_of(8), false));
     Ok(())
 }
 

@@ -74,11 +74,7 @@ pub fn write_error(path: &Path, error: &io::Error) -> Error {
 pub fn io_error(failure: impl std::fmt::Display, error: &io::Error) -> Error {
     use io::ErrorKind as Io;
     if error.kind() == Io::OutOfMemory {
-        return Error::new(
-            ErrorKind::Limit,
-            format!("{failure}: {error}"),
-            memory::SHORTAGE_REMEDY,
-        );
+        return Error::out_of_memory(format!("{failure}: {error}"), memory::SHORTAGE_REMEDY);
     }
     let remedy = match error.kind() {
         Io::NotFound | Io::NotADirectory | Io::InvalidFilename => "check the path",

@@ -1,10 +1,9 @@
 //! NumPy arrays, shaped (height, width) or (height, width, channels).
 
-use htscope::{Error, Result};
+use htscope::{Depth, Error, Result};
 
 use super::raster::{Raster, Shape, places};
 use super::{damaged, deep_samples, float_samples, sample_bytes};
-use crate::files::depth::Depth;
 use crate::files::npy::DEPTHS_COMMENT;
 use crate::files::packing::ByteOrder;
 
@@ -34,7 +33,7 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
     let items = sample_bytes(&file, end, shape.sample_count().saturating_mul(item.bytes as u64))?;
     let mut raster = Raster::blank(&shape, max_memory)?;
     let (width, height) = (shape.width as usize, shape.height as usize);
-    let whole = Depth { bits: 8 * item.bytes as u8, signed: item.signed };
+    let whole = Depth::new(8 * item.bytes as u8, item.signed);
     if !is_fortran_order && shape.depths.iter().all(|&depth| depth == whole) {
         raster.copy_from(items, item.order);
     } else {
@@ -122,7 +121,7 @@ fn parse_depths(list: &str) -> Option<Vec<Depth>> {
     let depth = |word: &str| {
         let number: i8 = word.parse().ok()?;
         let bits = number.unsigned_abs();
-        (1..=16).contains(&bits).then_some(Depth { bits, signed: number < 0 })
+        (1..=16).contains(&bits).then_some(Depth::new(bits, number < 0))
     };
     list.split_whitespace().map(depth).collect()
 }

@@ -1,11 +1,10 @@
 //! The samples of a file that was read, and what the file says about them.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use htscope::{Error, ErrorKind, Image, Layout, PixelFormat, Result, Setting};
+use htscope::{Depth, Error, ErrorKind, Image, Layout, PixelFormat, Result, Setting};
 
 use super::{damaged, deep_samples};
 use crate::files::Notice;
-use crate::files::depth::Depth;
 use crate::files::packing::{ByteOrder, bytes_for};
 use crate::memory;
 
@@ -33,7 +32,7 @@ impl Shape {
         }
         match (u32::try_from(width), u32::try_from(height)) {
             (Ok(width), Ok(height)) if channels <= MAX_CHANNELS as u64 => {
-                let depths = vec![Depth { bits: bits as u8, signed }; channels as usize];
+                let depths = vec![Depth::new(bits as u8, signed); channels as usize];
                 Ok(Self { width, height, depths })
             }
             _ => Err(Error::unsupported(

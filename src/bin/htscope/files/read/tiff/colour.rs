@@ -1,15 +1,14 @@
 //! Turns a TIFF's samples into the grey or RGB that they stand for.
 
-use htscope::{ColourSpace, Picture, Result};
+use htscope::{ColourSpace, Depth, Picture, Result};
 
 use super::page::{Colours, Page};
-use crate::files::depth::Depth;
 use crate::files::read::raster::{Raster, Shape};
 
 pub fn final_shape(page: &Page) -> Shape {
     match page.colours {
         Colours::Palette { bits, .. } => {
-            Shape { depths: vec![Depth { bits, signed: false }; 3], ..page.shape }
+            Shape { depths: vec![Depth::new(bits, false); 3], ..page.shape }
         }
         _ => page.shape.clone(),
     }

@@ -8,10 +8,9 @@ mod metadata;
 mod page;
 mod samples;
 
-use htscope::Result;
+use htscope::{Depth, Result};
 
 use super::raster::{Raster, Shape};
-use crate::files::depth::Depth;
 use page::Page;
 
 const SAVE_PLAINLY: &str = "save it as grey or RGB, uncompressed or with LZW, Deflate or ZSTD";

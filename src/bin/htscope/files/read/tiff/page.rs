@@ -1,13 +1,12 @@
 //! What the tags of a TIFF's first page say.
 
-use htscope::{Error, Result};
+use htscope::{Depth, Error, Result};
 use tiff::tags::{ExtraSamples, PhotometricInterpretation, SampleFormat, Tag};
 
 use super::chunks::Chunks;
 use super::compression::Compression;
 use super::directory::Directory;
 use super::{SAVE_PLAINLY, metadata};
-use crate::files::depth::Depth;
 use crate::files::metadata_notice;
 use crate::files::packing::ByteOrder;
 use crate::files::read::raster::{Raster, Shape};
@@ -188,7 +187,7 @@ fn recorded_depth(tags: &Directory, stored: Depth) -> Option<Depth> {
     };
     let candidates = (1..stored.bits).filter(|bits| bits.next_multiple_of(8) == stored.bits);
     candidates
-        .map(|bits| Depth { bits, ..stored })
+        .map(|bits| Depth::new(bits, stored.signed))
         .find(|depth| [depth.lowest(), depth.highest()].map(i64::from) == range)
 }
 
