@@ -52,9 +52,14 @@ pub fn sets_parameters(marker: u16) -> bool {
 
 /// Whether another image starts soon after the EOC marker at `eoc`, bare or in boxes.
 pub fn is_followed_by_codestream(file: Input, eoc: usize) -> Result<bool> {
-    /// Leaves room for padding and for the start of a signature box.
+    /// Leaves room for a few stray bytes and for the start of a signature box.
     const REACH: usize = 64;
-    let after = file.take(eoc + 2, REACH)?;
+    /// Some writers fill each image up to a whole sector or page.
+    const REACH_OVER_PADDING: usize = (64 << 10) + REACH;
+    let mut after = file.take(eoc + 2, REACH)?;
+    if after.len() == REACH && after[..REACH / 2].iter().all(|byte| matches!(byte, 0 | 0xFF)) {
+        after = file.take(eoc + 2, REACH_OVER_PADDING)?;
+    }
     Ok(after.windows(4).any(|it| matches!(it, b"\xFF\x4F\xFF\x51" | b"jP  ")))
 }
 

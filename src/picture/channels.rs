@@ -121,7 +121,7 @@ fn is_overruled(stated: &ColourSpace, taken: &ColourSpace) -> bool {
 }
 
 /// The channels' indices in picture order, and the kind of alpha. `None` if the roles leave too few
-/// channels for the colours.
+/// channels for the colours, or look miswritten.
 fn order_by_roles(
     count: usize,
     roles: &[(usize, ChannelRole)],
@@ -136,6 +136,20 @@ fn order_by_roles(
     let claimed = Vec::from_iter(
         (0..space.colour_count()).map(|colour| with_role(ChannelRole::Colour(colour)).next()),
     );
+    // One channel may stand for several colours, but hardly while another has no use.
+    let is_shared =
+        |place: usize| claimed[place].is_some() && claimed[..place].contains(&claimed[place]);
+    if (0..claimed.len()).any(is_shared) && unlisted.clone().next().is_some() {
+        return None;
+    }
+    // A writer that numbers the colours from 0 seems to give each the place of the one before.
+    if let [earlier @ .., None] = &claimed[..]
+        && !earlier.is_empty()
+        && earlier.iter().zip(1..).all(|(&index, next)| index == Some(next))
+        && roles.contains(&(0, ChannelRole::AnyColour))
+    {
+        return None;
+    }
     let mut spare = Vec::from_iter(with_role(ChannelRole::AnyColour).chain(unlisted));
     spare.sort_unstable();
     spare.dedup();

@@ -34,21 +34,25 @@ fn are_sound(colour: &ColourDescription, components: usize) -> bool {
     if mappings.is_empty() || !mappings.iter().all(exists) {
         return false;
     }
-    let is_used = |column| mappings.iter().any(|it| it.palette_column == Some(column));
-    if (0..palette.len()).all(is_used) {
-        return true;
-    }
-    // A column may be left unused, but mostly the box was not filled in. It then has too few
-    // entries, or repeats one, or shows the palette's indices as a channel.
+    // The rest tells a box that was not filled in from one that leaves something out on purpose.
     let mut sorted = Vec::from_iter(mappings.iter().map(|it| (it.component, it.palette_column)));
     sorted.sort_unstable();
-    let clashes = sorted.windows(2).any(|pair| {
-        let [(component, column), next] = [pair[0], pair[1]];
-        component == next.0 && (column.is_none() || column == next.1)
+    let pairs = || sorted.windows(2).map(|pair| (pair[0], pair[1]));
+    let shows_indices = pairs().any(|((component, column), next)| {
+        component == next.0 && column.is_none() && next.1.is_some()
     });
+    let is_used = |column| mappings.iter().any(|it| it.palette_column == Some(column));
+    let uses_all = match palette.len() {
+        0 => 1 + pairs().filter(|(one, next)| one.0 != next.0).count() == components,
+        columns => (0..columns).all(is_used),
+    };
+    if uses_all {
+        // Only a 'cdef' box can give the palette's indices a meaning of their own.
+        return !shows_indices || colour.roles.len() == mappings.len();
+    }
     let colours = match space {
         ColourSpace::Unstated => palette.len(),
         stated => stated.colour_count(),
     };
-    !clashes && mappings.len() >= colours
+    !shows_indices && pairs().all(|(one, next)| one != next) && mappings.len() >= colours
 }

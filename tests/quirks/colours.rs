@@ -74,8 +74,9 @@ fn all_columns() -> Vec<u8> {
 
 #[test]
 fn a_palette_is_applied_whatever_is_wrong_with_its_mapping() {
-    let wrong: [&[[u8; 3]]; 7] = [
+    let wrong: [&[[u8; 3]]; 8] = [
         &[],
+        &[[0, 1, 0], [0, 1, 1], [0, 1, 2], [0, 0, 0]],
         &[[0, 1, 0]],
         &[[0, 1, 0], [0, 0, 0], [0, 0, 0]],
         &[[0, 1, 0], [0, 1, 0], [0, 1, 0]],
@@ -94,6 +95,15 @@ fn a_palette_is_applied_whatever_is_wrong_with_its_mapping() {
     let reversed = mappings(&[[0, 1, 2], [0, 1, 1], [0, 1, 0]]);
     check(&[reversed, srgb, palette(8)], &[1], rgb(&[30, 200, 10]), &[]);
     check(&[enumerated_colours(GREY), palette(8), mappings(&[[0, 1, 1]])], &[1], grey(&[200]), &[]);
+}
+
+#[test]
+fn no_component_is_lost_to_a_mapping_that_was_not_filled_in() {
+    let with = |space, entries: &[[u8; 3]]| [enumerated_colours(space), mappings(entries)];
+    check(&with(SRGB, &[[0; 3]; 3]), &[1, 2, 3], rgb(&[1, 2, 3]), &["'cmap'"]);
+    check(&with(SRGB, &[[0; 3]]), &[1, 2, 3], rgb(&[1, 2, 3]), &["'cmap'"]);
+    check(&with(SRGB, &[[0; 3]; 3]), &[7], rgb(&[7, 7, 7]), &[]);
+    check(&with(GREY, &[[1, 0, 0]]), &[1, 2, 3], grey(&[2]), &[]);
 }
 
 #[test]
@@ -117,7 +127,9 @@ fn channel_definitions_count_as_far_as_they_make_sense() {
     check(&with(SRGB, &[[0, 0, 0], [1, 0, 0], [2, 0, 0]]), &[1, 2, 3], rgb(&[1, 2, 3]), &[]);
     check(&with(SRGB, &[[2, 0, 1], [0, 0, 3]]), &[1, 2, 3, 4], rgb(&[3, 2, 1, 4]), &[]);
     check(&with(SRGB, &[[3, 1, 0]]), &[1, 2, 3, 4], rgb(&[1, 2, 3, 4]), &[]);
-    let senseless: [&[[u16; 3]]; 4] = [
+    let senseless: [&[[u16; 3]]; 6] = [
+        &[[0, 0, 0], [1, 0, 1], [2, 0, 2]],
+        &[[0, 0, 1], [0, 0, 2], [0, 0, 3]],
         &[[7, 0, 1]],
         &[[0, 0, 1], [1, 0, 2], [2, 0, 3], [3, 1, 0]],
         &[[0, 0, 1], [1, 0, 1], [2, 0, 1]],
@@ -165,6 +177,9 @@ fn a_profile_that_cannot_be_used_is_left_out() {
     {
         check(&[profile_box(space, stated, length)], &[1, 2, 3], colours(), &["cannot be read"]);
     }
+    let mut too_many_tags = profile_box(b"RGB ", 200, 200);
+    too_many_tags[11 + 131] = 6;
+    check(&[too_many_tags], &[1, 2, 3], colours(), &["cannot be read"]);
     check(&[profile_box(b"RGB ", 200, 200)], &[1], grey(&[1]), &["not one for"]);
     check(&[profile_box(b"GRAY", 200, 200)], &[1, 2, 3], colours(), &["not fit", "not one for"]);
     check(&[profile_box(b"RGB ", 0, (128 << 20) + 1)], &[1, 2, 3], colours(), &["128 MiB"]);

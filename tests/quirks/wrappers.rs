@@ -22,6 +22,8 @@ fn further_codestreams_are_told_of() {
     let files = [
         [&bare[..], &other].concat(),
         [&bare, &[0; 3][..], &other].concat(),
+        [&bare, &[0; 61][..], &other].concat(),
+        [&bare, &[0xFF; 4000][..], &other].concat(),
         [&bare[..], &in_boxes].concat(),
         [&open_ended[..], &other].concat(),
         [&in_boxes[..], &boxed(b"xml ", b"<a/>"), &boxed(b"jp2c", &other)].concat(),

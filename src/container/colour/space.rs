@@ -12,6 +12,7 @@ const ICC_HEADER_BYTES: usize = 128;
 const ICC_SPACE: std::ops::Range<usize> = 16..20;
 const ICC_SIGNATURE: std::ops::Range<usize> = 36..40;
 const D50: &[u8] = b"\0D50";
+const ICC_TAG_BYTES: usize = 12;
 
 /// What one box says.
 #[derive(Default)]
@@ -143,11 +144,7 @@ impl Statement {
         if profile.len() > MAX_ICC_PROFILE_BYTES {
             return Self { shortcoming: Some(oversized_profile()), ..Self::plain(space) };
         }
-        // Without the signature, the first field cannot be trusted to be a length.
-        let is_cut = profile.len() < ICC_HEADER_BYTES
-            || profile[ICC_SIGNATURE] == *b"acsp"
-                && Fields(profile).index(4).is_some_and(|stated| stated > profile.len());
-        if is_cut || space == ColourSpace::Unstated {
+        if is_cut(profile) || space == ColourSpace::Unstated {
             colour.warn(irregular("the ICC profile cannot be read, so it was left out"));
             return Self::plain(space);
         }
@@ -173,4 +170,14 @@ impl Statement {
         };
         Some(if (primaries, transfer) == SRGB { statement } else { statement.shown_as_srgb(&name) })
     }
+}
+
+/// Whether an ICC profile is shorter than its header or its table of tags says.
+fn is_cut(profile: &[u8]) -> bool {
+    let Some((header, table)) = profile.split_at_checked(ICC_HEADER_BYTES) else { return true };
+    let mut table = Fields(table);
+    // Without the signature, the other fields cannot be trusted to be lengths.
+    header[ICC_SIGNATURE] == *b"acsp"
+        && (Fields(header).index(4).is_some_and(|stated| stated > profile.len())
+            || table.index(4).is_some_and(|tags| tags > table.0.len() / ICC_TAG_BYTES))
 }
