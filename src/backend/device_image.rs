@@ -62,7 +62,7 @@ impl DeviceImage {
 
     /// The GPU that it is on, as [`devices`](crate::devices) numbers them.
     pub fn device(&self) -> usize {
-        self.surface.device()
+        self.memory.device.expect("a surface knows its device")
     }
 
     /// The `CUdeviceptr` of the first sample, valid until the image is dropped.

@@ -17,7 +17,8 @@ pub struct Station<L: Lane + ?Sized> {
     /// `None` only while the station is dropped.
     backend: Option<Box<dyn Backend<L>>>,
     first_lane_number: u32,
-    /// Each with the bytes of the largest group that its lane has had, and so has memory for.
+    /// Each with the bytes of the largest group that its lane has had, and so has memory for. They
+    /// only guide the choice of a lane, since a group of unopened images has to guess its bytes.
     bays: Mutex<Vec<(Bay<L>, u64)>>,
 }
 

@@ -94,13 +94,13 @@ impl Presentation {
         let is_moved = roles
             .iter()
             .any(|&(index, role)| matches!(role, ChannelRole::Colour(place) if place != index));
-        let has_other_sign = |coded: &Component| self.signed.is_some_and(|it| it != coded.signed);
+        let has_other_sign = |signed| format.components.iter().any(|it| it.signed != signed);
         let steps = [
             (Conversion::Palette, !palette.is_empty()),
             (Conversion::YccToRgb, *space == ColourSpace::Sycc),
             // A palette makes all its channels from one component, which is no change of order.
             (Conversion::ChannelOrder, is_moved || is_mapped && palette.is_empty()),
-            (Conversion::Sign, format.components.iter().any(has_other_sign)),
+            (Conversion::Sign, self.signed.is_some_and(has_other_sign)),
         ];
         steps.into_iter().filter_map(|(step, is_needed)| is_needed.then_some(step)).collect()
     }

@@ -120,6 +120,33 @@ impl BlockCoding {
         })
     }
 
+    /// Adds what [`job`](Self::job) gives to a job that has only its place and size. The block has
+    /// to be valid.
+    #[inline(always)]
+    pub(super) fn complete(&self, job: &mut BlockJob, block: &Block, locate: impl Fn(u64) -> u64) {
+        if block.set_passes == 0 {
+            return;
+        }
+        let Some(Depth { passes, max_exponent, plane, .. }) = self.plain_depth(block) else {
+            return self.complete_unusual(job, block, locate);
+        };
+        (job.offsets[0], job.lengths[0]) = (locate(block.offsets[0]), block.lengths[0]);
+        (job.passes, job.max_exponent, job.plane) = (passes, max_exponent, plane);
+        (job.scale, job.reversible) = (self.scale, self.reversible.into());
+        job.causal = self.causal.into();
+    }
+
+    #[inline(never)]
+    fn complete_unusual(&self, job: &mut BlockJob, block: &Block, locate: impl Fn(u64) -> u64) {
+        let coded = self.job(block).unwrap_or_default();
+        let offsets = std::array::from_fn(|piece| match coded.lengths[piece] {
+            0 => 0,
+            _ => locate(coded.offsets[piece]),
+        });
+        *job =
+            BlockJob { offsets, corner: job.corner, width: job.width, height: job.height, ..coded };
+    }
+
     /// [`depth`](Self::depth), if the block is valid and plain: without refinement, and without a
     /// region of interest.
     #[inline(always)]

@@ -27,7 +27,7 @@ pub use encode::{
 pub use file_index::FileIndex;
 pub use image::{ImagePlan, Selection};
 pub use recode::{RELAYOUT_REMEDY, RecodeRequest, Recoded};
-pub use shape::{ComponentJob, LevelJob, StoreJob, TileShape};
+pub use shape::{BandJob, ComponentJob, LevelJob, StoreJob, TileShape};
 pub use stream::{Stream, TileRequest};
 pub use style::{asked_style, require};
 pub use tile::TilePlan;

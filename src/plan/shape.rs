@@ -117,7 +117,33 @@ impl StoreJob {
     }
 }
 
+/// The area can start and end within a cell.
+#[inline]
+fn spans(
+    cells: Range<u32>,
+    area: Range<u32>,
+    log2: u8,
+) -> impl ExactSizeIterator<Item = (u32, u16)> {
+    cells.map(move |cell| {
+        let start = (cell << log2).max(area.start);
+        let end = (cell << log2).saturating_add(1 << log2).min(area.end);
+        (start - area.start, end.saturating_sub(start) as u16)
+    })
+}
+
 impl BandJob {
+    /// The start, from the area's corner, and the width of each column of blocks.
+    #[inline]
+    pub fn columns(&self) -> impl ExactSizeIterator<Item = (u32, u16)> + use<> {
+        spans(self.cells.x0..self.cells.x1, self.area.x0..self.area.x1, self.block_log2[0])
+    }
+
+    /// Likewise.
+    #[inline]
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = (u32, u16)> + use<> {
+        spans(self.cells.y0..self.cells.y1, self.area.y0..self.area.y1, self.block_log2[1])
+    }
+
     /// The places of its blocks in the tile's block jobs.
     pub fn jobs(&self) -> Range<usize> {
         self.first_job..self.first_job + self.cells.area() as usize

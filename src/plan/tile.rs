@@ -99,26 +99,33 @@ impl TilePlan {
     #[inline]
     pub fn flatten(&self, bands: Range<usize>, mut emit: impl FnMut(usize, BlockJob)) {
         for (number, band) in bands.clone().zip(&self.bands[bands]) {
-            let (cells, area, coding) = (band.cells, band.area, band.coding);
-            let sides = band.block_log2.map(|log2| 1u32 << log2);
-            // The area can start and end within a cell.
-            let first_ends = [(area.x0, 0), (area.y0, 1)]
-                .map(|(start, axis)| sides[axis] - (start & (sides[axis] - 1)));
-            let rows = self.blocks[band.jobs()].chunks_exact(cells.width().max(1) as usize);
-            let (mut y, mut room_down) = (0, first_ends[1]);
-            for blocks in rows {
-                let height = room_down.min(area.height() - y);
-                let (mut x, mut room_across) = (0, first_ends[0]);
-                for block in blocks {
-                    let width = room_across.min(area.width() - x);
+            let (coding, mut blocks) = (band.coding, self.blocks[band.jobs()].iter());
+            for (y, height) in band.rows() {
+                for ((x, width), block) in band.columns().zip(&mut blocks) {
                     // `survey` has refused any tile with a block for which this fails.
-                    let mut job = coding.job(block).unwrap_or_default();
-                    (job.corner, job.width, job.height) = ([x, y], width as u16, height as u16);
-                    emit(number, job);
-                    (x, room_across) = (x + width, sides[0]);
+                    let job = coding.job(block).unwrap_or_default();
+                    emit(number, BlockJob { corner: [x, y], width, height, ..job });
                 }
-                (y, room_down) = (y + height, sides[1]);
             }
+        }
+    }
+
+    /// Completes all the jobs of a band, which have only their places and sizes so far. `locate`
+    /// gives what they are to have in place of a file offset.
+    ///
+    /// A GPU waits for this. In a loop of its own it needs few enough values to keep them in
+    /// registers, which makes it several times as fast as [`flatten`](Self::flatten).
+    #[inline(never)]
+    pub fn complete<'a>(
+        &self,
+        band: usize,
+        jobs: impl Iterator<Item = &'a mut BlockJob>,
+        locate: impl Fn(u64) -> u64,
+    ) {
+        let band = &self.bands[band];
+        let coding = band.coding;
+        for (job, block) in jobs.zip(&self.blocks[band.jobs()]) {
+            coding.complete(job, block, &locate);
         }
     }
 

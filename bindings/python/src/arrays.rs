@@ -9,23 +9,27 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 
-use crate::errors;
 use crate::options::Arrangement;
 use crate::tensor::SampleType;
-use crate::vocabulary::Call;
 
 /// Fresh pages cost a good part of a decode, but memory that no call needs should be freed.
 const MAX_RETURNED_BYTES: usize = 256 << 20;
 
 /// One contiguous array within an image.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct View {
     pub offset: usize,
-    pub shape: Vec<usize>,
+    /// The first `rank` count.
+    sides: [usize; 3],
+    rank: usize,
     pub sample: SampleType,
 }
 
 impl View {
+    pub fn shape(&self) -> &[usize] {
+        &self.sides[..self.rank]
+    }
+
     pub fn whole(format: &PixelFormat, arrangement: Arrangement) -> htscope::Result<Self> {
         let (first, count) = (format.components[0], format.components.len());
         let remedy = "use layout=\"components\", which gives an array for each";
@@ -42,39 +46,54 @@ impl View {
             ));
         }
         let (height, width) = (first.height as usize, first.width as usize);
-        let shape = match arrangement {
-            _ if count == 1 => vec![height, width],
-            Arrangement::Interleaved => vec![height, width, count],
-            _ => vec![count, height, width],
+        let (sides, rank) = match arrangement {
+            _ if count == 1 => ([height, width, 1], 2),
+            Arrangement::Interleaved => ([height, width, count], 3),
+            _ => ([count, height, width], 3),
         };
         let sample = SampleType { bytes: format.bytes_per_sample(), signed: first.signed };
-        Ok(Self { offset: 0, shape, sample })
+        Ok(Self { offset: 0, sides, rank, sample })
     }
 
     /// The planes of a planar image, which follow each other without gaps.
     fn components(format: &PixelFormat) -> impl Iterator<Item = Self> {
         let (bytes, mut end) = (format.bytes_per_sample(), 0);
         format.components.iter().map(move |component| {
-            let (offset, shape) = (end, vec![component.height as usize, component.width as usize]);
-            end += shape[0] * shape[1] * bytes;
-            Self { offset, shape, sample: SampleType { bytes, signed: component.signed } }
+            let (offset, sides) = (end, [component.height as usize, component.width as usize, 1]);
+            end += sides[0] * sides[1] * bytes;
+            Self { offset, sides, rank: 2, sample: SampleType { bytes, signed: component.signed } }
         })
     }
 }
 
-/// The image as one array, or as a list of them.
-pub fn arrange<'py>(
-    py: Python<'py>,
-    format: &PixelFormat,
-    arrangement: Arrangement,
-    array: impl Fn(View) -> PyResult<Bound<'py, PyAny>>,
-) -> PyResult<Py<PyAny>> {
-    if arrangement != Arrangement::Components {
-        let whole = View::whole(format, arrangement).map_err(errors::raise(Call::Decode))?;
-        return array(whole).map(Bound::unbind);
+/// The arrays of one image.
+pub enum Views {
+    Whole(View),
+    Components(Vec<View>),
+}
+
+impl Views {
+    pub fn of(format: &PixelFormat, arrangement: Arrangement) -> htscope::Result<Self> {
+        match arrangement {
+            Arrangement::Components => Ok(Self::Components(View::components(format).collect())),
+            _ => View::whole(format, arrangement).map(Self::Whole),
+        }
     }
-    let arrays: Vec<_> = View::components(format).map(array).collect::<PyResult<_>>()?;
-    Ok(PyList::new(py, arrays)?.into_any().unbind())
+
+    /// One array, or a list of them.
+    pub fn into_python<'py>(
+        self,
+        py: Python<'py>,
+        array: impl Fn(View) -> PyResult<Bound<'py, PyAny>>,
+    ) -> PyResult<Py<PyAny>> {
+        match self {
+            Self::Whole(view) => array(view).map(Bound::unbind),
+            Self::Components(views) => {
+                let arrays: Vec<_> = views.into_iter().map(array).collect::<PyResult<_>>()?;
+                Ok(PyList::new(py, arrays)?.into_any().unbind())
+            }
+        }
+    }
 }
 
 /// Images that Python has let go of, on their way back to their decoder. It is locked only under
@@ -118,7 +137,7 @@ impl HostImage {
     pub fn array<'py>(owner: &Bound<'py, Self>, view: View) -> PyResult<Bound<'py, PyAny>> {
         static NDARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let ndarray = NDARRAY.import(owner.py(), "numpy", "ndarray")?;
-        ndarray.call1((view.shape, view.sample.name(), owner, view.offset))
+        ndarray.call1((view.shape(), view.sample.name(), owner, view.offset))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use htscope::{DecodeReport, DeviceImage, Image, Loss, PixelFormat, Result, Warning};
 use pyo3::prelude::*;
 
-use crate::arrays::{HostImage, Returned, View, arrange};
+use crate::arrays::{HostImage, Returned, Views};
 use crate::device_array::{DeviceArray, Lent};
 use crate::item::Item;
 use crate::options::Arrangement;
@@ -37,7 +37,7 @@ pub trait Decoded: Send + 'static {
         &[]
     }
 
-    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>>;
+    fn into_python(self, py: Python<'_>, views: Views, arrays: &Arrays) -> PyResult<Py<PyAny>>;
 }
 
 impl Decoded for Image {
@@ -53,10 +53,9 @@ impl Decoded for Image {
         self.warnings()
     }
 
-    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
-        let format = self.format().clone();
+    fn into_python(self, py: Python<'_>, views: Views, arrays: &Arrays) -> PyResult<Py<PyAny>> {
         let owner = HostImage::new(py, self, Some(&arrays.returned))?;
-        arrange(py, &format, arrays.arrangement, |view| HostImage::array(&owner, view))
+        views.into_python(py, |view| HostImage::array(&owner, view))
     }
 }
 
@@ -73,15 +72,9 @@ impl Decoded for DeviceImage {
         self.warnings()
     }
 
-    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
-        // The GPU takes under four microseconds for a tile, so even a copy of its format would show.
-        if arrays.arrangement != Arrangement::Components {
-            let view = View::whole(self.format(), arrays.arrangement);
-            let view = view.map_err(errors::raise(Call::Decode))?;
-            return Ok(Py::new(py, DeviceArray { lent: Lent::new(self), view })?.into_any());
-        }
-        let (format, lent) = (self.format().clone(), Lent::new(self));
-        arrange(py, &format, arrays.arrangement, |view| {
+    fn into_python(self, py: Python<'_>, views: Views, _: &Arrays) -> PyResult<Py<PyAny>> {
+        let lent = Lent::new(self);
+        views.into_python(py, |view| {
             Ok(Bound::new(py, DeviceArray { lent: lent.clone(), view })?.into_any())
         })
     }
@@ -98,13 +91,9 @@ impl Decoded for Filled {
         &self.format
     }
 
-    fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Py<PyAny>> {
-        if self.fits {
-            return Ok(py.None());
-        }
-        let view =
-            View::whole(&self.format, arrays.arrangement).map_err(errors::raise(Call::Decode))?;
-        let cause = format!("the image is {:?} of {}", view.shape, view.sample.name());
+    fn into_python(self, py: Python<'_>, views: Views, _: &Arrays) -> PyResult<Py<PyAny>> {
+        let (false, Views::Whole(view)) = (self.fits, views) else { return Ok(py.None()) };
+        let cause = format!("the image is {:?} of {}", view.shape(), view.sample.name());
         errors::refuse(cause, "give out that shape after its first axis, and that type")
     }
 }
@@ -148,10 +137,16 @@ impl<T: Decoded> Batch<T> {
     }
 
     pub fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Outcome> {
-        let mut results = self.results.into_iter();
+        // The formats lie in other processors' caches. A loop of its own fetches many at once.
+        let views = |result: &Result<T>| {
+            Views::of(result.as_ref().map_err(Clone::clone)?.format(), arrays.arrangement)
+        };
+        let views = Vec::from_iter(self.results.iter().map(views));
+        let mut results = views.into_iter().zip(self.results);
         let mut next = || {
-            let result = results.next().expect("each request has a result");
-            result.map_err(errors::raise(Call::Decode))?.into_python(py, arrays)
+            let (views, result) = results.next().expect("each request has a result");
+            let raise = errors::raise(Call::Decode);
+            result.map_err(&raise)?.into_python(py, views.map_err(&raise)?, arrays)
         };
         let outcomes = self.items.into_iter().map(|item| item.and_then(|_| next()));
         Ok((errors::settle(py, outcomes)?, self.notes, self.report))

@@ -124,7 +124,7 @@ impl DeviceArray {
     /// The size of each dimension.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, &self.view.shape)
+        PyTuple::new(py, self.view.shape())
     }
 
     /// The samples' NumPy type.
@@ -148,7 +148,7 @@ impl DeviceArray {
     /// Copy the pixels into a NumPy array.
     fn to_host<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let image = self.lent.copy(py, DeviceImage::to_host)?;
-        HostImage::array(&HostImage::new(py, image, None)?, self.view.clone())
+        HostImage::array(&HostImage::new(py, image, None)?, self.view)
     }
 
     #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]

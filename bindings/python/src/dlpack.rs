@@ -94,9 +94,10 @@ pub struct Memory {
 pub fn export<'py>(
     py: Python<'py>,
     memory: Memory,
-    View { offset, shape, sample }: &View,
+    view @ View { offset, sample, .. }: &View,
     versioned: bool,
 ) -> PyResult<Bound<'py, PyCapsule>> {
+    let shape = view.shape();
     let strides = (1..=shape.len()).map(|inner| shape[inner..].iter().product());
     let mut numbers = Vec::from_iter(shape.iter().copied().chain(strides).map(|it| it as i64));
     let code = if sample.signed { DLDataTypeCode::kDLInt } else { DLDataTypeCode::kDLUInt };

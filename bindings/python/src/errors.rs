@@ -44,5 +44,9 @@ pub fn settle(
     results: impl Iterator<Item = PyResult<Py<PyAny>>>,
 ) -> PyResult<Vec<Py<PyAny>>> {
     let exception = |error: PyErr| error.into_value(py).into_any();
-    results.map(|result| Ok(keep_failure(py, result)?.unwrap_or_else(exception))).collect()
+    let mut settled = Vec::with_capacity(results.size_hint().0);
+    for result in results {
+        settled.push(keep_failure(py, result)?.unwrap_or_else(exception));
+    }
+    Ok(settled)
 }

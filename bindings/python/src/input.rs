@@ -69,7 +69,7 @@ impl Objects {
     pub fn input(&mut self, source: &Bound<'_, PyAny>) -> PyResult<Input> {
         if let Ok(bytes) = source.cast::<PyBytes>() {
             let place = place_of(bytes.as_bytes());
-            return Ok(self.use_in_place(place, Bytes::Python(bytes.clone().into())));
+            return Ok(self.use_in_place(place, || Bytes::Python(bytes.clone().into())));
         }
         if source.is_instance_of::<PyString>() || source.hasattr("__fspath__")? {
             return source.extract().map(Input::Path);
@@ -94,7 +94,7 @@ impl Objects {
         let Some(buffer) = Buffer::new(view) else { return self.input(copy()?.as_any()) };
         let place @ (_, len) = place_of(buffer.bytes());
         if buffer.read_only || len as u64 >= FileOptions::default().least_mapped() {
-            return Ok(self.use_in_place(place, Bytes::Buffer(buffer)));
+            return Ok(self.use_in_place(place, || Bytes::Buffer(buffer)));
         }
         let is_current =
             |file: &Arc<File>| !self.may_be_refilled || file.bytes.as_ref() == buffer.bytes();
@@ -105,10 +105,10 @@ impl Objects {
         Ok(Input::Ready(self.copied.insert(place, Bytes::Python(copy()?.into()))))
     }
 
-    fn use_in_place(&mut self, place: (usize, usize), bytes: Bytes) -> Input {
+    fn use_in_place(&mut self, place: (usize, usize), bytes: impl FnOnce() -> Bytes) -> Input {
         Input::Ready(self.in_place.get(&place).unwrap_or_else(|| {
             self.taken_bytes += place.1 as u64;
-            self.in_place.insert(place, bytes)
+            self.in_place.insert(place, bytes())
         }))
     }
 }

@@ -62,7 +62,7 @@ impl Target {
     pub fn fits(&self, format: &PixelFormat) -> bool {
         View::whole(format, self.arrangement).is_ok_and(|view| {
             let shape = self.tensor.axes[1..].iter().map(|axis| axis.len);
-            view.sample == self.tensor.sample && shape.eq(view.shape)
+            view.sample == self.tensor.sample && shape.eq(view.shape().iter().copied())
         })
     }
 

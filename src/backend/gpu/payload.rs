@@ -16,7 +16,8 @@ use crate::profile::Activity;
 const LEAST_DIRECT_BYTES: usize = 256 << 10;
 /// Kernels read whole aligned vectors, which can reach a little past the last byte.
 const SLACK: usize = 16;
-const MOST_EARLY_UPLOADS: usize = 4;
+/// More parts start the link sooner, but each costs the host a submission, which undoes that gain.
+const MOST_EARLY_UPLOADS: usize = 2;
 const LEAST_EARLY_BYTES: usize = 2 << 20;
 
 pub struct Payload<D: Driver> {

@@ -178,26 +178,27 @@ impl<Step> Default for Launches<Step> {
 }
 
 impl<Step: Ord + Copy> Launches<Step> {
-    pub fn new<'a>(all: impl Iterator<Item = &'a Jobs<Step>>, multiprocessors: u32) -> Self
+    pub fn new<'a>(all: impl Iterator<Item = &'a Jobs<Step>> + Clone, multiprocessors: u32) -> Self
     where
         Step: 'a,
     {
-        let (mut launches, mut steps) = (Self::default(), Vec::<(Step, Vec<Shape>)>::new());
+        let mut launches = Self::default();
+        // No list here grows. With many threads, glibc's `realloc` often sleeps on another's lock.
+        let mut shapes = Vec::with_capacity(all.clone().map(|jobs| jobs.shapes.len()).sum());
         for jobs in all {
-            for &(step, [job, across, down]) in &jobs.shapes {
-                let place = steps.iter().position(|known| known.0 == step).unwrap_or_else(|| {
-                    steps.push((step, Vec::new()));
-                    steps.len() - 1
-                });
-                steps[place].1.push([launches.job_count as u32 + job, across, down]);
-            }
+            let first = launches.job_count as u32;
+            let moved =
+                |&(step, [job, across, down]): &(Step, Shape)| (step, [first + job, across, down]);
+            shapes.extend(jobs.shapes.iter().map(moved));
             launches.job_count += jobs.count();
         }
-        steps.sort_unstable_by_key(|&(step, _)| step);
-        launches.starts.reserve(launches.job_count);
-        for (step, jobs) in steps {
+        shapes.sort_by_key(|&(step, _)| step);
+        let steps = shapes.chunk_by(|a, b| a.0 == b.0);
+        launches.starts.reserve(shapes.len());
+        launches.list.reserve(steps.clone().count());
+        for jobs in steps {
             let total = |rows| {
-                jobs.iter().map(|&[_, across, down]| across * down.div_ceil(rows)).sum::<u32>()
+                jobs.iter().map(|&(_, [_, across, down])| across * down.div_ceil(rows)).sum::<u32>()
             };
             let enough = |&rows: &u32| {
                 total(rows) >= WANTED_WARPS_PER_MULTIPROCESSOR * multiprocessors * rows.min(16) / 16
@@ -205,12 +206,12 @@ impl<Step: Ord + Copy> Launches<Step> {
             let rows =
                 STRIP_ROWS.into_iter().find(enough).unwrap_or(STRIP_ROWS[STRIP_ROWS.len() - 1]);
             let (first, mut warps) = (launches.starts.len(), 0);
-            for &[job, across, down] in &jobs {
+            for &(_, [job, across, down]) in jobs {
                 launches.starts.push(JobStart { first_warp: warps, job });
                 warps += across * down.div_ceil(rows);
             }
             launches.list.push((
-                step,
+                jobs[0].0,
                 first,
                 WaveletParams { count: jobs.len() as u32, warps, rows, ..Default::default() },
             ));

@@ -102,7 +102,10 @@ impl EncodeJob<'_> {
                 (number, EncodeWork { pixels, planes, plan, byte_limit: u64::MAX })
             })
         });
-        let (numbers, work) = images.unzip();
+        let count = all.iter().map(|series| series.numbers.len()).sum();
+        let mut lists = (Vec::with_capacity(count), Vec::with_capacity(count));
+        lists.extend(images);
+        let (numbers, work) = lists;
         Batch { space, numbers, work, files: Vec::new() }
     }
 

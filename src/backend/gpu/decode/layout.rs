@@ -9,7 +9,7 @@ use crate::backend::gpu::wavelet::{
     Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
 };
 use crate::codestream::{Orientation, Wavelet};
-use crate::plan::{BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
+use crate::plan::{BandJob, BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
 use crate::profile::Activity;
 
 /// A launch, as the levels that are still to come after it and its kernel. They run in the
@@ -84,10 +84,8 @@ impl TileLayout {
         tile.groups().for_each(|group| layout.add_group(tile, group));
         for (band, (_, first_scratch)) in tile.bands.iter().zip(&mut layout.bands) {
             *first_scratch = layout.scratch_units as u32;
-            let width = band.area.width().min(1 << band.block_log2[0]);
-            let height = band.area.height().min(1 << band.block_log2[1]);
             layout.scratch_units +=
-                band.cells.area() * u64::from(scratch_units(width, height, tile.has_refinement));
+                band.cells.area() * u64::from(block_scratch(band, tile.has_refinement));
         }
         layout
     }
@@ -101,26 +99,36 @@ impl TileLayout {
         base: TileBase,
         blocks: &mut Vec<DeviceBlock>,
     ) {
-        let mut scratch = base.scratch + self.bands[bands.start].1;
-        tile.flatten(bands, |band, job| {
-            let (plane, area) = (self.bands[band].0, tile.bands[band].area);
-            let target = plane
-                .place([area.x0 + job.corner[0], area.y0 + job.corner[1]])
-                .wrapping_add(base.arena);
-            let offset = |piece: usize| match job.lengths[piece] {
-                0 => 0,
-                _ => base.payload + gather.locate(job.offsets[piece]),
-            };
-            let job = BlockJob { offsets: [offset(0), offset(1), offset(2)], ..job };
-            blocks.push(DeviceBlock {
-                job,
-                target,
-                stride: plane.stride,
-                scratch,
-                image: base.image,
-            });
-            scratch += scratch_units(job.width.into(), job.height.into(), job.passes > 1);
-        });
+        for number in bands {
+            let first = blocks.len();
+            self.add_places(tile, number, base, blocks);
+            let jobs = blocks[first..].iter_mut().map(|block| &mut block.job);
+            tile.complete(number, jobs, |offset| base.payload + gather.locate(offset));
+        }
+    }
+
+    /// Adds jobs for a band's blocks as if they had no data.
+    #[inline(never)]
+    fn add_places(
+        &self,
+        tile: &TilePlan,
+        number: usize,
+        TileBase { arena, scratch, image, .. }: TileBase,
+        blocks: &mut Vec<DeviceBlock>,
+    ) {
+        let (band, (plane, scratch_before)) = (&tile.bands[number], self.bands[number]);
+        let (units, stride) = (block_scratch(band, tile.has_refinement), plane.stride);
+        for (row, (y, height)) in (0..).zip(band.rows()) {
+            let target = plane.place([band.area.x0, band.area.y0 + y]).wrapping_add(arena);
+            let scratch = scratch + scratch_before + row * band.cells.width() * units;
+            blocks.extend(band.columns().enumerate().map(|(column, (x, width))| DeviceBlock {
+                job: BlockJob { corner: [x, y], width, height, ..BlockJob::default() },
+                target: target.wrapping_add(x),
+                stride,
+                scratch: scratch + column as u32 * units,
+                image,
+            }));
+        }
     }
 
     fn add_group(&mut self, tile: &TilePlan, group: &[ComponentJob]) {
@@ -201,6 +209,12 @@ impl TileLayout {
         let StoreJob { placement, bit_depth, signed } = component.store;
         job.with_pixels(placement, self.bytes_per_sample, bit_depth, signed)
     }
+}
+
+/// The scratch units that each block of the band is given.
+fn block_scratch(band: &BandJob, refined: bool) -> u32 {
+    let width = band.area.width().min(1 << band.block_log2[0]);
+    scratch_units(width, band.area.height().min(1 << band.block_log2[1]), refined)
 }
 
 /// The four inputs of a level share one stride, which saves the kernels registers.

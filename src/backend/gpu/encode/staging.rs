@@ -99,7 +99,9 @@ impl GroupLayout {
             })
         });
         recorder.host(Activity::Flatten, || {
-            *self = Self::default();
+            let (images, uploads) =
+                (Vec::with_capacity(work.len()), Vec::with_capacity(work.len()));
+            *self = Self { images, uploads, ..Self::default() };
             let (group, mut arena, mut slots) = (self, 0, 0);
             let (mut payload, mut payload_end) = (Vec::new(), 0);
             let layouts = layouts
