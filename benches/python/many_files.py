@@ -17,6 +17,9 @@ FILES = 100_000
 WARM_UP_FILES = 10_000
 # The allocator's arenas for the threads settle within this. 24 bytes lost for each file pass it.
 MAX_GROWTH_BYTES = 2 << 20
+# glibc's caches of small blocks take up to 240 kB a thread, and fill over a million files or so.
+# That would pass for a leak, or hide one.
+WITHOUT_THREAD_CACHES = "glibc.malloc.tcache_count=0"
 # A file system allows only so many names for one file.
 LINKS_PER_FILE = 1000
 
@@ -43,6 +46,9 @@ def growth(folder: str, to_device: bool) -> int:
 
 
 def main() -> int:
+    if os.environ.get("GLIBC_TUNABLES") != WITHOUT_THREAD_CACHES:
+        env = {**os.environ, "GLIBC_TUNABLES": WITHOUT_THREAD_CACHES}
+        os.execve(sys.executable, [sys.executable, __file__], env)
     places = {"host": False, "device": True} if htscope.devices() else {"host": False}
     if "device" not in places:
         print("skipped the images on the device: there is no GPU")

@@ -36,7 +36,7 @@ pub enum CopyTarget<'a> {
 pub trait Driver: Copy + Send + Sync + 'static {
     type Entered;
     type Memory: Send + Sync;
-    /// Host memory that the GPU's copy engines can reach.
+    /// Host memory that the GPU's copy engines can reach, and its kernels at the same address.
     type Pinned: AsRef<[u8]> + AsMut<[u8]> + Send + Sync;
     type Stream: Send + Sync;
     type Event: Send + Sync;

@@ -13,6 +13,8 @@ pub const LEAD_BYTES: usize = 40_000;
 /// Between two kernels the GPU drains one and launches the other, which counts with the first.
 /// That takes 1 to 3 µs; the rest of a longer gap is a wait for other streams.
 const MOST_HAND_OVER: Duration = Duration::from_micros(3);
+/// The same before a copy, where the GPU only drains the kernel.
+const MOST_DRAIN: Duration = Duration::from_micros(2);
 
 /// A kernel's start and end in nanoseconds, as `kernels/stopwatch.cuh` writes them.
 type Stamps = [u64; 2];
@@ -156,10 +158,12 @@ fn add_kernels<D: Driver>(
     let slack = (before - after).saturating_sub(between(first, last)?);
     let origin = anchor.place(first, [after, after + slack]);
     for (index, &[start, end]) in kernels.iter().enumerate() {
-        let gap = between(end, kernels.get(index + 1).map_or(end, |next| next[0]))?;
+        let hand_over = match kernels.get(index + 1) {
+            Some(&[next, _]) => between(end, next)?.min(MOST_HAND_OVER),
+            None => before.saturating_duration_since(origin + between(first, end)?).min(MOST_DRAIN),
+        };
         // Some GPUs' clocks tick only once a microsecond, and 0 would mean that it did not run.
-        let duration =
-            (between(start, end)? + gap.min(MOST_HAND_OVER)).max(Duration::from_nanos(1));
+        let duration = (between(start, end)? + hand_over).max(Duration::from_nanos(1));
         spans.push((origin + between(first, start)?, duration));
     }
     Ok(())

@@ -241,12 +241,12 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
         let gather = GatherParams {
             records: params.records,
             slots: params.slots,
-            places: buffers.address(places.start),
+            // Each place is read once, which over the link takes less than an upload would.
+            places: (buffers.host.address() + places.start) as u64,
             files: self.files.address,
             block_count: params.block_count.into(),
         };
         let commands = [
-            buffers.upload(Activity::JobUpload, places),
             Command::launch(Activity::Packetize, Kernel::GatherBlocks, params.block_count, gather),
             Command::download(Activity::OutputD2h, self.files.address, host, bytes),
         ];
