@@ -4,10 +4,11 @@
 pub mod support;
 
 use std::fs::{File, read_to_string};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use support::cases::named;
-use support::command::Sandbox;
+use support::command::{Outcome, Sandbox};
 use support::dicom::Dicom;
 use support::read;
 
@@ -94,4 +95,26 @@ fn the_estimate_for_encoding_is_the_pixels_and_the_first_two_low_pass_subbands()
             refusal(&sandbox, &format!("encode flat.pgm -o x.jph --max-memory 2GB{flags}"));
         assert!(said.contains(&format!("needs at least {bytes} bytes")), "{said}");
     }
+}
+
+#[test]
+fn an_image_larger_than_the_address_space_is_an_error() {
+    let sandbox = Sandbox::with(&[]);
+    let mut claim = read(&named("grey8"));
+    for field in [8, 12, 24, 28] {
+        claim[field..][..4].copy_from_slice(&84_000u32.to_be_bytes());
+    }
+    sandbox.write("large.j2c", &claim);
+    let mut command = sandbox.command("decode large.j2c -o x.pgm --backend cpu --allow-partial");
+    let cap = libc::rlimit { rlim_cur: 6 << 30, rlim_max: 6 << 30 };
+    // SAFETY: between fork and exec, the child makes one system call with a value of its own.
+    unsafe {
+        command.pre_exec(move || match libc::setrlimit(libc::RLIMIT_AS, &cap) {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        })
+    };
+    let Outcome { status, stderr, .. } = Outcome::of(&mut command);
+    assert_eq!(status, Some(1), "{stderr}");
+    assert!(stderr.contains("more than the system can give; free some memory"), "{stderr}");
 }

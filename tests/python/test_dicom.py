@@ -218,6 +218,14 @@ def test_ybr_ict_is_rgb_with_or_without_the_codestreams_transform(tmp_path, dtyp
             assert np.abs(actual.astype(int) - colours).max() <= 2
 
 
+def test_colour_that_is_marked_signed_is_warned_of():
+    colours = noise((1, 33, 47, 3))
+    marked = instance(colours, PixelRepresentation=1)
+    with pytest.warns(UserWarning, match="view the array as unsigned"):
+        volume = htscope.read_series(marked)
+    assert_same(volume.view(np.uint8), colours)
+
+
 def enhanced(values, heights, shares_axes=True, **elements):
     """Each frame is flat, with one of the values."""
 

@@ -75,7 +75,13 @@ def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceForma
         warn(
             "the slices differ in Rescale Slope or Intercept, so their stored values do not compare"
         )
-    return slices, _format_of(instances[0])
+    common = _format_of(instances[0])
+    if common.signed and common.samples > 1:
+        warn(
+            "the header marks colours as signed, which DICOM's never are; they come as pydicom "
+            "gives them, so view the array as unsigned"
+        )
+    return slices, common
 
 
 def _expand(given: "Instances") -> list[Any]:
