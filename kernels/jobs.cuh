@@ -42,12 +42,17 @@ struct WarpCycles {
     }
 };
 
+struct Statuses {
+    unsigned long long ht, classic;
+};
+
 struct Results {
     WarpCycles cleanup, all;
 
+    __device__ Statuses &statuses(uint32_t image) { return reinterpret_cast<Statuses *>(this + 1)[image]; }
+
     __device__ void report(const DeviceBlock &block, BlockFault fault) {
-        auto *statuses = reinterpret_cast<unsigned long long *>(this + 1);
-        atomicMin(statuses + block.image, static_cast<unsigned long long>(block.offsets[0] << 3 | fault));
+        atomicMin(&statuses(block.image).ht, static_cast<unsigned long long>(block.offsets[0] << 3 | fault));
     }
 };
 

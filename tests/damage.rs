@@ -81,9 +81,6 @@ fn mutated_files_never_panic_nor_harm_their_neighbours() {
         let mut decoder = small_decoder(backend, partial);
         let (mut decoded, mut refused) = (0, 0);
         for (name, file) in seed_files() {
-            if backend == Backend::Cuda && name.starts_with("part1") {
-                continue;
-            }
             let whole = decoder.decode(&file).unwrap();
             for first in (0..count).step_by(16) {
                 let mut batch: Vec<_> =

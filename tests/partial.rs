@@ -96,10 +96,10 @@ fn partial_images_are_the_same_on_every_backend_and_thread_count() {
         assert!(plain.losses().iter().any(|loss| loss.dropped_blocks > 0), "{name}");
         for mut other in backends().into_iter().map(|backend| lenient(backend, 5)) {
             let (images, mut losses) = (other.decode_batch(&files), plain.losses().to_vec());
-            // Damage can turn blocks into those of Part 1, or make the image too large for a GPU.
+            // Damage can make the image too large for a GPU.
             let refused = |number: usize| {
                 let kind = images[number].as_ref().err().map(|error| error.kind());
-                matches!(kind, Some(ErrorKind::Unsupported | ErrorKind::Limit))
+                kind == Some(ErrorKind::Limit)
             };
             for number in (0..files.len()).filter(|&number| !refused(number)) {
                 assert!(images[number] == expected[number], "{name}, mutant {number}");

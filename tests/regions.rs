@@ -82,7 +82,7 @@ fn a_region_is_a_crop_of_the_whole() {
     for backend in backends() {
         let (mut decoder, mut random) = (decoder(backend), Random(1));
         let has_geometry = |name: &str| !name.starts_with("grey") && !name.contains("rgb1");
-        let classic = part1_cases().into_iter().filter(|_| backend == Backend::Cpu);
+        let classic = part1_cases();
         for case in ht_cases().into_iter().filter(|case| has_geometry(&case.name)).chain(classic) {
             check_random_parts(&mut decoder, &read(&case), &mut random, &case.name);
         }

@@ -25,13 +25,12 @@ def location(project_root: Path) -> Path:
     return Path(os.environ.get("HTSCOPE_CORPUS", project_root.parent / "shared/corpus"))
 
 
-def decodable_cases(corpus: Path, backend: str = "cuda") -> list[Case]:
-    """Every case, except that CUDA refuses the code-blocks of Part 1."""
+def cases_in(corpus: Path) -> list[Case]:
     manifest = corpus / "manifest.json"
     if not manifest.is_file():
         raise ToolError(f"there is no corpus in {corpus}; set HTSCOPE_CORPUS to its folder")
     cases: list[Case] = json.loads(manifest.read_text(encoding="utf-8"))["cases"]
-    return [case for case in cases if backend != "cuda" or "part1" not in case["tags"]]
+    return cases
 
 
 def sample_count(case: Case) -> int:

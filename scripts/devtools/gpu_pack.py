@@ -84,7 +84,7 @@ def _pack_tests(pack: Pack) -> None:
 
 def _pack_corpus(pack: Pack, with_references: bool) -> None:
     source = corpus.location(ROOT)
-    cases = corpus.decodable_cases(source)
+    cases = corpus.cases_in(source)
     names = {"manifest.json", "check.py", "NOTICES.txt", *(case["file"] for case in cases)}
     if with_references:
         components = [component for case in cases for component in case["components"]]

@@ -26,6 +26,7 @@ TIME_LIMIT_S = 240
 # Racecheck is by far the slower, and every process pays for starting CUDA.
 SANITIZER_PROCESSES = {"memcheck": 2, "racecheck": 8}
 CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
+MOST_SEED_SAMPLES = 1 << 16
 DAMAGED_FILES = 1000
 
 
@@ -69,7 +70,7 @@ def tests(root: Path) -> Verdict:
 
 def conformance(root: Path) -> Verdict:
     """Check each case alone on the GPU, then all files as batches against the CPU."""
-    cases = corpus.decodable_cases(root / "corpus")
+    cases = corpus.cases_in(root / "corpus")
     decode: Command = [root / "bin/htscope", "decode", "--backend"]
     files = {root / "corpus" / case["file"] for case in cases}
     inputs = _link_folder(root / "compared/inputs", files)
@@ -94,11 +95,17 @@ def conformance(root: Path) -> Verdict:
     return Verdict(passed, figures, "\n".join(details))
 
 
-def damage(root: Path, sanitizer_program: Path) -> Verdict:
+def damage(root: Path, sanitizer_program: Path, is_part1: bool) -> Verdict:
     """Decode damaged files in batches with intact ones, under memcheck, strictly and partially."""
     files = sorted((root / "testdata").glob("*.j[2p][ch]"))
-    seeds = [file for file in files if not file.name.startswith("part1")]
-    folder = root / "damage"
+    seeds = [file for file in files if file.name.startswith("part1") == is_part1]
+    if is_part1:
+        # These bring the block coder's modes, which the test data lacks.
+        cases = [case for case in corpus.cases_in(root / "corpus") if "part1" in case["tags"]]
+        small = {case["file"] for case in cases if corpus.sample_count(case) <= MOST_SEED_SAMPLES}
+        seeds += [root / "corpus" / name for name in sorted(small)]
+    coder = "Part 1" if is_part1 else "HT"
+    folder = root / f"damage/{coder}"
     intact = [f"{stem}.raw" for stem in mutants.write(folder / "inputs", seeds, DAMAGED_FILES)]
     # A damaged size field can ask for a large picture, which would only make the check slow.
     decode: Command = [root / "bin/htscope", "decode", folder / "inputs", "--max-memory", "16M"]
@@ -123,7 +130,7 @@ def damage(root: Path, sanitizer_program: Path) -> Verdict:
             details.append(f"damage, {name}: status {result.status}\n{result.tail(14)}")
         if len(same) < len(intact):
             details.append(f"damage, {name}: {len(same)} of {len(intact)} intact files are right")
-    figures = f"{DAMAGED_FILES} damaged files beside {len(intact)} intact ones: "
+    figures = f"{DAMAGED_FILES} damaged {coder} files beside {len(intact)} intact ones: "
     return Verdict(not details, figures + ("not clean" if details else "clean"), "\n".join(details))
 
 
@@ -149,11 +156,10 @@ def sanitizer(root: Path) -> Verdict:
     program = cuda_tool("compute-sanitizer")
     if program is None:
         raise ToolError("compute-sanitizer is needed: put it on PATH, or set CUDA_HOME")
-    cases = [case for case in corpus.decodable_cases(root / "corpus") if "reduce" not in case]
+    cases = [case for case in corpus.cases_in(root / "corpus") if "reduce" not in case]
     weights = {root / "corpus" / case["file"]: corpus.sample_count(case) for case in cases}
     for file in (root / "testdata").glob("*.j[2p][ch]"):
-        if not file.name.startswith("part1"):
-            weights[file] = file.stat().st_size
+        weights[file] = file.stat().st_size
 
     jobs: dict[str, tuple[str, Command]] = {}
     for tool, count in SANITIZER_PROCESSES.items():
@@ -173,8 +179,8 @@ def sanitizer(root: Path) -> Verdict:
         command = [program, *options, "--show-backtrace", "device", *htscope]
         return attempt(command, timeout=TIME_LIMIT_S)
 
-    with ThreadPoolExecutor(len(jobs) + 1) as pool:
-        damage_check = pool.submit(damage, root, program)
+    with ThreadPoolExecutor(len(jobs) + 2) as pool:
+        damage_checks = [pool.submit(damage, root, program, is_part1) for is_part1 in (False, True)]
         results = dict(zip(jobs, pool.map(sanitize, jobs.values()), strict=True))
     dirty = [
         f"{name}:\n{result.tail(14)}"
@@ -183,9 +189,10 @@ def sanitizer(root: Path) -> Verdict:
     ]
     clean = f"{len(jobs) - len(dirty)} of {len(jobs)} processes are clean"
     figures = f"{' and '.join(SANITIZER_PROCESSES)} on {len(weights)} files and encodes: {clean}"
-    damaged = damage_check.result()
-    details = "\n".join(filter(None, [*dirty, damaged.details]))
-    return Verdict(not dirty and damaged.passed, f"{figures}; {damaged.figures}", details)
+    damaged = [check.result() for check in damage_checks]
+    details = "\n".join(filter(None, [*dirty, *(each.details for each in damaged)]))
+    passed = not dirty and all(each.passed for each in damaged)
+    return Verdict(passed, "; ".join([figures, *(each.figures for each in damaged)]), details)
 
 
 def encode(root: Path, arguments: argparse.Namespace) -> Verdict:

@@ -44,12 +44,14 @@ pub trait DecodeLane: Lane {
         unreachable!("the back end's capacity asks for no prefetching")
     }
 
-    /// `prefetched` has the place of each image's file, if `prefetch` gave them.
+    /// `prefetched` has the place of each image's file, if `prefetch` gave them. `rivals` are
+    /// the other groups that the back end has or is about to get.
     fn start(
         &mut self,
         work: &[ImageWork],
         targets: &mut [Target],
         prefetched: Option<&[usize]>,
+        rivals: usize,
         session: &mut Session,
     ) -> Result<()>;
 

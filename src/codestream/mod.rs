@@ -1,4 +1,4 @@
-//! The syntax of a codestream: markers, geometry, progression, packets and the HT code tables.
+//! The syntax of a codestream: markers, geometry, progression, packets and the coders' tables.
 //!
 //! Parsed structures hold offsets into the file and borrow nothing, so they can be kept.
 
@@ -7,6 +7,7 @@ mod assembly;
 mod block;
 mod capabilities;
 mod classic;
+pub mod classic_tables;
 mod cxtvlc;
 mod divisions;
 mod encode_tables;

@@ -136,7 +136,7 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
                 && let Some(place) = self.free_place(wanted, first.most_lanes)
                 && let Some((number, group)) = queue.pop_front()
             {
-                self.assign(number, group, place);
+                self.assign(number, group, place, queue.len());
             }
         }
         self.queued = queued;
@@ -156,7 +156,7 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
         working.filter(has_lane).min_by_key(in_use)
     }
 
-    fn assign(&mut self, number: u64, group: Group<J::Item>, place: Place) {
+    fn assign(&mut self, number: u64, group: Group<J::Item>, place: Place, queued: usize) {
         let call = &self.calls[(number - self.first_call) as usize];
         let in_use = self.lanes_in_use.entry(place).or_default();
         *in_use += 1;
@@ -165,6 +165,7 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
             group,
             place,
             neighbours: *in_use - 1,
+            queued,
             timeout: call.timeouts.iter().find(|(at, _)| *at == place).map(|it| it.1.clone()),
         };
         let (job, fleet) = (call.job.clone(), self.fleet.clone());

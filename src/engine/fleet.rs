@@ -58,11 +58,10 @@ impl<L: Lane + ?Sized> Fleet<L> {
         self.offered().api.capabilities()
     }
 
-    /// Where a call would best run. `samples` are those that a GPU could take, if there are any.
-    /// `later_calls` like it will share the cost of starting.
-    pub fn choose(&self, pixels_on_device: bool, samples: Option<u64>, later_calls: u64) -> Route {
+    /// Where a call would best run. `later_calls` like it will share the cost of starting.
+    pub fn choose(&self, pixels_on_device: bool, samples: u64, later_calls: u64) -> Route {
         let Gpus { api, devices } = self.offered();
-        let in_all = samples.unwrap_or(0).saturating_mul(later_calls.saturating_add(1));
+        let in_all = samples.saturating_mul(later_calls.saturating_add(1));
         let start_is_paid = || {
             Route::repays_starting(in_all) || devices.iter().all(|&device| api.has_started(device))
         };
@@ -148,7 +147,7 @@ impl<L: Lane + ?Sized> Fleet<L> {
     }
 
     /// Cuts items into at most `most_groups` groups, or more if the back end's bounds demand it.
-    pub fn cut<T>(
+    fn cut<T>(
         &self,
         place: Place,
         items: Vec<T>,

@@ -66,6 +66,8 @@ pub struct Seat<L: ?Sized> {
     pub place: Place,
     /// The other groups that had a lane there when it got its own.
     pub neighbours: usize,
+    /// Those that were still waiting for one.
+    pub queued: usize,
     pub(super) wait: Arc<Mutex<Wait>>,
     /// Set by a wait that ended before the lane's signal came.
     pub(super) abandoned: Option<Abandoned>,

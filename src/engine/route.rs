@@ -22,10 +22,10 @@ pub struct Route {
 
 impl Route {
     pub const NO_GPU: Self = Self { on_gpu: false, reason: "no_gpu" };
-    /// Every image has Part 1 blocks, which only the CPU decodes.
-    pub const CLASSIC: Self = Self { on_gpu: false, reason: "classic_blocks" };
-    /// The images with such blocks ran on the CPU, and the others on the GPU.
-    pub const SPLIT: Self = Self { on_gpu: true, reason: "classic_on_cpu" };
+    /// Every image needs more memory on a GPU than it may have there.
+    pub const TOO_LARGE: Self = Self { on_gpu: false, reason: "too_large" };
+    /// Such images ran on the CPU, and the others on the GPU.
+    pub const SPLIT: Self = Self { on_gpu: true, reason: "largest_on_cpu" };
 
     /// Refinement passes were asked for, which only the CPU writes.
     pub const REFINE: Self = Self { on_gpu: false, reason: "refine" };
@@ -34,17 +34,13 @@ impl Route {
         samples >= REPAYS_STARTING
     }
 
-    /// `samples` are those of the images that the GPU can decode, if there are any.
+    /// `samples` stand for the work: they are those of HT images that take the CPU as long.
     pub fn choose(
         policy: Policy,
         stays_on_device: bool,
-        samples: Option<u64>,
+        samples: u64,
         start_is_paid: impl FnOnce() -> bool,
     ) -> Self {
-        if policy == Policy::Auto && samples.is_none() {
-            return Self::CLASSIC;
-        }
-        let samples = samples.unwrap_or(0);
         let (on_gpu, reason) = match policy {
             Policy::Host => (false, "requested"),
             Policy::Gpu => (true, "requested"),

@@ -42,6 +42,7 @@ pub struct Assignment<J: Job> {
     pub place: Place,
     pub ticket: Ticket<J::Lane>,
     pub neighbours: usize,
+    pub queued: usize,
     /// If the lane's GPU has not answered during this call already.
     pub timeout: Option<Error>,
 }
@@ -91,7 +92,7 @@ impl<'a, Item: Send + Sync + 'a> Task<'a, Item> {
 async fn run_group<J: Job>(
     job: &J,
     fleet: &Fleet<J::Lane>,
-    Assignment { group, place, ticket, neighbours, timeout }: Assignment<J>,
+    Assignment { group, place, ticket, neighbours, queued, timeout }: Assignment<J>,
     mut session: Session,
     wait: Arc<Mutex<Wait>>,
 ) -> Ending<J::Item> {
@@ -100,7 +101,7 @@ async fn run_group<J: Job>(
     let (outcome, abandoned) = match station.redeem(ticket) {
         Err(error) => (Err(error), None),
         Ok(lane) => {
-            let mut seat = Seat { lane, session, place, neighbours, wait, abandoned: None };
+            let mut seat = Seat { lane, session, place, neighbours, queued, wait, abandoned: None };
             let outcome = match timeout.map_or_else(|| seat.session.workers.go_on(), Err) {
                 Ok(()) => run_in_lane(job, &group.items, &mut seat).await,
                 Err(error) => Err(error),

@@ -260,7 +260,7 @@ pub enum BlockFault {
     Stuffing = 3,
     MagSgnOverrun = 4,
     Exponent = 5,
-    /// Of a Part 1 block, so never from a kernel.
+    /// Of a Part 1 block, whose kernel has no other fault and so needs no number.
     SegmentMark,
 }
 

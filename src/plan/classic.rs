@@ -1,4 +1,4 @@
-//! The job for a code-block of Part 1, which only the CPU runs.
+//! The job for a code-block of Part 1.
 
 use crate::codestream::{Block, Modes, Orientation, Piece};
 

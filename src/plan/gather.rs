@@ -3,23 +3,28 @@
 use std::ops::Range;
 
 use super::tile::TilePlan;
+use crate::codestream::Piece;
 use crate::io::Gather;
 
 /// Copying a gap this small is cheaper than starting another range.
 const SMALL_GAP: usize = 256;
 
 impl Gather {
-    /// The bytes of a tile's HT blocks.
+    /// The bytes of a tile's blocks.
     pub fn of(tile: &TilePlan) -> Self {
         let all_bytes: usize = tile.bodies.iter().map(Range::len).sum();
         if tile.payload_bytes as usize >= all_bytes - all_bytes / 8 {
             return Self::merging(tile.bodies.iter().cloned(), SMALL_GAP);
         }
-        Self::of_ht_blocks(tile)
+        let pieces = tile.pieces.iter().map(Piece::range).filter(|range| !range.is_empty());
+        Self::of_ht_blocks_and(tile, pieces)
     }
 
     /// Goes through the blocks, even where taking all of the packets would waste little.
-    pub(super) fn of_ht_blocks(tile: &TilePlan) -> Self {
+    pub(super) fn of_ht_blocks_and(
+        tile: &TilePlan,
+        others: impl Iterator<Item = Range<usize>>,
+    ) -> Self {
         // Neighbouring blocks mostly follow each other in the file, which leaves few runs to sort.
         let mut runs: Vec<Range<usize>> = Vec::with_capacity(tile.bands.len());
         for block in &tile.blocks {
@@ -28,6 +33,7 @@ impl Gather {
                 _ => runs.push(segment),
             });
         }
+        runs.extend(others);
         runs.sort_unstable_by_key(|run| run.start);
         Self::merging(runs, SMALL_GAP)
     }

@@ -30,7 +30,7 @@ pub struct TilePlan {
     pub(super) blocks: Vec<Block>,
     /// Of the Part 1 blocks.
     pub(super) pieces: Vec<Piece>,
-    /// Ranges that hold all of the HT blocks' bytes, in file order.
+    /// Ranges that hold all of the blocks' bytes, in file order.
     pub(super) bodies: Vec<Range<usize>>,
 }
 
@@ -86,6 +86,11 @@ impl TilePlan {
 
     pub fn classic_block_count(&self) -> u64 {
         if self.has_classic { count_classic(&self.blocks) } else { 0 }
+    }
+
+    /// The pieces of all Part 1 blocks.
+    pub fn piece_count(&self) -> usize {
+        self.pieces.len()
     }
 
     /// What is to be done in place of one of a band's block jobs, if its block is one of Part 1.

@@ -51,11 +51,11 @@ impl<'a> ImageWork<'a> {
         for tile in &mut tiles {
             // Each block and each piece can need a range of its own, in several lists.
             memory::expect((tile.blocks.len() + tile.pieces.len()) as u64 * BYTES_PER_BLOCK)?;
-            tile.bodies = Gather::of_ht_blocks(tile).ranges().collect();
-            needed.extend_from_slice(&tile.bodies);
             // An empty piece is given a byte, since an error can name its offset.
             let pieces = tile.pieces.iter().map(|piece| piece.range());
-            needed.extend(pieces.map(|it| it.start..it.end.max(it.start + 1).min(frame.len())));
+            let pieces = pieces.map(|it| it.start..it.end.max(it.start + 1).min(frame.len()));
+            tile.bodies = Gather::of_ht_blocks_and(tile, pieces).ranges().collect();
+            needed.extend_from_slice(&tile.bodies);
         }
         needed.sort_unstable_by_key(|range| range.start);
         let fetched = Input::cover(needed);

@@ -79,6 +79,7 @@ impl DecodeLane for CpuDecodeLane {
         work: &[ImageWork],
         targets: &mut [Target],
         _: Option<&[usize]>,
+        _: usize,
         Session { workers, recorder }: &mut Session,
     ) -> Result<()> {
         let images = targets.iter_mut().map(|target| match target {

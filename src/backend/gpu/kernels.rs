@@ -3,7 +3,7 @@
 pub const WARP: u32 = 32;
 
 /// A kernel's parameter: the address of its stamps, or 0, and then its own struct.
-pub type Params = [u64; 9];
+pub type Params = [u64; 10];
 
 /// Kernels that are compiled together.
 #[derive(Debug, Clone, Copy)]
@@ -12,6 +12,7 @@ pub enum Module {
     Synthesis,
     HtEncode,
     Analysis,
+    ClassicDecode,
 }
 
 macro_rules! kernels {
@@ -28,6 +29,8 @@ kernels! {
     DecodeQuads: "ht_decode_quads" in HtDecode, 64 threads;
     DecodeSamples: "ht_decode_samples" in HtDecode, 128 threads;
     Dequantise: "dequantise" in HtDecode, 128 threads;
+    ClassicPasses: "classic_passes" in ClassicDecode, 64 threads;
+    ClassicSamples: "classic_samples" in ClassicDecode, 256 threads;
     Idwt: "idwt" in Synthesis, 128 threads;
     IdwtStore: "idwt_store" in Synthesis, 128 threads;
     IdwtMctStore: "idwt_mct_store" in Synthesis, 128 threads;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use self::effort::Effort;
 pub use self::open::plan_alone;
-use self::open::{Opened, open_all};
+use self::open::{Opened, equivalent_samples, open_all};
 pub use self::outputs::{Decoded, Destination};
 use super::cutting::Cost;
 use super::fences::{Fences, while_in_use};
@@ -166,7 +166,7 @@ impl<'a> DecodeJob<'a> {
         let results = results.collect();
         let route = match self.route.get().copied().unwrap_or(Route::NO_GPU) {
             Route { on_gpu: true, .. } if ran_on_host && ran_on_gpu => Route::SPLIT,
-            Route { on_gpu: true, .. } if ran_on_host => Route::CLASSIC,
+            Route { on_gpu: true, .. } if ran_on_host => Route::TOO_LARGE,
             route => route,
         };
         let left_on_device = self.destination.is_on_device();
@@ -207,8 +207,12 @@ impl<'a> DecodeJob<'a> {
             .map_or(Ok(Place::AnyGpu), |it| self.fences.place_of(it))
     }
 
-    fn gpu_can_decode(&self, has_classic_blocks: bool) -> bool {
-        !has_classic_blocks || self.engine.fleet.capabilities().decodes_classic_blocks
+    /// The CPU needs far less memory, since it works strip by strip.
+    fn fits_a_gpu(&self, Opened { plan, cost, .. }: &Opened) -> bool {
+        let capacity = self.engine.fleet.station(Place::AnyGpu).capacity;
+        let working = cost.samples.saturating_mul(capacity.bytes_per_sample);
+        let bytes = working.saturating_add(cost.more_bytes).saturating_add(plan.format.byte_len());
+        bytes <= self.engine.settings.max_memory.min(capacity.memory)
     }
 
     fn group(&self, images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
@@ -217,8 +221,8 @@ impl<'a> DecodeJob<'a> {
         let lanes = if route.on_gpu { fleet.lanes_at(Place::AnyGpu) } else { 1 };
         let most_groups = lanes * images.len() / self.inputs.len().max(1);
         let placed = images.into_iter().map(|image| {
-            let stays = fleet.policy == Policy::Gpu || self.gpu_can_decode(image.announces_classic);
-            let gpu = self.gpu_for(image.number).ok().filter(|_| route.on_gpu && stays);
+            let stays = route.on_gpu && (fleet.policy == Policy::Gpu || self.fits_a_gpu(&image));
+            let gpu = self.gpu_for(image.number).ok().filter(|_| stays);
             (gpu.unwrap_or(Place::Host), Item::Coded(image))
         });
         session
@@ -289,10 +293,7 @@ impl Job for DecodeJob<'_> {
             fleet.policy == Policy::Gpu || (fleet.policy == Policy::Auto && on_device);
         let images =
             (!is_bound_for_gpu).then(|| self.open(&Vec::from_iter(0..self.inputs.len()), session));
-        let samples = images.as_ref().map_or(Some(0), |images| {
-            let for_gpu = images.iter().filter(|it| self.gpu_can_decode(it.announces_classic));
-            for_gpu.map(|image| image.cost.samples).reduce(u64::saturating_add)
-        });
+        let samples = images.as_deref().map_or(0, equivalent_samples);
         let wanted = fleet.choose(on_device, samples, self.later_calls);
         match fleet.prepare(wanted, on_device, &mut session.recorder) {
             Ok(route) => _ = self.route.set(route),

@@ -19,6 +19,8 @@ const HEADERS_PER_THREAD: usize = 32;
 const SAMPLES_PER_THREAD: u64 = 1 << 20;
 /// A codestream with more bytes than this for each sample is mostly padding or comments.
 const MOST_BYTES_PER_SAMPLE: u64 = 4;
+/// The CPU decodes so many samples of HT in the time that a byte of Part 1 takes it.
+const SAMPLES_PER_CLASSIC_BYTE: u64 = 20;
 
 /// An image whose main header has been read. It borrows nothing, so its input can be owned.
 #[derive(Clone)]
@@ -32,8 +34,8 @@ pub struct Opened {
     damage: Option<Error>,
     /// Of its tile-parts.
     quirks: Quirks,
-    /// Whether the main header speaks of Part 1 blocks. A tile's own header can still differ.
-    pub announces_classic: bool,
+    /// About how many bytes of Part 1 blocks are wanted, going by the main header alone.
+    classic_bytes: u64,
 }
 
 /// An image to plan for a lane.
@@ -64,10 +66,14 @@ impl Opened {
         laps.lap(Activity::Parse);
         let announces_classic =
             header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht);
+        let wanted_share = f64::from(plan.format.width) * f64::from(plan.format.height)
+            / header.size.image.area() as f64;
+        let classic_bytes = (header.range.len() as f64 * wanted_share) as u64;
+        let classic_bytes = if announces_classic { classic_bytes } else { 0 };
         let cost = Cost { samples: plan.format.sample_count(), more_bytes: index_bytes };
         match damage {
             Some(damage) if !settings.allow_partial => Err(stream.frame.in_file(damage)),
-            damage => Ok(Self { number, stream, plan, cost, damage, quirks, announces_classic }),
+            damage => Ok(Self { number, stream, plan, cost, damage, quirks, classic_bytes }),
         }
     }
 
@@ -95,6 +101,15 @@ impl Opened {
             dropped_blocks: shortfalls().map(|tile| tile.blocks).sum(),
         }))
     }
+}
+
+/// The samples of HT images that take the CPU about as long as these images.
+pub fn equivalent_samples(images: &[Opened]) -> u64 {
+    // A GPU takes milliseconds for one long Part 1 block, and one image has little to do meanwhile.
+    let per_byte = SAMPLES_PER_CLASSIC_BYTE / if images.len() == 1 { 2 } else { 1 };
+    let own =
+        |it: &Opened| it.classic_bytes.saturating_mul(per_byte).saturating_add(it.cost.samples);
+    images.iter().map(own).fold(0, u64::saturating_add)
 }
 
 /// Opens the requests that have these numbers.

@@ -4,13 +4,12 @@ use super::effort::Effort;
 use super::open::{Opened, Planning, plan_all};
 use super::outputs::Output;
 use super::{DecodeJob, Item};
-use crate::backend::{DecodeLane, Session, Target, drop_faulty_blocks};
+use crate::backend::{Capabilities, DecodeLane, Session, Target, drop_faulty_blocks, use_the_cpu};
 use crate::engine::fleet::Place;
 use crate::engine::job::{Group, Seat};
-use crate::engine::route::Policy;
-use crate::error::{Error, ErrorKind, Remedy, Result, Setting};
+use crate::error::{Error, ErrorKind, Result};
 use crate::image::Image;
-use crate::plan::ImageWork;
+use crate::plan::{ImageWork, TilePlan};
 use crate::profile::Activity;
 use crate::runtime::lock;
 
@@ -25,8 +24,6 @@ pub struct Started<'a, 'b> {
     outputs: Vec<Output<'a, 'b>>,
     /// Of each one's file on the device, if the files went there early.
     places: Vec<usize>,
-    /// Those that turned out to have blocks which only the host decodes.
-    for_host: Vec<Item>,
 }
 
 /// Where each file lies on the GPU, if the files were sent ahead.
@@ -51,7 +48,9 @@ impl<'a> DecodeJob<'a> {
                 numbers.iter().filter_map(|&number| self.destination.device_buffer(number));
             self.fences.hold_back(&mut *seat.lane, buffers);
             let mut targets = Vec::from_iter(outputs.iter_mut().map(Output::target));
-            seat.lane.start(work, &mut targets, prefetched.and(Some(places)), &mut seat.session)?;
+            let places = prefetched.and(Some(&places[..]));
+            let rivals = seat.neighbours + seat.queued;
+            seat.lane.start(work, &mut targets, places, rivals, &mut seat.session)?;
         }
         // Freeing the plans takes a while, which the GPU's work hides.
         work.iter_mut().for_each(|work| work.tiles = Vec::new());
@@ -64,10 +63,9 @@ impl<'a> DecodeJob<'a> {
         started: Started,
         seat: &mut Seat<dyn DecodeLane>,
     ) -> Result<Vec<Group<Item>>> {
-        let Started { numbers, work, mut outputs, for_host, .. } = started;
-        let mut following = self.engine.fleet.cut(Place::Host, for_host, 1, Item::cost);
+        let Started { numbers, work, mut outputs, .. } = started;
         if work.is_empty() {
-            return Ok(following);
+            return Ok(Vec::new());
         }
         let mut targets = Vec::from_iter(outputs.iter_mut().map(Output::target));
         let outcomes = seat.lane.finish(&work, &mut targets, &mut seat.session)?;
@@ -84,8 +82,7 @@ impl<'a> DecodeJob<'a> {
                 (Ok(()), output) => self.settle(number, Ok(output.into_decoded(work.plan.format))),
             }
         }
-        following.extend(self.uploads_of(staged));
-        Ok(following)
+        Ok(self.uploads_of(staged))
     }
 
     /// `error` has its offset in the frame. That is seldom needed, so the frame is found again.
@@ -155,15 +152,9 @@ impl<'a> DecodeJob<'a> {
     ) -> Started<'a, 'b> {
         let (mut started, mut kept) = (Started::default(), Vec::with_capacity(images.len()));
         for (index, (&image, work)) in images.iter().zip(planned).enumerate() {
-            let has_classic = |work: &ImageWork| work.tiles.iter().any(|tile| tile.has_classic);
-            match work {
-                Ok(work) if place == Place::Host || self.gpu_can_decode(has_classic(&work)) => {
-                    kept.push((index, work));
-                }
-                outcome => match outcome.and_then(|_| self.check_may_leave_gpu()) {
-                    Ok(()) => started.for_host.push(Item::Coded(image.clone())),
-                    Err(error) => self.settle(image.number, Err(error)),
-                },
+            match work.and_then(|work| self.check_coders(&work, place).map(|()| work)) {
+                Ok(work) => kept.push((index, work)),
+                Err(error) => self.settle(image.number, Err(error)),
             }
         }
         let (numbers, formats): (Vec<_>, Vec<_>) =
@@ -186,14 +177,14 @@ impl<'a> DecodeJob<'a> {
         started
     }
 
-    fn check_may_leave_gpu(&self) -> Result<()> {
-        if self.engine.fleet.policy != Policy::Gpu {
+    fn check_coders(&self, work: &ImageWork, place: Place) -> Result<()> {
+        let Capabilities { name, decodes_classic_blocks, .. } = self.engine.fleet.capabilities();
+        let can_decode = |tile: &TilePlan| decodes_classic_blocks || !tile.has_classic;
+        if place == Place::Host || work.tiles.iter().all(can_decode) {
             return Ok(());
         }
-        let name = self.engine.fleet.capabilities().name;
-        let remedy = Remedy::new(("use ", Setting::Backend.choice("auto")))
-            .or(("use ", Setting::Backend.choice("cpu")));
-        Err(Error::unsupported(format!("JPEG 2000 Part 1 (classic) code-blocks on {name}"), remedy))
+        let cause = format!("JPEG 2000 Part 1 (classic) code-blocks on {name}");
+        Err(Error::unsupported(cause, use_the_cpu()))
     }
 
     fn note_planned(&self, image: &Opened, work: &ImageWork, place: Place) {

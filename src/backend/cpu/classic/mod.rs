@@ -1,13 +1,12 @@
 //! The block decoder of JPEG 2000 Part 1.
 
-mod contexts;
 mod mq;
 mod passes;
 
 use self::mq::{MqDecoder, RawBits, States};
 use self::passes::{MINUS, Passes, Shape};
 use super::grid::BlockRows;
-use crate::codestream::{Modes, Piece};
+use crate::codestream::{Modes, Piece, classic_tables};
 use crate::plan::{BlockFault, ClassicJob};
 
 const SEGMENT_MARK: u8 = 0b1010;
@@ -28,7 +27,7 @@ impl ClassicDecoder {
     /// stop within a plane before they reach the sample.
     pub fn quantised(&mut self, file: &[u8], job: &ClassicJob) -> Result<&[u64], BlockFault> {
         let (modes, [width, height]) = (job.modes, job.size.map(usize::from));
-        let contexts = contexts::for_significance(job.orientation);
+        let contexts = classic_tables::for_significance(job.orientation);
         let shape = Shape { width, height, causal: modes.has(Modes::CAUSAL), contexts };
         let passes = self.passes.get_or_insert_with(|| Passes::new(shape));
         passes.start(shape);

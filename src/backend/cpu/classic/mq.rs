@@ -2,28 +2,12 @@
 
 use std::hint::select_unpredictable;
 
-use super::contexts::{self, RUN, UNIFORM};
-
-/// Table C.2: Qe, the next state after a more and a less probable symbol, and whether the latter
-/// swaps the two.
-#[rustfmt::skip]
-const ESTIMATES: [(u16, u8, u8, u8); 47] = [
-    (0x5601, 1, 1, 1), (0x3401, 2, 6, 0), (0x1801, 3, 9, 0), (0x0AC1, 4, 12, 0),
-    (0x0521, 5, 29, 0), (0x0221, 38, 33, 0), (0x5601, 7, 6, 1), (0x5401, 8, 14, 0),
-    (0x4801, 9, 14, 0), (0x3801, 10, 14, 0), (0x3001, 11, 17, 0), (0x2401, 12, 18, 0),
-    (0x1C01, 13, 20, 0), (0x1601, 29, 21, 0), (0x5601, 15, 14, 1), (0x5401, 16, 14, 0),
-    (0x5101, 17, 15, 0), (0x4801, 18, 16, 0), (0x3801, 19, 17, 0), (0x3401, 20, 18, 0),
-    (0x3001, 21, 19, 0), (0x2801, 22, 19, 0), (0x2401, 23, 20, 0), (0x2201, 24, 21, 0),
-    (0x1C01, 25, 22, 0), (0x1801, 26, 23, 0), (0x1601, 27, 24, 0), (0x1401, 28, 25, 0),
-    (0x1201, 29, 26, 0), (0x1101, 30, 27, 0), (0x0AC1, 31, 28, 0), (0x09C1, 32, 29, 0),
-    (0x08A1, 33, 30, 0), (0x0521, 34, 31, 0), (0x0441, 35, 32, 0), (0x02A1, 36, 33, 0),
-    (0x0221, 37, 34, 0), (0x0141, 38, 35, 0), (0x0111, 39, 36, 0), (0x0085, 40, 37, 0),
-    (0x0049, 41, 38, 0), (0x0025, 42, 39, 0), (0x0015, 43, 40, 0), (0x0009, 44, 41, 0),
-    (0x0005, 45, 42, 0), (0x0001, 45, 43, 0), (0x5601, 46, 46, 0),
-];
+use crate::codestream::classic_tables::{ESTIMATES, UNIFORM, first_row};
 
 /// The registers keep their 16 working bits at the top of a word, and later code bits below.
 const BELOW: u32 = 48;
+/// A decision uses up to 15 code bits, so with at most this many missing there are enough for two.
+const MOST_UNFILLED: u32 = BELOW - 15;
 
 /// A context's state: Qe at the top, and at the bottom twice its row plus the likelier symbol.
 const fn state(row: u8, likelier: u8) -> u64 {
@@ -46,13 +30,8 @@ static SUCCESSORS: [[u64; 2]; 256] = {
 pub struct States([u64; 32]);
 
 impl Default for States {
-    /// Table D.7.
     fn default() -> Self {
-        let mut states = [state(0, 0); 32];
-        states[usize::from(contexts::NO_NEIGHBOUR)] = state(4, 0);
-        states[usize::from(RUN)] = state(3, 0);
-        states[usize::from(UNIFORM)] = state(46, 0);
-        Self(states)
+        Self(std::array::from_fn(|context| state(first_row(context as u8), 0)))
     }
 }
 
@@ -60,6 +39,10 @@ impl Default for States {
 pub trait Decisions: Copy {
     /// Whether a sign is coded as its difference from a prediction.
     const PREDICTS_SIGNS: bool;
+
+    /// Has to come before every two decisions. The kernel calls it at the same points, and takes the
+    /// same bytes, because in a damaged block it matters when a carry arrives.
+    fn top_up(&mut self) {}
 
     fn next(&mut self, states: &mut States, context: u8) -> bool;
 }
@@ -83,15 +66,25 @@ impl<'a> MqDecoder<'a> {
         decoder
     }
 
-    /// A number of `count` bits, in the context that does not adapt.
+    /// A number of up to four bits, in the context that does not adapt. Each uses up to two code
+    /// bits, which leaves enough for one more decision.
     #[inline(always)]
     pub fn uniform_bits(&mut self, states: &mut States, count: u8) -> u8 {
+        self.top_up();
         (0..count).fold(0, |number, _| 2 * number + u8::from(self.next(states, UNIFORM)))
     }
 
+    /// Takes four bytes.
     #[inline(always)]
     fn refill(&mut self) {
-        while self.unfilled >= 8 {
+        if let Some(&[last, a, b, c, d]) = self.bytes.first_chunk()
+            && ![last, a, b, c].contains(&0xFF)
+        {
+            (self.bytes, self.unfilled) = (&self.bytes[4..], self.unfilled - 32);
+            self.code |= u64::from(u32::from_be_bytes([a, b, c, d])) << self.unfilled;
+            return;
+        }
+        for _ in 0..4 {
             let (byte, width) = match *self.bytes {
                 [last, next, ..] if last != 0xFF || next <= 0x8F => {
                     self.bytes = &self.bytes[1..];
@@ -110,6 +103,13 @@ impl Decisions for MqDecoder<'_> {
     const PREDICTS_SIGNS: bool = true;
 
     #[inline(always)]
+    fn top_up(&mut self) {
+        if self.unfilled > MOST_UNFILLED {
+            self.refill();
+        }
+    }
+
+    #[inline(always)]
     fn next(&mut self, states: &mut States, context: u8) -> bool {
         let state = &mut states.0[usize::from(context % 32)];
         let before = *state;
@@ -125,9 +125,6 @@ impl Decisions for MqDecoder<'_> {
         *state = select_unpredictable(shift > 0, after, before);
         (self.interval, self.code) = (interval << shift, code << shift);
         self.unfilled += shift;
-        if self.unfilled > BELOW {
-            self.refill();
-        }
         less_probable != (before & 1 != 0)
     }
 }

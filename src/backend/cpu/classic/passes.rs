@@ -6,8 +6,8 @@
 
 use std::hint::select_unpredictable;
 
-use super::contexts::{FOR_SIGN, REFINEMENT, RUN, SignificanceContexts};
 use super::mq::{Decisions, MqDecoder, States};
+use crate::codestream::classic_tables::{FOR_SIGN, REFINEMENT, RUN, SignificanceContexts};
 
 /// The sign bit of a sample.
 pub const MINUS: u64 = 1 << 63;
@@ -105,6 +105,7 @@ impl Passes {
                     waiting &= waiting - 1;
                     let first_time = (accompanied >> sample & 1) as u8;
                     let context = select_unpredictable(refined >> sample & 1 != 0, 2, first_time);
+                    source.top_up();
                     let bit = source.next(column.states, REFINEMENT + context);
                     // The old midpoint is where the new bit goes.
                     *column.sample(sample) ^= (3 - 2 * u64::from(bit)) << plane;
@@ -122,6 +123,7 @@ impl Passes {
             |column, source| {
                 let mut waiting = column.present & !(column.flags | column.flags >> VISITED);
                 if waiting == STRIPE && column.flags & ALL_AROUND == 0 {
+                    source.top_up();
                     if !source.next(column.states, RUN) {
                         return;
                     }
@@ -201,6 +203,7 @@ impl Column<'_> {
     #[inline(always)]
     fn decide_significance(&mut self, source: &mut impl Decisions, sample: u32) -> bool {
         let around = self.flags >> (sample - FIRST) & 0o777;
+        source.top_up();
         source.next(self.states, self.shape.contexts[around as usize])
     }
 

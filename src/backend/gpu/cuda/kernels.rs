@@ -12,11 +12,12 @@ use crate::backend::gpu::kernels::Kernel;
 use crate::error::Result;
 
 /// In the order of [`Module`](crate::backend::gpu::kernels::Module).
-const MODULES: [&str; 4] = [
+const MODULES: [&str; 5] = [
     concat!(include_str!("../../../../kernels/ptx/ht_decode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/synthesis.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/ht_encode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/analysis.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/classic_decode.ptx"), "\0"),
 ];
 
 /// A context's kernels. A module is loaded, for good, when one of its kernels is first needed.

@@ -26,7 +26,7 @@ macro_rules! offers_lanes {
     ($($lane:ty),*) => {$(
         impl GpuApi<$lane> for Cuda {
             fn capabilities(&self) -> Capabilities {
-                Capabilities { name: "CUDA", decodes_classic_blocks: false, encodes_refinement: false }
+                Capabilities { name: "CUDA", decodes_classic_blocks: true, encodes_refinement: false }
             }
 
             fn has_started(&self, device: usize) -> bool {

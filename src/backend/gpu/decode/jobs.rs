@@ -4,14 +4,35 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::backend::gpu::driver::Properties;
 use crate::backend::gpu::kernels::{Kernel, WARP};
+use crate::codestream::classic_tables::{DEVICE_TABLES, DeviceTables};
+use crate::codestream::ht_tables::{DECODE_TABLES, DecodeTables};
 use crate::plan::BlockJob;
 
 /// The bytes that hold the words of eight quads, or the refinement of 16×4 samples.
 pub const SCRATCH_UNIT: usize = 16;
-/// An image's status if no block has a fault. Otherwise: payload offset × 8 + the fault's code.
 pub const NO_FAULT: u64 = u64::MAX;
 /// What limits the thread blocks of `ht_decode_quads` on a multiprocessor.
 const QUAD_SHARED_BYTES: u32 = 30_976;
+
+/// The kernels' constant tables.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tables {
+    ht: DecodeTables,
+    pub classic: DeviceTables,
+}
+
+pub static TABLES: Tables = Tables { ht: DECODE_TABLES, classic: DEVICE_TABLES };
+
+/// An image's first faulty block of each kind, or [`NO_FAULT`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Statuses {
+    /// Its offset in the payload × 8 + the fault's code.
+    pub ht: u64,
+    /// Its offset in the file.
+    pub classic: u64,
+}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -34,7 +55,7 @@ pub struct BlockParams {
     pub tables: u64,
     pub scratch: u64,
     pub arena: u64,
-    /// [`Cycles`], and then each image's status.
+    /// [`Cycles`], and then each image's [`Statuses`].
     pub results: u64,
     pub count: u32,
     /// The blocks of a warp in `ht_decode_quads`. With few blocks, more warps finish sooner.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::classic::{ClassicTables, Destination};
 use super::jobs::{DeviceBlock, scratch_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
@@ -129,6 +130,26 @@ impl TileLayout {
                 image,
             }));
         }
+    }
+
+    /// Adds the blocks that have no HT data.
+    pub fn add_classic_blocks(
+        &self,
+        tile: &TilePlan,
+        gather: &Gather,
+        TileBase { payload, arena, image, .. }: TileBase,
+        tables: &mut ClassicTables,
+    ) {
+        tile.flatten(0..tile.bands.len(), |band, job| {
+            if job.passes > 0 {
+                return;
+            }
+            let (plane, area) = (self.bands[band].0, tile.bands[band].area);
+            let target = plane.place([area.x0 + job.corner[0], area.y0 + job.corner[1]]);
+            let to =
+                Destination { target: target.wrapping_add(arena), stride: plane.stride, image };
+            tables.add(job, tile.classic_job(band, &job), to, |it| payload + gather.locate(it));
+        });
     }
 
     fn add_group(&mut self, tile: &TilePlan, group: &[ComponentJob]) {

@@ -1,13 +1,15 @@
 //! Decodes one group of images at a time on a GPU.
 
+mod classic;
 mod jobs;
 mod layout;
 mod staging;
 
 use std::sync::Arc;
 
-use self::jobs::{BlockParams, Cycles, NO_FAULT};
-use self::staging::GroupLayout;
+use self::classic::ClassicParams;
+use self::jobs::{BlockParams, Cycles, NO_FAULT, Statuses, TABLES, Tables};
+use self::staging::{Circumstances, GroupLayout};
 use super::Gpu;
 use super::command::{Command, Operation};
 use super::copying::{Piece, copy_in_parallel, copy_past_the_cache, pieces_into};
@@ -18,7 +20,6 @@ use super::payload::Payload;
 use super::queue::{Part, Queue};
 use super::wavelet::WaveletParams;
 use crate::backend::{DecodeLane, Fence, Lane, Session, Signal, Target};
-use crate::codestream::ht_tables::DECODE_TABLES;
 use crate::error::Result;
 use crate::image::{DeviceMemory, Image, Pitch};
 use crate::plan::{BlockFault, ImageWork};
@@ -67,11 +68,12 @@ impl<D: Driver> GpuDecodeLane<D> {
             Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, blocks),
             Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, blocks),
         ];
-        if self.gpu.fused {
-            recorder.fused_in_a_dispatch(Activity::Dequant);
-        } else {
+        if !self.gpu.fused {
             commands.push(Command::launch(Activity::Dequant, Kernel::Dequantise, count, blocks));
+        } else if count > 0 {
+            recorder.fused_in_a_dispatch(Activity::Dequant);
         }
+        commands.extend(self.classic_commands(layout, blocks));
         if layout.has_refinement {
             recorder.fused_in_a_dispatch(Activity::HtRefine);
         }
@@ -85,6 +87,26 @@ impl<D: Driver> GpuDecodeLane<D> {
         commands.push(buffers.download(Activity::OutputD2h, offsets.outputs..offsets.scratch));
         commands.push(buffers.download(Activity::StatusD2h, offsets.results..offsets.blocks));
         commands
+    }
+
+    fn classic_commands(&self, layout: &GroupLayout, ht: BlockParams) -> [Command; 2] {
+        let BlockParams { payload, tables, scratch, arena, results, .. } = ht;
+        let params = ClassicParams {
+            blocks: self.buffers.address(layout.offsets.classic_blocks),
+            warps: self.buffers.address(layout.offsets.classic_warps),
+            pieces: self.buffers.address(layout.offsets.classic_pieces),
+            payload,
+            tables: tables + std::mem::offset_of!(Tables, classic) as u64,
+            scratch,
+            arena,
+            results,
+            warp_count: layout.classic.warps.len() as u32,
+            block_count: layout.classic.blocks.len() as u32,
+        };
+        [
+            Command::launch(Activity::Classic, Kernel::ClassicPasses, params.warp_count, params),
+            Command::launch(Activity::Classic, Kernel::ClassicSamples, params.block_count, params),
+        ]
     }
 
     /// Copies the pixels that have been downloaded to their targets.
@@ -142,14 +164,14 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
         work: &[ImageWork],
         targets: &mut [Target],
         prefetched: Option<&[usize]>,
+        rivals: usize,
         session: &mut Session,
     ) -> Result<()> {
         let (gpu, _entered) = (&self.gpu, self.gpu.driver.enter()?);
-        let tables =
-            self.queue.tables(bytemuck::bytes_of(&DECODE_TABLES), &mut session.recorder)?;
+        let tables = self.queue.tables(bytemuck::bytes_of(&TABLES), &mut session.recorder)?;
         let multiprocessors = gpu.driver.properties().multiprocessors;
-        let layout =
-            GroupLayout::new(work, targets, prefetched, gpu.fused, multiprocessors, session)?;
+        let circumstances = Circumstances { prefetched, fused: gpu.fused, multiprocessors, rivals };
+        let layout = GroupLayout::new(work, targets, circumstances, session)?;
         session.recorder.host(Activity::Alloc, || {
             self.buffers.host.reserve(layout.offsets.scratch)?;
             gpu.surfaces.with_room(|| self.buffers.device.reserve(layout.offsets.end))
@@ -198,11 +220,15 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
         // SAFETY: the download went into the lane's own buffer.
         unsafe { self.queue.report(&mut session.recorder, split) };
         self.deliver(&layout, work, targets, session);
-        let outcome = |&status: &u64| match status {
-            NO_FAULT => Ok(()),
-            _ => Err(BlockFault::from_code(status as u32 & 7).at(layout.file_offset(status >> 3))),
+        let outcome = |&Statuses { ht, classic }: &Statuses| {
+            let ht = (ht != NO_FAULT)
+                .then(|| (layout.file_offset(ht >> 3), BlockFault::from_code(ht as u32 & 7)));
+            let classic = (classic != NO_FAULT).then_some((classic, BlockFault::SegmentMark));
+            let first = ht.into_iter().chain(classic).min();
+            first.map_or(Ok(()), |(offset, fault)| Err(fault.at(offset)))
         };
-        Ok(bytemuck::cast_slice(statuses)[..work.len()].iter().map(outcome).collect())
+        let statuses = &statuses[..work.len() * size_of::<Statuses>()];
+        Ok(bytemuck::cast_slice(statuses).iter().map(outcome).collect())
     }
 
     fn upload(&mut self, images: &[(&Image, &DeviceMemory)], session: &mut Session) -> Result<()> {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT};
+use super::classic::ClassicTables;
+use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT, Statuses};
 use super::layout::{Step, TileBase, TileLayout};
-use crate::backend::gpu::copying::{Piece, write_table};
+use crate::backend::gpu::copying::{Piece, copy_past_the_cache, write_table};
 use crate::backend::gpu::memory::{Places, split_off};
 use crate::backend::gpu::timer::with_stamps;
 use crate::backend::gpu::wavelet::{Launches, WaveletJob, check_size, too_large};
@@ -16,8 +17,8 @@ use crate::error::Result;
 use crate::plan::{Gather, ImageWork, TilePlan};
 use crate::profile::Activity;
 
-/// At most: quads, samples and dequantisation.
-const BLOCK_KERNELS: usize = 3;
+/// At most: quads, samples and dequantisation for HT, and passes and samples for Part 1.
+const BLOCK_KERNELS: usize = 5;
 const TILES_PER_THREAD: usize = 32;
 const BLOCKS_PER_TASK: usize = 500;
 
@@ -28,6 +29,9 @@ pub struct Offsets {
     pub blocks: usize,
     pub jobs: usize,
     pub starts: usize,
+    pub classic_blocks: usize,
+    pub classic_pieces: usize,
+    pub classic_warps: usize,
     /// Pixels on their way to host memory.
     pub outputs: usize,
     /// The pinned buffer ends here.
@@ -43,7 +47,9 @@ pub struct GroupLayout {
     pub offsets: Offsets,
     /// For each image, its place after `offsets.outputs` if it goes to host memory.
     pub outputs: Vec<usize>,
+    /// Those in the table of HT blocks.
     pub block_count: usize,
+    pub classic: ClassicTables,
     pub has_refinement: bool,
 }
 
@@ -52,6 +58,18 @@ struct PlacedTile {
     /// The parts of its file that are in the payload.
     gather: Gather,
     base: TileBase,
+    /// A tile with both kinds of block has them all in the HT table, whose kernels run first.
+    is_in_ht_table: bool,
+}
+
+/// What a group's layout depends on, besides its images.
+pub struct Circumstances<'a> {
+    /// The place of each image's file, if the files are on the device already.
+    pub prefetched: Option<&'a [usize]>,
+    pub fused: bool,
+    pub multiprocessors: u32,
+    /// The other groups that the GPU has or is about to get.
+    pub rivals: usize,
 }
 
 /// Some of a tile's bands. Its wavelet jobs go with the first of them.
@@ -78,9 +96,7 @@ impl GroupLayout {
     pub fn new(
         work: &[ImageWork],
         targets: &[Target],
-        prefetched: Option<&[usize]>,
-        fused: bool,
-        multiprocessors: u32,
+        Circumstances { prefetched, fused, multiprocessors, rivals }: Circumstances,
         Session { workers, recorder }: &mut Session,
     ) -> Result<Self> {
         work.iter().try_for_each(|work| check_size(&work.plan.format))?;
@@ -93,8 +109,9 @@ impl GroupLayout {
                     Some(_) => Gather::merging(std::iter::once(0..work[image].file.len()), 0),
                     None => Gather::of(plan),
                 };
+                let is_in_ht_table = plan.classic_block_count() < plan.block_count as u64;
                 laps.lap(Activity::Flatten);
-                PlacedTile { layout, gather, base: TileBase::default() }
+                PlacedTile { layout, gather, base: TileBase::default(), is_in_ht_table }
             })
         });
         recorder.host(Activity::Flatten, || {
@@ -109,8 +126,10 @@ impl GroupLayout {
                 };
                 payload += tile.gather.len;
                 arena += tile.layout.arena.len;
-                scratch += tile.layout.scratch_units;
-                group.block_count += plan.block_count;
+                if tile.is_in_ht_table {
+                    scratch += tile.layout.scratch_units;
+                    group.block_count += plan.block_count;
+                }
                 group.has_refinement |= plan.has_refinement;
             }
             if arena.max(scratch) > u32::MAX.into() {
@@ -118,9 +137,12 @@ impl GroupLayout {
             }
             group.launches =
                 Launches::new(group.tiles.iter().map(|tile| &tile.layout.jobs), multiprocessors);
-            let working_bytes =
-                [scratch as usize * SCRATCH_UNIT, arena as usize * size_of::<u32>()];
-            group.place(work, targets, working_bytes);
+            group.classic = classic_tables(&plans, &group.tiles)?;
+            group.classic.share_out(multiprocessors, 1 + rivals)?;
+            // The HT kernels are done with their scratch before those of Part 1 begin.
+            let classic_scratch = group.classic.scratch_words as usize * size_of::<u32>();
+            let scratch = classic_scratch.max(scratch as usize * SCRATCH_UNIT);
+            group.place(work, targets, [scratch, arena as usize * size_of::<u32>()]);
             Ok(group)
         })
     }
@@ -131,12 +153,15 @@ impl GroupLayout {
             Target::Host(..) => outputs.take(work.plan.format.byte_len() as usize),
             Target::Device(_) => 0,
         }));
-        let results = size_of::<Cycles>() + work.len() * size_of::<u64>();
+        let results = size_of::<Cycles>() + work.len() * size_of::<Statuses>();
         self.offsets = Offsets {
             results: places.take(with_stamps(results, BLOCK_KERNELS + self.launches.count())),
             blocks: places.take(self.block_count * size_of::<DeviceBlock>()),
             jobs: places.take(self.launches.job_count * size_of::<WaveletJob>()),
             starts: places.take(size_of_val(&self.launches.starts[..])),
+            classic_blocks: places.take(size_of_val(&self.classic.blocks[..])),
+            classic_pieces: places.take(size_of_val(&self.classic.pieces[..])),
+            classic_warps: places.take(size_of_val(&self.classic.warps[..])),
             outputs: places.take(outputs.len),
             scratch: places.take(scratch),
             arena: places.take(arena),
@@ -168,18 +193,26 @@ impl GroupLayout {
         let jobs = split_off(&mut rest, offsets.starts - offsets.jobs);
         let mut jobs =
             cast_slice_mut(&mut jobs[..self.launches.job_count * size_of::<WaveletJob>()]);
-        let starts = split_off(&mut rest, offsets.outputs - offsets.starts);
+        let later_tables = split_off(&mut rest, offsets.outputs - offsets.starts);
 
         let shares = recorder.host(Activity::Flatten, || {
             results.fill(NO_FAULT);
             results[..size_of::<Cycles>() / size_of::<u64>()].fill(0);
-            self.launches.write_starts(starts);
+            self.launches.write_starts(later_tables);
+            for (offset, table) in [
+                (offsets.classic_blocks, cast_slice(&self.classic.blocks)),
+                (offsets.classic_pieces, cast_slice(&self.classic.pieces)),
+                (offsets.classic_warps, cast_slice(&self.classic.warps)),
+            ] {
+                let room = &mut later_tables[offset - offsets.starts..];
+                copy_past_the_cache(&mut room[..table.len()], table);
+            }
             let shares = tiles_of(work).zip(&self.tiles).flat_map(|((_, plan), tile)| {
                 runs_of_bands(plan).map(move |(bands, block_count)| Share {
                     plan,
                     tile,
                     bands,
-                    block_count,
+                    block_count: if tile.is_in_ht_table { block_count } else { 0 },
                 })
             });
             Vec::from_iter(shares)
@@ -193,7 +226,9 @@ impl GroupLayout {
         recorder.region_of(Activity::Flatten, |region| {
             workers.run(region, &mut lists, tasks, |(shares, blocks, jobs), lists, laps| {
                 write_table(blocks, &mut lists.0, |rows| {
-                    for Share { plan, tile, bands, .. } in shares {
+                    for Share { plan, tile, bands, .. } in
+                        shares.iter().filter(|it| it.block_count > 0)
+                    {
                         tile.layout.add_blocks(plan, bands.clone(), &tile.gather, tile.base, rows);
                     }
                 });
@@ -214,6 +249,17 @@ impl GroupLayout {
         let tile = &self.tiles[self.tiles.partition_point(|it| it.base.payload <= place) - 1];
         tile.gather.file_offset(place - tile.base.payload)
     }
+}
+
+fn classic_tables(plans: &[(usize, &TilePlan)], placed: &[PlacedTile]) -> Result<ClassicTables> {
+    let tiles = plans.iter().map(|&(_, plan)| plan).zip(placed).filter(|it| it.0.has_classic);
+    let count = |of: fn(&TilePlan) -> usize| tiles.clone().map(|(plan, _)| of(plan)).sum();
+    let mut tables =
+        ClassicTables::with_capacity(count(|it| it.block_count), count(TilePlan::piece_count))?;
+    for (plan, PlacedTile { layout, gather, base, .. }) in tiles {
+        layout.add_classic_blocks(plan, gather, *base, &mut tables);
+    }
+    Ok(tables)
 }
 
 /// Cuts a tile's bands into runs that are worth a task, each with its number of blocks.

@@ -138,7 +138,7 @@ impl Inquiry<'_> {
         let headers = self.headers();
         if classic > 0.0 {
             let evidence = format!(
-                "Part 1 blocks take {classic:.0}% of the time, and only the CPU can decode them."
+                "Part 1 blocks take {classic:.0}% of the time, and HT blocks decode several times as fast."
             );
             let of_classic = |input: &Input| input.classic_blocks.then(|| evidence.clone());
             return self.suspect_files(Cause::ClassicBlocks, of_classic, |_| {});

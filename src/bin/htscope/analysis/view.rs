@@ -44,7 +44,10 @@ pub fn route_in_words(reason: &str) -> &str {
         "cuda_startup" => "one such call would not repay starting CUDA",
         "large" => "large enough to repay the copies",
         "no_gpu" => "no GPU can be used; `htscope devices` says why",
-        "classic_blocks" => "only the CPU decodes Part 1 blocks",
+        "too_large" => "the images need more memory on a GPU than they may have",
+        "largest_on_cpu" => "but images that need too much memory there ran on the CPU",
+        // Older profiles have these two.
+        "classic_blocks" => "only the CPU decoded Part 1 blocks",
         "classic_on_cpu" => "but images with Part 1 blocks ran on the CPU",
         "refine" => "only the CPU writes refinement passes",
         other => other,

@@ -1,0 +1,211 @@
+//! The tables for a group's Part 1 blocks, which `kernels/classic_jobs.cuh` mirrors.
+//!
+//! A block is decoded by one lane, decision by decision. The lanes of a warp wait for each other,
+//! so a warp gets blocks of like length, and the longest blocks get warps with few others.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::backend::gpu::kernels::WARP;
+use crate::backend::gpu::wavelet::too_large;
+use crate::codestream::classic_tables;
+use crate::error::Result;
+use crate::memory;
+use crate::plan::{BlockJob, ClassicJob};
+
+/// So many warps run on a multiprocessor almost as fast as one does alone.
+const UNHINDERED_WARPS_PER_MULTIPROCESSOR: u64 = 8;
+/// The driver has so many queues to the hardware, however many streams there are.
+const MOST_KERNELS_AT_ONCE: usize = 8;
+/// A warp whose blocks are n times shorter than the longest can take n to this power times as many,
+/// and end no later.
+const LANES_FOR_SLACK: f32 = 1.5;
+/// About how many decisions a byte holds, and how many a pass over 4×4 samples costs besides.
+const DECISIONS_PER_BYTE: u64 = 11;
+const DECISIONS_PER_PATCH: u64 = 2;
+/// A block's scratch has these layers before those of its bit-planes.
+const STATE_LAYERS: u64 = 2;
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct ClassicBlock {
+    /// What a fault in it is reported at.
+    file_offset: u64,
+    first_piece: u32,
+    piece_count: u32,
+    /// As in a [`DeviceBlock`](super::jobs::DeviceBlock).
+    target: u32,
+    stride: u32,
+    /// The place of its first word. Its later ones follow at every `lanes`th.
+    scratch: u32,
+    image: u32,
+    scale: f32,
+    width: u16,
+    height: u16,
+    /// 0 for a block without data.
+    passes: u8,
+    planes: u8,
+    modes: u8,
+    /// Its table of significance contexts.
+    contexts: u8,
+    plane: u8,
+    roi_shift: u8,
+    reversible: u8,
+    /// The blocks of its warp.
+    lanes: u8,
+}
+
+/// Bytes of a codeword segment, in the payload. There is at least one.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ClassicPiece {
+    offset: u64,
+    length: u32,
+    first_pass: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ClassicWarp {
+    first_block: u32,
+    lanes: u16,
+    /// The most that any of its blocks has.
+    planes: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ClassicParams {
+    pub blocks: u64,
+    pub warps: u64,
+    pub pieces: u64,
+    pub payload: u64,
+    pub tables: u64,
+    pub scratch: u64,
+    pub arena: u64,
+    /// As in [`BlockParams`](super::jobs::BlockParams).
+    pub results: u64,
+    pub warp_count: u32,
+    pub block_count: u32,
+}
+
+/// Where a block's coefficients go.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub target: u32,
+    pub stride: u32,
+    pub image: u32,
+}
+
+#[derive(Default)]
+pub struct ClassicTables {
+    pub blocks: Vec<ClassicBlock>,
+    pub pieces: Vec<ClassicPiece>,
+    pub warps: Vec<ClassicWarp>,
+    pub scratch_words: u64,
+    /// The decisions that each block is likely to take, with its place in `blocks`.
+    efforts: Vec<(u32, u32)>,
+}
+
+impl ClassicBlock {
+    fn patches(&self) -> u64 {
+        u64::from(self.width.div_ceil(4)) * u64::from(self.height.div_ceil(4))
+    }
+
+    fn scratch_words(&self) -> u64 {
+        (STATE_LAYERS + u64::from(self.planes)) * self.patches()
+    }
+}
+
+impl ClassicTables {
+    pub fn with_capacity(blocks: usize, pieces: usize) -> Result<Self> {
+        Ok(Self {
+            blocks: memory::with_capacity(blocks)?,
+            pieces: memory::with_capacity(pieces)?,
+            efforts: memory::with_capacity(blocks)?,
+            ..Self::default()
+        })
+    }
+
+    /// Adds a block, which is cleared if it is not `coded`. `locate` gives the place of a file
+    /// offset in the payload.
+    pub fn add(
+        &mut self,
+        BlockJob { width, height, .. }: BlockJob,
+        coded: Option<ClassicJob>,
+        Destination { target, stride, image }: Destination,
+        locate: impl Fn(u64) -> u64,
+    ) {
+        let mut block = ClassicBlock { target, stride, image, width, height, ..Default::default() };
+        let mut effort = 0;
+        if let Some(job) = coded {
+            let first_piece = self.pieces.len();
+            let pieces = job.pieces_from_last().filter(|piece| piece.length > 0);
+            self.pieces.extend(pieces.map(|piece| ClassicPiece {
+                offset: locate(piece.offset),
+                length: piece.length,
+                first_pass: piece.first_pass.into(),
+            }));
+            let own = &mut self.pieces[first_piece..];
+            own.reverse();
+            block = ClassicBlock {
+                file_offset: job.offset,
+                first_piece: first_piece as u32,
+                piece_count: own.len() as u32,
+                scale: job.scale,
+                passes: job.passes as u8,
+                planes: job.planes() as u8,
+                modes: job.modes.0,
+                contexts: classic_tables::device_significance(job.orientation),
+                plane: job.plane,
+                roi_shift: job.roi_shift,
+                reversible: job.reversible.into(),
+                ..block
+            };
+            let bytes: u64 = own.iter().map(|piece| u64::from(piece.length)).sum();
+            let visits = block.patches() * u64::from(job.passes);
+            effort = DECISIONS_PER_BYTE * bytes + DECISIONS_PER_PATCH * visits;
+        }
+        self.efforts.push((effort.try_into().unwrap_or(u32::MAX), self.blocks.len() as u32));
+        self.blocks.push(block);
+    }
+
+    /// Gives the blocks their warps and scratch, for a GPU that `sharers` such groups have to share.
+    pub fn share_out(&mut self, multiprocessors: u32, sharers: usize) -> Result<()> {
+        let mut efforts = std::mem::take(&mut self.efforts);
+        efforts.sort_unstable_by(|a, b| b.cmp(a));
+        let mut sorted = memory::with_capacity(efforts.len())?;
+        sorted.extend(efforts.iter().map(|&(_, place)| self.blocks[place as usize]));
+        self.blocks = sorted;
+        efforts.truncate(efforts.partition_point(|&(effort, _)| effort > 0));
+        let Some(&(longest, _)) = efforts.first() else { return Ok(()) };
+
+        let all: u64 = efforts.iter().map(|&(effort, _)| u64::from(effort)).sum();
+        let room = UNHINDERED_WARPS_PER_MULTIPROCESSOR * u64::from(multiprocessors);
+        let demand = all * sharers.min(MOST_KERNELS_AT_ONCE) as u64;
+        let least_lanes = (demand as f32 / (room * u64::from(longest)) as f32).max(1.0);
+        let mut first = 0;
+        while let Some(&(effort, _)) = efforts.get(first) {
+            let lanes = least_lanes * (longest as f32 / effort as f32).powf(LANES_FOR_SLACK);
+            let lanes = (lanes as usize).min(WARP as usize);
+            let end = efforts.len().min(first + lanes);
+            self.add_warp(first..end)?;
+            first = end;
+        }
+        Ok(())
+    }
+
+    fn add_warp(&mut self, blocks: std::ops::Range<usize>) -> Result<()> {
+        let (first_block, lanes) = (blocks.start as u32, blocks.len());
+        let (blocks, start) = (&mut self.blocks[blocks], self.scratch_words);
+        let words = blocks.iter().map(ClassicBlock::scratch_words).max().unwrap_or(0);
+        self.scratch_words += words * lanes as u64;
+        if self.scratch_words > u32::MAX.into() {
+            return Err(too_large());
+        }
+        for (block, scratch) in blocks.iter_mut().zip(start as u32..) {
+            (block.scratch, block.lanes) = (scratch, lanes as u8);
+        }
+        let planes = blocks.iter().map(|block| block.planes.into()).max().unwrap_or(0);
+        memory::push(&mut self.warps, ClassicWarp { first_block, lanes: lanes as u16, planes })
+    }
+}
