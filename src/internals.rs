@@ -23,6 +23,7 @@ pub fn hooks_passed() -> [u64; 4] {
 /// Passes what a call passes once while profiling is off.
 pub fn pass_idle_call() {
     let _call = black_box(Announcement::of_call("decode"));
+    let _stage = black_box(profile::JobSpan::in_current_job(profile::JobStage::Codec));
     black_box(Recorder::start(profile::profile_is_on()));
 }
 

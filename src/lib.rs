@@ -50,8 +50,9 @@ pub use limits::DEFAULT_MAX_MEMORY;
 pub use memory::{check_memory_available, memory_under_caps};
 pub use picture::{Conversion, Depth, Picture, Presentation};
 pub use profile::{
-    ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, KeySummary, Label, Launch, RanOn,
-    Residency, Summary, TranscodeReport, Verdict, flush_profile, gathers_summaries,
-    profile_failure, profile_is_on, profile_summaries, trace_path,
+    ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, JobProfile, JobReport, JobSpan,
+    JobStage, KeySummary, Label, Launch, RanOn, Residency, Summary, TranscodeReport, Verdict,
+    flush_profile, gathers_summaries, profile_failure, profile_files, profile_is_on,
+    profile_summaries, trace_path,
 };
 pub use runtime::Cancellation;

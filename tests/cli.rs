@@ -241,7 +241,7 @@ fn a_closed_pipe_is_no_panic() {
     }
 }
 
-/// The fields of each profile line that a command prints.
+/// The fields of each profile line that a command prints before its job's.
 fn profiled(sandbox: &Sandbox, switch: &str, arguments: &str) -> Vec<HashMap<String, String>> {
     let outcome =
         Outcome::of(sandbox.command(arguments).env("J2K_PROFILE_STAGES", switch)).succeeds();
@@ -250,7 +250,9 @@ fn profiled(sandbox: &Sandbox, switch: &str, arguments: &str) -> Vec<HashMap<Str
         let pairs = line.split(' ').skip(1).map(|field| field.split_once('=').unwrap());
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     };
-    outcome.stderr.lines().map(fields).collect()
+    let mut lines = outcome.stderr.lines();
+    assert!(lines.next_back().unwrap().starts_with("j2k_profile_job "), "{outcome:?}");
+    lines.map(fields).collect()
 }
 
 #[test]

@@ -9,9 +9,9 @@ use htscope::{Backend, internals};
 use crate::calls::{Call, Direction, Setup, Workload};
 use crate::{Outcome, claim, median};
 
-const TOLERATED_SHARE: f64 = 0.03;
-const TOLERATED_US_PER_LAUNCH: f64 = 5.0;
-/// A tenth of what profiling may cost when it is on, and less than two runs differ by.
+const TOLERATED_SHARE: f64 = 0.02;
+const TOLERATED_US: f64 = 25.0;
+/// Less than two runs differ by.
 const MEASURABLE_SHARE: f64 = 0.003;
 const MEASURED_FOR: Duration = Duration::from_millis(600);
 
@@ -44,8 +44,7 @@ pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
             })?;
             let (plain_us, launches) = (median(plain_us), call.report()?.launches.len());
             let cost_us = (ratio - 1.0) * plain_us;
-            let tolerated_us =
-                (TOLERATED_SHARE * plain_us).max(TOLERATED_US_PER_LAUNCH * launches as f64);
+            let tolerated_us = (TOLERATED_SHARE * plain_us).max(TOLERATED_US);
             claim(
                 cost_us <= tolerated_us,
                 format_args!(

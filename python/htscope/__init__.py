@@ -9,7 +9,7 @@ from ._dicom import read_series, register_pydicom
 from ._encoder import Encoder, encode, encode_batch, transcode
 from ._errors import CudaError, Error, InputError, OutOfMemoryError, PartialImageWarning
 from ._native import VERSION, DeviceArray
-from ._profile import Profile, flush_profile, profile
+from ._profile import Profile, flush_profile, label, profile
 from ._source import Request, Source, info
 
 __version__ = VERSION
@@ -35,6 +35,7 @@ __all__ = [
     "encode_batch",
     "flush_profile",
     "info",
+    "label",
     "profile",
     "profiler_start",
     "profiler_stop",

@@ -8,8 +8,9 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from . import _worker_exit
+from . import _profile, _worker_exit
 from ._errors import blame
+from ._native import Job
 from ._source import name_of
 
 
@@ -28,7 +29,10 @@ class Codec(Generic[Native]):
         self, make: Callable[[dict[str, Any]], Native], options: Mapping[str, Any]
     ) -> None:
         self._make, self._options = make, copy.deepcopy(dict(options))
-        self._made = os.getpid(), make(self._options)
+        began = _profile.begin()
+        self._made = os.getpid(), Job.current().during("start", lambda: make(self._options))
+        # Starting a GPU takes half a second, which is not the caller's own.
+        _profile.add(None, "", began)
 
     @property
     def _native(self) -> Native:

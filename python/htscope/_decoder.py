@@ -125,10 +125,10 @@ class Decoder(Codec[_native.Decoder]):
         if self._options.get("layout") == "components":
             raise InputError('layout="components" gives lists; use "planar" to fill an array')
         if device is not None:
-            native = self._reaching({device})._native
+            began, native = _profile.begin(), self._reaching({device})._native
             with parts_in_requests():
-                outcome = native.fill_device(inputs, CudaArray(out, device), _profile.is_wanted())
-            self._finish(outcome, inputs, True, False)
+                outcome = native.fill_device(inputs, CudaArray(out, device), began > 0)
+            self._finish(outcome, began, inputs, True, False)
         elif is_tensor(out):
             # For a tensor in host memory, this is the same memory.
             on_host = out.detach().cpu()
@@ -144,10 +144,11 @@ class Decoder(Codec[_native.Decoder]):
         if out.shape[:1] != (len(inputs),) or not out.flags.writeable:
             cause = f"out, of shape {out.shape}, cannot take {len(inputs)} images"
             raise InputError(f"{cause}; give a writable array whose first axis counts them")
+        began = _profile.begin()
         with parts_in_requests():
-            outcome = self._native.fill_host(inputs, out, _profile.is_wanted())
+            outcome = self._native.fill_host(inputs, out, began > 0)
         if outcome:
-            self._finish(outcome, inputs, True, False)
+            self._finish(outcome, began, inputs, True, False)
         else:
             self._fill_by_copying(inputs, out)
 
@@ -165,20 +166,22 @@ class Decoder(Codec[_native.Decoder]):
     def _run(
         self, inputs: Sequence[Input], batch: bool, to_device: bool, return_exceptions: bool
     ) -> list[Any]:
+        began = _profile.begin()
         call = self._native.to_device if to_device else self._native.to_host
         with parts_in_requests(batch):
-            outcome = call(inputs, batch, _profile.is_wanted())
-        return self._finish(outcome, inputs, batch, return_exceptions)
+            outcome = call(inputs, batch, began > 0)
+        return self._finish(outcome, began, inputs, batch, return_exceptions)
 
     def _finish(
         self,
         outcome: tuple[list[Any], list[tuple[int, bool, str]], str | None],
+        began: int,
         inputs: Sequence[Input],
         batch: bool,
         return_exceptions: bool,
     ) -> list[Any]:
         results, notes, report = outcome
-        _profile.add(report, "decode_batch" if batch else "decode")
+        _profile.add(report, "decode_batch" if batch else "decode", began)
         for number, is_partial, text in notes:
             warn_of_image(label(inputs, number, batch), is_partial, text)
         return settle(results, inputs, batch, return_exceptions)

@@ -51,14 +51,15 @@ class Encoder(Codec[_native.Encoder]):
         return self._run(list(images), True, return_exceptions)
 
     def _run(self, images: list[Any], batch: bool, return_exceptions: bool) -> list[Any]:
+        began = _profile.begin()
         prepared = [self._arrays_of(image) for image in images]
         arrays = [each for each in prepared if isinstance(each, list)]
         devices = {each.device for image in arrays for each in image if isinstance(each, CudaArray)}
         native = self._reaching(devices)._native
-        files, warnings, report = native.encode(arrays, batch, _profile.is_wanted())
+        files, warnings, report = native.encode(arrays, batch, began > 0)
         coded = iter(files)
         results = [next(coded) if isinstance(each, list) else each for each in prepared]
-        _profile.add(report, "encode_batch" if batch else "encode")
+        _profile.add(report, "encode_batch" if batch else "encode", began)
         for message in warnings:
             warn(message)
         return settle(results, images, batch, return_exceptions)
@@ -97,10 +98,12 @@ def transcode(file: File, **options: Unpack[TranscodeOptions]) -> bytes:
     A codestream stays bare, JP2 becomes JPH, and DICOM stays DICOM. The options are `Encoder`'s for
     the codestream's structure, and `threads` and `max_memory`. A warning names what is not carried.
     """
+    began = _profile.begin()
     try:
-        coded, notices = _native.transcode(file, dict(options))
+        coded, notices, report = _native.transcode(file, dict(options), began > 0)
     except Error as error:
         raise blame(error, name_of(file)) from None
+    _profile.add(report, "transcode", began)
     for notice in notices:
         warn(notice)
     return coded

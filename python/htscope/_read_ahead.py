@@ -43,9 +43,10 @@ def images_of(
     try:
         feeder.top_up()
         while feeder.pending:
+            began = _profile.begin()
             with parts_in_requests():
                 results, notes, report = stream.receive()
-            _profile.add(report, "decode_batch")
+            _profile.add(report, "decode_batch", began)
             # Each is taken from the end of its list, so that no yielded image is kept alive.
             results.reverse()
             notes.sort(reverse=True)

@@ -1,9 +1,7 @@
-"""Prints the summaries when a `multiprocessing` worker ends, where C's `atexit` never runs."""
+"""Flushes the profile when a `multiprocessing` worker ends, where C's `atexit` never runs."""
 
 import multiprocessing
 import os
-import signal
-import threading
 
 from . import _native
 
@@ -16,18 +14,6 @@ def prepare() -> None:
     if _prepared_process == os.getpid() or multiprocessing.parent_process() is None:
         return
     _prepared_process = os.getpid()
-    if not _native.gathers_summaries():
-        return
     from multiprocessing.util import Finalize
 
     Finalize(None, _native.flush_profile, exitpriority=0)
-    # Leaving a `with Pool()` block terminates the workers.
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    if is_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _flush_and_end)
-
-
-def _flush_and_end(number: int, _frame: object) -> None:
-    _native.flush_profile()
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from . import (
     corpus,
     encoder_quality,
+    jobs,
     mutants,
     peers,
     performance,
@@ -207,6 +208,17 @@ def encode(root: Path, arguments: argparse.Namespace) -> Verdict:
 def accuracy(root: Path, arguments: argparse.Namespace) -> Verdict:
     probe = root / "timing/cupti_probe.cpp"
     lines = timing.check(root / "bin/timing", root / "workloads", probe, arguments.backend)
+    return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
+
+
+def job_lines(root: Path) -> Verdict:
+    lines = []
+    for backend in ("cuda", "cpu"):
+        scratch = root / f"jobs-{backend}"
+        lines += [
+            f"On {backend}:",
+            *jobs.check(root / "bin/htscope", backend, scratch, jobs.SIDE, jobs.FILES),
+        ]
     return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 

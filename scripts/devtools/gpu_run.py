@@ -23,6 +23,7 @@ PARTS = (
     "bench",
     "scaling",
     "timing",
+    "jobs",
     "findings",
     "compare",
     "python",
@@ -37,6 +38,7 @@ UNTIMED_PARTS = {
     "sanitizer": gpu_parts.sanitizer,
 }
 LAST_PARTS = {
+    "jobs": gpu_parts.job_lines,
     "findings": gpu_parts.findings,
     "compare": gpu_parts.compare,
     "python": gpu_parts.python,

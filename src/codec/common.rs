@@ -10,7 +10,7 @@ use crate::backend::{self, GpuApi, Lane, Session};
 use crate::engine::{Fleet, Gpus, Policy, Route};
 use crate::error::{Error, Result, Setting};
 use crate::limits::DEFAULT_MAX_MEMORY;
-use crate::profile::{self, RanOn, Recorder};
+use crate::profile::{self, Announcement, JobSpan, JobStage, RanOn, Recorder};
 use crate::runtime::{Cancellation, Workers};
 
 #[derive(Debug, Clone)]
@@ -96,6 +96,11 @@ impl Calls {
             workers: self.workers.for_call(self.cancellation.clone()),
         }
     }
+}
+
+/// Tells other tools and the caller's job of a blocking call, until the result is dropped.
+pub fn begin_call(path: &str) -> (Announcement, JobSpan) {
+    (Announcement::of_call(path), JobSpan::in_current_job(JobStage::Codec))
 }
 
 pub fn ran_on(route: Route) -> RanOn {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::common::{Calls, common_methods, ran_on};
+use super::common::{Calls, begin_call, common_methods, ran_on};
 use super::options::DecoderOptions;
 use super::stream::DecodeStream;
 use crate::backend::DeviceImage;
@@ -12,7 +12,7 @@ use crate::engine::{
 };
 use crate::error::{Result, Warning};
 use crate::image::{DeviceBuffer, HostBuffer, Image, ImagePool, Loss, PixelFormat};
-use crate::profile::{self, DecodeFacts, DecodeReport, Recorder, Residency};
+use crate::profile::{DecodeFacts, DecodeReport, Recorder, Residency};
 use crate::runtime::lock;
 
 const SINGLE: &str = "decode";
@@ -187,7 +187,7 @@ impl Decoder {
         convert: fn(Decoded) -> T,
     ) -> Vec<Result<T>> {
         self.report = None;
-        let _call = profile::Announcement::of_call(path);
+        let _call = begin_call(path);
         let (mut session, inputs) = (self.calls.session(), Inputs::Borrowed(requests));
         let job = DecodeJob::new(
             self.engine.clone(),

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::common::{Calls, common_methods, ran_on};
+use super::common::{Calls, begin_call, common_methods, ran_on};
 use super::encoder_options::EncoderOptions;
 use super::stream::EncodeStream;
 use crate::backend::cpu::Cpu;
 use crate::engine::{EncodeEngine, EncodeJob, EncodeOutcome, run_now};
 use crate::error::Result;
 use crate::image::{Encoded, Pixels};
-use crate::profile::{self, EncodeFacts, EncodeReport, Recorder};
+use crate::profile::{EncodeFacts, EncodeReport, Recorder};
 
 const SINGLE: &str = "encode";
 pub(super) const BATCH: &str = "encode_batch";
@@ -82,7 +82,7 @@ impl Encoder {
 
     fn run(&mut self, path: &str, images: Vec<Pixels>) -> Vec<Result<Encoded>> {
         self.report = None;
-        let _call = profile::Announcement::of_call(path);
+        let _call = begin_call(path);
         let mut session = self.calls.session();
         let job = EncodeJob::new(self.engine.clone(), images, self.calls.later, &mut session);
         let (job, recorder) = run_now(job, &self.engine.fleet, session);

@@ -12,7 +12,7 @@ use crate::engine::{
 };
 use crate::error::Result;
 use crate::image::{Encoded, Pixels};
-use crate::profile::{DecodeReport, EncodeReport, Recorder};
+use crate::profile::{DecodeReport, EncodeReport, JobSpan, JobStage, Recorder};
 
 /// What a stream gives for one batch.
 #[derive(Debug)]
@@ -78,6 +78,7 @@ impl<J: Job + 'static> Line<J> {
 
     /// `make_job` is told how many more calls to expect.
     fn submit(&mut self, make_job: impl FnOnce(u64, &mut Session) -> J) -> Option<(J, Recorder)> {
+        let _stage = JobSpan::in_current_job(JobStage::Codec);
         let oldest = (self.conveyor.len() >= self.depth).then(|| self.conveyor.receive()).flatten();
         // A stream that has lasted so long is likely to last as long again.
         let later_calls = self.calls.later.max(self.submitted);
@@ -91,6 +92,7 @@ macro_rules! stream_methods {
     ($result:ty, $report:ty) => {
         /// Waits for the oldest batch, and helps with the work meanwhile. `None` if there is none.
         pub fn receive(&mut self) -> Option<Received<$result, $report>> {
+            let _stage = JobSpan::in_current_job(JobStage::Codec);
             let oldest = self.line.conveyor.receive();
             oldest.map(|oldest| self.received(oldest))
         }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::common::Calls;
+use super::common::{Calls, begin_call};
 use super::transcode_options::TranscodeOptions;
 use crate::backend::TranscodeLane;
 use crate::backend::cpu::Cpu;
 use crate::container::ContainerKind;
 use crate::engine::{Fleet, Policy, TranscodeJob, Transcoded, run_now};
 use crate::error::Result;
-use crate::profile::{Announcement, Label, RanOn, TranscodeFacts, TranscodeReport};
+use crate::profile::{Label, RanOn, TranscodeFacts, TranscodeReport};
 use crate::runtime::Cancellation;
 
 const SINGLE: &str = "transcode";
@@ -68,7 +68,7 @@ impl Transcoder {
 
     fn run(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
         self.report = None;
-        let _call = Announcement::of_call(SINGLE);
+        let _call = begin_call(SINGLE);
         let job = TranscodeJob::new(file, &self.options.request, wanted);
         let (job, mut recorder) = run_now(job, &self.fleet, self.calls.session());
         let (backend, label) = (RanOn::Cpu, self.label.as_ref().map(Label::as_ref));

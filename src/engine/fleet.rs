@@ -9,7 +9,7 @@ use super::route::{Policy, Route};
 use super::station::Station;
 use crate::backend::{Backend, Capabilities, Device, GpuApi, Lane};
 use crate::error::{Error, Result, Setting};
-use crate::profile::{Activity, Recorder};
+use crate::profile::{Activity, JobSpan, JobStage, Recorder};
 
 /// Where a group may run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,6 +92,7 @@ impl<L: Lane + ?Sized> Fleet<L> {
     }
 
     fn start(&self) -> Result<()> {
+        let _stage = JobSpan::in_current_job(JobStage::Start);
         let Gpus { api, devices } = self.offered();
         let start = |(position, &device)| Ok(Station::new(api.start(device)?, position));
         let stations = devices.iter().enumerate().map(start).collect::<Result<_>>()?;

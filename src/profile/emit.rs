@@ -1,10 +1,12 @@
 //! Hands a report to the outputs that the switches name.
 
+use std::time::Duration;
+
 use super::details::RanOn;
 use super::keys::{Keys, Value};
 use super::switches::{Lines, SWITCHES};
 use super::timeline::Timeline;
-use super::{row, summary, trace};
+use super::{metrics, row, summary, trace};
 
 #[derive(Clone, Copy)]
 pub(super) enum Direction {
@@ -58,6 +60,7 @@ pub(super) struct Operation<'a> {
     pub backend: RanOn,
     pub path: &'a str,
     pub keys: Keys,
+    pub wall_us: u64,
     pub stages: &'a [Stage],
     /// A report that was filled in by its user, or read from JSON, has none.
     pub timeline: Option<&'a Timeline>,
@@ -78,13 +81,17 @@ impl Operation<'_> {
     }
 
     pub fn emit(&self) {
+        let is_slow_enough = SWITCHES.is_slow_enough(Duration::from_micros(self.wall_us));
         match SWITCHES.lines {
-            Lines::Off => {}
-            Lines::Rows => row::print(row::format(self.op(), self.path, &self.keys)),
+            Lines::Rows if is_slow_enough => {
+                row::print(row::format(self.op(), self.path, &self.keys))
+            }
             Lines::Summaries => summary::add(self),
+            Lines::Rows | Lines::Off => {}
         }
+        metrics::add(self);
         if let Some(pattern) = &SWITCHES.trace {
-            trace::append(pattern, self);
+            trace::append(pattern, self, is_slow_enough);
         }
     }
 }

@@ -7,9 +7,9 @@ use super::emit::Direction;
 use super::keys::{RowValue, Value};
 use super::label::Label;
 use super::ledger::whole_micros;
-use super::row;
 use super::switches::{Lines, SWITCHES};
 use super::timeline::nanos;
+use super::{metrics, row};
 use crate::error::ErrorKind;
 
 /// The images of one call that have failed.
@@ -25,6 +25,7 @@ impl Failures {
     pub fn emit(self, backend: RanOn, path: &str) {
         for (label, kind) in self.images {
             let (op, kind) = (Direction::of_path(path).op(backend), format!("{kind:?}"));
+            metrics::add_failure(op, path, &kind);
             if SWITCHES.lines == Lines::Rows {
                 let mut keys = Vec::from_iter(label.row_value().map(|label| ("label", label)));
                 keys.push(("kind", Value::Text(kind)));

@@ -11,15 +11,19 @@ mod details;
 mod device_time;
 mod emit;
 mod failure;
+mod job;
 mod keys;
 mod label;
 mod ledger;
+mod metrics;
 mod nvtx;
+mod own_file;
 mod per_process;
 mod recorder;
 mod region;
 mod report;
 mod row;
+mod signals;
 mod slices;
 mod summary;
 mod switches;
@@ -28,21 +32,24 @@ mod system;
 mod tests;
 mod timeline;
 mod trace;
+mod upkeep;
 
 pub use activity::Activity;
 pub use announce::Announcement;
 pub use details::{ActivityTime, Bound, Launch, RanOn, Residency, Verdict};
 pub use failure::profile_failure;
+pub use job::{JobProfile, JobReport, JobSpan, JobStage};
 pub use label::Label;
+pub use own_file::{profile_files, trace_path};
 pub use per_process::PerProcess;
 pub use recorder::{DecodeFacts, EncodeFacts, Recorder, TranscodeFacts};
 pub use region::{Laps, Region};
 pub use report::{DecodeReport, EncodeReport, TranscodeReport};
 pub use slices::HostSlice;
-pub use summary::{KeySummary, Summary, flush_profile, profile_summaries};
+pub use summary::{KeySummary, Summary, profile_summaries};
 pub use switches::{gathers_summaries, profile_is_on};
 pub use timeline::{DeviceSpan, DeviceWork};
-pub use trace::trace_path;
+pub use upkeep::flush_profile;
 
 #[cfg(feature = "internals")]
 thread_local! {

@@ -266,6 +266,7 @@ impl DecodeReport {
             backend: self.backend,
             path,
             keys: self.keys(),
+            wall_us: self.wall_total_us,
             stages: &[up_to_h2d, classic.as_slice(), after_h2d].concat(),
             timeline: self.timeline.0.as_deref(),
         };
@@ -288,6 +289,7 @@ impl EncodeReport {
             backend: self.backend,
             path,
             keys: self.keys(),
+            wall_us: self.total_us,
             stages: &stages,
             timeline: self.timeline.0.as_deref(),
         };
@@ -310,6 +312,7 @@ impl TranscodeReport {
             backend: self.backend,
             path,
             keys: self.keys(),
+            wall_us: self.wall_total_us,
             stages: &stages,
             timeline: self.timeline.0.as_deref(),
         };

@@ -1,9 +1,7 @@
 //! Totals and percentiles by `op` and `path`, merged over all threads in bounded memory.
 
 use std::collections::BTreeMap;
-use std::ffi::c_int;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
@@ -11,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::emit::Operation;
 use super::keys::Value;
 use super::per_process::PerProcess;
-use super::row;
+use super::{row, upkeep};
 
 const SIGNIFICANT_DIGITS: u8 = 3;
 /// Twelve days. Bounds a histogram's size.
@@ -66,15 +64,17 @@ impl fmt::Display for Summary {
     }
 }
 
-/// The summaries since the last [`flush_profile`], sorted by `op`, then `path`.
+/// The summaries since the last [`flush_profile`](crate::flush_profile), sorted by `op`, then `path`.
 ///
 /// They are gathered only under `J2K_PROFILE_STAGES=summary`. Reading them changes nothing.
 pub fn profile_summaries() -> Vec<Summary> {
     summarise(&GROUPS.lock())
 }
 
-/// Prints the summaries on stderr and starts them afresh. A normal exit does the same.
-pub fn flush_profile() {
+pub(super) fn print_and_empty() {
+    // An exit must not cut short the lines that another thread is printing.
+    static PRINTING: PerProcess<()> = PerProcess::new();
+    let _printing = PRINTING.lock();
     let groups = std::mem::take(&mut *GROUPS.lock());
     for summary in summarise(&groups) {
         row::print(summary.to_string());
@@ -122,9 +122,11 @@ impl Tally {
 }
 
 pub(super) fn add(operation: &Operation) {
-    flush_at_exit();
     let label = (operation.op(), row::word(operation.path));
     let mut groups = GROUPS.lock();
+    if groups.is_empty() {
+        upkeep::start();
+    }
     let group = groups.entry(label).or_default();
     group.count += 1;
     for (key, value) in &operation.keys {
@@ -142,18 +144,4 @@ fn summarise(groups: &Groups) -> Vec<Summary> {
         keys: group.keys.iter().map(|(key, tally)| (key.to_string(), tally.summary())).collect(),
     });
     summaries.collect()
-}
-
-fn flush_at_exit() {
-    // SAFETY: this is the C standard's declaration, and any function of that type may be passed.
-    unsafe extern "C" {
-        safe fn atexit(handler: extern "C" fn()) -> c_int;
-    }
-    extern "C" fn flush() {
-        flush_profile();
-    }
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !REGISTERED.swap(true, Ordering::Relaxed) {
-        atexit(flush);
-    }
 }

@@ -1,4 +1,4 @@
-//! What the operating system counts for a thread. Only Linux is asked.
+//! What the operating system counts for a thread and for the process. Only Linux is asked.
 
 use std::ops::{Add, Sub};
 
@@ -47,6 +47,17 @@ mod linux {
         usage(libc::CLOCK_THREAD_CPUTIME_ID, libc::RUSAGE_THREAD)
     }
 
+    pub fn process_usage() -> Option<Usage> {
+        usage(libc::CLOCK_PROCESS_CPUTIME_ID, libc::RUSAGE_SELF)
+    }
+
+    /// Not from `getrusage`, whose figure is at least that of the process which started this one.
+    pub fn peak_resident_bytes() -> Option<u64> {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(peak.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+    }
+
     /// The time comes from a clock, because `getrusage` can be a scheduler's tick behind.
     fn usage(clock: libc::clockid_t, who: libc::c_int) -> Option<Usage> {
         let (mut time, mut counts) = (MaybeUninit::uninit(), MaybeUninit::uninit());
@@ -76,6 +87,14 @@ mod others {
     use super::Usage;
 
     pub fn thread_usage() -> Option<Usage> {
+        None
+    }
+
+    pub fn process_usage() -> Option<Usage> {
+        None
+    }
+
+    pub fn peak_resident_bytes() -> Option<u64> {
         None
     }
 

@@ -21,13 +21,14 @@ impl Row {
     }
 }
 
-/// The one profile line that a command prints, and its stage track as names, starts and durations.
+/// The one profile line before the job's, and the stage track as names, starts and durations.
 fn profiled(sandbox: &Sandbox, switch: &str, arguments: &str) -> (Row, Vec<(String, u64, u64)>) {
     let mut command = sandbox.command(arguments);
     command.env("J2K_PROFILE_STAGES", switch).env("J2K_CUDA_TRACE", "trace.json");
     let stderr = Outcome::of(&mut command).succeeds().stderr;
-    assert!(stderr.starts_with("j2k_profile") && stderr.lines().count() == 1, "{stderr}");
-    let fields = stderr.split_whitespace().skip(1).map(|field| field.split_once('=').unwrap());
+    let [line, job] = stderr.lines().collect::<Vec<_>>()[..] else { panic!("{stderr}") };
+    assert!(line.starts_with("j2k_profile") && job.starts_with("j2k_profile_job "), "{stderr}");
+    let fields = line.split_whitespace().skip(1).map(|field| field.split_once('=').unwrap());
     let row = Row(fields.map(|(key, value)| (key.to_owned(), value.to_owned())).collect());
 
     let trace: Value = serde_json::from_slice(&sandbox.read("trace.json")).unwrap();

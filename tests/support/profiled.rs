@@ -2,13 +2,21 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::process::Command;
+use std::process::{Command, Output};
 
 const IS_CHILD: &str = "HTSCOPE_TEST_CHILD";
 
 /// Runs the calling test again with `switches` set, and returns the lines of its stderr. In that
 /// second process it runs `scenario` and exits, so a test must pass the same one to every call.
 pub fn stderr_of(switches: &[(&str, &dyn AsRef<OsStr>)], scenario: impl FnOnce()) -> Vec<String> {
+    let output = output_of(switches, scenario);
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "the scenario failed:\n{stderr}");
+    stderr.lines().map(String::from).collect()
+}
+
+/// The same for a scenario that need not end well.
+pub fn output_of(switches: &[(&str, &dyn AsRef<OsStr>)], scenario: impl FnOnce()) -> Output {
     run_if_child(scenario);
     let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
     let output = Command::new(std::env::current_exe().unwrap())
@@ -19,10 +27,8 @@ pub fn stderr_of(switches: &[(&str, &dyn AsRef<OsStr>)], scenario: impl FnOnce()
         .envs(switches.iter().map(|(name, value)| (name, value.as_ref())))
         .output()
         .unwrap();
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success(), "the scenario failed:\n{stderr}");
     assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"));
-    stderr.lines().map(String::from).collect()
+    output
 }
 
 /// For a test whose set-up must not happen again in the second process: call this before it.

@@ -2,6 +2,7 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
 use htscope::Cancellation;
 use pyo3::prelude::*;
@@ -11,6 +12,7 @@ use crate::signals::{CHECK_INTERVAL, Signals};
 /// What the decoder and the encoder have in common.
 pub trait Codec: Send {
     fn prepare(&mut self, profiled: bool, cancellation: Option<Cancellation>);
+    fn note_queue_time(&mut self, waited: Duration);
 }
 
 macro_rules! impl_codec {
@@ -19,6 +21,10 @@ macro_rules! impl_codec {
             fn prepare(&mut self, profiled: bool, cancellation: Option<Cancellation>) {
                 self.set_profile(profiled);
                 self.set_cancellation(cancellation);
+            }
+
+            fn note_queue_time(&mut self, waited: Duration) {
+                <$kind>::note_queue_time(self, waited);
             }
         }
     )*};
@@ -80,12 +86,17 @@ impl<T: Codec> Shared<T> {
     }
 
     fn take(&self, signals: &Signals) -> PyResult<Box<T>> {
+        let mut waiting_since = None;
         loop {
             let mut slot = self.lock();
-            if let Some(codec) = slot.codec.take() {
+            if let Some(mut codec) = slot.codec.take() {
+                codec.note_queue_time(
+                    waiting_since.as_ref().map_or(Duration::ZERO, Instant::elapsed),
+                );
                 slot.last_taker = Some(thread::current().id());
                 return Ok(codec);
             }
+            waiting_since.get_or_insert_with(Instant::now);
             drop(self.returned.wait_timeout(slot, CHECK_INTERVAL));
             signals.check()?;
         }

@@ -13,6 +13,7 @@ use crate::failed_devices::FailedDevices;
 use crate::input::{Objects, Paths};
 use crate::item::Named;
 use crate::options::{self, Decoding};
+use crate::profile::Labels;
 use crate::reader::{Finished, Reader};
 use crate::resources;
 use crate::stream::Stream;
@@ -165,7 +166,8 @@ impl Decoder {
     ) -> PyResult<Outcome> {
         resources::check_room(items.len()? * BYTES_PER_ITEM)?;
         let (py, mut objects) = (items.py(), Objects::default());
-        let name = |item: PyResult<_>| Named::new(&item?, &mut objects);
+        let labels = Labels::of_call(py, profiled)?;
+        let name = |item: PyResult<_>| Named::new(&item?, &mut objects, &labels);
         let named: Vec<_> = items.try_iter()?.map(name).collect::<PyResult<_>>()?;
         let (batch, warnings) = self.codec.call(py, profiled, |codec, signals| {
             let mut paths = Paths::default();

@@ -1,6 +1,6 @@
 //! The encoder. Every call is a batch, whose results hold an exception for each image that failed.
 
-use htscope::Encoded;
+use htscope::{Encoded, Label, Pixels};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -8,6 +8,7 @@ use crate::codec::Shared;
 use crate::failed_devices::FailedDevices;
 use crate::options::{self, Reading};
 use crate::pixels::Described;
+use crate::profile::Labels;
 use crate::tensor::Tensor;
 use crate::vocabulary::Call;
 use crate::{errors, json, resources};
@@ -57,8 +58,9 @@ impl Encoder {
             .iter()
             .map(|arrays| errors::keep_failure(py, describe(arrays)))
             .collect::<PyResult<Vec<_>>>()?;
+        let label = Labels::of_call(py, profiled)?.of(None, None);
         let pixels = Vec::from_iter(described.iter().map(|image| match image {
-            Ok(image) => image.pixels().map_err(&raise),
+            Ok(image) => image.pixels().map(|it| labelled(it, label.as_ref())).map_err(&raise),
             Err(error) => Err(error.clone_ref(py)),
         }));
         let (files, warnings, report) = self.codec.call(py, profiled, |codec, _| {
@@ -78,5 +80,12 @@ impl Encoder {
         let outcomes =
             pixels.into_iter().map(|pixels| pixels.and_then(|_| next().and_then(as_bytes)));
         Ok((errors::settle(py, outcomes)?, warnings, report))
+    }
+}
+
+fn labelled<'a>(pixels: Pixels<'a>, label: Option<&Label>) -> Pixels<'a> {
+    match label {
+        Some(label) => pixels.label(label),
+        None => pixels,
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use htscope::{Error, FileOptions};
+use htscope::{Error, FileOptions, JobProfile};
 use pyo3::exceptions::{PyOSError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
@@ -19,6 +19,15 @@ use crate::{errors, resources};
 pub enum Input {
     Path(PathBuf),
     Ready(Arc<File>),
+}
+
+impl Input {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) => Some(path),
+            Self::Ready(_) => None,
+        }
+    }
 }
 
 /// The files that are still in use, by key. It keeps none of them alive.
@@ -142,15 +151,15 @@ impl Paths {
             return Ok(file);
         }
         let bytes = FileOptions::default().wants_a_part(wants_a_part).open(path)?;
+        JobProfile::current().count_bytes(found.len(), 0);
         Ok(self.0.insert(key, Bytes::Disk(bytes)))
     }
 }
 
-/// Opens the one file of a call.
-pub fn open(source: &Bound<'_, PyAny>, wants_a_part: bool) -> PyResult<Arc<File>> {
+/// The one input of a call.
+pub fn only(source: &Bound<'_, PyAny>) -> PyResult<Input> {
     resources::check_room(0)?;
-    let input = Objects::default().input(source)?;
-    source.py().detach(|| Paths::default().open(input, wants_a_part))
+    Objects::default().input(source)
 }
 
 /// With a number, Python picks the subclass, such as `FileNotFoundError`.

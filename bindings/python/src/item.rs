@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use htscope::{OwnedRequest, Request};
+use htscope::{Label, OwnedRequest, Request};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::file::File;
 use crate::input::{Input, Objects, Paths};
 use crate::options::Keyword;
+use crate::profile::{self, Labels};
 use crate::source::Source;
 
 /// An image whose file may still have to be read.
 pub struct Named {
     input: Input,
     part: Part,
+    label: Option<Label>,
 }
 
 pub struct Item {
@@ -22,6 +24,7 @@ pub struct Item {
     /// The memory that reading the file has taken. Of items that share it, the first counts it.
     pub bytes_read: u64,
     part: Part,
+    label: Option<Label>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -34,17 +37,23 @@ struct Part {
 
 impl Named {
     /// A tuple is the package's `Request`.
-    pub fn new(given: &Bound<'_, PyAny>, objects: &mut Objects) -> PyResult<Self> {
+    pub fn new(given: &Bound<'_, PyAny>, objects: &mut Objects, labels: &Labels) -> PyResult<Self> {
         given.py().check_signals()?;
         let (source, part) = match given.cast::<PyTuple>() {
             Ok(request) if request.len() == 5 => (&request.get_item(0)?, Part::new(request)?),
             _ => (given, Part::default()),
         };
-        let input = match source.cast::<Source>() {
-            Ok(opened) => Input::Ready(opened.get().file(given.py())),
-            Err(_) => objects.input(source)?,
+        let (label, input) = match source.cast::<Source>().map(Bound::get) {
+            Ok(opened) => (
+                labels.of(opened.path.as_deref(), part.frame),
+                Input::Ready(opened.file(given.py())),
+            ),
+            Err(_) => {
+                let input = objects.input(source)?;
+                (labels.of(input.path(), part.frame), input)
+            }
         };
-        Ok(Self { input, part })
+        Ok(Self { input, part, label })
     }
 
     /// Whether opening it can take a while.
@@ -55,21 +64,26 @@ impl Named {
     /// Needs no GIL.
     pub fn open(self, paths: &mut Paths) -> PyResult<Item> {
         let wants_a_part = self.part != Part::default();
-        let file = paths.open(self.input, wants_a_part)?;
+        let label_of_path = self.input.path().and(self.label.as_ref());
+        let file =
+            profile::reading("decode", label_of_path, || paths.open(self.input, wants_a_part))?;
         let is_shared = Arc::strong_count(&file) > 1;
         if wants_a_part && is_shared {
             // Without an index, each request meets the fault itself and reports it.
             file.indexed().ok();
         }
         let bytes_read = if is_shared { 0 } else { file.bytes.read_from_disk() };
-        Ok(Item { file, bytes_read, part: self.part })
+        Ok(Item { file, bytes_read, part: self.part, label: self.label })
     }
 }
 
 /// The two kinds of request have these setters in common, but no trait.
 macro_rules! select {
-    ($request:expr, $part:expr) => {{
-        let (mut request, Part { region, reduce, layers, frame }) = ($request, $part);
+    ($request:expr, $item:expr) => {{
+        let (mut request, Part { region, reduce, layers, frame }) = ($request, $item.part);
+        if let Some(label) = &$item.label {
+            request = request.label(label);
+        }
         if let Some([x, y, width, height]) = region {
             request = request.region(x, y, width, height);
         }
@@ -89,7 +103,7 @@ impl Item {
             Some(index) => Request::from(&**index),
             None => Request::from(&self.file.bytes),
         };
-        select!(whole, self.part)
+        select!(whole, self)
     }
 
     pub fn owned_request(&self) -> OwnedRequest {
@@ -97,7 +111,7 @@ impl Item {
             Some(index) => OwnedRequest::from(index.clone()),
             None => OwnedRequest::new(self.file.bytes.clone()),
         };
-        select!(whole, self.part)
+        select!(whole, self)
     }
 }
 

@@ -14,6 +14,7 @@ mod input;
 mod item;
 mod options;
 mod pixels;
+mod profile;
 mod reader;
 mod resources;
 mod signals;
@@ -27,6 +28,7 @@ use htscope::ProfilerCapture;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
+use crate::profile::Labels;
 use crate::signals::Signals;
 use crate::vocabulary::Call;
 
@@ -35,7 +37,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         Capture, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
-        flush_profile, gathers_summaries, source::Source, stream::Stream, transcode,
+        flush_profile, profile::Job, source::Source, stream::Stream, transcode,
     };
 
     #[pymodule_export]
@@ -70,28 +72,31 @@ fn flush_profile(py: Python<'_>) {
     py.detach(htscope::flush_profile);
 }
 
-#[pyfunction]
-fn gathers_summaries() -> bool {
-    htscope::gathers_summaries()
-}
-
+/// Gives the file, the warnings, and the report as JSON.
 #[pyfunction]
 fn transcode<'py>(
     source: &Bound<'py, PyAny>,
     options: &Bound<'py, PyDict>,
-) -> PyResult<(Bound<'py, PyBytes>, Vec<String>)> {
+    profiled: bool,
+) -> PyResult<(Bound<'py, PyBytes>, Vec<String>, Option<String>)> {
     let (py, options) = (source.py(), options::transcoder(options)?);
-    let file = input::open(source, false)?;
-    let coded = Signals::watch(py, |signals| {
-        let coded = htscope::Transcoder::new(options).and_then(|mut transcoder| {
-            transcoder.set_cancellation(Some(signals.cancellation()));
-            transcoder.transcode(file.bytes.as_ref())
-        });
+    let input = input::only(source)?;
+    let label = Labels::of_call(py, profiled)?.of(input.path(), None);
+    let (coded, report) = Signals::watch(py, |signals| {
+        let open = || input::Paths::default().open(input, false);
+        let file = profile::reading("transcode", label.as_ref(), open)?;
+        let coded =
+            htscope::Transcoder::new(options.profile(profiled)).and_then(|mut transcoder| {
+                transcoder.set_cancellation(Some(signals.cancellation()));
+                transcoder.set_label(label);
+                let coded = transcoder.transcode(file.bytes.as_ref())?;
+                Ok((coded, transcoder.report().filter(|_| profiled).map(json)))
+            });
         Ok(coded)
     })?
     .map_err(errors::raise(Call::Transcode))?;
     let warnings = coded.warnings.iter().map(|warning| warning.worded(&Call::Transcode));
-    Ok((resources::copy_to_python(py, &coded.bytes)?, warnings.collect()))
+    Ok((resources::copy_to_python(py, &coded.bytes)?, warnings.collect(), report))
 }
 
 fn json(value: &impl serde::Serialize) -> String {

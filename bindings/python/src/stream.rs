@@ -13,6 +13,7 @@ use crate::batch::Outcome;
 use crate::decoder::Decoder;
 use crate::input::Objects;
 use crate::item::Named;
+use crate::profile::Labels;
 use crate::reader::{Group, Link};
 use crate::signals::{CHECK_INTERVAL, Signals};
 
@@ -50,7 +51,8 @@ impl Stream {
     }
 
     fn add(&mut self, item: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.group.push(Named::new(item, &mut self.objects)?);
+        let labels = Labels::of_call(item.py(), self.profiled)?;
+        self.group.push(Named::new(item, &mut self.objects, &labels)?);
         let bytes = std::mem::take(&mut self.objects.taken_bytes);
         self.window.push_back(bytes);
         self.window_bytes += bytes;

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import NDArray
 
+from .._native import Job
 from .._options import RunOptions, require_run_options
+from .._profile import run_job
 from .._source import Path
 
 if TYPE_CHECKING:
@@ -45,9 +47,20 @@ def read_series(
     position too if each has its own, and otherwise stay in their order. With `sort=False` files
     and frames stay as given, and may be of several series. The options are `Decoder`'s.
     """
-    require_pydicom()
     require_run_options(options)
+    return run_job("read_series", lambda job: _read_series(instances, sort, options, job))
+
+
+def _import_series_modules() -> None:
+    """The first time, this takes longer than reading a small series."""
+    require_pydicom()
+    from . import series, volume  # noqa: F401
+
+
+def _read_series(instances: "Instances", sort: bool, options: RunOptions, job: Job) -> NDArray[Any]:
+    job.during("start", _import_series_modules)
     from .series import list_slices
     from .volume import decode_volume
 
-    return decode_volume(*list_slices(instances, sort), options)
+    slices, header = job.during("read", lambda: list_slices(instances, sort))
+    return job.during("convert", lambda: decode_volume(slices, header, options))

@@ -12,6 +12,7 @@ from pydicom.encaps import generate_frames
 from pydicom.misc import is_dicom
 
 from .._errors import InputError, warn
+from .._native import Job
 from .._source import Request, Source
 from .plugin import SYNTAXES
 from .positions import (
@@ -60,6 +61,7 @@ class Instance(NamedTuple):
 
 def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceFormat]:
     instances = [_read(number, each) for number, each in enumerate(_expand(given))]
+    Job.current().count(files=len(instances))
     if not instances:
         raise InputError("the series has no file; name the folder that holds the files themselves")
     if sort:

@@ -10,6 +10,7 @@ from pydicom.pixels.processing import convert_color_space
 from .._decoder import Decoder
 from .._errors import InputError, blame
 from .._keywords import PARTS, without
+from .._native import Job
 from .._options import RunOptions
 from .._source import Request, info, name_of
 from .samples import check_fits, ict_as_rgb, interleave
@@ -45,6 +46,7 @@ def decode_volume(
     decoder = Decoder._kept({**options, "layout": "components"})
     with without(*PARTS, "layout"):
         images = decoder.decode_batch([each.request for each in slices], return_exceptions=True)
+    Job.current().count(failed=sum(isinstance(image, Exception) for image in images))
     volume = None
     for number, (request, name) in enumerate(slices):
         # Each is freed once it is in the volume, whose pages cost nothing until then.

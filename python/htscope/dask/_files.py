@@ -1,6 +1,7 @@
 """Decoding, encoding and transcoding of many files."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, Unpack
@@ -13,7 +14,9 @@ from .._decoder import decode_batch
 from .._encoder import Encoder, encode_batch, transcode
 from .._errors import Error
 from .._keywords import without
+from .._native import Job
 from .._options import EncoderOptions, Layout, RunOptions, TranscodeOptions, require_run_options
+from .._profile import label
 from ._run import Run
 from ._schedule import Inputs, pair_up, run_all
 from ._task import Operation
@@ -116,10 +119,18 @@ def _encode(
     read: Callable[[Path], object], sources: list[Path], options: dict[str, Any]
 ) -> list[Any]:
     # The caller's reader may raise anything.
-    images = [_attempt(Exception, read, source) for source in sources]
+    images = [_attempt(Exception, partial(_read_counted, read), source) for source in sources]
     readable = [image for image in images if not isinstance(image, Exception)]
-    files = iter(encode_batch(readable, return_exceptions=True, **options))
+    with label(sources[0]) if len(sources) == 1 else nullcontext():
+        files = iter(encode_batch(readable, return_exceptions=True, **options))
     return [image if isinstance(image, Exception) else next(files) for image in images]
+
+
+def _read_counted(read: Callable[[Path], object], source: Path) -> object:
+    job = Job.current()
+    image = job.during("read", lambda: read(source))
+    job.count(bytes_read=source.stat().st_size)
+    return image
 
 
 def _transcode(sources: list[Path], options: dict[str, Any]) -> list[Any]:

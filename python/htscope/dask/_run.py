@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from .._summary import Summaries, merge, table_of
+from .._summary import Summaries, merge, stage_tables
 from .._table import Table
 
 SHOWN_ROWS = 5
@@ -89,7 +89,7 @@ class Run:
             Table(["the first failures"], failures[:SHOWN_ROWS]),
             Table(["slowest workers", "files", "seconds", "input MB/s"], workers[:SHOWN_ROWS]),
             Table(["slowest files", "seconds", "worker"], files),
-            table_of(self.summaries()),
+            *stage_tables(self.summaries()),
         ]
         return [table for table in tables if table.rows]
 

@@ -10,7 +10,8 @@ from typing import IO, Any
 from distributed import get_worker
 
 from .._errors import collected_warnings
-from .._profile import listen
+from .._native import Job
+from .._profile import listen, run_job
 from ._outputs import write_whole
 from ._placement import Place
 from ._run import Run, Timing
@@ -29,6 +30,10 @@ class Operation:
 
 
 def process(pairs: list[Pair], operation: Operation, places: dict[str, Place]) -> Run:
+    return run_job("dask_task", lambda job: _process(pairs, operation, places, job))
+
+
+def _process(pairs: list[Pair], operation: Operation, places: dict[str, Place], job: Job) -> Run:
     name, run = str(get_worker().name), Run()
     place = places.get(name, LATECOMER)
     options = place.options(operation.options)
@@ -44,6 +49,7 @@ def process(pairs: list[Pair], operation: Operation, places: dict[str, Place]) -
             size = sum(_store(*each, operation, run) for each in zip(batch, results, strict=True))
             if done := tuple(source for source, _ in batch if source in run.written):
                 run._timings.append(Timing(time.perf_counter() - start, done, size, name))
+    job.count(files=len(left), failed=len(run.failed))
     run._summaries[name] = profile.summaries()
     return run
 
@@ -54,7 +60,11 @@ def _store(pair: Pair, result: Any, operation: Operation, run: Run) -> int:
     if not isinstance(result, Exception):
         try:
             size = source.stat().st_size
-            write_whole(output, lambda file: operation.save(file, result))
+            job = Job.current()
+            job.during(
+                "write", lambda: write_whole(output, lambda file: operation.save(file, result))
+            )
+            job.count(bytes_written=output.stat().st_size)
         except OSError as error:
             result = error
         else:

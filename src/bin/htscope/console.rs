@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Failure, flags};
 use crate::files::{Notice, io_error};
+use crate::job::JOB;
 
 /// Whether a character could move the cursor or reorder the text of a terminal.
 pub fn is_unprintable(character: char) -> bool {
@@ -121,6 +122,7 @@ impl Progress {
             }
             Err(cause) => {
                 self.failed += 1;
+                JOB.count_files(0, 1);
                 self.bar.suspend(|| file_error(path, &cause));
             }
         }

@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use htscope::{BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, Wavelet, inspect};
+use htscope::{
+    BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, JobStage, Wavelet, inspect,
+};
 
 use super::arguments::Common;
+use super::job::JOB;
 use super::{Failure, console, flags, inputs};
 
 pub fn info(path: &Path, json: bool, common: &Common) -> Result<(), Failure> {
     let info = inputs::open(path, true, common.max_memory).and_then(|file| inspect(&file));
+    JOB.count_files(1, info.is_err().into());
     let info = info.map_err(|error| {
         console::file_error(path, &error);
         Failure::Reported
@@ -19,7 +23,7 @@ pub fn info(path: &Path, json: bool, common: &Common) -> Result<(), Failure> {
 pub fn devices() -> Result<(), Failure> {
     let threads = crate::threads::cores();
     let mut text = format!("cpu     {threads} threads\n");
-    match htscope::devices() {
+    match JOB.during(JobStage::Start, htscope::devices) {
         Ok(devices) => {
             for device in devices {
                 let [major, minor] = device.compute_capability;

@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use htscope::{Error, ErrorKind, FileBytes, FileOptions, Result, Setting, Signature};
+use htscope::{
+    Error, ErrorKind, FileBytes, FileOptions, JobStage, Label, Result, Setting, Signature,
+};
 
 use super::console;
 use crate::files::io_error;
+use crate::job::JOB;
 
 /// From this length on, a file's header is checked before the rest is read.
 pub const LARGE_FILE_BYTES: u64 = 4 << 20;
@@ -35,6 +38,7 @@ pub fn expand(arguments: &[PathBuf], kind: &InputKind) -> Result<Vec<PathBuf>> {
             files.push(argument.clone());
         }
     }
+    JOB.count_files(files.len() as u64, 0);
     Ok(files)
 }
 
@@ -86,12 +90,19 @@ pub fn read_start(path: &Path) -> io::Result<Vec<u8>> {
 
 /// The content of a file; of one of another kind, only enough to say what it is.
 pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
-    kind.file_options(max_memory).read(path).map_err(read_error)
+    let _stage = JOB.enter(JobStage::Read, Some(&Label::new(path)));
+    let file = kind.file_options(max_memory).read(path).map_err(read_error)?;
+    JOB.count_bytes(file.len() as u64, 0);
+    Ok(file)
 }
 
 /// The same for a JPEG 2000 file, which is mapped if it is large.
 pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<FileBytes> {
-    JPEG2000.file_options(max_memory).wants_a_part(wants_a_part).open(path).map_err(read_error)
+    let _stage = JOB.enter(JobStage::Read, Some(&Label::new(path)));
+    let options = JPEG2000.file_options(max_memory).wants_a_part(wants_a_part);
+    let file = options.open(path).map_err(read_error)?;
+    JOB.count_bytes(if wants_a_part { file.memory() } else { file.len() as u64 }, 0);
+    Ok(file)
 }
 
 /// The length of a regular file. A pipe's is not known before it has been read, and counts as 0.

@@ -13,6 +13,7 @@ mod encode;
 mod files;
 mod flags;
 mod inputs;
+mod job;
 mod memory;
 mod outputs;
 mod pipeline;
@@ -24,9 +25,10 @@ mod transcode;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
-use htscope::Error;
+use htscope::{Error, JobStage};
 
 use arguments::{Arguments, Command};
+use job::JOB;
 
 /// Why a command did not succeed.
 enum Failure {
@@ -53,19 +55,29 @@ fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     Ok(console::print(&String::from_utf8_lossy(&script))?)
 }
 
-/// Also sets the flags that messages may advise. Wrong usage ends the process.
+/// Also sets the flags that messages may advise, and names the job. Wrong usage ends the process.
 fn parse_arguments() -> Arguments {
     let mut description = Arguments::command();
     let matches = description.get_matches_mut();
     flags::Flags::of(&description, &matches).make_running();
+    // A shell asks for completions as it starts, and `record` passes on another program's lines.
+    if let Some(command) =
+        matches.subcommand_name().filter(|it| !["completions", "record"].contains(it))
+    {
+        job::name(command);
+        files::flush_profile_on_signals();
+    }
     Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, common } = parse_arguments();
+    let setting_up = JOB.enter(JobStage::Start, None);
     if htscope::memory_under_caps().is_some() {
         allocator::share_one_arena();
     }
+    let Arguments { command, common } = parse_arguments();
+    drop(setting_up);
+    let _at_work = JOB.enter(JobStage::Other, None);
     let outcome = match command {
         Command::Info { file, json } => describe::info(&file, json, &common),
         Command::Completions { shell } => completions(shell),
@@ -78,7 +90,7 @@ fn main() -> ExitCode {
         Command::Encode(arguments) => encode::run(&arguments, &common),
     };
     memory::warn_if_over(common.max_memory);
-    match outcome {
+    let status = match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure::Reported) => ExitCode::FAILURE,
         Err(Failure::Partial) => ExitCode::from(3),
@@ -91,5 +103,7 @@ fn main() -> ExitCode {
             console::error(message);
             ExitCode::from(2)
         }
-    }
+    };
+    job::finish();
+    status
 }

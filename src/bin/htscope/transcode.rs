@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 use htscope::{
-    Backend, ContainerKind, FileBytes, Label, PacketOrder, Result, Signature, TranscodeOptions,
-    Transcoded, Transcoder,
+    Backend, ContainerKind, FileBytes, JobStage, Label, PacketOrder, Result, Signature,
+    TranscodeOptions, Transcoded, Transcoder,
 };
 
 use super::arguments::Common;
 use super::console::Progress;
 use super::encode::{parse_dimensions, parse_order};
+use super::job::{JOB, close_down, step};
 use super::outputs::{Destination, OutputFormat};
 use super::pipeline::{Stages, run_batches};
 use super::{Failure, flags, inputs, memory};
@@ -103,6 +104,7 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
             "transcode runs on the CPU only; leave --backend cuda out".into(),
         ));
     }
+    let setting_up = JOB.enter(JobStage::Start, None);
     let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
     let destination =
         Destination::<Format>::new(&arguments.output, arguments.format.as_deref(), several)?;
@@ -121,6 +123,7 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
     let protected = ProtectedFiles::new(&inputs, &paths)?;
     let pipeline = Pipeline { inputs, outputs, protected, max_memory: common.max_memory };
     destination.prepare()?;
+    drop(setting_up);
 
     let mut progress = Progress::new(pipeline.inputs.len());
     run_batches(&pipeline, common, common.threads.into(), &mut progress, |files| {
@@ -130,6 +133,7 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
         };
         Ok(files.into_iter().map(transcode).collect())
     })?;
+    close_down(transcoder);
     progress.finish()
 }
 
@@ -184,13 +188,14 @@ impl Stages for Pipeline {
     }
 
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)> {
-        let path = &self.inputs[index];
+        let (path, label) = (&self.inputs[index], Label::new(&self.inputs[index]));
         // If the file is mapped, the transcoder can refuse it by its header, and no more is read.
         let may_be_refused = memory::for_transcoding(inputs::length(path)) > self.max_memory;
-        let file = inputs::open(path, may_be_refused, self.max_memory)?;
+        let file =
+            step(JobStage::Read, &label, || inputs::open(path, may_be_refused, self.max_memory))?;
         // All of it will be looked at, so even a mapped file comes into memory.
         let bytes = file.len() as u64;
-        Ok(((file, self.outputs[index].1, Label::new(&self.inputs[index])), bytes))
+        Ok(((file, self.outputs[index].1, label), bytes))
     }
 
     fn split(&self, loaded: Self::Loaded) -> (impl Iterator<Item = (Self::Loaded, u64)>, u64) {
@@ -208,7 +213,8 @@ impl Stages for Pipeline {
     }
 
     fn write(&self, index: usize, file: Transcoded) -> Result<Vec<Notice>> {
-        write_bytes(&file.bytes, &self.outputs[index].0, &self.protected)?;
+        let (path, label) = (&self.outputs[index].0, Label::new(&self.inputs[index]));
+        step(JobStage::Write, &label, || write_bytes(&file.bytes, path, &self.protected))?;
         Ok(file.warnings.iter().map(|warning| warning.worded(flags::running()).into()).collect())
     }
 }

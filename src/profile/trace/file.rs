@@ -1,37 +1,61 @@
 //! A JSON file that is whole after every append, at a cost that its length does not change.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use crate::profile::own_file;
+
 const HEAD: &[u8] = b"{\"traceEvents\":[";
+const SEPARATOR: &[u8] = b",\n";
 const TAIL: &[u8] = b"\n]}\n";
 
 pub struct TraceFile {
     /// Stays open, and so locked, until the process ends.
     file: File,
+    /// Absolute, since the program may change its working folder.
+    path: PathBuf,
     /// Where the tail starts. The next events overwrite it.
     tail_at: u64,
 }
 
 impl TraceFile {
     pub fn create(pattern: &Path) -> io::Result<Self> {
-        let pid = std::process::id().to_string();
-        let mut path = expand(pattern, &pid);
-        let mut file = open_locked(&path)?;
-        if file.is_none() {
-            path.as_mut_os_string().push(format!(".{pid}"));
-            file = open_locked(&path)?;
-        }
-        let mut file = file.ok_or_else(|| io::Error::other("another process has locked it"))?;
+        let (path, file) = own_file::claim(pattern)?;
+        Self::begin(path.canonicalize()?, file)
+    }
+
+    fn begin(path: PathBuf, mut file: File) -> io::Result<Self> {
         // Only now that the lock is ours may the older contents go.
         file.set_len(0)?;
         file.write_all(&[HEAD, TAIL].concat())?;
-        Ok(Self { file, tail_at: HEAD.len() as u64 })
+        Ok(Self { file, path, tail_at: HEAD.len() as u64 })
+    }
+
+    /// An empty file has room for anything.
+    pub fn has_room(&self, events: &[u8], limit: u64) -> bool {
+        let length = self.tail_at + (SEPARATOR.len() + events.len() + TAIL.len()) as u64;
+        self.is_empty() || length <= limit
+    }
+
+    /// Moves the file to `PATH.1`, and starts a new one.
+    pub fn start_over(&mut self) -> io::Result<()> {
+        match fs::rename(&self.path, own_file::full_trace_path(&self.path)) {
+            // Someone has taken the full one away already.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            outcome => outcome?,
+        }
+        let file = own_file::open_locked(&self.path)?.ok_or(io::ErrorKind::ResourceBusy)?;
+        *self = Self::begin(self.path.clone(), file)?;
+        Ok(())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.tail_at == HEAD.len() as u64
     }
 
     pub fn append(&mut self, events: &[u8]) -> io::Result<()> {
-        let separator: &[u8] = if self.tail_at == HEAD.len() as u64 { b"\n" } else { b",\n" };
+        let separator = if self.is_empty() { b"\n" } else { SEPARATOR };
         if let Err(error) = self.replace_tail(&[separator, events, TAIL].concat()) {
             // On a full disk the old tail still fits, which saves the earlier operations.
             let _ = self.replace_tail(TAIL);
@@ -46,27 +70,4 @@ impl TraceFile {
         self.file.seek(SeekFrom::Start(self.tail_at))?;
         self.file.write_all(bytes)
     }
-}
-
-/// `None` if another process holds the file.
-fn open_locked(path: &Path) -> io::Result<Option<File>> {
-    // Opening a pipe would wait for a reader, and the tail cannot be rewritten in one.
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let file = File::options().write(true).create(true).truncate(false).open(path)?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => Ok(None),
-        // A file system without locks can still hold a trace.
-        Ok(()) | Err(TryLockError::Error(_)) => Ok(Some(file)),
-    }
-}
-
-/// Part by part, so that a folder whose name is not Unicode stays as it is.
-pub fn expand(pattern: &Path, pid: &str) -> PathBuf {
-    let parts = pattern.iter().map(|part| match part.to_str() {
-        Some(text) => text.replace("%p", pid).into(),
-        None => part.to_owned(),
-    });
-    parts.collect()
 }

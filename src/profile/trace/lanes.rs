@@ -15,6 +15,8 @@ const MAX_LANES_PER_OWNER: usize = 256;
 pub enum Owner {
     Thread(u64),
     Stream(u32),
+    Job,
+    JobThread(u64),
 }
 
 impl Owner {
@@ -22,6 +24,7 @@ impl Owner {
         match self {
             Self::Thread(_) => (2, "Host threads"),
             Self::Stream(_) => (3, "GPU streams"),
+            Self::Job | Self::JobThread(_) => (4, "Job"),
         }
     }
 }
@@ -69,7 +72,10 @@ impl Lanes {
             events.push(Event::label("process_name", track, process));
         }
         let mut label = match owner {
-            Owner::Thread(number) => name.map_or_else(|| format!("thread {number}"), String::from),
+            Owner::Job => "whole job".into(),
+            Owner::Thread(number) | Owner::JobThread(number) => {
+                name.map_or_else(|| format!("thread {number}"), String::from)
+            }
             Owner::Stream(number) => format!("stream {number}"),
         };
         if lanes.len() > 1 {

@@ -2,6 +2,7 @@
 
 mod event;
 mod file;
+mod job_tracks;
 mod lanes;
 mod stage_track;
 #[cfg(test)]
@@ -9,15 +10,21 @@ mod tests;
 mod timeline_tracks;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::Path;
 use std::time::Instant;
 
+use super::details::RanOn;
 use super::emit::{Direction, Operation};
-use super::keys::Value;
+use super::job::JobSlice;
+use super::keys::{Keys, Value};
 use super::per_process::PerProcess;
-use super::{row, timeline};
+use super::row;
+use super::switches::SWITCHES;
+use super::timeline::{self, HostThread};
 use event::Events;
 use file::TraceFile;
+use job_tracks::JobTracks;
 use stage_track::StageTrack;
 use timeline_tracks::TimelineTracks;
 
@@ -25,7 +32,7 @@ use timeline_tracks::TimelineTracks;
 enum State {
     #[default]
     Unopened,
-    Open(Trace),
+    Open(Box<Trace>),
     Failed,
 }
 
@@ -35,27 +42,44 @@ struct Trace {
     epoch: Instant,
     stage_track: StageTrack,
     timeline_tracks: TimelineTracks,
+    job_tracks: JobTracks,
 }
 
-/// The file that `J2K_CUDA_TRACE` names for this process. The first call of a codec replaces it.
-pub fn trace_path() -> Option<PathBuf> {
-    let pattern = super::switches::SWITCHES.trace.as_ref()?;
-    Some(file::expand(pattern, &std::process::id().to_string()))
-}
+static STATE: PerProcess<State> = PerProcess::new();
 
-/// The first failure is printed, and ends the tracing.
-pub(super) fn append(pattern: &Path, operation: &Operation) {
-    static STATE: PerProcess<State> = PerProcess::new();
+/// An operation that is not `wanted` only replaces an older file.
+pub(super) fn append(pattern: &Path, operation: &Operation, wanted: bool) {
     let mut state = STATE.lock();
-    if let Err(error) = state.append(pattern, operation) {
-        *state = State::Failed;
-        let op = match operation.direction {
-            Direction::Decode => "cuda_htj2k_trace",
-            Direction::Encode => "cuda_htj2k_encode_trace",
-            Direction::Transcode => "cuda_htj2k_transcode_trace",
-        };
-        let message = format!("cannot write {}: {error}", pattern.display());
-        row::print(row::format(op, "cuda", &[("error", Value::Text(message))]));
+    if let Err(error) = state.append(pattern, operation, wanted) {
+        state.fail(pattern, operation.direction, &error);
+    }
+}
+
+pub(super) fn is_open() -> bool {
+    SWITCHES.trace.is_some() && matches!(*STATE.lock(), State::Open(_))
+}
+
+pub(super) fn append_job_slices(slices: &[JobSlice]) {
+    // In small pieces, so that the file keeps to its limit.
+    for slices in slices.chunks(64) {
+        append_if_open(|trace, events| trace.job_tracks.draw_stages(slices, trace.epoch, events));
+    }
+}
+
+pub(super) fn append_job(path: &str, caller: &HostThread, time: Range<Instant>, keys: &Keys) {
+    append_if_open(|trace, events| {
+        trace.job_tracks.draw_job((path, keys), caller, time.clone(), trace.epoch, events)
+    });
+}
+
+/// Only a codec's call replaces an older trace. A job that makes none may be reading that very file.
+fn append_if_open(draw: impl Fn(&mut Trace, &mut Events)) {
+    let Some(pattern) = &SWITCHES.trace else { return };
+    let mut state = STATE.lock();
+    if let State::Open(trace) = &mut *state
+        && let Err(error) = trace.append(draw)
+    {
+        state.fail(pattern, Direction::Decode, &error);
     }
 }
 
@@ -70,25 +94,56 @@ pub(super) fn alone(operation: &Operation) -> String {
 }
 
 impl State {
-    fn append(&mut self, pattern: &Path, operation: &Operation) -> io::Result<()> {
+    fn append(&mut self, pattern: &Path, operation: &Operation, wanted: bool) -> io::Result<()> {
         let (origin, start) = match operation.timeline {
             Some(timeline) => (timeline.origin.clone(), timeline.start),
             None => timeline::origin_and_now(),
         };
         if let Self::Unopened = self {
-            *self = Self::Open(Trace {
-                file: TraceFile::create(pattern)?,
-                epoch: *origin,
-                stage_track: StageTrack::default(),
-                timeline_tracks: TimelineTracks::default(),
-            });
+            let (stage_track, timeline_tracks, job_tracks) = Default::default();
+            let (file, epoch) = (TraceFile::create(pattern)?, *origin);
+            *self = Self::Open(Box::new(Trace {
+                file,
+                epoch,
+                stage_track,
+                timeline_tracks,
+                job_tracks,
+            }));
         }
-        let Self::Open(trace) = self else { return Ok(()) };
-        let mut events = Events::default();
-        trace.stage_track.draw(operation, start - trace.epoch, &mut events);
-        if let Some(timeline) = operation.timeline {
-            trace.timeline_tracks.draw(operation, timeline, trace.epoch, &mut events);
+        let (Self::Open(trace), true) = (self, wanted) else { return Ok(()) };
+        trace.append(|trace, events| {
+            trace.stage_track.draw(operation, start - trace.epoch, events);
+            if let Some(timeline) = operation.timeline {
+                trace.timeline_tracks.draw(operation, timeline, trace.epoch, events);
+            }
+        })
+    }
+
+    /// The first failure is printed, and ends the tracing.
+    fn fail(&mut self, pattern: &Path, direction: Direction, error: &io::Error) {
+        *self = Self::Failed;
+        let op = format!("{}_trace", direction.op(RanOn::Cuda));
+        let message = format!("cannot write {}: {error}", pattern.display());
+        row::print(row::format(&op, "cuda", &[("error", Value::Text(message))]));
+    }
+}
+
+impl Trace {
+    /// Events that would overfill the file are drawn again, for a new one.
+    fn append(&mut self, draw: impl Fn(&mut Self, &mut Events)) -> io::Result<()> {
+        let drawn = |trace: &mut Self| {
+            let mut events = Events::default();
+            draw(trace, &mut events);
+            events.into_json()
+        };
+        let stage_track = self.stage_track;
+        let mut events = drawn(self);
+        if SWITCHES.trace_limit.is_some_and(|limit| !self.file.has_room(&events, limit)) {
+            self.file.start_over()?;
+            self.timeline_tracks.forget_lanes();
+            (self.stage_track, self.job_tracks) = (stage_track, JobTracks::default());
+            events = drawn(self);
         }
-        trace.file.append(&events.into_json())
+        self.file.append(&events)
     }
 }

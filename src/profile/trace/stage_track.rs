@@ -7,7 +7,7 @@ use crate::profile::emit::Operation;
 
 const TRACK: Track = Track { pid: 1, tid: 1 };
 
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub struct StageTrack {
     /// Where the last operation ended.
     end_us: Option<u64>,

@@ -45,10 +45,11 @@ fn concurrent_operations_on_shared_workers_and_streams_nest() {
             backend: report.backend,
             path: "decode",
             keys: Vec::new(),
+            wall_us: report.wall_total_us,
             stages: &[Stage::new("parse", report.parse_us)],
             timeline: report.timeline.0.as_deref(),
         };
-        state.lock().unwrap().append(&path, &operation).unwrap();
+        state.lock().unwrap().append(&path, &operation, true).unwrap();
     };
     std::thread::scope(|scope| {
         (0..8).for_each(|_| _ = scope.spawn(|| (0..25).for_each(|_| trace_one())));

@@ -17,6 +17,11 @@ pub struct TimelineTracks {
 }
 
 impl TimelineTracks {
+    /// For a new file, which needs the tracks' names again. The numbering goes on.
+    pub fn forget_lanes(&mut self) {
+        self.lanes = Lanes::default();
+    }
+
     pub fn draw(
         &mut self,
         operation: &Operation,

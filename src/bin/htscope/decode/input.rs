@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use htscope::{
-    ByRange, Error, ErrorKind, FileBytes, ImageInfo, Label, Presentation, Remedy, Request, Result,
-    Setting, Source,
+    ByRange, Error, ErrorKind, FileBytes, ImageInfo, JobStage, Label, Presentation, Remedy,
+    Request, Result, Setting, Source,
 };
 
 use super::job::{Settings, image_bytes};
 use crate::inputs;
+use crate::job::{JOB, step};
 
 /// A series is read a frame at a time if its file would take more than this part of the budget.
 const SERIES_IN_BUDGET: u64 = 4;
@@ -25,6 +26,8 @@ pub struct Input {
     pub memory: u64,
     /// What is read for each frame in addition.
     pub frame_memory: u64,
+    /// Whether no more of it is read than a request for a part needs.
+    pub is_read_in_part: bool,
     /// The number of frames, if there are several and `--frame` picks none.
     pub series_length: Option<u32>,
 }
@@ -86,10 +89,17 @@ pub struct Frames {
 
 impl Frames {
     pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
+        step(JobStage::Read, &Label::new(path), || Self::read(path, settings))
+    }
+
+    fn read(path: &Path, settings: &Settings) -> Result<Self> {
         let arguments = settings.arguments;
         let wants_a_part = arguments.wants_a_part();
         let (source, memory) = match Opened::preview(path, settings)? {
-            Some(source) => (source, inputs::length(path).min(RANGE_CACHE_BYTES)),
+            Some(source) => {
+                JOB.count_bytes(if wants_a_part { 0 } else { inputs::length(path) }, 0);
+                (source, inputs::length(path).min(RANGE_CACHE_BYTES))
+            }
             None => {
                 let bytes = inputs::open(path, wants_a_part, settings.max_memory)?;
                 // Even a mapped file comes into memory, if all of it is looked at.
@@ -108,8 +118,15 @@ impl Frames {
             None => 0..=present.min(count - 1),
         };
         let series_length = (arguments.frame.is_none() && count > 1).then_some(count);
-        let input =
-            Arc::new(Input { path: path.to_owned(), source, memory, frame_memory, series_length });
+        let is_read_in_part = wants_a_part && (memory == 0 || matches!(source, Opened::ByRange(_)));
+        let input = Arc::new(Input {
+            path: path.to_owned(),
+            source,
+            memory,
+            frame_memory,
+            is_read_in_part,
+            series_length,
+        });
         Ok(Self { input, numbers })
     }
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use htscope::{
-    Error, ErrorKind, Image, ImageInfo, Label, Picture, Remedy, Request, Result, Setting, Warning,
-    WarningKind,
+    Error, ErrorKind, Image, ImageInfo, JobStage, Label, Picture, Remedy, Request, Result, Setting,
+    Warning, WarningKind,
 };
 
 use super::input::Frames;
@@ -15,6 +15,7 @@ use crate::files::{
     ComponentFormat, FileFormat, Notice, PictureFormat, ProtectedFiles, metadata_notice,
     profile_notice, stale_component, write_components, write_picture,
 };
+use crate::job::{JOB, step};
 use crate::{console, flags, memory};
 
 const SERIES_NOTICE: &str =
@@ -83,13 +84,14 @@ impl Outputs {
 impl Job {
     pub fn new(frame: Frames, settings: &Settings) -> Result<Self> {
         let DecodeArguments { region, reduce, .. } = *settings.arguments;
-        let info = frame.info()?;
+        let label = frame.profile_label();
+        let info = step(JobStage::Read, &label, || frame.info())?;
         let format = settings.outputs.as_ref().map(|outputs| outputs.format);
         let widened = region
             .filter(|_| matches!(format, Some(FileFormat::Picture(_))))
             .and_then(|region| with_upsampling_margin(region, &info, reduce));
         let (region, first_pixel) = widened.map_or((region, None), |(r, at)| (Some(r), Some(at)));
-        let (label, image_bytes) = (frame.profile_label(), image_bytes(&info, settings.arguments));
+        let image_bytes = image_bytes(&info, settings.arguments);
         Ok(Self { frame, label, image_bytes, region, first_pixel })
     }
 
@@ -156,6 +158,7 @@ impl Job {
         outputs: &Outputs,
         max_memory: u64,
     ) -> Result<Vec<Notice>> {
+        let converting = JOB.enter(JobStage::Convert, Some(&self.label));
         let mut presentation = self.frame.presentation()?;
         // An array is for computing with, not for looking at.
         if format == PictureFormat::Npy {
@@ -171,6 +174,7 @@ impl Job {
             let remedy = Remedy::new(("raise ", Setting::MaxMemory)).or("write .pgx");
             return Err(Error::new(ErrorKind::Limit, cause, remedy));
         }
+        drop(converting);
         notices.extend(write_picture(picture, format, path, &outputs.protected)?);
         Ok(notices)
     }

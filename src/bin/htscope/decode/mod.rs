@@ -8,11 +8,12 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use htscope::{Backend, Decoder, ErrorKind, Image, Result, Warning, WarningKind};
+use htscope::{Backend, Decoder, ErrorKind, Image, JobStage, Result, Warning, WarningKind};
 
 use super::arguments::{Common, DecodeArguments};
 use super::capture::Capture;
 use super::console::{self, Progress};
+use super::job::{JOB, close_down, shared_step, step};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
 use super::{Failure, flags, inputs, memory};
@@ -24,6 +25,7 @@ use job::{Job, Outputs, Settings, image_bytes};
 type Decoded = (Job, Option<Image>);
 
 pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<(), Failure> {
+    let setting_up = JOB.enter(JobStage::Start, None);
     let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
     let destination = (arguments.output.as_deref())
         .map(|output| Destination::new(output, arguments.format.as_deref(), several))
@@ -51,6 +53,7 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
         told,
     };
     let mut progress = Progress::new(inputs.len());
+    drop(setting_up);
     match (!several).then(|| Frames::open(&inputs[0], &pipeline.settings)).transpose() {
         Ok(Some(only)) if only.input.series_length.is_none() => {
             progress.file_done(&inputs[0], pipeline.run_single(only, &mut decoder, common));
@@ -61,8 +64,10 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
         }
         Err(error) => progress.file_done(&inputs[0], Err(error)),
     }
+    let is_partial = pipeline.is_partial.load(Ordering::Relaxed);
+    close_down((decoder, pipeline));
     progress.finish()?;
-    if pipeline.is_partial.into_inner() { Err(Failure::Partial) } else { Ok(()) }
+    if is_partial { Err(Failure::Partial) } else { Ok(()) }
 }
 
 struct Pipeline<'a> {
@@ -93,6 +98,7 @@ impl Pipeline<'_> {
             true => decoder.decode_to_device(request).map(|_| None),
             false => decoder.decode(request).map(Some),
         })?;
+        count_parts_read(decoder, std::slice::from_ref(&job));
         self.report_flaws(decoder, std::slice::from_ref(&job));
         self.write(0, (job, image))
     }
@@ -157,10 +163,10 @@ impl Pipeline<'_> {
         // The decoder itself refuses an image that is over the budget.
         let takes_room = |bytes: &u64| !self.stays_on_device && *bytes <= common.max_memory;
         let sizes = jobs.iter().map(|job| job.image_bytes).filter(takes_room);
-        memory::check_for_codec(
-            sizes.fold(0, u64::saturating_add).saturating_sub(recycled),
-            common.threads.into(),
-        )
+        let bytes = sizes.fold(0, u64::saturating_add).saturating_sub(recycled);
+        shared_step(jobs.iter().map(|job| &job.label), || {
+            memory::check_for_codec(bytes, common.threads.into())
+        })
     }
 
     fn take_spent(&self) -> Vec<Image> {
@@ -178,12 +184,21 @@ impl Pipeline<'_> {
                 decoder.decode_batch(requests).into_iter().map(|image| image.map(Some)).collect()
             }
         });
+        count_parts_read(decoder, &jobs);
         self.report_flaws(decoder, &jobs);
         let paired = |(job, image): (Job, Result<_>)| match image {
             Ok(image) => Ok((job, image)),
             Err(error) => Err(job.frame.blame(error)),
         };
         jobs.into_iter().zip(images).map(paired).collect()
+    }
+}
+
+/// How much is read of a file that is wanted in part is known only once it has been decoded.
+fn count_parts_read(decoder: &Decoder, jobs: &[Job]) {
+    if let Some(report) = decoder.report() {
+        let in_part = jobs.iter().filter(|job| job.frame.input.is_read_in_part).count();
+        JOB.count_bytes(report.payload_bytes * in_part as u64 / jobs.len() as u64, 0);
     }
 }
 
@@ -240,7 +255,8 @@ impl Stages for Pipeline<'_> {
 
     fn write(&self, index: usize, (job, image): Decoded) -> Result<Vec<Notice>> {
         let Some(image) = image else { return Ok(Vec::new()) };
-        let outcome = job.write(&image, index, &self.settings);
+        let stage = if self.settings.outputs.is_some() { JobStage::Write } else { JobStage::Other };
+        let outcome = step(stage, &job.label, || job.write(&image, index, &self.settings));
         self.spent.lock().unwrap_or_else(PoisonError::into_inner).push(image);
         outcome
     }

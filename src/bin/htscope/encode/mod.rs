@@ -7,11 +7,14 @@ use std::path::PathBuf;
 
 pub use arguments::{EncodeArguments, LayoutFlags, RateFlags, parse_dimensions, parse_order};
 
-use htscope::{ContainerKind, Encoded, Encoder, EncoderOptions, ErrorKind, Label, Pixels, Result};
+use htscope::{
+    ContainerKind, Encoded, Encoder, EncoderOptions, ErrorKind, JobStage, Label, Pixels, Result,
+};
 
 use super::arguments::Common;
 use super::capture::Capture;
 use super::console::{self, Progress};
+use super::job::{JOB, close_down, step};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
 use super::{Failure, flags, inputs};
@@ -26,6 +29,7 @@ type Unpacked = (Raster, Label);
 type Coded = (Encoded, Vec<Notice>);
 
 pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<(), Failure> {
+    let setting_up = JOB.enter(JobStage::Start, None);
     let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
     let destination = Destination::new(&arguments.output, arguments.format.as_deref(), several)?;
     let options = common.encoder_options().container(destination.format);
@@ -47,6 +51,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
         max_memory: common.max_memory,
     };
     destination.prepare()?;
+    drop(setting_up);
 
     let mut progress = Progress::new(pipeline.inputs.len());
     if several {
@@ -67,6 +72,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     } else {
         progress.file_done(&pipeline.inputs[0], pipeline.run_single(&mut encoder, common));
     }
+    close_down(encoder);
     progress.finish()
 }
 
@@ -94,7 +100,9 @@ impl Pipeline {
     fn run_single(&self, encoder: &mut Encoder, common: &Common) -> Result<Vec<Notice>> {
         let raster = self.unpack(self.load(0)?.0)?;
         let file = Capture::new(common).run(|| encoder.encode(pixels(&raster)))?;
-        self.write(0, (file, raster.0.notices))
+        let (Raster { image, notices, .. }, _) = raster;
+        close_down(image);
+        self.write(0, (file, notices))
     }
 
     /// A picture that is over the budget counts for nothing, since the encoder will refuse it.
@@ -118,7 +126,10 @@ impl Stages for Pipeline {
     }
 
     fn load(&self, index: usize) -> Result<(Source, u64)> {
-        let source = Source::load(&self.inputs[index], &self.options, self.max_memory)?;
+        let path = &self.inputs[index];
+        let source = step(JobStage::Read, &Label::new(path), || {
+            Source::load(path, &self.options, self.max_memory)
+        })?;
         let bytes = source.file_bytes;
         Ok((source, bytes))
     }
@@ -134,7 +145,7 @@ impl Stages for Pipeline {
 
     fn unpack(&self, source: Source) -> Result<Unpacked> {
         let label = source.label.clone();
-        let mut raster = source.unpack(self.max_memory)?;
+        let mut raster = step(JobStage::Unpack, &label, || source.unpack(self.max_memory))?;
         if self.container == ContainerKind::Codestream && raster.icc_profile.take().is_some() {
             raster
                 .notices
@@ -144,7 +155,10 @@ impl Stages for Pipeline {
     }
 
     fn write(&self, index: usize, (file, mut notices): Coded) -> Result<Vec<Notice>> {
-        write_bytes(&file, &self.outputs[index], &self.protected)?;
+        let label = Label::new(&self.inputs[index]);
+        step(JobStage::Write, &label, || {
+            write_bytes(&file, &self.outputs[index], &self.protected)
+        })?;
         for warning in file.warnings() {
             console::warning(&self.inputs[index], warning.worded(flags::running()));
         }

@@ -1,21 +1,27 @@
 //! Holds back the signals that end the process, for as long as it has temporary files to remove.
 //!
-//! No thread waits for them, since a process may be unable to start one. A signal makes every write
-//! fail, and the last writer to clean up raises it again.
+//! That needs no thread, since a process may be unable to start one. A signal makes every write
+//! fail, and the last writer to clean up raises it again. Only a profile has a thread to flush it.
 
 use std::ffi::c_int;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
-use crate::process_status;
+use crate::{job, process_status};
 
 /// A signal waits for at most one write of this length.
 const LONGEST_WRITE: usize = 4 << 20;
+/// How often the profile's thread looks for a signal.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+/// A flush can be stuck, as on a pipe that nobody reads. The signal then acts all the same.
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 static SIGNALS: LazyLock<Signals> = LazyLock::new(Signals::catch);
 
@@ -24,13 +30,42 @@ struct Signals {
     deferrals: Mutex<usize>,
     /// Whether there is no deferral, so that the handler itself ends the process.
     act_at_once: Arc<AtomicBool>,
+    /// Whether a thread looks for signals, in which case the handler never ends the process.
+    is_watched: bool,
     /// The number of a signal that has come, or 0.
     received: Arc<AtomicUsize>,
 }
 
+/// From now on, a signal that ends the process first prints the summaries and the job's line.
+pub fn flush_profile_on_signals() {
+    if htscope::profile_is_on() {
+        LazyLock::force(&SIGNALS);
+    }
+}
+
+fn watch() {
+    while SIGNALS.received.load(SeqCst) == 0 {
+        thread::sleep(WATCH_INTERVAL);
+    }
+    // This acts on the signal, unless a writer has to clean up first.
+    drop(Deferral::start());
+}
+
+fn finish_profile() {
+    let (finishing, finished) = mpsc::channel::<()>();
+    // Without a thread there is no flush, and the wait below ends at once.
+    let _ = thread::Builder::new().spawn(move || {
+        job::finish();
+        drop(finishing);
+    });
+    let _ = finished.recv_timeout(LONGEST_FLUSH);
+}
+
 impl Signals {
     fn catch() -> Self {
-        let signals = Self { act_at_once: Arc::new(true.into()), ..Self::default() };
+        let is_watched = htscope::profile_is_on() && thread::Builder::new().spawn(watch).is_ok();
+        let signals =
+            Self { act_at_once: Arc::new((!is_watched).into()), is_watched, ..Self::default() };
         // A shell makes its background jobs ignore SIGINT, and `nohup` makes one ignore SIGHUP.
         let ignored = process_status::ignored_signals();
         let mut caught = vec![SIGINT, SIGTERM];
@@ -54,6 +89,9 @@ impl Signals {
 
     fn act_on_received(&self) {
         if let signal @ 1.. = self.received.load(SeqCst) {
+            if self.is_watched {
+                finish_profile();
+            }
             // It returns only for a signal that does not end a process.
             let _ = low_level::emulate_default_handler(signal as c_int);
         }
@@ -80,7 +118,7 @@ impl Drop for Deferral {
         let mut deferrals = SIGNALS.deferrals();
         *deferrals -= 1;
         if *deferrals == 0 {
-            SIGNALS.act_at_once.store(true, SeqCst);
+            SIGNALS.act_at_once.store(!SIGNALS.is_watched, SeqCst);
             SIGNALS.act_on_received();
         }
     }

@@ -18,15 +18,17 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub use interruption::flush_profile_on_signals;
 pub use protected::{ProtectedFiles, final_target};
 pub use staging::io_error;
 
-use htscope::{Image, Picture, Result};
+use htscope::{Image, JobStage, Picture, Result};
 
 use fitted::Fitted;
 use packing::ByteOrder;
 use staging::Staging;
 
+use crate::job::JOB;
 use crate::memory;
 
 /// A row is held as 32-bit values, as packed bytes, and several times by PNG's filters.
@@ -132,6 +134,7 @@ pub fn write_picture(
     path: &Path,
     protected: &ProtectedFiles,
 ) -> Result<Vec<Notice>> {
+    let converting = JOB.enter(JobStage::Convert, None);
     let mut fitted = Fitted::new(picture);
     match format {
         PictureFormat::Png => png::fit(&mut fitted)?,
@@ -141,6 +144,7 @@ pub fn write_picture(
             fitted.notices.extend(fitted.picture.icc_profile().map(|_| profile_notice("NPY")));
         }
     }
+    drop(converting);
     let row_samples = u64::from(fitted.width) * fitted.depths.len() as u64;
     let profile_bytes = fitted.picture.icc_profile().map_or(0, <[u8]>::len) as u64;
     memory::check_available(WRITER_BYTES_PER_ROW_SAMPLE * row_samples + 2 * profile_bytes)?;

@@ -11,40 +11,42 @@ use super::staging::write_error;
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
-/// The files that no output may replace, under whatever name: the inputs and the trace.
+/// The files that no output may replace, under whatever name: the inputs and the profile's own.
 pub struct ProtectedFiles {
     inputs: HashSet<PathBuf>,
-    trace: Option<PathBuf>,
+    /// Each with the switch that names it.
+    profile_files: Vec<(&'static str, PathBuf)>,
 }
 
 impl ProtectedFiles {
-    /// Fails if the trace of `J2K_CUDA_TRACE` would replace an input or one of `outputs`.
+    /// Fails if a trace or the metrics would replace an input or one of `outputs`.
     pub fn new(inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<Self> {
-        let named_trace = htscope::trace_path();
-        let trace = named_trace.as_deref().and_then(|path| final_target(path).ok());
-        if let (Some(named), Some(trace)) = (&named_trace, &trace) {
+        let mut profile_files = Vec::new();
+        for (switch, named) in htscope::profile_files() {
+            let Ok(file) = final_target(&named) else { continue };
             // The trace is written in place, so it would also change a hard link's other names.
             // Only regular files are compared, since opening a pipe would wait.
-            let is_trace = |path: &&PathBuf| {
-                final_target(path).is_ok_and(|target| target == *trace)
-                    || trace.is_file()
+            let is_that_file = |path: &&PathBuf| {
+                final_target(path).is_ok_and(|target| target == file)
+                    || file.is_file()
                         && path.is_file()
-                        && same_file::is_same_file(path, trace).unwrap_or(false)
+                        && same_file::is_same_file(path, &file).unwrap_or(false)
             };
             for (role, paths) in [("input", inputs), ("output", outputs)] {
-                if let Some(path) = paths.iter().find(is_trace) {
-                    let (named, path) = (named.display(), path.display());
-                    let cause = format!("the trace {named} would replace the {role} {path}");
+                if let Some(path) = paths.iter().find(is_that_file) {
+                    let (what, named, path) = (content_of(switch), named.display(), path.display());
+                    let cause = format!("{what} {named} would replace the {role} {path}");
                     return Err(Error::new(
                         ErrorKind::Io,
                         cause,
-                        "give J2K_CUDA_TRACE another name",
+                        format!("give {switch} another name"),
                     ));
                 }
             }
+            profile_files.push((switch, file));
         }
         let inputs = inputs.iter().filter_map(|path| path.canonicalize().ok()).collect();
-        Ok(Self { inputs, trace })
+        Ok(Self { inputs, profile_files })
     }
 
     /// Refuses an output that could not be written, before any work is spent on it.
@@ -54,9 +56,11 @@ impl ProtectedFiles {
 
     /// `target` is the [`final_target`] of the output `path`.
     pub(super) fn check(&self, path: &Path, target: &Path) -> Result<()> {
+        let switch = self.profile_files.iter().find(|(_, file)| file == target);
+        let in_profile = switch.map(|(switch, _)| format!("is {} of {switch}", content_of(switch)));
         let obstacle = match fs::metadata(target) {
             _ if self.inputs.contains(target) => "is an input",
-            _ if self.trace.as_deref() == Some(target) => "is the trace of J2K_CUDA_TRACE",
+            _ if in_profile.is_some() => in_profile.as_deref().unwrap_or_default(),
             Ok(existing) if !existing.is_file() => "is not a regular file",
             Ok(existing) if existing.permissions().readonly() => "is read-only",
             _ => return Ok(()),
@@ -64,6 +68,10 @@ impl ProtectedFiles {
         let cause = format!("the output {} {obstacle}", path.display());
         Err(Error::new(ErrorKind::Io, cause, "choose another output name"))
     }
+}
+
+fn content_of(switch: &str) -> &'static str {
+    if switch == "HTSCOPE_METRICS" { "the metrics file" } else { "the trace" }
 }
 
 /// The one spelling of the file that opening `path` for writing would reach. Neither the file nor its

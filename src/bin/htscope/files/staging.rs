@@ -9,6 +9,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::interruption::{Deferral, Interruptible};
 use super::protected::{ProtectedFiles, final_target};
+use crate::job::JOB;
 use crate::memory;
 
 const BUFFER_BYTES: usize = 1 << 18;
@@ -42,6 +43,7 @@ impl<'a> Staging<'a> {
             let mut out = BufWriter::with_capacity(BUFFER_BYTES, Interruptible(file));
             content(&mut out)?;
             out.flush()?;
+            JOB.count_bytes(0, out.get_ref().0.metadata()?.len());
             Ok(temporary)
         };
         let temporary = stage().map_err(|error| write_error(path, &error))?;

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::mpsc::{channel, sync_channel};
 use std::thread;
 
-use htscope::{DEFAULT_MAX_MEMORY, Result};
+use htscope::{DEFAULT_MAX_MEMORY, JobStage, Result};
 use rayon::prelude::*;
 
 use super::arguments::Common;
 use super::console::Progress;
+use super::job::JOB;
 use super::{allocator, memory, threads};
 use crate::files::Notice;
 use loader::Loader;
@@ -18,7 +19,8 @@ use loader::Loader;
 /// One input, by its index, at some point of the pipeline.
 type Item<T> = (usize, Result<T>);
 
-/// What a command does with each input before and after the codec.
+/// What a command does with each input before and after the codec. Each slow step has to be a
+/// [step of the job](crate::job::step).
 pub trait Stages: Sync {
     type Loaded: Send;
     type Unpacked: Send;
@@ -64,7 +66,7 @@ pub fn run_batches<S: Stages>(
     if memory::budget_under_caps(common) < DEFAULT_MAX_MEMORY {
         allocator::return_large_blocks();
     }
-    let pool = &threads::pool(threads)?;
+    let pool = &JOB.during(JobStage::Start, || threads::pool(threads))?;
     // These hold nothing, so each of the three stages has at most one batch.
     let (send_unpacked, unpacked) = sync_channel(0);
     let (send_coded, coded) = sync_channel::<Vec<Item<S::Coded>>>(0);
@@ -96,7 +98,8 @@ pub fn run_batches<S: Stages>(
             Loader::new(stages, common, pass_on, written).run()
         })?;
         for batch in unpacked {
-            if send_coded.send(for_all(batch, &mut code)).is_err() {
+            let coded = JOB.during(JobStage::Codec, || for_all(batch, &mut code));
+            if send_coded.send(coded).is_err() {
                 break;
             }
         }
