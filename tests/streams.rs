@@ -184,10 +184,9 @@ fn a_check_can_end_a_call_in_the_middle_of_one_image() {
     let mut decoder =
         Decoder::new(DecoderOptions::default().backend(Backend::Cpu).threads(1)).unwrap();
     decoder.set_cancellation(soon());
-    assert_eq!(
-        decoder.decode_batch([&file; 8])[7].as_ref().unwrap_err().kind(),
-        ErrorKind::Cancelled
-    );
+    assert_eq!(decoder.decode(&file).unwrap_err().kind(), ErrorKind::Cancelled);
+    decoder.set_cancellation(Some(Cancellation::when(|| panic!("a faulty check"))));
+    assert_eq!(decoder.decode(&file).unwrap_err().kind(), ErrorKind::Cancelled);
     decoder.set_cancellation(None);
     assert!(decoder.decode(&file).unwrap().as_bytes() == noise);
 }

@@ -145,8 +145,11 @@ class Decoder(Codec[_native.Decoder]):
             cause = f"out, of shape {out.shape}, cannot take {len(inputs)} images"
             raise InputError(f"{cause}; give a writable array whose first axis counts them")
         began = _profile.begin()
-        with parts_in_requests():
-            outcome = self._native.fill_host(inputs, out, began > 0)
+        outcome = None
+        # A subclass may do more on assignment than write the memory, as a masked array does.
+        if type(out).__setitem__ is np.ndarray.__setitem__:
+            with parts_in_requests():
+                outcome = self._native.fill_host(inputs, out, began > 0)
         if outcome:
             self._finish(outcome, began, inputs, True, False)
         else:

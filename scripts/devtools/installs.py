@@ -110,9 +110,11 @@ def _cargo_package(folder: Path) -> str:
 # Each gets an empty folder, and returns its figures or raises.
 WAYS: dict[str, Callable[[Path], str]] = {
     "cargo-package": _cargo_package,
+    "cargo-path": lambda folder: _cargo_install(folder, "--path", _clone(folder)),
     "cargo-git": lambda folder: _cargo_install(folder, "--git", _clone(folder).as_uri(), "htscope"),
     "pip-wheel": lambda folder: _python_package(folder, "wheel", "htscope-*-abi3-*.whl"),
     "pip-sdist": lambda folder: _python_package(folder, "sdist", "htscope-*.tar.gz"),
+    "pip-path": lambda folder: _pip_install(folder, _clone(folder)),
     "pip-git": lambda folder: _pip_install(folder, f"git+{_clone(folder).as_uri()}"),
 }
 

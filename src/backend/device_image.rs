@@ -4,9 +4,12 @@ use std::borrow::Cow;
 use std::ffi::c_void;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Result, Warning};
 use crate::image::{Buffer, DeviceMemory, Image, Loss, PixelFormat, Pixels};
+
+const DEFAULT_STREAM: usize = 0;
 
 /// The memory of one image. It goes back to its pool when it is dropped.
 pub trait Surface: Send + Sync {
@@ -14,11 +17,11 @@ pub trait Surface: Send + Sync {
 
     fn address(&self) -> u64;
 
-    /// Copies its first bytes, once the work that is now on `consumer` is done.
-    fn download(&self, bytes: &mut [u8], consumer: Option<usize>) -> Result<()>;
+    /// Copies its first bytes, once the work that is now on `consumers` is done.
+    fn download(&self, bytes: &mut [u8], consumers: &[usize]) -> Result<()>;
 
     /// Likewise, into a new surface.
-    fn duplicate(&self, bytes: usize, consumer: Option<usize>) -> Result<Arc<dyn Surface>>;
+    fn duplicate(&self, bytes: usize, consumers: &[usize]) -> Result<Arc<dyn Surface>>;
 
     /// Keeps it from being reused before the work that is now on `consumer` is done.
     fn reuse_after(&self, consumer: usize);
@@ -31,6 +34,8 @@ pub trait Surface: Send + Sync {
 pub struct DeviceImage {
     format: PixelFormat,
     surface: AssertUnwindSafe<Arc<dyn Surface>>,
+    /// Whether its address has been given out, so that other work may be writing to it.
+    is_exposed: AtomicBool,
     /// Its stream is the consumer's.
     pub(crate) memory: DeviceMemory,
     pub(crate) loss: Option<Box<Loss>>,
@@ -49,6 +54,7 @@ impl DeviceImage {
         Self {
             format,
             surface: AssertUnwindSafe(surface),
+            is_exposed: false.into(),
             memory,
             loss: None,
             warnings: Vec::new(),
@@ -67,6 +73,7 @@ impl DeviceImage {
 
     /// The `CUdeviceptr` of the first sample, valid until the image is dropped.
     pub fn device_ptr(&self) -> u64 {
+        self.is_exposed.store(true, Relaxed);
         self.memory.address
     }
 
@@ -81,18 +88,19 @@ impl DeviceImage {
         &self.warnings
     }
 
-    /// Copies the pixels to host memory, after the work on the stream that uses them.
+    /// Copies the pixels to host memory, after the work on the stream that uses them, and on the
+    /// default stream if [`device_ptr`](Self::device_ptr) has been called.
     pub fn to_host(&self) -> Result<Image> {
         let mut image = Image::reusing(self.format.clone(), Vec::new())?;
-        self.surface.download(image.as_bytes_mut(), self.memory.stream)?;
+        self.surface.download(image.as_bytes_mut(), &self.consumers())?;
         image.loss.clone_from(&self.loss);
         image.warnings.clone_from(&self.warnings);
         Ok(image)
     }
 
-    /// Copies the pixels within the GPU, after the work on the stream that uses them.
+    /// Copies the pixels within the GPU, after the same work as [`to_host`](Self::to_host).
     pub fn try_clone(&self) -> Result<Self> {
-        let surface = self.surface.duplicate(self.memory.len, self.memory.stream)?;
+        let surface = self.surface.duplicate(self.memory.len, &self.consumers())?;
         let mut copy = Self::new(self.format.clone(), surface);
         copy.loss.clone_from(&self.loss);
         copy.warnings.clone_from(&self.warnings);
@@ -114,6 +122,12 @@ impl DeviceImage {
     pub fn used_on_any_stream(&mut self) {
         self.memory.stream = None;
         self.surface.never_reuse();
+    }
+
+    /// The streams that a copy has to follow.
+    fn consumers(&self) -> Vec<usize> {
+        let default = self.is_exposed.load(Relaxed).then_some(DEFAULT_STREAM);
+        self.memory.stream.into_iter().chain(default).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Fence, Session};
 use crate::codestream::{Assembly, CodedBlock};
 use crate::error::Result;
-use crate::image::{DeviceMemory, Encoded, Image, Pitch};
+use crate::image::{DeviceMemory, Encoded, Image, Owner, Pitch};
 use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram, ImageWork, RecodeRequest, Recoded};
 
 /// Tells when a device has done a lane's work.
@@ -21,6 +21,9 @@ pub trait Lane: Send + 'static {
     fn pending(&self) -> Option<Arc<dyn Signal>> {
         None
     }
+
+    /// Keeps `owner` alive until the next [`reset`](Self::reset).
+    fn keep(&mut self, _owner: Owner) {}
 
     /// Forgets the last group, however far it came.
     fn reset(&mut self) {}

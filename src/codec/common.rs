@@ -126,7 +126,7 @@ macro_rules! common_methods {
             self.calls.queued = Some(waited);
         }
 
-        /// Says that this many more calls like the next will follow it.
+        /// Says that this many more calls like it follow each later call, until this is said again.
         /// [`Backend::Auto`](crate::Backend) then weighs the cost of starting CUDA against all of
         /// them.
         pub fn expect_later_calls(&mut self, calls: usize) {
@@ -150,7 +150,7 @@ macro_rules! common_setters {
             self.devices(&[device])
         }
 
-        /// Several GPUs, which share the images of each call. If one fails, the others take over
+        /// Several GPUs, which share the images of each call. If one fails after it has started, the others take over
         /// all of its images but those in the caller's own memory on it.
         pub fn devices(mut self, devices: &[usize]) -> Self {
             self.common.devices = devices.to_vec();

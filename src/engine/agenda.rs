@@ -1,7 +1,7 @@
 //! The scheduler's books: which calls are under way, and what each of their groups waits for.
 
 use std::any::Any;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,6 +22,8 @@ pub struct Agenda<'a, J: Job> {
     first_call: u64,
     queued: BTreeMap<Place, VecDeque<Queued<J::Item>>>,
     lanes_in_use: BTreeMap<Place, usize>,
+    /// Where a group [runs alone](Group::runs_alone).
+    reserved: BTreeSet<Place>,
     /// Tasks that wait for a thread.
     pub ready: VecDeque<Task<'a, J::Item>>,
     /// Tasks that wait for a device, but for those that a thread is asking about.
@@ -59,8 +61,18 @@ impl<J> Call<J> {
 
 impl<'a, J: Job + 'a> Agenda<'a, J> {
     pub fn new(fleet: Arc<Fleet<J::Lane>>) -> Self {
-        let (calls, queued, lanes_in_use, ready, waiting) = Default::default();
-        Self { fleet, calls, first_call: 0, queued, lanes_in_use, ready, waiting, attendants: 0 }
+        let (calls, queued, lanes_in_use, reserved, ready, waiting) = Default::default();
+        Self {
+            fleet,
+            calls,
+            first_call: 0,
+            queued,
+            lanes_in_use,
+            reserved,
+            ready,
+            waiting,
+            attendants: 0,
+        }
     }
 
     pub fn add_call(&mut self, job: J, session: Session) {
@@ -105,6 +117,7 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
         call.unfinished -= 1;
         if let Some(place) = lane_at {
             *self.lanes_in_use.entry(place).or_default() -= 1;
+            self.reserved.remove(&place);
         }
         match ending {
             Err(panic) => call.panic = Some(panic),
@@ -147,6 +160,7 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
         let in_use = |place: &Place| self.lanes_in_use.get(place).copied().unwrap_or(0);
         let has_lane = |place: &Place| {
             in_use(place) < self.fleet.station(*place).capacity.lanes.min(most_lanes)
+                && !self.reserved.contains(place)
         };
         if wanted != Place::AnyGpu {
             return Some(wanted).filter(has_lane);
@@ -160,6 +174,7 @@ impl<'a, J: Job + 'a> Agenda<'a, J> {
         let call = &self.calls[(number - self.first_call) as usize];
         let in_use = self.lanes_in_use.entry(place).or_default();
         *in_use += 1;
+        self.reserved.extend(group.runs_alone().then_some(place));
         let assignment = Assignment {
             ticket: self.fleet.station(place).lend(group.bytes),
             group,

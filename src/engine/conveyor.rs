@@ -1,6 +1,7 @@
 //! The two ways to use the scheduler: for a stream of calls, and for one call that borrows.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::fleet::Fleet;
@@ -96,6 +97,9 @@ impl<J: Job + 'static> Drop for Conveyor<J> {
             return std::mem::forget(self.running.take());
         }
         self.cancel();
-        while self.receive().is_some() {}
+        // Nobody wants the results, nor a panic of the caller's own code that one of them holds.
+        while self.len() > 0 {
+            let _ = catch_unwind(AssertUnwindSafe(|| self.receive()));
+        }
     }
 }

@@ -148,7 +148,7 @@ impl<L: Lane + ?Sized> Fleet<L> {
     }
 
     /// Cuts items into at most `most_groups` groups, or more if the back end's bounds demand it.
-    fn cut<T>(
+    pub fn cut<T>(
         &self,
         place: Place,
         items: Vec<T>,

@@ -7,6 +7,7 @@ use std::task::Poll;
 use super::fleet::Place;
 use crate::backend::{Lane, Session, Signal};
 use crate::error::{Error, Result};
+use crate::image::Owner;
 use crate::runtime::lock;
 
 /// The work of one call. It keeps its own results, since its groups run on any thread.
@@ -30,6 +31,12 @@ pub trait Job: Send + Sync {
     /// come to use their memory.
     fn fail(&self, items: &[Self::Item], error: &Error, left_running: bool);
 
+    /// What keeps the items' input in host memory, where the job owns it. A GPU reads pinned input
+    /// where it lies, so that has to outlive work which the call gives up on.
+    fn input_owners(&self, _items: &[Self::Item]) -> Vec<Owner> {
+        Vec::new()
+    }
+
     /// Whether anything has to be done again before the results are handed over.
     fn has_second_thoughts(&self) -> bool {
         false
@@ -52,6 +59,11 @@ pub struct Group<Item> {
 }
 
 impl<Item> Group<Item> {
+    /// Whether it has its back end to itself, with all of the memory.
+    pub fn runs_alone(&self) -> bool {
+        self.most_lanes == 1
+    }
+
     /// A group that takes little memory in its lane.
     pub fn of(place: Place, item: Item) -> Self {
         Self { place, bytes: 0, most_lanes: usize::MAX, items: vec![item] }

@@ -91,6 +91,15 @@ impl<L: Lane + ?Sized> Station<L> {
         lock(&self.bays)[bay].0 = Bay::Parked(lane);
     }
 
+    pub fn free_idle_lanes(&self) {
+        let take_if_idle = |bay: &mut (Bay<L>, u64)| {
+            let is_idle = matches!(&bay.0, Bay::Parked(lane) if lane.pending().is_none());
+            is_idle.then(|| std::mem::replace(bay, (Bay::Empty, 0)))
+        };
+        // Freeing can block, so they are dropped after the lock.
+        let _idle = Vec::from_iter(lock(&self.bays).iter_mut().filter_map(take_if_idle));
+    }
+
     /// Lets go of what was kept alive for abandoned work, if that work has ended by now.
     pub fn release_finished(&self) {
         let take_if_pending = |(index, (bay, _)): (usize, &mut (Bay<L>, u64))| {

@@ -98,6 +98,9 @@ async fn run_group<J: Job>(
 ) -> Ending<J::Item> {
     session.recorder.work();
     let (station, bay) = (fleet.station(place), ticket.bay);
+    if group.runs_alone() {
+        station.free_idle_lanes();
+    }
     let (outcome, abandoned) = match station.redeem(ticket) {
         Err(error) => (Err(error), None),
         Ok(lane) => {
@@ -106,6 +109,9 @@ async fn run_group<J: Job>(
                 Ok(()) => run_in_lane(job, &group.items, &mut seat).await,
                 Err(error) => Err(error),
             };
+            if seat.abandoned == Some(Abandoned::Running) {
+                job.input_owners(&group.items).into_iter().for_each(|it| seat.lane.keep(it));
+            }
             station.park(bay, seat.lane);
             session = seat.session;
             (outcome, seat.abandoned)
@@ -151,6 +157,10 @@ fn second_try<L: Lane + ?Sized, Item>(
     if error.kind() == ErrorKind::Limit && group.items.len() > 1 {
         let later = Group { items: group.items.split_off(group.items.len() / 2), ..group };
         return Ok(vec![group, later]);
+    }
+    // The codec's other lanes may be what takes the memory.
+    if error.is_out_of_memory() && ran_at != Place::Host && !group.runs_alone() {
+        return Ok(vec![Group { most_lanes: 1, ..group }]);
     }
     if let Place::Gpu(position) = ran_at
         && is_device_failure(error)

@@ -178,7 +178,7 @@ impl Vocabulary for RustNames {
             Setting::Reduce => "Request::reduce",
             Setting::Layers => "Request::layers",
             Setting::Frame => "Request::frame",
-            Setting::RawComponents => "Image::samples",
+            Setting::RawComponents => "Image::plane",
             Setting::Block => "block_size",
             Setting::Tile => "tile_size",
             Setting::Step => "Rate::Step",

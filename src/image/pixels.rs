@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use super::pitch::check_address;
-use super::{DeviceBuffer, DeviceMemory, Image, Pitch, PixelFormat, Placement};
+use super::{DeviceBuffer, DeviceMemory, Image, Owner, Pitch, PixelFormat, Placement};
 use crate::error::{Error, Result, Setting};
 use crate::limits::{MAX_COMPONENTS, MAX_ICC_PROFILE_BYTES};
 use crate::profile::Label;
@@ -74,6 +74,13 @@ impl Buffer<'_> {
             Self::Borrowed(bytes) => Some(bytes),
             Self::Owned(OwnedBytes(bytes)) => Some((*bytes.0).as_ref()),
             Self::Device(_) => None,
+        }
+    }
+
+    pub fn host_owner(&self) -> Option<Owner> {
+        match self {
+            Self::Owned(bytes) => Some(Arc::new(bytes.clone())),
+            Self::Borrowed(_) | Self::Device(_) => None,
         }
     }
 

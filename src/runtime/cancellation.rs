@@ -1,5 +1,6 @@
 //! Ending a call early.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -47,6 +48,7 @@ impl Cancellation {
 
     /// One that also cancels when `check` returns true. During a call, `check` runs about every
     /// 20 ms on the thread that made the call, which is where an interpreter handles its signals.
+    /// A `check` that panics cancels too.
     pub fn when(check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         let check =
             Check { should_cancel: Box::new(check), made: Instant::now(), intervals: 0.into() };
@@ -87,7 +89,8 @@ impl Check {
             return false;
         }
         let intervals = (self.made.elapsed().as_micros() / CHECK_INTERVAL.as_micros()) as u64;
-        self.intervals.swap(intervals, Relaxed) != intervals && (self.should_cancel)()
+        self.intervals.swap(intervals, Relaxed) != intervals
+            && catch_unwind(AssertUnwindSafe(&self.should_cancel)).unwrap_or(true)
     }
 }
 

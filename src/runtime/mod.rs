@@ -119,6 +119,13 @@ impl Workers {
         self.pool.regions.join_oldest(Some(&self.crew))
     }
 
+    /// Opens a region. Only the calling thread runs the check of a cancellation, so it goes on
+    /// asking while it waits for the others.
+    fn share(&self, seats: usize, opened: impl FnOnce(), work: &(dyn Fn() + Sync)) {
+        let ask = || _ = self.is_cancelled();
+        self.pool.regions.run(&self.crew, self.rank, seats, opened, work, ask);
+    }
+
     /// Runs every task, on at most as many threads as there are `states`. Each has one to itself.
     pub fn run<T: Send, S: Send>(
         &self,
@@ -142,7 +149,7 @@ impl Workers {
             })
         };
         let call_up = || self.pool.call_up(others, &self.crew);
-        self.pool.regions.run(&self.crew, self.rank, others, call_up, &|| {
+        self.share(others, call_up, &|| {
             let Some(state) = lock(&states).next() else { return };
             let mut laps = None;
             while let taken @ [Some(_), ..] = take() {
@@ -164,7 +171,7 @@ impl Workers {
             self.pool.call_up(1, &self.crew);
             own = Some(urgent());
         };
-        self.pool.regions.run(&self.crew, self.rank, 1, begin, &|| {
+        self.share(1, begin, &|| {
             let taken = lock(&other).take();
             if let Some(other) = taken {
                 let _done = SetOnDrop(&is_done);
@@ -173,8 +180,8 @@ impl Workers {
             // The other work may have regions of its own to help with.
             let mut looks = 0;
             while !is_done.load(Ordering::Acquire) {
-                if !self.help() {
-                    pause(&mut looks);
+                if !self.help() && pause(&mut looks) {
+                    self.is_cancelled();
                 }
             }
         });

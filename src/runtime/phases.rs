@@ -32,7 +32,9 @@ impl Workers {
                 if let Some([_, awaited]) = phase.checked_sub(at_once).map(|at| &counters[at]) {
                     let mut looks = 0;
                     while awaited.load(Ordering::Acquire) > 0 {
-                        pause(&mut looks);
+                        if pause(&mut looks) {
+                            self.is_cancelled();
+                        }
                         laps.skip();
                     }
                 }

@@ -59,7 +59,7 @@ impl Default for Regions {
 
 impl Regions {
     /// Calls `opened` and then `work`. Meanwhile up to `seats` threads of the crew may call `work`
-    /// too. They prefer the region of the lowest `rank`.
+    /// too. They prefer the region of the lowest `rank`. `while_waiting` must not panic.
     pub fn run(
         &self,
         crew: &Crew,
@@ -67,6 +67,7 @@ impl Regions {
         seats: usize,
         opened: impl FnOnce(),
         work: &(dyn Fn() + Sync),
+        while_waiting: impl Fn(),
     ) {
         let take_lowest = |taken: u64| Some(taken | taken.checked_add(1)?);
         let Ok(before) = self.taken.fetch_update(SeqCst, SeqCst, take_lowest) else {
@@ -86,7 +87,9 @@ impl Regions {
         }));
         let (mut inside, mut looks) = (place.seats.fetch_and(FREE - 1, SeqCst) % FREE, 0);
         while inside > 0 {
-            pause(&mut looks);
+            if pause(&mut looks) {
+                while_waiting();
+            }
             inside = place.seats.load(SeqCst);
         }
         self.taken.fetch_and(!(1 << index), SeqCst);

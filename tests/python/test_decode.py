@@ -186,6 +186,9 @@ def test_decoding_into_an_array():
     out = np.zeros((2, *expected.shape), np.uint8)
     decoder.decode_into([SMALL, SMALL], out)
     assert_same(out, np.stack([expected, expected]))
+    masked = np.ma.masked_all(out.shape, out.dtype)
+    decoder.decode_into([SMALL, SMALL], masked)
+    assert_same(masked.filled(0), out)
     with pytest.raises(htscope.InputError, match=f"{RGB.name}: the image is"):
         decoder.decode_into([SMALL, RGB], out)
     with pytest.raises(htscope.InputError, match="cannot take 1 images"):

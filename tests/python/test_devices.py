@@ -58,6 +58,24 @@ def test_a_gpu_that_fails_loses_no_image_and_is_told_of_once(kind, tmp_path):
     on_two_gpus(tmp_path, lose_a_gpu, kind)
 
 
+def lose_a_gpu_that_has_read_ahead():
+    decoder = htscope.Decoder(backend="cuda", device=[0, 1])
+    images = decoder.decode_iter(FILES * 8, to_device=True, read_ahead=8)
+    taken = 1 + next(number for number, image in enumerate(images) if image.device == 1)
+    inject("kernel:1@1")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        # Once the failure has come to light, no image is given that lies on that GPU.
+        later = [(number, image) for number, image in enumerate(images, taken) if caught]
+    assert later
+    for number, image in later:
+        assert_same(image.to_host(), IMAGES[number % len(IMAGES)])
+
+
+def test_images_that_were_read_ahead_onto_a_failed_gpu_are_decoded_again(tmp_path):
+    on_two_gpus(tmp_path, lose_a_gpu_that_has_read_ahead)
+
+
 @pytest.mark.parametrize("device", [[], [0, -1], "0", 1.5])
 def test_devices_that_are_not_possible(device):
     with pytest.raises((TypeError, ValueError), match="a GPU's number, or a list"):

@@ -67,7 +67,7 @@ def while_working(kind, folder):
         "reading": lambda: decoder.decode_batch(paths),
     }
     # Each would compute for far longer. The limit is on CPU time, which a busy host leaves alone.
-    interrupt(work[kind], time.process_time, 2)
+    interrupt(work[kind], time.process_time, 1)
     assert_same(decoder.decode(encoder.encode(IMAGE)), IMAGE)
 
 
@@ -109,6 +109,8 @@ def while_a_copy_waits():
     # With "hang", the simulator fails a call that would block.
     inject("delay:60000")
     interrupt(image.to_host, time.monotonic, HUNG_LIMIT)
+    # The abandoned copy still has the image.
+    interrupt(image.__dlpack__, time.monotonic, HUNG_LIMIT)
 
 
 @needs_simulator

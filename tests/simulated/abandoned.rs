@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use htscope::{
-    Backend, Cancellation, DeviceBuffer, DeviceImage, Encoder, EncoderOptions, ErrorKind, Pixels,
+    Backend, Cancellation, DeviceBuffer, DeviceImage, Encoder, EncoderOptions, ErrorKind, Layout,
+    PinnedBuffer, PixelFormat, Pixels,
 };
 
 use crate::sim::Sim;
@@ -51,6 +52,19 @@ fn an_owner_is_kept_until_the_work_ends_and_raw_memory_is_said_to_be_in_use() {
     decoder.set_cancellation(None);
     decoder.decode(&file).unwrap();
     assert_eq!(Arc::strong_count(&owner), 1);
+}
+
+#[test]
+fn pinned_input_is_kept_until_its_upload_has_ended() {
+    let Some(sim) = Sim::acquire() else { return };
+    let format = PixelFormat::new(1024, 512, 1, 8, false, Layout::Planar);
+    let pixels = PinnedBuffer::new(0, format.byte_len() as usize).unwrap();
+    let mut encoder = Encoder::new(EncoderOptions::default().backend(Backend::Cuda)).unwrap();
+    sim.inject("hang");
+    encoder.set_cancellation(after_a_launch(&sim));
+    let error = encoder.encode(Pixels::owning(format, pixels).unwrap()).unwrap_err();
+    assert_eq!((error.kind(), sim.counter("freed_while_in_use")), (ErrorKind::Cancelled, 0));
+    sim.clear_faults();
 }
 
 #[test]

@@ -39,6 +39,15 @@ fn whole_lives(batch: &Batch) {
 }
 
 #[test]
+fn a_copy_follows_what_the_default_stream_writes_to_an_image() {
+    let Some(_sim) = Sim::acquire() else { return };
+    let image = decoder(Backend::Cuda).decode_to_device(&read(&named("size-17x15"))).unwrap();
+    let (_context, length) = (Context::enter(0), image.format().byte_len() as usize);
+    ok!(cuMemsetD8Async(image.device_ptr(), 7, length, std::ptr::null_mut()));
+    assert_eq!(image.to_host().unwrap().as_bytes(), vec![7; length]);
+}
+
+#[test]
 fn no_call_spoils_a_capture_or_fails_for_it() {
     let Some(_sim) = Sim::acquire() else { return };
     let batch = Batch::new();

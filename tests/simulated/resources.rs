@@ -54,6 +54,21 @@ fn the_report_counts_the_kernels_that_ran() {
 }
 
 #[test]
+fn an_image_that_finds_too_little_memory_gets_one_more_try() {
+    let Some(sim) = Sim::acquire() else { return };
+    let file = read(&named("size-17x15"));
+    let decoded_after = |faults| {
+        sim.inject(faults);
+        let outcome = decoder(Backend::Cuda).decode(&file);
+        sim.clear_faults();
+        outcome.map_err(|error| error.kind())
+    };
+    assert_eq!(decoded_after("cuMemAlloc_v2:1:2").ok(), decoder(Backend::Cpu).decode(&file).ok());
+    let twice = decoded_after("cuMemAlloc_v2:1:2,cuMemAlloc_v2:2:2");
+    assert_eq!(twice, Err(htscope::ErrorKind::Limit));
+}
+
+#[test]
 fn memory_is_not_reused_while_its_consumer_may_be_reading_it() {
     let Some(sim) = Sim::acquire() else { return };
     let file = read(&named("size-17x15"));

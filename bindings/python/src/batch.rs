@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use htscope::{DecodeReport, DeviceImage, Image, Loss, PixelFormat, Result, Warning};
+use htscope::{DecodeReport, Decoder, DeviceImage, Image, Loss, PixelFormat, Result, Warning};
 use pyo3::prelude::*;
 
 use crate::arrays::{HostImage, Returned, Views};
@@ -24,7 +24,7 @@ pub struct Arrays {
 }
 
 /// The result for one image.
-pub trait Decoded: Send + 'static {
+pub trait Decoded: Sized + Send + 'static {
     fn format(&self) -> &PixelFormat;
 
     /// What it lacks, if it carries that itself.
@@ -35,6 +35,11 @@ pub trait Decoded: Send + 'static {
     /// Likewise.
     fn warnings(&self) -> &[Warning] {
         &[]
+    }
+
+    /// The same image decoded anew, if it lies on one of these GPUs.
+    fn redone(&self, _devices: &[usize], _: &Item, _: &mut Decoder) -> Option<Result<Self>> {
+        None
     }
 
     fn into_python(self, py: Python<'_>, views: Views, arrays: &Arrays) -> PyResult<Py<PyAny>>;
@@ -70,6 +75,10 @@ impl Decoded for DeviceImage {
 
     fn warnings(&self) -> &[Warning] {
         self.warnings()
+    }
+
+    fn redone(&self, devices: &[usize], item: &Item, codec: &mut Decoder) -> Option<Result<Self>> {
+        devices.contains(&self.device()).then(|| codec.decode_to_device(item.request()))
     }
 
     fn into_python(self, py: Python<'_>, views: Views, _: &Arrays) -> PyResult<Py<PyAny>> {
@@ -134,6 +143,14 @@ impl<T: Decoded> Batch<T> {
             }));
         }
         Self { items, results, notes, report: report.map(json) }
+    }
+
+    pub fn redo_those_on(&mut self, devices: &[usize], codec: &mut Decoder) {
+        for ((_, item), result) in readable(&self.items).zip(&mut self.results) {
+            if let Some(new) = result.as_ref().ok().and_then(|it| it.redone(devices, item, codec)) {
+                *result = new;
+            }
+        }
     }
 
     pub fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Outcome> {

@@ -14,7 +14,7 @@ use crate::input::{Objects, Paths};
 use crate::item::Named;
 use crate::options::{self, Decoding};
 use crate::profile::Labels;
-use crate::reader::{Finished, Reader};
+use crate::reader::Reader;
 use crate::resources;
 use crate::stream::Stream;
 use crate::target::Target;
@@ -87,7 +87,8 @@ impl Decoder {
             Some(target) => self.fill(items, &target, profiled),
             None => errors::refuse(
                 format!("out, of shape {shape:?}, cannot take {count} images"),
-                "give a writable array with contiguous rows, whose first axis counts them",
+                "give a writable array whose first axis counts them, with contiguous rows, and \
+                 with each image and each plane after the last row of the one before",
             ),
         }
     }
@@ -122,13 +123,27 @@ impl Decoder {
 
 impl Decoder {
     /// Also gives the codec its memory back and asks it for failed GPUs, unless another call has it.
-    pub fn finish_streamed(&self, py: Python<'_>, batch: Finished) -> PyResult<Outcome> {
+    pub fn finish_streamed<T: Decoded>(
+        &self,
+        py: Python<'_>,
+        mut batch: Batch<T>,
+    ) -> PyResult<Outcome> {
         let returned = self.arrays.returned.take(py);
-        let warnings = self.codec.if_free(|codec| {
+        let failed = self.codec.if_free(|codec| {
             returned.into_iter().for_each(|image| codec.recycle(image));
-            self.failed_devices.news(codec.failed_devices(), Call::Decode)
+            codec.failed_devices()
         });
-        Ok(with_warnings(batch(py, &self.arrays)?, warnings.unwrap_or_default()))
+        let failed = failed.unwrap_or_default();
+        // Their GPU may have failed since these images were read ahead.
+        if !failed.is_empty() {
+            let devices = Vec::from_iter(failed.iter().map(|&(device, _)| device));
+            self.codec.call(py, false, |codec, _| {
+                batch.redo_those_on(&devices, codec);
+                Ok(())
+            })?;
+        }
+        let warnings = self.failed_devices.news(failed, Call::Decode);
+        Ok(with_warnings(batch.into_python(py, &self.arrays)?, warnings))
     }
 
     fn fill(&self, items: &Bound<'_, PyAny>, target: &Target, profiled: bool) -> PyResult<Outcome> {

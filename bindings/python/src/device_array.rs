@@ -1,7 +1,8 @@
 //! Decoded images in device memory, which other libraries take through DLPack or the CUDA Array
 //! Interface.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::Duration;
 
 use dlpack_ffi::DLDeviceType;
 use htscope::DeviceImage;
@@ -15,6 +16,7 @@ use crate::errors;
 use crate::signals::Signals;
 use crate::vocabulary::Call;
 
+const NAP: Duration = Duration::from_micros(200);
 const HOST: (u32, i32) = (DLDeviceType::kDLCPU.0, 0);
 /// How PyTorch asks for `"cuda"` without a number.
 const ANY_GPU: (u32, i32) = (DLDeviceType::kDLCUDA.0, -1);
@@ -22,7 +24,6 @@ const ANY_GPU: (u32, i32) = (DLDeviceType::kDLCUDA.0, -1);
 /// An image, shared by its arrays and the tensors that were made of them.
 pub struct Lent {
     device: usize,
-    address: u64,
     state: Mutex<State>,
 }
 
@@ -44,13 +45,30 @@ enum Consumer {
 
 impl Lent {
     pub fn new(image: DeviceImage) -> Arc<Self> {
-        let (device, address) = (image.device(), image.device_ptr());
+        let device = image.device();
         let state = Mutex::new(State { image, consumer: Consumer::None });
-        Arc::new(Self { device, address, state })
+        Arc::new(Self { device, state })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A copy holds the lock while it waits for the GPU, so this waits without the GIL, and only
+    /// until a signal's handler raises.
+    fn state_for_python(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, State>> {
+        loop {
+            match self.state.try_lock() {
+                Ok(state) => return Ok(state),
+                Err(TryLockError::Poisoned(state)) => return Ok(state.into_inner()),
+                Err(TryLockError::WouldBlock) => py.detach(|| std::thread::sleep(NAP)),
+            }
+            py.check_signals()?;
+        }
+    }
+
+    fn address(&self, py: Python<'_>) -> PyResult<u64> {
+        Ok(self.state_for_python(py)?.image.device_ptr())
     }
 
     /// The copy waits for the consumer's stream, which could take any time.
@@ -71,7 +89,7 @@ impl Lent {
         is_copy: bool,
     ) -> PyResult<Memory> {
         self.lend_to(py, stream)?;
-        let (kind, device, address) = (DLDeviceType::kDLCUDA, self.device, self.address);
+        let (kind, device, address) = (DLDeviceType::kDLCUDA, self.device, self.address(py)?);
         Ok(Memory { kind, device, address, is_copy, owner: Box::new(self) })
     }
 
@@ -89,7 +107,7 @@ impl Lent {
             }
             Err(_) => Consumer::Unknown,
         };
-        let state = &mut *self.state();
+        let state = &mut *self.state_for_python(py)?;
         match (&state.consumer, &consumer) {
             (Consumer::None, &Consumer::Stream { handle, .. }) => {
                 // SAFETY: it is the default stream, or one that its keeper keeps alive.
@@ -141,8 +159,8 @@ impl DeviceArray {
 
     /// The device address of the first sample.
     #[getter]
-    fn ptr(&self) -> u64 {
-        self.lent.address + self.view.offset as u64
+    fn ptr(&self, py: Python<'_>) -> PyResult<u64> {
+        Ok(self.lent.address(py)? + self.view.offset as u64)
     }
 
     /// Copy the pixels into a NumPy array.
@@ -195,7 +213,7 @@ impl DeviceArray {
         interface.set_item("version", 3)?;
         interface.set_item("shape", self.shape(py)?)?;
         interface.set_item("typestr", self.dtype(py)?.getattr("str")?)?;
-        interface.set_item("data", (self.ptr(), false))?;
+        interface.set_item("data", (self.ptr(py)?, false))?;
         // The array is contiguous, and complete, so there is no stream to wait for.
         interface.set_item("strides", py.None())?;
         interface.set_item("stream", py.None())?;

@@ -47,13 +47,13 @@ impl Described {
 
     pub fn pixels(&self) -> Result<Pixels<'_>> {
         let mut format = self.format.clone();
-        let pixels = match (&self.tensors[..], self.tensors[0].host_bytes()) {
+        let pixels = match (&self.tensors[..], self.tensors[0].kept_host_bytes()) {
             // As strided planes, an interleaved array would go to the GPU once for each channel.
             ([only], Some(bytes)) if Axis::are_contiguous(&only.axes) => {
                 if self.planes.get(1).is_some_and(|second| second.first == 1) {
                     format.layout = Layout::Interleaved;
                 }
-                Pixels::new(format, bytes)
+                Pixels::owning(format, bytes)
             }
             _ => Pixels::strided(
                 format,

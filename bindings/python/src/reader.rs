@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use htscope::{Backend, BatchLimits, Cancellation, DecodeStream, Decoder, DecoderOptions, Layout};
 use pyo3::prelude::*;
 
-use crate::batch::{Arrays, Batch, Decoded, Outcome, readable};
+use crate::batch::{Batch, Decoded, Outcome, readable};
 use crate::codec::Codec;
 use crate::input::Paths;
 use crate::item::{Item, Named};
@@ -25,7 +25,8 @@ pub struct Group {
 }
 
 /// A batch, which only a thread with the GIL can turn into Python's objects.
-pub type Finished = Box<dyn FnOnce(Python<'_>, &Arrays) -> PyResult<Outcome> + Send>;
+pub type Finished =
+    Box<dyn FnOnce(Python<'_>, &crate::decoder::Decoder) -> PyResult<Outcome> + Send>;
 
 /// The consumer's ends of the channels. Without them, the thread ends.
 pub struct Link {
@@ -147,7 +148,9 @@ impl<T: Decoded> Reader<T> {
         }
         let batch =
             Batch::new(items, results, &losses, &warnings, report.as_ref(), self.arrangement);
-        self.finished.send(Box::new(|py, arrays| batch.into_python(py, arrays))).map_err(|_| Closed)
+        self.finished
+            .send(Box::new(|py, decoder| decoder.finish_streamed(py, batch)))
+            .map_err(|_| Closed)
     }
 }
 

@@ -31,8 +31,8 @@ impl Source {
         Ok(Self { file: Mutex::new((file, std::process::id())), path })
     }
 
-    fn _bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        PyBytes::new(py, self.file(py).bytes.as_ref())
+    fn _bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        crate::resources::copy_to_python(py, self.file(py).bytes.as_ref())
     }
 
     fn _info(&self, py: Python<'_>) -> PyResult<String> {

@@ -76,7 +76,7 @@ impl Stream {
                 }
             }
         })?;
-        let outcome = self.decoder.get().finish_streamed(py, finished)?;
+        let outcome = finished(py, self.decoder.get())?;
         self.window_bytes -= self.window.drain(..outcome.0.len()).sum::<u64>();
         Ok(outcome)
     }

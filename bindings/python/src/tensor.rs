@@ -63,6 +63,22 @@ impl Axis {
     }
 }
 
+/// An array's host memory. A GPU reads pinned memory where it lies, and may still be doing so when
+/// a call is interrupted.
+pub struct KeptBytes {
+    address: usize,
+    len: usize,
+    _keeper: Arc<dyn Send + Sync>,
+}
+
+impl AsRef<[u8]> for KeptBytes {
+    fn as_ref(&self) -> &[u8] {
+        let start = std::ptr::with_exposed_provenance(self.address);
+        // SAFETY: as in `Tensor::host_bytes`, with the same keeper.
+        unsafe { std::slice::from_raw_parts(start, self.len) }
+    }
+}
+
 /// An array that is not empty. Its memory stays until this and its device buffers are dropped.
 pub struct Tensor {
     /// `None` for host memory.
@@ -129,6 +145,11 @@ impl Tensor {
     }
 
     /// `None` if the array is on a GPU.
+    pub fn kept_host_bytes(&self) -> Option<KeptBytes> {
+        let len = self.host_bytes()?.len();
+        Some(KeptBytes { address: self.address as usize, len, _keeper: self.keeper.clone() })
+    }
+
     pub fn host_bytes(&self) -> Option<&[u8]> {
         let start = std::ptr::with_exposed_provenance(self.address as usize);
         // SAFETY: the keeper keeps the memory. That no other thread writes to it during a call is a

@@ -79,12 +79,7 @@ pub trait Driver: Copy + Send + Sync + 'static {
     ///
     /// # Safety
     /// Both sides must be valid for the length of the copy.
-    unsafe fn copy(
-        self,
-        source: u64,
-        target: CopyTarget,
-        after: Option<&Self::Event>,
-    ) -> Result<()>;
+    unsafe fn copy(self, source: u64, target: CopyTarget, after: &[Self::Event]) -> Result<()>;
 
     fn new_timed_event(self) -> Result<Self::Event>;
 

@@ -105,6 +105,10 @@ impl<D: Driver> Queue<D> {
         self.owners.extend(memory.owner.0.clone());
     }
 
+    pub fn keep_owner(&mut self, owner: Owner) {
+        self.owners.push(owner);
+    }
+
     /// The address of `bytes`, which are the same in every call, and are uploaded in the first.
     pub fn tables(&mut self, bytes: &[u8], recorder: &mut Recorder) -> Result<u64> {
         if let Some(tables) = &self.tables {

@@ -103,13 +103,13 @@ impl<D: Driver> Idle<D> {
 }
 
 impl<D: Driver> PooledSurface<D> {
-    fn copy_to(&self, target: CopyTarget, consumer: Option<usize>) -> Result<()> {
+    fn copy_to(&self, target: CopyTarget, consumers: &[usize]) -> Result<()> {
         let driver = self.driver;
         let _entered = driver.enter()?;
         // SAFETY: the image's user vouched for the stream, and each side holds the image.
         unsafe {
-            let after = consumer.map(|stream| driver.mark_when_possible(stream, || Ok(())));
-            driver.copy(self.memory.address, target, after.transpose()?.as_ref())
+            let after = consumers.iter().map(|&it| driver.mark_when_possible(it, || Ok(())));
+            driver.copy(self.memory.address, target, &Result::<Vec<_>>::from_iter(after)?)
         }
     }
 }
@@ -123,16 +123,16 @@ impl<D: Driver> Surface for PooledSurface<D> {
         self.memory.address
     }
 
-    fn download(&self, bytes: &mut [u8], consumer: Option<usize>) -> Result<()> {
+    fn download(&self, bytes: &mut [u8], consumers: &[usize]) -> Result<()> {
         assert!(bytes.len() <= self.memory.len);
-        self.copy_to(CopyTarget::Host(bytes), consumer)
+        self.copy_to(CopyTarget::Host(bytes), consumers)
     }
 
-    fn duplicate(&self, bytes: usize, consumer: Option<usize>) -> Result<Arc<dyn Surface>> {
+    fn duplicate(&self, bytes: usize, consumers: &[usize]) -> Result<Arc<dyn Surface>> {
         assert!(bytes <= self.memory.len);
         let pool = self.pool.upgrade().unwrap_or_else(|| SurfacePool::new(self.driver, 0));
         let copy = pool.take(&[bytes]).next().expect("one was asked for")?;
-        self.copy_to(CopyTarget::Device { address: copy.address(), bytes }, consumer)?;
+        self.copy_to(CopyTarget::Device { address: copy.address(), bytes }, consumers)?;
         Ok(copy)
     }
 

@@ -19,7 +19,7 @@ use super::request::{OwnedRequest, Request};
 use super::route::{Policy, Route};
 use crate::backend::{DecodeLane, Session};
 use crate::error::{Error, Result, Warning};
-use crate::image::{Image, ImagePool, Layout, Loss};
+use crate::image::{Image, ImagePool, Layout, Loss, Owner};
 use crate::profile::{Activity, Recorder};
 use crate::runtime::lock;
 
@@ -298,6 +298,10 @@ impl Job for DecodeJob<'_> {
         match fleet.prepare(wanted, on_device, &mut session.recorder) {
             Ok(route) => _ = self.route.set(route),
             Err(error) => {
+                if images.is_none() {
+                    // A fault of the file itself is the one to tell of.
+                    self.open(&Vec::from_iter(0..self.inputs.len()), session);
+                }
                 (0..self.inputs.len())
                     .for_each(|it| self.fail(&[Item::Unopened(it)], &error, false));
                 return Vec::new();
@@ -342,6 +346,11 @@ impl Job for DecodeJob<'_> {
             let error = || Err(while_in_use(error, in_use.into_iter()));
             lock(&self.entries[number]).result.get_or_insert_with(error);
         }
+    }
+
+    fn input_owners(&self, items: &[Item]) -> Vec<Owner> {
+        let Inputs::Owned(requests) = &self.inputs else { return Vec::new() };
+        items.iter().flat_map(Item::numbers).map(|it| Arc::new(requests[it].clone()) as _).collect()
     }
 
     fn has_second_thoughts(&self) -> bool {

@@ -15,7 +15,7 @@ use super::route::{Policy, Route};
 use crate::backend::{EncodeLane, Session};
 use crate::container::ContainerKind;
 use crate::error::{Error, Remedy, Result, Setting};
-use crate::image::{Encoded, PixelFormat, Pixels};
+use crate::image::{Buffer, Encoded, Owner, PixelFormat, Pixels};
 use crate::plan::rate::Steps;
 use crate::plan::{EncodePlan, Goal, Structure};
 use crate::profile::{Activity, Recorder};
@@ -205,6 +205,11 @@ impl Job for EncodeJob<'_> {
             Quantiser::Target(bits) => self.fill_target(&open, bits, seat).await?,
         }
         Ok(Vec::new())
+    }
+
+    fn input_owners(&self, numbers: &[usize]) -> Vec<Owner> {
+        let buffers = numbers.iter().flat_map(|&number| self.images[number].buffers());
+        buffers.filter_map(Buffer::host_owner).collect()
     }
 
     fn fail(&self, numbers: &[usize], error: &Error, left_running: bool) {

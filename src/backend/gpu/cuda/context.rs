@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use serde::{Deserialize, Serialize};
@@ -47,8 +47,9 @@ pub struct Context {
     pub kernels: Kernels,
     pub allocations: Allocations,
     pub handle: sys::CUcontext,
-    /// For copies that the host waits for. The default stream could spoil another thread's capture.
-    pub copy_stream: OnceLock<Stream>,
+    /// Spare ones for copies that the host waits for. The default stream could spoil another
+    /// thread's capture, and a shared one would hold each copy up behind the waits of the others.
+    pub copy_streams: Mutex<Vec<Stream>>,
     process: u32,
 }
 
@@ -215,7 +216,7 @@ impl Context {
             kernels: Kernels::default(),
             allocations: Allocations::default(),
             handle: context,
-            copy_stream: OnceLock::new(),
+            copy_streams: Mutex::default(),
             process: std::process::id(),
         })
     }

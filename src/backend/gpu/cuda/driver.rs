@@ -11,6 +11,7 @@ use super::library::{self, Code, NOT_READY, SUCCESS, call, check};
 use crate::backend::gpu::driver::{CopyTarget, Driver, Node, Properties};
 use crate::backend::gpu::kernels::Kernel;
 use crate::error::Result;
+use crate::runtime::lock;
 
 /// What the default stream answers while a stream that it would wait for is capturing.
 const CAPTURE_IMPLICIT: Code = CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as Code;
@@ -87,15 +88,11 @@ impl Driver for &'static Context {
         }
     }
 
-    unsafe fn copy(self, source: u64, target: CopyTarget, after: Option<&Event>) -> Result<()> {
+    unsafe fn copy(self, source: u64, target: CopyTarget, after: &[Event]) -> Result<()> {
         let _current = self.enter()?;
-        let stream = match self.copy_stream.get() {
-            Some(stream) => stream,
-            None => Stream::new(self).map(|new| self.copy_stream.get_or_init(|| new))?,
-        };
-        if let Some(event) = after {
-            self.follow(stream, event)?;
-        }
+        let spare = lock(&self.copy_streams).pop();
+        let stream = spare.map_or_else(|| Stream::new(self), Ok)?;
+        after.iter().try_for_each(|event| self.follow(&stream, event))?;
         // SAFETY: the caller vouches for both sides, and the copy is waited for.
         unsafe {
             match target {
@@ -107,8 +104,10 @@ impl Driver for &'static Context {
                     call!(cuMemcpyDtoDAsync_v2(address, source, bytes, stream.handle))?
                 }
             }
-            call!(cuStreamSynchronize(stream.handle))
+            call!(cuStreamSynchronize(stream.handle))?;
         }
+        lock(&self.copy_streams).push(stream);
+        Ok(())
     }
 
     fn new_timed_event(self) -> Result<Event> {

@@ -21,7 +21,7 @@ use super::queue::{Part, Queue};
 use super::wavelet::WaveletParams;
 use crate::backend::{DecodeLane, Fence, Lane, Session, Signal, Target};
 use crate::error::Result;
-use crate::image::{DeviceMemory, Image, Pitch};
+use crate::image::{DeviceMemory, Image, Owner, Pitch};
 use crate::plan::{BlockFault, ImageWork};
 use crate::profile::{Activity, Recorder};
 
@@ -138,6 +138,10 @@ fn side_by_side<'a>(buffers: impl Iterator<Item = &'a [u8]>) -> Vec<Piece<'a>> {
 impl<D: Driver> Lane for GpuDecodeLane<D> {
     fn pending(&self) -> Option<Arc<dyn Signal>> {
         self.queue.pending()
+    }
+
+    fn keep(&mut self, owner: Owner) {
+        self.queue.keep_owner(owner);
     }
 
     fn reset(&mut self) {

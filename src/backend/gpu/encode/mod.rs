@@ -28,7 +28,7 @@ use super::wavelet::WaveletParams;
 use crate::backend::{Coded, EncodeLane, Fence, Lane, Session, Signal, Workspace};
 use crate::codestream::{Assembly, ENCODE_TABLES};
 use crate::error::Result;
-use crate::image::Encoded;
+use crate::image::{Encoded, Owner};
 use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram};
 use crate::profile::{Activity, Recorder};
 
@@ -109,6 +109,10 @@ impl<D: Driver> GpuEncodeLane<D> {
 impl<D: Driver> Lane for GpuEncodeLane<D> {
     fn pending(&self) -> Option<Arc<dyn Signal>> {
         self.queue.pending()
+    }
+
+    fn keep(&mut self, owner: Owner) {
+        self.queue.keep_owner(owner);
     }
 
     fn reset(&mut self) {
