@@ -39,6 +39,8 @@ def _slow_down_longest_stage(source: Path, target: Path) -> str:
     for run_number, nanos in enumerate(stage["samples_ns"]):
         stage["samples_ns"][run_number] += round(nanos * SLOWDOWN)
         profile["wall_ns"][run_number] += round(nanos * SLOWDOWN)
+        if profile["crowding"]:
+            profile["crowding"]["running_ns"] += round(nanos * SLOWDOWN)
     target.write_text(json.dumps(profile))
     return str(stage["name"]) + (" (GPU)" if stage["place"] == "device" else "")
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from .commands import ToolError, attempt
 
-TIME_LIMIT_S = 60
+TIME_LIMIT_S = 120
 PROFILE_SECONDS = "1"
-LEAST_SHARE_OF_SAVING = 0.5
+LEAST_SHARE_OF_SAVING = 0.8
 
 Profile = dict[str, Any]
 
@@ -50,11 +50,12 @@ class Bench(NamedTuple):
     htscope: Path
     folder: Path
 
-    def shell(self, line: str) -> None:
+    def shell(self, line: str) -> str:
         env = {"PATH": f"{self.htscope.parent}{os.pathsep}{os.environ['PATH']}"}
         finished = attempt(["bash", "-c", line], env, self.folder, TIME_LIMIT_S)
         if finished.status != 0:
             raise ToolError(f"{line}: {finished.tail(2)}")
+        return finished.output
 
     def profile(self, line: str, name: str) -> Profile:
         self.shell(f"{line} --time-limit {PROFILE_SECONDS} --json {name}.json")

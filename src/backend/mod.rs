@@ -11,7 +11,7 @@ mod lanes;
 use std::any::Any;
 use std::sync::Arc;
 
-pub use self::cpu::{COPIES_OF_OUTPUT, drop_faulty_blocks};
+pub use self::cpu::{COPIES_OF_OUTPUT, drop_faulty_blocks, time_each_block};
 pub use self::device_image::{DeviceImage, Surface};
 pub use self::lanes::{
     Coded, DecodeLane, EncodeLane, Lane, Signal, Target, TranscodeLane, Workspace,

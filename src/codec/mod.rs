@@ -24,6 +24,6 @@ pub use options::{Backend, DecoderOptions};
 pub use signature::Signature;
 pub use source::Source;
 pub use stream::{DecodeStream, EncodeStream, Received};
-pub use survey::{BlockSurvey, SurveyedBlock, survey_blocks};
+pub use survey::{BlockSurvey, SurveyedBlock, survey_blocks, time_blocks};
 pub use transcode_options::TranscodeOptions;
 pub use transcoder::{Transcoder, transcode};

@@ -1,7 +1,9 @@
-//! Where in the picture each code-block of a request lies, and how many bytes it has.
+//! Where in the picture each code-block of a request lies, and what it costs.
+
+use std::time::Duration;
 
 use super::options::DecoderOptions;
-use crate::backend::Session;
+use crate::backend::{Session, time_each_block};
 use crate::engine::{Request, plan_alone};
 use crate::error::Result;
 use crate::plan::ImageWork;
@@ -30,12 +32,28 @@ pub struct SurveyedBlock {
     pub down: [f64; 2],
     /// Its coded bytes.
     pub bytes: u64,
+    /// What one thread of the CPU takes to decode it. Only [`time_blocks`] measures that.
+    pub time: Option<Duration>,
 }
 
 /// Reads a request's packet headers, and decodes nothing. It shows where in an image the bytes go.
 pub fn survey_blocks(request: Request, options: &DecoderOptions) -> Result<BlockSurvey> {
-    let mut session = Session { workers: Workers::new(1), recorder: Recorder::start(false) };
-    plan_alone(request, &options.settings(), &mut session, survey)
+    plan_alone(request, &options.settings(), &mut session(), survey)
+}
+
+/// The same, and decodes each block twice on the calling thread to time it.
+pub fn time_blocks(request: Request, options: &DecoderOptions) -> Result<BlockSurvey> {
+    plan_alone(request, &options.settings(), &mut session(), |work| {
+        let (mut survey, times) = (survey(work), time_each_block(work, &mut session().recorder));
+        for (block, time) in survey.blocks.iter_mut().zip(times) {
+            block.time = Some(time);
+        }
+        survey
+    })
+}
+
+fn session() -> Session {
+    Session { workers: Workers::new(1), recorder: Recorder::start(false) }
 }
 
 fn survey(work: &ImageWork) -> BlockSurvey {
@@ -52,6 +70,7 @@ fn survey(work: &ImageWork) -> BlockSurvey {
                 let area = tile.bands[band].area;
                 blocks.push(SurveyedBlock {
                     resolution,
+                    time: None,
                     across: edges(area.x0 + job.corner[0], job.width, window.x0, window.width()),
                     down: edges(area.y0 + job.corner[1], job.height, window.y0, window.height()),
                     bytes: match tile.classic_job(band, &job) {

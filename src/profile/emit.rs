@@ -6,7 +6,7 @@ use super::details::RanOn;
 use super::keys::{Keys, Value};
 use super::switches::{Lines, SWITCHES};
 use super::timeline::Timeline;
-use super::{metrics, row, summary, trace};
+use super::{metrics, recording, row, summary, trace};
 
 #[derive(Clone, Copy)]
 pub(super) enum Direction {
@@ -90,6 +90,7 @@ impl Operation<'_> {
             Lines::Rows | Lines::Off => {}
         }
         metrics::add(self);
+        recording::add(|| row::format(self.op(), self.path, &self.keys));
         if let Some(pattern) = &SWITCHES.trace {
             trace::append(pattern, self, is_slow_enough);
         }

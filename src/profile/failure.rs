@@ -9,7 +9,7 @@ use super::label::Label;
 use super::ledger::whole_micros;
 use super::switches::{Lines, SWITCHES};
 use super::timeline::nanos;
-use super::{metrics, row};
+use super::{metrics, recording, row};
 use crate::error::ErrorKind;
 
 /// The images of one call that have failed.
@@ -26,11 +26,15 @@ impl Failures {
         for (label, kind) in self.images {
             let (op, kind) = (Direction::of_path(path).op(backend), format!("{kind:?}"));
             metrics::add_failure(op, path, &kind);
-            if SWITCHES.lines == Lines::Rows {
+            let line = || {
                 let mut keys = Vec::from_iter(label.row_value().map(|label| ("label", label)));
-                keys.push(("kind", Value::Text(kind)));
+                keys.push(("kind", Value::Text(kind.clone())));
                 keys.push(("wall_total_us", Value::Integer(whole_micros(nanos(self.wall_time)))));
-                row::print(row::line("j2k_profile_failure", Some(op), path, &keys));
+                row::line("j2k_profile_failure", Some(op), path, &keys)
+            };
+            recording::add(line);
+            if SWITCHES.lines == Lines::Rows {
+                row::print(line());
             }
         }
     }

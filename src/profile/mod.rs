@@ -20,6 +20,7 @@ mod nvtx;
 mod own_file;
 mod per_process;
 mod recorder;
+mod recording;
 mod region;
 mod report;
 mod row;

@@ -25,6 +25,8 @@ pub(super) struct Switches {
     /// This and `metrics` still hold their `%p`, which a forked child expands anew.
     pub trace: Option<PathBuf>,
     pub metrics: Option<PathBuf>,
+    /// The folder of `htscope record`.
+    pub record: Option<PathBuf>,
     /// In bytes.
     pub trace_limit: Option<u64>,
     pub interval: Option<Duration>,
@@ -36,6 +38,7 @@ pub(super) static SWITCHES: LazyLock<Switches> = LazyLock::new(|| {
         lines: read_lines(),
         trace: read_path("J2K_CUDA_TRACE"),
         metrics: read_path("HTSCOPE_METRICS"),
+        record: read_path("HTSCOPE_RECORD"),
         trace_limit: read("HTSCOPE_TRACE_LIMIT", "a size above 0, such as 100MB or 1GiB", |text| {
             parse_size::parse_size(text).ok().filter(|&bytes| bytes > 0)
         }),
@@ -64,8 +67,10 @@ impl Switches {
 /// Whether a switch or a `tracing` subscriber has every call profiled. If not, labels are of use only
 /// to a codec with the `profile` option.
 pub fn profile_is_on() -> bool {
-    let Switches { lines, trace, metrics, .. } = &*SWITCHES;
-    *lines != Lines::Off || trace.is_some() || metrics.is_some() || announce::reports_are_wanted()
+    let Switches { lines, trace, metrics, record, .. } = &*SWITCHES;
+    *lines != Lines::Off
+        || [trace, metrics, record].iter().any(|path| path.is_some())
+        || announce::reports_are_wanted()
 }
 
 /// Whether `J2K_PROFILE_STAGES` asks for summaries. They are printed when the process exits, so a

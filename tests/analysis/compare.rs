@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
-use crate::numbers;
 use crate::support::command::Sandbox;
 use crate::support::testdata_folder;
+use crate::{numbers, saved};
 
 const GATE: &str = "compare old.json new.json --fail-above 10";
 
@@ -70,6 +70,37 @@ fn neither_bursts_of_other_work_nor_one_lucky_run_decide() {
     let slower_but_lucky = |run| if run == 50 { 10_000 } else { 12_500 + run % 7 * 10 };
     assert_eq!([status(steady, bursts), status(lucky, steady)], [Some(0); 2]);
     assert_eq!([status(bursts, slower), status(steady, slower_but_lucky)], [Some(4); 2]);
+}
+
+#[test]
+fn what_noise_could_explain_is_inconclusive() {
+    let (sandbox, mut sample) = with_sample();
+    (sample["stages"], sample["kernels"], sample["work"]["on_gpu"]) =
+        (json!([]), json!([]), json!(false));
+    let write = |name, nanos: fn(u64) -> u64, [running, waiting]: [u64; 2]| {
+        let mut profile = sample.clone();
+        profile["wall_ns"] = (0..200).map(nanos).collect();
+        profile["crowding"] =
+            json!({ "running_ns": running, "waiting_ns": waiting, "threads": 1, "cores": 1 });
+        sandbox.write(name, profile.to_string().as_bytes());
+    };
+    write("old.json", |run| 10_000 + run % 7, [2000, 0]);
+    let verdict = |nanos, crowding| {
+        write("new.json", nanos, crowding);
+        let outcome = sandbox.run(&format!("{GATE} --json c.json"));
+        let result = saved(&sandbox, "c.json")["verdict"]["result"].as_str().unwrap().to_owned();
+        assert_eq!(outcome.stdout.contains("inconclusive"), result == "inconclusive");
+        (result, outcome.status.unwrap())
+    };
+    let (slower, drifting) = (|run| 13_000 + run % 7, |run| 10_000 + 40 * run);
+    assert_eq!(verdict(|run| 10_010 + run % 7, [2000, 0]), ("pass".into(), 0));
+    assert_eq!(verdict(drifting, [2000, 0]), ("inconclusive".into(), 0));
+    assert_eq!(verdict(slower, [2000, 600]), ("inconclusive".into(), 0));
+    assert_eq!(verdict(slower, [2600, 600]), ("regression".into(), 4));
+    assert_eq!(
+        saved(&sandbox, "c.json")["whole"]["new_ns"].as_f64().map(|it| it as u64 / 100),
+        Some(130)
+    );
 }
 
 #[test]

@@ -9,8 +9,10 @@ const COMMENT: &str = "</dd><script>console.error(1)</script>\u{7}\u{9b}\n";
 
 /// Profiles a file whose name and comment are full of markup.
 fn profile_awkward_file() -> (Sandbox, Outcome) {
-    let sandbox = Sandbox::with(&["blocks-4x4"]);
-    let mut file = sandbox.read("blocks-4x4.j2c");
+    let sandbox = Sandbox::with(&["rgb8-lossless"]);
+    // With enough blocks for a heat map.
+    sandbox.run("transcode rgb8-lossless.j2c -o small-blocks.j2c --block 4x4").succeeds();
+    let mut file = sandbox.read("small-blocks.j2c");
     let after_size = 4 + usize::from(u16::from_be_bytes([file[4], file[5]]));
     let marker = [0xFF, 0x64, 0, 4 + COMMENT.len() as u8, 0, 1];
     file.splice(after_size..after_size, marker.into_iter().chain(COMMENT.bytes()));
@@ -55,6 +57,27 @@ fn names_and_comments_stay_text_in_the_terminal_and_the_trace() {
 }
 
 #[test]
+fn labels_stay_text_in_a_recording_and_in_a_report_of_its_log() {
+    let (sandbox, _) = profile_awkward_file();
+    sandbox.write(format!("bad{NAME}"), b"");
+    let mut record = sandbox.command("record --html r.html --json r.json --");
+    record.arg(sandbox.command("").get_program()).args(["decode", NAME, &format!("bad{NAME}")]);
+    let recorded = Outcome::of(record.env("J2K_PROFILE_STAGES", "1"));
+    sandbox.write("rows.log", recorded.stderr.as_bytes());
+    let reported = sandbox.run("report rows.log --html l.html --json l.json").succeeds();
+    for name in ["r", "l"] {
+        let report = saved(&sandbox, &format!("{name}.json"));
+        assert_eq!(report["files"][0]["label"], NAME);
+        assert_eq!(report["failures"][0]["labels"][0], format!("bad{NAME}"));
+        let page = String::from_utf8(sandbox.read(format!("{name}.html"))).unwrap();
+        assert!(!page.contains("<img") && page.matches("img src=x").count() >= 4);
+        for text in [&page, &recorded.stderr, &reported.stdout] {
+            assert!(!text.contains(|it: char| it.is_control() && it != '\n'), "{text:?}");
+        }
+    }
+}
+
+#[test]
 fn chromium_shows_the_page_without_a_message_or_a_request() {
     let (sandbox, _) = profile_awkward_file();
     let Some((document, messages)) = open(&sandbox, "page.html") else {
@@ -62,12 +85,16 @@ fn chromium_shows_the_page_without_a_message_or_a_request() {
     };
     assert_eq!(messages, [""; 0]);
     assert!(document.contains(r#"<h1>Decoding &lt;img src=x&gt;'"&amp;\u{1b}[2J.j2c</h1>"#));
-    assert!(document.contains("&lt;script&gt;") && !document.contains("<script"));
-    assert!(["<rect", "<circle", "ht_cleanup"].iter().all(|part| document.contains(part)));
+    assert!(document.contains("&lt;script&gt;") && document.matches("<script").count() == 1);
+    // Only the page's own script makes the tooltip, so its hash was accepted.
+    let parts = ["<rect", "<circle", "ht_cleanup", r#"<div class="tip""#];
+    assert!(parts.iter().all(|part| document.contains(part)));
 
     // The page's policy turns any request into a message. This shows that one would be seen.
     let page = String::from_utf8(sandbox.read("page.html")).unwrap();
-    sandbox.write("control.html", page.replace("<body>", "<body><img src=x.png>").as_bytes());
+    let added = "<body><img src=x.png><script>console.log(6 * 7)</script>";
+    sandbox.write("control.html", page.replace("<body>", added).as_bytes());
     let (_, messages) = open(&sandbox, "control.html").unwrap();
     assert!(messages.iter().any(|message| message.contains("x.png")), "{messages:?}");
+    assert!(messages.iter().any(|message| message.contains("script-src")), "{messages:?}");
 }

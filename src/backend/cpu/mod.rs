@@ -19,5 +19,5 @@ mod wavelet;
 
 pub use lanes::Cpu;
 use recode::{Depth, Recoder, SourceBand, too_deep};
-pub use screen::drop_faulty_blocks;
+pub use screen::{drop_faulty_blocks, time_each_block};
 pub use transcode::COPIES_OF_OUTPUT;

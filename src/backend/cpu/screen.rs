@@ -1,6 +1,8 @@
-//! Finds every code-block that cannot be decoded, so that either backend can leave those out.
+//! Decodes code-blocks one by one: to find those that fail, so that either backend can leave them
+//! out, or to time each.
 
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::classic::ClassicDecoder;
 use super::grid::BlockRows;
@@ -56,6 +58,30 @@ pub fn drop_faulty_blocks(
         work.tiles[of_tile[0].0].drop_blocks(blocks);
     }
     Ok(())
+}
+
+/// The time of each block on this thread, in the order of the tiles and their bands. It is the lesser
+/// of two tries, since the system may interrupt one.
+pub fn time_each_block(work: &ImageWork, recorder: &mut Recorder) -> Vec<Duration> {
+    let context = BlockContext { file: &work.file, routines: Routines::best(), unfused: false };
+    let (mut trial, mut times) = (Trial::default(), Vec::new());
+    recorder.region(|region| {
+        let mut laps = region.laps();
+        for tile in &work.tiles {
+            for component in &tile.components {
+                tile.flatten(component.bands.clone(), |band, job| {
+                    let mut try_once = || {
+                        let start = Instant::now();
+                        // A block that fails has taken its time too.
+                        let _ = trial.decode(context, tile, band, &job, &mut laps);
+                        start.elapsed()
+                    };
+                    times.push(try_once().min(try_once()));
+                });
+            }
+        }
+    });
+    times
 }
 
 impl Trial {

@@ -9,6 +9,7 @@ use htscope::{Backend, DecoderOptions, EncoderOptions};
 
 use super::encode::EncodeArguments;
 use super::profiling::{CompareArguments, ProfileArguments, TuneArguments};
+use super::recording::{RecordArguments, ReportArguments};
 use super::transcode::TranscodeArguments;
 use crate::files::FileFormat;
 
@@ -49,11 +50,15 @@ pub enum Command {
     Encode(EncodeArguments),
     /// Re-code JPEG 2000 files, or folders of them, as HTJ2K without changing a sample
     Transcode(TranscodeArguments),
-    /// Show where a decode or an encode spends its time, and what to change
+    /// Show where a decode, an encode or a transcode spends its time, and what to change
     Profile(ProfileArguments),
+    /// Run any program that uses htscope, and show where its time went
+    Record(RecordArguments),
+    /// Show where the time went, from logs, traces or saved profiles
+    Report(ReportArguments),
     /// Show what changed between two saved profiles
     Compare(CompareArguments),
-    /// Try backends, lossless re-codings, threads and batches, and name the fastest decode
+    /// Try backends, lossless re-codings, threads and batches, and name the fastest settings
     Tune(TuneArguments),
     /// Print a script that completes htscope's commands and flags in a shell
     Completions { shell: clap_complete::Shell },

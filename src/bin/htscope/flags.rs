@@ -11,11 +11,14 @@ use super::profiling::ENCODE_ONLY_GROUPS;
 static RUNNING: OnceLock<Flags> = OnceLock::new();
 
 /// The flags that could be added to a command line.
-pub struct Flags(Vec<Arg>);
+pub struct Flags {
+    available: Vec<Arg>,
+    given: Vec<String>,
+}
 
 /// The vocabulary of this process's subcommand. Before one is known, it has no flags.
 pub fn running() -> &'static Flags {
-    static NONE: Flags = Flags(Vec::new());
+    static NONE: Flags = Flags { available: Vec::new(), given: Vec::new() };
     RUNNING.get().unwrap_or(&NONE)
 }
 
@@ -32,12 +35,20 @@ impl Flags {
         let conflicts = given.iter().flat_map(|flag| subcommand.get_arg_conflicts_with(flag));
         let mut refused = Vec::from_iter(conflicts.map(Arg::get_id));
         if absent.iter().any(|flag| flag.get_id() == "encode") {
+            let transcodes = given.iter().any(|flag| flag.get_id() == "transcode");
+            let unusable = &ENCODE_ONLY_GROUPS[usize::from(transcodes)..];
             let groups = subcommand.get_groups();
-            let groups = groups.filter(|it| ENCODE_ONLY_GROUPS.contains(&it.get_id().as_str()));
+            let groups = groups.filter(|it| unusable.contains(&it.get_id().as_str()));
             refused.extend(groups.flat_map(ArgGroup::get_args));
         }
         let flags = subcommand.get_arguments().filter(|flag| !refused.contains(&flag.get_id()));
-        Self(flags.cloned().collect())
+        let given = given.iter().map(|flag| flag.get_id().to_string()).collect();
+        Self { available: flags.cloned().collect(), given }
+    }
+
+    /// Tells a flag that was typed from one that has its default.
+    pub fn was_given(&self, id: &str) -> bool {
+        self.given.iter().any(|given| given == id)
     }
 
     pub fn make_running(self) {
@@ -45,7 +56,7 @@ impl Flags {
     }
 
     fn flag(&self, name: &str) -> Option<&Arg> {
-        self.0.iter().find(|flag| flag.get_long() == Some(name))
+        self.available.iter().find(|flag| flag.get_long() == Some(name))
     }
 
     /// Advises an output with one of these extensions, if the subcommand can write them all.
@@ -88,13 +99,17 @@ mod tests {
     use crate::arguments::Arguments;
 
     /// The shortest line of each subcommand, and the settings that it has beyond the common ones.
-    const LINES: [(&str, &str); 10] = [
+    const LINES: [(&str, &str); 14] = [
         ("info in", ""),
         ("devices", ""),
         ("completions bash", ""),
         ("compare old new", ""),
         ("decode in", "region reduce layers frame raw_components"),
+        ("record", ""),
+        ("report in", ""),
         ("tune in", "region reduce layers frame"),
+        ("tune in --encode", "levels block tile precincts plt qstep quality bpp refine"),
+        ("profile in --transcode", "levels block tile precincts plt"),
         ("transcode in -o out", "levels block tile precincts plt"),
         ("encode in -o out", "levels block tile precincts plt qstep quality bpp refine"),
         ("profile in --encode", "levels block tile precincts plt qstep quality bpp refine"),
@@ -104,7 +119,9 @@ mod tests {
 
     fn parse(line: &str) -> Result<Flags, clap::Error> {
         let mut command = Arguments::command();
-        let matches = command.try_get_matches_from_mut(format!("htscope {line}").split(' '))?;
+        let program = if line.starts_with("record") { " -- true" } else { "" };
+        let matches =
+            command.try_get_matches_from_mut(format!("htscope {line}{program}").split(' '))?;
         Ok(Flags::of(&command, &matches))
     }
 
@@ -143,7 +160,7 @@ mod tests {
     /// The subcommands that can print a source file's texts, by the start of its path. The first match
     /// counts, and any other file belongs to all of them. A file that writes lines for several
     /// subcommands has `|` between them.
-    const PRINTERS: [(&str, &str); 11] = [
+    const PRINTERS: [(&str, &str); 12] = [
         ("analysis/command.rs", "profile|decode|encode|transcode"),
         ("analysis/stored.rs", "compare"),
         ("analysis/compare.rs", "compare"),
@@ -154,6 +171,7 @@ mod tests {
         ("encode/source.rs", "encode profile"),
         ("encode/", "encode"),
         ("outputs.rs", "decode encode transcode"),
+        ("recording/suspects.rs", "profile"),
         ("transcode.rs", "transcode"),
     ];
 

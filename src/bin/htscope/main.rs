@@ -9,6 +9,7 @@ mod capture;
 mod console;
 mod decode;
 mod describe;
+mod document;
 mod encode;
 mod files;
 mod flags;
@@ -19,6 +20,7 @@ mod outputs;
 mod pipeline;
 mod process_status;
 mod profiling;
+mod recording;
 mod threads;
 mod transcode;
 
@@ -41,6 +43,8 @@ enum Failure {
     Partial,
     /// `compare` has said what became slower.
     Regression,
+    /// The program that `record` ran has ended with this status.
+    OfProgram(u8),
 }
 
 impl From<Error> for Failure {
@@ -83,6 +87,8 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Devices => describe::devices(),
         Command::Profile(arguments) => profiling::profile(&arguments, &common),
+        Command::Record(arguments) => recording::record(&arguments),
+        Command::Report(arguments) => recording::report(&arguments),
         Command::Compare(arguments) => profiling::compare(&arguments),
         Command::Tune(arguments) => profiling::tune(&arguments, &common),
         Command::Decode(arguments) => decode::run(&arguments, &common),
@@ -95,6 +101,7 @@ fn main() -> ExitCode {
         Err(Failure::Reported) => ExitCode::FAILURE,
         Err(Failure::Partial) => ExitCode::from(3),
         Err(Failure::Regression) => ExitCode::from(4),
+        Err(Failure::OfProgram(status)) => ExitCode::from(status),
         Err(Failure::Error(error)) => {
             console::error(error.worded(flags::running()));
             ExitCode::FAILURE

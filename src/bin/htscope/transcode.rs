@@ -62,7 +62,7 @@ struct LayoutChanges {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Format(ContainerKind);
+pub struct Format(ContainerKind);
 
 impl OutputFormat for Format {
     const EXTENSIONS: &'static [(&'static str, Self)] = &[

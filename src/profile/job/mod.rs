@@ -14,7 +14,7 @@ use super::label::Label;
 use super::switches::{Lines, SWITCHES};
 use super::system::{self, Usage};
 use super::timeline::{self, HostThread};
-use super::{row, trace};
+use super::{recording, row, trace};
 
 /// Slices go into the trace after each call of a codec, or when there are so many.
 const MOST_KEPT_SLICES: usize = 1 << 14;
@@ -175,8 +175,10 @@ impl JobProfile {
         let keys = report.keys();
         trace::append_job_slices(&slices);
         trace::append_job(path, &job.caller, job.start..end, &keys);
+        let line = || row::line("j2k_profile_job", None, path, &keys);
+        recording::add(line);
         if SWITCHES.lines != Lines::Off {
-            row::print(row::line("j2k_profile_job", None, path, &keys));
+            row::print(line());
         }
         Some(report)
     }
@@ -231,6 +233,10 @@ impl Stint {
     }
 
     fn end(&self, now: Instant) {
+        // The codec's calls have rows.
+        if !matches!(self.stage, JobStage::Codec | JobStage::Other) {
+            recording::add_step(self.stage.name(), self.label.as_ref(), now - self.since);
+        }
         let mut guard = self.job.books();
         let Some(Books { shares, slices, .. }) = &mut *guard else { return };
         shares.leave(self.stage, now);

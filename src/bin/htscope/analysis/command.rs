@@ -1,65 +1,226 @@
-//! Shell lines that apply some settings. A file's name is always one word of them.
+//! Command lines that apply some settings. A file's name is always one word of them.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use htscope::DEFAULT_MAX_MEMORY;
 
-use super::format::{Backend, Layout, Operation, Place, Profile, Recoding, Settings};
+use super::format::{Backend, Input, Layout, Operation, Place, Recoding, Settings};
 
-const RECODED: &str = "recoded/";
-const PIXELS: &str = "recoded-pixels/";
+/// More files than this are named by a pattern, if one names just them.
+const MOST_NAMES: usize = 8;
 
-/// Measures again with `settings`.
-pub fn profile_command(profile: &Profile, settings: &Settings, inputs: &[PathBuf]) -> String {
-    let mut words = match profile.operation {
-        Operation::Decode => decode_words("profile", settings, inputs),
-        Operation::Encode => {
-            let layout = settings.layout.as_ref().unwrap_or(&profile.inputs[0].layout);
-            let mut words = vec!["htscope profile --encode".into(), names(inputs)];
-            words.extend([rate_flags(settings), layout_flags(layout), flags(settings)].concat());
-            words
-        }
-    };
-    let stays_on_device =
-        profile.operation == Operation::Decode && settings.backend == Backend::Cuda;
-    match settings.pixels {
-        Place::Host if stays_on_device => words.push("--pixels host".into()),
-        Place::Device if !stays_on_device => words.push("--pixels device".into()),
-        _ => {}
+/// What the user typed, beyond the settings.
+#[derive(Clone, Default)]
+pub struct Invocation {
+    /// The files and folders as they were named.
+    pub arguments: Vec<PathBuf>,
+    /// The files that they stand for, whether or not those could be read.
+    pub listed: Vec<PathBuf>,
+    pub output: Option<PathBuf>,
+    pub replaced_by: Option<PathBuf>,
+    /// Those of a transcode.
+    pub layout_flags: Vec<String>,
+}
+
+/// Writes the lines for one workload.
+pub struct Commands<'a> {
+    pub operation: Operation,
+    pub invocation: &'a Invocation,
+    pub inputs: &'a [Input],
+    /// One for each input.
+    pub paths: Vec<PathBuf>,
+}
+
+impl Invocation {
+    pub fn names_several(&self) -> bool {
+        self.arguments.len() > 1 || self.arguments.iter().any(|path| path.is_dir())
     }
-    words.extend(settings.keep_open.then(|| "--keep-open".into()));
-    words.extend(settings.cold.then(|| "--cold".into()));
-    words.join(" ")
+
+    /// A file's name says its format, so another format takes another name.
+    pub fn output_for(&self, settings: &Settings) -> Option<(PathBuf, Option<String>)> {
+        let output = self.output.clone()?;
+        let is_folder = self.names_several()
+            || output.is_dir()
+            || output.extension().is_none()
+            || output.to_string_lossy().ends_with(std::path::is_separator);
+        Some(match &settings.format {
+            Some(format) if !is_folder => (output.with_extension(format), None),
+            format => (output, format.clone()),
+        })
+    }
 }
 
-pub fn decode_command(settings: &Settings, inputs: &[PathBuf]) -> String {
-    decode_words("decode", settings, inputs).join(" ")
+impl Commands<'_> {
+    fn verb(&self) -> &'static str {
+        match self.operation {
+            Operation::Decode => "decode",
+            Operation::Encode => "encode",
+            Operation::Transcode => "transcode",
+        }
+    }
+
+    /// Those that the operation's own command takes too, except for the output.
+    fn flags(&self, settings: &Settings) -> Vec<String> {
+        let coding = match self.operation {
+            Operation::Decode => Vec::new(),
+            Operation::Transcode => self.invocation.layout_flags.clone(),
+            Operation::Encode => {
+                let layout = settings.layout.as_ref().unwrap_or(&self.inputs[0].layout);
+                [rate_flags(settings), layout_flags(layout)].concat()
+            }
+        };
+        [coding, flags(settings)].concat()
+    }
+
+    /// The arguments of the command that a profile stands for.
+    pub fn job(&self, settings: &Settings, output: &Path, format: Option<&str>) -> Vec<OsString> {
+        let flags = self.flags(settings).join(" ");
+        let mut words = Vec::from_iter(
+            [self.verb()].into_iter().chain(flags.split_whitespace()).map(OsString::from),
+        );
+        words.push(["--output=".as_ref(), output.as_os_str()].into_iter().collect());
+        words.extend(format.map(|format| format!("--format={format}").into()));
+        words.push("--".into());
+        let Invocation { arguments, listed, replaced_by, .. } = self.invocation;
+        // A later run must not take the outputs of an earlier one for inputs.
+        let is_output = |path: &PathBuf| {
+            path.is_dir() && same_file::is_same_file(path, output).unwrap_or(false)
+        };
+        let by_name = replaced_by.is_some() || arguments.iter().any(is_output);
+        words.extend(if by_name { listed } else { arguments }.iter().map(OsString::from));
+        words
+    }
+
+    /// Applies the settings, and measures again.
+    pub fn profile(&self, settings: &Settings) -> String {
+        let (mut inputs, mut words) = (names(&self.invocation.arguments), Vec::new());
+        let mut replaced_by = self.invocation.replaced_by.clone();
+        if let Some((line, folder)) = self.recoding(settings) {
+            words.push(format!("{line} &&"));
+            match self.recodes_all(settings) {
+                true => (inputs, replaced_by) = (quoted(&folder), None),
+                false => replaced_by = Some(folder),
+            }
+        }
+        words.push(self.profile_of(&inputs, settings));
+        words.extend(replaced_by.map(|folder| format!("--replaced-by {}", quoted(&folder))));
+        if let Some((output, format)) = self.invocation.output_for(settings) {
+            words.push(format!("-o {}", quoted(&output)));
+            words.extend(format.map(|format| format!("--format {format}")));
+        }
+        words.join(" ")
+    }
+
+    /// Profiles one of the files, and writes nothing.
+    pub fn profile_alone(&self, place: usize, settings: &Settings) -> String {
+        self.profile_of(&quoted(&self.paths[place]), &Settings { batch: None, ..settings.clone() })
+    }
+
+    fn profile_of(&self, inputs: &str, settings: &Settings) -> String {
+        let mut words = vec!["htscope profile".to_owned()];
+        let decodes = self.operation == Operation::Decode;
+        words.extend((!decodes).then(|| format!("--{}", self.verb())));
+        words.push(inputs.into());
+        words.extend(self.flags(settings));
+        let stays_on_device = decodes && settings.backend == Backend::Cuda;
+        match settings.pixels {
+            _ if self.invocation.output.is_some() => {}
+            Place::Host if stays_on_device => words.push("--pixels host".into()),
+            Place::Device if !stays_on_device => words.push("--pixels device".into()),
+            _ => {}
+        }
+        words.extend(settings.keep_open.then(|| "--keep-open".into()));
+        words.extend(settings.cold.then(|| "--cold".into()));
+        words.join(" ")
+    }
+
+    /// Does the work itself with the settings.
+    pub fn work(&self, settings: &Settings) -> String {
+        let (verb, inputs) = (self.verb(), names(&self.invocation.arguments));
+        let start = match self.recoding(settings) {
+            Some((line, folder)) => format!("{line} && htscope {verb} {}", quoted(&folder)),
+            None if self.operation == Operation::Decode => format!("htscope {verb} {inputs}"),
+            None => format!("htscope {verb} {inputs} -o {}", quoted(&new_folder("encoded"))),
+        };
+        [vec![start], self.flags(settings)].concat().join(" ")
+    }
+
+    fn recodes_all(&self, settings: &Settings) -> bool {
+        let count = settings.only.as_ref().map_or(self.paths.len(), Vec::len);
+        count >= self.invocation.listed.len()
+    }
+
+    /// The line that re-codes the files which the settings name, and the folder that it fills.
+    fn recoding(&self, settings: &Settings) -> Option<(String, PathBuf)> {
+        if self.operation != Operation::Decode || !settings.recodes() {
+            return None;
+        }
+        let Invocation { arguments, replaced_by, .. } = self.invocation;
+        let places = settings.only.clone().unwrap_or_else(|| (0..self.paths.len()).collect());
+        let files = match self.recodes_all(settings) && replaced_by.is_none() {
+            true => names(arguments),
+            false => self.names_of(&places),
+        };
+        // Earlier replacements stay in use if the new ones join them. A file cannot replace itself.
+        let is_free =
+            |folder: &PathBuf| places.iter().all(|&it| !self.paths[it].starts_with(folder));
+        let folder = replaced_by.clone().filter(is_free).unwrap_or_else(|| new_folder("recoded"));
+        let target = quoted(&folder);
+        let words = match (&settings.layout, &settings.transcode) {
+            (Some(layout), _) => {
+                let pixels = quoted(&new_folder("recoded-pixels"));
+                let decode = format!("htscope decode {files} -o {pixels} --format npy");
+                let bare = if self.inputs[places[0]].bare { " --format j2c" } else { "" };
+                let encode = format!("{decode} && htscope encode {pixels} -o {target}{bare}");
+                [vec![encode], layout_flags(layout)].concat()
+            }
+            (None, recoding) => {
+                let Recoding { block, precincts, index } = recoding.clone()?;
+                let words = [
+                    Some(format!("htscope transcode {files} -o {target}")),
+                    block.map(|[width, height]| format!("--block {width}x{height}")),
+                    precincts.map(|[width, height]| format!("--precincts {width}x{height}")),
+                    index.then(|| "--tlm --plt".into()),
+                ];
+                words.into_iter().flatten().collect()
+            }
+        };
+        Some((words.join(" "), folder))
+    }
+
+    fn names_of(&self, places: &[usize]) -> String {
+        let paths = Vec::from_iter(places.iter().map(|&place| self.paths[place].clone()));
+        // Only of a folder that was named is it known what else a pattern would match.
+        let pattern = |path: &PathBuf| {
+            let folder = path
+                .parent()
+                .filter(|it| self.invocation.arguments.iter().any(|named| named == it))?;
+            let is_hidden = path.file_name()?.as_encoded_bytes().starts_with(b".");
+            let extension =
+                path.extension()?.to_str().filter(|it| it.starts_with('j') && !is_hidden)?;
+            Some(format!("{}*.{}", quoted(&folder.join("")), quoted(extension.as_ref())))
+        };
+        let Some(patterns) = paths.iter().map(pattern).collect::<Option<BTreeSet<_>>>() else {
+            return names(&paths);
+        };
+        let listed = self.invocation.listed.iter().filter_map(pattern);
+        let names_just_them = listed.filter(|it| patterns.contains(it)).count() == paths.len()
+            && self.invocation.replaced_by.is_none();
+        match paths.len() > MOST_NAMES && names_just_them {
+            true => Vec::from_iter(patterns).join(" "),
+            false => names(&paths),
+        }
+    }
 }
 
-fn decode_words(command: &str, settings: &Settings, inputs: &[PathBuf]) -> Vec<String> {
-    let inputs = names(inputs);
-    let mut words = match (&settings.layout, &settings.transcode) {
-        (Some(layout), _) => {
-            let decode = format!("htscope decode {inputs} -o {PIXELS} --format npy");
-            let encode = format!("{decode} && htscope encode {PIXELS} -o {RECODED}");
-            [vec![encode], rate_flags(settings), layout_flags(layout)].concat()
-        }
-        (None, Some(Recoding { block, precincts, index })) => {
-            let words = [
-                Some(format!("htscope transcode {inputs} -o {RECODED}")),
-                block.map(|[width, height]| format!("--block {width}x{height}")),
-                precincts.map(|[width, height]| format!("--precincts {width}x{height}")),
-                index.then(|| "--tlm --plt".into()),
-            ];
-            words.into_iter().flatten().collect()
-        }
-        (None, None) => {
-            return [vec![format!("htscope {command} {inputs}")], flags(settings)].concat();
-        }
-    };
-    words.push(format!("&& htscope {command} {RECODED}"));
-    words.extend(flags(settings));
-    words
+/// A name that nothing has yet, so that no file is replaced and no older one is taken for new.
+fn new_folder(name: &str) -> PathBuf {
+    let numbered = (2..).map(|number| format!("{name}-{number}"));
+    let mut names = [name.to_owned()].into_iter().chain(numbered);
+    let free = names.find(|name| Path::new(name).symlink_metadata().is_err());
+    format!("{}/", free.expect("the numbers do not end")).into()
 }
 
 fn flags(settings: &Settings) -> Vec<String> {
@@ -104,7 +265,7 @@ fn layout_flags(layout: &Layout) -> Vec<String> {
     flags.into_iter().flatten().collect()
 }
 
-fn names(inputs: &[PathBuf]) -> String {
+pub fn names(inputs: &[PathBuf]) -> String {
     inputs.iter().map(|path| quoted(path)).collect::<Vec<_>>().join(" ")
 }
 

@@ -3,6 +3,8 @@
 //! Neither the median nor the fastest run serves every shared machine. Where other work comes in
 //! bursts, it moves the median of equal runs by half; where it is steady, a fast run is rare luck.
 
+use serde::Serialize;
+
 use super::format::{Input, Place, Profile, Settings, Stage};
 use super::statistics::{fastest, median, uncertainty};
 
@@ -11,9 +13,12 @@ use super::statistics::{fastest, median, uncertainty};
 const STAGE_WEIGHT: f64 = 0.3;
 /// By how many points the medians' change may lie outside the interval of the fastest runs'.
 const AGREEING_POINTS: f64 = 5.0;
+/// By how much more of their time the new threads must have lacked a processor, to be called crowded.
+const MORE_CROWDED: f64 = 0.05;
 const NOISY_WIDTH: f64 = 0.05;
 const ON_GPU: &str = " (GPU)";
 
+#[derive(Clone, Serialize)]
 pub struct Change {
     pub name: String,
     /// Which runs are compared.
@@ -24,10 +29,30 @@ pub struct Change {
     pub interval: Option<[f64; 2]>,
 }
 
+#[derive(Serialize)]
 pub struct Comparison {
+    format: &'static str,
+    version: u32,
+    /// Of the gate, if there is one.
+    pub verdict: Option<Verdict>,
     pub whole: Change,
+    /// If both profiles have one.
+    pub job: Option<Change>,
     pub stages: Vec<Change>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Inconclusive {
+        reason: String,
+    },
+    /// It names the stage that has gained the most.
+    Regression {
+        stage: Change,
+    },
 }
 
 impl Change {
@@ -81,7 +106,8 @@ impl Change {
 }
 
 impl Comparison {
-    pub fn new(old: &Profile, new: &Profile) -> Self {
+    /// `fail_above` is in percent.
+    pub fn new(old: &Profile, new: &Profile, fail_above: Option<f64>) -> Self {
         let label = |stage: &Stage| match stage.place {
             Place::Host => stage.name.clone(),
             Place::Device => format!("{}{ON_GPU}", stage.name),
@@ -96,11 +122,37 @@ impl Comparison {
             }
         }
         let whole = Change::between("whole run", Some(&old.wall_ns), Some(&new.wall_ns));
-        Self { whole, stages, warnings: warnings(old, new) }
+        let jobs = old.job.as_ref().zip(new.job.as_ref());
+        let job = jobs
+            .map(|(old, new)| Change::between("whole job", Some(&old.wall_ns), Some(&new.wall_ns)));
+        let (format, warnings) = ("htscope-comparison", warnings(old, new));
+        let comparison = Self { format, version: 1, verdict: None, whole, job, stages, warnings };
+        Self {
+            verdict: fail_above.map(|percent| comparison.judge(old, new, percent)),
+            ..comparison
+        }
+    }
+
+    fn judge(&self, old: &Profile, new: &Profile, percent: f64) -> Verdict {
+        let slower_job = self.job.as_ref().filter(|job| job.is_above(percent));
+        if let Some(stage) = self.regression(percent).or(slower_job) {
+            return match crowded_out(old, new, percent).filter(|_| slower_job.is_none()) {
+                Some(reason) => Verdict::Inconclusive { reason },
+                None => Verdict::Regression { stage: stage.clone() },
+            };
+        }
+        let doubt = [&self.whole].into_iter().chain(&self.job).find_map(|change| {
+            let [least, most] = change.interval.filter(|[_, most]| *most > percent)?;
+            Some(format!(
+                "the {} changed by anything from {least:+.1}% to {most:+.1}%",
+                change.name
+            ))
+        });
+        doubt.map_or(Verdict::Pass, |reason| Verdict::Inconclusive { reason })
     }
 
     /// The stage to blame, if the whole run or a weighty stage is over `percent` slower.
-    pub fn regression(&self, percent: f64) -> Option<&Change> {
+    fn regression(&self, percent: f64) -> Option<&Change> {
         let most_gain = |a: &&Change, b: &&Change| a.gain_ns().total_cmp(&b.gain_ns());
         let working = self.stages.iter().filter(|stage| stage.is_work());
         if self.whole.is_above(percent) {
@@ -114,6 +166,26 @@ impl Comparison {
     }
 }
 
+/// Says so if the new runs were slower only in that they had to wait for a processor. Their intervals
+/// cannot show that, if it lasted throughout.
+fn crowded_out(old: &Profile, new: &Profile, percent: f64) -> Option<String> {
+    let of = |profile: &Profile| {
+        // A thread that waits for a GPU may spin, so its processor time says nothing.
+        let crowding = profile.crowding.as_ref().filter(|_| !profile.work.on_gpu)?;
+        Some((crowding.waiting_share(), crowding.running_ns as f64 / profile.wall_ns.len() as f64))
+    };
+    let ((old_share, old_work), (new_share, new_work)) = of(old).zip(of(new))?;
+    let has_same_work = 100.0 * (new_work / old_work - 1.0) <= percent;
+    (new_share - old_share >= MORE_CROWDED && has_same_work).then(|| {
+        format!(
+            "the new runs took no more processor time, but waited for a processor {:.0}% of the \
+             time, against {:.0}%",
+            100.0 * new_share,
+            100.0 * old_share
+        )
+    })
+}
+
 fn warnings(old: &Profile, new: &Profile) -> Vec<String> {
     let mut warnings = Vec::new();
     if old.machine != new.machine {
@@ -121,7 +193,11 @@ fn warnings(old: &Profile, new: &Profile) -> Vec<String> {
         warnings.push(format!("the machines differ: {old}, then {new}"));
     }
     let content = |profile: &Profile| -> Vec<_> {
-        profile.inputs.iter().map(|it| Input { name: String::new(), ..it.clone() }).collect()
+        profile
+            .inputs
+            .iter()
+            .map(|it| Input { name: String::new(), bare: false, ..it.clone() })
+            .collect()
     };
     if content(old) != content(new) {
         warnings.push("the inputs differ in number, size or structure".into());

@@ -1,45 +1,79 @@
-//! Tries a remedy for each suspect. Only one that clearly helped becomes a finding.
+//! Tries a remedy for each lead. Only one that clearly helped becomes a finding.
 
-use std::path::PathBuf;
+use htscope::{Error, Result};
 
-use htscope::ErrorKind;
-
-use super::command::profile_command;
-use super::format::{Cause, Finding, Operation, Profile, Trial};
+use super::command::Commands;
+use super::format::{Cause, FailedFile, Finding, Operation, Profile, Timing, Trial};
+use super::job;
+use super::leads::{Lead, leads};
 use super::measure::{Patience, measure};
+use super::recoding::recode;
 use super::statistics::{is_clearly_faster, quartiles};
-use super::suspects::{Suspect, suspects};
+use super::wording::wording_for;
 use super::workload::Workload;
 use crate::flags;
 
-/// Of the run's time.
+/// Of the time. Re-coding a few files is little trouble, so it has to save less.
 const LEAST_SAVING: f64 = 0.2;
+const LEAST_SAVING_OF_SOME_FILES: f64 = 0.05;
 
-pub fn try_remedies(profile: &Profile, workload: &Workload, patience: Patience) -> Vec<Trial> {
+pub fn try_remedies(
+    profile: &Profile,
+    workload: &Workload,
+    commands: &Commands,
+    patience: Patience,
+) -> Vec<Trial> {
     let has_gpu = || htscope::devices().is_ok();
-    let suspects = suspects(profile).into_iter();
-    let possible = suspects.filter(|suspect| suspect.cause != Cause::CpuFallback || has_gpu());
-    let trials = possible.map(|Suspect { cause, evidence, mut settings }| {
-        let time = |settings: &_| measure(workload, settings, patience).map(|it| it.timing());
-        let mut outcome = time(&settings);
-        // The transcoder cannot merge blocks that rate control has cut at different bit-planes.
-        if matches!(cause, Cause::TinyBlocks | Cause::TinyPrecincts)
-            && settings.transcode.is_some()
-            && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidRequest)
-        {
-            settings.reencode(&profile.inputs[0]);
-            outcome = time(&settings);
-        }
-        let error = outcome.as_ref().err().map(|error| error.worded(flags::running()));
-        Trial { cause, evidence, settings, timing: outcome.ok(), error }
+    let possible =
+        leads(profile).into_iter().filter(|it| it.cause != Cause::CpuFallback || has_gpu());
+    let trials = possible.map(|Lead { cause, evidence, settings, of_job }| {
+        let (timing, error, changes, spared) = Default::default();
+        let mut trial = Trial { cause, evidence, settings, timing, error, of_job, changes, spared };
+        let outcome = match of_job {
+            true => time_job(profile, commands, &trial, patience).map(Some),
+            false => time_runs(workload, &mut trial, patience),
+        };
+        trial.error = outcome.as_ref().err().map(|error| error.worded(flags::running()));
+        Trial { timing: outcome.ok().flatten(), ..trial }
     });
     trials.collect()
 }
 
-/// The largest saving first. `inputs` are what the suggested commands name.
-pub fn rank(profile: &Profile, inputs: &[PathBuf]) -> Vec<Finding> {
+fn time_job(
+    profile: &Profile,
+    commands: &Commands,
+    trial: &Trial,
+    patience: Patience,
+) -> Result<Timing> {
+    let job = job::try_out(commands, &trial.settings, patience)?;
+    if Some(job.key("failed_count")) > profile.job.as_ref().map(|it| it.key("failed_count")) {
+        return Err(Error::invalid(job.error.unwrap_or_default(), "or keep the format"));
+    }
+    Ok(job.timing(profile.work.images))
+}
+
+/// Narrows the trial to the files that lose nothing by it. `None` if there are none.
+fn time_runs(workload: &Workload, trial: &mut Trial, patience: Patience) -> Result<Option<Timing>> {
+    let recoded = recode(workload, &trial.settings)?;
+    trial.changes.extend(recoded.changes);
+    if !recoded.spared.is_empty() {
+        let places = trial.settings.only.get_or_insert_with(|| (0..workload.files.len()).collect());
+        places.retain(|place| recoded.spared.binary_search_by_key(place, |it| it.0).is_err());
+        trial.spared.extend(recoded.spared.iter().map(|(place, why)| FailedFile {
+            name: workload.files[*place].name(),
+            error: why.worded(flags::running()),
+        }));
+        if places.is_empty() {
+            return Ok(None);
+        }
+    }
+    Ok(Some(measure(&recoded.workload, &trial.settings, patience)?.timing()))
+}
+
+/// The largest saving first.
+pub fn rank(profile: &Profile, commands: &Commands) -> Vec<Finding> {
     let trials = profile.trials.iter().flatten();
-    let mut findings: Vec<_> = trials.filter_map(|it| confirm(profile, it, inputs)).collect();
+    let mut findings: Vec<_> = trials.filter_map(|it| confirm(profile, it, commands)).collect();
     // Slow parsing is only the symptom of these.
     let explains_parsing = |finding: &Finding| {
         use Cause::{Layers, NoIndex, TinyBlocks, TinyPrecincts, TinyTiles};
@@ -52,81 +86,34 @@ pub fn rank(profile: &Profile, inputs: &[PathBuf]) -> Vec<Finding> {
     findings
 }
 
-fn confirm(profile: &Profile, trial: &Trial, inputs: &[PathBuf]) -> Option<Finding> {
-    let timing = trial.timing.as_ref()?;
-    let (before, after) = if trial.cause == Cause::StartUp {
-        let cold_ns = profile.cold.start_ns + profile.cold.first_run_ns;
-        ([cold_ns as f64; 3], [timing.cold_ns as f64; 3])
-    } else {
-        let images = profile.work.images as f64;
-        (quartiles(&profile.wall_ns), timing.quartiles_per_image().map(|time| time * images))
+fn confirm(profile: &Profile, trial: &Trial, commands: &Commands) -> Option<Finding> {
+    let (timing, cold) = (trial.timing.as_ref()?, &profile.cold);
+    let after = timing.quartiles_per_image().map(|time| time * profile.work.images as f64);
+    let (before, after) = match (&profile.job, trial.cause) {
+        (Some(job), _) if trial.of_job => (quartiles(&job.wall_ns), after),
+        (_, Cause::StartUp) => {
+            ([(cold.start_ns + cold.first_run_ns) as f64; 3], [timing.cold_ns as f64; 3])
+        }
+        (_, Cause::PageFaults) => ([cold.first_run_ns as f64; 3], after),
+        _ => (quartiles(&profile.wall_ns), after),
     };
-    let (title, remedy) = wording(profile, trial);
-    let caveat = match trial.settings.bpp == profile.settings.bpp {
-        true => "",
-        false => " Start from the originals if you can: coding a lossy file again loses more.",
-    };
-    is_clearly_faster(after, before, LEAST_SAVING).then(|| Finding {
+    let (title, remedy) = wording_for(trial.cause, profile.operation);
+    let mut remedy = remedy.to_owned();
+    if profile.operation == Operation::Decode && trial.settings.recodes() {
+        remedy += " The samples and the metadata stay the same";
+        remedy.extend(trial.changes.iter().map(|change| format!("; {change}")));
+        remedy += ".";
+    }
+    let least =
+        if trial.settings.only.is_some() { LEAST_SAVING_OF_SOME_FILES } else { LEAST_SAVING };
+    is_clearly_faster(after, before, least).then(|| Finding {
         cause: trial.cause,
         title: title.into(),
         evidence: trial.evidence.clone(),
-        remedy: format!("{remedy}{caveat}"),
-        command: profile_command(profile, &trial.settings, inputs),
+        remedy,
+        command: commands.profile(&trial.settings),
         before_ns: before[1],
         after_ns: after[1],
+        of_job: trial.of_job,
     })
-}
-
-fn wording(profile: &Profile, trial: &Trial) -> (&'static str, &'static str) {
-    let either = |decode, encode| match profile.operation {
-        Operation::Decode => decode,
-        Operation::Encode => encode,
-    };
-    match trial.cause {
-        Cause::SmallBatch => (
-            "Too few blocks to fill the GPU",
-            either(
-                "Give each call many images: --batch, or Decoder::decode_batch_to_device.",
-                "Give each call many images: --batch, or Encoder::encode_batch.",
-            ),
-        ),
-        Cause::Link => (
-            "Bound by the link to the GPU",
-            either(
-                "Send fewer bytes, if half the width and height will do: --reduce, or Request::reduce.",
-                "Encode pixels that are already on the GPU: Pixels::on_device.",
-            ),
-        ),
-        Cause::Readback => (
-            "Bound by reading the pixels back",
-            "Use the pixels on the GPU: Decoder::decode_to_device.",
-        ),
-        Cause::Parsing => (
-            "Bound by parsing",
-            "If a file is read more than once, keep it open as a Source, which parses it once.",
-        ),
-        Cause::StartUp => (
-            "Bound by start-up",
-            "Use --backend cpu for so short a job, or keep one process for many jobs.",
-        ),
-        Cause::TinyBlocks => ("Tiny code-blocks", "Code the images with 64x64 blocks."),
-        Cause::TinyTiles => ("Tiny tiles", "Code the images with larger tiles."),
-        Cause::TinyPrecincts => ("Tiny precincts", "Code the images with larger precincts."),
-        Cause::ClassicBlocks => {
-            ("Part 1 code-blocks", "Transcode the files to HT once. The pixels stay the same.")
-        }
-        Cause::Refinement => (
-            "Costly refinement passes",
-            either("Transcode the files to one pass for each block.", "Leave out --refine."),
-        ),
-        Cause::Layers => ("Costly quality layers", "Transcode the files to a single layer."),
-        Cause::NoIndex => {
-            ("No index for reading a region", "Transcode the files with --tlm and --plt.")
-        }
-        Cause::CpuFallback => (
-            "Fell back to the CPU",
-            "In a process that makes many calls, ask for the GPU: --backend cuda, or Backend::Cuda.",
-        ),
-        Cause::FewThreads => ("Idle cores", "Use every core: --threads 0."),
-    }
 }

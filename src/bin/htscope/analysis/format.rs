@@ -1,7 +1,11 @@
 //! The stored profile. Every later release must read it: never rename or remove a field, and give
 //! a new one a default. It shares no type with the codec, so that the codec is free to change.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+
+use crate::document::sketch::Slice;
 
 pub const FORMAT: &str = "htscope-profile";
 /// Raised only when a field changes its meaning.
@@ -21,14 +25,17 @@ macro_rules! words {
     };
 }
 
+pub(crate) use {records, words};
+
 words! {
-    pub enum Operation { Decode, Encode }
+    pub enum Operation { Decode, Encode, Transcode }
     pub enum Backend { Auto, Cpu, Cuda }
     pub enum Place { Host, Device }
 
     pub enum Cause {
         SmallBatch, Link, Readback, Parsing, StartUp, TinyBlocks, TinyTiles, TinyPrecincts,
-        ClassicBlocks, Refinement, Layers, NoIndex, CpuFallback, FewThreads,
+        ClassicBlocks, Refinement, Layers, NoIndex, CpuFallback, FewThreads, SmallCalls, CrowdedCpu,
+        PageFaults, SlowFile, SlowInput, SlowOutput, Caller, Queueing,
     }
 }
 
@@ -56,6 +63,81 @@ records! {
         pub timeline: Vec<Slice>,
         /// Of the first image.
         pub block_costs: BlockCosts,
+        /// The command itself, if it was given an output.
+        #[serde(default)]
+        pub job: Option<Job>,
+        /// One for each input, if there are several.
+        #[serde(default)]
+        pub file_costs: Vec<FileCost>,
+        /// They are not among the inputs.
+        #[serde(default)]
+        pub failed_files: Vec<FailedFile>,
+        /// Causes for which no remedy was measured.
+        #[serde(default)]
+        pub suspects: Vec<Suspect>,
+        /// Over all warm runs.
+        #[serde(default)]
+        pub crowding: Option<Crowding>,
+        /// Of all calls of a typical run.
+        #[serde(default)]
+        pub run_timeline: Vec<Slice>,
+        #[serde(default)]
+        pub block_times: Option<BlockTimes>,
+    }
+
+    /// Runs of the command, each in a process of its own.
+    pub struct Job {
+        pub wall_ns: Vec<u64>,
+        /// The extension of its outputs; empty if each keeps its input's kind.
+        pub format: String,
+        /// The integer keys of a typical run's job line.
+        pub line: BTreeMap<String, u64>,
+        pub timeline: Vec<Slice>,
+        /// The first error that it printed.
+        pub error: Option<String>,
+    }
+
+    /// A file's images, each in a call of its own.
+    #[derive(Default)]
+    pub struct FileCost {
+        /// On the CPU, the time of all threads together.
+        pub time_ns: u64,
+        pub pixels: u64,
+        pub has_refinement: bool,
+    }
+
+    pub struct FailedFile {
+        pub name: String,
+        pub error: String,
+    }
+
+    pub struct Suspect {
+        pub cause: Cause,
+        pub title: String,
+        pub evidence: String,
+        pub remedy: String,
+        /// A POSIX shell line that would confirm it.
+        pub command: Option<String>,
+        /// An estimate of the share of the time that it costs, from 0 to 1.
+        pub share: f64,
+    }
+
+    /// The times are summed over threads.
+    pub struct Crowding {
+        pub running_ns: u64,
+        /// Ready to run, but without a processor.
+        pub waiting_ns: u64,
+        /// Those that were busy.
+        pub threads: usize,
+        pub cores: usize,
+    }
+
+    /// The CPU's time for the code-blocks over each cell of a picture.
+    pub struct BlockTimes {
+        pub name: String,
+        pub columns: usize,
+        /// Row by row.
+        pub cells_ns: Vec<u64>,
     }
 
     pub struct Machine {
@@ -98,6 +180,12 @@ records! {
         pub layout: Option<Layout>,
         /// How files to decode are first transcoded, if there is no `layout`.
         pub transcode: Option<Recoding>,
+        /// The places among the inputs of the files that are re-coded first. `None` is all.
+        #[serde(default)]
+        pub only: Option<Vec<usize>>,
+        /// The extension of a job's outputs, if it is named apart from their path.
+        #[serde(default)]
+        pub format: Option<String>,
     }
 
     /// What is not named stays as each file has it.
@@ -131,6 +219,9 @@ records! {
         pub bit_depths: Vec<u8>,
         #[serde(default)]
         pub subsampled: bool,
+        /// A codestream in no container.
+        #[serde(default)]
+        pub bare: bool,
         pub classic_blocks: bool,
         pub reversible: bool,
         pub layers: u16,
@@ -159,6 +250,12 @@ records! {
         pub first_run_ns: u64,
         /// The part of the first run spent allocating, loading kernels, or starting CUDA unasked.
         pub alloc_ns: u64,
+        /// The part of `read_ns` in which pictures were being unpacked.
+        #[serde(default)]
+        pub unpack_ns: u64,
+        /// Of the first run.
+        #[serde(default)]
+        pub page_faults: u64,
     }
 
     pub struct Stage {
@@ -201,6 +298,15 @@ records! {
         /// `None` if it failed.
         pub timing: Option<Timing>,
         pub error: Option<String>,
+        /// Whether the timing is of the job, and not of warm runs.
+        #[serde(default)]
+        pub of_job: bool,
+        /// What re-coding changed, other than the layout.
+        #[serde(default)]
+        pub changes: Vec<String>,
+        /// Files with the cause that could not be re-coded without a loss.
+        #[serde(default)]
+        pub spared: Vec<FailedFile>,
     }
 
     pub struct Timing {
@@ -223,13 +329,9 @@ records! {
         /// Both for as many images as the profile's run has.
         pub before_ns: f64,
         pub after_ns: f64,
-    }
-
-    pub struct Slice {
-        pub lane: String,
-        pub name: String,
-        pub start_ns: u64,
-        pub duration_ns: u64,
+        /// Whether those are times of the job.
+        #[serde(default)]
+        pub of_job: bool,
     }
 
     pub struct BlockCosts {
@@ -251,12 +353,8 @@ impl Settings {
         layout
     }
 
-    /// Reaches the same layout by decoding and encoding. A lossy file keeps its size.
-    pub fn reencode(&mut self, input: &Input) {
-        (self.layout, self.transcode) = (Some(self.layout_of(&input.layout)), None);
-        let pixels = f64::from(input.width) * f64::from(input.height) * f64::from(input.frames);
-        let millibits = (8000.0 * input.coded_bytes as f64 / pixels).ceil();
-        self.bpp = (!input.reversible).then_some(millibits / 1000.0);
+    pub fn recodes(&self) -> bool {
+        self.layout.is_some() || self.transcode.is_some()
     }
 
     /// Changes how files laid out as `own` are coded: by the transcoder, where that is enough.
@@ -277,6 +375,24 @@ impl Settings {
                 .filter(|_| layout.precincts != own.precincts),
             index: [layout.tlm, layout.plt] != [own.tlm, own.plt],
         });
+    }
+}
+
+impl Profile {
+    /// As in a row.
+    pub fn op(&self) -> String {
+        let ending = match self.operation {
+            Operation::Decode => "",
+            Operation::Encode => "_encode",
+            Operation::Transcode => "_transcode",
+        };
+        format!("{}_htj2k{ending}", if self.work.on_gpu { "cuda" } else { "cpu" })
+    }
+}
+
+impl Job {
+    pub fn key(&self, key: &str) -> u64 {
+        self.line.get(key).copied().unwrap_or(0)
     }
 }
 

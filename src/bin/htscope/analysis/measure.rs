@@ -2,12 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use htscope::Result;
+use htscope::{Error, Result};
 
-use super::format::{Cold, Kernel, Place, Settings, Slice, Stage, Timing, Work};
-use super::runner::{Report, Run, with_runner};
+use super::call::Call;
+use super::crowding::Watch;
+use super::format::{Cold, Crowding, Kernel, Operation, Place, Settings, Stage, Timing, Work};
+use super::runner::{Fault, Run, with_runner};
 use super::statistics::{is_noisy, median, quartiles, uncertainty};
 use super::workload::Workload;
+use crate::document::figures::and_more;
+use crate::document::sketch::{Sketch, Slice};
 
 const STABLE_WITHIN: f64 = 0.01;
 const LEAST_RUNS: usize = 3;
@@ -25,6 +29,8 @@ pub struct Patience {
     /// Exactly this many warm runs, however long they take.
     pub runs: Option<usize>,
     pub time_limit: Duration,
+    /// Nanoseconds for an image. The runs end early if even the fastest takes longer.
+    pub hopeless_above: Option<f64>,
 }
 
 impl Patience {
@@ -32,10 +38,14 @@ impl Patience {
         Self { time_limit: self.time_limit / 4, ..self }
     }
 
-    fn is_spent(self, samples: &[u64], elapsed: Duration) -> bool {
+    fn is_spent(self, samples: &[u64], images: u64, elapsed: Duration) -> bool {
         let count = samples.len();
         if let Some(runs) = self.runs {
             return count >= runs;
+        }
+        let all_above = |most: f64| samples.iter().all(|&it| it as f64 > most * images as f64);
+        if count >= LEAST_RUNS && self.hopeless_above.is_some_and(all_above) {
+            return true;
         }
         let may_stop = elapsed >= LEAST_STABLE_TIME && count.is_multiple_of(LEAST_STABLE_RUNS);
         count >= MOST_RUNS
@@ -52,57 +62,115 @@ pub struct Measured {
     pub wall_ns: Vec<u64>,
     pub stages: Vec<Stage>,
     pub kernels: Vec<Kernel>,
-    /// The first call of a run near the median.
-    pub typical: Report,
+    pub crowding: Option<Crowding>,
+    /// A run near the median.
+    pub typical: Run,
     file_bytes: u64,
 }
 
+/// Some files failed, and so nothing was repeated.
+pub struct Faulty {
+    pub faults: Vec<Fault>,
+    pub cold: Cold,
+}
+
+/// Any file's fault is an error.
 pub fn measure(workload: &Workload, settings: &Settings, patience: Patience) -> Result<Measured> {
-    with_runner(workload, settings, |runner| {
-        let first = (runner.run)()?;
-        let activities = first.reports.iter().flat_map(|report| report.call().activities);
+    try_measure(workload, settings, patience)?.map_err(|faulty| blame(workload, faulty.faults))
+}
+
+fn blame(workload: &Workload, mut faults: Vec<Fault>) -> Error {
+    let (file, error) = faults.swap_remove(0);
+    workload.files[file].blame(error)
+}
+
+pub fn try_measure(
+    workload: &Workload,
+    settings: &Settings,
+    patience: Patience,
+) -> Result<std::result::Result<Measured, Faulty>> {
+    with_runner(workload, settings, |mut runner| {
+        let mut first = runner.run();
+        let activities = first.reports().flat_map(|call| call.activities);
         let cold = Cold {
             read_ns: nanos(workload.read_time),
             start_ns: nanos(runner.start_time),
             first_run_ns: nanos(first.wall),
             alloc_ns: activities.filter(|it| it.name == "alloc").map(|it| it.host_ns).sum(),
+            unpack_ns: nanos(workload.unpack_time),
+            page_faults: first.reports().map(|call| call.page_faults).sum(),
         };
-        let work = work_of(&first, runner.pixel_bytes);
-        let mut measured = Measured {
-            file_bytes: runner.file_bytes.unwrap_or(work.coded_bytes),
-            work,
-            cold,
-            wall_ns: Vec::new(),
-            stages: Vec::new(),
-            kernels: Vec::new(),
-            typical: first.reports[0].clone(),
+        first.faults.append(&mut runner.faults);
+        if !first.faults.is_empty() {
+            return Ok(Err(Faulty { faults: first.faults, cold }));
+        }
+        let (work, first_wall) = (work_of(&first, runner.pixel_bytes()), first.wall);
+        let file_bytes = match workload.operation {
+            Operation::Decode => workload.files.iter().map(|file| file.bytes).sum(),
+            _ => work.coded_bytes,
+        };
+        let (wall_ns, stages, kernels, crowding) = Default::default();
+        let mut measured =
+            Measured { work, cold, wall_ns, stages, kernels, crowding, typical: first, file_bytes };
+        let mut run_again = || {
+            let run = runner.run();
+            if run.faults.is_empty() { Ok(run) } else { Err(blame(workload, run.faults)) }
         };
         let warming = Instant::now();
-        while first.wall < patience.time_limit && warming.elapsed() < WARM_UP {
-            (runner.run)()?;
+        while first_wall < patience.time_limit && warming.elapsed() < WARM_UP {
+            run_again()?;
         }
+        let mut watch = Watch::of_this_process();
         let (start, mut typical_ns) = (Instant::now(), f64::INFINITY);
-        while !patience.is_spent(&measured.wall_ns, start.elapsed()) {
-            let mut run = (runner.run)()?;
+        while !patience.is_spent(&measured.wall_ns, measured.work.images, start.elapsed()) {
+            let run = run_again()?;
             measured.add(&run);
             let middle = median(&measured.wall_ns[measured.wall_ns.len().saturating_sub(RECENT)..]);
             let time = nanos(run.wall) as f64;
             if (time - middle).abs() < (typical_ns - middle).abs() {
-                (measured.typical, typical_ns) = (run.reports.swap_remove(0), time);
+                (measured.typical, typical_ns) = (run, time);
             }
         }
+        watch.look(std::process::id());
+        measured.crowding = watch.finish();
         measured.finish();
-        Ok(measured)
+        Ok(Ok(measured))
     })
 }
 
-fn nanos(time: Duration) -> u64 {
+pub fn nanos(time: Duration) -> u64 {
     time.as_nanos() as u64
+}
+
+impl Run {
+    fn reports(&self) -> impl Iterator<Item = Call<'_>> {
+        self.calls.iter().map(|(_, report)| report.call())
+    }
+
+    pub fn timeline(&self) -> Vec<Slice> {
+        let (mut sketch, mut start_ns) = (Sketch::default(), 0);
+        for (wall, report) in &self.calls {
+            let Call { label, images, .. } = report.call();
+            let label = label.as_ref().map(ToString::to_string).unwrap_or_default();
+            sketch.add(
+                "calls",
+                report.verb(),
+                &and_more(&label, images as usize),
+                start_ns,
+                nanos(*wall),
+            );
+            for it in report.timeline() {
+                sketch.add(&it.lane, &it.name, "", start_ns + it.start_ns, it.duration_ns);
+            }
+            start_ns += nanos(*wall);
+        }
+        sketch.into_slices(0)
+    }
 }
 
 fn work_of(run: &Run, pixel_bytes: u64) -> Work {
     let mut work = Work { pixel_bytes, ..Work::default() };
-    for call in run.reports.iter().map(Report::call) {
+    for call in run.reports() {
         if work.calls == 0 || call.on_gpu && !work.on_gpu {
             (work.on_gpu, work.route_reason) = (call.on_gpu, call.route_reason.into());
             work.fused = call.fused.to_vec();
@@ -135,7 +203,7 @@ impl Measured {
         let number = self.wall_ns.len();
         let mut other_ns = nanos(run.wall).max(1);
         self.wall_ns.push(other_ns);
-        for call in run.reports.iter().map(Report::call) {
+        for call in run.reports() {
             self.work.timing_error = self.work.timing_error.take().or(call.timing_error.clone());
             for it in call.activities {
                 other_ns = other_ns.saturating_sub(it.host_ns);
@@ -217,24 +285,5 @@ impl Measured {
             quartiles_ns: quartiles(&self.wall_ns),
             cold_ns: self.cold.start_ns + self.cold.first_run_ns,
         }
-    }
-
-    pub fn timeline(&self) -> Vec<Slice> {
-        let host = self.typical.host_slices().into_iter().map(|slice| Slice {
-            lane: match slice.thread {
-                0 => "caller".into(),
-                worker => format!("worker {worker}"),
-            },
-            name: slice.name,
-            start_ns: slice.start_ns,
-            duration_ns: slice.duration_ns,
-        });
-        let device = self.typical.call().launches.iter().map(|launch| Slice {
-            lane: format!("GPU stream {}", launch.stream),
-            name: launch.stage.to_string(),
-            start_ns: launch.start_ns,
-            duration_ns: launch.duration_ns,
-        });
-        host.chain(device).collect()
     }
 }

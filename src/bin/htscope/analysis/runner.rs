@@ -1,88 +1,83 @@
-//! Makes the codec calls of one run, the way a program that reuses its codec would.
+//! Makes the codec calls of one run, batched and routed as the command's own.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use htscope::{
-    ActivityTime, Backend, BatchLimits, DecodeReport, Decoder, EncodeReport, Encoder,
-    EncoderOptions, Error, ErrorKind, HostSlice, Launch, Pixels, RanOn, Remedy, Result, Setting,
-    Source,
+    Backend, BatchLimits, Decoder, Encoder, EncoderOptions, Error, ErrorKind, Label, Pixels,
+    Remedy, Result, Setting, Source, Transcoder, inspect,
 };
 
+use super::call::Report;
 use super::format::{Operation, Place, Settings};
-use super::workload::{InputFile, Workload, blame};
+use super::workload::{Content, Workload};
 use crate::memory;
 
 const MAX_BATCH: u64 = 4096;
 
-/// What both kinds of report say of a call.
-pub struct Call<'a> {
-    pub on_gpu: bool,
-    pub route_reason: &'a str,
-    pub images: u64,
-    pub blocks: u64,
-    pub coded_bytes: u64,
-    pub fused: &'a [String],
-    pub timing_error: &'a Option<String>,
-    pub activities: &'a [ActivityTime],
-    pub launches: &'a [Launch],
+/// A file that failed, by its place in the workload.
+pub type Fault = (usize, Error);
+
+/// What one call takes one or several of: a picture, a frame, or a file to transcode.
+#[derive(Clone, Copy)]
+pub struct Item {
+    /// Its file's place in the workload.
+    pub file: usize,
+    pub pixels: u64,
+    pixel_bytes: u64,
+    /// Its part of the file's length.
+    file_bytes: u64,
+    /// What a call takes for it in host memory.
+    memory: u64,
 }
 
-#[derive(Clone)]
-pub enum Report {
-    Decode(DecodeReport),
-    Encode(EncodeReport),
+pub struct Outcome {
+    pub results: Vec<Result<()>>,
+    pub wall: Duration,
+    /// `None` if every item failed.
+    pub report: Option<Report>,
 }
 
-macro_rules! either {
-    ($report:expr, $name:ident => $value:expr) => {
-        match $report {
-            Report::Decode($name) => $value,
-            Report::Encode($name) => $value,
-        }
-    };
-}
-
-impl Report {
-    pub fn call(&self) -> Call<'_> {
-        let coded_bytes = match self {
-            Self::Decode(report) => report.payload_bytes,
-            Self::Encode(report) => report.codestream_bytes,
-        };
-        either!(self, report => Call {
-            on_gpu: report.backend == RanOn::Cuda,
-            route_reason: &report.route_reason,
-            images: report.image_count,
-            blocks: report.block_count,
-            coded_bytes,
-            fused: &report.fused,
-            timing_error: &report.timing_error,
-            activities: &report.activities,
-            launches: &report.launches,
-        })
-    }
-
-    pub fn host_slices(&self) -> Vec<HostSlice> {
-        either!(self, report => report.host_slices())
-    }
-
-    pub fn trace(&self) -> serde_json::Value {
-        let json = either!(self, report => report.chrome_trace());
-        serde_json::from_str(&json).expect("a trace is JSON")
-    }
-}
-
+#[derive(Default)]
 pub struct Run {
     pub wall: Duration,
-    pub reports: Vec<Report>,
+    /// Each call's time, and its report.
+    pub calls: Vec<(Duration, Report)>,
+    pub faults: Vec<Fault>,
 }
+
+/// Makes a call with the items at these places, and is told how many more calls will follow.
+type Call<'a> = dyn FnMut(&[usize], usize) -> Outcome + 'a;
 
 pub struct Runner<'a> {
     pub start_time: Duration,
-    pub pixel_bytes: u64,
-    /// Of the files that a decode reads, each counted once.
-    pub file_bytes: Option<u64>,
-    pub run: &'a mut dyn FnMut() -> Result<Run>,
+    pub items: Vec<Item>,
+    /// The files that gave no items.
+    pub faults: Vec<Fault>,
+    files: usize,
+    batches: Vec<Vec<usize>>,
+    pub call: &'a mut Call<'a>,
+}
+
+impl Runner<'_> {
+    /// Of one run.
+    pub fn pixel_bytes(&self) -> u64 {
+        let items = self.batches.iter().flatten().map(|&item| self.items[item].pixel_bytes);
+        items.fold(0, u64::saturating_add)
+    }
+
+    pub fn run(&mut self) -> Run {
+        let (mut run, mut left) = (Run::default(), self.files);
+        for batch in &self.batches {
+            left = left.saturating_sub(batch.len());
+            let Outcome { results, wall, report } = (self.call)(batch, left / batch.len());
+            let files = batch.iter().map(|&item| self.items[item].file);
+            run.faults.extend(files.zip(results).filter_map(|(file, it)| Some((file, it.err()?))));
+            run.wall += wall;
+            run.calls.extend(report.map(|report| (wall, report)));
+        }
+        run
+    }
 }
 
 /// Sets the codec and its inputs up, and lends them to `study`.
@@ -91,145 +86,206 @@ pub fn with_runner<T>(
     settings: &Settings,
     study: impl FnOnce(Runner) -> Result<T>,
 ) -> Result<T> {
-    match workload.operation() {
-        Operation::Decode => with_decoder(workload, settings, study),
-        Operation::Encode => with_encoder(workload, settings, study),
+    let setup = Setup { workload, settings, items: Vec::new(), faults: Vec::new() };
+    match workload.operation {
+        Operation::Decode => setup.decode(study),
+        Operation::Encode => setup.encode(study),
+        Operation::Transcode => setup.transcode(study),
     }
 }
 
-fn with_decoder<T>(
-    workload: &Workload,
-    settings: &Settings,
-    study: impl FnOnce(Runner) -> Result<T>,
-) -> Result<T> {
-    let files = workload.coded(settings)?;
-    let open = if settings.keep_open { Source::new } else { Source::for_one_pass };
-    let mut sources = Vec::new();
-    for ((name, _), file) in workload.files.iter().zip(&files) {
-        sources.push((name.as_str(), open(&file[..]).map_err(|error| blame(name, error))?));
-    }
+/// A runner in the making.
+struct Setup<'a> {
+    workload: &'a Workload,
+    settings: &'a Settings,
+    items: Vec<Item>,
+    faults: Vec<Fault>,
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let start = Instant::now();
-    let mut decoder = Decoder::new(settings.decoder_options().profile(true))?;
-    let start_time = start.elapsed();
-
-    let mut images = Vec::new();
-    for &(name, ref source) in &sources {
-        for frame in settings.frame.map_or(0..=source.frames() - 1, |only| only..=only) {
-            let request = settings.request(source, frame);
-            let format = decoder.format_of(request).map_err(|error| blame(name, error))?;
-            images.push(((name, request), format.byte_len()));
-        }
-    }
-    let (calls, pixel_bytes) = into_calls(&images, settings)?;
-    let on_host = |request| match settings.pixels {
-        Place::Host => decoder.format_of(request).map(|format| format.byte_len()),
-        Place::Device => Ok(0),
-    };
-    check_room(&calls, settings, on_host)?;
-    let mut run = || {
-        time_calls(&calls, |requests| {
-            let outcomes = match settings.pixels {
-                Place::Device => done(decoder.decode_batch_to_device(requests), drop),
-                Place::Host => done(decoder.decode_batch(requests), |it| decoder.recycle(it)),
-            };
-            let end = Instant::now();
-            (outcomes, end, decoder.report().cloned().map(Report::Decode))
-        })
-    };
-    let file_bytes = Some(files.iter().map(|file| file.len() as u64).sum());
-    study(Runner { start_time, pixel_bytes, file_bytes, run: &mut run })
-}
-
-fn with_encoder<T>(
-    workload: &Workload,
-    settings: &Settings,
-    study: impl FnOnce(Runner) -> Result<T>,
-) -> Result<T> {
-    let start = Instant::now();
-    let mut encoder = Encoder::new(workload.encoder_options(settings).profile(true))?;
-    let start_time = start.elapsed();
-    let pictures = workload.files.iter().filter_map(|(name, file)| match file {
-        InputFile::Picture(image) => Some((name.as_str(), image)),
-        InputFile::Coded(_) => None,
-    });
-    let mut surfaces = Vec::new();
-    if settings.pixels == Place::Device {
-        // A lossless round trip is the library's way to put pixels there.
-        let mut packer = Encoder::new(EncoderOptions::default().backend(Backend::Cpu))?;
-        let mut unpacker = Decoder::new(settings.decoder_options().backend(Backend::Cuda))?;
-        for (_, image) in pictures.clone() {
-            surfaces.push(unpacker.decode_to_device(&packer.encode(image)?)?);
-        }
-    }
-    let images: Vec<_> = (pictures.enumerate())
-        .map(|(number, (name, image))| {
-            let pixels = surfaces.get(number).map_or_else(|| Pixels::from(image), Pixels::from);
-            ((name, (pixels, image.format())), image.format().byte_len())
-        })
-        .collect();
-    let (calls, pixel_bytes) = into_calls(&images, settings)?;
-    let options = workload.encoder_options(settings);
-    check_room(&calls, settings, |(_, format)| options.working_memory(format))?;
-    let mut run = || {
-        time_calls(&calls, |pictures| {
-            let outcomes = done(encoder.encode_batch(pictures.into_iter().map(|it| it.0)), drop);
-            let end = Instant::now();
-            (outcomes, end, encoder.report().cloned().map(Report::Encode))
-        })
-    };
-    study(Runner { start_time, pixel_bytes, file_bytes: None, run: &mut run })
-}
-
-/// Groups the images, repeating them if they are fewer than a batch. Also totals their bytes.
-fn into_calls<T: Clone>(images: &[(T, u64)], settings: &Settings) -> Result<(Vec<Vec<T>>, u64)> {
-    let limits = BatchLimits::new(settings.max_memory, settings.batch.and_then(NonZeroUsize::new));
-    let largest = images.iter().map(|(_, bytes)| *bytes).fold(1, u64::max);
-    let fitting = (limits.max_bytes() / largest).clamp(1, MAX_BATCH) as usize;
-    let batch = settings.batch.unwrap_or(1);
-    // A smaller batch than was asked for would be measured under the wrong name.
-    if batch > fitting {
-        let cause = format!("a batch of {batch} is too large: {fitting} fit");
-        let remedy = Remedy::new(("lower ", Setting::Batch)).or(("raise ", Setting::MaxMemory));
-        return Err(Error::new(ErrorKind::Limit, cause, remedy));
-    }
-    let all = images.iter().cycle().take(images.len().max(batch));
-    let total = all.clone().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
-    Ok((limits.group(all.cloned()).collect(), total))
-}
-
-/// Fails unless the system has room for each call. An image that the codec will refuse, as too
-/// large or for another reason, counts for nothing.
-fn check_room<T: Clone>(
-    calls: &[Vec<(&str, T)>],
-    settings: &Settings,
-    memory_of: impl Fn(T) -> Result<u64>,
-) -> Result<()> {
-    calls.iter().try_for_each(|images| {
-        let sizes = images.iter().flat_map(|(_, image)| memory_of(image.clone()));
-        let accepted = sizes.filter(|&bytes| bytes <= settings.max_memory);
-        memory::check_for_codec(accepted.fold(0, u64::saturating_add), settings.threads)
-    })
+    (work(), start.elapsed())
 }
 
 fn done<T>(results: Vec<Result<T>>, mut dispose: impl FnMut(T)) -> Vec<Result<()>> {
     results.into_iter().map(|result| result.map(&mut dispose)).collect()
 }
 
-/// `call` says when it ended, so that copying its report is not timed.
-fn time_calls<T: Clone>(
-    calls: &[Vec<(&str, T)>],
-    mut call: impl FnMut(Vec<T>) -> (Vec<Result<()>>, Instant, Option<Report>),
-) -> Result<Run> {
-    let mut run = Run { wall: Duration::ZERO, reports: Vec::new() };
-    for images in calls {
-        let inputs = images.iter().map(|(_, input)| input.clone()).collect();
-        let start = Instant::now();
-        let (outcomes, end, report) = call(inputs);
-        for ((name, _), outcome) in images.iter().zip(outcomes) {
-            outcome.map_err(|error| blame(name, error))?;
-        }
-        run.wall += end - start;
-        run.reports.push(report.expect("a profiled call that succeeds has a report"));
+impl<'a> Setup<'a> {
+    fn coded_files(&self) -> impl Iterator<Item = (usize, &'a [u8])> + use<'a> {
+        self.workload.files.iter().enumerate().filter_map(|(place, file)| match &file.content {
+            Content::Coded(bytes) => Some((place, &bytes[..])),
+            Content::Picture(_) => None,
+        })
     }
-    Ok(run)
+
+    /// The commands make no batch of a single image that is named by itself.
+    fn is_single(&self) -> bool {
+        !self.workload.invocation.names_several() && self.items.len() == 1
+    }
+
+    fn decode<T>(mut self, study: impl FnOnce(Runner) -> Result<T>) -> Result<T> {
+        let Self { workload, settings, .. } = self;
+        let open = if settings.keep_open { Source::new } else { Source::for_one_pass };
+        let mut sources = Vec::new();
+        for (file, bytes) in self.coded_files() {
+            match open(bytes) {
+                Ok(source) => sources.push((file, source)),
+                Err(error) => self.faults.push((file, error)),
+            }
+        }
+        let (decoder, start_time) =
+            timed(|| Decoder::new(settings.decoder_options().profile(true)));
+        let (mut decoder, mut images) = (decoder?, Vec::new());
+        for &(file, ref source) in &sources {
+            let frames = settings.frame.map_or(0..=source.frames() - 1, |only| only..=only);
+            let file_bytes = workload.files[file].bytes / frames.clone().count() as u64;
+            for frame in frames {
+                let request = settings.request(source, frame);
+                let format = match decoder.format_of(request) {
+                    Ok(format) => format,
+                    Err(error) => {
+                        self.faults.push((file, error));
+                        break;
+                    }
+                };
+                let (pixels, pixel_bytes) =
+                    (u64::from(format.width) * u64::from(format.height), format.byte_len());
+                let memory = if settings.pixels == Place::Host { pixel_bytes } else { 0 };
+                self.items.push(Item { file, pixels, pixel_bytes, file_bytes, memory });
+                let number = (source.frames() > 1).then_some(frame);
+                images.push((request, Label::of_file(&workload.files[file].path, number)));
+            }
+        }
+        let is_single = self.is_single();
+        self.lend(start_time, study, |places, later_calls| {
+            decoder.expect_later_calls(later_calls);
+            let requests = places.iter().map(|&place| images[place].0.label(&images[place].1));
+            let requests = Vec::from_iter(requests);
+            let (results, wall) = timed(|| match (settings.pixels, &requests[..]) {
+                (Place::Device, &[only]) if is_single => {
+                    vec![decoder.decode_to_device(only).map(drop)]
+                }
+                (Place::Device, _) => done(decoder.decode_batch_to_device(requests), drop),
+                (Place::Host, &[only]) if is_single => {
+                    vec![decoder.decode(only).map(|image| decoder.recycle(image))]
+                }
+                (Place::Host, _) => done(decoder.decode_batch(requests), |it| decoder.recycle(it)),
+            });
+            Outcome { results, wall, report: decoder.report().cloned().map(Report::Decode) }
+        })
+    }
+
+    fn encode<T>(mut self, study: impl FnOnce(Runner) -> Result<T>) -> Result<T> {
+        let Self { workload, settings, .. } = self;
+        let options = workload.encoder_options(settings);
+        let (encoder, start_time) = timed(|| Encoder::new(options.clone().profile(true)));
+        let (mut encoder, mut pictures, mut surfaces) = (encoder?, Vec::new(), Vec::new());
+        for (place, file) in workload.files.iter().enumerate() {
+            let Content::Picture(image) = &file.content else { continue };
+            let format = image.format();
+            self.items.push(Item {
+                file: place,
+                pixels: u64::from(format.width) * u64::from(format.height),
+                pixel_bytes: format.byte_len(),
+                file_bytes: file.bytes,
+                memory: options.working_memory(format).unwrap_or(0),
+            });
+            pictures.push((image, &file.path));
+        }
+        if settings.pixels == Place::Device {
+            // A lossless round trip is the library's way to put pixels there.
+            let mut packer = Encoder::new(EncoderOptions::default().backend(Backend::Cpu))?;
+            let mut unpacker = Decoder::new(settings.decoder_options().backend(Backend::Cuda))?;
+            for &(image, _) in &pictures {
+                surfaces.push(unpacker.decode_to_device(&packer.encode(image)?)?);
+            }
+        }
+        let is_single = self.is_single();
+        self.lend(start_time, study, |places, later_calls| {
+            encoder.expect_later_calls(later_calls);
+            let mut inputs = Vec::from_iter(places.iter().map(|&place| {
+                let (image, path) = pictures[place];
+                surfaces.get(place).map_or_else(|| Pixels::from(image), Pixels::from).label(path)
+            }));
+            let (results, wall) = timed(|| match inputs.len() {
+                1 if is_single => vec![encoder.encode(inputs.remove(0)).map(drop)],
+                _ => done(encoder.encode_batch(inputs), drop),
+            });
+            Outcome { results, wall, report: encoder.report().cloned().map(Report::Encode) }
+        })
+    }
+
+    fn transcode<T>(mut self, study: impl FnOnce(Runner) -> Result<T>) -> Result<T> {
+        let Self { workload, settings, .. } = self;
+        let options = workload.transcode_options.clone().threads(settings.threads);
+        let options = options.max_memory(settings.max_memory).profile(true);
+        let (transcoder, start_time) = timed(|| Transcoder::new(options));
+        let (mut transcoder, mut files) = (transcoder?, Vec::new());
+        for (file, bytes) in self.coded_files() {
+            match inspect(bytes) {
+                Ok(info) => {
+                    let area = |width, height| {
+                        (u64::from(width) * u64::from(height)).saturating_mul(info.frames.into())
+                    };
+                    let planes = info.components.iter().map(|it| {
+                        area(it.width, it.height).saturating_mul(it.bit_depth.div_ceil(8).into())
+                    });
+                    self.items.push(Item {
+                        file,
+                        pixels: area(info.width, info.height),
+                        pixel_bytes: planes.fold(0, u64::saturating_add),
+                        file_bytes: bytes.len() as u64,
+                        memory: memory::for_transcoding(bytes.len() as u64),
+                    });
+                    files.push((bytes, Label::new(&workload.files[file].path)));
+                }
+                Err(error) => self.faults.push((file, error)),
+            }
+        }
+        self.lend(start_time, study, |places, _| {
+            let (bytes, label) = &files[places[0]];
+            transcoder.set_label(Some(label.clone()));
+            let (result, wall) = timed(|| transcoder.transcode(bytes).map(drop));
+            let report = transcoder.report().cloned().map(Report::Transcode);
+            Outcome { results: vec![result], wall, report }
+        })
+    }
+
+    fn lend<T>(
+        self,
+        start_time: Duration,
+        study: impl FnOnce(Runner) -> Result<T>,
+        mut call: impl FnMut(&[usize], usize) -> Outcome,
+    ) -> Result<T> {
+        let batches = match self.workload.operation {
+            Operation::Transcode => (0..self.items.len()).map(|item| vec![item]).collect(),
+            _ => self.batches()?,
+        };
+        let Self { workload, settings, items, faults } = self;
+        for batch in &batches {
+            // The codec itself refuses an image that is over the budget.
+            let sizes = batch.iter().map(|&item| items[item].memory);
+            let accepted = sizes.filter(|&bytes| bytes <= settings.max_memory);
+            memory::check_for_codec(accepted.fold(0, u64::saturating_add), settings.threads)?;
+        }
+        let files = workload.files.len();
+        study(Runner { start_time, items, faults, files, batches, call: &mut call })
+    }
+
+    /// Groups the items, repeating them if they are fewer than a batch.
+    fn batches(&self) -> Result<Vec<Vec<usize>>> {
+        let Settings { max_memory, batch, .. } = *self.settings;
+        let limits = BatchLimits::new(max_memory, batch.and_then(NonZeroUsize::new));
+        let sizes = self.items.iter().map(|item| item.pixel_bytes.saturating_add(item.file_bytes));
+        let count = self.items.len().max(batch.unwrap_or(1));
+        let fitting = (limits.max_bytes() / sizes.clone().fold(1, u64::max)).clamp(1, MAX_BATCH);
+        // Repeats are there only to measure a batch of that size.
+        if count > self.items.len() && count as u64 > fitting {
+            let cause = format!("a batch of {count} is too large: {fitting} fit");
+            let remedy = Remedy::new(("lower ", Setting::Batch)).or(("raise ", Setting::MaxMemory));
+            return Err(Error::new(ErrorKind::Limit, cause, remedy));
+        }
+        Ok(limits.group(sizes.enumerate().cycle().take(count)).collect())
+    }
 }

@@ -3,11 +3,13 @@
 use htscope::{Error, ErrorKind, Result};
 use serde_json::Value;
 
-use super::format::{FORMAT, Profile, VERSION};
+use super::format::{BlockTimes, FORMAT, Profile, VERSION};
 use crate::memory;
 
 /// About what a byte of a profile takes as text, as JSON values and as a [`Profile`] together.
 const MEMORY_PER_BYTE: u64 = 8;
+
+pub const MAX_BYTES: u64 = 256 << 20;
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
     memory::check_available(MEMORY_PER_BYTE * bytes.len() as u64)?;
@@ -36,6 +38,9 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     if runs == 0 || profile.wall_ns.contains(&0) {
         return Err(refusal("the profile's \"wall_ns\" is empty or holds a 0".into()));
     }
+    if let Some(field) = unusable_field(&profile) {
+        return Err(refusal(format!("the profile's \"{field}\" is empty or has the wrong length")));
+    }
     match profile.stages.iter().find(|stage| stage.samples_ns.len() != runs) {
         Some(stage) => {
             let (name, count) = (&stage.name, stage.samples_ns.len());
@@ -43,6 +48,20 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         }
         None => Ok(profile),
     }
+}
+
+fn unusable_field(profile: &Profile) -> Option<&'static str> {
+    let Profile { inputs, kernels, job, file_costs, block_times, .. } = profile;
+    let is_ragged =
+        |map: &BlockTimes| map.columns == 0 || !map.cells_ns.len().is_multiple_of(map.columns);
+    let faults = [
+        ("inputs", inputs.is_empty()),
+        ("kernels", kernels.iter().any(|kernel| kernel.samples_ns.is_empty())),
+        ("job", job.as_ref().is_some_and(|job| job.wall_ns.is_empty())),
+        ("file_costs", !file_costs.is_empty() && file_costs.len() != inputs.len()),
+        ("block_times", block_times.as_ref().is_some_and(is_ragged)),
+    ];
+    faults.into_iter().find(|(_, is_faulty)| *is_faulty).map(|(field, _)| field)
 }
 
 /// The error for a file that is no profile.

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use super::command::{Commands, Invocation};
 use super::findings::rank;
-use super::format::{Cause, Profile};
+use super::format::{Cause, FileCost, Finding, Profile};
+use super::leads::leads;
 use super::statistics::{is_noisy, quartiles, uncertainty};
-use super::suspects::suspects;
 
 /// Each file is named after its cause, or starts with `healthy`.
 fn recorded(name: &str) -> Profile {
@@ -16,8 +17,19 @@ fn recorded(name: &str) -> Profile {
         .unwrap()
 }
 
+/// As if the profile had been made of these arguments.
+fn findings(profile: &Profile, arguments: &[PathBuf]) -> Vec<Finding> {
+    let paths = Vec::from_iter(profile.inputs.iter().map(|input| PathBuf::from(&input.name)));
+    let (arguments, listed) = (arguments.to_vec(), paths.clone());
+    let invocation = &Invocation { arguments, listed, ..Invocation::default() };
+    rank(
+        profile,
+        &Commands { operation: profile.operation, invocation, inputs: &profile.inputs, paths },
+    )
+}
+
 fn found(profile: &Profile) -> Vec<Cause> {
-    rank(profile, &[]).iter().map(|finding| finding.cause).collect()
+    findings(profile, &[]).iter().map(|finding| finding.cause).collect()
 }
 
 #[test]
@@ -26,7 +38,7 @@ fn each_slow_input_gets_its_cause_first() {
         tiny_precincts no_index parsing classic_blocks refinement few_threads";
     for name in names.split_whitespace() {
         let (profile, cause) = (recorded(name), serde_json::from_value(name.into()).unwrap());
-        assert!(suspects(&profile).iter().any(|suspect| suspect.cause == cause), "{name}");
+        assert!(leads(&profile).iter().any(|lead| lead.cause == cause), "{name}");
         assert_eq!(found(&profile).first(), Some(&cause), "{name}");
     }
 }
@@ -36,7 +48,7 @@ fn a_healthy_run_has_no_finding() {
     for name in ["healthy-cuda", "healthy-batch", "healthy-cpu"] {
         assert_eq!(found(&recorded(name)), [], "{name}");
     }
-    assert!(suspects(&recorded("healthy-cpu")).is_empty());
+    assert!(leads(&recorded("healthy-cpu")).is_empty());
 }
 
 #[test]
@@ -58,7 +70,7 @@ fn layers_are_suspected_only_where_headers_are_costly() {
     for (name, expected) in [("parsing", true), ("healthy-cpu", false)] {
         let mut profile = recorded(name);
         profile.inputs[0].layers = 20;
-        let is_suspected = suspects(&profile).iter().any(|it| it.cause == Cause::Layers);
+        let is_suspected = leads(&profile).iter().any(|it| it.cause == Cause::Layers);
         assert_eq!(is_suspected, expected, "{name}");
     }
 }
@@ -66,9 +78,37 @@ fn layers_are_suspected_only_where_headers_are_costly() {
 #[test]
 fn a_name_is_one_word_of_a_suggested_command() {
     let names = ["-o", "it's $(here)", "a\n'b", "ünï/plain.jph"].map(PathBuf::from);
-    let command = &rank(&recorded("few_threads"), &names)[0].command;
+    let command = &findings(&recorded("few_threads"), &names)[0].command;
     let expected = r"htscope profile ./-o 'it'\''s $(here)' $'a\n\'b' ünï/plain.jph --backend cpu";
     assert_eq!(command, expected);
+}
+
+/// The profile of `tiny_blocks` as if its file had been one of 500, of which `slow` have such blocks.
+fn among_many(slow: &[usize]) -> Profile {
+    let mut profile = recorded("tiny_blocks");
+    let inputs = (0..500).map(|place| {
+        let mut input = profile.inputs[0].clone();
+        let is_slow = slow.contains(&place);
+        input.name = format!("in/{place}.{}", if is_slow { "jph" } else { "j2c" });
+        input.layout.block = if is_slow { input.layout.block } else { [64, 64] };
+        let time_ns = if is_slow { 40_000 } else { 1000 };
+        (input, FileCost { time_ns, pixels: 100, has_refinement: false })
+    });
+    (profile.inputs, profile.file_costs) = inputs.unzip();
+    let lead = leads(&profile).remove(0);
+    profile.trials.as_mut().unwrap().truncate(1);
+    profile.trials.as_mut().unwrap()[0].settings = lead.settings;
+    profile
+}
+
+#[test]
+fn a_remedy_names_only_the_files_that_have_the_cause() {
+    let command = |slow: &[usize]| findings(&among_many(slow), &["in".into()]).remove(0).command;
+    let rest =
+        "-o recoded/ --block 64x64 && htscope profile in --backend cuda --replaced-by recoded/";
+    assert_eq!(command(&[7, 9]), format!("htscope transcode in/7.jph in/9.jph {rest}"));
+    assert_eq!(command(&Vec::from_iter(0..20)), format!("htscope transcode in/*.jph {rest}"));
+    assert_eq!(Vec::from_iter(among_many(&[7]).outliers().iter().map(|it| it.0)), [7]);
 }
 
 #[test]

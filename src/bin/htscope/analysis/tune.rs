@@ -1,20 +1,27 @@
 //! Tries one kind of setting after another, each from the best so far.
 
-use htscope::Result;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use htscope::{Error, Result};
 use serde::Serialize;
 
-use super::command::decode_command;
 use super::format::{Backend, Input, Layout, Machine, Operation, Settings, Timing};
 use super::measure::{Patience, measure};
+use super::measure_sound_files;
+use super::recoding::recode;
 use super::statistics::is_clearly_faster;
-use super::structure::describe_all;
 use super::workload::Workload;
 use crate::flags;
 use crate::threads::cores;
 
 /// A smaller gain is not worth a change.
 const LEAST_GAIN: f64 = 0.05;
-const BATCHES: [usize; 4] = [1, 4, 16, 64];
+/// Nor is any gain worth an encode whose files grow by more than this.
+const MOST_GROWTH: f64 = 1.05;
+/// An attempt ends early if its runs take this many times the best.
+const HOPELESS: f64 = 1.5;
+const BATCHES: [usize; 4] = [64, 16, 4, 1];
 
 #[derive(Serialize)]
 pub struct Tuning {
@@ -23,6 +30,7 @@ pub struct Tuning {
     pub machine: Machine,
     /// The first has the settings as given.
     pub attempts: Vec<Attempt>,
+    pub skipped: Vec<Skipped>,
     /// A place in `attempts`.
     pub best: usize,
     pub command: String,
@@ -36,120 +44,222 @@ pub struct Attempt {
     pub error: Option<String>,
 }
 
+#[derive(Serialize)]
+pub struct Skipped {
+    pub change: String,
+    pub reason: &'static str,
+}
+
 struct Search<'a> {
     workload: &'a Workload,
     patience: Patience,
+    deadline: Instant,
+    /// What the last attempt took, and so the next is expected to.
+    attempt_time: Duration,
     attempts: Vec<Attempt>,
+    skipped: Vec<Skipped>,
     best: usize,
     best_timing: Timing,
 }
 
-pub fn tune(workload: &Workload, given: &Settings, patience: Patience) -> Result<Tuning> {
-    let measured = measure(workload, given, patience)?;
+/// A file that fails is left out, and `on_fault` is told. `None` if all have failed.
+pub fn tune(
+    mut workload: Workload,
+    given: &Settings,
+    patience: Patience,
+    deadline: Instant,
+    on_fault: impl FnMut(&Path, &Error),
+) -> Result<Option<Tuning>> {
+    let start = Instant::now();
+    let Some(measured) = measure_sound_files(&mut workload, given, patience, on_fault)? else {
+        return Ok(None);
+    };
     // Pinned, because `auto` chooses differently once another attempt has started CUDA.
     let backend = match given.backend {
         Backend::Auto if !measured.work.on_gpu => Backend::Cpu,
         backend => backend,
     };
-    let timing = measured.timing();
-    let inputs = describe_all(workload, &workload.coded(given)?)?;
+    let (timing, attempt_time) = (measured.timing(), start.elapsed());
+    let inputs = workload.describe(given)?;
     let first = Attempt {
         change: "as given".into(),
         settings: Settings { backend, ..given.clone() },
         timing: Some(timing.clone()),
         error: None,
     };
-    let mut search =
-        Search { workload, patience, attempts: vec![first], best: 0, best_timing: timing };
+    let mut search = Search {
+        workload: &workload,
+        patience,
+        deadline,
+        attempt_time,
+        attempts: vec![first],
+        skipped: Vec::new(),
+        best: 0,
+        best_timing: timing,
+    };
 
     if let Some(Input { layout, .. }) = inputs.iter().find(|input| input.classic_blocks) {
-        search.attempt_layouts(layout, [("HT blocks".into(), |_: &mut Layout| {})]);
+        search.attempt_layout("HT blocks".into(), layout, search.hindrance(&inputs), |_| {});
     }
-    search.attempt_each([Backend::Cpu, Backend::Cuda].map(|backend| {
-        let change = format!("--backend {}", htscope::Backend::from(backend));
-        (change, move |it: &mut Settings| it.backend = backend)
-    }));
-    search.recodings(&inputs);
-    let counts = std::iter::successors(Some(1), |count| Some(count * 2));
-    let counts = counts.take_while(|&count| count < cores()).chain([cores()]);
-    search.attempt_each(
-        counts.map(|count| {
-            (format!("--threads {count}"), move |it: &mut Settings| it.threads = count)
-        }),
-    );
-    search.attempt_each(BATCHES.map(|batch| {
-        (format!("--batch {batch}"), move |it: &mut Settings| it.batch = Some(batch))
-    }));
+    search.backends();
+    search.layouts(&inputs);
+    search.threads();
+    search.batches(measured.work.images.div_ceil(measured.work.calls));
 
-    let Search { attempts, best, .. } = search;
-    Ok(Tuning {
+    let Search { attempts, skipped, best, .. } = search;
+    Ok(Some(Tuning {
         format: "htscope-tuning",
         version: 1,
         machine: Machine::of_this_process(Some(given.device)),
-        command: decode_command(&attempts[best].settings, &workload.arguments),
+        command: workload.commands(&inputs).work(&attempts[best].settings),
         attempts,
+        skipped,
         best,
-    })
+    }))
 }
 
 impl Search<'_> {
-    fn attempt_each(
+    fn best(&self) -> Settings {
+        self.attempts[self.best].settings.clone()
+    }
+
+    fn encodes(&self) -> bool {
+        self.workload.operation == Operation::Encode
+    }
+
+    /// `futile` says why it could not win, if so. Returns whether it was clearly slower than the best.
+    fn attempt(
         &mut self,
-        changes: impl IntoIterator<Item = (String, impl Fn(&mut Settings))>,
-    ) {
-        let base = self.attempts[self.best].settings.clone();
-        for (mut change, apply) in changes {
-            let mut settings = base.clone();
-            apply(&mut settings);
-            if settings == base {
-                continue;
+        change: String,
+        settings: Settings,
+        futile: Option<&'static str>,
+    ) -> bool {
+        if settings == self.best() {
+            return false;
+        }
+        let start = Instant::now();
+        let is_late = (start + self.attempt_time > self.deadline).then_some("out of time");
+        if let Some(reason) = futile.or(is_late) {
+            self.skipped.push(Skipped { change, reason });
+            return false;
+        }
+        let (outcome, old) = (self.time(&settings), self.best_timing.quartiles_per_image());
+        let mut is_slower = false;
+        if let Ok(timing) = &outcome {
+            self.attempt_time = start.elapsed();
+            let new = timing.quartiles_per_image();
+            let given_bytes = self.attempts[0].timing.as_ref().map_or(0, |it| it.file_bytes);
+            let has_grown =
+                self.encodes() && timing.file_bytes as f64 > MOST_GROWTH * given_bytes as f64;
+            if is_clearly_faster(new, old, LEAST_GAIN) && !has_grown {
+                (self.best, self.best_timing) = (self.attempts.len(), timing.clone());
             }
-            let outcome = measure(self.workload, &settings, self.patience).map(|it| it.timing());
-            if let Ok(timing) = &outcome {
-                let [new, old] = [timing, &self.best_timing].map(Timing::quartiles_per_image);
-                if timing.images > self.best_timing.images {
-                    change += ", if there were that many";
-                } else if is_clearly_faster(new, old, LEAST_GAIN) {
-                    (self.best, self.best_timing) = (self.attempts.len(), timing.clone());
-                }
-            }
-            let error = outcome.as_ref().err().map(|error| error.worded(flags::running()));
-            self.attempts.push(Attempt { change, settings, timing: outcome.ok(), error });
+            is_slower = is_clearly_faster(old, new, LEAST_GAIN);
+        }
+        let error = outcome.as_ref().err().map(|error| error.worded(flags::running()));
+        self.attempts.push(Attempt { change, settings, timing: outcome.ok(), error });
+        is_slower
+    }
+
+    fn time(&self, settings: &Settings) -> Result<Timing> {
+        let recoded = recode(self.workload, settings)?;
+        if let Some((place, why)) = recoded.spared.into_iter().next() {
+            return Err(self.workload.files[place].blame(why));
+        }
+        let hopeless_above = Some(HOPELESS * self.best_timing.quartiles_per_image()[1]);
+        Ok(measure(&recoded.workload, settings, Patience { hopeless_above, ..self.patience })?
+            .timing())
+    }
+
+    fn backends(&mut self) {
+        for backend in [Backend::Cpu, Backend::Cuda] {
+            let change = format!("--backend {}", htscope::Backend::from(backend));
+            let lacks_gpu = backend == Backend::Cuda && htscope::devices().is_err();
+            self.attempt(
+                change,
+                Settings { backend, ..self.best() },
+                lacks_gpu.then_some("there is no GPU"),
+            );
         }
     }
 
-    fn recodings(&mut self, inputs: &[Input]) {
-        let own = &inputs[0].layout;
-        let sides = [32, 64].into_iter().filter(|&side| own.block != [side; 2]);
-        self.attempt_layouts(
-            own,
-            sides.map(|side| {
-                (format!("--block {side}x{side}"), move |it: &mut Layout| it.block = [side; 2])
-            }),
-        );
-        // Other tiles need a new wavelet transform, which only the 5/3 survives without loss.
-        // The pixels pass through an array, which has no subsampling.
-        let can_retile =
-            inputs.iter().all(|input| input.reversible && input.frames == 1 && !input.subsampled);
-        let sides = [256, 1024].into_iter().filter(|&it| can_retile && own.tile != Some([it; 2]));
-        self.attempt_layouts(
-            own,
-            sides.map(|side| {
-                (format!("--tile {side}x{side}"), move |it: &mut Layout| it.tile = Some([side; 2]))
-            }),
-        );
-        let index = |it: &mut Layout| (it.precincts, it.tlm, it.plt) = (vec![[256; 2]], true, true);
-        self.attempt_layouts(own, [("--precincts 256x256 --tlm --plt".into(), index)]);
+    /// Why the files cannot be re-coded at all, if so.
+    fn hindrance(&self, inputs: &[Input]) -> Option<&'static str> {
+        let reads_layers = self.best().layers.is_some() && inputs.iter().any(|it| it.layers > 1);
+        reads_layers.then_some("re-coding would merge the layers")
     }
 
-    fn attempt_layouts(
+    fn layouts(&mut self, inputs: &[Input]) {
+        let (own, hindrance) = (&inputs[0].layout, self.hindrance(inputs));
+        for side in [64, 32].into_iter().filter(|&side| own.block != [side; 2]) {
+            self.attempt_layout(format!("--block {side}x{side}"), own, hindrance, |it| {
+                it.block = [side; 2]
+            });
+        }
+        let longest = inputs.iter().map(|input| input.width.max(input.height)).max().unwrap_or(0);
+        for side in [1024, 256].into_iter().filter(|&side| own.tile != Some([side; 2])) {
+            let futile = if inputs.iter().any(|input| !input.reversible) {
+                Some("other tiles would change lossy samples")
+            } else {
+                (own.tile.is_none() && longest <= side).then_some("no image is larger than a tile")
+            };
+            let change = format!("--tile {side}x{side}");
+            self.attempt_layout(change, own, hindrance.or(futile), |it| it.tile = Some([side; 2]));
+        }
+        if !self.encodes() {
+            let has_small_precincts = own.precincts.last().is_some_and(|it| it[0].max(it[1]) < 256);
+            let futile = (self.best().region.is_none() && !has_small_precincts)
+                .then_some("an index helps only regions");
+            let index =
+                |it: &mut Layout| (it.precincts, it.tlm, it.plt) = (vec![[256; 2]], true, true);
+            self.attempt_layout(
+                "--precincts 256x256 --tlm --plt".into(),
+                own,
+                hindrance.or(futile),
+                index,
+            );
+        }
+    }
+
+    fn attempt_layout(
         &mut self,
+        change: String,
         own: &Layout,
-        changes: impl IntoIterator<Item = (String, impl Fn(&mut Layout))>,
+        futile: Option<&'static str>,
+        apply: impl FnOnce(&mut Layout),
     ) {
-        self.attempt_each(changes.into_iter().map(|(change, apply)| {
-            let recode = move |it: &mut Settings| it.recode(Operation::Decode, own, &apply);
-            (format!("re-coded: {change}"), recode)
-        }));
+        let mut settings = self.best();
+        settings.recode(self.workload.operation, own, apply);
+        let change = if self.encodes() { change } else { format!("re-coded: {change}") };
+        self.attempt(change, settings, futile);
+    }
+
+    /// From the most, for as long as fewer are no slower.
+    fn threads(&mut self) {
+        let powers = (0..usize::BITS).rev().map(|bits| 1 << bits).filter(|&count| count < cores());
+        let mut futile = None;
+        for threads in [cores()].into_iter().chain(powers) {
+            let is_in_use = crate::threads::count(self.best().threads) == threads;
+            let settings = Settings { threads, ..self.best() };
+            if !is_in_use && self.attempt(format!("--threads {threads}"), settings, futile) {
+                futile = Some("more threads were already too few");
+            }
+        }
+    }
+
+    /// `given` is the size of a call as it is.
+    fn batches(&mut self, given: u64) {
+        let mut smaller_are_futile = None;
+        for batch in BATCHES.into_iter().filter(|&batch| batch as u64 != given) {
+            let futile = match batch as u64 > self.best_timing.images {
+                true => Some("there are fewer images"),
+                false => smaller_are_futile,
+            };
+            let settings = Settings { batch: Some(batch), ..self.best() };
+            if self.attempt(format!("--batch {batch}"), settings, futile) && (batch as u64) < given
+            {
+                smaller_are_futile = Some("a larger batch was already too small");
+            }
+        }
     }
 }

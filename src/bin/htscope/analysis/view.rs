@@ -1,34 +1,17 @@
 //! A profile's figures in words, the same for the terminal and the page.
 
-use super::format::{Finding, Machine, Operation, Place, Profile, Stage};
+use super::format::{Cause, Finding, Input, Machine, Operation, Place, Profile, Stage};
 use super::statistics::{is_noisy, median, spread};
+use crate::document::figures::{and_more, counted, per_pixel, percent, rate, size, time};
+use crate::document::{Advice, Body, Cell, Document, Table};
+use crate::recording::view::{JOB_NOTE, JOB_PARTS};
 
-/// Three significant digits, in the largest of the units that fits.
-fn scaled(mut value: f64, units: [&str; 4]) -> String {
-    let mut unit = 0;
-    while value >= 999.5 && unit + 1 < units.len() {
-        (value, unit) = (value / 1000.0, unit + 1);
-    }
-    let decimals =
-        if unit == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
-    format!("{value:.decimals$} {}", units[unit])
-}
-
-pub fn time(nanos: f64) -> String {
-    scaled(nanos, ["ns", "µs", "ms", "s"])
-}
-
-pub fn size(bytes: f64) -> String {
-    scaled(bytes, ["B", "kB", "MB", "GB"])
-}
-
-fn rate(bytes_per_second: f64) -> String {
-    format!("{}/s", size(bytes_per_second))
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
+/// Of the files with the most time, and again of those with the most time for each pixel.
+const LISTED_FILES: usize = 5;
+/// A stage that is further from its ceiling is held back by something else.
+const TELLING_CEILING: f64 = 0.5;
+/// Of the run. What holds a shorter stage back does not matter.
+const TELLING_STAGE: f64 = 0.05;
 
 pub fn machine(machine: &Machine) -> String {
     let gpu = machine.gpu.as_ref().map(|gpu| format!(", {}", gpu.name)).unwrap_or_default();
@@ -50,41 +33,185 @@ pub fn route_in_words(reason: &str) -> &str {
         "classic_blocks" => "only the CPU decoded Part 1 blocks",
         "classic_on_cpu" => "but images with Part 1 blocks ran on the CPU",
         "refine" => "only the CPU writes refinement passes",
+        "cpu_only" => "only the CPU transcodes",
         other => other,
     }
 }
 
-pub fn saving(finding: &Finding) -> String {
-    let percent = 100.0 * finding.saving_ns() / finding.before_ns;
-    let [saved, before, after] =
-        [finding.saving_ns(), finding.before_ns, finding.after_ns].map(time);
-    format!("saves {saved} ({percent:.0}%): {before} → {after}, measured")
+impl Finding {
+    fn advice(&self, has_job: bool) -> Advice {
+        let [saved, before, after] = [self.saving_ns(), self.before_ns, self.after_ns].map(time);
+        let whose = match (has_job, self.of_job) {
+            (false, _) => "",
+            (true, true) => " of the job",
+            (true, false) => " of the codec's time",
+        };
+        let share = percent(self.saving_ns() / self.before_ns);
+        let saving = Some(format!("saves {saved} ({share}{whose}): {before} → {after}, measured"));
+        let Self { title, evidence, remedy, command, .. } = self.clone();
+        Advice { title, evidence, remedy, saving, command: Some(command) }
+    }
 }
 
-pub struct StageRow {
-    pub name: String,
-    pub place: &'static str,
-    pub median: String,
-    pub spread: String,
-    /// Of the wall time, in percent.
-    pub share: f64,
-    pub throughput: String,
-    pub dispatches: String,
-    /// How near it comes to its ceiling, in percent, and which that is.
-    pub ceiling: Option<(f64, &'static str)>,
+impl Input {
+    pub fn structure(&self) -> String {
+        let layout = &self.layout;
+        let tiles = layout.tile.map_or("one tile".into(), |[x, y]| format!("{x}x{y} tiles"));
+        format!(
+            "{}x{}, {}, {}, {} {}x{} blocks, {tiles}, {}",
+            self.width,
+            self.height,
+            counted(self.bit_depths.len() as u64, "component"),
+            if self.reversible { "5/3" } else { "9/7" },
+            if self.classic_blocks { "Part 1" } else { "HT" },
+            layout.block[0],
+            layout.block[1],
+            size(self.coded_bytes as f64),
+        )
+    }
 }
 
 impl Profile {
-    pub fn title(&self) -> String {
-        let verb = if self.operation == Operation::Decode { "Decoding" } else { "Encoding" };
-        let more = match self.inputs.len() - 1 {
-            0 => String::new(),
-            others => format!(" and {others} more"),
+    pub fn document(&self) -> Document {
+        let verb = match self.operation {
+            Operation::Decode => "Decoding",
+            Operation::Encode => "Encoding",
+            Operation::Transcode => "Transcoding",
         };
-        format!("{verb} {}{more}", self.inputs[0].name)
+        let mut document = Document {
+            title: format!("{verb} {}", and_more(&self.inputs[0].name, self.inputs.len())),
+            verdicts: self.job_verdict().into_iter().chain([self.verdict()]).collect(),
+            warnings: self.warnings(),
+            sections: Vec::new(),
+        };
+        let (heading, note, parts) = self.job_time();
+        document.add(heading, note, Body::Split(parts));
+        let note = if self.findings.is_empty() { self.without_findings() } else { "" };
+        document.add("Findings", note, Body::Advice(self.advice()));
+        let note = match self.work.on_gpu && self.work.images > self.work.calls {
+            true => {
+                "Estimated: the files share the GPU's launches, so each was timed in a call of its own."
+            }
+            false if self.work.on_gpu => "Each was timed in a call of its own.",
+            false => "Processor time, with each file in a call of its own.",
+        };
+        document.add("Costliest files", note, Body::Table(self.file_table()));
+        let failed =
+            self.failed_files.iter().map(|it| [it.name.clone().into(), it.error.clone().into()]);
+        document.add("Left out", "", Body::Table(Table::new("file|error", failed)));
+        if let Some(job) = &self.job {
+            document.add("Timeline of a typical job", "", Body::Timeline(job.timeline.clone()));
+        }
+        match &self.run_timeline[..] {
+            [] => document.add(
+                "Timeline of a typical call",
+                "",
+                Body::Timeline(self.timeline.clone()),
+            ),
+            slices => {
+                document.add("Timeline of a typical warm run", "", Body::Timeline(slices.into()))
+            }
+        }
+        let note = "The host's stages add up to the run. The GPU's run beside them.";
+        let note = if self.work.on_gpu { note } else { "" };
+        document.add("Stages of a warm run", note, Body::Table(self.stage_table()));
+        document.add("Kernels", "", Body::Table(self.kernel_table()));
+        if let Some(map) = &self.block_times {
+            let [total, most] = [
+                map.cells_ns.iter().map(|&it| it as f64).sum(),
+                map.cells_ns.iter().copied().max().unwrap_or(0) as f64,
+            ]
+            .map(time);
+            let note = format!(
+                "Decoding the code-blocks of {} takes one CPU thread {total}. The strongest colour is {most}.",
+                map.name
+            );
+            let (columns, cells) = (map.columns, map.cells_ns.clone());
+            document.add("Time over the picture", note, Body::HeatMap { columns, cells });
+        }
+        document.add("The warm runs, in order", "", Body::Runs(self.wall_ns.clone()));
+        document.add("The run", "", Body::Facts(self.facts()));
+        document
     }
 
-    pub fn verdict(&self) -> String {
+    /// A heading, a note, and the parts of the time of a job that has a process to itself.
+    fn job_time(&self) -> (&'static str, &'static str, Vec<(String, f64)>) {
+        let Some(job) = &self.job else {
+            let cold = &self.cold;
+            let parts = [
+                ("reading", cold.read_ns),
+                ("start-up", cold.start_ns.saturating_add(cold.alloc_ns)),
+                ("codec", cold.first_run_ns.saturating_sub(cold.alloc_ns)),
+            ];
+            let parts = parts.map(|(name, nanos)| (name.into(), nanos as f64));
+            return (
+                "The first run's time",
+                "Nothing was written; -o includes the output.",
+                parts.into(),
+            );
+        };
+        let parts = JOB_PARTS.map(|(key, name)| (name.into(), 1e3 * job.key(key) as f64));
+        ("The job's time", JOB_NOTE, parts.into())
+    }
+
+    fn job_verdict(&self) -> Option<String> {
+        let job = self.job.as_ref()?;
+        let (key, name) = JOB_PARTS.into_iter().max_by_key(|(key, _)| job.key(key))?;
+        let whole_us = job.key("wall_total_us").max(1) as f64;
+        Some(format!(
+            "The job takes {} ±{:.0}% over {}, {} of it for {name}, and writes {}.",
+            time(1e3 * whole_us),
+            100.0 * spread(&job.wall_ns),
+            counted(job.wall_ns.len() as u64, "run"),
+            percent(job.key(key) as f64 / whole_us),
+            size(job.key("bytes_written") as f64),
+        ))
+    }
+
+    /// Findings and suspects together, by the share of the whole time that each stands for.
+    fn advice(&self) -> Vec<Advice> {
+        let slow_input = self.suspects.iter().find(|it| it.cause == Cause::SlowInput);
+        let codec_share = self.codec_share().min(1.0 - slow_input.map_or(0.0, |it| it.share));
+        let mut findings = self.findings.iter().peekable();
+        let mut advice = Vec::new();
+        for suspect in &self.suspects {
+            let outweighs = |finding: &&Finding| {
+                let scale = if finding.of_job { 1.0 } else { codec_share };
+                scale * finding.saving_ns() / finding.before_ns >= suspect.share
+            };
+            while let Some(finding) = findings.next_if(outweighs) {
+                advice.push(finding.advice(self.job.is_some()));
+            }
+            advice.push(suspect.advice());
+        }
+        advice.extend(findings.map(|finding| finding.advice(self.job.is_some())));
+        advice
+    }
+
+    fn file_table(&self) -> Table {
+        let (costs, times) = (&self.file_costs, self.times_median());
+        let mut listed = Vec::from_iter(0..costs.len());
+        listed.sort_by_key(|&place| std::cmp::Reverse(costs[place].time_ns));
+        let mut others = listed.split_off(LISTED_FILES.min(listed.len()));
+        others.retain(|&place| times[place] >= 2.0);
+        others.sort_by(|&a, &b| times[b].total_cmp(&times[a]));
+        let rows = listed.into_iter().chain(others.into_iter().take(LISTED_FILES)).map(|place| {
+            let Input { name, width, height, classic_blocks, layout, .. } = &self.inputs[place];
+            let coder = if *classic_blocks { "Part 1" } else { "HT" };
+            [
+                name.clone().into(),
+                time(costs[place].time_ns as f64).into(),
+                Cell::Share(100.0 * self.share_of_files([place]), "codec".into()),
+                per_pixel(costs[place].nanos_per_pixel()).into(),
+                format!("{:.1}x", times[place]).into(),
+                format!("{width}x{height}").into(),
+                format!("{coder} {}x{}", layout.block[0], layout.block[1]).into(),
+            ]
+        });
+        Table::new("file|>time|share|>per pixel|>to median?|size?|blocks?", rows)
+    }
+
+    fn verdict(&self) -> String {
         let wall = median(&self.wall_ns);
         let working = self.stages.iter().filter(|stage| stage.name != "wait");
         let longest =
@@ -93,7 +220,8 @@ impl Profile {
             format!(" The longest stage is {name}, at {:.0}%.", 100.0 * nanos / wall)
         });
         format!(
-            "{} for {} on the {}, {} of pixels.{}",
+            "{}{} for {} on the {}, {} of pixels.{}",
+            if self.job.is_some() { "The codec alone, once warm: " } else { "" },
             time(wall),
             counted(self.work.images, "image"),
             if self.work.on_gpu { "GPU" } else { "CPU" },
@@ -103,15 +231,16 @@ impl Profile {
     }
 
     /// What to say in place of findings.
-    pub fn without_findings(&self) -> &'static str {
+    fn without_findings(&self) -> &'static str {
         match self.trials.as_deref() {
             None => "No remedies were tried.",
+            _ if !self.suspects.is_empty() => "No remedy was measured to help.",
             Some([]) => "No finding: none of the known causes of slowness applies.",
             Some(_) => "No finding: no remedy that was tried clearly saved a fifth of the time.",
         }
     }
 
-    pub fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<String> {
         let noise = is_noisy(&self.wall_ns).then(|| {
             "the machine was too noisy to tell small differences; stop other work, or raise \
              --time-limit"
@@ -126,24 +255,16 @@ impl Profile {
                 trial.error.as_ref()?
             ))
         });
-        noise.into_iter().chain(timing).chain(failed).collect()
+        let job =
+            self.job.iter().filter(|job| job.key("failed_count") > self.failed_files.len() as u64);
+        let job =
+            job.filter_map(|job| Some(format!("the job had an error: {}", job.error.as_ref()?)));
+        noise.into_iter().chain(timing).chain(failed).chain(job).collect()
     }
 
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
+    fn facts(&self) -> Vec<(&'static str, String)> {
         let Self { work, cold, ceilings, wall_ns, .. } = self;
-        let (input, layout) = (&self.inputs[0], &self.inputs[0].layout);
-        let tiles = layout.tile.map_or("one tile".into(), |[x, y]| format!("{x}x{y} tiles"));
-        let structure = format!(
-            "{}x{}, {}, {}, {} {}x{} blocks, {tiles}, {}",
-            input.width,
-            input.height,
-            counted(input.bit_depths.len() as u64, "component"),
-            if input.reversible { "5/3" } else { "9/7" },
-            if input.classic_blocks { "Part 1" } else { "HT" },
-            layout.block[0],
-            layout.block[1],
-            size(input.coded_bytes as f64),
-        );
+        let input = &self.inputs[0];
         let [read, start, first, alloc] =
             [cold.read_ns, cold.start_ns, cold.first_run_ns, cold.alloc_ns]
                 .map(|it| time(it as f64));
@@ -162,7 +283,7 @@ impl Profile {
                 time(gpu.launch_ns)
             )
         });
-        let mut facts = vec![("first image", structure)];
+        let mut facts = vec![("first image", input.structure())];
         facts.extend(input.comments.iter().map(|comment| ("comment", comment.clone())));
         let backend = if work.on_gpu { "CUDA" } else { "CPU" };
         let pixels =
@@ -184,25 +305,34 @@ impl Profile {
         facts
     }
 
-    pub fn stage_rows(&self) -> Vec<StageRow> {
+    /// The costliest first.
+    fn stage_table(&self) -> Table {
         let wall = median(&self.wall_ns);
-        let rows = self.stages.iter().filter_map(|stage| {
-            let nanos = Some(median(&stage.samples_ns)).filter(|&nanos| nanos > 0.0)?;
+        let mut stages = Vec::from_iter(self.stages.iter().map(|it| (it, median(&it.samples_ns))));
+        stages.retain(|(_, nanos)| *nanos > 0.0);
+        stages.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let rows = stages.into_iter().map(|(stage, nanos)| {
             let shown_if = |count: u64, text: String| if count > 0 { text } else { String::new() };
-            Some(StageRow {
-                name: stage.name.clone(),
-                place: if stage.place == Place::Device { "GPU" } else { "host" },
-                median: time(nanos),
-                spread: format!("±{:.0}%", 100.0 * spread(&stage.samples_ns)),
-                share: 100.0 * nanos / wall,
-                throughput: shown_if(stage.bytes, rate(stage.bytes as f64 * 1e9 / nanos)),
-                dispatches: shown_if(stage.dispatches, stage.dispatches.to_string()),
-                ceiling: self
-                    .least_time(stage)
-                    .map(|(least, name)| (100.0 * (least / nanos).min(1.0), name)),
-            })
+            let ceiling = self.least_time(stage).filter(|(least, _)| {
+                *least >= TELLING_CEILING * nanos && nanos >= TELLING_STAGE * wall
+            });
+            let ceiling = ceiling
+                .map(|(least, name)| format!("{} of {name}", percent((least / nanos).min(1.0))));
+            [
+                stage.name.clone().into(),
+                if stage.place == Place::Device { "GPU" } else { "host" }.into(),
+                time(nanos).into(),
+                format!("±{:.0}%", 100.0 * spread(&stage.samples_ns)).into(),
+                Cell::Share(100.0 * nanos / wall, stage.name.clone()),
+                shown_if(stage.bytes, rate(stage.bytes as f64 * 1e9 / nanos)).into(),
+                shown_if(stage.dispatches, stage.dispatches.to_string()).into(),
+                ceiling.unwrap_or_default().into(),
+            ]
         });
-        rows.collect()
+        Table::new(
+            "stage|on|>median|>spread?|share|>throughput?|>dispatches?|near its ceiling?",
+            rows,
+        )
     }
 
     /// In nanoseconds, and the ceiling that sets it.
@@ -221,8 +351,7 @@ impl Profile {
         (least.0 > 0.0).then_some(least)
     }
 
-    /// Each kernel's name, median, spread, launches and thread blocks.
-    pub fn kernel_rows(&self) -> Vec<[String; 5]> {
+    fn kernel_table(&self) -> Table {
         let rows = self.kernels.iter().map(|kernel| {
             [
                 kernel.name.clone(),
@@ -231,7 +360,8 @@ impl Profile {
                 kernel.launches.to_string(),
                 kernel.thread_blocks.to_string(),
             ]
+            .map(Cell::from)
         });
-        rows.collect()
+        Table::new("kernel|>median|>spread?|>launches|>thread blocks?", rows)
     }
 }

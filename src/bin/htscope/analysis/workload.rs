@@ -2,76 +2,74 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use htscope::{
-    Decoder, DecoderOptions, Encoder, EncoderOptions, Error, ErrorKind, Image, PacketOrder, Rate,
-    Remedy, Request, Result, Setting, Source, TranscodeOptions, transcode,
+    DecoderOptions, Encoder, EncoderOptions, Error, Image, PacketOrder, Rate, Request, Result,
+    Source, TranscodeOptions,
 };
 
-use super::format::{Backend, Layout, Operation, Recoding, Settings};
+use super::command::Invocation;
+use super::format::{Backend, Input, Layout, Operation, Settings};
+use super::structure;
 use crate::memory;
 
-pub enum InputFile {
+pub struct InputFile {
+    pub path: PathBuf,
+    /// Its length as a file.
+    pub bytes: u64,
+    pub content: Content,
+}
+
+pub enum Content {
     Coded(Vec<u8>),
     Picture(Image),
 }
 
-/// At least one file, and all of one kind.
+/// Pictures for an encode, and else coded files.
+#[derive(Clone)]
 pub struct Workload {
-    /// The files and folders as the user named them.
-    pub arguments: Vec<PathBuf>,
-    pub files: Vec<(String, InputFile)>,
+    pub operation: Operation,
+    pub invocation: Invocation,
+    pub files: Vec<Arc<InputFile>>,
+    /// Unpacking pictures is a part of reading.
     pub read_time: Duration,
+    pub unpack_time: Duration,
     /// Holds the layout of an encode whose settings name none.
     pub encoder_options: EncoderOptions,
+    pub transcode_options: TranscodeOptions,
+}
+
+impl InputFile {
+    pub fn name(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    pub(super) fn blame(&self, error: Error) -> Error {
+        error.prefixed(&format!("{}: ", self.name()))
+    }
 }
 
 impl Workload {
-    pub fn operation(&self) -> Operation {
-        match self.files[0].1 {
-            InputFile::Coded(_) => Operation::Decode,
-            InputFile::Picture(_) => Operation::Encode,
+    /// What a decode or a transcode of this file reads, or an encode with these settings writes.
+    pub(super) fn coded(&self, place: usize, settings: &Settings) -> Result<Cow<'_, [u8]>> {
+        let file = &self.files[place];
+        match &file.content {
+            Content::Coded(bytes) => Ok(bytes.into()),
+            Content::Picture(image) => {
+                let coded = encode_on_cpu(image, self.encoder_options(settings));
+                coded.map(Cow::Owned).map_err(|error| file.blame(error))
+            }
         }
     }
 
-    /// What a decode with these settings reads, or an encode writes.
-    pub(super) fn coded(&self, settings: &Settings) -> Result<Vec<Cow<'_, [u8]>>> {
-        let on_cpu = Settings { backend: Backend::Cpu, threads: 0, ..settings.clone() };
-        let options = self.encoder_options(&on_cpu);
-        let mut encoder = Encoder::new(options.clone())?;
-        let mut encode = |image: &Image| {
-            memory::check_for_codec(options.working_memory(image.format())?, on_cpu.threads)?;
-            memory::copied(&encoder.encode(image)?).map(Cow::Owned)
-        };
-        let mut room = settings.max_memory;
-        let mut coded = Vec::new();
-        for (name, file) in &self.files {
-            let made = match (file, &settings.transcode) {
-                (InputFile::Coded(file), _) if settings.layout.is_some() => {
-                    decode_whole(file, settings).and_then(|image| encode(&image))
-                }
-                (InputFile::Coded(file), Some(recoding)) => {
-                    let options = recoding.options().max_memory(settings.max_memory);
-                    memory::check_for_codec(
-                        memory::for_transcoding(file.len() as u64),
-                        on_cpu.threads,
-                    )
-                    .and_then(|()| transcode(file, &options))
-                    .map(|it| it.bytes.into())
-                }
-                (InputFile::Coded(file), None) => Ok(Cow::Borrowed(&file[..])),
-                (InputFile::Picture(image), _) => encode(image),
-            };
-            let made = made.map_err(|error| blame(name, error))?;
-            room = room.checked_sub(made.len() as u64).ok_or_else(|| {
-                let cause = "the coded files together pass the memory budget";
-                let remedy = Remedy::new("name fewer files").or(("raise ", Setting::MaxMemory));
-                Error::new(ErrorKind::Limit, cause, remedy)
-            })?;
-            coded.push(made);
-        }
-        Ok(coded)
+    pub(super) fn describe(&self, settings: &Settings) -> Result<Vec<Input>> {
+        let described = self.files.iter().enumerate().map(|(place, file)| {
+            let coded = self.coded(place, settings)?;
+            structure::describe(&file.name(), &coded).map_err(|error| file.blame(error))
+        });
+        described.collect()
     }
 
     pub(super) fn encoder_options(&self, settings: &Settings) -> EncoderOptions {
@@ -90,19 +88,14 @@ impl Workload {
     }
 }
 
-fn decode_whole(file: &[u8], settings: &Settings) -> Result<Image> {
-    let mut decoder = Decoder::new(settings.decoder_options().backend(htscope::Backend::Cpu))?;
-    let bytes = decoder.format_of(file)?.byte_len();
-    memory::check_for_codec(bytes.min(settings.max_memory), settings.threads)?;
-    decoder.decode(file)
-}
-
-pub(super) fn blame(name: &str, error: Error) -> Error {
-    error.prefixed(&format!("{name}: "))
+pub(super) fn encode_on_cpu(image: &Image, options: EncoderOptions) -> Result<Vec<u8>> {
+    let options = options.backend(htscope::Backend::Cpu).threads(0);
+    memory::check_for_codec(options.working_memory(image.format())?, 0)?;
+    memory::copied(&Encoder::new(options)?.encode(image)?)
 }
 
 impl Layout {
-    fn encoder_options(&self) -> EncoderOptions {
+    pub(super) fn encoder_options(&self) -> EncoderOptions {
         let order = self.order.parse().unwrap_or(PacketOrder::Rpcl);
         let mut options = EncoderOptions::default().levels(self.levels).order(order);
         if let Some([width, height]) = self.tile {
@@ -110,19 +103,6 @@ impl Layout {
         }
         let options = options.block_size(self.block[0], self.block[1]).precincts(&self.precincts);
         options.tlm(self.tlm).plt(self.plt)
-    }
-}
-
-impl Recoding {
-    fn options(&self) -> TranscodeOptions {
-        let mut options = TranscodeOptions::default();
-        if let Some([width, height]) = self.block {
-            options = options.block_size(width, height);
-        }
-        if let Some(size) = self.precincts {
-            options = options.precincts(&[size]);
-        }
-        if self.index { options.tlm(true).plt(true) } else { options }
     }
 }
 

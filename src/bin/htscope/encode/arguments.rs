@@ -60,25 +60,25 @@ pub struct LayoutFlags {
     /// Wavelet levels
     #[arg(long, value_name = "N", default_value_t = 5, allow_negative_numbers = true)]
     #[arg(value_parser = value_parser!(u8).range(..=32))]
-    levels: u8,
+    pub levels: u8,
     /// The size of code-blocks: powers of two from 4, with at most 4096 samples
     #[arg(long, value_name = "WxH", default_value = "64x64", value_parser = parse_dimensions)]
-    block: [u32; 2],
+    pub block: [u32; 2],
     /// The size of tiles [default: the whole image]
     #[arg(long, value_name = "WxH", value_parser = parse_dimensions)]
-    tile: Option<[u32; 2]>,
+    pub tile: Option<[u32; 2]>,
     /// The sizes of precincts, from the lowest resolution up; the last one repeats
     #[arg(long, value_name = "WxH,...", value_delimiter = ',', value_parser = parse_dimensions)]
-    precincts: Vec<[u32; 2]>,
+    pub precincts: Vec<[u32; 2]>,
     /// The packet order: LRCP, RLCP, RPCL, PCRL or CPRL
     #[arg(long, default_value = "RPCL", value_parser = parse_order)]
-    order: PacketOrder,
+    pub order: PacketOrder,
     /// List the tile-parts' lengths in the main header
     #[arg(long)]
-    tlm: bool,
+    pub tlm: bool,
     /// List the packets' lengths in each tile-part's header
     #[arg(long)]
-    plt: bool,
+    pub plt: bool,
 }
 
 impl RateFlags {

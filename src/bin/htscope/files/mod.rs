@@ -18,7 +18,7 @@ use std::borrow::Cow;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-pub use interruption::flush_profile_on_signals;
+pub use interruption::{Deferral, flush_profile_on_signals};
 pub use protected::{ProtectedFiles, final_target};
 pub use staging::io_error;
 

@@ -3,27 +3,41 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum, value_parser};
-use htscope::Backend;
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
+use htscope::{Backend, TranscodeOptions};
 
-use crate::analysis::format::{Place, Settings};
+use crate::analysis::format::{Operation, Place, Settings};
 use crate::arguments::{Common, Region, parse_region};
 use crate::encode::{LayoutFlags, RateFlags};
+use crate::flags;
 
-const DECODE_ONLY: [&str; 5] = ["reduce", "region", "layers", "frame", "keep_open"];
-/// The groups of flags that `profile` takes only with `--encode`.
+const DECODE_ONLY: [&str; 4] = ["reduce", "region", "layers", "frame"];
+/// The groups of flags that `profile` and `tune` take with `--encode`. `--transcode` allows the first.
 pub const ENCODE_ONLY_GROUPS: [&str; 2] = ["LayoutFlags", "RateFlags"];
 
 #[derive(Args)]
-#[command(mut_group(ENCODE_ONLY_GROUPS[0], |group| group.requires("encode")))]
-#[command(mut_group(ENCODE_ONLY_GROUPS[1], |group| group.requires("encode")))]
+#[command(group = ArgGroup::new("coding").args(["encode", "transcode"]))]
+#[command(mut_group(ENCODE_ONLY_GROUPS[0], |group| group.requires("coding")))]
+#[command(mut_group(ENCODE_ONLY_GROUPS[1], |group| group.requires("encode").conflicts_with("transcode")))]
 pub struct ProfileArguments {
     /// Files or folders. They are repeated if --batch is more than their number
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
     /// Profile encoding these pictures
-    #[arg(long, conflicts_with_all = DECODE_ONLY)]
+    #[arg(long, conflicts_with_all = DECODE_ONLY, conflicts_with = "keep_open")]
     pub encode: bool,
+    /// Profile transcoding these files
+    #[arg(long, conflicts_with_all = DECODE_ONLY, conflicts_with_all = ["keep_open", "pixels"])]
+    pub transcode: bool,
+    /// Also time the command itself, which really writes this output
+    #[arg(short, long, value_name = "FILE|DIR", conflicts_with_all = ["keep_open", "pixels"])]
+    pub output: Option<PathBuf>,
+    /// The format of the files written to a folder
+    #[arg(long, value_name = "EXT", requires = "output")]
+    pub format: Option<String>,
+    /// Where this folder has a re-coded copy of an input, profile that in its place
+    #[arg(long, value_name = "DIR", conflicts_with = "encode")]
+    pub replaced_by: Option<PathBuf>,
     /// Exactly this many warm runs [default: until the time is known to 1%]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
     pub runs: Option<u32>,
@@ -67,12 +81,23 @@ pub struct CompareArguments {
     /// Exit with 4 if the run, or a major stage, is slower by more than this
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub fail_above: Option<f64>,
+    /// Save the changes and the verdict
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
 }
 
 #[derive(Args)]
+#[command(mut_group(ENCODE_ONLY_GROUPS[0], |group| group.requires("encode")))]
+#[command(mut_group(ENCODE_ONLY_GROUPS[1], |group| group.requires("encode")))]
 pub struct TuneArguments {
     /// A file or a folder
     pub input: PathBuf,
+    /// Tune encoding these pictures
+    #[arg(long, conflicts_with_all = DECODE_ONLY)]
+    pub encode: bool,
+    /// Start no attempt that would end after this time
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_seconds)]
+    pub total_time: Duration,
     /// The longest to repeat each attempt for
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = parse_seconds)]
     pub time_limit: Duration,
@@ -81,6 +106,10 @@ pub struct TuneArguments {
     pub json: Option<PathBuf>,
     #[command(flatten)]
     pub request: RequestFlags,
+    #[command(flatten)]
+    pub rate: RateFlags,
+    #[command(flatten)]
+    pub layout: LayoutFlags,
 }
 
 #[derive(Args)]
@@ -109,7 +138,13 @@ enum PlaceName {
 }
 
 impl RequestFlags {
-    pub fn settings(&self, common: &Common, encodes: bool) -> Settings {
+    /// `may_stay_on_device` is true of a decode that writes nothing.
+    pub fn settings(
+        &self,
+        common: &Common,
+        rate: &RateFlags,
+        may_stay_on_device: bool,
+    ) -> Settings {
         let region = |Region { corner: [x, y], size: [width, height] }| [x, y, width, height];
         Settings {
             backend: common.backend.into(),
@@ -120,7 +155,7 @@ impl RequestFlags {
             unfused: common.unfused,
             pixels: match self.pixels {
                 Some(PlaceName::Device) => Place::Device,
-                None if common.backend == Backend::Cuda && !encodes => Place::Device,
+                None if common.backend == Backend::Cuda && may_stay_on_device => Place::Device,
                 _ => Place::Host,
             },
             keep_open: false,
@@ -129,29 +164,58 @@ impl RequestFlags {
             region: self.region.map(region),
             layers: self.layers,
             frame: self.frame,
-            qstep: None,
-            quality: None,
-            bpp: None,
-            refine: false,
+            qstep: rate.qstep,
+            quality: rate.quality,
+            bpp: rate.bpp,
+            refine: rate.refine,
             layout: None,
             transcode: None,
+            only: None,
+            format: None,
         }
     }
 }
 
 impl ProfileArguments {
-    pub fn settings(&self, common: &Common) -> Settings {
-        let (RateFlags { qstep, quality, bpp, refine }, cold) = (&self.rate, self.cold);
-        Settings {
-            keep_open: self.keep_open,
-            cold,
-            qstep: *qstep,
-            quality: *quality,
-            bpp: *bpp,
-            refine: *refine,
-            ..self.request.settings(common, self.encode)
+    pub fn operation(&self) -> Operation {
+        match (self.encode, self.transcode) {
+            (true, _) => Operation::Encode,
+            (_, true) => Operation::Transcode,
+            _ => Operation::Decode,
         }
     }
+
+    pub fn settings(&self, common: &Common) -> Settings {
+        let only_decodes = self.operation() == Operation::Decode && self.output.is_none();
+        Settings {
+            keep_open: self.keep_open,
+            cold: self.cold,
+            format: self.format.as_deref().map(str::to_ascii_lowercase),
+            ..self.request.settings(common, &self.rate, only_decodes)
+        }
+    }
+}
+
+/// What the layout flags that were typed ask of a transcode, and those flags again.
+pub fn transcode_layout(layout: &LayoutFlags) -> (TranscodeOptions, Vec<String>) {
+    let (mut options, mut words) = (TranscodeOptions::default(), Vec::new());
+    let size = |[width, height]: [u32; 2]| format!("{width}x{height}");
+    let precincts = Vec::from_iter(layout.precincts.iter().copied().map(size)).join(",");
+    let ([width, height], tile) = (layout.block, layout.tile.unwrap_or_default());
+    let mut take = |id, value: String, change: &dyn Fn(TranscodeOptions) -> TranscodeOptions| {
+        if flags::running().was_given(id) {
+            options = change(options.clone());
+            words.push(format!("--{id} {value}").trim_end().to_owned());
+        }
+    };
+    take("levels", layout.levels.to_string(), &|it| it.levels(layout.levels));
+    take("block", size(layout.block), &|it| it.block_size(width, height));
+    take("tile", size(tile), &|it| it.tile_size(tile[0], tile[1]));
+    take("precincts", precincts, &|it| it.precincts(&layout.precincts));
+    take("order", layout.order.to_string(), &|it| it.order(layout.order));
+    take("tlm", String::new(), &|it| it.tlm(true));
+    take("plt", String::new(), &|it| it.plt(true));
+    (options, words)
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {

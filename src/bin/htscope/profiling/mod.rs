@@ -1,75 +1,136 @@
 //! The `profile`, `compare` and `tune` commands.
 
 mod arguments;
+mod loading;
+pub mod saving;
 mod text;
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use arguments::{CompareArguments, ENCODE_ONLY_GROUPS, ProfileArguments, TuneArguments};
 
-use htscope::{Backend, Encoder, EncoderOptions, Error, ErrorKind, Remedy, Setting};
+use htscope::{Backend, ContainerKind, Encoder, EncoderOptions, Error, ErrorKind, Transcoder};
 
 use super::arguments::Common;
-use super::encode::{PICTURES, Source, members};
+use super::encode::{LayoutFlags, RateFlags, members};
 use super::inputs::{self, InputKind};
-use super::outputs::check_distinct;
+use super::outputs::{Destination, OutputFormat, check_distinct};
 use super::{Failure, console, flags};
-use crate::analysis::compare::Comparison;
-use crate::analysis::format::Profile;
-use crate::analysis::{self, InputFile, Patience, Workload, page, stored};
-use crate::files::{ProtectedFiles, write_bytes};
+use crate::analysis::command::Invocation;
+use crate::analysis::compare::{Comparison, Verdict};
+use crate::analysis::format::{Operation, Profile};
+use crate::analysis::{self, Patience, Workload, stored};
+use crate::document::{self, page};
+use crate::files::FileFormat;
+use loading::Faults;
+use saving::{Saving, as_json};
 
 const PROFILES: InputKind = InputKind { name: "JSON", extensions: &[], has_signature: |_| true };
-const MAX_PROFILE_BYTES: u64 = 256 << 20;
 
 pub fn profile(arguments: &ProfileArguments, common: &Common) -> Result<(), Failure> {
-    let ProfileArguments { json, html, trace, .. } = arguments;
-    let outputs = checked_outputs(&[json, html, trace])?;
-    let encoding = arguments.encode.then(|| arguments.layout.apply(EncoderOptions::default()));
-    if let Some(options) = &encoding {
-        let options = arguments.rate.apply(options.clone()).backend(Backend::Cpu);
-        Encoder::new(options).map_err(|error| Failure::Usage(error.worded(flags::running())))?;
+    let ProfileArguments { json, html, trace, inputs, output, replaced_by, .. } = arguments;
+    let operation = arguments.operation();
+    if operation == Operation::Transcode && common.backend == Backend::Cuda {
+        return Err(Failure::Usage(
+            "transcoding runs on the CPU only; leave --backend cuda out".into(),
+        ));
     }
-    let (workload, protected) = load(&arguments.inputs, &outputs, encoding, common.max_memory)?;
-    let runs = arguments.runs.map(|runs| runs as usize);
-    let patience = Patience { runs, time_limit: arguments.time_limit };
-    let (profile, mut events) = analysis::profile(
-        &workload,
-        &arguments.settings(common),
-        patience,
-        !arguments.no_findings,
-    )?;
+    let mut workload = empty_workload(operation, &arguments.rate, &arguments.layout)?;
+    workload.invocation = Invocation {
+        arguments: inputs.clone(),
+        listed: loading::list(inputs, operation, replaced_by.as_deref())?,
+        output: output.clone(),
+        replaced_by: replaced_by.clone(),
+        ..workload.invocation
+    };
+    if let Some(output) = output {
+        check_job(arguments, &workload, output)?;
+    }
+    let (saving, mut faults) = (saving_for(&[json, html, trace], &workload)?, Faults::default());
+    loading::load(&mut workload, common.max_memory, &mut faults)?;
 
-    console::print(&text::profile(&profile))?;
-    profile.warnings().into_iter().for_each(console::general_warning);
+    let runs = arguments.runs.map(|runs| runs as usize);
+    let patience = Patience { runs, time_limit: arguments.time_limit, hopeless_above: None };
+    let (settings, try_remedies) = (arguments.settings(common), !arguments.no_findings);
+    let on_fault = |path: &Path, error: &Error| faults.tell(path, error);
+    let outcome = analysis::profile(workload, &settings, patience, try_remedies, on_fault)?;
+    let (mut profile, mut events) = outcome.ok_or(Failure::Reported)?;
+    profile.failed_files = faults.0;
+
+    let document = profile.document();
+    console::print(&document::text::render(&document))?;
+    document.warnings.iter().for_each(console::general_warning);
     events["otherData"] = serde_json::json!({ "inputs": profile.inputs });
-    save(json, &protected, || as_json(&profile))?;
-    save(html, &protected, || page::render(&profile, |text| console::escaped(text)))?;
-    save(trace, &protected, || as_json(&events))
+    saving.save(json, || as_json(&profile))?;
+    saving.save(html, || page::render(&document))?;
+    saving.save(trace, || as_json(&events))?;
+    let has_job_failed = profile.job.is_some_and(|job| job.error.is_some());
+    if profile.failed_files.is_empty() && !has_job_failed { Ok(()) } else { Err(Failure::Reported) }
+}
+
+/// Refuses what the command itself would, or what it could not do several times.
+fn check_job(
+    arguments: &ProfileArguments,
+    workload: &Workload,
+    output: &Path,
+) -> Result<(), Failure> {
+    fn check<F: OutputFormat>(
+        output: &Path,
+        format: Option<&str>,
+        several: bool,
+    ) -> Result<(), Failure> {
+        if let Some(name) = format.filter(|name| F::from_extension(name.as_ref()).is_none()) {
+            let known = Vec::from_iter(F::EXTENSIONS.iter().map(|known| known.0)).join(", ");
+            return Err(Failure::Usage(format!(
+                "{name} is no format of this output; give one of {known}"
+            )));
+        }
+        Destination::<F>::new(output, format, several).map(drop)
+    }
+    let ProfileArguments { format, json, html, trace, .. } = arguments;
+    let check = match workload.operation {
+        Operation::Decode => check::<FileFormat>,
+        Operation::Encode => check::<ContainerKind>,
+        Operation::Transcode => check::<crate::transcode::Format>,
+    };
+    check(output, format.as_deref(), workload.invocation.names_several())?;
+    let is_pipe = |path: &&PathBuf| path.metadata().is_ok_and(|it| !it.is_file());
+    if let Some(pipe) = workload.invocation.listed.iter().find(is_pipe) {
+        return Err(Failure::Usage(format!(
+            "the job is repeated, and {} can be read only once; save it as a file, or run the \
+             command under `htscope record`",
+            pipe.display()
+        )));
+    }
+    let saved = [json, html, trace].into_iter().flatten().cloned();
+    check_distinct(&Vec::from_iter(saved.chain([output.to_owned()])))
 }
 
 pub fn compare(arguments: &CompareArguments) -> Result<(), Failure> {
+    let CompareArguments { old, new, fail_above, json } = arguments;
+    let saving = Saving::new(&[json], &[old.clone(), new.clone()])?;
     let read = |path: &Path| {
         let profile = read_profile(path)
             .and_then(|bytes| stored::read(&bytes))
-            .and_then(|profile| can_be_judged(profile, arguments.fail_above.is_some()));
-        profile.map_err(|error| report(path, &error))
+            .and_then(|profile| can_be_judged(profile, fail_above.is_some()));
+        profile.inspect_err(|error| console::file_error(path, error)).map_err(|_| Failure::Reported)
     };
-    let comparison = Comparison::new(&read(&arguments.old)?, &read(&arguments.new)?);
-    console::print(&text::comparison(&comparison, arguments.fail_above))?;
+    let comparison = Comparison::new(&read(old)?, &read(new)?, *fail_above);
+    console::print(&text::comparison(&comparison, *fail_above))?;
     comparison.warnings.iter().for_each(console::general_warning);
-    match arguments.fail_above.and_then(|percent| comparison.regression(percent)) {
-        Some(_) => Err(Failure::Regression),
-        None => Ok(()),
+    saving.save(json, || as_json(&comparison))?;
+    match comparison.verdict {
+        Some(Verdict::Regression { .. }) => Err(Failure::Regression),
+        _ => Ok(()),
     }
 }
 
 /// Its size limit is not the memory budget, so the usual remedy would not help.
 fn read_profile(path: &Path) -> Result<Vec<u8>, Error> {
-    inputs::read(path, &PROFILES, MAX_PROFILE_BYTES).map_err(|error| match error.kind() {
+    inputs::read(path, &PROFILES, stored::MAX_BYTES).map_err(|error| match error.kind() {
         ErrorKind::Limit => {
-            stored::refusal(format!("no profile has over {MAX_PROFILE_BYTES} bytes"))
+            stored::refusal(format!("no profile has over {} bytes", stored::MAX_BYTES))
         }
         _ => error,
     })
@@ -87,81 +148,55 @@ fn can_be_judged(profile: Profile, is_gate: bool) -> Result<Profile, Error> {
 }
 
 pub fn tune(arguments: &TuneArguments, common: &Common) -> Result<(), Failure> {
-    let outputs = checked_outputs(&[&arguments.json])?;
-    let (workload, protected) =
-        load(std::slice::from_ref(&arguments.input), &outputs, None, common.max_memory)?;
-    let patience = Patience { runs: None, time_limit: arguments.time_limit };
-    let settings = arguments.request.settings(common, false);
-    let tuning = analysis::tune::tune(&workload, &settings, patience)?;
+    let TuneArguments { input, json, rate, encode, .. } = arguments;
+    let deadline = Instant::now() + arguments.total_time;
+    let operation = if *encode { Operation::Encode } else { Operation::Decode };
+    let mut workload = empty_workload(operation, rate, &arguments.layout)?;
+    workload.invocation.arguments = vec![input.clone()];
+    workload.invocation.listed = loading::list(std::slice::from_ref(input), operation, None)?;
+    let (saving, mut faults) = (saving_for(&[json], &workload)?, Faults::default());
+    loading::load(&mut workload, common.max_memory, &mut faults)?;
+
+    // A short total leaves time for several attempts.
+    let time_limit = arguments.time_limit.min(arguments.total_time / 10);
+    let patience = Patience { runs: None, time_limit, hopeless_above: None };
+    let settings = arguments.request.settings(common, rate, !encode);
+    let on_fault = |path: &Path, error: &Error| faults.tell(path, error);
+    let tuning = analysis::tune::tune(workload, &settings, patience, deadline, on_fault)?;
+    let tuning = tuning.ok_or(Failure::Reported)?;
     console::print(&text::tuning(&tuning))?;
-    save(&arguments.json, &protected, || as_json(&tuning))
+    saving.save(json, || as_json(&tuning))?;
+    if faults.0.is_empty() { Ok(()) } else { Err(Failure::Reported) }
 }
 
-/// Reads pictures if there are options to encode them with, and else JPEG 2000 files.
-fn load(
-    arguments: &[PathBuf],
-    outputs: &[PathBuf],
-    encoding: Option<EncoderOptions>,
-    max_memory: u64,
-) -> Result<(Workload, ProtectedFiles), Failure> {
-    let kind = if encoding.is_some() { &PICTURES } else { &inputs::JPEG2000 };
-    let paths = inputs::expand(arguments, kind)?;
-    let files = Vec::from_iter(paths.iter().flat_map(|path| members(path)));
-    let protected = ProtectedFiles::new(&files, outputs)?;
-    outputs.iter().try_for_each(|output| protected.check_early(output))?;
-    let (start, mut room) = (Instant::now(), max_memory);
-    let mut read = |path: &Path| {
-        let (file, bytes) = if let Some(options) = &encoding {
-            let options = options.clone().max_memory(max_memory);
-            let image = Source::load(path, &options, max_memory)?.unpack(max_memory)?.image;
-            let bytes = image.format().byte_len();
-            (InputFile::Picture(image), bytes)
-        } else {
-            let file = inputs::read(path, kind, max_memory)?;
-            let bytes = file.len() as u64;
-            (InputFile::Coded(file), bytes)
-        };
-        room = room.checked_sub(bytes).ok_or_else(|| {
-            let cause = "the inputs so far pass the memory budget, and all must be held at once";
-            let remedy = Remedy::new("name fewer files").or(("raise ", Setting::MaxMemory));
-            Error::new(ErrorKind::Limit, cause, remedy)
-        })?;
-        Ok((path.display().to_string(), file))
+/// One with no files yet. Flags that suit no input are wrong usage.
+fn empty_workload(
+    operation: Operation,
+    rate: &RateFlags,
+    layout: &LayoutFlags,
+) -> Result<Workload, Failure> {
+    let encoder_options = layout.apply(EncoderOptions::default());
+    let (transcode_options, layout_flags) = arguments::transcode_layout(layout);
+    let checked = match operation {
+        Operation::Decode => Ok(()),
+        Operation::Encode => {
+            Encoder::new(rate.apply(encoder_options.clone()).backend(Backend::Cpu)).map(drop)
+        }
+        Operation::Transcode => Transcoder::new(transcode_options.clone()).map(drop),
     };
-    let files = paths.iter().map(|path| read(path).map_err(|error| report(path, &error)));
-    let workload = Workload {
-        arguments: arguments.to_vec(),
-        files: files.collect::<Result<_, _>>()?,
-        read_time: start.elapsed(),
-        encoder_options: encoding.unwrap_or_default(),
-    };
-    Ok((workload, protected))
+    checked.map_err(|error| Failure::Usage(error.worded(flags::running())))?;
+    Ok(Workload {
+        operation,
+        invocation: Invocation { layout_flags, ..Invocation::default() },
+        files: Vec::new(),
+        read_time: Duration::ZERO,
+        unpack_time: Duration::ZERO,
+        encoder_options,
+        transcode_options,
+    })
 }
 
-fn report(path: &Path, error: &Error) -> Failure {
-    console::file_error(path, error);
-    Failure::Reported
-}
-
-/// Before the runs, which take a while.
-fn checked_outputs(outputs: &[&Option<PathBuf>]) -> Result<Vec<PathBuf>, Failure> {
-    let paths = Vec::from_iter(outputs.iter().copied().flatten().cloned());
-    check_distinct(&paths)?;
-    if let Some(path) = paths.iter().find(|path| !path.with_file_name(".").is_dir()) {
-        let cause = format!("cannot write {}: there is no such folder", path.display());
-        return Err(Error::new(ErrorKind::Io, cause, "check the path").into());
-    }
-    Ok(paths)
-}
-
-fn save(
-    path: &Option<PathBuf>,
-    protected: &ProtectedFiles,
-    content: impl FnOnce() -> String,
-) -> Result<(), Failure> {
-    Ok(path.as_ref().map_or(Ok(()), |path| write_bytes(content().as_bytes(), path, protected))?)
-}
-
-fn as_json(value: &impl serde::Serialize) -> String {
-    console::printable_json(&serde_json::to_string_pretty(value).expect("it is plain data"))
+fn saving_for(outputs: &[&Option<PathBuf>], workload: &Workload) -> Result<Saving, Failure> {
+    let files = workload.invocation.listed.iter().flat_map(|path| members(path));
+    Saving::new(outputs, &Vec::from_iter(files))
 }

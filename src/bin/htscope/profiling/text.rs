@@ -1,87 +1,41 @@
-//! Profiles, comparisons and tunings for the terminal.
+//! Comparisons and tunings for the terminal.
 
-use crate::analysis::compare::{Change, Comparison};
-use crate::analysis::format::{Profile, Timing};
+use crate::analysis::compare::{Change, Comparison, Verdict};
+use crate::analysis::format::Timing;
 use crate::analysis::tune::Tuning;
-use crate::analysis::view::{self, size, time};
+use crate::analysis::view;
 use crate::console::escaped;
-
-const BAR_CELLS: f64 = 20.0;
-
-/// `heads` are separated by `|`, and start with `>` over a column that is aligned to the right.
-fn table<const N: usize>(heads: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let heads: Vec<_> = heads.split('|').collect();
-    let head = std::array::from_fn(|column| heads[column].trim_start_matches('>').to_owned());
-    let rows: Vec<_> = [head].into_iter().chain(rows).map(|row| row.map(escaped)).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).zip(&heads).map(|((cell, width), head)| {
-            if head.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        });
-        format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
-}
-
-pub fn profile(profile: &Profile) -> String {
-    let mut text = format!("{}\n{}\n\n", escaped(profile.title()), profile.verdict());
-    for (name, value) in profile.facts() {
-        text += &format!("{name:13}{}\n", escaped(value));
-    }
-    let stages = profile.stage_rows().into_iter().map(|row| {
-        let bar = "█".repeat((row.share.min(100.0) / 100.0 * BAR_CELLS).round() as usize);
-        let ceiling = row.ceiling.map(|(percent, name)| format!("{percent:3.0}% of {name}"));
-        let (share, ceiling) = (format!("{:3.0}% {bar}", row.share), ceiling.unwrap_or_default());
-        let place = row.place.into();
-        [row.name, place, row.median, row.spread, share, row.throughput, row.dispatches, ceiling]
-    });
-    text += "\n";
-    text += &table("stage|on|>median|>spread|share|>throughput|>dispatches|ceiling", stages);
-    if !profile.kernels.is_empty() {
-        text += "\n";
-        text += &table("kernel|>median|>spread|>launches|>thread blocks", profile.kernel_rows());
-    }
-    for (number, finding) in (1..).zip(&profile.findings) {
-        let (title, evidence, remedy) = (&finding.title, &finding.evidence, &finding.remedy);
-        let (saving, command) = (view::saving(finding), &finding.command);
-        text += &format!(
-            "\n{number}. {title}\n   {evidence}\n   {remedy}\n   That {saving}.\n   $ {command}\n"
-        );
-    }
-    if profile.findings.is_empty() {
-        text += &format!("\n{}\n", profile.without_findings());
-    }
-    text
-}
+use crate::document::figures::{size, time};
+use crate::document::text::table;
+use crate::document::{Cell, Table};
 
 pub fn comparison(comparison: &Comparison, fail_above: Option<f64>) -> String {
     let percent =
         |change: &Change| change.percent().map_or("new".into(), |it| format!("{it:+.1}%"));
-    let changes = comparison.stages.iter().chain([&comparison.whole]);
+    let changes = comparison.stages.iter().chain([&comparison.whole]).chain(&comparison.job);
     let rows = changes.filter(|change| change.old_ns + change.new_ns > 0.0).map(|change| {
         let interval = change.interval.map(|[low, high]| format!("{low:+.1}% to {high:+.1}%"));
         let (old, new) = (time(change.old_ns), time(change.new_ns));
-        [
-            change.name.clone(),
-            change.basis.into(),
-            old,
-            new,
-            percent(change),
-            interval.unwrap_or_default(),
-        ]
+        let (name, basis) = (change.name.clone(), change.basis.into());
+        [name, basis, old, new, percent(change), interval.unwrap_or_default()].map(Cell::from)
     });
-    let verdict = fail_above.map(|limit| match comparison.regression(limit) {
-        Some(stage) => format!(
+    let verdict = comparison.verdict.as_ref().zip(fail_above).map(|(verdict, limit)| match verdict {
+        Verdict::Regression { stage } => format!(
             "\nRegression above {limit}%, most of all in {}: {}. The whole run: {}.\n",
             escaped(&stage.name),
             percent(stage),
             percent(&comparison.whole)
         ),
-        None => format!("\nNo regression above {limit}%.\n"),
+        Verdict::Inconclusive { reason } => format!(
+            "\nThe result is inconclusive: {reason}. Profile again for longer, or on a quieter machine.\n"
+        ),
+        Verdict::Pass => format!("\nNo regression above {limit}%.\n"),
     });
-    table("stage|run|>old|>new|>change|95% interval", rows) + &verdict.unwrap_or_default()
+    let may_be_noise = comparison.whole.interval.is_none_or(|[low, high]| low < 0.0 && 0.0 < high);
+    let remark =
+        may_be_noise.then(|| "\nThe change is inconclusive: noise could explain it.\n".into());
+    let changes = table(&Table::new("stage|run|>old|>new|>change|95% interval", rows));
+    changes + &verdict.or(remark).unwrap_or_default()
 }
 
 pub fn tuning(tuning: &Tuning) -> String {
@@ -95,12 +49,17 @@ pub fn tuning(tuning: &Tuning) -> String {
             });
         let best = (place == tuning.best).then(|| "← best".into());
         let note = best.or(attempt.error.clone()).unwrap_or_default();
-        [attempt.change.clone(), each, speed, cold, bytes, note]
+        [attempt.change.clone(), each, speed, cold, bytes, note].map(Cell::from)
+    });
+    let skipped = tuning.skipped.chunk_by(|a, b| a.reason == b.reason).map(|alike| {
+        let changes = Vec::from_iter(alike.iter().map(|it| it.change.as_str())).join(", ");
+        format!("Skipped {changes}: {}.\n", alike[0].reason)
     });
     format!(
-        "{}\nEach attempt builds on the best before it.\n\n{}\nThe fastest once warm:\n$ {}\n",
+        "{}\nEach attempt builds on the best before it.\n\n{}\n{}The fastest once warm:\n$ {}\n",
         escaped(view::machine(&tuning.machine)),
-        table("attempt|>per image|>speed|>first run|>size|", rows),
+        table(&Table::new("attempt|>per image|>speed|>first run|>size|", rows)),
+        String::from_iter(skipped),
         tuning.command
     )
 }
