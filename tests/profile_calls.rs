@@ -7,8 +7,8 @@ pub mod support;
 use std::time::{Duration, SystemTime};
 
 use htscope::{
-    Backend, DecodeReport, Decoder, DecoderOptions, Encoder, EncoderOptions, Label, OwnedRequest,
-    Pixels, Request, TranscodeOptions, Transcoder,
+    Backend, Cancellation, DecodeReport, Decoder, DecoderOptions, Encoder, EncoderOptions, Label,
+    OwnedRequest, Pixels, Request, TranscodeOptions, Transcoder,
 };
 use serde_json::Value;
 
@@ -141,6 +141,19 @@ fn processor_time_and_page_faults_are_those_that_the_system_counts() {
                 assert!((0.85..=1.0).contains(&share), "{threads} threads, key {index}: {share}");
             }
         }
+        // Most calls this short read no processor clock. Now and then one sleeps, which must not count.
+        let (mut decoder, before, mut told) = (profiling(Backend::Cpu, 1), counted(), 0);
+        decoder.set_cancellation(Some(Cancellation::when(|| {
+            std::thread::sleep(Duration::from_millis(5));
+            false
+        })));
+        for _ in 0..200 {
+            let image = decoder.decode(&file).unwrap();
+            decoder.recycle(image);
+            told += decoder.report().unwrap().cpu_us.unwrap();
+        }
+        let share = told as f64 / (counted()[0] - before[0]) as f64;
+        assert!((0.85..=1.05).contains(&share), "short calls: {share}");
     });
 }
 

@@ -39,16 +39,52 @@ pub(super) use others::*;
 
 #[cfg(target_os = "linux")]
 mod linux {
+    use std::cell::Cell;
     use std::mem::MaybeUninit;
+    use std::time::{Duration, Instant};
 
     use super::Usage;
+    use crate::profile::timeline::nanos;
 
+    /// Bounds the error from time that interrupts or a hypervisor take unnoticed.
+    const READING_LIFETIME: Duration = Duration::from_millis(10);
+
+    /// Of a thread's processor clock.
+    #[derive(Clone, Copy)]
+    struct Reading {
+        cpu_ns: u64,
+        at: Instant,
+        context_switches: u64,
+    }
+
+    thread_local! {
+        static LAST_READING: Cell<Option<Reading>> = const { Cell::new(None) };
+    }
+
+    /// Reading a thread's clock is slow, and on a crowded machine often costs the thread its turn.
+    /// While a thread has not been switched out, its time is the wall clock's, so none is needed.
     pub fn thread_usage() -> Option<Usage> {
-        usage(libc::CLOCK_THREAD_CPUTIME_ID, libc::RUSAGE_THREAD)
+        let (counts, now) = (counts(libc::RUSAGE_THREAD)?, Instant::now());
+        let context_switches = counts.ru_nvcsw as u64 + counts.ru_nivcsw as u64;
+        let cpu_ns = match LAST_READING.get() {
+            Some(last)
+                if last.context_switches == context_switches
+                    && now - last.at < READING_LIFETIME =>
+            {
+                last.cpu_ns + nanos(now - last.at)
+            }
+            _ => {
+                let cpu_ns = clock_ns(libc::CLOCK_THREAD_CPUTIME_ID)?;
+                LAST_READING.set(Some(Reading { cpu_ns, at: Instant::now(), context_switches }));
+                cpu_ns
+            }
+        };
+        Some(Usage { cpu_ns, page_faults: page_faults(&counts) })
     }
 
     pub fn process_usage() -> Option<Usage> {
-        usage(libc::CLOCK_PROCESS_CPUTIME_ID, libc::RUSAGE_SELF)
+        let cpu_ns = clock_ns(libc::CLOCK_PROCESS_CPUTIME_ID)?;
+        Some(Usage { cpu_ns, page_faults: page_faults(&counts(libc::RUSAGE_SELF)?) })
     }
 
     /// Not from `getrusage`, whose figure is at least that of the process which started this one.
@@ -58,22 +94,24 @@ mod linux {
         Some(peak.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
     }
 
-    /// The time comes from a clock, because `getrusage` can be a scheduler's tick behind.
-    fn usage(clock: libc::clockid_t, who: libc::c_int) -> Option<Usage> {
-        let (mut time, mut counts) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        // SAFETY: each call is given room for its structure, which it fills if it returns 0.
-        let (time, counts) = unsafe {
-            if libc::clock_gettime(clock, time.as_mut_ptr()) != 0
-                || libc::getrusage(who, counts.as_mut_ptr()) != 0
-            {
-                return None;
-            }
-            (time.assume_init(), counts.assume_init())
-        };
-        Some(Usage {
-            cpu_ns: time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64,
-            page_faults: counts.ru_minflt as u64 + counts.ru_majflt as u64,
-        })
+    /// The times of `getrusage` will not do, as they can be a scheduler's tick behind.
+    fn clock_ns(clock: libc::clockid_t) -> Option<u64> {
+        let mut time = MaybeUninit::uninit();
+        // SAFETY: the call is given room for its structure, which it fills if it returns 0.
+        let time = unsafe {
+            (libc::clock_gettime(clock, time.as_mut_ptr()) == 0).then(|| time.assume_init())
+        }?;
+        Some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    fn counts(who: libc::c_int) -> Option<libc::rusage> {
+        let mut counts = MaybeUninit::uninit();
+        // SAFETY: the call is given room for its structure, which it fills if it returns 0.
+        unsafe { (libc::getrusage(who, counts.as_mut_ptr()) == 0).then(|| counts.assume_init()) }
+    }
+
+    fn page_faults(counts: &libc::rusage) -> u64 {
+        counts.ru_minflt as u64 + counts.ru_majflt as u64
     }
 
     pub fn thread_id() -> Option<u64> {

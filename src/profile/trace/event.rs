@@ -108,8 +108,14 @@ impl<'a> Event<'a> {
 }
 
 /// One operation's events, one to a line, with commas between them.
-#[derive(Default)]
 pub struct Events(Vec<u8>);
+
+impl Default for Events {
+    /// With room for one image's.
+    fn default() -> Self {
+        Self(Vec::with_capacity(8 << 10))
+    }
+}
 
 impl Events {
     pub fn push(&mut self, event: Event<impl Serialize>) {

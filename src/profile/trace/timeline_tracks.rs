@@ -47,6 +47,12 @@ impl TimelineTracks {
     }
 }
 
+/// The arguments of most slices. A map would cost several allocations for each.
+#[derive(serde::Serialize)]
+struct OfOperation {
+    operation: u64,
+}
+
 /// One operation on its way into the trace.
 struct Drawing<'a> {
     tracks: &'a mut TimelineTracks,
@@ -90,7 +96,7 @@ impl Drawing<'_> {
                 SpanKind::Region => "parallel region".into(),
             };
             let (start, end) = (self.time(span.start), self.time(span.end));
-            let args = json!({ "operation": self.tracks.operations });
+            let args = OfOperation { operation: self.tracks.operations };
             let slice = Event::slice(&name, "host", track, start, end.since(start));
             self.events.push(slice.with(args));
         }
