@@ -51,7 +51,7 @@ fn files_that_would_lose_a_bit_or_their_profile_are_spared() {
     let spared = [0, 1].map(|place| tiles["spared"][place]["error"].as_str().unwrap());
     assert!(spared[0].contains("losing more") && spared[1].contains("metadata"), "{spared:?}");
     assert!(causes(&profile["suspects"]).contains(&"tiny_tiles"));
-    assert!(outcome.stdout.contains("No remedy was tried on in/0-lossy-tiles.jph and 1 more"));
+    assert!(outcome.stdout.contains("That is true of in/0-lossy-tiles.jph and 1 more"));
 
     // These are the commands of the two findings, whether or not this machine's timings gave them.
     let steps = [

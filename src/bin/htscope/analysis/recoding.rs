@@ -73,7 +73,11 @@ fn transcode_whole(
     changes: &mut BTreeSet<String>,
 ) -> Result<Vec<u8>> {
     memory::check_for_codec(memory::for_transcoding(file.len() as u64), 0)?;
-    let made = transcode(file, &options)?;
+    // The transcoder's own advice, to decode and encode, would lose more of a lossy file.
+    let made = transcode(file, &options).map_err(|error| match error.kind() {
+        ErrorKind::InvalidRequest => loss("another layout would alter its samples"),
+        _ => error,
+    })?;
     let worded = |kind| {
         let of_kind = made.warnings.iter().filter(move |warning| warning.kind() == kind);
         of_kind.map(|warning| warning.worded(flags::running()))

@@ -101,14 +101,12 @@ fn spared_files(profile: &Profile, trial: &Trial) -> Option<Suspect> {
     let first = trial.spared.first()?;
     let names = std::collections::HashSet::<_>::from_iter(trial.spared.iter().map(|it| &it.name));
     let places = (0..profile.inputs.len()).filter(|&it| names.contains(&profile.inputs[it].name));
+    let (work, files) = (profile.share_of_files(places), and_more(&first.name, names.len()));
+    let evidence = format!("That is true of {files}, with {} of the work.", percent(work));
+    let remedy = format!("No remedy was tried: {}.", first.error);
     // Some of their time would remain, and how much is not known.
-    let share = profile.share_of_files(places) * profile.codec_share() / 2.0;
-    let remedy = format!(
-        "No remedy was tried on {}: {}.",
-        and_more(&first.name, trial.spared.len()),
-        first.error
-    );
-    Some(Suspect { remedy, ..Suspect::new(trial.cause, share, trial.evidence.clone(), None) })
+    let share = work * profile.codec_share() / 2.0;
+    Some(Suspect { remedy, ..Suspect::new(trial.cause, share, evidence, None) })
 }
 
 impl Profile {
