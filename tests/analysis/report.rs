@@ -156,6 +156,10 @@ fn a_trace_gives_the_figures_of_its_rows_even_if_it_is_cut() {
         );
     }
     assert_eq!(of_cut["groups"], of_trace["groups"]);
+    let resaved =
+        String::from_utf8(trace).unwrap().replace("\"image_count\":1,", "\"image_count\":1.0,");
+    assert!(resaved.contains(":1.0,") && report(&resaved).0["groups"] == of_trace["groups"]);
+    assert!(report(resaved.replace("Z\"", "+05:30\"")).1.stderr.contains("not placed in time"));
     assert!(of_trace["timeline"].as_array().unwrap().iter().any(|it| it["name"] == "write"));
 }
 

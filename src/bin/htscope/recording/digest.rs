@@ -23,6 +23,7 @@ const LABELS_OF_FAILURES: usize = 5;
 
 const OVERCOUNTED: &str = "j2k-cuda counts a fused kernel as cleanup and again as refinement, and \
     its rows may have no wall time";
+const NOT_UTC: &str = "some calls are not placed in time: their `started` is not RFC 3339 in UTC";
 const PLAN_ROWS: &str =
     "j2k-cuda's rows with path=plan were set aside: its decode rows repeat them";
 
@@ -217,6 +218,9 @@ impl Totals {
             && line.number(Key::image_count).is_none()
         {
             self.notes.insert(OVERCOUNTED);
+        }
+        if start_us.is_none() && !line.text(Key::started).is_empty() {
+            self.notes.insert(NOT_UTC);
         }
         if !label.is_empty() {
             if tally.group.example.is_empty() {

@@ -55,11 +55,16 @@ pub fn word(text: &str) -> String {
     text.replace(|it: char| it.is_whitespace() || it.is_control() || "\"\\".contains(it), "_")
 }
 
+/// Some tools write 5 again as 5.0.
+fn whole(number: &Value) -> u64 {
+    number.as_u64().or(number.as_f64().map(|it| it as u64)).unwrap_or(0)
+}
+
 impl Reader<'_> {
     fn take(&mut self, event: Event) {
         let has = |key| event.args.as_ref().is_some_and(|args| args.contains_key(key));
         if event.ph != "X" {
-        } else if event.pid == STAGE_TRACK {
+        } else if whole(&event.pid) == STAGE_TRACK {
             if self.stages.len() == MOST_STAGES
                 || self.stages.iter().any(|it| it.name == event.name)
             {
@@ -86,7 +91,7 @@ impl Reader<'_> {
         for (key, value) in event.args.iter().flatten().filter(|(key, _)| *key != "operation") {
             let _ = match value {
                 Value::String(text) => write!(line, " {}={}", word(key), word(text)),
-                other => write!(line, " {}={}", word(key), other.as_u64().unwrap_or(0)),
+                other => write!(line, " {}={}", word(key), whole(other)),
             };
         }
         self.digest.add(line.as_bytes(), Origin::Trace, None);
@@ -97,7 +102,7 @@ impl Reader<'_> {
         let line = format!(
             "j2k_profile_step codec=j2k path={} thread=job/{} wall_total_us={} label={}",
             word(&event.name),
-            event.tid.as_u64().unwrap_or(0),
+            whole(&event.tid),
             event.dur as u64,
             word(label.unwrap_or_default())
         );
@@ -121,7 +126,7 @@ impl Reader<'_> {
         }
         let _ = write!(line, " total_us={total}");
         if let Some(call) = call {
-            let thread = call.tid.as_u64().unwrap_or(0);
+            let thread = whole(&call.tid);
             let _ =
                 write!(line, " wall_total_us={} thread=trace/{thread}", call.dur.round() as u64);
         }
