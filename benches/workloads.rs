@@ -2,7 +2,8 @@
 //!
 //! Usage: workloads FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]
 //!
-//! `HTSCOPE_BENCH_ONLY=decode` or `encode` leaves the other direction out.
+//! `HTSCOPE_BENCH_ONLY=decode` or `encode` leaves the other direction out, and `transcode` times
+//! that in place of both.
 
 #[path = "support/encoding.rs"]
 mod encoding;
@@ -10,6 +11,8 @@ mod encoding;
 mod files;
 #[path = "support/loss.rs"]
 mod loss;
+#[path = "support/transcoding.rs"]
+mod transcoding;
 
 use std::error::Error;
 use std::path::Path;
@@ -112,7 +115,8 @@ impl Workload {
         let device_times = device_keys("decode", ["upload", "blocks", "wavelet"], batch, || {
             decoder.decode_batch_to_device(inputs[..batch].iter().copied());
             let report = decoder.report()?;
-            let blocks = report.ht_cleanup_us + report.ht_refine_us;
+            let blocks =
+                report.classic_tier1_us.unwrap_or(0) + report.ht_cleanup_us + report.ht_refine_us;
             Some([report.gpu_busy_us?, report.wall_total_us, report.h2d_us, blocks, report.idwt_us])
         })?;
         Ok(format!(" decode_us={wall:.1}{device_times}"))
@@ -206,8 +210,10 @@ fn main() -> Outcome<()> {
         return Ok(());
     };
     let only = std::env::var("HTSCOPE_BENCH_ONLY").unwrap_or_default();
-    if !matches!(&*only, "" | "decode" | "encode") {
-        return Err(format!("HTSCOPE_BENCH_ONLY is {only}: give decode or encode").into());
+    if !matches!(&*only, "" | "decode" | "encode" | "transcode") {
+        return Err(
+            format!("HTSCOPE_BENCH_ONLY is {only}: give decode, encode or transcode").into()
+        );
     }
     let folder = Path::new(folder);
     let files = files::read(folder)?;
@@ -223,6 +229,7 @@ fn main() -> Outcome<()> {
         encodes: only != "decode",
     };
     match backend.as_str() {
+        "cuda" | "cpu" if only == "transcode" => workload.transcode_on(backend.parse()?),
         "cuda" => workload.on_gpu(),
         "cpu" => workload.on_cpu(),
         other => Err(format!("unknown backend {other}: give cuda or cpu").into()),

@@ -71,12 +71,17 @@ extern "C" __global__ void __launch_bounds__(CLASSIC_THREADS, 12) classic_passes
 
 // `t` is twice the magnitude plus a midpoint. The arithmetic is that of the CPU.
 __device__ __forceinline__ uint32_t coefficient(const ClassicBlock &block, uint64_t t, bool negative) {
+    if (block.output == QUANTISED) {
+        // The host refuses a block with the largest magnitude.
+        const uint32_t magnitude = t >> 1 < SIGN ? uint32_t(t >> 1) : ~SIGN;
+        return negative ? 0 - magnitude : magnitude;
+    }
     uint32_t plane = block.plane;
     if (block.roi_shift > 0 && t >> block.roi_shift > 1) {
         t = t >> block.roi_shift | 1;
         plane = 0;
     }
-    if (block.reversible) {
+    if (block.output == INTEGERS) {
         const uint32_t magnitude = uint32_t(t << plane >> 1);
         return negative ? 0 - magnitude : magnitude;
     }

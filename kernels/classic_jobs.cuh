@@ -13,6 +13,8 @@ enum Mode : uint32_t {
     MODE_SEGMENT_MARKS = 0x20,
 };
 
+enum Output : uint8_t { FLOATS, INTEGERS, QUANTISED };
+
 struct __align__(16) ClassicTables {
     uint2 successors[94];
     uint32_t first_states[20];
@@ -43,7 +45,7 @@ struct __align__(16) ClassicBlock {
     uint8_t contexts;
     uint8_t plane;
     uint8_t roi_shift;
-    uint8_t reversible;
+    Output output;
     uint8_t lanes;
 };
 static_assert(sizeof(ClassicBlock) == 48, "the host's layout");
@@ -66,10 +68,6 @@ struct ClassicParams : Timed {
     uint32_t warp_count;
     uint32_t block_count;
 };
-
-// The low four bits of each byte, and the lowest.
-constexpr uint32_t NIBBLES = 0x0F0F0F0Fu;
-constexpr uint32_t BYTES = 0x01010101u;
 
 // What is known of a block's samples, in layers that each have a word for every patch of 4×4. The
 // word has a byte for each column, and each half of that has a bit for each row. So the order of

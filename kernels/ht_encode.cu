@@ -1,21 +1,18 @@
-// The HT cleanup encoder, with a warp for each block and a lane for each quad of a row. It writes
+// The HT block encoder, with a warp for each block and a lane for each quad of a row. It writes
 // the same bytes as src/backend/cpu/encode/cleanup.rs.
-#include "ht_writers.cuh"
+#include "ht_encode_refinement.cuh"
 #include "jobs.cuh"
 
 constexpr int THREADS = 128;
 constexpr int HISTOGRAM_BINS = 256;
+// The low half of the first VLC byte belongs to the length.
+constexpr uint32_t LENGTH_BITS_IN_VLC = 4;
 constexpr uint64_t NO_PLACE = ~0ull;
 
 // src/codestream/encode_tables.rs derives and explains these.
 struct EncodeTables {
     uint16_t quad[2][2048];
     uint32_t residual[2][1024];
-};
-
-struct WriterMemory {
-    uint32_t magsgn[MAGSGN_WORDS], vlc[VLC_WORDS];
-    uint8_t mel[MEL_BYTES];
 };
 
 // This warp's block.
@@ -56,17 +53,23 @@ __device__ __forceinline__ uint32_t float_magnitude(uint32_t bits, float scale) 
 
 class BlockEncoder {
 public:
-    // All magnitudes, ORed together.
-    uint32_t magnitudes = 0;
+    // Of all magnitudes.
+    uint32_t largest_magnitude = 0;
 
     __device__ BlockEncoder(const EncodeTables &tables, WriterMemory &memory, uint8_t *slot, uint8_t *slot_end)
         : tables_(tables), mel_bytes_(memory.mel), end_(slot_end), magsgn_(memory.magsgn, slot),
-          vlc_(memory.vlc, slot_end - 2), mel_(memory.mel) {
+          vlc_(memory.vlc, slot_end - 2, LENGTH_BITS_IN_VLC), mel_(memory.mel) {
         __syncwarp();
     }
 
+    // The magnitudes' lowest `skipped` bits are left out.
+    __device__ __forceinline__ void code(const Block &block, bool integer, uint32_t skipped) {
+        if (block.width > 2 * WARP) integer ? code<true, true>(block, skipped) : code<false, true>(block, skipped);
+        else integer ? code<true, false>(block, skipped) : code<false, false>(block, skipped);
+    }
+
     // WIDE blocks have over 32 quads in a row.
-    template <bool INTEGER, bool WIDE> __device__ __forceinline__ void code(const Block &block) {
+    template <bool INTEGER, bool WIDE> __device__ __forceinline__ void code(const Block &block, uint32_t skipped) {
         const uint32_t across = (block.width + 1) / 2, lane = lane_id();
         const uint32_t chunks = WIDE ? (across + WARP - 1) / WARP : 1, allowed = low_bits(block.band->magnitude_bits);
         const float scale = block.band->scale;
@@ -86,8 +89,8 @@ public:
                 for (int i = 0; i < 4; ++i) {
                     const uint32_t found = INTEGER ? abs(int(samples[i])) : float_magnitude(samples[i], scale);
                     // A block with a magnitude that is too large is refused, but must stay in its slot.
-                    const uint32_t magnitude = found & allowed;
-                    magnitudes |= found;
+                    const uint32_t magnitude = (found & allowed) >> skipped;
+                    largest_magnitude = max(largest_magnitude, found);
                     quad.values[i] = 2 * magnitude - 2 + (samples[i] >> 31);
                     quad.exponents[i] = 32 - __clz(max(int(2 * magnitude) - 1, 0));
                     quad.rho |= magnitude != 0 ? 1 << i : 0;
@@ -205,6 +208,11 @@ private:
     MelWriter mel_;
 };
 
+__device__ __forceinline__ uint2 finish_cleanup(BlockEncoder &encoder, const Block &block, const EncodeParams &params) {
+    if (encoder.largest_magnitude >> block.band->magnitude_bits != 0) atomicMax(params.results + block.band->image, uint32_t(FAULT_MAGNITUDE));
+    return __any_sync(ALL_LANES, encoder.largest_magnitude != 0) ? encoder.finish() : make_uint2(0, 0);
+}
+
 // `results` has a fault for each image, and then a length for each block.
 extern "C" __global__ void __launch_bounds__(THREADS, 6) ht_encode(const EncodeParams params) {
     __shared__ WriterMemory memories[THREADS / WARP];
@@ -215,15 +223,49 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) ht_encode(const EncodeP
     auto *start = reinterpret_cast<uint8_t *>(params.slots + slot);
     BlockEncoder encoder(*params.tables, memories[threadIdx.x / WARP], start, start + units * sizeof(uint4));
     const bool integer = block.band->reversible || params.quantised;
-    if (block.width > 2 * WARP) integer ? encoder.code<true, true>(block) : encoder.code<false, true>(block);
-    else integer ? encoder.code<true, false>(block) : encoder.code<false, false>(block);
+    encoder.code(block, integer, 0);
 
-    if (encoder.magnitudes >> block.band->magnitude_bits != 0) atomicMax(params.results + block.band->image, uint32_t(FAULT_MAGNITUDE));
-    const uint2 lengths = __any_sync(ALL_LANES, encoder.magnitudes != 0) ? encoder.finish() : make_uint2(0, 0);
+    const uint2 lengths = finish_cleanup(encoder, block, params);
     if (lane_id() == 0) {
         params.records[warp_id()] = {slot, units, lengths.x, lengths.y};
         params.results[params.image_count + warp_id()] = lengths.x + lengths.y;
     }
+}
+
+// The same for blocks that may keep their lowest bit-plane for SigProp and MagRef. The length of
+// those is in the upper half of the result, and their records follow those of all cleanup passes.
+extern "C" __global__ void __launch_bounds__(THREADS, 5) ht_encode_refined(const EncodeParams params) {
+    __shared__ WriterMemory memories[THREADS / WARP];
+    __shared__ PatchMemory patches[THREADS / WARP];
+    const Stopwatch stopwatch(params);
+    if (warp_id() >= params.block_count) return;
+    const Block block(params);
+    const BandJob &band = *block.band;
+    const bool integer = band.reversible || params.quantised;
+    const float scale = band.scale;
+    RefinementEncoder refiner(patches[threadIdx.x / WARP], block.width, block.height, band.causal);
+    const bool is_refined = band.passes > 1 && refiner.load([&](uint32_t x, uint32_t y) {
+        const uint32_t sample = __ldg(block.corner + (y * block.stride + x));
+        return (sample & SIGN) | min(integer ? uint32_t(abs(int(sample))) : float_magnitude(sample, scale), ~SIGN);
+    });
+
+    const uint32_t slot = band.first_slot + block.index * band.slot_units, units = band.slot_units - band.refinement_units;
+    auto *start = reinterpret_cast<uint8_t *>(params.slots + slot), *middle = start + units * sizeof(uint4);
+    WriterMemory &memory = memories[threadIdx.x / WARP];
+    BlockEncoder encoder(*params.tables, memory, start, middle);
+    encoder.code(block, integer, is_refined);
+    const uint2 cleanup = finish_cleanup(encoder, block, params);
+    __syncwarp();
+    uint2 refinement = make_uint2(0, 0);
+    if (is_refined) refinement = refiner.code(band.passes > 2, memory, middle, middle + band.refinement_units * sizeof(uint4));
+
+    uint32_t largest = encoder.largest_magnitude;
+    for (int distance = 1; distance < WARP; distance *= 2) largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+    if (lane_id() != 0) return;
+    params.records[warp_id()] = {slot, units, cleanup.x, cleanup.y};
+    params.records[params.block_count + warp_id()] = {slot + units, band.refinement_units, refinement.x, refinement.y};
+    params.results[params.image_count + warp_id()] = (cleanup.x + cleanup.y) | (refinement.x + refinement.y) << 16;
+    if (params.largest) params.largest[warp_id()] = largest;
 }
 
 // Quantisation alone, so that it can be timed.
@@ -283,10 +325,15 @@ __device__ __forceinline__ void copy_bytes(uint8_t *to, const uint8_t *from, uin
 // Moves each block to its place in its file.
 extern "C" __global__ void __launch_bounds__(THREADS) gather_blocks(const GatherParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.block_count || params.places[warp_id()] == NO_PLACE) return;
-    const BlockRecord record = params.records[warp_id()];
-    uint8_t *to = params.files + params.places[warp_id()];
-    const uint4 *slot = params.slots + record.slot;
-    copy_bytes(to, reinterpret_cast<const uint8_t *>(slot), record.prefix);
-    copy_bytes(to + record.prefix, reinterpret_cast<const uint8_t *>(slot + record.slot_units) - record.suffix, record.suffix);
+    if (warp_id() >= params.block_count) return;
+    const uint64_t place = params.places[warp_id()];
+    if (place == NO_PLACE) return;
+    uint8_t *to = params.files + place;
+    for (uint32_t segment = 0; segment <= params.has_refinement; ++segment) {
+        const BlockRecord record = params.records[segment * params.block_count + warp_id()];
+        const uint4 *slot = params.slots + record.slot;
+        copy_bytes(to, reinterpret_cast<const uint8_t *>(slot), record.prefix);
+        copy_bytes(to + record.prefix, reinterpret_cast<const uint8_t *>(slot + record.slot_units) - record.suffix, record.suffix);
+        to += record.prefix + record.suffix;
+    }
 }

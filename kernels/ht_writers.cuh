@@ -1,4 +1,4 @@
-// A warp's writers for the three bit streams of an HT cleanup segment.
+// A warp's writers for the bit streams of HT. SigProp is stuffed like MagSgn, and MagRef like VLC.
 #pragma once
 
 #include "warp.cuh"
@@ -57,11 +57,22 @@ public:
         __syncwarp();
         if (lane_id() == 0) put(end, 0xFF);
         __syncwarp();
-        while (position < end) round(min((end - position + after_ff_ + 7) / 8, uint32_t(WARP)));
+        write_rest();
         bytes -= after_ff_;
     }
 
+    // As SigProp ends: padded with zeros, and never with 0xFF.
+    __device__ __forceinline__ void finish_with_zeros() {
+        write_rest();
+        if (after_ff_ && lane_id() == 0) out_[bytes] = 0;
+        bytes += after_ff_;
+    }
+
 private:
+    __device__ __forceinline__ void write_rest() {
+        while (position < end) round(min((end - position + after_ff_ + 7) / 8, uint32_t(WARP)));
+    }
+
     __device__ __forceinline__ void round(uint32_t limit) {
         const bool first = lane_id() == 0;
         const uint32_t byte = byte_at(position + (first ? 0 : 8 * lane_id() - after_ff_)) & (first ? 0xFF >> after_ff_ : 0xFF);
@@ -83,10 +94,9 @@ constexpr uint32_t VLC_WORDS = 32;
 // Writes backwards from `last`.
 class VlcWriter : public BitRing<VLC_WORDS> {
 public:
-    __device__ VlcWriter(uint32_t *words, uint8_t *last) : BitRing(words), out_(last) {
-        // The low half of the first byte belongs to the length.
-        if (lane_id() == 0) words[0] = 15;
-        end = 4;
+    __device__ VlcWriter(uint32_t *words, uint8_t *last, uint32_t reserved_bits) : BitRing(words), out_(last) {
+        if (lane_id() == 0) words[0] = low_bits(reserved_bits);
+        end = reserved_bits;
     }
 
     __device__ __forceinline__ void flush() {
@@ -97,6 +107,14 @@ public:
     __device__ __forceinline__ uint32_t finish() {
         while (round() > 0) {}
         return byte_at(position);
+    }
+
+    // As MagRef ends.
+    __device__ __forceinline__ void finish_with_zeros() {
+        const uint32_t byte = finish();
+        if (end == position) return;
+        if (lane_id() == 0) *(out_ - bytes) = byte;
+        ++bytes;
     }
 
 private:
@@ -171,4 +189,9 @@ private:
     uint8_t *out_;
     uint32_t zeros_ = 0;
     int state_ = 0;
+};
+
+struct WriterMemory {
+    uint32_t magsgn[MAGSGN_WORDS], vlc[VLC_WORDS];
+    uint8_t mel[MEL_BYTES];
 };

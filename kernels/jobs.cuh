@@ -125,11 +125,15 @@ struct __align__(16) BandJob {
     uint8_t block_log2[2];
     uint8_t magnitude_bits;
     uint8_t reversible;
-    uint32_t unused[3];
+    uint32_t refinement_units;
+    uint8_t passes;
+    uint8_t causal;
+    uint16_t unused[3];
 };
 static_assert(sizeof(BandJob) == 64, "the host's layout");
 
 // Where a coded block's two pieces are: MagSgn from the start of its slot, MEL and VLC up to its end.
+// A refinement segment has a record of its own, for SigProp and MagRef.
 struct __align__(16) BlockRecord {
     uint32_t slot, slot_units, prefix, suffix;
 };
@@ -143,6 +147,7 @@ struct EncodeParams : Timed {
     uint4 *slots;
     BlockRecord *records;
     uint32_t *results;
+    uint32_t *largest;
     uint32_t band_count;
     uint32_t block_count;
     uint32_t image_count;
@@ -154,5 +159,6 @@ struct GatherParams : Timed {
     const uint4 *slots;
     const uint64_t *places;
     uint8_t *files;
-    uint64_t block_count;
+    uint32_t block_count;
+    uint32_t has_refinement;
 };

@@ -6,6 +6,9 @@
 constexpr int WARP = 32;
 constexpr uint32_t ALL_LANES = 0xFFFFFFFFu;
 constexpr uint32_t SIGN = 1u << 31;
+// The low four bits of each byte, and the lowest.
+constexpr uint32_t NIBBLES = 0x0F0F0F0Fu;
+constexpr uint32_t BYTES = 0x01010101u;
 
 __device__ __forceinline__ int lane_id() { return threadIdx.x % WARP; }
 

@@ -31,7 +31,7 @@ pub use backend::gpu::cuda::{
 pub use codec::{
     Backend, BatchLimits, BlockSurvey, DecodeStream, Decoder, DecoderOptions, EncodeStream,
     Encoder, EncoderOptions, ImageInfo, Rate, Received, Signature, Source, SurveyedBlock,
-    TranscodeOptions, Transcoder, inspect, survey_blocks, time_blocks, transcode,
+    TranscodeInput, TranscodeOptions, Transcoder, inspect, survey_blocks, time_blocks, transcode,
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::ContainerKind;

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use htscope::{
     Backend, Cancellation, DecodeReport, Decoder, DecoderOptions, Encoder, EncoderOptions, Label,
-    OwnedRequest, Pixels, Request, TranscodeOptions, Transcoder,
+    OwnedRequest, Pixels, Request, TranscodeInput, TranscodeOptions, Transcoder,
 };
 use serde_json::Value;
 
@@ -50,10 +50,9 @@ fn any_label_can_be_read_back_from_rows_and_failure_lines() {
         let mut encoder = Encoder::new(EncoderOptions::default().backend(Backend::Cpu)).unwrap();
         encoder.encode(Pixels::from(&image).label(HOSTILE)).unwrap();
         let mut transcoder = Transcoder::new(TranscodeOptions::default()).unwrap();
-        transcoder.set_label(Some(Label::new(HOSTILE)));
-        transcoder.transcode(&file).unwrap();
+        transcoder.transcode(TranscodeInput::new(&file).label(HOSTILE)).unwrap();
 
-        transcoder.transcode(b"no such format").unwrap_err();
+        transcoder.transcode(TranscodeInput::new(b"no such format").label(HOSTILE)).unwrap_err();
         decoder.decode(Request::new(&file[..file.len() / 2]).label(HOSTILE)).unwrap_err();
     });
     let (rows, failures) =

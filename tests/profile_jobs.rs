@@ -43,7 +43,6 @@ fn each_command_ends_with_a_line_and_has_its_stages_in_the_trace() {
             ("encode", "a.png", "b.jph", "start read convert codec write"),
             ("transcode", "b.jph", "c.j2c", "start read codec write"),
         ] {
-            let backend = if command == "transcode" { "auto" } else { &backend };
             let arguments = format!("{command} {input} -o {output} --backend {backend}");
             let job = job_of(&profiled(&sandbox, "summary", &arguments));
             let [read, written] = [input, output].map(|file| sandbox.read(file).len().to_string());

@@ -6,11 +6,12 @@
 from ._decoder import Decoder, decode, decode_batch, decode_iter
 from ._devices import devices, profiler_start, profiler_stop
 from ._dicom import read_series, register_pydicom
-from ._encoder import Encoder, encode, encode_batch, transcode
+from ._encoder import Encoder, encode, encode_batch
 from ._errors import CudaError, Error, InputError, OutOfMemoryError, PartialImageWarning
 from ._native import VERSION, DeviceArray
 from ._profile import Profile, flush_profile, label, profile
 from ._source import Request, Source, info
+from ._transcoder import Transcoder, transcode
 
 __version__ = VERSION
 del VERSION
@@ -27,6 +28,7 @@ __all__ = [
     "Profile",
     "Request",
     "Source",
+    "Transcoder",
     "decode",
     "decode_batch",
     "decode_iter",

@@ -1,4 +1,4 @@
-"""What decoders and encoders share: forks, pickling, reuse, and the results of batches."""
+"""What all codecs share: forks, pickling, reuse, and the results of batches."""
 
 import copy
 import os

@@ -1,7 +1,6 @@
 """Decoding."""
 
 import operator
-import os
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any, Literal, Unpack, overload
 
@@ -16,7 +15,7 @@ from ._keywords import parts_in_requests
 from ._native import DeviceArray
 from ._options import DecoderOptions
 from ._read_ahead import DEFAULT_READ_AHEAD, images_of
-from ._source import Input, Region, Request, Source
+from ._source import Input, Region, Request, require_several
 
 # With layout="components" an image is a list of arrays, which the options' types cannot say.
 HostImage = NDArray[Any] | Any
@@ -109,7 +108,7 @@ class Decoder(Codec[_native.Decoder]):
         `return_exceptions`, it is yielded instead. Closing or dropping the generator stops the
         work.
         """
-        _require_several(sources)
+        require_several(sources, "decode")
         if operator.index(read_ahead) < 1:
             raise InputError(f"read_ahead={read_ahead} is not possible; give 1 or more files")
         remaining = iter(sources)
@@ -190,14 +189,8 @@ class Decoder(Codec[_native.Decoder]):
         return settle(results, inputs, batch, return_exceptions)
 
 
-def _require_several(sources: Iterable[Input]) -> None:
-    single = (str, os.PathLike, bytes, bytearray, memoryview, Source, Request)
-    if isinstance(sources, single) or hasattr(sources, "read"):
-        raise TypeError("a batch is a list of files; put this one into a list, or use decode()")
-
-
 def _listed(sources: Iterable[Input]) -> list[Input]:
-    _require_several(sources)
+    require_several(sources, "decode")
     return list(sources)
 
 

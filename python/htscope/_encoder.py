@@ -1,4 +1,4 @@
-"""Encoding and transcoding."""
+"""Encoding."""
 
 from collections.abc import Iterable
 from typing import Any, Unpack
@@ -6,9 +6,8 @@ from typing import Any, Unpack
 from . import _native, _profile
 from ._arrays import CudaArray, cuda_device_of, readable
 from ._codec import Codec, settle
-from ._errors import Error, blame, warn
-from ._options import EncoderOptions, TranscodeOptions
-from ._source import File, name_of
+from ._errors import warn
+from ._options import EncoderOptions
 
 
 class Encoder(Codec[_native.Encoder]):
@@ -90,20 +89,3 @@ def encode_batch(
     """`Encoder(**options).encode_batch(...)`, on an encoder that this thread keeps."""
     listed = list(images)
     return _encoder_for(listed, options).encode_batch(listed, return_exceptions=return_exceptions)
-
-
-def transcode(file: File, **options: Unpack[TranscodeOptions]) -> bytes:
-    """Re-code a JPEG 2000 or HTJ2K file as HTJ2K with the same samples, on the CPU.
-
-    A codestream stays bare, JP2 becomes JPH, and DICOM stays DICOM. The options are `Encoder`'s for
-    the codestream's structure, and `threads` and `max_memory`. A warning names what is not carried.
-    """
-    began = _profile.begin()
-    try:
-        coded, notices, report = _native.transcode(file, dict(options), began > 0)
-    except Error as error:
-        raise blame(error, name_of(file)) from None
-    _profile.add(report, "transcode", began)
-    for notice in notices:
-        warn(notice)
-    return coded

@@ -1,4 +1,4 @@
-"""The keyword arguments of decoders, encoders and transcoding."""
+"""The keyword arguments of decoders, encoders and transcoders."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -8,13 +8,13 @@ Size = tuple[int, int]
 
 
 class _Resources(TypedDict, total=False):
+    backend: Literal["auto", "cpu", "cuda"]
+    device: int | Sequence[int]
     threads: int
     max_memory: int
 
 
 class RunOptions(_Resources, total=False):
-    backend: Literal["auto", "cpu", "cuda"]
-    device: int | Sequence[int]
     unfused: bool
 
 

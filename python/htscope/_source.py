@@ -80,3 +80,10 @@ def name_of(given: object) -> str:
     if isinstance(given, Source):
         return given._path
     return os.fsdecode(given) if isinstance(given, str | os.PathLike) else ""
+
+
+def require_several(sources: object, for_one: str) -> None:
+    """`for_one` is the function to suggest for a single file."""
+    single = (str, os.PathLike, bytes, bytearray, memoryview, Source, Request)
+    if isinstance(sources, single) or hasattr(sources, "read"):
+        raise TypeError(f"a batch is a list of files; put this one into a list, or use {for_one}()")

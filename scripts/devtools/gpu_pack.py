@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import corpus, fetch, project
 from .commands import ToolError, run, say
-from .gpu_run import CONTENTS, PACKED_SUFFIX, PARTS, parse_parts
+from .gpu_run import CONTENTS, PACKED_SUFFIX, PARTS, PARTS_WITH_PEERS, parse_parts
 from .project import ROOT
 
 RUN_SCRIPT = """\
@@ -93,16 +93,17 @@ def _pack_corpus(pack: Pack, with_references: bool) -> None:
         pack.add_file(source / name, f"corpus/{name}")
 
 
-def _pack_bench(pack: Pack, cuda_major: int, seed: int) -> None:
+def _pack_peers(pack: Pack) -> None:
     pack.add_program(project.build_bench("workloads"), "bin/workloads")
-    pack.add_tree(fetch.workloads(seed), "workloads")
     pack.add_tree(ROOT / "benches/peers", "peers", "*_bench.*")
-    nvjpeg2k, openjph = fetch.nvjpeg2k(cuda_major), fetch.openjph()
+    nvjpeg2k, openjph, openjpeg = fetch.nvjpeg2k(), fetch.openjph(), fetch.openjpeg()
     pack.add_tree(nvjpeg2k / "include", "peers/include", "*.h")
     pack.add_library(nvjpeg2k / "lib/libnvjpeg2k.so.0", "peers/lib/libnvjpeg2k.so.0")
     pack.add_tree(openjph / "include/openjph", "peers/include/openjph")
     for library in (openjph / "lib").glob("libopenjph.so*"):
         pack.add_library(library, f"peers/lib/{library.name}")
+    pack.add_tree(openjpeg / "include/openjpeg-2.5", "peers/include/openjpeg-2.5")
+    pack.add_library(openjpeg / "lib/libopenjp2.so.7", "peers/lib/libopenjp2.so.7")
 
 
 def _pack_encode(pack: Pack, htscope: Path, seed: int) -> None:
@@ -132,7 +133,8 @@ def main() -> int:
     add = parser.add_argument
     add("folder", metavar="DIR", type=Path, help="a new folder, or one made by this script")
     add("parts", metavar="PART", nargs="*", help=f"{', '.join(PARTS)} (default: all)")
-    add("--cuda-major", type=int, default=13, help="the other machine's toolkit (default: 13)")
+    # One wheel of nvJPEG2000 now suits both toolkits, but scripts may still pass this.
+    add("--cuda-major", help=argparse.SUPPRESS)
     add("--seed", type=int, default=0, help="of the workloads (default: 0)")
     arguments = parser.parse_intermixed_args()
     parts = parse_parts(parser, arguments.parts, PARTS)
@@ -148,8 +150,12 @@ def main() -> int:
         _pack_tests(pack)
     if "encode" in parts:
         _pack_encode(pack, htscope, arguments.seed)
+    if PARTS_WITH_PEERS & set(parts):
+        _pack_peers(pack)
     if "bench" in parts or "scaling" in parts:
-        _pack_bench(pack, arguments.cuda_major, arguments.seed)
+        pack.add_tree(fetch.workloads(arguments.seed), "workloads")
+    if "part1" in parts:
+        pack.add_tree(fetch.part1_workloads(arguments.seed), "part1-workloads")
     if "scaling" in parts:
         pack.add_program(project.build_bench("regions"), "bin/regions")
     if "timing" in parts:

@@ -14,6 +14,7 @@ from . import (
     encoder_quality,
     jobs,
     mutants,
+    part1,
     peers,
     performance,
     regressions,
@@ -93,7 +94,23 @@ def conformance(root: Path) -> Verdict:
         f"in batches, {len(same)} of {len(files)} files are identical on both backends"
     )
     passed = tally.passed == len(cases) and len(same) == len(files)
-    return Verdict(passed, figures, "\n".join(details))
+    recoded = _transcodes_agree(root, inputs, len(files))
+    details.append(recoded.details)
+    return Verdict(passed and recoded.passed, f"{figures}; {recoded.figures}", "\n".join(details))
+
+
+def _transcodes_agree(root: Path, inputs: Path, count: int) -> Verdict:
+    outs = [root / "transcoded/cpu", root / "transcoded/cuda"]
+    details = []
+    for out in outs:
+        command: Command = [root / "bin/htscope", "transcode", inputs, "-o", out]
+        finished = attempt([*command, "--backend", out.name], timeout=TIME_LIMIT_S)
+        details += [finished.tail(10)] if finished.status != 0 else []
+    names = sorted(path.name for path in outs[0].glob("*"))
+    same, different, missing = filecmp.cmpfiles(outs[0], outs[1], names, shallow=False)
+    details += [f"the backends transcode {name} differently" for name in different + missing]
+    figures = f"{len(same)} of {count} files transcode to the same bytes"
+    return Verdict(len(same) == count and not details, figures, "\n".join(details))
 
 
 def damage(root: Path, sanitizer_program: Path, is_part1: bool) -> Verdict:
@@ -149,6 +166,7 @@ def _encodes_to_sanitize(root: Path) -> dict[str, Command]:
         "lossless": [pictures, subsampled],
         "lossy": [pictures, subsampled, "--qstep", "0.005"],
         "tiles": [*larger, subsampled, *layout],
+        "refined": [*larger, "--qstep", "0.005", "--refine"],
         "target": [*larger, subsampled, "--bpp", "2"],
     }
 
@@ -173,6 +191,14 @@ def sanitizer(root: Path) -> Verdict:
         for tool in SANITIZER_PROCESSES:
             out = root / f"sanitized/{tool}-{name}"
             jobs[out.name] = (tool, ["encode", *arguments, "-o", out])
+    small = sorted((root / "testdata").glob("*.j[2p][ch]"))
+    lossless = [
+        file for file in small if file.name.startswith("part1") and "lossy" not in file.name
+    ]
+    for tool in SANITIZER_PROCESSES:
+        for name, files in {"kept": small, "regrouped": [*lossless, "--block=16x32"]}.items():
+            out = root / f"sanitized/{tool}-{name}"
+            jobs[out.name] = (tool, ["transcode", *files, "-o", out])
 
     def sanitize(job: tuple[str, Command]) -> Finished:
         options = ["--tool", job[0], "--error-exitcode", "9", "--print-limit", "3"]
@@ -189,7 +215,8 @@ def sanitizer(root: Path) -> Verdict:
         if result.status != 0 or not CLEAN_SUMMARY.search(result.output)
     ]
     clean = f"{len(jobs) - len(dirty)} of {len(jobs)} processes are clean"
-    figures = f"{' and '.join(SANITIZER_PROCESSES)} on {len(weights)} files and encodes: {clean}"
+    work = f"{len(weights)} files, encodes and transcodes"
+    figures = f"{' and '.join(SANITIZER_PROCESSES)} on {work}: {clean}"
     damaged = [check.result() for check in damage_checks]
     details = "\n".join(filter(None, [*dirty, *(each.details for each in damaged)]))
     passed = not dirty and all(each.passed for each in damaged)
@@ -293,13 +320,13 @@ def start_building_peers(
         built["ceilings"] = pool.submit(peers.build_ceilings_bench, folder, folder)
     if arguments.backend != "cuda":
         built["openjph"] = pool.submit(peers.build_openjph_bench, folder, folder, folder)
+        built["openjpeg"] = pool.submit(part1.build_openjpeg_bench, folder, folder, folder)
     return built
 
 
 def _programs(root: Path, built: dict[str, Future[Path]]) -> performance.Programs:
-    others = (
-        built[n].result() if n in built else None for n in ("nvjpeg2k", "ceilings", "openjph")
-    )
+    names = ("nvjpeg2k", "ceilings", "openjph", "openjpeg")
+    others = (built[name].result() if name in built else None for name in names)
     return performance.Programs(root / "bin/htscope", root / "bin/workloads", *others)
 
 
@@ -309,8 +336,10 @@ def growth(root: Path, built: dict[str, Future[Path]]) -> Verdict:
     return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 
-def bench(root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]]) -> Verdict:
-    programs = _programs(root, built)
-    text, met, targets, errors = performance.compare(programs, root / "workloads", arguments)
+def bench(
+    root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]], is_part1: bool
+) -> Verdict:
+    folders = (None, root / "part1-workloads") if is_part1 else (root / "workloads", None)
+    text, met, targets, errors = performance.compare(_programs(root, built), *folders, arguments)
     figures = f"{met} of {targets} targets are met; {len(errors)} runs failed"
     return Verdict(met == targets and not errors, figures, "\n".join([*errors, text]))

@@ -21,6 +21,7 @@ PARTS = (
     "sanitizer",
     "encode",
     "bench",
+    "part1",
     "scaling",
     "timing",
     "jobs",
@@ -29,6 +30,7 @@ PARTS = (
     "python",
     "neighbours",
 )
+PARTS_WITH_PEERS = {"bench", "part1", "scaling"}
 CONTENTS = "contents.json"
 PACKED_SUFFIX = ".packed"
 # These time nothing, so they can share the machine.
@@ -94,7 +96,7 @@ def main() -> int:
         with ThreadPoolExecutor() as pool:
             built = (
                 gpu_parts.start_building_peers(root, arguments, pool)
-                if {"bench", "scaling"} & set(parts)
+                if PARTS_WITH_PEERS & set(parts)
                 else {}
             )
             running = [
@@ -105,8 +107,10 @@ def main() -> int:
         outcomes = [each.result() for each in running]
         if "encode" in parts:
             outcomes.append(_run_part("encode", partial(gpu_parts.encode, root, arguments)))
-        if "bench" in parts:
-            outcomes.append(_run_part("bench", partial(gpu_parts.bench, root, arguments, built)))
+        for name in ("bench", "part1"):
+            if name in parts:
+                compare = partial(gpu_parts.bench, root, arguments, built, name == "part1")
+                outcomes.append(_run_part(name, compare))
         if "scaling" in parts:
             outcomes.append(_run_part("scaling", partial(gpu_parts.growth, root, built)))
         if "timing" in parts:

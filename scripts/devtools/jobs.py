@@ -133,8 +133,7 @@ def _cases(htscope: Path, backend: str, coded: Path, scratch: Path) -> Iterator[
         yield decoding
         yield case(f"encode from {extension},", "encode", decoding.output, "jph", backend)
         shutil.rmtree(scratch / "decode", ignore_errors=True)
-    # This leaves the choice of a GPU to the transcoder, which refuses one that it cannot use.
-    yield case("transcode", "transcode", coded, "jph", "cpu" if backend == "cpu" else "auto")
+    yield case("transcode", "transcode", coded, "jph", backend)
 
 
 def check(htscope: Path, backend: str, scratch: Path, side: int, files: int) -> list[str]:

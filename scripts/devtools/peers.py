@@ -15,6 +15,7 @@ TIME_LIMIT_S = 240
 LOSSY_STEP = "0.02"
 # The same step in nvJPEG2000's units.
 NVJPEG2K_LOSSY_STEP = "5"
+PART1_PREFIX = "part1-"
 DECODE_ONLY = {"HTSCOPE_BENCH_ONLY": "decode"}
 # How many times OpenJPH's speed one thread is to reach, and with AVX2 alone.
 CPU_TARGETS, AVX2_TARGET = {"decode": 1.25, "encode": 1.5}, 1.0
@@ -60,6 +61,7 @@ class Row(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = [workload.name for workload in WORKLOADS]
+    names += [PART1_PREFIX + name for name in names]
     parser.add_argument("--backend", choices=("cuda", "cpu"), help="time only this backend")
     parser.add_argument("--workload", choices=names, action="append", help="time only these")
     parser.add_argument("--report", type=Path, help="a folder for the table and the chart")

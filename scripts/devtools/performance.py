@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from . import chart, peers
+from . import chart, part1, peers
 from .commands import Command, ToolError, peak_bytes, run, say
 from .peers import Row, Workload
 
@@ -30,6 +30,7 @@ class Programs(NamedTuple):
     nvjpeg2k: Path | None
     ceilings: Path | None
     openjph: Path | None
+    openjpeg: Path | None
 
 
 class Report(NamedTuple):
@@ -89,7 +90,13 @@ def _peak_memory(htscope: Path, file: Path) -> tuple[str, bool]:
     return f"{line}; its bound is {bound / 1e6:.0f} MB.", peak < bound
 
 
-def compare(programs: Programs, folders: Path, arguments: argparse.Namespace) -> Report:
+def compare(
+    programs: Programs,
+    folders: Path | None,
+    part1_folders: Path | None,
+    arguments: argparse.Namespace,
+) -> Report:
+    """The workloads of a coder without its folder are left out."""
     rows: list[Row] = []
     errors: list[str] = []
     throughputs: dict[str, peers.Line] = {}
@@ -100,25 +107,31 @@ def compare(programs: Programs, folders: Path, arguments: argparse.Namespace) ->
         except ToolError as error:
             errors.append(str(error))
 
-    ours, chosen = programs.workloads, peers.chosen_workloads(arguments)
-    large = [workload for workload in chosen if workload.name.startswith("uhd")]
-    for workload in chosen:
-        say(f"timing {workload.name}")
-        if programs.nvjpeg2k:
-            add(partial(peers.time_cuda, ours, programs.nvjpeg2k, folders, workload, throughputs))
-        if programs.openjph:
-            add(partial(peers.time_cpu, ours, programs.openjph, folders, workload))
-            if workload in large:
-                add(partial(_scaling, programs, folders, workload))
-    if not arguments.workload:
-        with tempfile.TemporaryDirectory() as scratch:
-            add(partial(_refinement, programs, folders, Path(scratch)))
-    files = [folders / workload.name / "000.j2c" for workload in large if programs.openjph]
-    memory = [_peak_memory(programs.htscope, file) for file in files]
+    ours, memory = programs.workloads, []
+    if folders:
+        for workload in peers.chosen_workloads(arguments):
+            say(f"timing {workload.name}")
+            if peer := programs.nvjpeg2k:
+                add(partial(peers.time_cuda, ours, peer, folders, workload, throughputs))
+            if peer := programs.openjph:
+                add(partial(peers.time_cpu, ours, peer, folders, workload))
+                if workload.name.startswith("uhd"):
+                    add(partial(_scaling, programs, folders, workload))
+                    memory += [_peak_memory(programs.htscope, folders / workload.name / "000.j2c")]
+        if not arguments.workload:
+            with tempfile.TemporaryDirectory() as scratch:
+                add(partial(_refinement, programs, folders, Path(scratch)))
+    for classic in part1.WORKLOADS:
+        if part1_folders and classic.name in (arguments.workload or [classic.name]):
+            say(f"timing {classic.name}")
+            if peer := programs.nvjpeg2k:
+                add(partial(part1.time_cuda, ours, peer, part1_folders, classic))
+            if peer := programs.openjpeg:
+                add(partial(part1.time_cpu, ours, peer, part1_folders, classic))
 
     machine = run([programs.htscope, "devices"]) + peers.processor_name()
     text = "\n".join([machine, "", peers.table(rows), "", *(line for line, _ in memory)])
-    if arguments.report:
+    if arguments.report and folders:
         _write(arguments.report, text, programs.ceilings, throughputs)
     outcomes = [row.speed_ratio >= row.target for row in rows if row.target]
     outcomes += [fits for _, fits in memory]

@@ -1,14 +1,13 @@
 //! The steps by which a lane is driven. Each begins only when the last one's signal has come,
 //! unless it says otherwise.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Fence, Session};
-use crate::codestream::{Assembly, CodedBlock};
+use crate::codestream::{Assembly, CodedBlock, RecodedBlock};
 use crate::error::Result;
 use crate::image::{DeviceMemory, Encoded, Image, Owner, Pitch};
-use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram, ImageWork, RecodeRequest, Recoded};
+use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram, ImageWork, Recoding};
 
 /// Tells when a device has done a lane's work.
 pub trait Signal: Send + Sync {
@@ -132,13 +131,25 @@ pub trait EncodeLane: Lane {
 }
 
 pub trait TranscodeLane: Lane {
-    /// Re-codes the codestream at `range` in `file`. `held` is the memory that is taken already.
-    fn recode(
+    /// Decodes the blocks and codes them again. `rivals` are as for a [`DecodeLane`].
+    fn start(&mut self, work: &[&Recoding], rivals: usize, session: &mut Session) -> Result<()>;
+
+    /// For each codestream, what its packet headers are to say of each block.
+    fn coded(
         &mut self,
-        file: &[u8],
-        range: Range<usize>,
-        request: &RecodeRequest,
-        held: u64,
+        work: &[&Recoding],
         session: &mut Session,
-    ) -> Result<Recoded>;
+    ) -> Result<Vec<Result<Vec<RecodedBlock>>>>;
+
+    /// Starts moving the blocks to their places. Each new codestream comes with its place in `work`.
+    fn assemble(&mut self, _files: &[(usize, Assembly)], _session: &mut Session) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives those codestreams.
+    fn finish(
+        &mut self,
+        files: &[(usize, Assembly)],
+        session: &mut Session,
+    ) -> Vec<Result<Vec<u8>>>;
 }

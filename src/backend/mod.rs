@@ -11,7 +11,7 @@ mod lanes;
 use std::any::Any;
 use std::sync::Arc;
 
-pub use self::cpu::{COPIES_OF_OUTPUT, drop_faulty_blocks, time_each_block};
+pub use self::cpu::{drop_faulty_blocks, time_each_block};
 pub use self::device_image::{DeviceImage, Surface};
 pub use self::lanes::{
     Coded, DecodeLane, EncodeLane, Lane, Signal, Target, TranscodeLane, Workspace,
@@ -61,7 +61,7 @@ impl Session {
 /// A point in the work of a stream that is not ours. Only the device that made it can read it.
 pub type Fence = Arc<dyn Any + Send + Sync>;
 
-/// What a kind of GPU can do beyond HT cleanup passes. It is known before any of them starts. The
+/// What a kind of GPU can do beyond HT. It is known before any of them starts. The
 /// host's back end can do everything.
 #[derive(Debug, Clone, Copy)]
 pub struct Capabilities {
@@ -69,8 +69,6 @@ pub struct Capabilities {
     pub name: &'static str,
     /// Whether it reads the code-blocks of Part 1.
     pub decodes_classic_blocks: bool,
-    /// Whether it writes SigProp and MagRef passes.
-    pub encodes_refinement: bool,
 }
 
 /// How much work a back end takes at once.

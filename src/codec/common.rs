@@ -1,4 +1,4 @@
-//! What the decoder and the encoder share: some options, and how their calls are made.
+//! What the codecs share: some options, and how their calls are made.
 
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ impl Common {
             Backend::Cpu => Policy::Host,
             Backend::Cuda => Policy::Gpu,
         };
-        let api = Box::new(Cuda(Settings { max_memory, unfused }));
+        let api = Box::new(Cuda(Settings { max_memory, unfused, refine: cpu.refine }));
         Fleet::new(Box::new(cpu), Some(Gpus { api, devices: devices.clone() }), policy, max_memory)
     }
 }
@@ -107,9 +107,9 @@ pub fn ran_on(route: Route) -> RanOn {
     if route.on_gpu { RanOn::Cuda } else { RanOn::Cpu }
 }
 
-/// The methods of a codec that has the fields `calls` and `engine`.
+/// The methods of a codec that has the field `calls`, and its fleet at the given path.
 macro_rules! common_methods {
-    () => {
+    ($($fleet:ident).+) => {
         /// Lets `cancellation` end later calls, and the batches of streams that are made later.
         pub fn set_cancellation(&mut self, cancellation: Option<$crate::Cancellation>) {
             self.calls.cancellation = cancellation;
@@ -136,7 +136,7 @@ macro_rules! common_methods {
         /// Those of several GPUs that have failed, each with its error. The others have taken over
         /// their work.
         pub fn failed_devices(&self) -> Vec<(usize, $crate::Error)> {
-            self.engine.fleet.failed_devices()
+            self.$($fleet).+.failed_devices()
         }
     };
 }

@@ -166,7 +166,7 @@ impl Decoder {
         &self.warnings
     }
 
-    common_methods!();
+    common_methods!(engine.fleet);
 
     fn run_into<'a, 'b>(
         &mut self,

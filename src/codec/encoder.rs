@@ -78,7 +78,7 @@ impl Encoder {
         self.report.as_ref()
     }
 
-    common_methods!();
+    common_methods!(engine.fleet);
 
     fn run(&mut self, path: &str, images: Vec<Pixels>) -> Vec<Result<Encoded>> {
         self.report = None;

@@ -1,7 +1,6 @@
 //! How to encode.
 
 use super::common::{Common, common_setters};
-use super::options::Backend;
 use crate::codestream::PacketOrder;
 use crate::container::ContainerKind;
 use crate::engine::{EncodeSettings, Quantiser};
@@ -168,11 +167,6 @@ impl EncoderOptions {
             let has_steps = matches!(self.rate, Rate::Step(_) | Rate::Quality(_));
             let alone = (Setting::Refine, " without ", Setting::Step, " or ", Setting::Quality);
             require(has_steps, alone, remedy)?;
-            require(
-                self.common.backend != Backend::Cuda,
-                (Setting::Refine, " with ", Setting::Backend.choice("cuda")),
-                ("use ", Setting::Backend.choice("cpu")),
-            )?;
         }
         Ok(())
     }

@@ -26,4 +26,4 @@ pub use source::Source;
 pub use stream::{DecodeStream, EncodeStream, Received};
 pub use survey::{BlockSurvey, SurveyedBlock, survey_blocks, time_blocks};
 pub use transcode_options::TranscodeOptions;
-pub use transcoder::{Transcoder, transcode};
+pub use transcoder::{TranscodeInput, Transcoder, transcode};

@@ -1,5 +1,7 @@
 //! How to transcode.
 
+use super::common::Common;
+use super::options::Backend;
 use crate::codestream::PacketOrder;
 use crate::container::ContainerKind;
 use crate::limits::DEFAULT_MAX_MEMORY;
@@ -9,8 +11,7 @@ use crate::plan::RecodeRequest;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct TranscodeOptions {
-    pub(super) threads: usize,
-    pub(super) profile: bool,
+    pub(super) common: Common,
     pub(super) container: Option<ContainerKind>,
     pub(super) request: RecodeRequest,
 }
@@ -18,24 +19,40 @@ pub struct TranscodeOptions {
 impl Default for TranscodeOptions {
     fn default() -> Self {
         let request = RecodeRequest { max_memory: DEFAULT_MAX_MEMORY, ..RecodeRequest::default() };
-        Self { threads: 0, profile: false, container: None, request }
+        Self { common: Common::default(), container: None, request }
     }
 }
 
 impl TranscodeOptions {
+    /// [`Backend::Auto`] by default.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { common: Common { backend, ..self.common }, ..self }
+    }
+
+    /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
+    pub fn device(self, device: usize) -> Self {
+        self.devices(&[device])
+    }
+
+    /// Several GPUs, which share the codestreams of each call.
+    pub fn devices(self, devices: &[usize]) -> Self {
+        Self { common: Common { devices: devices.to_vec(), ..self.common }, ..self }
+    }
+
     /// The most threads to use, the caller's included. 0, the default, is one for each processor.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads, ..self }
+        Self { common: Common { threads, ..self.common }, ..self }
     }
 
     /// Keeps a report of each call, whatever the environment says.
     pub fn profile(self, profile: bool) -> Self {
-        Self { profile, ..self }
+        Self { common: Common { profile, ..self.common }, ..self }
     }
 
-    /// The bytes that the output and the working memory may take. 8 GiB by default.
-    pub fn max_memory(self, max_memory: u64) -> Self {
-        Self { request: RecodeRequest { max_memory, ..self.request }, ..self }
+    /// The bytes that one file's output and working memory may take. 8 GiB by default.
+    pub fn max_memory(mut self, max_memory: u64) -> Self {
+        (self.common.max_memory, self.request.max_memory) = (max_memory, max_memory);
+        self
     }
 
     /// [`ContainerKind::Codestream`] or [`ContainerKind::Jph`]; DICOM can only stay DICOM.

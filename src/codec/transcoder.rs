@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::common::{Calls, begin_call};
+use super::common::{Calls, begin_call, common_methods, ran_on};
 use super::transcode_options::TranscodeOptions;
 use crate::backend::TranscodeLane;
 use crate::backend::cpu::Cpu;
 use crate::container::ContainerKind;
-use crate::engine::{Fleet, Policy, TranscodeJob, Transcoded, run_now};
+use crate::engine::{Extent, Fleet, TranscodeJob, Transcoded, run_now};
 use crate::error::Result;
-use crate::profile::{Label, RanOn, TranscodeFacts, TranscodeReport};
-use crate::runtime::Cancellation;
+use crate::profile::{Label, TranscodeFacts, TranscodeReport};
 
 const SINGLE: &str = "transcode";
+const BATCH: &str = "transcode_batch";
 
-/// Re-codes a file with Part 1 or HT code-blocks as HTJ2K, on the CPU.
+/// Re-codes a file with Part 1 or HT code-blocks as HTJ2K. For many files, use a [`Transcoder`].
 ///
 /// A codestream stays bare, JP2 becomes JPH, and DICOM stays DICOM. A layout that would alter
 /// samples is refused with [`ErrorKind::InvalidRequest`](crate::ErrorKind::InvalidRequest).
@@ -22,72 +22,138 @@ pub fn transcode(file: &[u8], options: &TranscodeOptions) -> Result<Transcoded> 
     Transcoder::new(options.clone())?.transcode(file)
 }
 
-/// Does what [`transcode`] does, and keeps its memory from one file to the next.
+/// A file for a [`Transcoder`]. Any `&[u8]` converts to one.
+#[derive(Clone)]
+#[must_use]
+pub struct TranscodeInput<'a> {
+    file: &'a [u8],
+    container: Option<ContainerKind>,
+    label: Option<Label>,
+}
+
+impl<'a> TranscodeInput<'a> {
+    /// The whole file.
+    pub fn new(file: &'a [u8]) -> Self {
+        Self { file, container: None, label: None }
+    }
+
+    /// Takes the place of [`TranscodeOptions::container`] for this file.
+    pub fn container(self, container: ContainerKind) -> Self {
+        Self { container: Some(container), ..self }
+    }
+
+    /// Names the file in the profile.
+    pub fn label(self, label: impl AsRef<std::ffi::OsStr>) -> Self {
+        Self { label: Some(Label::new(label)), ..self }
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for TranscodeInput<'a> {
+    fn from(file: &'a T) -> Self {
+        Self::new(file.as_ref())
+    }
+}
+
+/// Does what [`transcode`] does, and keeps its memory and its GPU between calls.
+///
+/// In a batch the files share their launches, and each succeeds or fails alone. Every back end
+/// writes the same bytes.
+///
+/// ```no_run
+/// use htscope::{TranscodeOptions, Transcoder};
+///
+/// let files = [std::fs::read("a.jp2")?, std::fs::read("b.jp2")?];
+/// for file in Transcoder::new(TranscodeOptions::default())?.transcode_batch(&files) {
+///     println!("{} bytes", file?.bytes.len());
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Transcoder {
     options: TranscodeOptions,
     calls: Calls,
-    label: Option<Label>,
     report: Option<TranscodeReport>,
     fleet: Arc<Fleet<dyn TranscodeLane>>,
 }
 
 impl Transcoder {
-    /// Fails if the options are impossible for any input.
+    /// Refuses options that are impossible for any input. With
+    /// [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA, and fails if there is no GPU.
     pub fn new(options: TranscodeOptions) -> Result<Self> {
         options.request.check()?;
-        let calls = Calls::new(options.threads, options.profile);
+        let calls = options.common.calls();
         let cpu = Cpu { threads: calls.workers.count(), unfused: false, refine: false };
-        let fleet = Fleet::new(Box::new(cpu), None, Policy::Host, options.request.max_memory)?;
-        Ok(Self { options, calls, label: None, report: None, fleet: Arc::new(fleet) })
+        let fleet = Arc::new(options.common.fleet(cpu)?);
+        Ok(Self { options, calls, report: None, fleet })
     }
 
-    /// Re-codes a file, into the container that the options name.
-    pub fn transcode(&mut self, file: &[u8]) -> Result<Transcoded> {
-        self.run(file, self.options.container)
+    /// Re-codes one file.
+    pub fn transcode<'a>(&mut self, file: impl Into<TranscodeInput<'a>>) -> Result<Transcoded> {
+        self.run(SINGLE, &[file.into()]).remove(0)
     }
 
-    /// Re-codes a file into this container, whichever the options name.
-    pub fn transcode_to(&mut self, file: &[u8], container: ContainerKind) -> Result<Transcoded> {
-        self.run(file, Some(container))
+    /// Re-codes files.
+    pub fn transcode_batch<'a>(
+        &mut self,
+        files: impl IntoIterator<Item = impl Into<TranscodeInput<'a>>>,
+    ) -> Vec<Result<Transcoded>> {
+        self.run(BATCH, &Vec::from_iter(files.into_iter().map(Into::into)))
     }
 
-    /// Lets `cancellation` end later calls.
-    pub fn set_cancellation(&mut self, cancellation: Option<Cancellation>) {
-        self.calls.cancellation = cancellation;
-    }
-
-    /// Names the file of later calls in the profile.
-    pub fn set_label(&mut self, label: Option<Label>) {
-        self.label = label;
-    }
-
-    /// The report of the last call, if it was profiled and succeeded.
+    /// The report of the last call, if it was profiled and re-coded at least one file.
     pub fn report(&self) -> Option<&TranscodeReport> {
         self.report.as_ref()
     }
 
-    fn run(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
+    common_methods!(fleet);
+
+    fn run(&mut self, path: &str, inputs: &[TranscodeInput]) -> Vec<Result<Transcoded>> {
         self.report = None;
-        let _call = begin_call(SINGLE);
-        let job = TranscodeJob::new(file, &self.options.request, wanted);
+        let _call = begin_call(path);
+        let TranscodeOptions { container, ref request, .. } = self.options;
+        let files = Vec::from_iter(inputs.iter().map(|it| (it.file, it.container.or(container))));
+        let job = TranscodeJob::new(&self.fleet, &files, request, self.calls.later);
         let (job, mut recorder) = run_now(job, &self.fleet, self.calls.session());
-        let (backend, label) = (RanOn::Cpu, self.label.as_ref().map(Label::as_ref));
-        let (transcoded, extent) = job.finish().inspect_err(|error| {
-            recorder.failed_image(label, error.kind());
-            recorder.failures().emit(backend, SINGLE);
-        })?;
-        recorder.image(label, extent.pixel_count, 0);
-        let report = recorder.finish_transcode(TranscodeFacts {
-            backend,
-            route_reason: "cpu_only",
-            image_count: extent.codestream_count,
-            block_count: extent.block_count,
-            classic_block_count: extent.classic_block_count,
-            input_bytes: file.len() as u64,
-            codestream_bytes: transcoded.bytes.len() as u64,
-        });
-        self.report = report.inspect(|report| report.emit(SINGLE));
-        Ok(transcoded)
+        let (results, route) = job.finish();
+
+        let mut facts = TranscodeFacts {
+            backend: ran_on(route),
+            route_reason: route.reason,
+            image_count: 0,
+            block_count: 0,
+            classic_block_count: 0,
+            input_bytes: 0,
+            codestream_bytes: 0,
+        };
+        for (input, result) in inputs.iter().zip(&results) {
+            let (label, length) =
+                (input.label.as_ref().map(Label::as_ref), input.file.len() as u64);
+            match result {
+                Ok((output, extent)) => {
+                    recorder.image(label, extent.pixel_count, length);
+                    count(&mut facts, length, output, extent);
+                }
+                Err(error) => recorder.failed_image(label, error.kind()),
+            }
+        }
+        let (failures, backend) = (recorder.failures(), facts.backend);
+        let report = results.iter().any(Result::is_ok).then(|| recorder.finish_transcode(facts));
+        failures.emit(backend, path);
+        self.report = report.flatten().inspect(|report| report.emit(path));
+        results.into_iter().map(|result| result.map(|(output, _)| output)).collect()
+    }
+}
+
+fn count(facts: &mut TranscodeFacts, input_bytes: u64, output: &Transcoded, extent: &Extent) {
+    facts.image_count += extent.codestream_count;
+    facts.block_count += extent.block_count;
+    facts.classic_block_count += extent.classic_block_count;
+    facts.input_bytes += input_bytes;
+    facts.codestream_bytes += output.bytes.len() as u64;
+}
+
+impl std::fmt::Debug for TranscodeInput<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TranscodeInput").field("label", &self.label).finish_non_exhaustive()
     }
 }
 

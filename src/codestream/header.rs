@@ -27,6 +27,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether it speaks of Part 1 blocks. A tile's own header can still differ.
+    pub fn announces_classic(&self) -> bool {
+        self.params.components.iter().any(|each| each.style.block_coder() != super::BlockCoder::Ht)
+    }
+
     /// Reads the main header of the codestream at `range` in `file`.
     pub fn read_main(file: Input, range: Range<usize>) -> Result<Self> {
         let file = file.up_to(range.end);

@@ -38,7 +38,7 @@ pub use assembly::{Assembly, TileAssembly, TileLayout};
 pub use block::Block;
 pub use classic::{Modes, Piece};
 pub use divisions::TileDivisions;
-pub use encode_tables::ENCODE_TABLES;
+pub use encode_tables::{ENCODE_TABLES, EncodeTables};
 pub use geometry::{Band, Orientation, TileComponent, TileGeometry};
 pub use header::Header;
 pub use header_writer::{MainHeader, write_params};

@@ -62,6 +62,11 @@ impl Size {
         Ok(size)
     }
 
+    pub fn sample_count(&self) -> u64 {
+        let own = |component: &ComponentSize| component.window(self.image, 0).area();
+        self.components.iter().map(own).fold(0, u64::saturating_add)
+    }
+
     pub fn tile_grid(&self) -> Rect {
         self.tiles_in(self.image)
     }

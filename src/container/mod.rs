@@ -22,7 +22,7 @@ pub use colour::colour_description;
 pub use dicom::{DicomRewriter, HtSyntax, PixelDescription};
 pub use frame::{Frame, FrameBytes, Frames};
 pub use metadata::metadata_kinds;
-pub use rebox::rebox_as_jph;
+pub use rebox::{boxed_codestreams, rebox_as_jph};
 pub use write::{jph_boxes, wrap_as_jph};
 
 /// The SOC marker and the SIZ marker that must follow it.

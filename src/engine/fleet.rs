@@ -68,6 +68,13 @@ impl<L: Lane + ?Sized> Fleet<L> {
         Route::choose(self.policy, pixels_on_device, samples, start_is_paid)
     }
 
+    /// The GPUs have to have started. The CPU needs far less memory, since it works strip by strip.
+    pub fn fits_a_gpu(&self, Cost { samples, more_bytes }: Cost) -> bool {
+        let capacity = self.station(Place::AnyGpu).capacity;
+        let bytes = samples.saturating_mul(capacity.bytes_per_sample).saturating_add(more_bytes);
+        bytes <= self.max_memory.min(capacity.memory)
+    }
+
     /// Starts the GPUs if `route` needs them, or else falls back to the host. If they are
     /// `required`, they start on any route, and there is no falling back.
     pub fn prepare(&self, route: Route, required: bool, recorder: &mut Recorder) -> Result<Route> {

@@ -30,4 +30,4 @@ pub use fleet::{Fleet, Gpus};
 pub use job::Job;
 pub use request::{OwnedRequest, Request, RequestOwner};
 pub use route::{Policy, Route};
-pub use transcode::{TranscodeJob, Transcoded};
+pub use transcode::{Extent, TranscodeJob, Transcoded};

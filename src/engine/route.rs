@@ -13,6 +13,26 @@ const REPAYS_COPYING: u64 = 1 << 21;
 /// The samples that the processor decodes in about the half second that a GPU takes to start.
 const REPAYS_STARTING: u64 = 1 << 28;
 
+/// The CPU decodes so many samples of HT in the time that a byte of Part 1 takes it.
+const SAMPLES_PER_CLASSIC_BYTE: u64 = 20;
+
+/// What an image gives the block decoders to do, going by its main header.
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub samples: u64,
+    pub classic_bytes: u64,
+}
+
+impl Work {
+    /// The samples of HT images that take the CPU about as long as these images.
+    pub fn equivalent_samples(images: impl ExactSizeIterator<Item = Self>) -> u64 {
+        // A GPU takes milliseconds for a long Part 1 block, and one image has little to do meanwhile.
+        let per_byte = SAMPLES_PER_CLASSIC_BYTE / if images.len() == 1 { 2 } else { 1 };
+        let own = |it: Self| it.classic_bytes.saturating_mul(per_byte).saturating_add(it.samples);
+        images.map(own).fold(0, u64::saturating_add)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Route {
     pub on_gpu: bool,
@@ -22,19 +42,21 @@ pub struct Route {
 
 impl Route {
     pub const NO_GPU: Self = Self { on_gpu: false, reason: "no_gpu" };
-    /// Every image needs more memory on a GPU than it may have there.
-    pub const TOO_LARGE: Self = Self { on_gpu: false, reason: "too_large" };
-    /// Such images ran on the CPU, and the others on the GPU.
-    pub const SPLIT: Self = Self { on_gpu: true, reason: "largest_on_cpu" };
 
-    /// Refinement passes were asked for, which only the CPU writes.
-    pub const REFINE: Self = Self { on_gpu: false, reason: "refine" };
+    /// Images that need more memory on a GPU than they may have there are left to the host.
+    pub fn as_it_ran(self, on_host: bool, on_gpu: bool) -> Self {
+        match (self.on_gpu && on_host, on_gpu) {
+            (false, _) => self,
+            (true, true) => Self { on_gpu, reason: "largest_on_cpu" },
+            (true, false) => Self { on_gpu, reason: "too_large" },
+        }
+    }
 
     pub fn repays_starting(samples: u64) -> bool {
         samples >= REPAYS_STARTING
     }
 
-    /// `samples` stand for the work: they are those of HT images that take the CPU as long.
+    /// `samples` stand for the work: see [`Work::equivalent_samples`].
     pub fn choose(
         policy: Policy,
         stays_on_device: bool,

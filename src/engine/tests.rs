@@ -71,7 +71,7 @@ impl Backend<TestLane> for Device {
 
 impl GpuApi<TestLane> for Device {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { name: "a test", decodes_classic_blocks: false, encodes_refinement: false }
+        Capabilities { name: "a test", decodes_classic_blocks: false }
     }
 
     fn has_started(&self, _: usize) -> bool {

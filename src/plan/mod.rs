@@ -1,5 +1,6 @@
 //! Turns a request into plain-data jobs, the same for both backends.
 
+mod band_pair;
 mod block;
 mod classic;
 mod encode;
@@ -8,6 +9,7 @@ mod gather;
 mod image;
 pub mod rate;
 mod recode;
+mod recoding;
 mod shape;
 mod stream;
 mod style;
@@ -16,17 +18,19 @@ mod tests;
 mod tile;
 mod work;
 
+pub use band_pair::{BandPair, Depth, MOST_RECODED_BITS, SourceBlock, block_size, too_deep};
 #[cfg(feature = "internals")]
 pub use block::REFINEMENT_LEFT_OUT;
-pub use block::{BlockCoding, BlockFault, BlockJob};
-pub use classic::{ClassicJob, count_classic};
+pub use block::{BlockFault, BlockJob};
+pub use classic::ClassicJob;
 pub use encode::{
     EncodeFault, EncodePlan, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, StepSizes, Structure,
     encoding_memory, histogram_bin, histogram_bin_start, quantiser_scale,
 };
 pub use file_index::FileIndex;
 pub use image::{ImagePlan, Selection};
-pub use recode::{RELAYOUT_REMEDY, RecodeRequest, Recoded};
+pub use recode::{RecodeRequest, Recoded};
+pub use recoding::{COPIES_OF_OUTPUT, Recoding};
 pub use shape::{BandJob, ComponentJob, LevelJob, StoreJob, TileShape};
 pub use stream::{Stream, TileRequest};
 pub use style::{asked_style, require};

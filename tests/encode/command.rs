@@ -81,7 +81,6 @@ fn impossible_options_are_refused_before_any_work_and_name_the_flag() {
         "--order RPLC",
         "--refine",
         "--refine --bpp 1",
-        "--refine --qstep 0.1 --backend cuda",
         "--format png",
     ] {
         let outcome = sandbox.run(&format!("encode absent.png -o out/ {flags}"));

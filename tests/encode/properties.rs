@@ -165,8 +165,8 @@ fn lossy_files_decode_alike_everywhere_and_stay_near_the_original() {
     check_trials(1 << 20, |trial, seed| {
         let step = one_of(&mut Random(!seed), &[0.00001, 0.0003, 0.004, 0.02, 0.1, 0.5]);
         let (original, mut checked) = (trial.case.original(), Vec::new());
-        let plain = backends.iter().map(|&backend| (backend, false));
-        for (backend, refine) in plain.chain([(Backend::Cpu, true)]) {
+        let with = |refine| backends.iter().map(move |&backend| (backend, refine));
+        for (backend, refine) in with(false).chain(with(true)) {
             let file = trial.encode(backend, Rate::Step(step), refine)?;
             if file == checked {
                 continue;

@@ -116,6 +116,7 @@ fn refined_files_have_refinement_passes_that_openjpeg_confirms() {
         // Only isolated coefficients of one step are lost.
         assert!(error(&expected) < 2.0 * error(&decode(&plain)));
         for backend in backends() {
+            assert!(encode(&case, options.clone().refine(true).backend(backend)) == refined);
             compare(&planes(&decoder(backend).decode(&refined).unwrap()), &expected, 1).unwrap();
             let options = htscope::DecoderOptions::default().backend(backend).profile(true);
             let mut profiled = htscope::Decoder::new(options).unwrap();

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -108,3 +110,21 @@ def test_transcoding():
     assert_same(openjpeg_decode(coded), openjpeg_decode(classic))
     with pytest.raises(htscope.InputError, match="part1-rgb8.j2c: levels 9"):
         htscope.transcode(classic, levels=9)
+
+
+@pytest.mark.filterwarnings("ignore:.*layers were merged")
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_transcoder_takes_batches_in_which_each_file_fails_alone(tmp_path, backend):
+    classic = TESTDATA / "part1-rgb8.j2c"
+    expected = htscope.transcode(classic, backend="cpu", plt=True)
+    files = [classic, tmp_path / "absent.jp2", b"no such format", 7, classic.read_bytes()]
+    transcoder = pickle.loads(pickle.dumps(htscope.Transcoder(backend=backend, plt=True)))
+    with htscope.profile() as profile:
+        first, *failed, last = transcoder.transcode_batch(files, return_exceptions=True)
+    assert first == last == expected == transcoder.transcode(classic)
+    assert list(map(type, failed)) == [FileNotFoundError, htscope.InputError, TypeError]
+    assert [(row["backend"], row["image_count"]) for row in profile.reports] == [(backend, 2)]
+    with pytest.raises(FileNotFoundError, match="absent.jp2"):
+        transcoder.transcode_batch(files)
+    with pytest.raises(TypeError, match=r"use transcode\(\)"):
+        transcoder.transcode_batch(classic)

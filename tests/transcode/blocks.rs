@@ -7,7 +7,7 @@ use crate::openjph::OpenJph;
 use crate::support::cases::{ht_cases, named, part1_cases};
 use crate::support::command::Sandbox;
 use crate::support::{backends, check_each, compare, decoder, openjpeg, planes, read};
-use crate::{checked, decoded, ht_capabilities, position};
+use crate::{checked, decoded, ht_capabilities, on_every_backend, position};
 
 /// One layer, at a compression ratio that cuts the blocks' passes short unless it is 0.
 fn part1(name: &str, lossy: bool, ratio: f32, adjust: impl Fn(&mut opj_cparameters_t)) -> Vec<u8> {
@@ -117,7 +117,7 @@ fn a_change_that_would_alter_samples_is_refused_by_name() {
         (plain().tile_size(64, 64), "--tile 64x64"),
         (plain().block_size(3, 64), "--block 3x64"),
     ] {
-        let error = transcode(&input, &options).unwrap_err();
+        let error = on_every_backend(&input, &options).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidRequest);
         assert!(error.worded(&crate::support::Flags).contains(flag), "{error}");
     }
@@ -144,7 +144,7 @@ fn threads_change_nothing_and_the_budget_holds() {
         [1, 3].map(|count| transcode(&input, &TranscodeOptions::default().threads(count)).unwrap());
     assert_eq!(one, three);
     let tight = TranscodeOptions::default().max_memory(input.len() as u64);
-    assert_eq!(transcode(&input, &tight).unwrap_err().kind(), ErrorKind::Limit);
+    assert_eq!(on_every_backend(&input, &tight).unwrap_err().kind(), ErrorKind::Limit);
 }
 
 #[test]

@@ -200,9 +200,29 @@ fn the_command_writes_nothing_that_it_should_not() {
     sandbox.run("transcode a.dcm -o a.jph").fails_with("can only become DICOM");
     sandbox.run("transcode rgb8-tile64.j2c -o b.dcm").fails_with("not DICOM");
     sandbox.run("transcode a.dcm -o b.dcm --levels 9").fails_with("--levels 9");
-    for flag in ["--block 5x5", "--backend cuda"] {
-        assert_eq!(sandbox.run(&format!("transcode a.dcm -o b.dcm {flag}")).status, Some(2));
-    }
+    assert_eq!(sandbox.run("transcode a.dcm -o b.dcm --block 5x5").status, Some(2));
     assert_eq!(sandbox.list("."), ["a.dcm", "rgb8-tile64.j2c"]);
     assert!(sandbox.read("rgb8-tile64.j2c") == bare);
+}
+
+#[test]
+fn the_command_runs_on_each_backend_and_says_how_the_size_changed() {
+    let sandbox = Sandbox::with(&[]);
+    let (file, options) = (read(&named("part1-rgb8")), TranscodeOptions::default());
+    let expected = transcode(&file, &options).unwrap().bytes;
+    ["a.j2c", "b.j2c"].iter().for_each(|name| sandbox.write(name, &file));
+    let change = 100.0 * (expected.len() as f64 / file.len() as f64 - 1.0);
+    for backend in ["cpu", "auto", "cuda"] {
+        let outcome =
+            sandbox.run(&format!("transcode a.j2c b.j2c -o {backend} --backend {backend}"));
+        if backend == "cuda" && !crate::support::has_cuda() {
+            outcome.fails_with("CUDA");
+            assert!(!sandbox.path(backend).exists());
+            continue;
+        }
+        let last = outcome.succeeds().stderr.lines().last().unwrap().to_owned();
+        assert!(last.starts_with("notice: 2 files of "), "{last}");
+        assert!(last.ends_with(&format!("B ({change:+.1}%)")), "{last}");
+        assert!(sandbox.read(format!("{backend}/b.j2c")) == expected);
+    }
 }

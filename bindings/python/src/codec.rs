@@ -1,4 +1,4 @@
-//! A decoder or an encoder as Python's threads and processes share it.
+//! A codec as Python's threads and processes share it.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::signals::{CHECK_INTERVAL, Signals};
 
-/// What the decoder and the encoder have in common.
+/// What the decoder, the encoder and the transcoder have in common.
 pub trait Codec: Send {
     fn prepare(&mut self, profiled: bool, cancellation: Option<Cancellation>);
     fn note_queue_time(&mut self, waited: Duration);
@@ -30,7 +30,7 @@ macro_rules! impl_codec {
     )*};
 }
 
-impl_codec!(htscope::Decoder, htscope::Encoder);
+impl_codec!(htscope::Decoder, htscope::Encoder, htscope::Transcoder);
 
 /// A call takes the codec out, and puts it back when it ends. Unlike a wait for a mutex, the wait
 /// for that can be interrupted.

@@ -22,14 +22,12 @@ mod source;
 mod stream;
 mod target;
 mod tensor;
+mod transcoder;
 mod vocabulary;
 
 use htscope::ProfilerCapture;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
 
-use crate::profile::Labels;
-use crate::signals::Signals;
 use crate::vocabulary::Call;
 
 #[pymodule(gil_used = true)]
@@ -37,7 +35,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         Capture, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
-        flush_profile, profile::Job, source::Source, stream::Stream, transcode,
+        flush_profile, profile::Job, source::Source, stream::Stream, transcoder::Transcoder,
     };
 
     #[pymodule_export]
@@ -70,33 +68,6 @@ fn devices(py: Python<'_>) -> PyResult<String> {
 #[pyfunction]
 fn flush_profile(py: Python<'_>) {
     py.detach(htscope::flush_profile);
-}
-
-/// Gives the file, the warnings, and the report as JSON.
-#[pyfunction]
-fn transcode<'py>(
-    source: &Bound<'py, PyAny>,
-    options: &Bound<'py, PyDict>,
-    profiled: bool,
-) -> PyResult<(Bound<'py, PyBytes>, Vec<String>, Option<String>)> {
-    let (py, options) = (source.py(), options::transcoder(options)?);
-    let input = input::only(source)?;
-    let label = Labels::of_call(py, profiled)?.of(input.path(), None);
-    let (coded, report) = Signals::watch(py, |signals| {
-        let open = || input::Paths::default().open(input, false);
-        let file = profile::reading("transcode", label.as_ref(), open)?;
-        let coded =
-            htscope::Transcoder::new(options.profile(profiled)).and_then(|mut transcoder| {
-                transcoder.set_cancellation(Some(signals.cancellation()));
-                transcoder.set_label(label);
-                let coded = transcoder.transcode(file.bytes.as_ref())?;
-                Ok((coded, transcoder.report().filter(|_| profiled).map(json)))
-            });
-        Ok(coded)
-    })?
-    .map_err(errors::raise(Call::Transcode))?;
-    let warnings = coded.warnings.iter().map(|warning| warning.worded(&Call::Transcode));
-    Ok((resources::copy_to_python(py, &coded.bytes)?, warnings.collect(), report))
 }
 
 fn json(value: &impl serde::Serialize) -> String {

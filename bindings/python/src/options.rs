@@ -115,16 +115,16 @@ fn apply<O: Default>(
 
 /// The options have these setters in common, but no trait.
 macro_rules! set {
-    (where_to_run, $options:ident, $keyword:ident) => {
+    (how_to_run, $options:ident, $keyword:ident) => {
         match $keyword.name {
-            "backend" => $options.backend($keyword.named(Backend::ALL, Backend::name)?),
-            "device" => $options.devices(&$keyword.devices()?),
             "unfused" => $options.unfused($keyword.flag()?),
             _ => set!(resources, $options, $keyword),
         }
     };
     (resources, $options:ident, $keyword:ident) => {
         match $keyword.name {
+            "backend" => $options.backend($keyword.named(Backend::ALL, Backend::name)?),
+            "device" => $options.devices(&$keyword.devices()?),
             "threads" => $options.threads($keyword.count::<u16>()?.into()),
             "max_memory" => $options.max_memory($keyword.count()?),
             _ => $keyword.unknown()?,
@@ -159,7 +159,7 @@ pub fn decoder(given: &Bound<'_, PyDict>) -> PyResult<Decoding> {
                 options.max_memory(max_memory)
             }
             "allow_partial" => options.allow_partial(keyword.flag()?),
-            _ => set!(where_to_run, options, keyword),
+            _ => set!(how_to_run, options, keyword),
         })
     })?;
     let interleaved = arrangement == Arrangement::Interleaved;
@@ -177,7 +177,7 @@ pub fn encoder(given: &Bound<'_, PyDict>) -> PyResult<(EncoderOptions, Reading)>
             "quality" => rates.push(Rate::Quality(keyword.get("a whole number from 1 to 100")?)),
             "bpp" => rates.push(Rate::BitsPerPixel(keyword.get("a number above 0")?)),
             "colour_transform" => return Ok(options.colour_transform(keyword.flag()?)),
-            _ => return Ok(set!(structure, options, keyword, else where_to_run)),
+            _ => return Ok(set!(structure, options, keyword, else how_to_run)),
         }
         Ok(options)
     })?;

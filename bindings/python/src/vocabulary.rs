@@ -17,9 +17,9 @@ impl Call {
     fn has(self, setting: Setting) -> bool {
         use Setting::*;
         match setting {
-            Device | DeviceList => self != Self::Transcode,
-            Threads | MaxMemory => self != Self::Other,
-            Backend | Batch | Layout => matches!(self, Self::Decode | Self::Encode),
+            Device | DeviceList => true,
+            Backend | Threads | MaxMemory => self != Self::Other,
+            Batch | Layout => matches!(self, Self::Decode | Self::Encode),
             Region | Reduce | Layers | Frame | RawComponents => self == Self::Decode,
             Step | Quality | BitsPerPixel | BitDepth => self == Self::Encode,
             Container | Levels | Block | Tile | Precincts | Plt => {

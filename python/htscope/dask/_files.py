@@ -11,12 +11,12 @@ from distributed import Client
 
 from .. import _source
 from .._decoder import decode_batch
-from .._encoder import Encoder, encode_batch, transcode
-from .._errors import Error
+from .._encoder import Encoder, encode_batch
 from .._keywords import without
 from .._native import Job
 from .._options import EncoderOptions, Layout, RunOptions, TranscodeOptions, require_run_options
 from .._profile import label
+from .._transcoder import Transcoder
 from ._run import Run
 from ._schedule import Inputs, pair_up, run_all
 from ._task import Operation
@@ -83,7 +83,8 @@ def transcode_files(
 ) -> Run:
     """Re-code each input as HTJ2K, to a file in `folder`. A DICOM file keeps its name.
 
-    It runs as `decode_files` does, but on the CPU, and the options are `transcode`'s.
+    It runs as `decode_files` does, and the options are `Transcoder`'s, but `backend` is "cpu" by
+    default.
     """
 
     def name_for(source: Path) -> str:
@@ -91,7 +92,7 @@ def transcode_files(
         extension = wanted or AFTER_TRANSCODING.get(source.suffix.lower())
         return _renamed(source, extension) if extension else source.name
 
-    operation = Operation(_transcode, _write, {**options, "backend": "cpu"})
+    operation = Operation(_transcode, _write, {"backend": "cpu", **options})
     pairs = pair_up(inputs, folder, name_for)
     return run_all(client, pairs, operation, batch, {"operation": "transcode"})
 
@@ -118,8 +119,7 @@ def _decode(reduce: int, sources: list[Path], options: dict[str, Any]) -> list[A
 def _encode(
     read: Callable[[Path], object], sources: list[Path], options: dict[str, Any]
 ) -> list[Any]:
-    # The caller's reader may raise anything.
-    images = [_attempt(Exception, partial(_read_counted, read), source) for source in sources]
+    images = [_attempt(read, source) for source in sources]
     readable = [image for image in images if not isinstance(image, Exception)]
     with label(sources[0]) if len(sources) == 1 else nullcontext():
         files = iter(encode_batch(readable, return_exceptions=True, **options))
@@ -134,16 +134,12 @@ def _read_counted(read: Callable[[Path], object], source: Path) -> object:
 
 
 def _transcode(sources: list[Path], options: dict[str, Any]) -> list[Any]:
-    options = {name: value for name, value in options.items() if name != "backend"}
-    return [_attempt((Error, OSError), partial(transcode, **options), each) for each in sources]
+    return Transcoder._kept(options).transcode_batch(sources, return_exceptions=True)
 
 
-def _attempt(
-    expected: type[Exception] | tuple[type[Exception], ...],
-    function: Callable[[Path], object],
-    source: Path,
-) -> object:
+def _attempt(read: Callable[[Path], object], source: Path) -> object:
     try:
-        return function(source)
-    except expected as error:
+        return _read_counted(read, source)
+    # The caller's reader may raise anything.
+    except Exception as error:
         return error

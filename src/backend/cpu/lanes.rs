@@ -12,7 +12,7 @@ use crate::plan::ImageWork;
 
 /// A group to decode has at most so many. Its plans take memory, and more would gain nothing.
 const DECODED_SAMPLES: u64 = 192 << 20;
-/// A group to encode has so many for each thread: its levels then stay in cache.
+/// A group to encode or transcode has so many for each thread: its levels then stay in cache.
 const ENCODED_SAMPLES_PER_THREAD: u64 = 1 << 19;
 
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ impl Backend<dyn EncodeLane> for Cpu {
 
 impl Backend<dyn TranscodeLane> for Cpu {
     fn capacity(&self) -> Capacity {
-        one_lane(1, 0)
+        one_lane(ENCODED_SAMPLES_PER_THREAD * self.threads as u64, 0)
     }
 
     fn new_lane(&self, _: u32) -> Result<Box<dyn TranscodeLane>> {
@@ -71,7 +71,6 @@ impl Backend<dyn TranscodeLane> for Cpu {
 
 impl Lane for CpuDecodeLane {}
 impl Lane for CpuEncoder {}
-impl Lane for CodestreamRecoder {}
 
 impl DecodeLane for CpuDecodeLane {
     fn start(

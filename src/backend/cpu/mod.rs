@@ -18,6 +18,5 @@ mod transcode;
 mod wavelet;
 
 pub use lanes::Cpu;
-use recode::{Depth, Recoder, SourceBand, too_deep};
+use recode::Recoder;
 pub use screen::{drop_faulty_blocks, time_each_block};
-pub use transcode::COPIES_OF_OUTPUT;

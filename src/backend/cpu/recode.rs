@@ -7,33 +7,11 @@ use super::encode::{
 use super::grid::BlockRows;
 use super::ht::{BlockContext, BlockDecoder};
 use super::routines::Routines;
-use crate::codestream::{Band, Block, CodedBlock, Piece, RecodedBlock, StuffedBits, TileComponent};
-use crate::error::{Error, Result};
+use crate::codestream::{CodedBlock, RecodedBlock, StuffedBits};
+use crate::error::Result;
 use crate::memory;
-use crate::plan::{BlockCoding, BlockJob};
+use crate::plan::{BandPair, BlockJob, ClassicJob, Depth, SourceBlock, too_deep};
 use crate::profile::{Activity, Laps};
-
-/// The most that Ccap15 can announce.
-const MAX_PLANES: u32 = 74;
-const MAX_MAGNITUDE: u32 = (1 << 29) - 1;
-
-/// A subband of the file that is read.
-pub struct SourceBand<'a> {
-    pub file: &'a [u8],
-    pub component: &'a TileComponent,
-    pub band: &'a Band,
-    pub pieces: &'a [Piece],
-}
-
-/// Where a block's passes end.
-#[derive(Clone, Copy)]
-pub struct Depth {
-    /// The bit-plane of the last pass, which is the unit of the samples.
-    pub plane: u32,
-    /// 1 if that pass is cleanup, 2 if SigProp, 3 if MagRef. After SigProp, the lowest bit of a
-    /// magnitude above 1 is only a midpoint.
-    pub passes: u8,
-}
 
 /// One thread's working memory.
 pub struct Recoder {
@@ -47,16 +25,6 @@ pub struct Recoder {
     significant: Vec<bool>,
 }
 
-impl SourceBand<'_> {
-    fn coding(&self) -> BlockCoding {
-        BlockCoding::new(self.component, self.band, 1.0)
-    }
-
-    fn planes(&self) -> u32 {
-        u32::from(self.band.magnitude_bits) + u32::from(self.component.roi_shift)
-    }
-}
-
 impl Default for Recoder {
     fn default() -> Self {
         let (samples, classic, ht, mel, halved, significant) = Default::default();
@@ -68,56 +36,46 @@ impl Recoder {
     /// Fills `samples`, unless the block has no data.
     pub fn read(
         &mut self,
-        source: &SourceBand,
-        block: &Block,
-        size: [u16; 2],
+        file: &[u8],
+        pair: &BandPair,
+        cell: [u32; 2],
         laps: &mut Laps,
     ) -> Result<Option<Depth>> {
-        let coding = source.coding();
-        let available = source.planes().saturating_sub(block.zero_planes.into());
+        let Some((block, depth)) = pair.source_block(cell)? else { return Ok(None) };
         self.samples.clear();
-        if let Some(mut job) = coding.classic_job(block, source.pieces)? {
-            job.size = size;
-            let samples =
-                self.classic.quantised(source.file, &job).map_err(|fault| fault.at(job.offset))?;
-            // Without the sign above it and the midpoint below.
-            let magnitude = |sample: u64| sample << 1 >> 2;
-            if samples.iter().fold(0, |all, &sample| all | magnitude(sample)) > i32::MAX as u64 {
-                return Err(too_deep().at(job.offset as usize));
-            }
-            self.samples.extend(
-                samples
-                    .iter()
-                    .map(|&sample| magnitude(sample) as i32 * ((sample as i64 >> 63) as i32 | 1)),
-            );
-            laps.lap(Activity::Classic);
-            let passes = ((job.passes - 1) % 3 + 1) as u8;
-            return Ok(Some(Depth { plane: available - job.planes(), passes }));
+        match block {
+            SourceBlock::Classic(job) => self.read_classic(file, &job, laps)?,
+            SourceBlock::Ht(job) => self.read_ht(file, job, laps)?,
         }
-        let job = coding.job(block).map_err(|fault| fault.at(block.offsets[0]))?;
-        if job.passes == 0 {
-            return Ok(None);
+        Ok(Some(depth))
+    }
+
+    fn read_classic(&mut self, file: &[u8], job: &ClassicJob, laps: &mut Laps) -> Result<()> {
+        let samples = self.classic.quantised(file, job).map_err(|fault| fault.at(job.offset))?;
+        // Without the sign above it and the midpoint below.
+        let magnitude = |sample: u64| sample << 1 >> 2;
+        if samples.iter().fold(0, |all, &sample| all | magnitude(sample)) > i32::MAX as u64 {
+            return Err(too_deep().at(job.offset as usize));
         }
-        let [width, height] = size;
-        // Dequantising as integers at plane 0 leaves the magnitudes as they are.
-        let job = BlockJob { width, height, plane: 0, roi_shift: 0, reversible: 1, ..job };
-        self.samples.resize(usize::from(width) * usize::from(height), 0);
-        let mut rows =
-            Some(BlockRows::packed(bytemuck::cast_slice_mut(&mut self.samples), width.into()));
-        let context =
-            BlockContext { file: source.file, routines: Routines::best(), unfused: false };
+        let signed = |&sample: &u64| magnitude(sample) as i32 * ((sample as i64 >> 63) as i32 | 1);
+        self.samples.extend(samples.iter().map(signed));
+        laps.lap(Activity::Classic);
+        Ok(())
+    }
+
+    fn read_ht(&mut self, file: &[u8], job: BlockJob, laps: &mut Laps) -> Result<()> {
+        let width = usize::from(job.width);
+        self.samples.resize(width * usize::from(job.height), 0);
+        let mut rows = Some(BlockRows::packed(bytemuck::cast_slice_mut(&mut self.samples), width));
+        let context = BlockContext { file, routines: Routines::best(), unfused: false };
         let target = |_: &BlockJob| rows.take().expect("one job has one target");
-        self.ht
-            .decode(context, &[job], target, laps)
-            .map_err(|(offset, fault)| fault.at(offset))?;
-        let plane = available - 1 - u32::from(block.earlier_sets) - u32::from(job.passes > 1);
-        Ok(Some(Depth { plane, passes: job.passes }))
+        self.ht.decode(context, &[job], target, laps).map_err(|(offset, fault)| fault.at(offset))
     }
 
     /// Appends the segments of `samples`, unless they are all zero.
     pub fn write(
         &mut self,
-        source: &SourceBand,
+        pair: &BandPair,
         size: [u16; 2],
         depth: Depth,
         out: &mut Vec<u8>,
@@ -136,42 +94,21 @@ impl Recoder {
         if largest == 0 {
             return Ok(RecodedBlock::default());
         }
-        let zero_planes = source.planes() - 1 - depth.plane - u32::from(refined);
-        if !is_decodable(source, zero_planes, refined, largest) {
-            return Err(too_deep());
-        }
+        let entry = pair.entry(depth, largest)?;
 
         memory::reserve(out, MOST_BLOCK_BYTES)?;
         let start = out.len();
         (routines.quantise)(&mut self.encoder, cleanup, Quantiser::Integer, 0);
         (routines.encode_cleanup)(&mut self.encoder, [width, height], &mut self.mel, out);
-        let (middle, has_magref) = (out.len(), depth.passes == 3);
+        let (middle, has_magref) = (out.len(), entry.has_magref);
         if refined {
-            let style = RefinementStyle { has_magref, causal: source.component.style.causal() };
+            let style = RefinementStyle { has_magref, causal: pair.component.style.causal() };
             encode_refinement(whole, Quantiser::Integer, style, &mut self.significant, out);
         }
         let lengths = CodedBlock {
             cleanup: (middle - start) as u16,
             refinement: (out.len() - middle) as u16,
         };
-        Ok(RecodedBlock { lengths, zero_planes: zero_planes as u8, has_magref })
+        Ok(RecodedBlock { lengths, ..entry })
     }
-}
-
-/// Whether the HT decoder takes a block with this largest magnitude in its cleanup pass.
-fn is_decodable(source: &SourceBand, zero_planes: u32, refined: bool, largest: u32) -> bool {
-    let mut block = Block::default();
-    (block.zero_planes, block.set_passes) = (zero_planes as u16, 1 + u8::from(refined));
-    block.lengths = [2, refined.into(), 0];
-    let fits = |job: BlockJob| (2 * largest - 1).ilog2() < job.max_exponent.into();
-    zero_planes < MAX_PLANES
-        && largest <= MAX_MAGNITUDE
-        && source.coding().job(&block).is_ok_and(fits)
-}
-
-pub fn too_deep() -> Error {
-    Error::unsupported(
-        "a code-block too deep for the HT coder, which holds 29 bit-planes",
-        "keep the file as it is, or decode it and encode the pixels",
-    )
 }

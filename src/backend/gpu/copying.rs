@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::memory::split_off;
+use super::memory::{Places, split_off};
 use crate::backend::Session;
 use crate::profile::Activity;
 
@@ -11,6 +11,12 @@ const COPY_CHUNK: usize = 128 << 10;
 
 /// Bytes, and their place in a buffer.
 pub type Piece<'a> = (&'a [u8], usize);
+
+/// Gives each of `buffers` a place of its own.
+pub fn side_by_side<'a>(buffers: impl Iterator<Item = &'a [u8]>) -> Vec<Piece<'a>> {
+    let mut places = Places::default();
+    buffers.map(|bytes| (bytes, places.take(bytes.len()))).collect()
+}
 
 /// Pairs each piece with its part of `buffer`.
 pub fn pieces_into<'a>(

@@ -13,6 +13,7 @@ pub enum Module {
     HtEncode,
     Analysis,
     ClassicDecode,
+    Regroup,
 }
 
 macro_rules! kernels {
@@ -44,6 +45,8 @@ kernels! {
     Quantise: "quantise" in HtEncode, 128 threads;
     CountQuads: "count_quads" in HtEncode, 128 threads;
     EncodeBlocks: "ht_encode" in HtEncode, 128 threads;
+    EncodeRefined: "ht_encode_refined" in HtEncode, 128 threads;
+    Regroup: "regroup_blocks" in Regroup, 128 threads;
     GatherBlocks: "gather_blocks" in HtEncode, 128 threads;
 }
 

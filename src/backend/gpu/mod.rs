@@ -14,6 +14,7 @@ mod payload;
 mod queue;
 mod surfaces;
 mod timer;
+mod transcode;
 mod wavelet;
 
 use std::sync::Arc;
@@ -23,7 +24,8 @@ use self::decode::GpuDecodeLane;
 use self::driver::Driver;
 use self::encode::{GpuEncodeLane, OutputPool};
 use self::surfaces::SurfacePool;
-use super::{Backend, Capacity, DecodeLane, Device, DeviceImage, EncodeLane, Fence};
+use self::transcode::GpuTranscodeLane;
+use super::{Backend, Capacity, DecodeLane, Device, DeviceImage, EncodeLane, Fence, TranscodeLane};
 use crate::error::Result;
 use crate::image::PixelFormat;
 use crate::runtime::Workers;
@@ -37,12 +39,16 @@ const LEAST_PREFETCHED_BYTES: usize = 1 << 20;
 const DECODING_BYTES_PER_SAMPLE: u64 = 7;
 /// The same, with room for each block's worst case.
 const ENCODING_BYTES_PER_SAMPLE: u64 = 12;
+/// As bit-planes, as a quantised sample, and in a slot.
+const TRANSCODING_BYTES_PER_SAMPLE: u64 = 10;
 
 /// What a codec's options say to its GPUs.
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub max_memory: u64,
     pub unfused: bool,
+    /// Whether encoded blocks get SigProp and MagRef passes.
+    pub refine: bool,
 }
 
 /// One GPU, and what a codec's lanes share on it.
@@ -50,16 +56,18 @@ pub struct Settings {
 struct Gpu<D: Driver> {
     driver: D,
     fused: bool,
+    refine: bool,
     clock: Arc<Clock<D>>,
     surfaces: Arc<SurfacePool<D>>,
     outputs: Arc<OutputPool<D>>,
 }
 
 impl<D: Driver> Gpu<D> {
-    fn new(driver: D, Settings { max_memory, unfused }: Settings) -> Self {
+    fn new(driver: D, Settings { max_memory, unfused, refine }: Settings) -> Self {
         Self {
             driver,
             fused: !unfused,
+            refine,
             clock: Arc::new(Clock::new(driver)),
             surfaces: SurfacePool::new(driver, max_memory),
             outputs: OutputPool::new(driver, max_memory),
@@ -104,6 +112,16 @@ impl<D: Driver> Backend<dyn EncodeLane> for Gpu<D> {
 
     fn device(&self) -> Option<&dyn Device> {
         Some(self)
+    }
+}
+
+impl<D: Driver> Backend<dyn TranscodeLane> for Gpu<D> {
+    fn capacity(&self) -> Capacity {
+        self.capacity_at(TRANSCODING_BYTES_PER_SAMPLE)
+    }
+
+    fn new_lane(&self, number: u32) -> Result<Box<dyn TranscodeLane>> {
+        Ok(Box::new(GpuTranscodeLane::new(self.clone(), number)?))
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
-use htscope::{Backend, DecoderOptions, EncoderOptions};
+use htscope::{Backend, DecoderOptions, EncoderOptions, TranscodeOptions};
 
 use super::encode::EncodeArguments;
 use super::profiling::{CompareArguments, ProfileArguments, TuneArguments};
@@ -142,6 +142,14 @@ impl Common {
             .threads(self.threads.into())
             .max_memory(self.max_memory)
             .unfused(self.unfused)
+    }
+
+    pub fn transcode_options(&self) -> TranscodeOptions {
+        TranscodeOptions::default()
+            .backend(self.backend)
+            .device(self.device)
+            .threads(self.threads.into())
+            .max_memory(self.max_memory)
     }
 
     pub fn decoder_options(&self) -> DecoderOptions {

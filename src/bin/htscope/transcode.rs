@@ -1,17 +1,21 @@
 //! The `transcode` command.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 use htscope::{
     Backend, ContainerKind, FileBytes, JobStage, Label, PacketOrder, Result, Signature,
-    TranscodeOptions, Transcoded, Transcoder,
+    TranscodeInput, TranscodeOptions, Transcoded, Transcoder,
 };
 
 use super::arguments::Common;
-use super::console::Progress;
+use super::capture::Capture;
+use super::console::{self, Progress};
+use super::document::figures::size;
 use super::encode::{parse_dimensions, parse_order};
 use super::job::{JOB, close_down, step};
 use super::outputs::{Destination, OutputFormat};
@@ -99,18 +103,13 @@ impl LayoutChanges {
 }
 
 pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Result<(), Failure> {
-    if common.backend == Backend::Cuda {
-        return Err(Failure::Usage(
-            "transcode runs on the CPU only; leave --backend cuda out".into(),
-        ));
-    }
     let setting_up = JOB.enter(JobStage::Start, None);
     let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
     let destination =
         Destination::<Format>::new(&arguments.output, arguments.format.as_deref(), several)?;
-    let options =
-        TranscodeOptions::default().threads(common.threads.into()).max_memory(common.max_memory);
-    let mut transcoder = Transcoder::new(arguments.layout.apply(options))
+    let options = arguments.layout.apply(common.transcode_options());
+    // A flag that no input could take is wrong usage, which a missing GPU is not.
+    Transcoder::new(options.clone().backend(Backend::Cpu))
         .map_err(|error| Failure::Usage(error.worded(flags::running())))?;
     let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
     let mut outputs = Vec::from_iter(
@@ -121,20 +120,54 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
     }
     let paths = Vec::from_iter(outputs.iter().map(|(path, _)| path.clone()));
     let protected = ProtectedFiles::new(&inputs, &paths)?;
-    let pipeline = Pipeline { inputs, outputs, protected, max_memory: common.max_memory };
+    let (max_memory, sizes) = (common.max_memory, Mutex::default());
+    let pipeline = Pipeline { inputs, outputs, protected, max_memory, sizes };
+    let mut transcoder = Transcoder::new(options)?;
     destination.prepare()?;
     drop(setting_up);
 
     let mut progress = Progress::new(pipeline.inputs.len());
+    let (capture, mut left) = (Capture::new(common), pipeline.inputs.len());
     run_batches(&pipeline, common, common.threads.into(), &mut progress, |files| {
-        let transcode = |(file, kind, label): (FileBytes, _, _)| {
-            transcoder.set_label(Some(label));
-            transcoder.transcode_to(&file, kind)
-        };
-        Ok(files.into_iter().map(transcode).collect())
+        left = left.saturating_sub(files.len());
+        transcoder.expect_later_calls(left / files.len().max(1));
+        let outputs = capture.run_batch(files.len(), || {
+            let mut inputs = files
+                .iter()
+                .map(|(file, kind, label)| TranscodeInput::new(file).container(*kind).label(label));
+            match several {
+                true => transcoder.transcode_batch(inputs),
+                false => Vec::from_iter(inputs.next().map(|only| transcoder.transcode(only))),
+            }
+        });
+        let lengths = files.iter().map(|(file, ..)| file.len() as u64);
+        Ok(outputs.into_iter().zip(lengths).map(|(file, length)| Ok((file?, length))).collect())
     })?;
     close_down(transcoder);
+    let sizes = pipeline.sizes.into_inner().unwrap_or_else(PoisonError::into_inner);
+    if sizes.files > 0 {
+        progress.suspend(|| console::notice(sizes));
+    }
     progress.finish()
+}
+
+/// Of the files that have been written.
+#[derive(Default)]
+struct Sizes {
+    files: u64,
+    before: u64,
+    after: u64,
+}
+
+impl fmt::Display for Sizes {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.files > 1 {
+            write!(out, "{} files of ", self.files)?;
+        }
+        let (before, after) = (self.before as f64, self.after as f64);
+        let change = 100.0 * (after - before) / before;
+        write!(out, "{} became {} ({change:+.1}%)", size(before), size(after))
+    }
 }
 
 /// In a folder, a codestream stays bare, and a DICOM file keeps its name, to which others may refer.
@@ -172,12 +205,14 @@ struct Pipeline {
     outputs: Vec<(PathBuf, ContainerKind)>,
     protected: ProtectedFiles,
     max_memory: u64,
+    sizes: Mutex<Sizes>,
 }
 
 impl Stages for Pipeline {
     type Loaded = (FileBytes, ContainerKind, Label);
     type Unpacked = Self::Loaded;
-    type Coded = Transcoded;
+    /// With the length of its input.
+    type Coded = (Transcoded, u64);
 
     fn inputs(&self) -> &[PathBuf] {
         &self.inputs
@@ -212,9 +247,13 @@ impl Stages for Pipeline {
         Ok(loaded)
     }
 
-    fn write(&self, index: usize, file: Transcoded) -> Result<Vec<Notice>> {
+    fn write(&self, index: usize, (file, input_bytes): Self::Coded) -> Result<Vec<Notice>> {
         let (path, label) = (&self.outputs[index].0, Label::new(&self.inputs[index]));
         step(JobStage::Write, &label, || write_bytes(&file.bytes, path, &self.protected))?;
+        let mut sizes = self.sizes.lock().unwrap_or_else(PoisonError::into_inner);
+        sizes.files += 1;
+        sizes.before += input_bytes;
+        sizes.after += file.bytes.len() as u64;
         Ok(file.warnings.iter().map(|warning| warning.worded(flags::running()).into()).collect())
     }
 }

@@ -9,14 +9,14 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use self::effort::Effort;
 pub use self::open::plan_alone;
-use self::open::{Opened, equivalent_samples, open_all};
+use self::open::{Opened, open_all};
 pub use self::outputs::{Decoded, Destination};
 use super::cutting::Cost;
 use super::fences::{Fences, while_in_use};
 use super::fleet::{Fleet, Place};
 use super::job::{Group, Job, Seat};
 use super::request::{OwnedRequest, Request};
-use super::route::{Policy, Route};
+use super::route::{Policy, Route, Work};
 use crate::backend::{DecodeLane, Session};
 use crate::error::{Error, Result, Warning};
 use crate::image::{Image, ImagePool, Layout, Loss, Owner};
@@ -164,11 +164,8 @@ impl<'a> DecodeJob<'a> {
             Ok(convert(decoded))
         });
         let results = results.collect();
-        let route = match self.route.get().copied().unwrap_or(Route::NO_GPU) {
-            Route { on_gpu: true, .. } if ran_on_host && ran_on_gpu => Route::SPLIT,
-            Route { on_gpu: true, .. } if ran_on_host => Route::TOO_LARGE,
-            route => route,
-        };
+        let route = self.route.get().copied().unwrap_or(Route::NO_GPU);
+        let route = route.as_it_ran(ran_on_host, ran_on_gpu);
         let left_on_device = self.destination.is_on_device();
         DecodeOutcome {
             results,
@@ -207,21 +204,15 @@ impl<'a> DecodeJob<'a> {
             .map_or(Ok(Place::AnyGpu), |it| self.fences.place_of(it))
     }
 
-    /// The CPU needs far less memory, since it works strip by strip.
-    fn fits_a_gpu(&self, Opened { plan, cost, .. }: &Opened) -> bool {
-        let capacity = self.engine.fleet.station(Place::AnyGpu).capacity;
-        let working = cost.samples.saturating_mul(capacity.bytes_per_sample);
-        let bytes = working.saturating_add(cost.more_bytes).saturating_add(plan.format.byte_len());
-        bytes <= self.engine.settings.max_memory.min(capacity.memory)
-    }
-
     fn group(&self, images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
         let (fleet, route) = (&self.engine.fleet, self.route.get().expect("the route is chosen"));
         // Each part of a call gets its share of the lanes.
         let lanes = if route.on_gpu { fleet.lanes_at(Place::AnyGpu) } else { 1 };
         let most_groups = lanes * images.len() / self.inputs.len().max(1);
         let placed = images.into_iter().map(|image| {
-            let stays = route.on_gpu && (fleet.policy == Policy::Gpu || self.fits_a_gpu(&image));
+            let more_bytes = image.cost.more_bytes.saturating_add(image.plan.format.byte_len());
+            let cost = Cost { more_bytes, ..image.cost };
+            let stays = route.on_gpu && (fleet.policy == Policy::Gpu || fleet.fits_a_gpu(cost));
             let gpu = self.gpu_for(image.number).ok().filter(|_| stays);
             (gpu.unwrap_or(Place::Host), Item::Coded(image))
         });
@@ -293,7 +284,9 @@ impl Job for DecodeJob<'_> {
             fleet.policy == Policy::Gpu || (fleet.policy == Policy::Auto && on_device);
         let images =
             (!is_bound_for_gpu).then(|| self.open(&Vec::from_iter(0..self.inputs.len()), session));
-        let samples = images.as_deref().map_or(0, equivalent_samples);
+        let samples = Work::equivalent_samples(
+            images.as_deref().unwrap_or_default().iter().map(Opened::work),
+        );
         let wanted = fleet.choose(on_device, samples, self.later_calls);
         match fleet.prepare(wanted, on_device, &mut session.recorder) {
             Ok(route) => _ = self.route.set(route),

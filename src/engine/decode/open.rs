@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::DecodeSettings;
 use crate::backend::Session;
-use crate::codestream::{BlockCoder, Quirk, Quirks};
+use crate::codestream::{Quirk, Quirks};
 use crate::container::FrameBytes;
 use crate::engine::Request;
 use crate::engine::cutting::Cost;
+use crate::engine::route::Work;
 use crate::error::{Error, Result, Warning};
 use crate::image::{Loss, Pitch};
 use crate::limits::WorkLimits;
@@ -19,8 +20,6 @@ const HEADERS_PER_THREAD: usize = 32;
 const SAMPLES_PER_THREAD: u64 = 1 << 20;
 /// A codestream with more bytes than this for each sample is mostly padding or comments.
 const MOST_BYTES_PER_SAMPLE: u64 = 4;
-/// The CPU decodes so many samples of HT in the time that a byte of Part 1 takes it.
-const SAMPLES_PER_CLASSIC_BYTE: u64 = 20;
 
 /// An image whose main header has been read. It borrows nothing, so its input can be owned.
 #[derive(Clone)]
@@ -64,17 +63,19 @@ impl Opened {
         let parts = stream.tile_parts(request.file, plan.selection)?;
         let (damage, quirks) = (parts.damage.clone(), parts.quirks);
         laps.lap(Activity::Parse);
-        let announces_classic =
-            header.params.components.iter().any(|each| each.style.block_coder() != BlockCoder::Ht);
         let wanted_share = f64::from(plan.format.width) * f64::from(plan.format.height)
             / header.size.image.area() as f64;
         let classic_bytes = (header.range.len() as f64 * wanted_share) as u64;
-        let classic_bytes = if announces_classic { classic_bytes } else { 0 };
+        let classic_bytes = if header.announces_classic() { classic_bytes } else { 0 };
         let cost = Cost { samples: plan.format.sample_count(), more_bytes: index_bytes };
         match damage {
             Some(damage) if !settings.allow_partial => Err(stream.frame.in_file(damage)),
             damage => Ok(Self { number, stream, plan, cost, damage, quirks, classic_bytes }),
         }
+    }
+
+    pub fn work(&self) -> Work {
+        Work { samples: self.cost.samples, classic_bytes: self.classic_bytes }
     }
 
     /// Its frame, if that is in memory and nearly all of it will be needed.
@@ -101,15 +102,6 @@ impl Opened {
             dropped_blocks: shortfalls().map(|tile| tile.blocks).sum(),
         }))
     }
-}
-
-/// The samples of HT images that take the CPU about as long as these images.
-pub fn equivalent_samples(images: &[Opened]) -> u64 {
-    // A GPU takes milliseconds for one long Part 1 block, and one image has little to do meanwhile.
-    let per_byte = SAMPLES_PER_CLASSIC_BYTE / if images.len() == 1 { 2 } else { 1 };
-    let own =
-        |it: &Opened| it.classic_bytes.saturating_mul(per_byte).saturating_add(it.cost.samples);
-    images.iter().map(own).fold(0, u64::saturating_add)
 }
 
 /// Opens the requests that have these numbers.

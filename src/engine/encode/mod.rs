@@ -85,9 +85,7 @@ impl EncodeEngine {
     fn route(&self, images: &[Pixels], later_calls: u64, session: &mut Session) -> Result<Route> {
         let on_device = images.iter().any(|image| image.device_memories().next().is_some());
         let samples = images.iter().map(|it| it.format.sample_count()).fold(0, u64::saturating_add);
-        let gpu_can = !self.settings.refine || self.fleet.capabilities().encodes_refinement;
         let route = match self.fleet.choose(on_device, samples, later_calls) {
-            Route { on_gpu: true, .. } if !gpu_can => Route::REFINE,
             route if on_device && self.fleet.policy == Policy::Auto => {
                 Route { reason: "device_input", ..route }
             }

@@ -1,21 +1,29 @@
-//! Transcoding as a job: a lane re-codes a file's codestreams, and its boxes or DICOM elements are
-//! written around them again.
+//! Transcoding as a job. Groups re-code the files' codestreams, and the last of a file's to end
+//! writes its boxes or DICOM elements around them again.
 
+mod file;
 mod notice;
+mod steps;
+mod wrapping;
 
-use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::OnceLock;
 
-use self::notice::Notice;
-use super::fleet::Place;
+pub use self::file::Extent;
+use self::file::{Done, File};
+use self::wrapping::Wrapping;
+use super::cutting::Cost;
+use super::fleet::{Fleet, Place};
 use super::job::{Group, Job, Seat};
-use crate::backend::{COPIES_OF_OUTPUT, Session, TranscodeLane};
-use crate::codestream::Quirk;
-use crate::container::{self, ContainerKind, DicomRewriter, Frames, HtSyntax, Located};
-use crate::error::{Error, Remedy, Result, Setting, Warning};
-use crate::image::Layout;
-use crate::plan::{ImagePlan, RecodeRequest, Recoded, Selection};
+use super::route::{Policy, Route, Work};
+use crate::backend::{Session, TranscodeLane};
+use crate::codestream::Header;
+use crate::container::ContainerKind;
+use crate::error::{Error, Result, Warning};
+use crate::memory;
+use crate::plan::{COPIES_OF_OUTPUT, RecodeRequest};
+use crate::profile::Activity;
+
+const FILES_PER_THREAD: usize = 32;
 
 /// An HTJ2K file that decodes to the same samples as the one it was made from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,164 +38,141 @@ pub struct Transcoded {
 }
 
 pub struct TranscodeJob<'a> {
-    file: &'a [u8],
+    fleet: &'a Fleet<dyn TranscodeLane>,
+    /// Each with the container that it is to have.
+    inputs: &'a [(&'a [u8], Option<ContainerKind>)],
     request: &'a RecodeRequest,
-    wanted: Option<ContainerKind>,
-    result: OnceLock<Result<(Transcoded, Extent)>>,
+    /// How many more calls like it share the cost of starting a GPU.
+    later_calls: u64,
+    route: OnceLock<Route>,
+    files: Vec<File<'a>>,
 }
 
-/// How much work a file was.
-#[derive(Default, Clone, Copy)]
-pub struct Extent {
-    pub codestream_count: u64,
-    pub pixel_count: u64,
-    pub block_count: u64,
-    pub classic_block_count: u64,
-}
-
-/// The work on one file.
-struct Rewriting<'a> {
-    request: Cow<'a, RecodeRequest>,
-    seat: &'a mut Seat<dyn TranscodeLane>,
-    notices: Vec<Notice>,
-    /// The memory that the input's other bytes and the finished codestreams take in the output.
-    held: u64,
-    extent: Extent,
+/// One of a file's codestreams, and what its main header says of the work.
+#[derive(Clone, Copy)]
+pub struct Codestream {
+    file: usize,
+    part: usize,
+    samples: u64,
+    classic_bytes: u64,
+    /// Of its index and its output.
+    more_bytes: u64,
 }
 
 impl<'a> TranscodeJob<'a> {
-    pub fn new(file: &'a [u8], request: &'a RecodeRequest, wanted: Option<ContainerKind>) -> Self {
-        Self { file, request, wanted, result: OnceLock::new() }
+    pub fn new(
+        fleet: &'a Fleet<dyn TranscodeLane>,
+        inputs: &'a [(&'a [u8], Option<ContainerKind>)],
+        request: &'a RecodeRequest,
+        later_calls: u64,
+    ) -> Self {
+        let files = inputs.iter().map(|_| File::default()).collect();
+        Self { fleet, inputs, request, later_calls, route: OnceLock::new(), files }
     }
 
-    pub fn finish(self) -> Result<(Transcoded, Extent)> {
-        self.result.into_inner().expect("the file is settled")
+    pub fn finish(self) -> (Vec<Result<(Transcoded, Extent)>>, Route) {
+        let route = self.route.into_inner().unwrap_or(Route::NO_GPU);
+        (self.files.into_iter().map(File::finish).collect(), route)
+    }
+
+    fn settle(&self, Codestream { file, part, .. }: Codestream, result: Result<Done>) {
+        match result {
+            Ok(done) => self.files[file].add(part, done),
+            Err(error) => self.files[file].fail(part, error),
+        }
+    }
+
+    /// Those before the first fault, which the file is given.
+    fn codestreams_of(&self, file: usize) -> Vec<Codestream> {
+        let ((bytes, wanted), mut found) = (self.inputs[file], Vec::new());
+        let wrapping = Wrapping::new(bytes, self.request, wanted);
+        let outcome = wrapping.and_then(|it| self.files[file].open(it)).and_then(|wrapping| {
+            (0..wrapping.part_count())
+                .try_for_each(|part| memory::push(&mut found, self.weigh(wrapping, file, part)?))
+        });
+        if let Err(error) = outcome {
+            self.files[file].fail(found.len(), error);
+        }
+        found
+    }
+
+    fn weigh(&self, wrapping: &Wrapping, file: usize, part: usize) -> Result<Codestream> {
+        let own = wrapping.part(part)?;
+        let read = || {
+            let header = Header::read_main(own.bytes[..own.range.end].into(), own.range.clone())?;
+            wrapping.request.check_tiles(&header.size)?;
+            let index = header.estimate_index(header.size.tile_grid(), self.request.max_memory)?;
+            let bytes = header.range.len() as u64;
+            Ok(Codestream {
+                file,
+                part,
+                samples: header.size.sample_count(),
+                classic_bytes: if header.announces_classic() { bytes } else { 0 },
+                more_bytes: index + COPIES_OF_OUTPUT * bytes,
+            })
+        };
+        read().map_err(|error| own.in_file(error))
+    }
+
+    /// Chooses the back end, and starts the GPUs if they are it.
+    fn place(&self, all: &[Codestream], session: &mut Session) -> Result<Vec<Place>> {
+        let fleet = self.fleet;
+        let work =
+            all.iter().map(|it| Work { samples: it.samples, classic_bytes: it.classic_bytes });
+        let wanted = fleet.choose(false, Work::equivalent_samples(work), self.later_calls);
+        let route = fleet.prepare(wanted, false, &mut session.recorder)?;
+        let place = |item: &Codestream| {
+            let stays =
+                route.on_gpu && (fleet.policy == Policy::Gpu || fleet.fits_a_gpu(item.cost()));
+            if stays { Place::AnyGpu } else { Place::Host }
+        };
+        let places = Vec::from_iter(all.iter().map(place));
+        let ran = [Place::Host, Place::AnyGpu].map(|place| places.contains(&place));
+        self.route.get_or_init(|| route.as_it_ran(ran[0], ran[1]));
+        Ok(places)
+    }
+}
+
+impl Codestream {
+    fn cost(&self) -> Cost {
+        Cost { samples: self.samples, more_bytes: self.more_bytes }
     }
 }
 
 impl Job for TranscodeJob<'_> {
     type Lane = dyn TranscodeLane;
-    /// The one file.
-    type Item = ();
+    type Item = Codestream;
 
-    fn begin(&self, _: &mut Session) -> Vec<Group<()>> {
-        vec![Group::of(Place::Host, ())]
-    }
-
-    async fn run(&self, _: &[()], seat: &mut Seat<dyn TranscodeLane>) -> Result<Vec<Group<()>>> {
-        let (request, notices) = (Cow::Borrowed(self.request), Vec::new());
-        let mut rewriting =
-            Rewriting { request, seat, notices, held: 0, extent: Extent::default() };
-        let transcoded = rewriting.file(self.file, self.wanted)?;
-        self.result.get_or_init(|| Ok((transcoded, rewriting.extent)));
-        Ok(Vec::new())
-    }
-
-    fn fail(&self, _: &[()], error: &Error, _: bool) {
-        self.result.get_or_init(|| Err(error.clone()));
-    }
-}
-
-impl Rewriting<'_> {
-    fn file(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Transcoded> {
-        let frames = Frames::read(file.into())?;
-        let bytes = match (&frames.dicom, wanted) {
-            (Some(_), None | Some(ContainerKind::Dicom)) => self.dicom(file, &frames)?,
-            (Some(_), Some(_)) => {
-                let cause = "DICOM can only become DICOM, or its other elements would be lost";
-                return Err(Error::invalid(cause, ("use ", Setting::Container.choice("dicom"))));
+    fn begin(&self, session: &mut Session) -> Vec<Group<Codestream>> {
+        let numbers = Vec::from_iter(0..self.files.len());
+        let found = session.recorder.region_of(Activity::Parse, |region| {
+            session.workers.map(region, &numbers, FILES_PER_THREAD, |&file, laps| {
+                let found = self.codestreams_of(file);
+                laps.lap(Activity::Parse);
+                found
+            })
+        });
+        let all = found.concat();
+        match self.place(&all, session) {
+            Ok(places) => {
+                self.fleet.cut_by_place(places.into_iter().zip(all), usize::MAX, Codestream::cost)
             }
-            (None, _) => self.image(file, wanted)?,
-        };
-        let warnings = self.notices.iter().map(|notice| notice.warning()).collect();
-        Ok(Transcoded {
-            bytes,
-            warnings,
-            notices: self.notices.iter().copied().map(Notice::text).collect(),
-        })
-    }
-
-    fn notice(&mut self, applies: bool, notice: Notice) {
-        if applies && !self.notices.contains(&notice) {
-            self.notices.push(notice);
-        }
-    }
-
-    fn codestream(&mut self, file: &[u8], range: Range<usize>) -> Result<Recoded> {
-        let Seat { lane, session, .. } = &mut *self.seat;
-        let recoded = lane.recode(file, range, &self.request, self.held, session)?;
-        self.held += (COPIES_OF_OUTPUT - 1) * recoded.bytes.len() as u64;
-        self.extent.codestream_count += 1;
-        self.extent.pixel_count += recoded.size.image.area();
-        self.extent.block_count += recoded.block_count;
-        self.extent.classic_block_count += recoded.classic_block_count;
-        self.notice(recoded.had_layers, Notice::LayersMerged);
-        recoded.quirks.iter().for_each(|quirk| self.notice(true, Notice::OfInput(quirk)));
-        Ok(recoded)
-    }
-
-    /// Leaves out any boxes, and tells of them with `dropped`.
-    fn bare(&mut self, file: &[u8], located: Located, dropped: Notice) -> Result<Recoded> {
-        self.notice(located.kind != ContainerKind::Codestream, dropped);
-        self.notice(located.has_further_codestreams, Notice::OfInput(Quirk::FurtherCodestreams));
-        self.codestream(file, located.codestream)
-    }
-
-    /// A file that is not DICOM.
-    fn image(&mut self, file: &[u8], wanted: Option<ContainerKind>) -> Result<Vec<u8>> {
-        let located = container::locate(file.into())?;
-        let is_boxed = located.kind != ContainerKind::Codestream;
-        match (is_boxed, wanted) {
-            (false, None) | (_, Some(ContainerKind::Codestream)) => {
-                Ok(self.bare(file, located, Notice::BoxesDropped)?.bytes)
-            }
-            (false, Some(ContainerKind::Jph)) => {
-                let Recoded { bytes, size, .. } = self.codestream(file, located.codestream)?;
-                let format = ImagePlan::new(&size, Selection::WHOLE, Layout::Planar)?.format;
-                container::wrap_as_jph(&format, &bytes)
-            }
-            (true, None | Some(ContainerKind::Jph)) => {
-                self.held += (file.len() - located.codestream.len()) as u64;
-                let (bytes, had_index) =
-                    container::rebox_as_jph(file, |range| Ok(self.codestream(file, range)?.bytes))?;
-                self.notice(had_index, Notice::IndexDropped);
-                Ok(bytes)
-            }
-            (_, Some(_)) => Err(Error::invalid(
-                "a file that is not DICOM can only become JPH or a bare codestream",
-                Remedy::new(("use ", Setting::Container.choice("jph")))
-                    .or(("use ", Setting::Container.choice("codestream"))),
-            )),
-        }
-    }
-
-    fn dicom(&mut self, file: &[u8], frames: &Frames) -> Result<Vec<u8>> {
-        let rewriter = DicomRewriter::new(file)?;
-        self.held += rewriter.kept_bytes();
-        self.notice(rewriter.has_coded_icon(), Notice::IconKept);
-        self.notice(rewriter.is_also_tiff(), Notice::PreambleCleared);
-        let (mut coded, mut syntax) = (Vec::new(), rewriter.syntax);
-        if syntax == HtSyntax::Progressive {
-            match self.request.progressive() {
-                Some(progressive) => self.request = Cow::Owned(progressive),
-                None => syntax = HtSyntax::Lossless,
+            Err(error) => {
+                self.fail(&all, &error, false);
+                Vec::new()
             }
         }
-        for number in 0..frames.count() {
-            let frame = frames.frame(file.into(), number)?;
-            let bytes = frame.bytes(file);
-            let recoded = container::locate((*bytes).into())
-                .and_then(|located| self.bare(&bytes, located, Notice::FrameBoxesDropped))
-                .map_err(|error| frame.in_file(error))?;
-            if !recoded.is_reversible {
-                syntax = HtSyntax::MaybeLossy;
-            } else if syntax == HtSyntax::Progressive && !recoded.has_thumbnail() {
-                syntax = HtSyntax::Lossless;
-            }
-            coded.push(recoded.bytes);
-        }
-        let was_progressive = rewriter.syntax == HtSyntax::Progressive;
-        self.notice(was_progressive && syntax != HtSyntax::Progressive, Notice::NotProgressive);
-        rewriter.write(&coded, syntax)
+    }
+
+    async fn run(
+        &self,
+        items: &[Codestream],
+        seat: &mut Seat<dyn TranscodeLane>,
+    ) -> Result<Vec<Group<Codestream>>> {
+        self.recode(items, seat).await.map(|()| Vec::new())
+    }
+
+    fn fail(&self, items: &[Codestream], error: &Error, _: bool) {
+        items.iter().for_each(|&item| self.settle(item, Err(error.clone())));
     }
 }

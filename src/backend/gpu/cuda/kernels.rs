@@ -12,12 +12,13 @@ use crate::backend::gpu::kernels::Kernel;
 use crate::error::Result;
 
 /// In the order of [`Module`](crate::backend::gpu::kernels::Module).
-const MODULES: [&str; 5] = [
+const MODULES: [&str; 6] = [
     concat!(include_str!("../../../../kernels/ptx/ht_decode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/synthesis.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/ht_encode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/analysis.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/classic_decode.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/regroup.ptx"), "\0"),
 ];
 
 /// A context's kernels. A module is loaded, for good, when one of its kernels is first needed.

@@ -17,7 +17,7 @@ pub use self::context::{DeviceInfo, devices};
 pub use self::pinned::PinnedBuffer;
 pub use self::probe::{DeviceProbe, probe_device};
 use super::{Gpu, Settings};
-use crate::backend::{Backend, Capabilities, DecodeLane, EncodeLane, GpuApi};
+use crate::backend::{Backend, Capabilities, DecodeLane, EncodeLane, GpuApi, TranscodeLane};
 use crate::error::Result;
 
 pub struct Cuda(pub Settings);
@@ -26,7 +26,7 @@ macro_rules! offers_lanes {
     ($($lane:ty),*) => {$(
         impl GpuApi<$lane> for Cuda {
             fn capabilities(&self) -> Capabilities {
-                Capabilities { name: "CUDA", decodes_classic_blocks: true, encodes_refinement: false }
+                Capabilities { name: "CUDA", decodes_classic_blocks: true }
             }
 
             fn has_started(&self, device: usize) -> bool {
@@ -40,4 +40,4 @@ macro_rules! offers_lanes {
     )*};
 }
 
-offers_lanes!(dyn DecodeLane, dyn EncodeLane);
+offers_lanes!(dyn DecodeLane, dyn EncodeLane, dyn TranscodeLane);

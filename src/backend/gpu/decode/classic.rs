@@ -3,14 +3,19 @@
 //! A block is decoded by one lane, decision by decision. The lanes of a warp wait for each other,
 //! so a warp gets blocks of like length, and the longest blocks get warps with few others.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast_slice};
 
-use crate::backend::gpu::kernels::WARP;
+use super::jobs::{BlockParams, Tables};
+use crate::backend::gpu::command::Command;
+use crate::backend::gpu::copying::copy_past_the_cache;
+use crate::backend::gpu::kernels::{Kernel, WARP};
+use crate::backend::gpu::memory::Places;
 use crate::backend::gpu::wavelet::too_large;
 use crate::codestream::classic_tables;
 use crate::error::Result;
 use crate::memory;
-use crate::plan::{BlockJob, ClassicJob};
+use crate::plan::ClassicJob;
+use crate::profile::Activity;
 
 /// So many warps run on a multiprocessor almost as fast as one does alone.
 const UNHINDERED_WARPS_PER_MULTIPROCESSOR: u64 = 8;
@@ -27,7 +32,7 @@ const STATE_LAYERS: u64 = 2;
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct ClassicBlock {
+struct ClassicBlock {
     /// What a fault in it is reported at.
     file_offset: u64,
     first_piece: u32,
@@ -49,7 +54,8 @@ pub struct ClassicBlock {
     contexts: u8,
     plane: u8,
     roi_shift: u8,
-    reversible: u8,
+    /// 0 for 9/7 coefficients, 1 for those of 5/3, and 2 for [quantised](Output::Quantised) samples.
+    output: u8,
     /// The blocks of its warp.
     lanes: u8,
 }
@@ -57,7 +63,7 @@ pub struct ClassicBlock {
 /// Bytes of a codeword segment, in the payload. There is at least one.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct ClassicPiece {
+struct ClassicPiece {
     offset: u64,
     length: u32,
     first_pass: u32,
@@ -65,7 +71,7 @@ pub struct ClassicPiece {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct ClassicWarp {
+struct ClassicWarp {
     first_block: u32,
     lanes: u16,
     /// The most that any of its blocks has.
@@ -74,18 +80,18 @@ pub struct ClassicWarp {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct ClassicParams {
-    pub blocks: u64,
-    pub warps: u64,
-    pub pieces: u64,
-    pub payload: u64,
-    pub tables: u64,
-    pub scratch: u64,
-    pub arena: u64,
-    /// As in [`BlockParams`](super::jobs::BlockParams).
-    pub results: u64,
-    pub warp_count: u32,
-    pub block_count: u32,
+struct ClassicParams {
+    blocks: u64,
+    warps: u64,
+    pieces: u64,
+    payload: u64,
+    tables: u64,
+    scratch: u64,
+    arena: u64,
+    /// As in [`BlockParams`].
+    results: u64,
+    warp_count: u32,
+    block_count: u32,
 }
 
 /// Where a block's coefficients go.
@@ -96,12 +102,23 @@ pub struct Destination {
     pub image: u32,
 }
 
+#[derive(Clone, Copy, Default)]
+pub enum Output {
+    #[default]
+    Coefficients,
+    /// Signed integers, in units of the block's last bit-plane.
+    Quantised,
+}
+
 #[derive(Default)]
 pub struct ClassicTables {
-    pub blocks: Vec<ClassicBlock>,
-    pub pieces: Vec<ClassicPiece>,
-    pub warps: Vec<ClassicWarp>,
-    pub scratch_words: u64,
+    output: Output,
+    /// Of the three tables, in the lane's buffers.
+    offsets: [usize; 3],
+    blocks: Vec<ClassicBlock>,
+    pieces: Vec<ClassicPiece>,
+    warps: Vec<ClassicWarp>,
+    scratch_words: u64,
     /// The decisions that each block is likely to take, with its place in `blocks`.
     efforts: Vec<(u32, u32)>,
 }
@@ -117,8 +134,9 @@ impl ClassicBlock {
 }
 
 impl ClassicTables {
-    pub fn with_capacity(blocks: usize, pieces: usize) -> Result<Self> {
+    pub fn with_capacity(blocks: usize, pieces: usize, output: Output) -> Result<Self> {
         Ok(Self {
+            output,
             blocks: memory::with_capacity(blocks)?,
             pieces: memory::with_capacity(pieces)?,
             efforts: memory::with_capacity(blocks)?,
@@ -130,7 +148,7 @@ impl ClassicTables {
     /// offset in the payload.
     pub fn add(
         &mut self,
-        BlockJob { width, height, .. }: BlockJob,
+        [width, height]: [u16; 2],
         coded: Option<ClassicJob>,
         Destination { target, stride, image }: Destination,
         locate: impl Fn(u64) -> u64,
@@ -158,7 +176,10 @@ impl ClassicTables {
                 contexts: classic_tables::device_significance(job.orientation),
                 plane: job.plane,
                 roi_shift: job.roi_shift,
-                reversible: job.reversible.into(),
+                output: match self.output {
+                    Output::Coefficients => job.reversible.into(),
+                    Output::Quantised => 2,
+                },
                 ..block
             };
             let bytes: u64 = own.iter().map(|piece| u64::from(piece.length)).sum();
@@ -192,6 +213,48 @@ impl ClassicTables {
             first = end;
         }
         Ok(())
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_words as usize * size_of::<u32>()
+    }
+
+    /// Gives the tables their places in a lane's buffers.
+    pub fn place(&mut self, places: &mut Places) {
+        self.offsets = self.bytes().map(|table| places.take(table.len()));
+    }
+
+    /// `pinned` is the lane's buffer from `start` on.
+    pub fn write(&self, pinned: &mut [u8], start: usize) {
+        for (offset, table) in self.offsets.into_iter().zip(self.bytes()) {
+            copy_past_the_cache(&mut pinned[offset - start..][..table.len()], table);
+        }
+    }
+
+    /// `buffer` is the device address of the lane's. All other memory is that of the HT kernels.
+    pub fn commands(&self, buffer: u64, ht: BlockParams) -> [Command; 2] {
+        let BlockParams { payload, tables, scratch, arena, results, .. } = ht;
+        let [blocks, pieces, warps] = self.offsets.map(|offset| buffer + offset as u64);
+        let params = ClassicParams {
+            blocks,
+            warps,
+            pieces,
+            payload,
+            tables: tables + std::mem::offset_of!(Tables, classic) as u64,
+            scratch,
+            arena,
+            results,
+            warp_count: self.warps.len() as u32,
+            block_count: self.blocks.len() as u32,
+        };
+        [
+            Command::launch(Activity::Classic, Kernel::ClassicPasses, params.warp_count, params),
+            Command::launch(Activity::Classic, Kernel::ClassicSamples, params.block_count, params),
+        ]
+    }
+
+    fn bytes(&self) -> [&[u8]; 3] {
+        [cast_slice(&self.blocks), cast_slice(&self.pieces), cast_slice(&self.warps)]
     }
 
     fn add_warp(&mut self, blocks: std::ops::Range<usize>) -> Result<()> {

@@ -2,15 +2,20 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::backend::gpu::command::{Command, Operation};
 use crate::backend::gpu::driver::Properties;
 use crate::backend::gpu::kernels::{Kernel, WARP};
 use crate::codestream::classic_tables::{DEVICE_TABLES, DeviceTables};
 use crate::codestream::ht_tables::{DECODE_TABLES, DecodeTables};
-use crate::plan::BlockJob;
+use crate::error::Result;
+use crate::plan::{BlockFault, BlockJob};
+use crate::profile::{Activity, Recorder};
 
 /// The bytes that hold the words of eight quads, or the refinement of 16×4 samples.
 pub const SCRATCH_UNIT: usize = 16;
-pub const NO_FAULT: u64 = u64::MAX;
+const NO_FAULT: u64 = u64::MAX;
+/// One for each of a multiprocessor's schedulers.
+const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
 /// What limits the thread blocks of `ht_decode_quads` on a multiprocessor.
 const QUAD_SHARED_BYTES: u32 = 30_976;
 
@@ -22,16 +27,16 @@ pub struct Tables {
     pub classic: DeviceTables,
 }
 
-pub static TABLES: Tables = Tables { ht: DECODE_TABLES, classic: DEVICE_TABLES };
+pub const TABLES: Tables = Tables { ht: DECODE_TABLES, classic: DEVICE_TABLES };
 
 /// An image's first faulty block of each kind, or [`NO_FAULT`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Statuses {
+struct Statuses {
     /// Its offset in the payload × 8 + the fault's code.
-    pub ht: u64,
+    ht: u64,
     /// Its offset in the file.
-    pub classic: u64,
+    classic: u64,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -47,7 +52,7 @@ pub struct DeviceBlock {
     pub image: u32,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct BlockParams {
     pub blocks: u64,
@@ -55,7 +60,7 @@ pub struct BlockParams {
     pub tables: u64,
     pub scratch: u64,
     pub arena: u64,
-    /// [`Cycles`], and then each image's [`Statuses`].
+    /// Where the [`Results`] go.
     pub results: u64,
     pub count: u32,
     /// The blocks of a warp in `ht_decode_quads`. With few blocks, more warps finish sooner.
@@ -69,14 +74,80 @@ pub struct BlockParams {
 /// each of the slowest warp, and of all warps together.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Cycles {
+struct Cycles {
     cleanup: [u64; 2],
     all: [u64; 2],
 }
 
+/// What the kernels tell the host: their cycles, and then each image's statuses.
+pub struct Results<'a> {
+    cycles: Cycles,
+    statuses: &'a [u8],
+}
+
+impl BlockParams {
+    /// The kernels for the HT blocks. It chooses `blocks_per_warp` itself.
+    pub fn commands(self, device: Properties, recorder: &mut Recorder) -> [Command; 3] {
+        let (count, serial_warps) =
+            (self.count, SERIAL_WARPS_PER_MULTIPROCESSOR * device.multiprocessors);
+        let params = Self { blocks_per_warp: count.div_ceil(serial_warps).clamp(1, WARP), ..self };
+        if self.unfused == 0 && count > 0 {
+            recorder.fused_in_a_dispatch(Activity::Dequant);
+        }
+        if self.has_refinement != 0 {
+            recorder.fused_in_a_dispatch(Activity::HtRefine);
+        }
+        let quad_warps = count.div_ceil(params.blocks_per_warp);
+        [
+            Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, params),
+            Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, params),
+            Command::launch(Activity::Dequant, Kernel::Dequantise, count * self.unfused, params),
+        ]
+    }
+}
+
+impl<'a> Results<'a> {
+    pub fn len(images: usize) -> usize {
+        size_of::<Cycles>() + images * size_of::<Statuses>()
+    }
+
+    /// Makes `bytes` what the kernels start from.
+    pub fn clear(bytes: &mut [u8]) {
+        let (cycles, statuses) = bytes.split_at_mut(size_of::<Cycles>());
+        cycles.fill(0);
+        bytemuck::cast_slice_mut(statuses).fill(NO_FAULT);
+    }
+
+    pub fn of(bytes: &'a [u8]) -> Self {
+        let (cycles, statuses) = bytes.split_at(size_of::<Cycles>());
+        Self { cycles: bytemuck::pod_read_unaligned(cycles), statuses }
+    }
+
+    /// Gives the fractions of a command's time that belong to other activities.
+    pub fn split(&self, device: Properties) -> impl Fn(&Command) -> Vec<(Activity, f64)> + use<> {
+        let share = self.cycles.refinement_share(device);
+        move |command| match (command.operation, share) {
+            (Operation::Launch { kernel: Kernel::DecodeQuads, .. }, Some(share)) => {
+                vec![(Activity::HtRefine, share)]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// `file_offset` gives that of a byte of the payload.
+    pub fn outcome(&self, image: usize, file_offset: impl Fn(u64) -> u64) -> Result<()> {
+        let own = &self.statuses[image * size_of::<Statuses>()..][..size_of::<Statuses>()];
+        let Statuses { ht, classic } = bytemuck::pod_read_unaligned(own);
+        let ht =
+            (ht != NO_FAULT).then(|| (file_offset(ht >> 3), BlockFault::from_code(ht as u32 & 7)));
+        let classic = (classic != NO_FAULT).then_some((classic, BlockFault::SegmentMark));
+        ht.into_iter().chain(classic).min().map_or(Ok(()), |(offset, fault)| Err(fault.at(offset)))
+    }
+}
+
 impl Cycles {
     /// The share of the kernel's time that it would not take without SigProp and MagRef.
-    pub fn refinement_share(self, device: Properties) -> Option<f64> {
+    fn refinement_share(self, device: Properties) -> Option<f64> {
         let blocks_at_once =
             device.multiprocessors * (device.shared_memory_bytes / QUAD_SHARED_BYTES).max(1);
         let warps_at_once = u64::from(blocks_at_once * Kernel::DecodeQuads.threads() / WARP);

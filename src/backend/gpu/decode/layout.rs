@@ -148,7 +148,9 @@ impl TileLayout {
             let target = plane.place([area.x0 + job.corner[0], area.y0 + job.corner[1]]);
             let to =
                 Destination { target: target.wrapping_add(arena), stride: plane.stride, image };
-            tables.add(job, tile.classic_job(band, &job), to, |it| payload + gather.locate(it));
+            tables.add([job.width, job.height], tile.classic_job(band, &job), to, |it| {
+                payload + gather.locate(it)
+            });
         });
     }
 

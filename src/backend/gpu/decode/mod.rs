@@ -1,32 +1,29 @@
 //! Decodes one group of images at a time on a GPU.
 
-mod classic;
-mod jobs;
+pub(super) mod classic;
+pub(super) mod jobs;
 mod layout;
 mod staging;
 
 use std::sync::Arc;
 
-use self::classic::ClassicParams;
-use self::jobs::{BlockParams, Cycles, NO_FAULT, Statuses, TABLES, Tables};
+use self::jobs::{BlockParams, Results, TABLES};
 use self::staging::{Circumstances, GroupLayout};
 use super::Gpu;
-use super::command::{Command, Operation};
-use super::copying::{Piece, copy_in_parallel, copy_past_the_cache, pieces_into};
+use super::command::Command;
+use super::copying::{copy_in_parallel, copy_past_the_cache, pieces_into, side_by_side};
 use super::driver::Driver;
-use super::kernels::{Kernel, WARP};
-use super::memory::{Mirror, Places};
+use super::memory::Mirror;
 use super::payload::Payload;
 use super::queue::{Part, Queue};
 use super::wavelet::WaveletParams;
 use crate::backend::{DecodeLane, Fence, Lane, Session, Signal, Target};
 use crate::error::Result;
 use crate::image::{DeviceMemory, Image, Owner, Pitch};
-use crate::plan::{BlockFault, ImageWork};
+use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
 
-/// One for each of a multiprocessor's schedulers.
-const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
+const USUAL_COMMANDS: usize = 16;
 
 pub struct GpuDecodeLane<D: Driver> {
     gpu: Gpu<D>,
@@ -47,9 +44,6 @@ impl<D: Driver> GpuDecodeLane<D> {
     /// All that follows the payload's uploads.
     fn commands(&self, layout: &GroupLayout, tables: u64, recorder: &mut Recorder) -> Vec<Command> {
         let (buffers, offsets) = (&self.buffers, &layout.offsets);
-        let count = layout.block_count as u32;
-        let serial_warps =
-            SERIAL_WARPS_PER_MULTIPROCESSOR * self.gpu.driver.properties().multiprocessors;
         let blocks = BlockParams {
             blocks: buffers.address(offsets.blocks),
             payload: self.payload.address(),
@@ -57,26 +51,15 @@ impl<D: Driver> GpuDecodeLane<D> {
             scratch: buffers.address(offsets.scratch),
             arena: buffers.address(offsets.arena),
             results: buffers.address(offsets.results),
-            count,
-            blocks_per_warp: count.div_ceil(serial_warps).clamp(1, WARP),
+            count: layout.block_count as u32,
             has_refinement: layout.has_refinement.into(),
             unfused: (!self.gpu.fused).into(),
+            ..BlockParams::default()
         };
-        let quad_warps = count.div_ceil(blocks.blocks_per_warp);
-        let mut commands = vec![
-            buffers.upload(Activity::JobUpload, offsets.results..offsets.outputs),
-            Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, blocks),
-            Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, blocks),
-        ];
-        if !self.gpu.fused {
-            commands.push(Command::launch(Activity::Dequant, Kernel::Dequantise, count, blocks));
-        } else if count > 0 {
-            recorder.fused_in_a_dispatch(Activity::Dequant);
-        }
-        commands.extend(self.classic_commands(layout, blocks));
-        if layout.has_refinement {
-            recorder.fused_in_a_dispatch(Activity::HtRefine);
-        }
+        let mut commands = Vec::with_capacity(USUAL_COMMANDS);
+        commands.push(buffers.upload(Activity::JobUpload, offsets.results..offsets.outputs));
+        commands.extend(blocks.commands(self.gpu.driver.properties(), recorder));
+        commands.extend(layout.classic.commands(buffers.address(0), blocks));
         let (jobs, starts) = (buffers.address(offsets.jobs), buffers.address(offsets.starts));
         let addresses = WaveletParams { jobs, starts, arena: blocks.arena, ..Default::default() };
         for (step, params) in layout.launches.iter(addresses).rev() {
@@ -87,26 +70,6 @@ impl<D: Driver> GpuDecodeLane<D> {
         commands.push(buffers.download(Activity::OutputD2h, offsets.outputs..offsets.scratch));
         commands.push(buffers.download(Activity::StatusD2h, offsets.results..offsets.blocks));
         commands
-    }
-
-    fn classic_commands(&self, layout: &GroupLayout, ht: BlockParams) -> [Command; 2] {
-        let BlockParams { payload, tables, scratch, arena, results, .. } = ht;
-        let params = ClassicParams {
-            blocks: self.buffers.address(layout.offsets.classic_blocks),
-            warps: self.buffers.address(layout.offsets.classic_warps),
-            pieces: self.buffers.address(layout.offsets.classic_pieces),
-            payload,
-            tables: tables + std::mem::offset_of!(Tables, classic) as u64,
-            scratch,
-            arena,
-            results,
-            warp_count: layout.classic.warps.len() as u32,
-            block_count: layout.classic.blocks.len() as u32,
-        };
-        [
-            Command::launch(Activity::Classic, Kernel::ClassicPasses, params.warp_count, params),
-            Command::launch(Activity::Classic, Kernel::ClassicSamples, params.block_count, params),
-        ]
     }
 
     /// Copies the pixels that have been downloaded to their targets.
@@ -127,12 +90,6 @@ impl<D: Driver> GpuDecodeLane<D> {
         }
         copy_in_parallel(copies, <[u8]>::copy_from_slice, session);
     }
-}
-
-/// Gives each of `buffers` a place of its own.
-fn side_by_side<'a>(buffers: impl Iterator<Item = &'a [u8]>) -> Vec<Piece<'a>> {
-    let mut places = Places::default();
-    buffers.map(|bytes| (bytes, places.take(bytes.len()))).collect()
 }
 
 impl<D: Driver> Lane for GpuDecodeLane<D> {
@@ -212,27 +169,13 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
             return Ok(Vec::new());
         };
         let results = &self.buffers.host.bytes()[layout.offsets.results..layout.offsets.blocks];
-        let (cycles, statuses) = results.split_at(size_of::<Cycles>());
-        let share = bytemuck::pod_read_unaligned::<Cycles>(cycles)
-            .refinement_share(self.gpu.driver.properties());
-        let split = |command: &Command| match (command.operation, share) {
-            (Operation::Launch { kernel: Kernel::DecodeQuads, .. }, Some(share)) => {
-                vec![(Activity::HtRefine, share)]
-            }
-            _ => Vec::new(),
-        };
+        let results = Results::of(results);
+        let split = results.split(self.gpu.driver.properties());
         // SAFETY: the download went into the lane's own buffer.
         unsafe { self.queue.report(&mut session.recorder, split) };
         self.deliver(&layout, work, targets, session);
-        let outcome = |&Statuses { ht, classic }: &Statuses| {
-            let ht = (ht != NO_FAULT)
-                .then(|| (layout.file_offset(ht >> 3), BlockFault::from_code(ht as u32 & 7)));
-            let classic = (classic != NO_FAULT).then_some((classic, BlockFault::SegmentMark));
-            let first = ht.into_iter().chain(classic).min();
-            first.map_or(Ok(()), |(offset, fault)| Err(fault.at(offset)))
-        };
-        let statuses = &statuses[..work.len() * size_of::<Statuses>()];
-        Ok(bytemuck::cast_slice(statuses).iter().map(outcome).collect())
+        let outcome = |image| results.outcome(image, |place| layout.file_offset(place));
+        Ok((0..work.len()).map(outcome).collect())
     }
 
     fn upload(&mut self, images: &[(&Image, &DeviceMemory)], session: &mut Session) -> Result<()> {

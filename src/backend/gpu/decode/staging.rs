@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
-use super::classic::ClassicTables;
-use super::jobs::{Cycles, DeviceBlock, NO_FAULT, SCRATCH_UNIT, Statuses};
+use super::classic::{ClassicTables, Output};
+use super::jobs::{DeviceBlock, Results, SCRATCH_UNIT};
 use super::layout::{Step, TileBase, TileLayout};
-use crate::backend::gpu::copying::{Piece, copy_past_the_cache, write_table};
+use crate::backend::gpu::copying::{Piece, write_table};
 use crate::backend::gpu::memory::{Places, split_off};
 use crate::backend::gpu::timer::with_stamps;
 use crate::backend::gpu::wavelet::{Launches, WaveletJob, check_size, too_large};
@@ -29,9 +29,6 @@ pub struct Offsets {
     pub blocks: usize,
     pub jobs: usize,
     pub starts: usize,
-    pub classic_blocks: usize,
-    pub classic_pieces: usize,
-    pub classic_warps: usize,
     /// Pixels on their way to host memory.
     pub outputs: usize,
     /// The pinned buffer ends here.
@@ -140,8 +137,7 @@ impl GroupLayout {
             group.classic = classic_tables(&plans, &group.tiles)?;
             group.classic.share_out(multiprocessors, 1 + rivals)?;
             // The HT kernels are done with their scratch before those of Part 1 begin.
-            let classic_scratch = group.classic.scratch_words as usize * size_of::<u32>();
-            let scratch = classic_scratch.max(scratch as usize * SCRATCH_UNIT);
+            let scratch = group.classic.scratch_bytes().max(scratch as usize * SCRATCH_UNIT);
             group.place(work, targets, [scratch, arena as usize * size_of::<u32>()]);
             Ok(group)
         })
@@ -153,16 +149,16 @@ impl GroupLayout {
             Target::Host(..) => outputs.take(work.plan.format.byte_len() as usize),
             Target::Device(_) => 0,
         }));
-        let results = size_of::<Cycles>() + work.len() * size_of::<Statuses>();
+        let results = Results::len(work.len());
         self.offsets = Offsets {
             results: places.take(with_stamps(results, BLOCK_KERNELS + self.launches.count())),
             blocks: places.take(self.block_count * size_of::<DeviceBlock>()),
             jobs: places.take(self.launches.job_count * size_of::<WaveletJob>()),
             starts: places.take(size_of_val(&self.launches.starts[..])),
-            classic_blocks: places.take(size_of_val(&self.classic.blocks[..])),
-            classic_pieces: places.take(size_of_val(&self.classic.pieces[..])),
-            classic_warps: places.take(size_of_val(&self.classic.warps[..])),
-            outputs: places.take(outputs.len),
+            outputs: {
+                self.classic.place(&mut places);
+                places.take(outputs.len)
+            },
             scratch: places.take(scratch),
             arena: places.take(arena),
             end: places.len,
@@ -187,7 +183,7 @@ impl GroupLayout {
         Session { workers, recorder }: &mut Session,
     ) {
         let (offsets, mut rest) = (&self.offsets, pinned);
-        let results: &mut [u64] = cast_slice_mut(split_off(&mut rest, offsets.blocks));
+        let results = split_off(&mut rest, offsets.blocks);
         let blocks = split_off(&mut rest, offsets.jobs - offsets.blocks);
         let mut blocks = cast_slice_mut(&mut blocks[..self.block_count * size_of::<DeviceBlock>()]);
         let jobs = split_off(&mut rest, offsets.starts - offsets.jobs);
@@ -196,17 +192,9 @@ impl GroupLayout {
         let later_tables = split_off(&mut rest, offsets.outputs - offsets.starts);
 
         let shares = recorder.host(Activity::Flatten, || {
-            results.fill(NO_FAULT);
-            results[..size_of::<Cycles>() / size_of::<u64>()].fill(0);
+            Results::clear(results);
             self.launches.write_starts(later_tables);
-            for (offset, table) in [
-                (offsets.classic_blocks, cast_slice(&self.classic.blocks)),
-                (offsets.classic_pieces, cast_slice(&self.classic.pieces)),
-                (offsets.classic_warps, cast_slice(&self.classic.warps)),
-            ] {
-                let room = &mut later_tables[offset - offsets.starts..];
-                copy_past_the_cache(&mut room[..table.len()], table);
-            }
+            self.classic.write(later_tables, offsets.starts);
             let shares = tiles_of(work).zip(&self.tiles).flat_map(|((_, plan), tile)| {
                 runs_of_bands(plan).map(move |(bands, block_count)| Share {
                     plan,
@@ -254,8 +242,11 @@ impl GroupLayout {
 fn classic_tables(plans: &[(usize, &TilePlan)], placed: &[PlacedTile]) -> Result<ClassicTables> {
     let tiles = plans.iter().map(|&(_, plan)| plan).zip(placed).filter(|it| it.0.has_classic);
     let count = |of: fn(&TilePlan) -> usize| tiles.clone().map(|(plan, _)| of(plan)).sum();
-    let mut tables =
-        ClassicTables::with_capacity(count(|it| it.block_count), count(TilePlan::piece_count))?;
+    let mut tables = ClassicTables::with_capacity(
+        count(|it| it.block_count),
+        count(TilePlan::piece_count),
+        Output::Coefficients,
+    )?;
     for (plan, PlacedTile { layout, gather, base, .. }) in tiles {
         layout.add_classic_blocks(plan, gather, *base, &mut tables);
     }

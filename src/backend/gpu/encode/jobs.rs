@@ -27,7 +27,13 @@ pub struct BandJob {
     pub block_log2: [u8; 2],
     pub magnitude_bits: u8,
     pub reversible: u8,
-    pub unused: [u32; 3],
+    /// The end of each slot, which holds SigProp and MagRef.
+    pub refinement_units: u32,
+    /// For the kernel that can refine: 1 for cleanup, 2 with SigProp, 3 with MagRef too. A block
+    /// whose magnitudes are all below 2 gets cleanup alone.
+    pub passes: u8,
+    pub causal: u8,
+    pub unused: [u16; 3],
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -40,6 +46,8 @@ pub struct EncodeParams {
     pub records: u64,
     /// A fault for each image, and then the blocks' lengths or the images' histograms.
     pub results: u64,
+    /// Where the kernel that can refine writes each block's largest magnitude, or 0.
+    pub largest: u64,
     pub band_count: u32,
     pub block_count: u32,
     pub image_count: u32,
@@ -54,7 +62,9 @@ pub struct GatherParams {
     pub slots: u64,
     pub places: u64,
     pub files: u64,
-    pub block_count: u64,
+    pub block_count: u32,
+    /// Whether the records are followed by as many for the blocks' refinement segments.
+    pub has_refinement: u32,
 }
 
 /// The units that a block can need: MagSgn, 15 VLC bits and 2 MEL bits a quad, all with their
@@ -63,4 +73,9 @@ pub fn slot_units(width: u32, height: u32, magnitude_bits: u8) -> u32 {
     let quads = width.div_ceil(2).next_multiple_of(2) * height.div_ceil(2);
     let bits = width * height * (u32::from(magnitude_bits) + 1) + 18 * quads;
     (bits.div_ceil(7) + 8).div_ceil(SLOT_UNIT as u32)
+}
+
+/// A sample has at most two bits in a refinement segment.
+pub fn refinement_units(width: u32, height: u32) -> u32 {
+    ((2 * width * height).div_ceil(7) + 4).div_ceil(SLOT_UNIT as u32)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::jobs::{BandJob, slot_units};
+use super::jobs::{BandJob, refinement_units, slot_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
     Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
@@ -67,7 +67,7 @@ impl Step {
 
 impl ImageLayout {
     /// With `kept`, the blocks may be coded again with any steps.
-    pub fn new(work: &EncodeWork, fused: bool, kept: bool) -> Self {
+    pub fn new(work: &EncodeWork, fused: bool, refine: bool, kept: bool) -> Self {
         let (plan, planes) = (Arc::downgrade(&work.plan), work.planes.to_vec());
         let mut layout = Self { plan, planes, kept, ..Self::default() };
         let mut planes = Vec::new();
@@ -81,8 +81,9 @@ impl ImageLayout {
                 let cells = band.blocks.cell_points(band.block_log2);
                 let side = |axis: usize, length: u32| length.min(1 << band.block_log2[axis]);
                 let bits = if kept { MOST_MAGNITUDE_BITS } else { band.magnitude_bits };
-                let units =
-                    slot_units(side(0, band.extent.width()), side(1, band.extent.height()), bits);
+                let (width, height) = (side(0, band.extent.width()), side(1, band.extent.height()));
+                let refinement_units = if refine { refinement_units(width, height) } else { 0 };
+                let units = slot_units(width, height, bits) + refinement_units;
                 layout.bands.push(BandJob {
                     first_block: layout.block_count,
                     blocks_across: band.blocks.width(),
@@ -93,6 +94,8 @@ impl ImageLayout {
                     slot_units: units,
                     block_log2: band.block_log2,
                     reversible: work.is_reversible().into(),
+                    refinement_units,
+                    passes: if refine { 3 } else { 1 },
                     ..BandJob::default()
                 });
                 layout.block_count += band.blocks.area() as u32;

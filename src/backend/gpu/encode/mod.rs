@@ -2,7 +2,7 @@
 //! and once the host has worked out the packet headers, the second gathers the files and copies
 //! them back.
 
-mod jobs;
+pub(super) mod jobs;
 mod layout;
 mod output;
 mod staging;
@@ -51,12 +51,13 @@ struct Space<D: Driver> {
     buffers: Mirror<D>,
     layout: GroupLayout,
     params: EncodeParams,
+    coder: Kernel,
 }
 
 impl<D: Driver> Space<D> {
     /// The commands that end the first submission.
     fn block_commands(&self, goal: Goal, lossy: bool, recorder: &mut Recorder) -> [Command; 3] {
-        let Self { buffers, layout, params } = self;
+        let Self { buffers, layout, params, coder } = self;
         let launch = |activity, kernel, runs: bool| {
             Command::launch(activity, kernel, params.block_count * u32::from(runs), *params)
         };
@@ -64,7 +65,7 @@ impl<D: Driver> Space<D> {
             recorder.fused(Activity::Quantize);
         }
         let coding = match goal {
-            Goal::Code => launch(Activity::HtEncode, Kernel::EncodeBlocks, true),
+            Goal::Code => launch(Activity::HtEncode, *coder, true),
             Goal::Measure => launch(Activity::Quantize, Kernel::CountQuads, true),
         };
         let quantising = launch(Activity::Quantize, Kernel::Quantise, params.quantised != 0);
@@ -83,7 +84,8 @@ impl<D: Driver> GpuEncodeLane<D> {
     pub(super) fn new(gpu: Gpu<D>, number: u32) -> Result<Self> {
         let spaces = std::array::from_fn(|_| {
             let (layout, params) = Default::default();
-            Space { buffers: Mirror::empty(gpu.driver), layout, params }
+            let coder = if gpu.refine { Kernel::EncodeRefined } else { Kernel::EncodeBlocks };
+            Space { buffers: Mirror::empty(gpu.driver), layout, params, coder }
         });
         let (payload, files) = (Payload::new(gpu.driver), Allocation::empty(gpu.driver));
         Ok(Self { queue: Queue::new(&gpu, number)?, gpu, payload, spaces, files, output: None })
@@ -137,9 +139,10 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
         let tables =
             self.queue.tables(bytemuck::bytes_of(&ENCODE_TABLES), &mut session.recorder)?;
         let space = &mut self.spaces[space as usize];
-        let (Space { buffers, layout, params }, multiprocessors) =
+        let (Space { buffers, layout, params, .. }, multiprocessors) =
             (&mut *space, gpu.driver.properties().multiprocessors);
-        let pixels = layout.lay_out(work, goal, gpu.fused, multiprocessors, session)?;
+        let pixels =
+            layout.lay_out(work, goal, [gpu.fused, gpu.refine], multiprocessors, session)?;
         let offsets = &layout.offsets;
         session.recorder.host(Activity::Alloc, || {
             buffers.host.reserve(offsets.records)?;
@@ -161,6 +164,7 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
             slots: buffers.address(offsets.slots),
             records: buffers.address(offsets.records),
             results: buffers.address(offsets.results),
+            largest: 0,
             band_count: layout.band_count as u32,
             block_count: layout.block_count as u32,
             image_count: work.len() as u32,
@@ -226,7 +230,7 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
             self.files.reserve(bytes).and_then(|()| self.gpu.outputs.take(bytes))
         })?;
         let host = self.output.insert(output).memory.address();
-        let Space { buffers, layout, params } = &mut self.spaces[space as usize];
+        let Space { buffers, layout, params, .. } = &mut self.spaces[space as usize];
         let places =
             layout.offsets.places..layout.offsets.places + layout.block_count * size_of::<u64>();
         recorder.host(Activity::Packetize, || {
@@ -248,7 +252,8 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
             // Each place is read once, which over the link takes less than an upload would.
             places: (buffers.host.address() + places.start) as u64,
             files: self.files.address,
-            block_count: params.block_count.into(),
+            block_count: params.block_count,
+            has_refinement: self.gpu.refine.into(),
         };
         let commands = [
             Command::launch(Activity::Packetize, Kernel::GatherBlocks, params.block_count, gather),

@@ -80,7 +80,7 @@ impl GroupLayout {
         &mut self,
         work: &[EncodeWork<'a>],
         goal: Goal,
-        fused: bool,
+        [fused, refine]: [bool; 2],
         multiprocessors: u32,
         Session { workers, recorder }: &mut Session,
     ) -> Result<Vec<Piece<'a>>> {
@@ -92,8 +92,8 @@ impl GroupLayout {
         let layouts = recorder.region_of(Activity::Flatten, |region| {
             workers.map(region, &runs, IMAGES_PER_THREAD, |run, laps| {
                 let known = last.filter(|last| last.serves(&run[0], kept)).cloned();
-                let layout =
-                    known.unwrap_or_else(|| Arc::new(ImageLayout::new(&run[0], fused, kept)));
+                let layout = known
+                    .unwrap_or_else(|| Arc::new(ImageLayout::new(&run[0], fused, refine, kept)));
                 laps.lap(Activity::Flatten);
                 layout
             })
@@ -130,7 +130,7 @@ impl GroupLayout {
                 results: places
                     .take(group.download(Goal::Code).len().max(group.download(goal).len())),
                 places: places.take(group.block_count * size_of::<u64>()),
-                records: places.take(group.block_count * SLOT_UNIT),
+                records: places.take((1 + usize::from(refine)) * group.block_count * SLOT_UNIT),
                 // The gathering reads a word past a slot's end.
                 slots: places.take((slots as usize + 1) * SLOT_UNIT),
                 arena: places.take(arena as usize * size_of::<u32>()),

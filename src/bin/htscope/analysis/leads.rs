@@ -223,7 +223,7 @@ impl Inquiry<'_> {
         let keep_on_device = |settings: &mut Settings| settings.pixels = Place::Device;
         match (self.decodes(), settings.pixels) {
             // Files are written from the host, and read into it.
-            _ if job.is_some() => {}
+            _ if job.is_some() || self.profile.operation == Operation::Transcode => {}
             (true, Place::Host) if download + staging >= 20.0 => {
                 self.follow(Cause::Readback, copying("Downloading", download), keep_on_device);
             }

@@ -73,6 +73,8 @@ fn transcode_whole(
     changes: &mut BTreeSet<String>,
 ) -> Result<Vec<u8>> {
     memory::check_for_codec(memory::for_transcoding(file.len() as u64), 0)?;
+    // Starting CUDA here would change what `auto` chooses for the calls that are measured.
+    let options = options.backend(Backend::Cpu);
     // The transcoder's own advice, to decode and encode, would lose more of a lossy file.
     let made = transcode(file, &options).map_err(|error| match error.kind() {
         ErrorKind::InvalidRequest => loss("another layout would alter its samples"),

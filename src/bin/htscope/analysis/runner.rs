@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use htscope::{
     Backend, BatchLimits, Decoder, Encoder, EncoderOptions, Error, ErrorKind, Label, Pixels,
-    Remedy, Result, Setting, Source, Transcoder, inspect,
+    Remedy, Result, Setting, Source, TranscodeInput, Transcoder, inspect,
 };
 
 use super::call::Report;
@@ -219,6 +219,7 @@ impl<'a> Setup<'a> {
     fn transcode<T>(mut self, study: impl FnOnce(Runner) -> Result<T>) -> Result<T> {
         let Self { workload, settings, .. } = self;
         let options = workload.transcode_options.clone().threads(settings.threads);
+        let options = options.backend(settings.backend.into()).device(settings.device);
         let options = options.max_memory(settings.max_memory).profile(true);
         let (transcoder, start_time) = timed(|| Transcoder::new(options));
         let (mut transcoder, mut files) = (transcoder?, Vec::new());
@@ -238,17 +239,20 @@ impl<'a> Setup<'a> {
                         file_bytes: bytes.len() as u64,
                         memory: memory::for_transcoding(bytes.len() as u64),
                     });
-                    files.push((bytes, Label::new(&workload.files[file].path)));
+                    files.push(TranscodeInput::new(bytes).label(&workload.files[file].path));
                 }
                 Err(error) => self.faults.push((file, error)),
             }
         }
-        self.lend(start_time, study, |places, _| {
-            let (bytes, label) = &files[places[0]];
-            transcoder.set_label(Some(label.clone()));
-            let (result, wall) = timed(|| transcoder.transcode(bytes).map(drop));
-            let report = transcoder.report().cloned().map(Report::Transcode);
-            Outcome { results: vec![result], wall, report }
+        let is_single = self.is_single();
+        self.lend(start_time, study, |places, later_calls| {
+            transcoder.expect_later_calls(later_calls);
+            let mut inputs = Vec::from_iter(places.iter().map(|&place| files[place].clone()));
+            let (results, wall) = timed(|| match inputs.len() {
+                1 if is_single => vec![transcoder.transcode(inputs.remove(0)).map(drop)],
+                _ => done(transcoder.transcode_batch(inputs), drop),
+            });
+            Outcome { results, wall, report: transcoder.report().cloned().map(Report::Transcode) }
         })
     }
 
@@ -258,10 +262,7 @@ impl<'a> Setup<'a> {
         study: impl FnOnce(Runner) -> Result<T>,
         mut call: impl FnMut(&[usize], usize) -> Outcome,
     ) -> Result<T> {
-        let batches = match self.workload.operation {
-            Operation::Transcode => (0..self.items.len()).map(|item| vec![item]).collect(),
-            _ => self.batches()?,
-        };
+        let batches = self.batches()?;
         let Self { workload, settings, items, faults } = self;
         for batch in &batches {
             // The codec itself refuses an image that is over the budget.
@@ -277,7 +278,11 @@ impl<'a> Setup<'a> {
     fn batches(&self) -> Result<Vec<Vec<usize>>> {
         let Settings { max_memory, batch, .. } = *self.settings;
         let limits = BatchLimits::new(max_memory, batch.and_then(NonZeroUsize::new));
-        let sizes = self.items.iter().map(|item| item.pixel_bytes.saturating_add(item.file_bytes));
+        let sizes = self.items.iter().map(|item| match self.workload.operation {
+            // It makes no pixels, but a file of about the input's length.
+            Operation::Transcode => 2 * item.file_bytes,
+            _ => item.pixel_bytes.saturating_add(item.file_bytes),
+        });
         let count = self.items.len().max(batch.unwrap_or(1));
         let fitting = (limits.max_bytes() / sizes.clone().fold(1, u64::max)).clamp(1, MAX_BATCH);
         // Repeats are there only to measure a batch of that size.

@@ -29,11 +29,10 @@ pub fn route_in_words(reason: &str) -> &str {
         "no_gpu" => "no GPU can be used; `htscope devices` says why",
         "too_large" => "the images need more memory on a GPU than they may have",
         "largest_on_cpu" => "but images that need too much memory there ran on the CPU",
-        // Older profiles have these two.
+        // Older profiles have these.
         "classic_blocks" => "only the CPU decoded Part 1 blocks",
         "classic_on_cpu" => "but images with Part 1 blocks ran on the CPU",
-        "refine" => "only the CPU writes refinement passes",
-        "cpu_only" => "only the CPU transcodes",
+        "refine" => "only the CPU wrote refinement passes",
         other => other,
     }
 }

@@ -31,11 +31,6 @@ const PROFILES: InputKind = InputKind { name: "JSON", extensions: &[], has_signa
 pub fn profile(arguments: &ProfileArguments, common: &Common) -> Result<(), Failure> {
     let ProfileArguments { json, html, trace, inputs, output, replaced_by, .. } = arguments;
     let operation = arguments.operation();
-    if operation == Operation::Transcode && common.backend == Backend::Cuda {
-        return Err(Failure::Usage(
-            "transcoding runs on the CPU only; leave --backend cuda out".into(),
-        ));
-    }
     let mut workload = empty_workload(operation, &arguments.rate, &arguments.layout)?;
     workload.invocation = Invocation {
         arguments: inputs.clone(),
@@ -182,7 +177,9 @@ fn empty_workload(
         Operation::Encode => {
             Encoder::new(rate.apply(encoder_options.clone()).backend(Backend::Cpu)).map(drop)
         }
-        Operation::Transcode => Transcoder::new(transcode_options.clone()).map(drop),
+        Operation::Transcode => {
+            Transcoder::new(transcode_options.clone().backend(Backend::Cpu)).map(drop)
+        }
     };
     checked.map_err(|error| Failure::Usage(error.worded(flags::running())))?;
     Ok(Workload {

@@ -1,0 +1,72 @@
+// Prepares decoded samples for code-blocks of another size, as src/backend/cpu/transcode/blocks.rs
+// does. The tables mirror src/backend/gpu/transcode/jobs.rs.
+#include "stopwatch.cuh"
+#include "warp.cuh"
+
+constexpr uint32_t MIXED_PLANES = ~0u;
+
+struct __align__(8) RegroupJob {
+    uint32_t corner, stride;
+    uint32_t x0, y0;
+    uint32_t first_depth, depths_across;
+    uint16_t width, height;
+    uint8_t source_log2[2];
+    uint8_t reversible;
+    uint8_t unused;
+};
+static_assert(sizeof(RegroupJob) == 32, "the host's layout");
+
+struct Depth {
+    uint16_t plane, passes;
+};
+
+struct RegroupParams : Timed {
+    const RegroupJob *jobs;
+    const Depth *depths;
+    uint32_t *arena;
+    uint32_t *planes;
+    uint64_t count;
+};
+
+// A magnitude that is known down to `plane`, in units of that.
+struct Known {
+    uint32_t magnitude, plane;
+};
+
+// Gives each new block the one bit-plane that all its samples end at.
+extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupParams params) {
+    const Stopwatch stopwatch(params);
+    if (warp_id() >= params.count) return;
+    const RegroupJob job = params.jobs[warp_id()];
+    const auto for_each_sample = [&](auto visit) {
+        for (uint32_t index = lane_id(); index < uint32_t(job.width) * job.height; index += WARP) {
+            const uint32_t x = index % job.width, y = index / job.width;
+            uint32_t &sample = params.arena[job.corner + y * job.stride + x];
+            if (sample == 0) continue;
+            const uint32_t column = (job.x0 + x) >> job.source_log2[0], row = (job.y0 + y) >> job.source_log2[1];
+            const Depth depth = params.depths[job.first_depth + row * job.depths_across + column];
+            const uint32_t magnitude = sample & SIGN ? 0 - sample : sample;
+            // After SigProp, the lowest bit of a magnitude above 1 is only a midpoint.
+            const uint32_t unknown = depth.passes == 2 && magnitude > 1;
+            visit(sample, Known{magnitude >> unknown, depth.plane + unknown});
+        }
+    };
+
+    uint32_t lowest = MIXED_PLANES, highest = 0;
+    for_each_sample([&](uint32_t &, Known known) {
+        lowest = min(lowest, known.plane);
+        highest = max(highest, known.plane);
+    });
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        lowest = min(lowest, __shfl_xor_sync(ALL_LANES, lowest, distance));
+        highest = max(highest, __shfl_xor_sync(ALL_LANES, highest, distance));
+    }
+    const bool are_mixed = lowest < highest;
+    if (lane_id() == 0) params.planes[warp_id()] = !are_mixed ? highest : job.reversible ? 0 : MIXED_PLANES;
+    for_each_sample([&](uint32_t &sample, Known known) {
+        // What a decoder makes of it for the 5/3 wavelet: the middle of what it can be.
+        const uint64_t middle = (2 * uint64_t(known.magnitude) + 1) << min(known.plane, 31u) >> 1;
+        const uint32_t magnitude = !are_mixed ? known.magnitude : middle < SIGN ? uint32_t(middle) : ~SIGN;
+        sample = sample & SIGN ? 0 - magnitude : magnitude;
+    });
+}

@@ -1,0 +1,229 @@
+//! One codestream to transcode: its blocks as they are, and the layout that they are to have.
+
+use std::ops::Range;
+
+use super::band_pair::BandPair;
+use super::block::BlockCoding;
+use super::classic::count_classic;
+use super::recode::{RecodeRequest, Recoded};
+use crate::codestream::{
+    Annotations, Assembly, Header, MainHeader, Params, Quirk, Quirks, Reading, RecodedBlock,
+    TileAssembly, TileGeometry, TileIndex, TileLayout, TileParts, TileReader, Wavelet,
+    write_params,
+};
+use crate::container::FrameBytes;
+use crate::error::Result;
+use crate::limits::{WorkLimits, check_memory};
+use crate::profile::{Activity, Laps, Region};
+use crate::runtime::Workers;
+
+/// A block's bytes are held by its coder, by the codestream and by the file around that.
+pub const COPIES_OF_OUTPUT: u64 = 3;
+const TILES_PER_THREAD: usize = 16;
+
+pub struct Recoding<'a> {
+    bytes: FrameBytes<'a>,
+    /// Of the codestream, in `bytes`.
+    end: usize,
+    header: Header,
+    parts: TileParts,
+    request: &'a RecodeRequest,
+    pub limits: WorkLimits,
+    /// The output has to be within the decoder's limits too.
+    output_limits: WorkLimits,
+    tiles: Vec<Tile>,
+}
+
+struct Tile {
+    source: TileIndex,
+    had_layers: bool,
+    quirks: Quirks,
+    annotations: Annotations,
+    params: Params,
+    geometry: TileGeometry,
+}
+
+impl<'a> Recoding<'a> {
+    /// Reads the main header of the codestream at `range`. `held` is the memory that is taken
+    /// already. [`with_tiles`](Self::with_tiles) has to follow.
+    pub fn open(
+        bytes: FrameBytes<'a>,
+        range: Range<usize>,
+        request: &'a RecodeRequest,
+        held: u64,
+    ) -> Result<Self> {
+        let end = range.end;
+        let (file, max_memory) = (&bytes[..range.end], request.max_memory);
+        let header = Header::read_main(file.into(), range)?;
+        request.check_tiles(&header.size)?;
+        let index_bytes = header.estimate_index(header.size.tile_grid(), max_memory)?;
+        check_memory(
+            held + index_bytes + COPIES_OF_OUTPUT * header.range.len() as u64,
+            max_memory,
+        )?;
+        let mut parts = TileParts::walk(file.into(), &header)?;
+        if let Some(damage) = parts.damage.take() {
+            return Err(damage);
+        }
+        let (limits, output_limits) = (WorkLimits::new(max_memory), WorkLimits::new(max_memory));
+        limits.add_memory(held)?;
+        Ok(Self { bytes, end, header, parts, request, limits, output_limits, tiles: Vec::new() })
+    }
+
+    /// Reads the packet headers.
+    pub fn with_tiles(self, workers: &Workers, region: &Region, laps: &mut Laps) -> Result<Self> {
+        let read = |&tile: &usize, laps: &mut Laps| {
+            let tile = workers.go_on().and_then(|()| self.read_tile(tile));
+            laps.lap(Activity::Parse);
+            tile
+        };
+        let tiles = match &Vec::from_iter(0..self.header.size.tile_grid().area() as usize)[..] {
+            [only] => vec![read(only, laps)?],
+            numbers => {
+                let tiles = workers.try_map(region, numbers, TILES_PER_THREAD, read);
+                laps.skip();
+                tiles?
+            }
+        };
+        self.limits.add_memory(self.output_limits.memory())?;
+        Ok(Self { tiles, ..self })
+    }
+
+    fn read_tile(&self, tile: usize) -> Result<Tile> {
+        let (file, header) = (self.file(), &self.header);
+        let parts = self.parts.of(tile);
+        let mut reader = TileReader::new(file.into(), header, tile, parts, u16::MAX, &self.limits)?;
+        reader.check_length(header, None)?;
+        let Reading { lack, quirks } = reader.read(file.into(), header, None)?;
+        if let Some(lack) = lack {
+            return Err(lack.cause);
+        }
+        let params = self.request.params(reader.params(header), &header.params)?;
+        self.output_limits.add_resolutions(reader.geometry.resolutions.len() as u64)?;
+        let geometry = TileGeometry::new(&header.size, &params, tile, header.range.start)?;
+        self.output_limits.add_cells(
+            geometry.precinct_count as u64,
+            geometry.block_count as u64,
+            1,
+            1,
+        )?;
+        let (had_layers, source) = (reader.params(header).tile.layers > 1, reader.into_index());
+        Ok(Tile {
+            had_layers,
+            quirks: quirks | Quirk::SurplusPasses.when(has_surplus_passes(&source)),
+            source,
+            annotations: Annotations::of_tile(file, parts)?,
+            params,
+            geometry,
+        })
+    }
+
+    /// What the blocks' offsets count from.
+    pub fn file(&self) -> &[u8] {
+        &self.bytes[..self.end]
+    }
+
+    /// Of the codestream, in its [file](Self::file).
+    pub fn range(&self) -> Range<usize> {
+        self.header.range.start..self.end
+    }
+
+    /// Of the output.
+    pub fn block_count(&self) -> usize {
+        self.tiles.iter().map(|tile| tile.geometry.block_count).sum()
+    }
+
+    pub fn source_block_count(&self) -> usize {
+        self.tiles.iter().map(|tile| tile.source.blocks.len()).sum()
+    }
+
+    /// Of the input's Part 1 blocks.
+    pub fn piece_count(&self) -> usize {
+        self.tiles.iter().map(|tile| tile.source.pieces.len()).sum()
+    }
+
+    pub fn band_pairs(&self) -> impl Iterator<Item = BandPair<'_>> {
+        let mut blocks_so_far = 0;
+        self.tiles.iter().flat_map(move |tile| {
+            let TileIndex { geometry, blocks, pieces, .. } = &tile.source;
+            let blocks_before = blocks_so_far;
+            blocks_so_far += tile.geometry.block_count;
+            geometry.components.iter().flat_map(move |component| {
+                let resolutions = geometry.resolutions[component.resolutions.clone()].iter();
+                resolutions.flat_map(|it| it.bands.clone()).map(move |band| BandPair {
+                    component,
+                    source: &geometry.bands[band],
+                    target: &tile.geometry.bands[band],
+                    coding: BlockCoding::new(component, &geometry.bands[band], 1.0),
+                    source_blocks: blocks,
+                    pieces,
+                    blocks_before,
+                    request: self.request,
+                })
+            })
+        })
+    }
+
+    /// `bytes` are those of the new codestream.
+    pub fn recoded(&self, bytes: Vec<u8>) -> Recoded {
+        let (tiles, quirks) = (&self.tiles, self.header.quirks() | self.parts.quirks);
+        let styles = || tiles.iter().flat_map(|tile| &tile.params.components).map(|it| &it.style);
+        Recoded {
+            bytes,
+            size: self.header.size.clone(),
+            had_layers: tiles.iter().any(|tile| tile.had_layers),
+            is_reversible: styles().all(|style| style.wavelet == Wavelet::Reversible53),
+            levels: styles().map(|style| style.levels).min().unwrap_or(0),
+            quirks: tiles.iter().fold(quirks, |all, tile| all | tile.quirks),
+            block_count: self.source_block_count() as u64,
+            classic_block_count: tiles.iter().map(|tile| count_classic(&tile.source.blocks)).sum(),
+        }
+    }
+
+    /// The first tile's parameters go in the main header, so that tiles which agree need none.
+    pub fn lay_out(&self, mut blocks: &[RecodedBlock]) -> Result<Assembly> {
+        let tiles = &self.tiles;
+        let (main, mut tile_params, mut parts) = (&tiles[0].params, Vec::new(), Vec::new());
+        for (number, Tile { params, geometry, annotations, .. }) in tiles.iter().enumerate() {
+            // A tile without samples stays out if it was, as OpenJPEG refuses an empty one.
+            if geometry.precinct_count == 0 && self.parts.of(number).is_empty() {
+                continue;
+            }
+            let mut markers = Vec::new();
+            if params.components != main.components
+                || params.tile.colour_transform != main.tile.colour_transform
+            {
+                write_params(params, Some(main), &mut markers);
+                tile_params.push(params);
+            }
+            markers.extend(&annotations.markers);
+            let (own, later) = blocks.split_at(geometry.block_count);
+            let layout = TileLayout {
+                plt: self.request.plt.unwrap_or(annotations.lists_lengths),
+                part_per_resolution: self.request.part_per_resolution,
+            };
+            parts.push(TileAssembly::new(number, geometry, params, own, &markers, layout)?);
+            blocks = later;
+        }
+        let Annotations { markers, lists_lengths } =
+            Annotations::of_main_header(self.file(), &self.header, &self.parts)?;
+        let header = MainHeader {
+            size: &self.header.size,
+            params: main,
+            tile_params: &tile_params,
+            markers: &markers,
+        };
+        Ok(Assembly::new(&header, parts, self.request.tlm.unwrap_or(lists_lengths), |_| Vec::new()))
+    }
+}
+
+fn has_surplus_passes(TileIndex { geometry, blocks, .. }: &TileIndex) -> bool {
+    geometry.components.iter().any(|component| {
+        let resolutions = geometry.resolutions[component.resolutions.clone()].iter();
+        resolutions.flat_map(|resolution| &geometry.bands[resolution.bands.clone()]).any(|band| {
+            let coding = BlockCoding::new(component, band, 1.0);
+            let own = &blocks[band.first_block..][..band.blocks.area() as usize];
+            own.iter().any(|block| coding.has_surplus_passes(block))
+        })
+    })
+}
