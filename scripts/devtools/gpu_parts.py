@@ -180,9 +180,14 @@ def sanitizer(root: Path) -> Verdict:
     for file in (root / "testdata").glob("*.j[2p][ch]"):
         weights[file] = file.stat().st_size
 
+    # Racecheck follows each access to shared memory, of which a Part 1 block makes millions in a
+    # row. So of such files it gets the test data's, while memcheck gets all.
+    slow = {root / "corpus" / case["file"] for case in cases if "part1" in case["tags"]}
+
     jobs: dict[str, tuple[str, Command]] = {}
     for tool, count in SANITIZER_PROCESSES.items():
-        for index, shard in enumerate(corpus.shards(weights, weights.__getitem__, count)):
+        own = [file for file in weights if tool == "memcheck" or file not in slow]
+        for index, shard in enumerate(corpus.shards(own, weights.__getitem__, count)):
             folder = _link_folder(root / f"sanitized/{tool}-{index}", shard)
             jobs[folder.name] = (tool, ["decode", folder])
     window = ["--reduce", "1", "--region", "67,33,101,150"]
@@ -195,10 +200,11 @@ def sanitizer(root: Path) -> Verdict:
     lossless = [
         file for file in small if file.name.startswith("part1") and "lossy" not in file.name
     ]
+    transcodes: dict[str, Command] = {"kept": small, "regrouped": [*lossless, "--block=16x32"]}
     for tool in SANITIZER_PROCESSES:
-        for name, files in {"kept": small, "regrouped": [*lossless, "--block=16x32"]}.items():
+        for name, arguments in transcodes.items():
             out = root / f"sanitized/{tool}-{name}"
-            jobs[out.name] = (tool, ["transcode", *files, "-o", out])
+            jobs[out.name] = (tool, ["transcode", *arguments, "-o", out])
 
     def sanitize(job: tuple[str, Command]) -> Finished:
         options = ["--tool", job[0], "--error-exitcode", "9", "--print-limit", "3"]
@@ -339,7 +345,7 @@ def growth(root: Path, built: dict[str, Future[Path]]) -> Verdict:
 def bench(
     root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]], is_part1: bool
 ) -> Verdict:
-    folders = (None, root / "part1-workloads") if is_part1 else (root / "workloads", None)
-    text, met, targets, errors = performance.compare(_programs(root, built), *folders, arguments)
+    ht, classic = (None, root / "part1-workloads") if is_part1 else (root / "workloads", None)
+    text, met, targets, errors = performance.compare(_programs(root, built), ht, classic, arguments)
     figures = f"{met} of {targets} targets are met; {len(errors)} runs failed"
     return Verdict(met == targets and not errors, figures, "\n".join([*errors, text]))

@@ -25,6 +25,23 @@ pub struct ClassicJob<'a> {
 }
 
 impl ClassicJob<'_> {
+    #[cfg(test)]
+    pub fn without_bytes(size: [u16; 2]) -> Self {
+        Self {
+            offset: 0,
+            passes: 1,
+            size,
+            modes: Modes(0),
+            orientation: Orientation::Ll,
+            scale: 1.0,
+            plane: 0,
+            roi_shift: 0,
+            reversible: true,
+            last_piece: 0,
+            tile_pieces: &[],
+        }
+    }
+
     /// The bit-planes that the block has any pass of.
     pub fn planes(&self) -> u32 {
         planes_of(self.passes)

@@ -4,8 +4,10 @@
 mod checks;
 
 use std::io::Write;
+use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::classic::{self, Passes};
 use super::encode::rows::{self as encode_rows, SampleFormat};
 use super::encode::{self, BlockEncoder, Coefficients, Quantiser};
 use super::grid::BlockRows;
@@ -16,7 +18,7 @@ use super::ht::{LANES, dequantise};
 use super::rows;
 use crate::codestream::StuffedBits;
 use crate::image::SampleWidth;
-use crate::plan::{BlockFault, BlockJob, Histogram, StoreJob};
+use crate::plan::{BlockFault, BlockJob, ClassicJob, Histogram, StoreJob};
 
 /// Set to the name of an instruction set to go no further than that.
 const LEVEL_SWITCH: &str = "HTSCOPE_CPU";
@@ -39,6 +41,8 @@ type MagSgnRoutine =
 
 type RefineRoutine = fn(&mut Refinement, [&[u8]; 2], Quads, &BlockJob, &mut [u32]);
 
+type SegmentRoutine = fn(&mut Passes, &[u8], Range<u16>, &ClassicJob) -> Result<(), BlockFault>;
+
 type ThreeRows<T> = fn(&mut [T], &mut [T], &mut [T]);
 type AnalyseRow<T> = fn(&[T], &mut [T], &mut [T], &mut [T]);
 
@@ -47,6 +51,8 @@ pub struct Routines {
     pub magsgn: MagSgnRoutine,
     pub refine: RefineRoutine,
     pub dequantise: fn(&[u32], &BlockJob, &mut BlockRows),
+    pub classic_segment: SegmentRoutine,
+    pub classic_dequantise: fn(&[u64], &ClassicJob, &mut BlockRows),
     pub largest_magnitude: fn(Coefficients, Quantiser) -> u32,
     pub count_quads: fn(Coefficients, f32, &mut Histogram),
     pub quantise: fn(&mut BlockEncoder, Coefficients, Quantiser, u32),
@@ -75,6 +81,10 @@ macro_rules! routines {
             refine: $build!(refine::refine::<$bmi2>,
                 a: &mut Refinement, b: [&[u8]; 2], c: Quads, d: &BlockJob, e: &mut [u32]),
             dequantise: $build!(dequantise::dequantise, a: &[u32], b: &BlockJob, c: &mut BlockRows),
+            classic_segment: $build!(classic::decode_segment,
+                a: &mut Passes, b: &[u8], c: Range<u16>, d: &ClassicJob => Result<(), BlockFault>),
+            classic_dequantise:
+                $build!(classic::dequantise, a: &[u64], b: &ClassicJob, c: &mut BlockRows),
             largest_magnitude:
                 $build!(encode::largest_magnitude, a: Coefficients, b: Quantiser => u32),
             count_quads: $build!(encode::count_quads, a: Coefficients, b: f32, c: &mut Histogram),

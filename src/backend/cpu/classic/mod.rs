@@ -3,9 +3,13 @@
 mod mq;
 mod passes;
 
+use std::ops::Range;
+
 use self::mq::{MqDecoder, RawBits, States};
-use self::passes::{MINUS, Passes, Shape};
+use self::passes::MINUS;
+pub use self::passes::{Passes, Shape};
 use super::grid::BlockRows;
+use super::routines::Routines;
 use crate::codestream::{Modes, Piece, classic_tables};
 use crate::plan::{BlockFault, ClassicJob};
 
@@ -40,7 +44,7 @@ impl ClassicDecoder {
             let earlier = self.pieces.partition_point(|piece| piece.first_pass >= end);
             let bytes = join(file, &self.pieces[earlier..], &mut self.joined);
             self.pieces.truncate(earlier);
-            decode_segment(passes, bytes, first..end, job)?;
+            (Routines::best().classic_segment)(passes, bytes, first..end, job)?;
             first = end;
         }
         Ok(&passes.samples[..width * height])
@@ -53,19 +57,7 @@ impl ClassicDecoder {
         job: &ClassicJob,
         rows: &mut BlockRows,
     ) -> Result<(), BlockFault> {
-        let samples = self.quantised(file, job)?;
-        let integer = |t: u64, plane: u8, minus: bool| {
-            let magnitude = (t << plane >> 1) as u32;
-            if minus { magnitude.wrapping_neg() } else { magnitude }
-        };
-        let float = |t: u64, plane: u8, minus: bool| {
-            let factor = job.scale * f32::from_bits((127 + u32::from(plane)) << 23);
-            (t as i64 as f32 * factor).to_bits() | u32::from(minus) << 31
-        };
-        match job.reversible {
-            true => dequantise(samples, job, rows, integer),
-            false => dequantise(samples, job, rows, float),
-        }
+        (Routines::best().classic_dequantise)(self.quantised(file, job)?, job, rows);
         Ok(())
     }
 }
@@ -80,10 +72,11 @@ fn join<'a>(file: &'a [u8], pieces: &[Piece], joined: &'a mut Vec<u8>) -> &'a [u
     joined
 }
 
-fn decode_segment(
+#[inline(always)]
+pub fn decode_segment(
     passes: &mut Passes,
     bytes: &[u8],
-    numbers: std::ops::Range<u16>,
+    numbers: Range<u16>,
     job: &ClassicJob,
 ) -> Result<(), BlockFault> {
     let (mut coded, mut raw) = (MqDecoder::new(bytes), RawBits::new(bytes));
@@ -115,7 +108,23 @@ fn decode_segment(
 
 /// The same arithmetic as for an HT block, so that re-coding a block changes no pixel.
 #[inline(always)]
-fn dequantise(
+pub fn dequantise(samples: &[u64], job: &ClassicJob, rows: &mut BlockRows) {
+    let integer = |t: u64, plane: u8, minus: bool| {
+        let magnitude = (t << plane >> 1) as u32;
+        if minus { magnitude.wrapping_neg() } else { magnitude }
+    };
+    let float = |t: u64, plane: u8, minus: bool| {
+        let factor = job.scale * f32::from_bits((127 + u32::from(plane)) << 23);
+        (t as i64 as f32 * factor).to_bits() | u32::from(minus) << 31
+    };
+    match job.reversible {
+        true => convert_rows(samples, job, rows, integer),
+        false => convert_rows(samples, job, rows, float),
+    }
+}
+
+#[inline(always)]
+fn convert_rows(
     samples: &[u64],
     job: &ClassicJob,
     rows: &mut BlockRows,

@@ -74,6 +74,20 @@ impl<'a> MqDecoder<'a> {
         (0..count).fold(0, |number, _| 2 * number + u8::from(self.next(states, UNIFORM)))
     }
 
+    /// As [`next`](Decisions::next), for a context that nearly always gives its likelier symbol and
+    /// leaves its state alone. A branch is then cheaper than waiting for that state.
+    #[inline(always)]
+    pub fn next_of_steady(&mut self, states: &mut States, context: u8) -> bool {
+        let state = states.0[usize::from(context % 32)];
+        let lower = state >> BELOW << BELOW;
+        let upper = self.interval.wrapping_sub(lower);
+        if self.code < lower || upper < 1 << 63 {
+            return self.next(states, context);
+        }
+        (self.interval, self.code) = (upper, self.code - lower);
+        state & 1 != 0
+    }
+
     /// Takes four bytes.
     #[inline(always)]
     fn refill(&mut self) {
@@ -121,7 +135,8 @@ impl Decisions for MqDecoder<'_> {
         let interval = select_unpredictable(in_lower, lower, upper);
         let code = select_unpredictable(in_lower, self.code, self.code.wrapping_sub(lower));
         let shift = (interval | 1).leading_zeros();
-        let after = SUCCESSORS[usize::from(before as u8)][usize::from(less_probable)];
+        let [more, less] = SUCCESSORS[usize::from(before as u8)];
+        let after = select_unpredictable(less_probable, less, more);
         *state = select_unpredictable(shift > 0, after, before);
         (self.interval, self.code) = (interval << shift, code << shift);
         self.unfilled += shift;

@@ -1,10 +1,14 @@
 //! The three coding passes of Part 1 (T.800 D.3).
 //!
-//! Each column of a stripe has one word of flags, in which a sample's flag has a free bit on either
-//! side. Its neighbours' words, shifted by one, fill those, and then the 3×3 samples around any
-//! sample are nine bits in a row. A sample is named by the place of its significance flag.
+//! Sixteen columns of a stripe are a group, whose 64 samples are the bits of a word in coding order.
+//! A pass works out a word of the samples that it has to visit, and loops over its set bits. So no
+//! branch depends on where a column ends, which a processor could not predict.
+//!
+//! The contexts come from a word of flags for each column, in which a sample's flag has a free bit
+//! on either side. Its neighbours' words, shifted by one, fill those, and then the 3×3 samples around
+//! any sample are nine bits in a row.
 
-use std::hint::select_unpredictable;
+use bytemuck::{Zeroable, zeroed_box};
 
 use super::mq::{Decisions, MqDecoder, States};
 use crate::codestream::classic_tables::{FOR_SIGN, REFINEMENT, RUN, SignificanceContexts};
@@ -13,25 +17,29 @@ use crate::codestream::classic_tables::{FOR_SIGN, REFINEMENT, RUN, SignificanceC
 pub const MINUS: u64 = 1 << 63;
 /// Holds any block's samples, and its columns with a border around them.
 const CAPACITY: usize = 4096;
+/// Holds any block's groups with a border around them.
+const GROUP_CAPACITY: usize = 1024;
+const GROUP_COLUMNS: usize = 16;
 
-/// The row above the stripe, its own first and last, and the row below.
+/// A group's first and last row.
+const TOP: u64 = 0x1111_1111_1111_1111;
+const BOTTOM: u64 = TOP << 3;
+/// By a sample's row, its neighbours that come after it, counted from the top of its column.
+const LATER_NEIGHBOURS: [u64; 4] = [0x32, 0x74, 0xE8, 0xC0];
+
+/// In a column's flags: the row above the stripe, its own first, and the row below.
 const ABOVE: u32 = 1;
 const FIRST: u32 = 4;
-const LAST: u32 = 13;
 const BENEATH: u32 = 16;
-const STRIPE: u64 = 0o22220;
-const SIX_ROWS: u64 = 0o222222;
-const ALL_AROUND: u64 = 0o777777;
-/// How far a sample's other flags are from that of its significance.
+/// How far a sample's flag of its sign is from that of its significance.
 const NEGATIVE: u32 = 18;
-const VISITED: u32 = 33;
-const REFINED: u32 = 45;
 
 /// A block that is being decoded.
 pub struct Passes {
     /// Row by row: the sign, and twice the magnitude plus the midpoint of what is unknown.
     pub samples: Box<[u64; CAPACITY]>,
     columns: Box<[u64; CAPACITY]>,
+    groups: Box<[Group; GROUP_CAPACITY]>,
     pub states: States,
     shape: Shape,
 }
@@ -44,13 +52,22 @@ pub struct Shape {
     pub contexts: &'static SignificanceContexts,
 }
 
-/// One column of a stripe, while a pass is at it.
-struct Column<'a> {
-    /// Its flags, between those of its neighbours.
-    flags: u64,
+#[derive(Clone, Copy, Default, Zeroable)]
+struct Group {
+    significant: u64,
+    /// By this plane's significance propagation.
+    visited: u64,
+    refined: u64,
+}
+
+/// One group, while a pass is at it. A sample is named by its bit.
+struct Visit<'a> {
+    group: Group,
     /// The samples that lie within the block.
     present: u64,
-    place: usize,
+    /// Those that had a significant neighbour when the visit began.
+    accompanied: u64,
+    first_column: usize,
     first_sample: usize,
     shape: Shape,
     columns: &'a mut [u64; CAPACITY],
@@ -58,169 +75,196 @@ struct Column<'a> {
     states: &'a mut States,
 }
 
+impl Shape {
+    /// With the border.
+    fn groups_across(self) -> usize {
+        self.width.div_ceil(GROUP_COLUMNS) + 2
+    }
+}
+
 impl Passes {
     pub fn new(shape: Shape) -> Self {
-        let (samples, columns) = (bytemuck::zeroed_box(), bytemuck::zeroed_box());
-        Self { samples, columns, states: States::default(), shape }
+        let (samples, columns, groups) = (zeroed_box(), zeroed_box(), zeroed_box());
+        Self { samples, columns, groups, states: States::default(), shape }
     }
 
     pub fn start(&mut self, shape: Shape) {
+        let stripes = shape.height.div_ceil(4) + 2;
         self.samples[..shape.width * shape.height].fill(0);
-        self.columns[..(shape.width + 2) * (shape.height.div_ceil(4) + 2)].fill(0);
+        self.columns[..(shape.width + 2) * stripes].fill(0);
+        self.groups[..shape.groups_across() * stripes].fill(Group::default());
         (self.states, self.shape) = (States::default(), shape);
     }
 
     /// In all passes, `plane` counts from the lowest that the block has any pass of.
+    #[inline(always)]
     pub fn propagate_significance<D: Decisions>(&mut self, source: &mut D, plane: u32) {
         self.scan(
             source,
-            false,
             #[inline(always)]
-            |column, source| {
-                let mut waiting = column.with_neighbours() & column.present & !column.flags;
+            |visit, source| {
+                let open = visit.present & !visit.group.significant;
+                let mut waiting = visit.accompanied & open;
+                visit.group.visited = waiting;
                 while waiting != 0 {
                     let sample = waiting.trailing_zeros();
                     waiting &= waiting - 1;
-                    column.flags |= 1 << VISITED << sample;
-                    if column.decide_significance(source, sample) {
-                        column.make_significant(source, sample, plane);
-                        waiting |= 8 << sample & column.present & !column.flags;
+                    let around = visit.around(sample);
+                    if visit.decide_significance(source, around) {
+                        visit.make_significant(source, sample, around, plane);
+                        waiting |= LATER_NEIGHBOURS[sample as usize % 4] << (sample & !3) & open;
+                        visit.group.visited |= waiting;
                     }
                 }
             },
         );
     }
 
+    #[inline(always)]
     pub fn refine_magnitudes<D: Decisions>(&mut self, source: &mut D, plane: u32) {
         self.scan(
             source,
-            false,
             #[inline(always)]
-            |column, source| {
-                let all = column.flags & !(column.flags >> VISITED) & STRIPE;
-                let (accompanied, refined) = (column.with_neighbours(), column.flags >> REFINED);
-                let mut waiting = all;
+            |visit, source| {
+                let Group { significant, visited, refined } = visit.group;
+                let (mut waiting, accompanied) =
+                    (significant & !visited, visit.accompanied | refined);
+                visit.group.refined |= waiting;
                 while waiting != 0 {
                     let sample = waiting.trailing_zeros();
                     waiting &= waiting - 1;
-                    let first_time = (accompanied >> sample & 1) as u8;
-                    let context = select_unpredictable(refined >> sample & 1 != 0, 2, first_time);
+                    let context = (accompanied >> sample & 1) + (refined >> sample & 1);
                     source.top_up();
-                    let bit = source.next(column.states, REFINEMENT + context);
+                    let bit = source.next(visit.states, REFINEMENT + context as u8);
                     // The old midpoint is where the new bit goes.
-                    *column.sample(sample) ^= (3 - 2 * u64::from(bit)) << plane;
+                    *visit.sample(sample) ^= (3 - 2 * u64::from(bit)) << plane;
                 }
-                column.flags |= all << REFINED;
             },
         );
     }
 
+    #[inline(always)]
     pub fn clean_up(&mut self, source: &mut MqDecoder, plane: u32) {
         self.scan(
             source,
-            true,
             #[inline(always)]
-            |column, source| {
-                let mut waiting = column.present & !(column.flags | column.flags >> VISITED);
-                if waiting == STRIPE && column.flags & ALL_AROUND == 0 {
-                    source.top_up();
-                    if !source.next(column.states, RUN) {
-                        return;
-                    }
-                    let sample = FIRST + 3 * u32::from(source.uniform_bits(column.states, 2));
-                    column.make_significant(source, sample, plane);
-                    waiting &= u64::MAX << (sample + 1);
-                }
+            |visit, source| {
+                let mut waiting = visit.present & !(visit.group.significant | visit.group.visited);
+                let alone = waiting & !visit.accompanied;
+                // The tops of the columns that are coded as runs.
+                let mut runs = alone & alone >> 1 & alone >> 2 & alone >> 3 & TOP;
                 while waiting != 0 {
-                    let sample = waiting.trailing_zeros();
-                    waiting &= waiting - 1;
-                    if column.decide_significance(source, sample) {
-                        column.make_significant(source, sample, plane);
-                    }
+                    let mut sample = waiting.trailing_zeros();
+                    let around = if runs >> sample & 1 != 0 {
+                        source.top_up();
+                        if !source.next_of_steady(visit.states, RUN) {
+                            waiting ^= 0xF << sample;
+                            continue;
+                        }
+                        sample += u32::from(source.uniform_bits(visit.states, 2));
+                        waiting &= !1 << sample;
+                        0
+                    } else {
+                        waiting &= waiting - 1;
+                        let around = visit.around(sample);
+                        if !visit.decide_significance(source, around) {
+                            continue;
+                        }
+                        around
+                    };
+                    visit.make_significant(source, sample, around, plane);
+                    runs &= !(0x10 << (sample & !3));
                 }
-                column.flags &= !(STRIPE << VISITED);
             },
         );
     }
 
-    /// Visits the columns in coding order: all, or only those near a significant sample.
+    /// Visits the groups in coding order.
     #[inline(always)]
-    fn scan<D: Decisions>(
-        &mut self,
-        shared_source: &mut D,
-        all: bool,
-        visit: impl Fn(&mut Column, &mut D),
-    ) {
-        const OWN: u64 = SIX_ROWS | SIX_ROWS << NEGATIVE | STRIPE << VISITED | STRIPE << REFINED;
+    fn scan<D: Decisions>(&mut self, shared_source: &mut D, work: impl Fn(&mut Visit, &mut D)) {
         let (shape, mut source) = (self.shape, *shared_source);
         let (columns, samples, states) = (&mut *self.columns, &mut *self.samples, &mut self.states);
         for stripe in 0..shape.height.div_ceil(4) {
-            let present = STRIPE & STRIPE >> (3 * (4 * stripe + 4).saturating_sub(shape.height));
-            let start = (stripe + 1) * (shape.width + 2) + 1;
-            let (mut left, mut own) = (0, columns[start % CAPACITY]);
-            for x in 0..shape.width {
-                let (place, first_sample) = (start + x, 4 * stripe * shape.width + x);
-                let right = columns[(place + 1) % CAPACITY];
-                let flags = left >> 1 | own | right << 1;
-                if all || flags != 0 {
-                    let mut column = Column {
-                        flags,
-                        present,
-                        place,
-                        first_sample,
-                        shape,
-                        columns,
-                        samples,
-                        states,
-                    };
-                    visit(&mut column, &mut source);
-                    own = column.flags & OWN;
-                    columns[place % CAPACITY] = own;
-                }
-                (left, own) = (own, right);
+            let rows = TOP * (0xF >> (4 * stripe + 4).saturating_sub(shape.height));
+            for across in 0..shape.groups_across() - 2 {
+                let (x, place) =
+                    (GROUP_COLUMNS * across, (stripe + 1) * shape.groups_across() + 1 + across);
+                let mut visit = Visit {
+                    group: self.groups[place % GROUP_CAPACITY],
+                    present: rows >> (4 * (x + GROUP_COLUMNS).saturating_sub(shape.width)),
+                    accompanied: with_neighbours(&self.groups, place, shape),
+                    first_column: (stripe + 1) * (shape.width + 2) + 1 + x,
+                    first_sample: 4 * stripe * shape.width + x,
+                    shape,
+                    columns,
+                    samples,
+                    states,
+                };
+                work(&mut visit, &mut source);
+                self.groups[place % GROUP_CAPACITY] = visit.group;
             }
         }
         *shared_source = source;
     }
 }
 
-impl Column<'_> {
-    /// The samples that have a significant neighbour.
-    #[inline(always)]
-    fn with_neighbours(&self) -> u64 {
-        let beside = (self.flags << 1 | self.flags >> 1) & SIX_ROWS;
-        let in_row = beside | self.flags & SIX_ROWS;
-        beside | in_row << 3 | in_row >> 3
-    }
+/// The samples of the group at `place` that have a significant neighbour.
+#[inline(always)]
+fn with_neighbours(groups: &[Group; GROUP_CAPACITY], place: usize, shape: Shape) -> u64 {
+    let significant = |place: usize| groups[place % GROUP_CAPACITY].significant;
+    let (stride, seen_below) = (shape.groups_across(), if shape.causal { 0 } else { TOP });
+    let over_or_under = |place| {
+        let within = (significant(place) & !BOTTOM) << 1 | (significant(place) & !TOP) >> 1;
+        let (above, below) = (significant(place - stride), significant(place + stride));
+        within | (above & BOTTOM) >> 3 | (below & seen_below) << 3
+    };
+    let in_column = |place| over_or_under(place) | significant(place);
+    let beside = in_column(place) << 4 | in_column(place) >> 4;
+    over_or_under(place) | beside | in_column(place - 1) >> 60 | in_column(place + 1) << 60
+}
 
+impl Visit<'_> {
     #[inline(always)]
     fn sample(&mut self, sample: u32) -> &mut u64 {
-        // A quarter of 4, 7, 10 and 13, rounded up, is 1 to 4.
-        let row = (sample.div_ceil(4) - 1) as usize;
-        &mut self.samples[(self.first_sample + row * self.shape.width) % CAPACITY]
+        let (x, y) = (sample as usize / 4, sample as usize % 4);
+        &mut self.samples[(self.first_sample + y * self.shape.width + x) % CAPACITY]
+    }
+
+    /// The flags of the 3×3 samples around this one, from the lowest bit, and their signs.
+    #[inline(always)]
+    fn around(&self, sample: u32) -> u64 {
+        let left = (self.first_column + sample as usize / 4 - 1) % CAPACITY;
+        let flags = self.columns[left] >> 1
+            | self.columns[(left + 1) % CAPACITY]
+            | self.columns[(left + 2) % CAPACITY] << 1;
+        flags >> (3 * (sample % 4))
     }
 
     #[inline(always)]
-    fn decide_significance(&mut self, source: &mut impl Decisions, sample: u32) -> bool {
-        let around = self.flags >> (sample - FIRST) & 0o777;
+    fn decide_significance(&mut self, source: &mut impl Decisions, around: u64) -> bool {
         source.top_up();
-        source.next(self.states, self.shape.contexts[around as usize])
+        source.next(self.states, self.shape.contexts[around as usize & 0o777])
     }
 
     #[inline(always)]
-    fn make_significant<D: Decisions>(&mut self, source: &mut D, sample: u32, plane: u32) {
-        let around = self.flags >> (sample - FIRST);
+    fn make_significant<D: Decisions>(
+        &mut self,
+        source: &mut D,
+        sample: u32,
+        around: u64,
+        plane: u32,
+    ) {
         let coded = FOR_SIGN[(around & 0xAA | around >> (NEGATIVE + 1) & 0x55) as usize];
         let predicted = D::PREDICTS_SIGNS && coded & 1 != 0;
         let negative = u64::from(source.next(self.states, coded >> 1) != predicted);
         *self.sample(sample) = (negative * MINUS) | (3 << plane);
+        self.group.significant |= 1 << sample;
 
-        let news = 1 | negative << NEGATIVE;
-        self.flags |= news << sample;
-        let stride = self.shape.width + 2;
-        let upwards = u64::from(sample == FIRST && !self.shape.causal);
-        self.columns[(self.place - stride) % CAPACITY] |= (news * upwards) << BENEATH;
-        self.columns[(self.place + stride) % CAPACITY] |=
-            (news * u64::from(sample == LAST)) << ABOVE;
+        let (news, row) = (1 | negative << NEGATIVE, sample % 4);
+        let (place, stride) = (self.first_column + sample as usize / 4, self.shape.width + 2);
+        let upwards = u64::from(row == 0 && !self.shape.causal);
+        self.columns[place % CAPACITY] |= news << (FIRST + 3 * row);
+        self.columns[(place - stride) % CAPACITY] |= (news * upwards) << BENEATH;
+        self.columns[(place + stride) % CAPACITY] |= (news * u64::from(row == 3)) << ABOVE;
     }
 }

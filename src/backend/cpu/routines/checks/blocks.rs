@@ -1,17 +1,18 @@
-//! Exercises for the HT block coder's routines. Each has the name of its routine.
+//! Exercises for the block coders' routines. Each has the name of its routine.
 //!
 //! The stages before and after the one under test are the plain ones. A routine with working
 //! memory gets two blocks in a row, so that the second meets what the first left behind.
 
 use super::inputs::Inputs;
+use crate::backend::cpu::classic::{Passes, Shape};
 use crate::backend::cpu::encode::{BlockEncoder, Coefficients, Quantiser};
 use crate::backend::cpu::grid::{BlockRows, Ring, Shared};
 use crate::backend::cpu::ht::LANES;
 use crate::backend::cpu::ht::magsgn::{MagSgn, Output};
 use crate::backend::cpu::ht::quads::{QuadGrid, QuadLane};
-use crate::backend::cpu::routines::{MagSgnRoutine, PLAIN, RefineRoutine};
-use crate::codestream::StuffedBits;
-use crate::plan::{BlockFault, BlockJob, Histogram};
+use crate::backend::cpu::routines::{MagSgnRoutine, PLAIN, RefineRoutine, SegmentRoutine};
+use crate::codestream::{Modes, Orientation, StuffedBits, classic_tables};
+use crate::plan::{BlockFault, BlockJob, ClassicJob, Histogram};
 
 const MAX_EXPONENT: u32 = 30;
 const SCALES: [f32; 6] = [1e-38, 1e-9, 0.37, 1.0, 1e9, 1e38];
@@ -220,6 +221,37 @@ pub fn dequantise(routine: fn(&[u32], &BlockJob, &mut BlockRows), inputs: &mut I
         reversible: inputs.pick(&[0, 1]),
         ..job(size)
     };
+    in_ring(size, |rows| routine(&samples, &job, rows)).1
+}
+
+fn classic_job(inputs: &mut Inputs, size: Size) -> ClassicJob<'static> {
+    let mut job = ClassicJob::without_bytes(size.map(|length| length as u16));
+    let roi_shift = inputs.within(1, MAX_EXPONENT) as u8;
+    (job.passes, job.modes) = (inputs.within(1, 16) as u16, Modes(inputs.below(64) as u8));
+    job.orientation = inputs.pick(&[Orientation::Ll, Orientation::Hl, Orientation::Hh]);
+    (job.scale, job.plane) = (inputs.pick(&SCALES[..5]), inputs.within(0, MAX_EXPONENT) as u8);
+    (job.roi_shift, job.reversible) = (inputs.pick(&[0, roi_shift]), inputs.one_in(2));
+    job
+}
+
+pub fn classic_segment(routine: SegmentRoutine, inputs: &mut Inputs) -> (bool, Vec<u64>) {
+    let size @ [width, height] = size(inputs);
+    let (job, length) = (classic_job(inputs, size), inputs.within(0, 4000));
+    let contexts = classic_tables::for_significance(job.orientation);
+    let shape = Shape { width, height, causal: job.modes.has(Modes::CAUSAL), contexts };
+    let mut passes = Passes::new(shape);
+    let outcome = routine(&mut passes, &inputs.bytes(length as usize), 0..job.passes, &job);
+    (outcome.is_ok(), passes.samples[..width * height].to_vec())
+}
+
+pub fn classic_dequantise(
+    routine: fn(&[u64], &ClassicJob, &mut BlockRows),
+    inputs: &mut Inputs,
+) -> Vec<u32> {
+    let size = size(inputs);
+    let sample = |_| (inputs.integer() as u64) << inputs.pick(&[0, 1, 32]);
+    let samples = Vec::from_iter((0..size[0] * size[1]).map(sample));
+    let job = classic_job(inputs, size);
     in_ring(size, |rows| routine(&samples, &job, rows)).1
 }
 
