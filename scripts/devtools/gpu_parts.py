@@ -91,9 +91,9 @@ def conformance(root: Path) -> Verdict:
     details += [f"the backends differ on {name}" for name in different + missing]
     figures = (
         f"{tally.passed} of {len(cases)} cases pass; "
-        f"in batches, {len(same)} of {len(files)} files are identical on both backends"
+        f"in batches, {len(same)} of {len(names)} frames are identical on both backends"
     )
-    passed = tally.passed == len(cases) and len(same) == len(files)
+    passed = tally.passed == len(cases) and len(same) >= len(files) and not details
     recoded = _transcodes_agree(root, inputs, len(files))
     details.append(recoded.details)
     return Verdict(passed and recoded.passed, f"{figures}; {recoded.figures}", "\n".join(details))
