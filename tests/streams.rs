@@ -177,7 +177,8 @@ fn a_check_can_end_a_call_in_the_middle_of_one_image() {
     encoder.set_cancellation(soon());
     assert_eq!(encoder.encode(&pixels).unwrap_err().kind(), ErrorKind::Cancelled);
 
-    let mut transcoder = Transcoder::new(TranscodeOptions::default().threads(1)).unwrap();
+    let options = TranscodeOptions::default().backend(Backend::Cpu).threads(1);
+    let mut transcoder = Transcoder::new(options).unwrap();
     transcoder.set_cancellation(soon());
     assert_eq!(transcoder.transcode(&file).unwrap_err().kind(), ErrorKind::Cancelled);
 

@@ -152,7 +152,7 @@ fn the_calls_are_batched_and_routed_as_those_of_the_command() {
         ("decode", "", "in --batch 2".to_owned(), 5),
         ("decode", "", format!("in --max-memory {}", 19 * with_pixels("in/0.j2c")), 3),
         ("encode -o out/", "--encode", "pictures --batch 4".to_owned(), 3),
-        ("transcode -o out/", "--transcode", "in".to_owned(), 9),
+        ("transcode -o out/", "--transcode", "in --batch 4".to_owned(), 3),
     ];
     for (command, operation, flags, count) in cases {
         let own = calls(format!("{command} {flags}"));
