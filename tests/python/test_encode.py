@@ -123,7 +123,8 @@ def test_a_transcoder_takes_batches_in_which_each_file_fails_alone(tmp_path, bac
         first, *failed, last = transcoder.transcode_batch(files, return_exceptions=True)
     assert first == last == expected == transcoder.transcode(classic)
     assert list(map(type, failed)) == [FileNotFoundError, htscope.InputError, TypeError]
-    assert [(row["backend"], row["image_count"]) for row in profile.reports] == [(backend, 2)]
+    ran = [(row["backend"].lower(), row["image_count"]) for row in profile.reports]
+    assert ran == [(backend, 2)]
     with pytest.raises(FileNotFoundError, match="absent.jp2"):
         transcoder.transcode_batch(files)
     with pytest.raises(TypeError, match=r"use transcode\(\)"):

@@ -62,7 +62,7 @@ def while_working(kind, folder):
         "decode_batch": lambda: decoder.decode_batch([SLOW_FILE] * 4000, return_exceptions=True),
         "decode_iter": lambda: sum(1 for _ in decoder.decode_iter(itertools.repeat(SLOW_FILE))),
         "encode_batch": lambda: encoder.encode_batch([noise((1000, 1000))] * 2000),
-        "transcode": lambda: htscope.transcode(series, threads=1),
+        "transcode": lambda: htscope.transcode(series, **ONE_CORE),
         "read_series": lambda: htscope.read_series(series, **ONE_CORE),
         "reading": lambda: decoder.decode_batch(paths),
     }

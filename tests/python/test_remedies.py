@@ -103,7 +103,8 @@ def test_the_librarys_settings_are_named_only_for_functions_that_have_them():
         named = set(re.findall(r"Self::(\w+)", condition))
         # These two are worded without a keyword.
         for setting in set(settings.split(" | ")) - {"DeviceList", "Batch"}:
-            for call in functions.keys() - named if "!=" in condition else named:
+            is_for_the_others = "!=" in condition or condition.strip() == "true,"
+            for call in functions.keys() - named if is_for_the_others else named:
                 assert keyword_of[setting] in keywords_of(functions[call]), (setting, call)
                 checked.add(setting)
     assert {"Device", "Region", "Step", "Plt"} <= checked
