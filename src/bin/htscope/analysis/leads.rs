@@ -174,7 +174,7 @@ impl Inquiry<'_> {
             self.follow_files(Cause::ClassicBlocks, |_, _| Some(evidence.clone()), |_| {});
         }
         if self.profile.settings.refine {
-            let evidence = "--refine adds two passes to each block, and needs the CPU.".into();
+            let evidence = "--refine adds two passes to each block.".into();
             self.follow(Cause::Refinement, evidence, |settings| settings.refine = false);
         } else if refine >= 10.0 {
             let evidence = format!("SigProp and MagRef passes take {refine:.0}% of the time.");

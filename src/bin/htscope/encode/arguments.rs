@@ -49,7 +49,7 @@ pub struct RateFlags {
     /// The most bits of the whole file for each pixel
     #[arg(long, value_name = "B", allow_negative_numbers = true)]
     pub bpp: Option<f64>,
-    /// Add SigProp and MagRef passes. Needs --qstep or --quality, and runs on the CPU
+    /// Add SigProp and MagRef passes. Needs --qstep or --quality
     #[arg(long)]
     pub refine: bool,
 }
