@@ -61,7 +61,7 @@ pub fn packets(file: &[u8]) {
             crate::plan::TileRequest { file: input, image: &image, limits, allow_partial: true };
         let plan = |tile| stream.plan_tile(tile, &request, &mut Region::DISABLED.laps()).ok();
         for tile in image.tiles().filter_map(plan) {
-            for (range, _) in Gather::of(&tile).pieces {
+            for (range, _) in Gather::of(&tile).unwrap_or_default().pieces {
                 assert!(bytes.get(range).is_some());
             }
         }

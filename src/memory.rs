@@ -95,6 +95,12 @@ pub fn append<T: Clone>(list: &mut Vec<T>, items: &[T]) -> Result<()> {
     reserve(list, items.len()).map(|()| list.extend_from_slice(items))
 }
 
+pub fn collect<T>(items: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+    let mut items = items.into_iter();
+    let mut list = with_capacity(items.size_hint().0)?;
+    items.try_for_each(|item| push(&mut list, item)).map(|()| list)
+}
+
 /// Starts a thread that the work can do without, and returns whether the system allowed it. Under a
 /// cap, such threads take at most half of the room.
 pub fn start_spare_thread(name: String, work: impl FnOnce() + Send + 'static) -> bool {
@@ -215,6 +221,7 @@ mod tests {
             zeroed::<u64>(usize::MAX).unwrap_err(),
             filled(1u32, huge).unwrap_err(),
             reserve(&mut list, huge).unwrap_err(),
+            collect(0..huge).unwrap_err(),
             expect(u64::MAX).unwrap_err(),
         ];
         assert!(errors.iter().all(Error::is_out_of_memory));

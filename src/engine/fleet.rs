@@ -68,8 +68,13 @@ impl<L: Lane + ?Sized> Fleet<L> {
         Route::choose(self.policy, pixels_on_device, samples, start_is_paid)
     }
 
-    /// The GPUs have to have started. The CPU needs far less memory, since it works strip by strip.
-    pub fn fits_a_gpu(&self, Cost { samples, more_bytes }: Cost) -> bool {
+    /// Whether one item of a call that takes the [prepared](Self::prepare) `route` runs on a GPU. One
+    /// that is too large may go to the CPU, which needs far less memory since it works strip by strip.
+    pub fn runs_on_gpu(&self, route: Route, cost: Cost) -> bool {
+        route.on_gpu && (self.policy == Policy::Gpu || self.fits_a_gpu(cost))
+    }
+
+    fn fits_a_gpu(&self, Cost { samples, more_bytes }: Cost) -> bool {
         let capacity = self.station(Place::AnyGpu).capacity;
         let bytes = samples.saturating_mul(capacity.bytes_per_sample).saturating_add(more_bytes);
         bytes <= self.max_memory.min(capacity.memory)

@@ -6,8 +6,7 @@ use super::{ImagePlan, TilePlan};
 use crate::container::{Frame, FrameBytes};
 use crate::error::{Error, Result};
 use crate::io::{Gather, Input};
-use crate::limits::{BYTES_PER_BLOCK, WorkLimits};
-use crate::memory;
+use crate::limits::WorkLimits;
 
 /// One image, ready for a backend.
 pub struct ImageWork<'a> {
@@ -49,12 +48,10 @@ impl<'a> ImageWork<'a> {
         }
         let (frame, mut needed) = (frame.input(file), Vec::new());
         for tile in &mut tiles {
-            // Each block and each piece can need a range of its own, in several lists.
-            memory::expect((tile.blocks.len() + tile.pieces.len()) as u64 * BYTES_PER_BLOCK)?;
             // An empty piece is given a byte, since an error can name its offset.
             let pieces = tile.pieces.iter().map(|piece| piece.range());
             let pieces = pieces.map(|it| it.start..it.end.max(it.start + 1).min(frame.len()));
-            tile.bodies = Gather::of_ht_blocks_and(tile, pieces).ranges().collect();
+            tile.bodies = Gather::of_ht_blocks_and(tile, pieces)?.ranges().collect();
             needed.extend_from_slice(&tile.bodies);
         }
         needed.sort_unstable_by_key(|range| range.start);

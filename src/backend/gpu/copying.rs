@@ -4,6 +4,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::memory::{Places, split_off};
 use crate::backend::Session;
+use crate::error::Result;
+use crate::memory;
 use crate::profile::Activity;
 
 /// One thread copies at a quarter of the link's speed, so several share the copying.
@@ -22,14 +24,14 @@ pub fn side_by_side<'a>(buffers: impl Iterator<Item = &'a [u8]>) -> Vec<Piece<'a
 pub fn pieces_into<'a>(
     pieces: &[Piece<'a>],
     mut buffer: &'a mut [u8],
-) -> Vec<(&'a [u8], &'a mut [u8])> {
+) -> impl Iterator<Item = (&'a [u8], &'a mut [u8])> {
     let mut taken = 0;
-    let pair = |&(bytes, place): &Piece<'a>| {
+    let pair = move |&(bytes, place): &Piece<'a>| {
         split_off(&mut buffer, place - taken);
         taken = place + bytes.len();
         (bytes, split_off(&mut buffer, bytes.len()))
     };
-    pieces.iter().map(pair).collect()
+    pieces.iter().map(pair)
 }
 
 /// Fills a table in pinned memory with what `write` adds to an empty list. That is several times
@@ -38,11 +40,36 @@ pub fn write_table<Row: Pod>(
     table: &mut [Row],
     rows: &mut Vec<Row>,
     write: impl FnOnce(&mut Vec<Row>),
-) {
+) -> Result<()> {
     rows.clear();
-    rows.reserve(table.len());
+    memory::reserve(rows, table.len())?;
     write(rows);
     copy_past_the_cache(cast_slice_mut(table), cast_slice(rows));
+    Ok(())
+}
+
+/// What a thread keeps between the tasks in which it writes rows of two tables.
+pub struct TableWriter<First, Second> {
+    rows: (Vec<First>, Vec<Second>),
+    pub outcome: Result<()>,
+}
+
+impl<First: Pod, Second: Pod> TableWriter<First, Second> {
+    pub fn for_threads(count: usize) -> Vec<Self> {
+        (0..count).map(|_| Self { rows: Default::default(), outcome: Ok(()) }).collect()
+    }
+
+    /// As [`write_table`] for each. It does nothing once an earlier call has failed.
+    pub fn write(
+        &mut self,
+        (first, add_first): (&mut [First], impl FnOnce(&mut Vec<First>)),
+        (second, add_second): (&mut [Second], impl FnOnce(&mut Vec<Second>)),
+    ) {
+        if self.outcome.is_ok() {
+            self.outcome = write_table(first, &mut self.rows.0, add_first)
+                .and_then(|()| write_table(second, &mut self.rows.1, add_second));
+        }
+    }
 }
 
 /// For bytes that only the GPU will read. The link fetches them from memory at twice the speed at
@@ -77,23 +104,25 @@ pub fn copy_past_the_cache(to: &mut [u8], from: &[u8]) {
 struct CacheLine([u8; 64]);
 
 /// Copies each source to its target, of the same length.
-pub fn copy_in_parallel(
-    copies: Vec<(&[u8], &mut [u8])>,
+pub fn copy_in_parallel<'a>(
+    copies: impl IntoIterator<Item = (&'a [u8], &'a mut [u8])>,
     copy: fn(&mut [u8], &[u8]),
     Session { workers, recorder }: &mut Session,
-) {
-    let bytes: usize = copies.iter().map(|(from, _)| from.len()).sum();
+) -> Result<()> {
+    let chunks = copies
+        .into_iter()
+        .flat_map(|(from, to)| from.chunks(COPY_CHUNK).zip(to.chunks_mut(COPY_CHUNK)));
+    let chunks = memory::collect(chunks)?;
+    let bytes: usize = chunks.iter().map(|(from, _)| from.len()).sum();
     if bytes == 0 {
-        return;
+        return Ok(());
     }
     recorder.region_of(Activity::Staging, |region| {
-        let chunks = copies
-            .into_iter()
-            .flat_map(|(from, to)| from.chunks(COPY_CHUNK).zip(to.chunks_mut(COPY_CHUNK)));
-        let (chunks, mut threads) = (Vec::from_iter(chunks), vec![(); bytes.div_ceil(COPY_CHUNK)]);
+        let mut threads = vec![(); bytes.div_ceil(COPY_CHUNK)];
         workers.run(region, &mut threads, chunks.into_iter(), |(from, to), (), laps| {
             copy(to, from);
             laps.lap(Activity::Staging);
         });
     });
+    Ok(())
 }

@@ -10,6 +10,7 @@ use super::memory::Mirror;
 use super::queue::{Part, Queue};
 use crate::backend::Session;
 use crate::error::Result;
+use crate::memory;
 use crate::profile::Activity;
 
 /// For fewer bytes, a copy of their own on the link costs more than staging them with the rest.
@@ -34,9 +35,9 @@ struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    fn of(pieces: &[Piece<'a>], driver: impl Driver) -> Self {
+    fn of(pieces: &[Piece<'a>], driver: impl Driver) -> Result<Self> {
         let (direct, stretches) = Default::default();
-        let mut route = Self { direct, staged: Vec::with_capacity(pieces.len()), stretches };
+        let mut route = Self { direct, staged: memory::with_capacity(pieces.len())?, stretches };
         let mut follows_staged = false;
         for &(bytes, place) in pieces {
             if bytes.len() >= LEAST_DIRECT_BYTES && driver.is_pinned(bytes) {
@@ -51,7 +52,7 @@ impl<'a> Route<'a> {
             }
             follows_staged = true;
         }
-        route
+        Ok(route)
     }
 
     fn staged_end(&self) -> usize {
@@ -77,7 +78,7 @@ impl<D: Driver> Payload<D> {
         session: &mut Session,
     ) -> Result<Vec<Command>> {
         let route = self.make_room(gpu, pieces, session)?;
-        self.copy(&route.staged, session);
+        self.copy(&route.staged, session)?;
         let staged = route
             .stretches
             .iter()
@@ -111,7 +112,7 @@ impl<D: Driver> Payload<D> {
                 let range = within(place..place + bytes.len())?;
                 Some((&bytes[range.start - place..range.end - place], range.start))
             });
-            self.copy(&Vec::from_iter(own), session);
+            self.copy(&memory::collect(own)?, session)?;
             let stretches = route.stretches.iter().cloned().filter_map(within);
             uploads.extend(stretches.map(|it| self.buffers.upload(Activity::PayloadUpload, it)));
             // SAFETY: the buffers are kept, and the caller vouches for the direct pieces.
@@ -129,7 +130,7 @@ impl<D: Driver> Payload<D> {
         session: &mut Session,
     ) -> Result<Route<'a>> {
         session.recorder.host(Activity::Alloc, || {
-            let route = Route::of(pieces, gpu.driver);
+            let route = Route::of(pieces, gpu.driver)?;
             let end = pieces.last().map_or(0, |(bytes, place)| place + bytes.len());
             self.buffers.host.reserve(route.staged_end())?;
             gpu.surfaces.with_room(|| self.buffers.device.reserve(end + SLACK))?;
@@ -144,11 +145,11 @@ impl<D: Driver> Payload<D> {
         })
     }
 
-    fn copy(&mut self, pieces: &[Piece], session: &mut Session) {
+    fn copy(&mut self, pieces: &[Piece], session: &mut Session) -> Result<()> {
         copy_in_parallel(
             pieces_into(pieces, self.buffers.host.bytes_mut()),
             copy_past_the_cache,
             session,
-        );
+        )
     }
 }

@@ -8,6 +8,7 @@ use crate::backend::use_the_cpu;
 use crate::codestream::Rect;
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::image::{PixelFormat, Placement};
+use crate::memory;
 
 /// The output columns of a warp: four for each lane but the outer two.
 const STRIP_COLUMNS: u32 = 120;
@@ -18,6 +19,9 @@ const WANTED_WARPS_PER_MULTIPROCESSOR: u32 = 16;
 const ROW_ALIGNMENT: u32 = 8;
 /// Keeps the kernels' signed coordinates from overflowing.
 const MAX_SIDE: u32 = 1 << 29;
+/// The most that a tile's layout takes for each band: two wavelet jobs and one for the band itself,
+/// in lists that double as they grow.
+pub const LAYOUT_BYTES_PER_BAND: u64 = 6 * size_of::<WaveletJob>() as u64;
 
 /// One component's part in a kernel. Those of a colour transform follow each other.
 ///
@@ -178,13 +182,16 @@ impl<Step> Default for Launches<Step> {
 }
 
 impl<Step: Ord + Copy> Launches<Step> {
-    pub fn new<'a>(all: impl Iterator<Item = &'a Jobs<Step>> + Clone, multiprocessors: u32) -> Self
+    pub fn new<'a>(
+        all: impl Iterator<Item = &'a Jobs<Step>> + Clone,
+        multiprocessors: u32,
+    ) -> Result<Self>
     where
         Step: 'a,
     {
         let mut launches = Self::default();
         // No list here grows. With many threads, glibc's `realloc` often sleeps on another's lock.
-        let mut shapes = Vec::with_capacity(all.clone().map(|jobs| jobs.shapes.len()).sum());
+        let mut shapes = memory::with_capacity(all.clone().map(|jobs| jobs.shapes.len()).sum())?;
         for jobs in all {
             let first = launches.job_count as u32;
             let moved =
@@ -192,9 +199,10 @@ impl<Step: Ord + Copy> Launches<Step> {
             shapes.extend(jobs.shapes.iter().map(moved));
             launches.job_count += jobs.count();
         }
+        memory::expect(size_of_val(&shapes[..]) as u64)?;
         shapes.sort_by_key(|&(step, _)| step);
         let steps = shapes.chunk_by(|a, b| a.0 == b.0);
-        launches.starts.reserve(shapes.len());
+        memory::reserve(&mut launches.starts, shapes.len())?;
         launches.list.reserve(steps.clone().count());
         for jobs in steps {
             let total = |rows| {
@@ -216,7 +224,7 @@ impl<Step: Ord + Copy> Launches<Step> {
                 WaveletParams { count: jobs.len() as u32, warps, rows, ..Default::default() },
             ));
         }
-        launches
+        Ok(launches)
     }
 
     pub fn count(&self) -> usize {

@@ -212,7 +212,7 @@ impl<'a> DecodeJob<'a> {
         let placed = images.into_iter().map(|image| {
             let more_bytes = image.cost.more_bytes.saturating_add(image.plan.format.byte_len());
             let cost = Cost { more_bytes, ..image.cost };
-            let stays = route.on_gpu && (fleet.policy == Policy::Gpu || fleet.fits_a_gpu(cost));
+            let stays = fleet.runs_on_gpu(*route, cost);
             let gpu = self.gpu_for(image.number).ok().filter(|_| stays);
             (gpu.unwrap_or(Place::Host), Item::Coded(image))
         });

@@ -14,7 +14,7 @@ use self::wrapping::Wrapping;
 use super::cutting::Cost;
 use super::fleet::{Fleet, Place};
 use super::job::{Group, Job, Seat};
-use super::route::{Policy, Route, Work};
+use super::route::{Route, Work};
 use crate::backend::{Session, TranscodeLane};
 use crate::codestream::Header;
 use crate::container::ContainerKind;
@@ -122,9 +122,7 @@ impl<'a> TranscodeJob<'a> {
         let wanted = fleet.choose(false, Work::equivalent_samples(work), self.later_calls);
         let route = fleet.prepare(wanted, false, &mut session.recorder)?;
         let place = |item: &Codestream| {
-            let stays =
-                route.on_gpu && (fleet.policy == Policy::Gpu || fleet.fits_a_gpu(item.cost()));
-            if stays { Place::AnyGpu } else { Place::Host }
+            if fleet.runs_on_gpu(route, item.cost()) { Place::AnyGpu } else { Place::Host }
         };
         let places = Vec::from_iter(all.iter().map(place));
         let ran = [Place::Host, Place::AnyGpu].map(|place| places.contains(&place));

@@ -20,6 +20,7 @@ use super::wavelet::WaveletParams;
 use crate::backend::{DecodeLane, Fence, Lane, Session, Signal, Target};
 use crate::error::Result;
 use crate::image::{DeviceMemory, Image, Owner, Pitch};
+use crate::memory;
 use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
 
@@ -79,16 +80,17 @@ impl<D: Driver> GpuDecodeLane<D> {
         work: &[ImageWork],
         targets: &mut [Target],
         session: &mut Session,
-    ) {
+    ) -> Result<()> {
         let pixels = &self.buffers.host.bytes()[layout.offsets.outputs..];
         let mut copies = Vec::new();
         for ((work, target), &place) in work.iter().zip(targets).zip(&layout.outputs) {
             let Target::Host(bytes, pitch) = target else { continue };
-            let mut runs = Vec::from_iter(pitch.runs(&work.plan.format, &pixels[place..]));
+            let mut runs = memory::collect(pitch.runs(&work.plan.format, &pixels[place..]))?;
             runs.sort_unstable_by_key(|&(_, start)| start);
+            memory::reserve(&mut copies, runs.len())?;
             copies.extend(pieces_into(&runs, bytes));
         }
-        copy_in_parallel(copies, <[u8]>::copy_from_slice, session);
+        copy_in_parallel(copies, <[u8]>::copy_from_slice, session)
     }
 }
 
@@ -139,7 +141,7 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
         })?;
         let mut commands = match prefetched {
             Some(_) => Vec::new(),
-            None => self.payload.stage(gpu, &layout.payload(work), session)?,
+            None => self.payload.stage(gpu, &layout.payload(work)?, session)?,
         };
         let address = |(target, &place): (&Target, &usize)| match target {
             Target::Host(..) => self.buffers.address(layout.offsets.outputs + place),
@@ -149,7 +151,7 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
             }
         };
         let addresses = Vec::from_iter(targets.iter().zip(&layout.outputs).map(address));
-        layout.fill(work, &addresses, self.buffers.host.bytes_mut(), session);
+        layout.fill(work, &addresses, self.buffers.host.bytes_mut(), session)?;
         commands.extend(self.commands(&layout, tables, &mut session.recorder));
         self.layout = Some(layout);
         // SAFETY: no step touches the lane's buffers while it is pending, and the targets' makers
@@ -173,7 +175,7 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
         let split = results.split(self.gpu.driver.properties());
         // SAFETY: the download went into the lane's own buffer.
         unsafe { self.queue.report(&mut session.recorder, split) };
-        self.deliver(&layout, work, targets, session);
+        self.deliver(&layout, work, targets, session)?;
         let outcome = |image| results.outcome(image, |place| layout.file_offset(place));
         Ok((0..work.len()).map(outcome).collect())
     }
@@ -184,7 +186,7 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
             (side_by_side(images.iter().map(|it| it.0.as_bytes())), &mut self.buffers.host);
         let end = pieces.last().map_or(0, |(bytes, place)| place + bytes.len());
         session.recorder.host(Activity::Alloc, || staging.reserve(end))?;
-        copy_in_parallel(pieces_into(&pieces, staging.bytes_mut()), copy_past_the_cache, session);
+        copy_in_parallel(pieces_into(&pieces, staging.bytes_mut()), copy_past_the_cache, session)?;
         let mut commands = Vec::new();
         for ((image, target), (_, place)) in images.iter().zip(pieces) {
             self.queue.keep(target);

@@ -8,12 +8,15 @@ use bytemuck::cast_slice_mut;
 use super::classic::{ClassicTables, Output};
 use super::jobs::{DeviceBlock, Results, SCRATCH_UNIT};
 use super::layout::{Step, TileBase, TileLayout};
-use crate::backend::gpu::copying::{Piece, write_table};
+use crate::backend::gpu::copying::{Piece, TableWriter};
 use crate::backend::gpu::memory::{Places, split_off};
 use crate::backend::gpu::timer::with_stamps;
-use crate::backend::gpu::wavelet::{Launches, WaveletJob, check_size, too_large};
+use crate::backend::gpu::wavelet::{
+    LAYOUT_BYTES_PER_BAND, Launches, WaveletJob, check_size, too_large,
+};
 use crate::backend::{Session, Target};
 use crate::error::Result;
+use crate::memory;
 use crate::plan::{Gather, ImageWork, TilePlan};
 use crate::profile::Activity;
 
@@ -97,20 +100,21 @@ impl GroupLayout {
         Session { workers, recorder }: &mut Session,
     ) -> Result<Self> {
         work.iter().try_for_each(|work| check_size(&work.plan.format))?;
-        let plans: Vec<_> = tiles_of(work).collect();
+        let plans = memory::collect(tiles_of(work))?;
         let tiles = recorder.region_of(Activity::Flatten, |region| {
-            workers.map(region, &plans, TILES_PER_THREAD, |&(image, plan), laps| {
+            workers.try_map(region, &plans, TILES_PER_THREAD, |&(image, plan), laps| {
+                memory::expect(plan.bands.len() as u64 * LAYOUT_BYTES_PER_BAND)?;
                 let layout =
                     TileLayout::of(plan, work[image].plan.format.bytes_per_sample(), fused);
                 let gather = match prefetched {
                     Some(_) => Gather::merging(std::iter::once(0..work[image].file.len()), 0),
-                    None => Gather::of(plan),
+                    None => Gather::of(plan)?,
                 };
                 let is_in_ht_table = plan.classic_block_count() < plan.block_count as u64;
                 laps.lap(Activity::Flatten);
-                PlacedTile { layout, gather, base: TileBase::default(), is_in_ht_table }
+                Ok(PlacedTile { layout, gather, base: TileBase::default(), is_in_ht_table })
             })
-        });
+        })?;
         recorder.host(Activity::Flatten, || {
             let mut group = Self { tiles, ..Self::default() };
             let (mut payload, mut arena, mut scratch) = (0, 0, 0);
@@ -133,7 +137,7 @@ impl GroupLayout {
                 return Err(too_large());
             }
             group.launches =
-                Launches::new(group.tiles.iter().map(|tile| &tile.layout.jobs), multiprocessors);
+                Launches::new(group.tiles.iter().map(|tile| &tile.layout.jobs), multiprocessors)?;
             group.classic = classic_tables(&plans, &group.tiles)?;
             group.classic.share_out(multiprocessors, 1 + rivals)?;
             // The HT kernels are done with their scratch before those of Part 1 begin.
@@ -166,12 +170,12 @@ impl GroupLayout {
     }
 
     /// The bytes of the files that the blocks lie in.
-    pub fn payload<'a>(&self, work: &'a [ImageWork]) -> Vec<Piece<'a>> {
+    pub fn payload<'a>(&self, work: &'a [ImageWork]) -> Result<Vec<Piece<'a>>> {
         let pieces = self.tiles.iter().flat_map(|PlacedTile { gather, base, .. }| {
             let (file, start) = (&work[base.image as usize].file, base.payload as usize);
             gather.pieces.iter().map(move |(range, place)| (&file[range.clone()], start + place))
         });
-        pieces.collect()
+        memory::collect(pieces)
     }
 
     /// Writes the tables. `outputs` has the device address of each image.
@@ -181,7 +185,7 @@ impl GroupLayout {
         outputs: &[u64],
         pinned: &mut [u8],
         Session { workers, recorder }: &mut Session,
-    ) {
+    ) -> Result<()> {
         let (offsets, mut rest) = (&self.offsets, pinned);
         let results = split_off(&mut rest, offsets.blocks);
         let blocks = split_off(&mut rest, offsets.jobs - offsets.blocks);
@@ -203,33 +207,35 @@ impl GroupLayout {
                     block_count: if tile.is_in_ht_table { block_count } else { 0 },
                 })
             });
-            Vec::from_iter(shares)
-        });
+            memory::collect(shares)
+        })?;
         let task_count = self.block_count.div_ceil(BLOCKS_PER_TASK).max(1);
         let tasks = shares.chunks(shares.len().div_ceil(task_count).max(1)).map(|shares| {
             let blocks = split_off(&mut blocks, shares.iter().map(|it| it.block_count).sum());
             (shares, blocks, split_off(&mut jobs, shares.iter().map(|it| it.jobs().len()).sum()))
         });
-        let mut lists = vec![(Vec::new(), Vec::new()); task_count.min(workers.count())];
+        let mut writers = TableWriter::for_threads(task_count.min(workers.count()));
         recorder.region_of(Activity::Flatten, |region| {
-            workers.run(region, &mut lists, tasks, |(shares, blocks, jobs), lists, laps| {
-                write_table(blocks, &mut lists.0, |rows| {
+            workers.run(region, &mut writers, tasks, |(shares, blocks, jobs), writer, laps| {
+                let add_blocks = |rows: &mut Vec<DeviceBlock>| {
                     for Share { plan, tile, bands, .. } in
                         shares.iter().filter(|it| it.block_count > 0)
                     {
                         tile.layout.add_blocks(plan, bands.clone(), &tile.gather, tile.base, rows);
                     }
-                });
-                write_table(jobs, &mut lists.1, |rows| {
+                };
+                let add_jobs = |rows: &mut Vec<WaveletJob>| {
                     for share in shares {
                         let TileBase { arena, image, .. } = share.tile.base;
                         let output = outputs[image as usize];
                         rows.extend(share.jobs().iter().map(|job| job.moved(arena, output)));
                     }
-                });
+                };
+                writer.write((blocks, add_blocks), (jobs, add_jobs));
                 laps.lap(Activity::Flatten);
             });
         });
+        writers.into_iter().try_for_each(|writer| writer.outcome)
     }
 
     /// The file offset of a byte of the payload.

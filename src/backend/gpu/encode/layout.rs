@@ -5,10 +5,12 @@ use std::sync::{Arc, Weak};
 use super::jobs::{BandJob, refinement_units, slot_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
-    Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
+    Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, WaveletJob, origin_of, padded_width, relative,
 };
 use crate::codestream::{Rect, TileGeometry};
+use crate::error::Result;
 use crate::image::Placement;
+use crate::memory;
 use crate::plan::{EncodePlan, EncodeWork, quantiser_scale};
 use crate::profile::Activity;
 
@@ -67,7 +69,9 @@ impl Step {
 
 impl ImageLayout {
     /// With `kept`, the blocks may be coded again with any steps.
-    pub fn new(work: &EncodeWork, fused: bool, refine: bool, kept: bool) -> Self {
+    pub fn new(work: &EncodeWork, fused: bool, refine: bool, kept: bool) -> Result<Self> {
+        let bands: usize = work.tiles.iter().map(|tile| tile.bands.len()).sum();
+        memory::expect(bands as u64 * LAYOUT_BYTES_PER_BAND)?;
         let (plan, planes) = (Arc::downgrade(&work.plan), work.planes.to_vec());
         let mut layout = Self { plan, planes, kept, ..Self::default() };
         let mut planes = Vec::new();
@@ -103,7 +107,7 @@ impl ImageLayout {
             }
         }
         set_steps(&mut layout.bands, work);
-        layout
+        Ok(layout)
     }
 
     /// Whether `new` would give the same.

@@ -152,7 +152,7 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
         work.iter()
             .flat_map(|work| work.pixels.device_memories())
             .for_each(|it| self.queue.keep(it));
-        layout.fill(work, self.payload.address(), buffers.host.bytes_mut(), session);
+        layout.fill(work, self.payload.address(), buffers.host.bytes_mut(), session)?;
         let cleared = if goal == Goal::Measure { layout.results(goal) } else { layout.faults() };
         buffers.host.bytes_mut()[cleared.clone()].fill(0);
 
@@ -200,7 +200,8 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
     ) -> Result<()> {
         let (_entered, space) = (self.gpu.driver.enter()?, &mut self.spaces[space as usize]);
         let (Space { buffers, layout, .. }, recorder) = (&mut *space, &mut session.recorder);
-        recorder.host(Activity::Flatten, || layout.rewrite_bands(work, buffers.host.bytes_mut()));
+        recorder
+            .host(Activity::Flatten, || layout.rewrite_bands(work, buffers.host.bytes_mut()))?;
         let upload =
             buffers.upload(Activity::JobUpload, layout.offsets.bands..layout.offsets.results);
         let coding = space.block_commands(Goal::Code, true, recorder);
@@ -244,8 +245,8 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
                     start += file.len;
                 }
                 rows.resize(layout.block_count, NO_PLACE);
-            });
-        });
+            })
+        })?;
         let gather = GatherParams {
             records: params.records,
             slots: params.slots,

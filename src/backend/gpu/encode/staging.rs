@@ -8,7 +8,7 @@ use bytemuck::cast_slice_mut;
 use super::jobs::{BandJob, SLOT_UNIT};
 use super::layout::{ImageBase, ImageLayout, Step};
 use crate::backend::Session;
-use crate::backend::gpu::copying::{Piece, write_table};
+use crate::backend::gpu::copying::{Piece, TableWriter, write_table};
 use crate::backend::gpu::memory::{Places, split_off};
 use crate::backend::gpu::timer::with_stamps;
 use crate::backend::gpu::wavelet::{Launches, WaveletJob, check_size, too_large};
@@ -90,14 +90,16 @@ impl GroupLayout {
             |a: &EncodeWork, b: &EncodeWork| Arc::ptr_eq(&a.plan, &b.plan) && a.planes == b.planes;
         let runs = Vec::from_iter(work.chunk_by(alike));
         let layouts = recorder.region_of(Activity::Flatten, |region| {
-            workers.map(region, &runs, IMAGES_PER_THREAD, |run, laps| {
+            workers.try_map(region, &runs, IMAGES_PER_THREAD, |run, laps| {
                 let known = last.filter(|last| last.serves(&run[0], kept)).cloned();
-                let layout = known
-                    .unwrap_or_else(|| Arc::new(ImageLayout::new(&run[0], fused, refine, kept)));
+                let layout = known.map_or_else(
+                    || ImageLayout::new(&run[0], fused, refine, kept).map(Arc::new),
+                    Ok,
+                );
                 laps.lap(Activity::Flatten);
                 layout
             })
-        });
+        })?;
         recorder.host(Activity::Flatten, || {
             let (images, uploads) =
                 (Vec::with_capacity(work.len()), Vec::with_capacity(work.len()));
@@ -120,8 +122,10 @@ impl GroupLayout {
             if arena.max(slots) > u32::MAX.into() {
                 return Err(too_large());
             }
-            group.launches =
-                Launches::new(group.images.iter().map(|(layout, _)| &layout.jobs), multiprocessors);
+            group.launches = Launches::new(
+                group.images.iter().map(|(layout, _)| &layout.jobs),
+                multiprocessors,
+            )?;
             let mut places = Places::default();
             group.offsets = Offsets {
                 jobs: places.take(group.launches.job_count * size_of::<WaveletJob>()),
@@ -166,7 +170,7 @@ impl GroupLayout {
         payload: u64,
         pinned: &mut [u8],
         Session { workers, recorder }: &mut Session,
-    ) {
+    ) -> Result<()> {
         let (offsets, mut rest) = (&self.offsets, pinned);
         let jobs = split_off(&mut rest, offsets.starts);
         let mut jobs: &mut [WaveletJob] =
@@ -180,24 +184,27 @@ impl GroupLayout {
             let bands = split_off(&mut bands, layouts().map(|it| it.band_count()).sum());
             (images, jobs, bands)
         });
-        let mut lists = vec![(Vec::new(), Vec::new()); work.len().div_ceil(IMAGES_PER_THREAD)];
+        let mut writers = TableWriter::for_threads(work.len().div_ceil(IMAGES_PER_THREAD));
         recorder.region_of(Activity::Flatten, |region| {
             self.launches.write_starts(starts);
-            workers.run(region, &mut lists, tasks, |(images, jobs, bands), lists, laps| {
-                write_table(jobs, &mut lists.0, |rows| {
+            workers.run(region, &mut writers, tasks, |(images, jobs, bands), writer, laps| {
+                let add_jobs = |rows: &mut Vec<WaveletJob>| {
                     images.clone().for_each(|it| self.add_jobs(it, &work[it], payload, rows));
-                });
-                write_table(bands, &mut lists.1, |rows| self.add_bands(work, images, rows));
+                };
+                let add_bands =
+                    |rows: &mut Vec<BandJob>| self.add_bands(work, images.clone(), rows);
+                writer.write((jobs, add_jobs), (bands, add_bands));
                 laps.lap(Activity::Flatten);
             });
         });
+        writers.into_iter().try_for_each(|writer| writer.outcome)
     }
 
     /// Writes the band jobs again, with the steps that `work` has now.
-    pub fn rewrite_bands(&self, work: &[EncodeWork], pinned: &mut [u8]) {
+    pub fn rewrite_bands(&self, work: &[EncodeWork], pinned: &mut [u8]) -> Result<()> {
         let bands = &mut cast_slice_mut(&mut pinned[self.offsets.bands..self.offsets.results])
             [..self.band_count];
-        write_table(bands, &mut Vec::new(), |rows| self.add_bands(work, 0..work.len(), rows));
+        write_table(bands, &mut Vec::new(), |rows| self.add_bands(work, 0..work.len(), rows))
     }
 
     fn add_jobs(&self, image: usize, work: &EncodeWork, payload: u64, rows: &mut Vec<WaveletJob>) {

@@ -251,8 +251,9 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
         let count = tables.encode.len();
         let table = &mut buffers.host.bytes_mut()[offsets.places..][..count * size_of::<u64>()];
         recorder.host(Activity::Packetize, || {
+            let most_blocks = files.iter().map(|(_, file)| file.block_places().count()).max();
+            let (mut start, mut places) = (0, memory::with_capacity(most_blocks.unwrap_or(0))?);
             write_table(cast_slice_mut(table), &mut Vec::new(), |rows| {
-                let (mut start, mut places) = (0, Vec::new());
                 for (index, file) in files {
                     places.clear();
                     places.extend(file.block_places());
@@ -261,8 +262,8 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
                     start += file.len;
                 }
                 rows.resize(count, NO_PLACE);
-            });
-        });
+            })
+        })?;
         let gather = GatherParams {
             records: buffers.address(offsets.records),
             slots: buffers.address(offsets.slots),
