@@ -25,7 +25,8 @@ pub struct DeviceSpan {
     pub split: Vec<(Activity, f64)>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[serde(untagged)]
 pub enum DeviceWork {
     Kernel { grid: [u32; 3], block: [u32; 3] },
     Copy { bytes: u64 },

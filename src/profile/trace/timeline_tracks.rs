@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
-use serde_json::{Map, Value, json};
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use super::event::{Event, Events, Time, Track, WithKeys};
 use super::lanes::{Lanes, Owner};
+use crate::profile::activity::Activity;
 use crate::profile::emit::Operation;
 use crate::profile::timeline::{DeviceSpan, DeviceWork, HostSpan, SpanKind, Timeline};
 
@@ -48,7 +50,7 @@ impl TimelineTracks {
 }
 
 /// The arguments of most slices. A map would cost several allocations for each.
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 struct OfOperation {
     operation: u64,
 }
@@ -113,7 +115,7 @@ impl Drawing<'_> {
             reached = self.time(span.end()).max(start);
             let category = if span.is_kernel() { "kernel" } else { "copy" };
             let slice = Event::slice(span.name, category, track, start, reached.since(start));
-            self.events.push(slice.with(arguments(span, self.tracks.operations)));
+            self.events.push(slice.with(OfDeviceWork::new(span, self.tracks.operations)));
 
             // The clocks are matched to some microseconds only, and an arrow cannot point back.
             let submitted = self.time(span.submitted).min(start);
@@ -127,16 +129,23 @@ impl Drawing<'_> {
     }
 }
 
-fn arguments(span: &DeviceSpan, operation: u64) -> Value {
-    let mut args = match span.work {
-        DeviceWork::Kernel { grid, block } => json!({ "grid": grid, "block": block }),
-        DeviceWork::Copy { bytes } => json!({ "bytes": bytes }),
-    };
-    args["operation"] = operation.into();
-    args["stage"] = span.activity.name().into();
-    if !span.split.is_empty() {
-        let shares = span.split.iter().map(|&(other, share)| (other.name().into(), share.into()));
-        args["split"] = shares.collect::<Map<_, _>>().into();
+/// The arguments of a kernel's or a copy's slice.
+#[derive(Serialize)]
+struct OfDeviceWork<'a> {
+    #[serde(flatten)]
+    work: DeviceWork,
+    operation: u64,
+    stage: &'static str,
+    #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "by_name")]
+    split: &'a [(Activity, f64)],
+}
+
+impl<'a> OfDeviceWork<'a> {
+    fn new(span: &'a DeviceSpan, operation: u64) -> Self {
+        Self { work: span.work, operation, stage: span.activity.name(), split: &span.split }
     }
-    args
+}
+
+fn by_name<S: Serializer>(shares: &[(Activity, f64)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(shares.iter().map(|(activity, share)| (activity.name(), share)))
 }
