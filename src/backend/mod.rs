@@ -76,6 +76,8 @@ pub struct Capabilities {
 pub struct Capacity {
     /// The groups that are under way at once, so that host work, copies and kernels overlap.
     pub lanes: usize,
+    /// The same for images that are each a worthwhile group, and take much memory.
+    pub lanes_for_large_images: usize,
     /// A group of fewer samples leaves some of the hardware idle.
     pub least_samples: u64,
     /// A group of more samples only takes more memory.

@@ -8,8 +8,6 @@ use crate::backend::Capacity;
 const GROUPS_IN_MEMORY: usize = 8;
 /// So many may run at once however large they are, so that their steps overlap.
 const LEAST_LANES: usize = 4;
-/// So many groups of large images keep a GPU busy, and each further lane would cost much memory.
-const LANES_FOR_LARGE_IMAGES: usize = 16;
 
 /// What an item takes in a lane.
 #[derive(Clone, Copy)]
@@ -34,8 +32,11 @@ pub fn cut<T>(
     let count = (total / least_samples).clamp(1, most_groups.max(1) as u64);
     // One large image is work enough to begin with, and equal groups fit each other's lanes.
     let are_large = total / items.len().max(1) as u64 >= least_samples;
-    let (growing, most_lanes) =
-        if are_large { (1, LANES_FOR_LARGE_IMAGES) } else { (count.div_ceil(2), usize::MAX) };
+    let (growing, most_lanes) = if are_large {
+        (1, capacity.lanes_for_large_images)
+    } else {
+        (count.div_ceil(2), usize::MAX)
+    };
     let (mut ends, memory) = (group_ends(total, count, growing), max_memory.min(memory));
     let room = memory / lanes.min(GROUPS_IN_MEMORY) as u64;
 
@@ -62,7 +63,7 @@ pub fn cut<T>(
     let mut items = items.into_iter();
     let group = |(length, bytes): (usize, u64)| {
         let fitting = usize::try_from(memory / bytes.max(1)).unwrap_or(usize::MAX);
-        let most_lanes = fitting.clamp(LEAST_LANES, most_lanes);
+        let most_lanes = fitting.max(LEAST_LANES).min(most_lanes);
         Group { place, bytes, most_lanes, items: items.by_ref().take(length).collect() }
     };
     sizes.into_iter().map(group).collect()
@@ -86,6 +87,7 @@ mod tests {
     fn groups(samples: &[u64], max_memory: u64) -> Vec<Group<u64>> {
         let capacity = Capacity {
             lanes: 6,
+            lanes_for_large_images: 16,
             least_samples: 10,
             most_samples: 100,
             bytes_per_sample: 2,
@@ -111,7 +113,7 @@ mod tests {
     #[test]
     fn fewer_large_groups_run_at_once() {
         let most_lanes = groups(&[5, 50, 500], 600).into_iter().map(|group| group.most_lanes);
-        assert_eq!(Vec::from_iter(most_lanes), [LANES_FOR_LARGE_IMAGES, 6, LEAST_LANES]);
+        assert_eq!(Vec::from_iter(most_lanes), [16, 6, LEAST_LANES]);
         assert_eq!(groups(&[5], 600)[0].most_lanes, 60);
     }
 }

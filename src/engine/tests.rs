@@ -55,6 +55,7 @@ impl Backend<TestLane> for Device {
     fn capacity(&self) -> Capacity {
         Capacity {
             lanes: LANES,
+            lanes_for_large_images: LANES,
             least_samples: 1,
             most_samples: 10,
             bytes_per_sample: 0,

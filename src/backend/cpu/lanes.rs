@@ -31,6 +31,7 @@ struct CpuDecodeLane {
 fn one_lane(samples: u64, bytes_per_sample: u64) -> Capacity {
     Capacity {
         lanes: 1,
+        lanes_for_large_images: 1,
         least_samples: samples,
         most_samples: samples,
         bytes_per_sample,

@@ -31,6 +31,9 @@ use crate::image::PixelFormat;
 use crate::runtime::Workers;
 
 const LANES: usize = 32;
+const LANES_FOR_LARGE_IMAGES: usize = 16;
+/// Groups that share the GPU all end late, and the link has nothing to download until one has.
+const LANES_FOR_ENCODING_LARGE_IMAGES: usize = 8;
 const LEAST_SAMPLES: u64 = 6 << 20;
 const MOST_SAMPLES: u64 = 192 << 20;
 /// Fewer bytes take less time on the link than a submission of their own takes the host.
@@ -77,6 +80,7 @@ impl<D: Driver> Gpu<D> {
     fn capacity_at(&self, bytes_per_sample: u64) -> Capacity {
         Capacity {
             lanes: LANES,
+            lanes_for_large_images: LANES_FOR_LARGE_IMAGES,
             least_samples: LEAST_SAMPLES,
             most_samples: MOST_SAMPLES,
             bytes_per_sample,
@@ -103,7 +107,10 @@ impl<D: Driver> Backend<dyn DecodeLane> for Gpu<D> {
 
 impl<D: Driver> Backend<dyn EncodeLane> for Gpu<D> {
     fn capacity(&self) -> Capacity {
-        self.capacity_at(ENCODING_BYTES_PER_SAMPLE)
+        Capacity {
+            lanes_for_large_images: LANES_FOR_ENCODING_LARGE_IMAGES,
+            ..self.capacity_at(ENCODING_BYTES_PER_SAMPLE)
+        }
     }
 
     fn new_lane(&self, number: u32) -> Result<Box<dyn EncodeLane>> {
