@@ -185,6 +185,8 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
     };
     // A quad's refinement bits are at 0, 1, 4 and 5, and the signs of new samples 16 above those.
     const bool refined = MAY_BE_REFINED && passes > 1;
+    // It is 2 if the block is refined. A constant would become a shift, which cannot fuse with a sum.
+    const uint32_t scale = refined ? 1 + params.has_refinement : 1;
     const auto load_refinement = [&](uint32_t x, uint32_t y) -> uint32_t {
         const auto *groups = reinterpret_cast<const uint32_t *>(scratch + shape.quad_runs());
         const bool inside = refined && x < shape.quads_across && y < shape.quads_down;
@@ -219,8 +221,9 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
             const uint32_t offsets = refined ? significant * (8 - passes) + 3 * bits_set - (bits_set & significant) : 3 * significant;
 #pragma unroll
             for (int sample = 0; sample < 4; ++sample) {
-                const uint32_t t = (values[sample] & ~1u) * (refined ? 2 : 1) + __byte_perm(offsets, 0, 0x4440 + sample);
-                const bool negative = (values[sample] | refinement >> (16 + sample / 2 * 4 + sample % 2)) & 1;
+                const uint32_t t = (values[sample] & ~1u) * scale + __byte_perm(offsets, 0, 0x4440 + sample);
+                // At most one of the two has a sign for this sample, and a sum fuses with the shift.
+                const bool negative = (values[sample] << 31) + (refinement << (15 - sample / 2 * 4 - sample % 2)) & SIGN;
                 samples[sample] = GENERAL && params.unfused ? t | (negative ? SIGN : 0) : dequantiser.coefficient<REVERSIBLE, GENERAL>(t, negative);
             }
             writer.write(x, y, samples);

@@ -37,6 +37,11 @@ impl Record {
             .unwrap_or("?")
     }
 
+    /// Whether it is a kernel that does more than copy.
+    pub fn is_dispatch(&self) -> bool {
+        self.kind == Kind::KERNEL && !matches!(self.name(), "upload" | "download")
+    }
+
     pub fn microseconds(&self) -> f64 {
         (self.end - self.start) as f64 / 1e3
     }

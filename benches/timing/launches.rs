@@ -13,9 +13,6 @@ const STALL_US: u32 = 300;
 const LEAD_BYTES: [u64; 2] = [1, 40_000];
 const TOLERATED_SHARE: f64 = 0.03;
 const TOLERATED_US_PER_LAUNCH: f64 = 4.0;
-/// Events cannot time a copy as closely as a kernel times itself, least of all on a busy link.
-/// This bound catches a copy whose time includes another stream's.
-const TOLERATED_US_PER_COPY: f64 = 40.0;
 
 /// One call, as both instruments saw it. Launches and records are in the same order.
 struct Run {
@@ -110,7 +107,7 @@ fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>,
         let records = in_device_order(
             &Vec::from_iter(records.by_ref().take(report.launches.len())),
             |it| it.call,
-            |it| (it.name(), it.kind == Kind::KERNEL, it.start),
+            |it| (it.name(), it.is_dispatch(), it.start),
         );
         let ours: Vec<_> = report.launches.iter().map(|launch| &*launch.name).collect();
         let theirs: Vec<_> = records.iter().map(Record::name).collect();
@@ -144,12 +141,10 @@ fn in_device_order<T: Clone, Submission: PartialEq>(
 fn judge(label: &str, runs: &[Run], stalled: bool) {
     let launches = &runs[0].report.launches;
     let agreement = |index: usize| {
-        let is_kernel = launches[index].grid.is_some();
-        let slack_us = if is_kernel { TOLERATED_US_PER_LAUNCH } else { TOLERATED_US_PER_COPY };
         // A large file's upload has more parts when the GPU is idle, so places differ between runs.
         let name = &launches[index].name;
         let earlier = launches[..index].iter().filter(|it| it.name == *name).count();
-        Agreement::of(runs, slack_us, |run| {
+        Agreement::of(runs, TOLERATED_US_PER_LAUNCH, |run| {
             let pairs = run.report.launches.iter().zip(&run.records);
             let (ours, cupti) = pairs.filter(|(it, _)| it.name == *name).nth(earlier)?;
             Some((ours.duration_ns as f64 / 1e3, cupti.microseconds()))
@@ -173,8 +168,7 @@ fn judge(label: &str, runs: &[Run], stalled: bool) {
     let busy = Agreement::of(runs, slack_us, |run| {
         Some((run.report.gpu_busy_us.map_or(f64::NAN, |us| us as f64), union_us(&run.records)))
     });
-    let kernels =
-        |run: &Run| run.records.iter().filter(|it| it.kind == Kind::KERNEL).count() as u64;
+    let kernels = |run: &Run| run.records.iter().filter(|it| it.is_dispatch()).count() as u64;
     let counted = runs.iter().all(|run| run.report.dispatch_count == kernels(run));
     let (ours, theirs) = (runs[0].report.dispatch_count, kernels(&runs[0]));
     claim(

@@ -9,15 +9,20 @@ use htscope::{
 };
 
 use crate::calls::Workload;
-use crate::cupti::{Cupti, Kind};
+use crate::cupti::{Cupti, Record};
 use crate::{Outcome, claim, median};
 
 /// Steps and block sizes. The coarser the step, the fewer blocks have a second bit-plane to refine,
 /// which is what counts on the CPU. On a GPU, smaller blocks shorten each thread's serial passes.
-const PHOTOGRAPHS: [(f64, [u32; 2]); 5] =
-    [(0.004, [64, 64]), (0.04, [64, 64]), (0.3, [64, 64]), (0.3, [32, 32]), (0.3, [32, 16])];
-/// Shown but not judged: on a GPU, much of their cost is woven into the MagSgn loop.
-const DENSE_SMALL_BLOCKS: [(f64, [u32; 2]); 2] = [(0.004, [32, 32]), (0.004, [16, 16])];
+const PHOTOGRAPHS: [(f64, [u32; 2]); 7] = [
+    (0.004, [64, 64]),
+    (0.04, [64, 64]),
+    (0.3, [64, 64]),
+    (0.3, [32, 32]),
+    (0.3, [32, 16]),
+    (0.004, [32, 32]),
+    (0.004, [16, 16]),
+];
 /// So fine that cleanup finds nearly every sample of noise significant, and SigProp has no work.
 const NOISE_STEP: f64 = 0.0001;
 const NOISE_SIDE: u32 = 1024;
@@ -42,7 +47,7 @@ pub fn on_gpu(picture: &Workload, cupti: &Cupti) -> Outcome {
     check(picture, Backend::Cuda, Duration::from_millis(400), |decoder, file| {
         cupti.take();
         decoder.decode_to_device(file)?;
-        let kernels = cupti.take().into_iter().filter(|record| record.kind == Kind::KERNEL);
+        let kernels = cupti.take().into_iter().filter(Record::is_dispatch);
         Ok(kernels.map(|record| record.microseconds()).sum())
     })
 }
@@ -65,12 +70,10 @@ fn check(
     let mut shares = Vec::new();
     let (noise, format) =
         (noise(), PixelFormat::new(NOISE_SIDE, NOISE_SIDE, 3, 8, false, Layout::Planar));
-    let photographs = PHOTOGRAPHS
-        .into_iter()
-        .chain(DENSE_SMALL_BLOCKS)
-        .map(|coding| ("photograph", Pixels::from(&pixels), coding));
+    let photographs =
+        PHOTOGRAPHS.into_iter().map(|coding| ("photograph", Pixels::from(&pixels), coding));
     let noise = ("noise", Pixels::new(format, &noise)?, (NOISE_STEP, [64, 64]));
-    for (name, pixels, coding @ (step, [width, height])) in photographs.chain([noise]) {
+    for (name, pixels, (step, [width, height])) in photographs.chain([noise]) {
         let options = EncoderOptions::default().backend(Backend::Cpu).rate(Rate::Step(step));
         let file = Encoder::new(options.block_size(width, height).refine(true))?.encode(pixels)?;
         let (mut runs, start) = (Vec::new(), Instant::now());
@@ -93,12 +96,8 @@ fn check(
             100.0 * share,
             100.0 * error
         );
-        if backend == Backend::Cuda && DENSE_SMALL_BLOCKS.contains(&coding) {
-            println!("{figures}");
-        } else {
-            shares.push(share);
-            claim(error.abs() <= TOLERATED_SHARE, format_args!("{figures}"));
-        }
+        shares.push(share);
+        claim(error.abs() <= TOLERATED_SHARE, format_args!("{figures}"));
     }
     shares.sort_by(f64::total_cmp);
     let spread = shares[shares.len() - 1] / shares[0];

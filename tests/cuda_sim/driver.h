@@ -172,7 +172,7 @@ struct Device {
     unsigned context_users = 0;
     // A fault on the device. Every call gives it until the context's last release.
     Result sticky = SUCCESS;
-    uint64_t kernel_launches = 0, freed_while_in_use = 0;
+    uint64_t kernel_launches = 0, copying_launches = 0, freed_while_in_use = 0;
     Heap memory, pinned, registered;
     std::shared_ptr<Stream> default_stream = std::make_shared<Stream>();
     Table<Stream> streams;

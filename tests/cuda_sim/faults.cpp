@@ -96,6 +96,7 @@ Faults& faults() {
 std::map<std::string, uint64_t> counters_of(const Device& device) {
     std::map<std::string, uint64_t> counters = {
         {"kernel_launches", device.kernel_launches},
+        {"copying_launches", device.copying_launches},
         {"freed_while_in_use", device.freed_while_in_use},
         {"live_contexts", device.context_users},
         {"live_device_bytes", device.memory.bytes},

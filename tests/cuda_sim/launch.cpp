@@ -12,6 +12,16 @@ std::map<std::string, Kernel>& kernels() {
 bool clock_runs_backwards = false;
 uint64_t backward_time = UINT32_MAX;
 
+// As a copy node does, the kernel that uploads also names whatever its bytes point to.
+bool upload_names(const std::string& params, const Allocation& allocation) {
+    struct {
+        Address stamps, from, to, bytes;
+    } copy;
+    params.copy(reinterpret_cast<char*>(&copy), sizeof copy);
+    return allocation_around(copy.from) &&
+           allocation.is_named_in(reinterpret_cast<const char*>(copy.from), copy.bytes);
+}
+
 }  // namespace
 
 bool register_kernel(const Kernel& kernel) { return kernels().emplace(kernel.name, kernel).second; }
@@ -36,13 +46,17 @@ Result launch_work(const LaunchParams* given, Work* work) {
     }
     if (!given->arguments || !given->arguments[0]) return INVALID_VALUE;
     std::string params(static_cast<const char*>(given->arguments[0]), kernel->params_size);
+    const std::string_view name = kernel->name;
+    const bool uploads = name == "upload";
     auto run = [=, device = &current()] {
-        device->kernel_launches++;
+        (uploads || name == "download" ? device->copying_launches : device->kernel_launches)++;
         SIM_TRY(next_kernel_fault(*device));
         clock_runs_backwards = next_timestamp_is_backwards(*device);
         return run_grid(*kernel, blocks, threads, params.data());
     };
-    auto names = [=](const Allocation& it) { return it.is_named_in(params.data(), params.size()); };
+    auto names = [=](const Allocation& it) {
+        return it.is_named_in(params.data(), params.size()) || (uploads && upload_names(params, it));
+    };
     *work = {Work::Launch, run, names};
     return SUCCESS;
 }

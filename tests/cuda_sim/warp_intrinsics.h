@@ -31,6 +31,8 @@ inline T shuffle(unsigned mask, T value, int width, Site site, Pick pick) {
 
 inline void __syncthreads(SIM_SITE) { sim::meet_block(site); }
 
+inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
 inline void __syncwarp(unsigned mask = ~0u, SIM_SITE) {
     sim::meet_warp(sim::WarpOp::Sync, mask, 0, 0, site);
 }

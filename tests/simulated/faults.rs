@@ -27,7 +27,7 @@ const AT_START: [&str; 11] = [
 ];
 /// Only `probe_device` makes the first three. The simulator plays a driver that lacks the fourth.
 /// `resources.rs` makes the others fail.
-const OUTSIDE_CALLS: [&str; 11] = [
+const OUTSIDE_CALLS: [&str; 12] = [
     "cuMemsetD8Async",
     "cuMemcpyHtoDAsync_v2",
     "cuLaunchKernel",
@@ -38,12 +38,13 @@ const OUTSIDE_CALLS: [&str; 11] = [
     "cuStreamWaitEvent",
     "cuMemcpyDtoDAsync_v2",
     "cuPointerGetAttributes",
+    "cuGraphExecMemcpyNodeSetParams",
     "cuThreadExchangeStreamCaptureMode",
 ];
 /// If one of these fails, there is nothing left to do.
 const FINAL: [&str; 6] = ["Destroy", "Free", "Release", "Pop", "Stop", "GetErrorName"];
-/// After these fail, a call finds another way. After an allocation fails, it may try again.
-const REPAIRED: [&str; 2] = ["cuGraphExecKernelNodeSetParams_v2", "cuGraphExecMemcpyNodeSetParams"];
+/// After this fails, a call finds another way. After an allocation fails, it may try again.
+const REPAIRED: &str = "cuGraphExecKernelNodeSetParams_v2";
 
 /// The names of the driver's functions in the sources, so that a new one cannot escape the sweep.
 fn functions_in(path: &Path) -> BTreeSet<String> {
@@ -85,7 +86,7 @@ fn sweep(sim: &Sim, batch: &Batch, kind: Kind, profile: bool, function: &str) ->
         assert!(errors.iter().all(|error| names_it(&error.to_string())), "{context}");
         assert!(timing_error.as_ref().is_none_or(|it| names_it(it) && !has_totals), "{context}");
         let is_told = !errors.is_empty() || timing_error.is_some();
-        assert!(is_told || allocates || REPAIRED.contains(&function), "{context}");
+        assert!(is_told || allocates || function == REPAIRED, "{context}");
         if function.starts_with("cuEvent") {
             assert!(errors.is_empty(), "only the timing may suffer: {context}");
         }

@@ -7,7 +7,7 @@ use htscope::{
     PinnedBuffer, PixelFormat, Pixels, ProfilerCapture,
 };
 
-use crate::calls::{Batch, KINDS};
+use crate::calls::{Batch, KINDS, Kind};
 use crate::sim::Sim;
 use crate::support::cases::named;
 use crate::support::{decoder, read};
@@ -51,6 +51,16 @@ fn the_report_counts_the_kernels_that_ran() {
         sim.counter("kernel_launches") - before
     };
     assert!((1..=4 * launches_for(1)).contains(&launches_for(64)));
+}
+
+#[test]
+fn kernels_make_the_small_copies_and_are_reported_as_copies() {
+    let Some(sim) = Sim::acquire() else { return };
+    let (batch, before) = (Batch::new(), sim.counter("copying_launches"));
+    let launches = batch.caller(Kind::DecodeToHost, true).call().launches;
+    let copies = launches.iter().filter(|launch| launch.bytes.is_some()).count();
+    assert!(copies > 0);
+    assert_eq!(copies as u64, sim.counter("copying_launches") - before);
 }
 
 #[test]
@@ -166,19 +176,27 @@ fn pinned_input_is_not_copied_on_the_host() {
 }
 
 #[test]
-fn a_graph_is_built_anew_once_memory_that_it_copied_has_been_freed() {
+fn a_graph_is_built_anew_if_memory_that_it_copied_was_freed_or_its_update_fails() {
     let Some(sim) = Sim::acquire() else { return };
     let mut encoder = Encoder::new(EncoderOptions::default().backend(Backend::Cpu)).unwrap();
-    let [small, large] = [512, 1024].map(|side| {
+    // Both are too large for a kernel to download.
+    let [small, large] = [768, 1024].map(|side| {
         let format = PixelFormat::new(side, side, 1, 8, false, Layout::Planar);
-        encoder.encode(Image::new(format).unwrap()).unwrap().to_vec()
+        let mut image = Image::new(format).unwrap();
+        image.as_bytes_mut().fill(side.ilog2() as u8);
+        (encoder.encode(&image).unwrap().to_vec(), image)
     });
-    let graphs_built_for = |files: [&Vec<u8>; 2]| {
+    let graphs_built_for = |cases: [&(Vec<u8>, Image); 2]| {
         let (mut decoder, before) = (decoder(Backend::Cuda), sim.counter("total_graph_execs"));
-        files.into_iter().for_each(|file| drop(decoder.decode_to_device(file).unwrap()));
+        for (file, image) in cases {
+            assert!(decoder.decode(file).unwrap() == *image, "wrong pixels");
+        }
         sim.counter("total_graph_execs") - before
     };
     let needed = graphs_built_for([&large, &large]);
     assert_eq!(graphs_built_for([&large, &small]), needed, "the lane's buffers stay");
+    sim.inject("cuGraphExecMemcpyNodeSetParams:1:1");
+    assert_eq!(graphs_built_for([&large, &small]), needed + 1, "a copy cannot be updated");
+    sim.clear_faults();
     assert!(graphs_built_for([&small, &large]) > needed, "the lane's buffers grow");
 }

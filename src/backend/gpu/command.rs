@@ -1,10 +1,25 @@
 //! The copies and kernel launches that a queue runs.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 use super::kernels::{Kernel, Params, WARP};
 use crate::image::Rows;
 use crate::profile::{Activity, DeviceWork};
+
+/// Above this, a copy engine is faster than a kernel, and leaves the multiprocessors to other work.
+const MOST_BYTES_BY_KERNEL: usize = 512 << 10;
+/// Enough to fill the link.
+const MOST_COPYING_WARPS: usize = 256;
+const BYTES_PER_COPYING_THREAD: usize = 16;
+
+/// `kernels/copy.cu` mirrors it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct CopyParams {
+    from: u64,
+    to: u64,
+    bytes: u64,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
@@ -62,6 +77,51 @@ impl Command {
         Self { activity, operation: Operation::Launch { kernel, blocks, params } }
     }
 
+    /// Leaves a small copy to a kernel, which starts sooner than a copy engine and times itself.
+    /// The host memory has to be from the driver, so that kernels reach it at the same address.
+    pub fn by_kernel_if_small(self) -> Self {
+        let (kernel, from, to, bytes) = match self.operation {
+            Operation::Upload { host, device, bytes } => {
+                (Kernel::Upload, host as u64, device, bytes)
+            }
+            Operation::Download { device, host, bytes } => {
+                (Kernel::Download, device, host as u64, bytes)
+            }
+            _ => return self,
+        };
+        let is_aligned = (from | to).is_multiple_of(BYTES_PER_COPYING_THREAD as u64);
+        if bytes > MOST_BYTES_BY_KERNEL || !is_aligned {
+            return self;
+        }
+        let warps =
+            bytes.div_ceil(BYTES_PER_COPYING_THREAD * WARP as usize).min(MOST_COPYING_WARPS);
+        let params = CopyParams { from, to, bytes: bytes as u64 };
+        Self::launch(self.activity, kernel, warps as u32, params)
+    }
+
+    /// Of a copy that a kernel makes.
+    fn copy_params(&self) -> Option<CopyParams> {
+        let Operation::Launch { kernel: Kernel::Upload | Kernel::Download, params, .. } =
+            self.operation
+        else {
+            return None;
+        };
+        Some(bytemuck::cast([params[1], params[2], params[3]]))
+    }
+
+    /// Where a download ends, on the device and on the host.
+    pub fn end_of_download(&self) -> Option<(u64, usize)> {
+        match self.operation {
+            Operation::Download { device, host, bytes } => {
+                Some((device + bytes as u64, host + bytes))
+            }
+            Operation::Launch { kernel: Kernel::Download, .. } => {
+                self.copy_params().map(|it| (it.from + it.bytes, (it.to + it.bytes) as usize))
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         use Operation::{Download, Launch, Upload};
         matches!(
@@ -84,6 +144,11 @@ impl Command {
         matches!(self.operation, Operation::Launch { .. })
     }
 
+    /// Whether it launches a kernel that does more than copy.
+    pub fn is_dispatch(&self) -> bool {
+        self.is_launch() && self.copy_params().is_none()
+    }
+
     /// Has a kernel write its start and end to this device address, or nowhere if it is 0.
     pub fn stamp_at(&mut self, address: u64) {
         if let Operation::Launch { params, .. } = &mut self.operation {
@@ -100,6 +165,9 @@ impl Command {
     }
 
     pub fn work(&self) -> DeviceWork {
+        if let Some(CopyParams { bytes, .. }) = self.copy_params() {
+            return DeviceWork::Copy { bytes };
+        }
         match self.operation {
             Operation::Upload { bytes, .. } | Operation::Download { bytes, .. } => {
                 DeviceWork::Copy { bytes: bytes as u64 }

@@ -14,6 +14,7 @@ pub enum Module {
     Analysis,
     ClassicDecode,
     Regroup,
+    Copy,
 }
 
 macro_rules! kernels {
@@ -48,6 +49,8 @@ kernels! {
     EncodeRefined: "ht_encode_refined" in HtEncode, 128 threads;
     Regroup: "regroup_blocks" in Regroup, 128 threads;
     GatherBlocks: "gather_blocks" in HtEncode, 128 threads;
+    Upload: "upload" in Copy, 256 threads;
+    Download: "download" in Copy, 256 threads;
 }
 
 impl Kernel {

@@ -107,11 +107,12 @@ impl<D: Driver> Mirror<D> {
 
     pub fn upload(&self, activity: Activity, range: Range<usize>) -> Command {
         let host = self.host.address() + range.start;
-        Command::upload(activity, host, self.address(range.start), range.len())
+        Command::upload(activity, host, self.address(range.start), range.len()).by_kernel_if_small()
     }
 
     pub fn download(&self, activity: Activity, range: Range<usize>) -> Command {
         let host = self.host.address() + range.start;
         Command::download(activity, self.address(range.start), host, range.len())
+            .by_kernel_if_small()
     }
 }

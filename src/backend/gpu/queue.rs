@@ -126,7 +126,7 @@ impl<D: Driver> Queue<D> {
     }
 
     /// Starts the commands that are not empty. A fault in timing them does not stop them. If there
-    /// are kernels, the last command is a download that ends [with their stamps][1].
+    /// are dispatches, the last command is a download that ends [with their stamps][1].
     ///
     /// [1]: super::timer::with_stamps
     ///
@@ -203,7 +203,7 @@ impl<D: Driver> Queue<D> {
                         work: command.work(),
                         split: split(command),
                     }),
-                    None if command.is_launch() => recorder.untimed_launch(command.activity),
+                    None if command.is_dispatch() => recorder.untimed_launch(command.activity),
                     None => {}
                 }
             }

@@ -1,11 +1,12 @@
-//! Times one submission's commands: copies by the events around them, kernels by their own stamps.
+//! Times one submission's commands: kernels by their own stamps, and the copies of a copy engine
+//! by the events around them.
 
 use std::time::{Duration, Instant};
 
 use super::clock::Anchor;
 use super::command::{Command, Operation};
 use super::driver::{Driver, Node};
-use super::memory::Mirror;
+use super::memory::{Mirror, Pinned};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The driver gives an upload to the copy engine only from about this size on.
@@ -15,6 +16,8 @@ pub const LEAD_BYTES: usize = 40_000;
 const MOST_HAND_OVER: Duration = Duration::from_micros(3);
 /// The same before a copy, where the GPU only drains the kernel.
 const MOST_DRAIN: Duration = Duration::from_micros(2);
+/// What the two events around a copy add to its time, whatever its size.
+const EVENTS_OWN_TIME: Duration = Duration::from_nanos(2600);
 
 /// A kernel's start and end in nanoseconds, as `kernels/stopwatch.cuh` writes them.
 type Stamps = [u64; 2];
@@ -32,36 +35,44 @@ pub struct Timer<D: Driver> {
     events: Vec<D::Event>,
     /// For each event in use, the command that it comes before. The last comes after them all.
     places: Vec<usize>,
-    /// The host address to which the kernels' stamps are downloaded.
-    stamps: usize,
+    /// For each kernel, the host address at which its stamps arrive.
+    stamps: Vec<usize>,
+    /// A kernel that copies writes its stamps here, since no download may follow it.
+    stamps_of_copies: Pinned<D>,
 }
 
 impl<D: Driver> Timer<D> {
     pub fn new(driver: D) -> Self {
-        Self { driver, events: Vec::new(), places: Vec::new(), stamps: 0 }
+        let (events, places, stamps) = Default::default();
+        Self { driver, events, places, stamps, stamps_of_copies: Pinned::empty(driver) }
     }
 
-    /// Gives each copy its events, and each kernel its stamps.
+    /// Gives each kernel its stamps, and puts events around each run of kernels and each copy.
     pub fn prepare(&mut self, commands: &mut [Command]) -> Result<()> {
         let is_copy = |index: usize| commands.get(index).is_some_and(|it| !it.is_launch());
-        let has_event = |&index: &usize| index == 0 || is_copy(index) || is_copy(index - 1);
+        let has_event = |&index: &usize| {
+            index == 0 || index == commands.len() || is_copy(index) || is_copy(index - 1)
+        };
         self.places.clear();
         self.places.extend((0..=commands.len()).filter(has_event));
         while self.events.len() < self.places.len() {
             self.events.push(self.driver.new_timed_event()?);
         }
-        let room = with_stamps(0, commands.iter().filter(|it| it.is_launch()).count());
-        let device = match commands.last().map(|last| last.operation) {
-            _ if room == 0 => return Ok(()),
-            Some(Operation::Download { device, host, bytes }) => {
-                self.stamps = host + bytes - room;
-                device + (bytes - room) as u64
-            }
-            _ => unreachable!("kernels are followed by a download"),
-        };
-        let kernels = commands.iter_mut().filter(|command| command.is_launch());
-        for (kernel, address) in kernels.zip((device..).step_by(size_of::<Stamps>())) {
-            kernel.stamp_at(address);
+        let end = commands.last().and_then(Command::end_of_download);
+        self.stamps_of_copies.reserve(commands.len() * size_of::<Stamps>())?;
+        self.stamps.clear();
+        let mut downloaded = 0;
+        for (index, kernel) in commands.iter_mut().enumerate().filter(|it| it.1.is_launch()) {
+            let (written_at, read_at) = if kernel.is_dispatch() {
+                let (device, host) = end.expect("a dispatch is followed by a download");
+                downloaded += size_of::<Stamps>();
+                (device - downloaded as u64, host - downloaded)
+            } else {
+                let address = self.stamps_of_copies.address() + index * size_of::<Stamps>();
+                (address as u64, address)
+            };
+            kernel.stamp_at(written_at);
+            self.stamps.push(read_at);
         }
         Ok(())
     }
@@ -92,15 +103,19 @@ impl<D: Driver> Timer<D> {
         let mut times = Vec::with_capacity(self.places.len());
         let fault = self.read_events(anchor, &mut times).err();
         let mut spans = Vec::with_capacity(commands.len());
-        let mut stamps = std::ptr::with_exposed_provenance::<Stamps>(self.stamps);
+        // SAFETY: `prepare` found room for every kernel, and the caller vouches for it.
+        let stamps_at = |&address| unsafe { *std::ptr::with_exposed_provenance(address) };
+        let stamps: Vec<Stamps> = self.stamps.iter().map(stamps_at).collect();
+        let mut stamps = &stamps[..];
         for (places, times) in self.places.windows(2).zip(times.windows(2)) {
             if !commands[places[0]].is_launch() {
-                spans.push((times[0], times[1] - times[0]));
+                let between_events = times[1] - times[0];
+                // The bound is for a small copy on a GPU whose events are faster.
+                let own_time = EVENTS_OWN_TIME.min(between_events * 3 / 4);
+                spans.push((times[0] + own_time / 2, between_events - own_time));
                 continue;
             }
-            // SAFETY: `prepare` found room for every kernel, and the caller vouches for it.
-            let own = unsafe { std::slice::from_raw_parts(stamps, places[1] - places[0]) };
-            stamps = own.as_ptr_range().end;
+            let own = stamps.split_off(..places[1] - places[0]).expect("each kernel has stamps");
             if let Err(error) = add_kernels(&mut spans, own, [times[0], times[1]], anchor) {
                 return (spans, fault.or(Some(error)));
             }
@@ -128,12 +143,13 @@ impl<D: Driver> Timer<D> {
 /// include the hand-over to the copy engine, and that engine's work for other streams.
 fn lead<D: Driver>(commands: &[Command], index: usize, ballast: &Mirror<D>) -> Option<Command> {
     let Command { activity, operation } = commands[index];
+    let (host, device) = (ballast.host.address(), ballast.address(0));
     match operation {
         _ if commands[..index].last().is_some_and(|before| !before.is_launch()) => None,
         Operation::Upload { .. } | Operation::UploadRows { .. } => {
-            Some(ballast.upload(activity, 0..LEAD_BYTES))
+            Some(Command::upload(activity, host, device, LEAD_BYTES))
         }
-        Operation::Download { .. } => Some(ballast.download(activity, 0..1)),
+        Operation::Download { .. } => Some(Command::download(activity, device, host, 1)),
         Operation::Launch { .. } => None,
     }
 }
@@ -158,13 +174,14 @@ fn add_kernels<D: Driver>(
     let slack = (before - after).saturating_sub(between(first, last)?);
     let origin = anchor.place(first, [after, after + slack]);
     for (index, &[start, end]) in kernels.iter().enumerate() {
-        let hand_over = match kernels.get(index + 1) {
-            Some(&[next, _]) => between(end, next)?.min(MOST_HAND_OVER),
-            None => before.saturating_duration_since(origin + between(first, end)?).min(MOST_DRAIN),
+        let (begun, ran) = (origin + between(first, start)?, between(start, end)?);
+        let duration = match kernels.get(index + 1) {
+            // A download foretells its end, which can thus lie after the next kernel's start.
+            Some(&[next, _]) => (ran + MOST_HAND_OVER).min(between(start, next)?),
+            None => ran + before.saturating_duration_since(begun + ran).min(MOST_DRAIN),
         };
         // Some GPUs' clocks tick only once a microsecond, and 0 would mean that it did not run.
-        let duration = (between(start, end)? + hand_over).max(Duration::from_nanos(1));
-        spans.push((origin + between(first, start)?, duration));
+        spans.push((begun, duration.max(Duration::from_nanos(1))));
     }
     Ok(())
 }

@@ -66,7 +66,7 @@ impl Content {
         let can_change = |it: Command| !matches!(it.operation, Operation::UploadRows { .. });
         match (self, other) {
             (Self::Command(old), Self::Command(new)) if can_change(old) && can_change(new) => {
-                old.name() == new.name()
+                old.name() == new.name() && old.is_launch() == new.is_launch()
             }
             _ => self == other,
         }

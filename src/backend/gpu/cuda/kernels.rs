@@ -12,13 +12,14 @@ use crate::backend::gpu::kernels::Kernel;
 use crate::error::Result;
 
 /// In the order of [`Module`](crate::backend::gpu::kernels::Module).
-const MODULES: [&str; 6] = [
+const MODULES: [&str; 7] = [
     concat!(include_str!("../../../../kernels/ptx/ht_decode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/synthesis.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/ht_encode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/analysis.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/classic_decode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/regroup.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/copy.ptx"), "\0"),
 ];
 
 /// A context's kernels. A module is loaded, for good, when one of its kernels is first needed.

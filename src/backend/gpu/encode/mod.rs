@@ -258,7 +258,8 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
         };
         let commands = [
             Command::launch(Activity::Packetize, Kernel::GatherBlocks, params.block_count, gather),
-            Command::download(Activity::OutputD2h, self.files.address, host, bytes),
+            Command::download(Activity::OutputD2h, self.files.address, host, bytes)
+                .by_kernel_if_small(),
         ];
         self.submit(commands, recorder)
     }

@@ -1,0 +1,60 @@
+// Copies between pinned memory and the device's. For few bytes, a kernel starts sooner than a copy
+// engine does, and it can time itself.
+#include "stopwatch.cuh"
+
+constexpr int COPY_THREADS = 256;
+// The loads that a thread has under way at once, to hide the link's latency.
+constexpr uint32_t LOADS = 2;
+
+// `CopyParams` in src/backend/gpu/command.rs mirrors it. Both ends are aligned to 16 bytes.
+struct CopyParams : Timed {
+    const uint8_t *from;
+    uint8_t *to;
+    uint64_t bytes;
+};
+
+__device__ __forceinline__ void copy(const CopyParams &params) {
+    const uint32_t bytes = params.bytes, first = blockIdx.x * COPY_THREADS + threadIdx.x, step = gridDim.x * COPY_THREADS;
+    const uint32_t vectors = bytes / sizeof(uint4), tail = vectors * sizeof(uint4) + first;
+    // Read now, so that it crosses the link together with the first vectors.
+    const uint8_t tail_byte = tail < bytes ? params.from[tail] : 0;
+    const uint4 *from = reinterpret_cast<const uint4 *>(params.from);
+    uint4 *to = reinterpret_cast<uint4 *>(params.to);
+    for (uint32_t start = first; start < vectors; start += LOADS * step) {
+        uint4 loaded[LOADS];
+#pragma unroll
+        for (uint32_t i = 0; i < LOADS; ++i) {
+            if (start + i * step < vectors) loaded[i] = from[start + i * step];
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < LOADS; ++i) {
+            if (start + i * step < vectors) to[start + i * step] = loaded[i];
+        }
+    }
+    if (tail < bytes) params.to[tail] = tail_byte;
+}
+
+// The stamps are in pinned memory, where each write crosses the link. So one thread of a block
+// writes them, where a `Stopwatch` has every thread do so.
+template <bool TO_HOST> __device__ __forceinline__ void timed_copy(const CopyParams &params) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+        const uint64_t now = global_time();
+        if (params.stamps) params.stamps->start = now;
+    }
+    copy(params);
+    if (!params.stamps) return;
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    uint64_t end = global_time();
+    if (TO_HOST) {
+        // On a busy link the bytes arrive long after they were sent. The kernel then waits as long
+        // again for its last stamp to arrive.
+        __threadfence_system();
+        end += 2 * (global_time() - end);
+    }
+    params.stamps->end = end;
+}
+
+extern "C" __global__ void __launch_bounds__(COPY_THREADS) upload(const CopyParams params) { timed_copy<false>(params); }
+
+extern "C" __global__ void __launch_bounds__(COPY_THREADS) download(const CopyParams params) { timed_copy<true>(params); }
