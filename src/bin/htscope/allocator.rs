@@ -1,5 +1,4 @@
-//! Two settings of glibc's allocator, whose defaults spend memory for speed. Other systems' allocators
-//! are left as they are.
+//! Settings of glibc's allocator. Other systems' allocators are left as they are.
 //!
 //! This is the command's runtime code, and has its only `unsafe`. The settings hold for the whole
 //! process, so the library, which is a guest in one, must not make them. The only other way to them
@@ -7,10 +6,22 @@
 
 /// Blocks from this size on go back to the system when they are freed.
 const LARGE_BLOCK_BYTES: i32 = 1 << 20;
+/// glibc's first value for how much freed memory a heap keeps at its end.
+const LEAST_KEPT_BYTES: i32 = 128 << 10;
 
 enum Parameter {
     MostArenas,
     MappingThreshold,
+    TrimThreshold,
+}
+
+/// At first a heap keeps so little that a short call pays page faults for the same tables each time.
+/// It keeps more once a large block has been freed. A fixed setting would stop that adapting.
+pub fn keep_small_blocks() {
+    let mut block = Vec::<u8>::new();
+    if block.try_reserve_exact(LARGE_BLOCK_BYTES as usize).is_ok() {
+        std::hint::black_box(&mut block);
+    }
 }
 
 /// By default each thread reserves 64 MiB of address space, which soon uses up a cap on it.
@@ -21,6 +32,7 @@ pub fn share_one_arena() {
 /// By default each thread keeps freed blocks of up to 32 MiB, out of a memory budget's sight.
 pub fn return_large_blocks() {
     set(Parameter::MappingThreshold, LARGE_BLOCK_BYTES);
+    set(Parameter::TrimThreshold, LEAST_KEPT_BYTES);
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -29,6 +41,7 @@ fn set(parameter: Parameter, value: i32) {
     let number = match parameter {
         Parameter::MostArenas => libc::M_ARENA_MAX,
         Parameter::MappingThreshold => libc::M_MMAP_THRESHOLD,
+        Parameter::TrimThreshold => libc::M_TRIM_THRESHOLD,
     };
     // SAFETY: the call takes two numbers, and holds the allocator's lock while it stores them.
     unsafe { libc::mallopt(number, value) };

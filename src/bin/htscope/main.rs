@@ -79,6 +79,7 @@ fn main() -> ExitCode {
     if htscope::memory_under_caps().is_some() {
         allocator::share_one_arena();
     }
+    allocator::keep_small_blocks();
     let Arguments { command, common } = parse_arguments();
     drop(setting_up);
     let _at_work = JOB.enter(JobStage::Other, None);
