@@ -52,6 +52,29 @@ fn a_healthy_run_has_no_finding() {
 }
 
 #[test]
+fn stages_that_overlap_get_no_impossible_figure_in_the_verdict_or_as_a_ceiling() {
+    let mut profile = recorded("healthy-batch");
+    let text = |profile: &Profile| crate::document::text::render(&profile.document());
+    let wall = quartiles(&profile.wall_ns)[1];
+    for stage in &mut profile.stages {
+        let times_wall = match &*stage.name {
+            "ht_cleanup" => 1.5,
+            "idwt" | "staging" => 0.5,
+            _ => 0.0,
+        };
+        stage.samples_ns.fill((times_wall * wall) as u64);
+    }
+    assert!(text(&profile).contains("ht_cleanup, with 75% of the GPU's work."));
+
+    let staged = profile.stages.iter().find(|it| it.name == "staging").unwrap().bytes;
+    let its_rate = staged as f64 * 1e9 / (0.5 * wall);
+    profile.ceilings.host_memory = its_rate / 0.8;
+    assert!(text(&profile).contains("80% of host memory"));
+    profile.ceilings.host_memory = its_rate / 2.0;
+    assert!(!text(&profile).contains("of host memory"));
+}
+
+#[test]
 fn a_remedy_that_failed_or_did_not_clearly_help_is_no_finding() {
     let mut profile = recorded("few_threads");
     let [low, middle, _] = quartiles(&profile.wall_ns);

@@ -1,15 +1,18 @@
 //! A profile's figures in words, the same for the terminal and the page.
 
+use std::ops::RangeInclusive;
+
 use super::format::{Cause, Finding, Input, Machine, Operation, Place, Profile, Stage};
 use super::statistics::{is_noisy, median, spread};
 use crate::document::figures::{and_more, counted, per_pixel, percent, rate, size, time};
 use crate::document::{Advice, Body, Cell, Document, Table};
-use crate::recording::view::{JOB_NOTE, JOB_PARTS};
+use crate::recording::view::{GPU_STAGES_NOTE, JOB_NOTE, JOB_PARTS};
 
 /// Of the files with the most time, and again of those with the most time for each pixel.
 const LISTED_FILES: usize = 5;
-/// A stage that is further from its ceiling is held back by something else.
-const TELLING_CEILING: f64 = 0.5;
+/// A stage that is further below its ceiling is held back by something else. One that is far above
+/// works in the caches, or beside other stages that are charged with part of its time.
+const TELLING_CEILING: RangeInclusive<f64> = 0.5..=1.25;
 /// Of the run. What holds a shorter stage back does not matter.
 const TELLING_STAGE: f64 = 0.05;
 
@@ -111,8 +114,8 @@ impl Profile {
                 document.add("Timeline of a typical warm run", "", Body::Timeline(slices.into()))
             }
         }
-        let note = "The host's stages add up to the run. The GPU's run beside them.";
-        let note = if self.work.on_gpu { note } else { "" };
+        let note = format!("The host's stages add up to the run. {GPU_STAGES_NOTE}");
+        let note = if self.work.on_gpu { &note } else { "" };
         document.add("Stages of a warm run", note, Body::Table(self.stage_table()));
         document.add("Kernels", "", Body::Table(self.kernel_table()));
         if let Some(map) = &self.block_times {
@@ -214,9 +217,17 @@ impl Profile {
         let wall = median(&self.wall_ns);
         let working = self.stages.iter().filter(|stage| stage.name != "wait");
         let longest =
-            working.map(|it| (median(&it.samples_ns), &it.name)).max_by(|a, b| a.0.total_cmp(&b.0));
-        let longest = longest.map(|(nanos, name)| {
-            format!(" The longest stage is {name}, at {:.0}%.", 100.0 * nanos / wall)
+            working.map(|it| (median(&it.samples_ns), it)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let on_gpu = self.stages.iter().filter(|stage| stage.place == Place::Device);
+        let gpu_work: f64 = on_gpu.map(|stage| median(&stage.samples_ns)).sum();
+        let longest = longest.map(|(nanos, Stage { name, place, .. })| {
+            // Streams that overlap do more work than the run has time.
+            let share = if *place == Place::Device && gpu_work > wall {
+                format!("with {:.0}% of the GPU's work", 100.0 * nanos / gpu_work)
+            } else {
+                format!("at {:.0}%", 100.0 * nanos / wall)
+            };
+            format!(" The longest stage is {name}, {share}.")
         });
         format!(
             "{}{} for {} on the {}, {} of pixels.{}",
@@ -313,7 +324,7 @@ impl Profile {
         let rows = stages.into_iter().map(|(stage, nanos)| {
             let shown_if = |count: u64, text: String| if count > 0 { text } else { String::new() };
             let ceiling = self.least_time(stage).filter(|(least, _)| {
-                *least >= TELLING_CEILING * nanos && nanos >= TELLING_STAGE * wall
+                TELLING_CEILING.contains(&(least / nanos)) && nanos >= TELLING_STAGE * wall
             });
             let ceiling = ceiling
                 .map(|(least, name)| format!("{} of {name}", percent((least / nanos).min(1.0))));

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use super::figures::time;
-use super::sketch::Slice;
+use super::sketch::{OTHER_LANES, Slice};
 use super::{Advice, Body, Cell, Document, Section, shares};
 use crate::analysis::statistics::median;
 use crate::console;
@@ -91,8 +91,14 @@ impl Page<'_> {
         let end = |slice: &Slice| slice.start_ns.saturating_add(slice.duration_ns);
         let length_ns = slices.iter().map(end).fold(1, u64::max) as f64;
         let mut names: Vec<_> = slices.iter().map(|slice| slice.lane.as_str()).collect();
-        let rank = |name: &str| ["job", "calls"].iter().position(|&first| first == name);
-        names.sort_by_key(|it| (rank(it).unwrap_or(2), it.starts_with("GPU"), it.len(), *it));
+        let rank = |name: &str| match name {
+            "job" => 0,
+            "calls" => 1,
+            OTHER_LANES => 4,
+            _ if name.starts_with("GPU") => 3,
+            _ => 2,
+        };
+        names.sort_by_key(|it| (rank(it), it.len(), *it));
         names.dedup();
         let mut workers = 0;
         names.retain(|name| {

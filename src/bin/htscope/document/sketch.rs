@@ -9,7 +9,7 @@ const MOST_SLICES: usize = 4000;
 const MOST_LANES: usize = 40;
 /// A longer text keeps its end, where a path has the file's name.
 const LONGEST_TEXT: usize = 200;
-const OTHER_LANES: &str = "others";
+pub const OTHER_LANES: &str = "others";
 
 /// Part of the stored profile and report, so its fields stay as they are.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

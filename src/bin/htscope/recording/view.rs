@@ -16,6 +16,8 @@ pub const JOB_PARTS: [(&str, &str); 6] = [
 ];
 pub const JOB_NOTE: &str =
     "Where stages overlap, each instant counts for the one that the job waited for.";
+pub const GPU_STAGES_NOTE: &str =
+    "The GPU's stages run beside the host's, and add up the time of streams that overlap.";
 /// Fewer calls than this show no trend.
 const LEAST_CALLS_OVER_TIME: u64 = 20;
 
@@ -223,11 +225,7 @@ impl Group {
             let figures = self.keys.get(key).filter(|figures| figures.sum > 0);
             text.extend(figures.map(|it| format!(", {} of {name}", micros(it.sum))));
         }
-        text + if self.op.starts_with("cuda") {
-            ". The GPU's stages run beside the host's."
-        } else {
-            "."
-        }
+        if self.op.starts_with("cuda") { format!("{text}. {GPU_STAGES_NOTE}") } else { text + "." }
     }
 
     fn stage_table(&self) -> Table {
