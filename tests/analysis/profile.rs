@@ -31,6 +31,20 @@ fn the_host_stages_of_each_run_add_up_on_either_backend() {
 }
 
 #[test]
+fn a_block_decoder_has_a_throughput_only_if_all_bytes_were_its_own() {
+    let sandbox = Sandbox::with(&["part1-rgb8", "grey12"]);
+    let bytes_of = |inputs: &str, name| {
+        let flags = format!("{QUICK} --backend cpu --no-findings --json p.json");
+        sandbox.run(&format!("profile {inputs} {flags}")).succeeds();
+        stage(&saved(&sandbox, "p.json"), name)["bytes"].as_u64().unwrap()
+    };
+    for (file, name) in [("part1-rgb8.j2c", "classic"), ("grey12.j2c", "ht_cleanup")] {
+        assert!(bytes_of(file, name) > 0, "{name}");
+        assert_eq!(bytes_of("part1-rgb8.j2c grey12.j2c", name), 0, "{name}");
+    }
+}
+
+#[test]
 fn an_encode_is_profiled_with_its_own_flags() {
     let sandbox = Sandbox::with(&["grey12"]);
     sandbox.run("decode grey12.j2c -o grey.pgm").succeeds();

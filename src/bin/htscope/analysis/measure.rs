@@ -256,8 +256,14 @@ impl Measured {
         }
         let copies = self.stages.iter().filter(|stage| stage.place == Place::Device);
         let copied: u64 = copies.map(|stage| stage.bytes).sum();
+        let has_run = |name| {
+            self.stages.iter().any(|it| it.name == name && it.samples_ns.iter().any(|&ns| ns > 0))
+        };
+        let has_both_decoders = has_run("ht_cleanup") && has_run("classic");
         for stage in &mut self.stages {
             stage.bytes = match stage.name.as_str() {
+                // Each had only a part of the bytes, and the reports do not say which.
+                "ht_cleanup" | "classic" if has_both_decoders => 0,
                 "ht_cleanup" | "classic" | "ht_encode" => coded_bytes + pixel_bytes,
                 "idwt" | "dwt" => 2 * pixel_bytes,
                 "store" | "deinterleave" => pixel_bytes,
