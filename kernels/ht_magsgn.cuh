@@ -223,7 +223,7 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
             for (int sample = 0; sample < 4; ++sample) {
                 const uint32_t t = (values[sample] & ~1u) * scale + __byte_perm(offsets, 0, 0x4440 + sample);
                 // At most one of the two has a sign for this sample, and a sum fuses with the shift.
-                const bool negative = (values[sample] << 31) + (refinement << (15 - sample / 2 * 4 - sample % 2)) & SIGN;
+                const bool negative = ((values[sample] << 31) + (refinement << (15 - sample / 2 * 4 - sample % 2))) & SIGN;
                 samples[sample] = GENERAL && params.unfused ? t | (negative ? SIGN : 0) : dequantiser.coefficient<REVERSIBLE, GENERAL>(t, negative);
             }
             writer.write(x, y, samples);

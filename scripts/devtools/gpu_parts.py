@@ -54,6 +54,7 @@ def tests(root: Path) -> Verdict:
         "HTSCOPE_REQUIRE_CUDA": "1",
         "HTSCOPE_TESTDATA": root / "testdata",
         "HTSCOPE_BIN": root / "bin/htscope",
+        "HTSCOPE_WHOLE_SWEEPS": "1",
     }
     programs = sorted((root / "tests").iterdir())
     with ThreadPoolExecutor(len(programs)) as pool:

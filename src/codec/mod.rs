@@ -12,6 +12,8 @@ mod signature;
 mod source;
 mod stream;
 mod survey;
+#[cfg(test)]
+mod thread_tests;
 mod transcode_options;
 mod transcoder;
 

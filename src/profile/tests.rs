@@ -1,4 +1,4 @@
-//! The recorder's bookkeeping. The outputs are tested from outside, in `tests/profile_*.rs`.
+//! The recorder's bookkeeping. The outputs are tested from outside, in `tests/profile/`.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

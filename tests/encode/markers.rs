@@ -1,11 +1,11 @@
 //! Markers and boxes, read here without any of the library's code.
 
-use htscope::{ContainerKind, Encoder, PacketOrder, Pixels, Rate, inspect};
+use htscope::{Backend, ContainerKind, Encoder, PacketOrder, Pixels, Rate, inspect};
 
 use crate::properties::ORDERS;
 use crate::support::cases::{Case, case, named};
 use crate::support::pixels::Pattern;
-use crate::support::{backends, compare, openjpeg};
+use crate::support::{backends, compare, openjpeg, sweeps};
 use crate::{decode, encode, on};
 
 const CAP: usize = 0xFF50;
@@ -118,6 +118,10 @@ fn plt_lengths_cut_every_order_into_the_same_packets() {
     let many = (case("many", [300, 300], 3, 8), 300, [2, 2], 0, 3 * 150 * 150);
     for backend in backends() {
         for (case, tile, precinct, levels, count) in [&few, &many] {
+            // The simulator needs long for so many blocks.
+            if backend == Backend::Cuda && case.name == "many" && !sweeps::are_whole() {
+                continue;
+            }
             let options =
                 on(backend).tile_size(*tile, *tile).precincts(&[*precinct]).levels(*levels);
             let orders = if *levels == 0 { &ORDERS[3..] } else { &ORDERS[..] };
@@ -140,7 +144,7 @@ fn plt_lengths_cut_every_order_into_the_same_packets() {
 
 #[test]
 fn tlm_and_plt_are_written_only_on_request() {
-    let file = encode(&named("tiles"), on(htscope::Backend::Cpu).tile_size(32, 32));
+    let file = encode(&named("tiles"), on(Backend::Cpu).tile_size(32, 32));
     let (main, parts) = parse(&file);
     assert!(main.all(TLM).is_empty() && parts.iter().all(|part| part.header.all(PLT).is_empty()));
 }
@@ -208,8 +212,7 @@ fn boxes(mut rest: &[u8]) -> (String, Vec<&[u8]>) {
 
 fn as_jph(case: &Case, describe: impl Fn(Pixels) -> Pixels) -> Vec<u8> {
     let (format, bytes) = case.planar();
-    let mut encoder =
-        Encoder::new(on(htscope::Backend::Cpu).container(ContainerKind::Jph)).unwrap();
+    let mut encoder = Encoder::new(on(Backend::Cpu).container(ContainerKind::Jph)).unwrap();
     encoder.encode(describe(Pixels::new(format, &bytes).unwrap())).unwrap().to_vec()
 }
 
@@ -226,7 +229,7 @@ fn a_jph_file_is_the_codestream_in_the_standards_boxes() {
         assert_eq!(names, "jP  ,ftyp,jp2h,jp2c");
         assert_eq!((contents[0], &contents[1][..8]), (&b"\r\n\x87\n"[..], &b"jph \0\0\0\0"[..]));
         assert!(contents[1][8..].chunks(4).any(|brand| brand == b"jph "));
-        assert!(contents[3] == encode(&case, on(htscope::Backend::Cpu)));
+        assert!(contents[3] == encode(&case, on(Backend::Cpu)));
 
         let (names, header) = boxes(contents[2]);
         assert_eq!(names, header_boxes);

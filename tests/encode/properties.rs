@@ -6,10 +6,9 @@ use crate::input::Arrangement;
 use crate::openjph::OpenJph;
 use crate::support::cases::{Case, case};
 use crate::support::pixels::{Pattern, Plane, Random};
-use crate::support::{backends, check_each, compare, openjpeg};
+use crate::support::{backends, check_each, compare, openjpeg, sweeps};
 use crate::{decode, encode, mean_squared_error, on};
 
-const DEFAULT_TRIALS: u64 = 200;
 const EXTREMES: [Pattern; 4] =
     [Pattern::Black, Pattern::White, Pattern::Checkerboard, Pattern::Noise];
 pub const ORDERS: [PacketOrder; 5] =
@@ -85,7 +84,7 @@ impl Trial {
 
 /// Runs a check on every trial. `HTSCOPE_TRIALS` sets their number.
 fn check_trials(first_seed: u64, mut check: impl FnMut(&Trial, u64) -> Result<(), String>) {
-    let count = std::env::var("HTSCOPE_TRIALS").map_or(DEFAULT_TRIALS, |n| n.parse().unwrap());
+    let count = sweeps::random_cases("HTSCOPE_TRIALS", 60, 200);
     let seeds = first_seed..first_seed + count;
     let mut trials = seeds.clone().map(|seed| (Trial::new(seed), seed));
     check_each(seeds.map(|seed| Trial::new(seed).case), |_| {

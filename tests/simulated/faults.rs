@@ -8,6 +8,7 @@ use htscope::ErrorKind;
 use crate::calls::{Batch, IMAGES, KINDS, Kind, Outcome};
 use crate::in_own_process;
 use crate::sim::Sim;
+use crate::support::sweeps;
 
 const OUT_OF_MEMORY: u32 = 2;
 const INVALID_VALUE: u32 = 1;
@@ -61,8 +62,8 @@ fn functions_in(path: &Path) -> BTreeSet<String> {
     called.filter(is_driver).map(String::from).collect()
 }
 
-/// Lets each call of `function` fail in turn, in a codec's first call. Returns how many there are.
-fn sweep(sim: &Sim, batch: &Batch, kind: Kind, profile: bool, function: &str) -> u32 {
+/// Lets each call of `function` fail in turn, in a codec's first call. Returns whether there is one.
+fn sweep(sim: &Sim, batch: &Batch, kind: Kind, profile: bool, function: &str) -> bool {
     let allocates = function.contains("Alloc");
     let (code, error_kind) = if allocates {
         (OUT_OF_MEMORY, ErrorKind::Limit)
@@ -77,7 +78,7 @@ fn sweep(sim: &Sim, batch: &Batch, kind: Kind, profile: bool, function: &str) ->
         sim.clear_faults();
         if sim.counter("faults_fired") == fired {
             outcome.assert_clean();
-            return nth - 1;
+            return nth > 1;
         }
         let Outcome { errors, timing_error, has_totals, .. } = &outcome;
         let context = format!("call {nth} of {function} in {kind:?}: {errors:?} {timing_error:?}");
@@ -96,7 +97,7 @@ fn sweep(sim: &Sim, batch: &Batch, kind: Kind, profile: bool, function: &str) ->
         assert_eq!(next.has_totals, profile, "after {context}");
         drop(caller);
         assert_eq!(sim.live_objects(), before, "after {context}");
-        nth += 1;
+        nth += if sweeps::are_whole() { 1 } else { nth };
     }
 }
 
@@ -119,9 +120,9 @@ fn any_call_of_the_driver_may_fail() {
         // Decoding to the host makes the same events as decoding to the device, and more.
         let timed = KINDS.into_iter().filter(|&kind| kind != Kind::DecodeToDevice);
         let setups = timed.map(|kind| (kind, true)).chain(KINDS.map(|kind| (kind, false)));
-        let calls: u32 =
-            setups.map(|(kind, profile)| sweep(&sim, &batch, kind, profile, &function)).sum();
-        assert!(calls > 0, "no test reaches {function}");
+        let reaching =
+            setups.filter(|&(kind, profile)| sweep(&sim, &batch, kind, profile, &function));
+        assert!(reaching.count() > 0, "no test reaches {function}");
     }
 }
 

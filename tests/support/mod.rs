@@ -7,6 +7,7 @@ pub mod dicom;
 pub mod mutation;
 pub mod openjpeg;
 pub mod pixels;
+pub mod sweeps;
 
 use std::io::Write;
 use std::path::PathBuf;

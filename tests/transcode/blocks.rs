@@ -6,7 +6,7 @@ use openjpeg_sys::opj_cparameters_t;
 use crate::openjph::OpenJph;
 use crate::support::cases::{ht_cases, named, part1_cases};
 use crate::support::command::Sandbox;
-use crate::support::{backends, check_each, compare, decoder, openjpeg, planes, read};
+use crate::support::{backends, check_each, compare, decoder, openjpeg, planes, read, sweeps};
 use crate::{checked, decoded, ht_capabilities, on_every_backend, position};
 
 /// One layer, at a compression ratio that cuts the blocks' passes short unless it is 0.
@@ -34,7 +34,7 @@ fn every_test_file_keeps_its_samples() {
 
 #[test]
 fn every_mode_keeps_its_samples_wherever_the_passes_end() {
-    for modes in 0..64 {
+    for modes in sweeps::sampled(0..64, 3) {
         for (lossy, ratio) in
             [(false, 0.0), (false, 3.0 + modes as f32 / 8.0), (true, 9.0 - modes as f32 / 9.0)]
         {
@@ -93,7 +93,7 @@ fn complete_and_reversible_files_take_any_layout() {
         read(&named("tiles-offset")),
     ];
     let plain = TranscodeOptions::default;
-    for input in &inputs {
+    for input in sweeps::sampled(&inputs, 3) {
         for options in [
             plain().block_size(32, 32).order(PacketOrder::Cprl).tlm(true),
             plain().block_size(1024, 4).plt(true),
@@ -157,9 +157,9 @@ fn damage_is_refused_or_carried_over_exactly() {
     for name in ["part1-rgb8", "part1-rgb8-lossy", "refined-grey12-signed"] {
         let whole = read(&named(name));
         assert!(transcode(&whole[..whole.len() / 2], &options).is_err());
-        for (place, flip) in
-            (0..whole.len().min(300)).flat_map(|place| [(place, 1), (place, 0x14), (place, 0xA0)])
-        {
+        let flips =
+            (0..whole.len().min(300)).flat_map(|place| [1, 0x14, 0xA0].map(|it| (place, it)));
+        for (place, flip) in sweeps::sampled(flips, 4) {
             let mut input = whole.clone();
             input[place] ^= flip;
             match transcode(&input, &options) {

@@ -1,18 +1,17 @@
 //! The files that `htscope decode` writes, read back.
-#![cfg(feature = "cli")]
-
-pub mod support;
 
 use std::io::Cursor;
 
 use tiff::decoder::{Decoder as TiffDecoder, DecodingResult};
 use tiff::tags::Tag;
 
-use support::boxes::{GREY, SRGB, SYCC, boxed, channel_definitions, enumerated_colours, jph};
-use support::cases::named;
-use support::command::Sandbox;
-use support::pixels::Plane;
-use support::read;
+use crate::support::boxes::{
+    GREY, SRGB, SYCC, boxed, channel_definitions, enumerated_colours, jph,
+};
+use crate::support::cases::named;
+use crate::support::command::Sandbox;
+use crate::support::pixels::Plane;
+use crate::support::read;
 
 /// A case's codestream, inside JPH boxes if there are colour boxes, as the file `in`.
 fn input(name: &str, colour_boxes: &[Vec<u8>]) -> Sandbox {

@@ -1,14 +1,14 @@
 //! The library's pixels against the originals and against OpenJPEG, on both backends.
 
-pub mod support;
-
 use htscope::{
     Backend, BlockCoder, ContainerKind, Decoder, DecoderOptions, ErrorKind, Image, Layout,
     PacketOrder, Request, Wavelet, inspect,
 };
 
-use support::cases::{Case, ht_cases, named};
-use support::{backends, check_each, compare, decoder, has_cuda, openjpeg, planes, read, testdata};
+use crate::support::cases::{Case, ht_cases, named};
+use crate::support::{
+    backends, check_each, compare, decoder, has_cuda, openjpeg, planes, read, testdata,
+};
 
 /// Between them, these have every kind of geometry and sample.
 const VARIED: [&str; 12] = [

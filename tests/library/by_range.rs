@@ -1,7 +1,6 @@
 //! Files that are read by range: that they decode as their bytes do, from few and small reads.
 
-pub mod support;
-
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
@@ -10,11 +9,11 @@ use htscope::{
     PixelFormat, Pixels, Presentation, ReadRanges, Request, Source, inspect,
 };
 
-use support::cases::named;
-use support::dicom::{Dicom, Table};
-use support::mutation::mutated;
-use support::pixels::Random;
-use support::{backends, decoder, read, testdata_folder};
+use crate::support::cases::named;
+use crate::support::dicom::{Dicom, Table};
+use crate::support::mutation::mutated;
+use crate::support::pixels::Random;
+use crate::support::{backends, decoder, read, sweeps, testdata_folder};
 
 #[derive(Debug, Default, Clone, Copy)]
 struct Tally {
@@ -134,14 +133,15 @@ fn check_with_damage(file: &[u8], copies: u64, decoders: &mut [Decoder], name: &
 
 #[test]
 fn every_test_file_gives_the_pixels_and_errors_of_its_bytes() {
-    let (mut decoders, mut checked) = (decoders(), 0);
-    for entry in testdata_folder().read_dir().unwrap() {
-        let path = entry.unwrap().path();
-        let Ok(file) = std::fs::read(&path) else { continue };
+    let paths = testdata_folder().read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files: BTreeMap<_, _> =
+        paths.filter_map(|path| std::fs::read(&path).ok().map(|file| (path, file))).collect();
+    let images = files.values().filter(|file| inspect(file).is_ok()).count();
+    assert!(images > 100, "only {images} files were found");
+    let mut decoders = decoders();
+    for (path, file) in sweeps::sampled(files, 9) {
         check_with_damage(&file, 2, &mut decoders, &path.display().to_string());
-        checked += usize::from(inspect(&file).is_ok());
     }
-    assert!(checked > 100, "only {checked} files were found");
 }
 
 /// Short fragments also put the end of a read inside every kind of header.
@@ -149,12 +149,13 @@ fn every_test_file_gives_the_pixels_and_errors_of_its_bytes() {
 fn dicom_frames_do_too_however_they_are_laid_out() {
     let frames = ["tile-parts", "rgb8-boxed", "precincts"].map(|name| read(&named(name)));
     let mut decoders = decoders();
-    for table in [Table::None, Table::Basic, Table::Extended, Table::Wrong] {
-        for fragment_bytes in [1 << 20, 500, 16] {
-            let series = Dicom::new(&frames).described("RGB", 8, false);
-            let file = Dicom { table, fragment_bytes, ..series }.bytes();
-            check_with_damage(&file, 3, &mut decoders, &format!("{table:?}, {fragment_bytes}"));
-        }
+    let tables = [Table::None, Table::Basic, Table::Extended, Table::Wrong];
+    let layouts = [1 << 20, 500, 16].map(|bytes| tables.map(|table| (table, bytes)));
+    for (table, fragment_bytes) in sweeps::sampled(layouts.concat(), 3) {
+        let series = Dicom::new(&frames).described("RGB", 8, false);
+        let file = Dicom { table, fragment_bytes, ..series }.bytes();
+        let copies = if sweeps::are_whole() { 3 } else { 1 };
+        check_with_damage(&file, copies, &mut decoders, &format!("{table:?}, {fragment_bytes}"));
     }
 }
 

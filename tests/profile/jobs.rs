@@ -1,16 +1,12 @@
 //! The job line of the commands, its slices in the trace, and their failure lines.
 
-#[path = "support/profiled.rs"]
-pub mod profiled;
-pub mod support;
-
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use profiled::lines_of;
-use support::backends;
-use support::command::{Outcome, Sandbox};
+use crate::profiled::lines_of;
+use crate::support::backends;
+use crate::support::command::{Outcome, Sandbox};
 
 const KEYS: &str = "codec path wall_total_us start_us read_us codec_us convert_us write_us \
     other_us cpu_us page_faults peak_rss_bytes file_count failed_count bytes_read bytes_written bound";
@@ -119,7 +115,7 @@ fn a_frame_has_its_number_in_its_label() {
     let sandbox = Sandbox::with(&[]);
     sandbox.write(
         "series.dcm",
-        &std::fs::read(support::testdata_folder().join("series.dcm")).unwrap(),
+        &std::fs::read(crate::support::testdata_folder().join("series.dcm")).unwrap(),
     );
     let rows = lines_of("j2k_profile", &profiled(&sandbox, "1", "decode series.dcm --frame 1"));
     assert_eq!(rows[0]["label"], "series.dcm#1");

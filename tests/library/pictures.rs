@@ -1,15 +1,13 @@
 //! From components to a picture, through the library.
 
-pub mod support;
-
+use crate::support::boxes::{SRGB, SYCC, boxed, channel_definitions, enumerated_colours, jph};
+use crate::support::cases::named;
+use crate::support::dicom::Dicom;
+use crate::support::read;
 use htscope::{
     Backend, ColourSpace, Conversion, Decoder, DecoderOptions, ErrorKind, Image, Layout, Picture,
     PixelFormat, Presentation, Source, WarningKind,
 };
-use support::boxes::{SRGB, SYCC, boxed, channel_definitions, enumerated_colours, jph};
-use support::cases::named;
-use support::dicom::Dicom;
-use support::read;
 
 fn decoded(file: &[u8], layout: Layout) -> Image {
     let options = DecoderOptions::default().backend(Backend::Cpu).layout(layout);

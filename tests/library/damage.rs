@@ -1,18 +1,16 @@
 //! Cut and damaged files give an error or an image, and never a panic.
 
-pub mod support;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use htscope::{
     Backend, Decoder, DecoderOptions, ErrorKind, Image, Request, Result, Source, inspect,
 };
 
-use support::cases::named;
-use support::dicom::{Dicom, Table};
-use support::mutation::mutated;
-use support::pixels::Random;
-use support::{backends, decoder, planes, read};
+use crate::support::cases::named;
+use crate::support::dicom::{Dicom, Table};
+use crate::support::mutation::mutated;
+use crate::support::pixels::Random;
+use crate::support::{backends, decoder, planes, read, sweeps};
 
 const SEEDS: [&str; 10] = [
     "rgb8-boxed",
@@ -76,7 +74,7 @@ fn seed_files() -> Vec<(&'static str, Vec<u8>)> {
 /// `HTSCOPE_MUTATIONS` sets how many mutants each seed file gets.
 #[test]
 fn mutated_files_never_panic_nor_harm_their_neighbours() {
-    let count = std::env::var("HTSCOPE_MUTATIONS").map_or(160, |count| count.parse().unwrap());
+    let count = sweeps::random_cases("HTSCOPE_MUTATIONS", 48, 160);
     for (backend, partial) in backends().into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let mut decoder = small_decoder(backend, partial);
         let (mut decoded, mut refused) = (0, 0);

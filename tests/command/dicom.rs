@@ -1,14 +1,11 @@
 //! Frames of DICOM files, in the library and on the command line.
-#![cfg(feature = "cli")]
-
-pub mod support;
 
 use htscope::{Backend, ContainerKind, ErrorKind, Request, Source, inspect};
 
-use support::cases::named;
-use support::command::Sandbox;
-use support::dicom::{Dicom, Table, element, numbers};
-use support::{backends, compare, decoder, planes, read};
+use crate::support::cases::named;
+use crate::support::command::Sandbox;
+use crate::support::dicom::{Dicom, Table, element, numbers};
+use crate::support::{backends, compare, decoder, planes, read};
 
 const FRAMES: [&str; 3] = ["grey8", "rgb8-boxed", "tile-parts"];
 

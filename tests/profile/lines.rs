@@ -1,10 +1,7 @@
 //! Rows, summaries and the switch that chooses between them.
 
-#[path = "support/profiled.rs"]
-pub mod profiled;
-
+use crate::profiled::{decode_report, stderr_of};
 use htscope::{DecodeReport, EncodeReport, RanOn, Residency, flush_profile, profile_summaries};
-use profiled::{decode_report, stderr_of};
 
 fn lines(switch: &str, scenario: impl FnOnce()) -> Vec<String> {
     stderr_of(&[("J2K_PROFILE_STAGES", &switch)], scenario)
@@ -128,8 +125,8 @@ fn summaries_can_be_read_at_any_moment_and_a_flush_empties_them() {
 fn a_forked_child_starts_with_empty_summaries() {
     let summaries = lines("summary", || {
         emit_parse("decode", 100);
-        profiled::in_fork(|| assert!(profile_summaries().is_empty()));
-        profiled::in_fork(|| emit_parse("decode", 5));
+        crate::profiled::in_fork(|| assert!(profile_summaries().is_empty()));
+        crate::profiled::in_fork(|| emit_parse("decode", 5));
     });
     assert_eq!(summaries.len(), 2);
     assert!(summaries[0].contains(" parse_us_sum=5 "));

@@ -1,9 +1,5 @@
 //! What the profile says of a call beside its stages, and the profile of a transcode.
 
-#[path = "support/profiled.rs"]
-pub mod profiled;
-pub mod support;
-
 use std::time::{Duration, SystemTime};
 
 use htscope::{
@@ -12,9 +8,9 @@ use htscope::{
 };
 use serde_json::Value;
 
-use profiled::{lines_of, stderr_of};
-use support::cases::named;
-use support::{backends, read};
+use crate::profiled::{lines_of, stderr_of};
+use crate::support::cases::named;
+use crate::support::{backends, read};
 
 const HOSTILE: &str = "<b a=\"1\">'x' 100%\n\u{1b}[2J\\é";
 const ENCODED: &str = "%3Cb%20a%3D%221%22%3E%27x%27%20100%25%0A%1B%5B2J%5C%C3%A9";

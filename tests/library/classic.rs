@@ -1,17 +1,15 @@
 //! Part 1 code-blocks against OpenJPEG, and where they run.
 
-pub mod support;
-
 use htscope::{
     Backend, DecodeReport, Decoder, DecoderOptions, ErrorKind, RanOn, Request, Residency,
 };
 use openjpeg_sys::opj_cparameters_t;
 
-use support::cases::{named, part1_cases};
-use support::command::Sandbox;
-use support::mutation::mutated;
-use support::pixels::Random;
-use support::{backends, check_each, compare, decoder, has_cuda, openjpeg, planes, read};
+use crate::support::cases::{named, part1_cases};
+use crate::support::command::Sandbox;
+use crate::support::mutation::mutated;
+use crate::support::pixels::Random;
+use crate::support::{backends, check_each, compare, decoder, has_cuda, openjpeg, planes, read};
 
 const BYPASS: i32 = 0x01;
 const TERMINATE_ALL: i32 = 0x04;

@@ -1,7 +1,7 @@
 //! Work that threads share comes out as it does on one. `scripts/check-races` runs these tests
 //! under ThreadSanitizer.
 
-use htscope::{
+use crate::{
     Backend, Decoder, DecoderOptions, Encoder, EncoderOptions, Image, Layout, PixelFormat, Rate,
 };
 

@@ -1,12 +1,9 @@
 //! The trace's stage track, and the rules for its file.
 
-#[path = "support/profiled.rs"]
-pub mod profiled;
-
 use std::path::{Path, PathBuf};
 
+use crate::profiled::{decode_report, stderr_of};
 use htscope::EncodeReport;
-use profiled::{decode_report, stderr_of};
 use serde_json::Value;
 
 const ONE_TO_TEN: [u64; 10] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10];
@@ -25,7 +22,7 @@ fn stage_track(path: impl AsRef<Path>) -> Vec<Value> {
 
 /// Runs `scenario` with the trace switch alone, over an older and longer file.
 fn traced(scenario: impl Fn()) -> Vec<Value> {
-    profiled::run_if_child(&scenario);
+    crate::profiled::run_if_child(&scenario);
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("trace.json");
     std::fs::write(&path, "older ".repeat(10_000)).unwrap();
@@ -95,7 +92,7 @@ fn a_later_operation_starts_at_its_real_time() {
 
 #[test]
 fn a_locked_file_is_left_alone() {
-    profiled::run_if_child(emit_decode);
+    crate::profiled::run_if_child(emit_decode);
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("trace.json");
     std::fs::write(&path, "another's").unwrap();
@@ -116,7 +113,7 @@ fn a_locked_file_is_left_alone() {
 fn a_forked_child_writes_a_file_of_its_own() {
     let scenario = || {
         emit_decode();
-        profiled::in_fork(|| {
+        crate::profiled::in_fork(|| {
             emit_decode();
             let (pattern, pid) = (std::env::var("J2K_CUDA_TRACE").unwrap(), std::process::id());
             let own = match pattern.contains("%p") {
@@ -127,7 +124,7 @@ fn a_forked_child_writes_a_file_of_its_own() {
         });
         emit_decode();
     };
-    profiled::run_if_child(scenario);
+    crate::profiled::run_if_child(scenario);
     for name in ["trace-%p.json", "trace.json"] {
         let folder = tempfile::tempdir().unwrap();
         assert!(stderr_of(&[("J2K_CUDA_TRACE", &folder.path().join(name))], scenario).is_empty());
@@ -141,7 +138,7 @@ fn a_forked_child_writes_a_file_of_its_own() {
 #[test]
 fn an_unwritable_trace_is_reported_once() {
     let scenario = || (0..3).for_each(|_| emit_decode());
-    profiled::run_if_child(scenario);
+    crate::profiled::run_if_child(scenario);
     let folder = tempfile::tempdir().unwrap();
     for path in [folder.path().join("no such folder/trace.json"), folder.path().into()] {
         let lines = stderr_of(&[("J2K_CUDA_TRACE", &path)], scenario);

@@ -1,7 +1,5 @@
 //! Decoding into the caller's memory, and unfused stages. These run on a real GPU too.
 
-pub mod support;
-
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
@@ -11,8 +9,8 @@ use htscope::{
     Residency,
 };
 
-use support::cases::{ht_cases, named, refined_cases};
-use support::{backends, decoder, has_cuda, read};
+use crate::support::cases::{ht_cases, named, refined_cases};
+use crate::support::{backends, decoder, has_cuda, read};
 
 const VARIED: [&str; 5] =
     ["rgb8-tile64", "tiles-offset-lossy", "grey16-signed", "yuv420", "rgba16"];

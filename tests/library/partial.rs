@@ -1,14 +1,12 @@
 //! What can be had of a damaged file, and the quirks that do no harm.
 
-pub mod support;
-
 use htscope::{Backend, Decoder, DecoderOptions, ErrorKind, Request};
 
-use support::boxes::boxed;
-use support::cases::named;
-use support::mutation::mutated;
-use support::pixels::Random;
-use support::{backends, compare, decoder, planes, read};
+use crate::support::boxes::boxed;
+use crate::support::cases::named;
+use crate::support::mutation::mutated;
+use crate::support::pixels::Random;
+use crate::support::{backends, compare, decoder, planes, read};
 
 const SOT: u8 = 0x90;
 
@@ -169,7 +167,8 @@ fn harmless_quirks_just_work() {
 #[cfg(feature = "cli")]
 #[test]
 fn the_command_line_says_what_is_missing_and_exits_with_3() {
-    let (sandbox, file) = (support::command::Sandbox::with(&["tiles"]), read(&named("tiles")));
+    let (sandbox, file) =
+        (crate::support::command::Sandbox::with(&["tiles"]), read(&named("tiles")));
     sandbox.write("cut.j2c", &file[..places(&file, SOT)[3] + 100]);
     sandbox.write("stump.j2c", &file[..30]);
     sandbox.run("decode cut.j2c -o cut.png").fails_with("cut short");

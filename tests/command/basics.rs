@@ -1,13 +1,10 @@
 //! The command line as a user meets it: statuses, messages, folders and profile rows.
-#![cfg(feature = "cli")]
-
-pub mod support;
 
 use std::collections::HashMap;
 
-use support::cases::named;
-use support::command::{Outcome, Sandbox};
-use support::{backends, has_cuda, read};
+use crate::support::cases::named;
+use crate::support::command::{Outcome, Sandbox};
+use crate::support::{backends, has_cuda, read};
 
 fn raw_original(name: &str) -> Vec<u8> {
     named(name)
@@ -323,7 +320,7 @@ fn the_trace_switch_works_alone() {
 #[test]
 fn every_instruction_set_decodes_to_the_same_bytes() {
     let sandbox = Sandbox::with(&[]);
-    for entry in std::fs::read_dir(support::testdata_folder()).unwrap().map(Result::unwrap) {
+    for entry in std::fs::read_dir(crate::support::testdata_folder()).unwrap().map(Result::unwrap) {
         if entry.path().extension().is_some_and(|extension| extension == "j2c") {
             sandbox.write(entry.file_name(), &std::fs::read(entry.path()).unwrap());
         }
@@ -361,7 +358,7 @@ fn auto_starts_cuda_for_a_large_folder_but_not_for_a_small_file() {
     for number in 0..260 {
         sandbox.write(format!("many/{number:03}.j2c"), if number < 2 { &file } else { &small });
     }
-    let reason = if support::has_cuda() { "large" } else { "no_gpu" };
+    let reason = if crate::support::has_cuda() { "large" } else { "no_gpu" };
     assert!(profiled("decode many --batch 2").contains(&format!(" route_reason={reason} ")));
     assert!(profiled("decode many/000.j2c many/001.j2c").contains(" route_reason=cuda_startup "));
 }

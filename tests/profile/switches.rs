@@ -1,15 +1,12 @@
 //! The switches for services, and summaries that survive a signal.
 
-#[path = "support/profiled.rs"]
-pub mod profiled;
-
 use std::path::Path;
 use std::time::Duration;
 
 use htscope::{DecodeReport, flush_profile, profile_summaries};
 use serde_json::Value;
 
-use profiled::{decode_report, lines_of, stderr_of};
+use crate::profiled::{decode_report, lines_of, stderr_of};
 
 const SUMMARY: &str = "j2k_profile_summary";
 
@@ -39,7 +36,7 @@ fn wait_until(condition: impl Fn() -> bool) {
 #[test]
 fn rows_and_the_trace_keep_only_slower_operations_and_summaries_keep_all() {
     let scenario = || [400, 1500, 1501, 9000].into_iter().for_each(emit_lasting);
-    profiled::run_if_child(scenario);
+    crate::profiled::run_if_child(scenario);
     let folder = tempfile::tempdir().unwrap();
     let trace = folder.path().join("trace.json");
     let lines = |mode: &str, slow: &str| {
@@ -62,7 +59,7 @@ fn rows_and_the_trace_keep_only_slower_operations_and_summaries_keep_all() {
 #[test]
 fn a_full_trace_moves_aside_and_both_files_stay_whole_and_within_the_limit() {
     let scenario = || (1..=100).for_each(emit_lasting);
-    profiled::run_if_child(scenario);
+    crate::profiled::run_if_child(scenario);
     let folder = tempfile::tempdir().unwrap();
     let [trace, full] = ["trace.json", "trace.json.1"].map(|name| folder.path().join(name));
     let lines =
@@ -87,7 +84,7 @@ fn summaries_are_printed_and_emptied_at_intervals() {
         {
             // The flush waits for the lines that are being printed, whose lock a child would inherit.
             flush_profile();
-            profiled::in_fork(|| emit_and_wait(3));
+            crate::profiled::in_fork(|| emit_and_wait(3));
         }
     });
     let sums =
@@ -125,7 +122,7 @@ fn the_metrics_are_kept_up_to_date_while_the_program_runs() {
             wait_until(|| std::fs::read_to_string(&path).is_ok_and(|text| text.contains(&line)));
         }
     };
-    profiled::run_if_child(scenario);
+    crate::profiled::run_if_child(scenario);
     let folder = tempfile::tempdir().unwrap();
     assert_eq!(stderr_of(&[("HTSCOPE_METRICS", &folder.path().join("m.prom"))], scenario), [""; 0]);
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
@@ -154,8 +151,10 @@ mod signals {
     /// The signal that ended the scenario, and the counts of its summaries.
     fn ending(case: &str, scenario: impl FnOnce(&str)) -> (Option<i32>, Vec<String>) {
         let scenario = || scenario(&std::env::var("CASE").unwrap());
-        let output =
-            profiled::output_of(&[("J2K_PROFILE_STAGES", &"summary"), ("CASE", &case)], scenario);
+        let output = crate::profiled::output_of(
+            &[("J2K_PROFILE_STAGES", &"summary"), ("CASE", &case)],
+            scenario,
+        );
         let stderr = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.code().is_none_or(|code| code == 0), "{stderr}");
         let summaries = lines_of(SUMMARY, &Vec::from_iter(stderr.lines()));

@@ -1,16 +1,13 @@
 //! What the command does at the edge of `--max-memory`. `scripts/check-resources` measures its peaks.
-#![cfg(all(feature = "cli", target_os = "linux"))]
-
-pub mod support;
 
 use std::fs::{File, read_to_string};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-use support::cases::named;
-use support::command::{Outcome, Sandbox};
-use support::dicom::Dicom;
-use support::read;
+use crate::support::cases::named;
+use crate::support::command::{Outcome, Sandbox};
+use crate::support::dicom::Dicom;
+use crate::support::read;
 
 /// A file that starts like this, and is a hole from there on.
 fn write_sparse(sandbox: &Sandbox, name: &str, start: &[u8], length: u64) {

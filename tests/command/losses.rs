@@ -1,7 +1,4 @@
 //! The command loses nothing in silence: no metadata, no input, no output and no temporary file.
-#![cfg(feature = "cli")]
-
-pub mod support;
 
 use std::io::{Cursor, Write};
 
@@ -10,10 +7,10 @@ use png::chunk::ChunkType;
 use tiff::encoder::{Rational, TiffEncoder, colortype};
 use tiff::tags::{ResolutionUnit, Tag};
 
-use support::boxes::{GREY, boxed, enumerated_colours, jph};
-use support::cases::named;
-use support::command::{Outcome, Sandbox};
-use support::read;
+use crate::support::boxes::{GREY, boxed, enumerated_colours, jph};
+use crate::support::cases::named;
+use crate::support::command::{Outcome, Sandbox};
+use crate::support::read;
 
 /// One grey pixel, with these chunks before it and after it.
 fn png_with(before: &[(&[u8; 4], &[u8])], after: &[(&[u8; 4], &[u8])]) -> Vec<u8> {

@@ -1,14 +1,12 @@
 //! Parts of an image: that they equal the whole's, and that the rest of the file is left unread.
 
-pub mod support;
-
 use htscope::{Backend, Decoder, DecoderOptions, Request, Source, inspect};
 use openjpeg_sys::{PROG_ORDER, opj_cparameters_t};
 
-use support::cases::{ht_cases, named, part1_cases};
-use support::command::Sandbox;
-use support::pixels::{Plane, Random};
-use support::{backends, compare, decoder, openjpeg, planes, read};
+use crate::support::cases::{ht_cases, named, part1_cases};
+use crate::support::command::Sandbox;
+use crate::support::pixels::{Plane, Random};
+use crate::support::{backends, compare, decoder, openjpeg, planes, read, sweeps};
 
 /// The part of a whole image's planes that a region covers.
 fn crop(file: &[u8], whole: &[Plane], [x, y, width, height]: [u32; 4], reduce: u8) -> Vec<Plane> {
@@ -83,7 +81,8 @@ fn a_region_is_a_crop_of_the_whole() {
         let (mut decoder, mut random) = (decoder(backend), Random(1));
         let has_geometry = |name: &str| !name.starts_with("grey") && !name.contains("rgb1");
         let classic = part1_cases();
-        for case in ht_cases().into_iter().filter(|case| has_geometry(&case.name)).chain(classic) {
+        let cases = ht_cases().into_iter().filter(|case| has_geometry(&case.name)).chain(classic);
+        for case in sweeps::sampled(cases, if backend == Backend::Cpu { 1 } else { 4 }) {
             check_random_parts(&mut decoder, &read(&case), &mut random, &case.name);
         }
     }

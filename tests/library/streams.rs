@@ -1,7 +1,5 @@
 //! Submitting and receiving, and cancellation. These run on a real GPU too.
 
-pub mod support;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -11,8 +9,8 @@ use htscope::{
     Layout, OwnedRequest, PixelFormat, Pixels, Rate, Request, Source, TranscodeOptions, Transcoder,
 };
 
-use support::cases::named;
-use support::{backends, decoder, has_cuda, read};
+use crate::support::cases::named;
+use crate::support::{backends, decoder, has_cuda, read};
 
 const VARIED: [&str; 5] =
     ["size-17x15", "grey16-signed", "rgb8-tile64", "size-17x15-lossy", "yuv420"];
