@@ -56,8 +56,8 @@ def build_tests() -> dict[str, Path]:
 
 
 def _test_name(target: dict[str, Any]) -> str:
-    """The command has the library's name, so its unit tests need another."""
-    return "command" if "bin" in target["kind"] else str(target["name"])
+    """Targets of different kinds can share a name, as the library and the command do."""
+    return f"{target['kind'][0]}-{target['name']}"
 
 
 def build_extension(profile: str) -> Path:
