@@ -17,6 +17,8 @@ STAGES = [
     *("status_d2h", "output_d2h", "d2h", "alloc", "staging", "submit", "wait", "other"),
 ]
 JOB_STAGES = ["start", "read", "codec", "convert", "write", "other"]
+# The times that are shown below the stages, without a share of the wall time.
+OTHER_TIMES = {"total_us": "total_us", "queue_us": "queueing before", "cpu_us": "processor time"}
 # What a kind of call has in all, each with its name in the table.
 TOTALS = {
     "count": "calls",
@@ -80,8 +82,8 @@ def _stage_table(name: str, sums: Mapping[str, int], reports: Reports) -> Table:
         [stage, *cells, *spread(wall_key if stage == "wall" else f"{stage}_us")]
         for stage, *cells in _shares(sums[wall_key], stages)
     ]
-    for key, words in (("queue_us", "queueing before"), ("cpu_us", "processor time")):
-        if sums.get(key):
+    for key, words in OTHER_TIMES.items():
+        if sums.get(key) and key != wall_key:
             rows.append([words, f"{sums[key]:,}", "", *spread(key)])
     head = [name, "total µs", "share", "mean", *(["p50", "p99"] if reports else [])]
     totals = [f"{words}: {sums[key]:,}" for key, words in TOTALS.items() if sums.get(key)]

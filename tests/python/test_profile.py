@@ -55,6 +55,7 @@ def test_a_block_collects_the_reports_of_its_calls(backend):
     sums = outer.summaries()[op, "decode"]
     assert (sums["count"], sums["total_us"]) == (2, single["total_us"] + last["total_us"])
     assert ("gpu_busy_us" in sums) == (backend == "cuda")
+    assert f"<td>{sums['total_us']:,}</td>" in outer._repr_html_()
     assert f"<td>wall</td><td>{sums['wall_total_us']:,}</td>" in outer._repr_html_()
     assert f"{op} decode_batch" in repr(outer)
 
