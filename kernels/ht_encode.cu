@@ -209,8 +209,13 @@ private:
 };
 
 __device__ __forceinline__ uint2 finish_cleanup(BlockEncoder &encoder, const Block &block, const EncodeParams &params) {
-    if (encoder.largest_magnitude >> block.band->magnitude_bits != 0) atomicMax(params.results + block.band->image, uint32_t(FAULT_MAGNITUDE));
-    return __any_sync(ALL_LANES, encoder.largest_magnitude != 0) ? encoder.finish() : make_uint2(0, 0);
+    uint32_t largest = encoder.largest_magnitude;
+    for (int distance = 1; distance < WARP; distance *= 2) largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+    if (lane_id() == 0) {
+        if (largest >> block.band->magnitude_bits != 0) atomicMax(params.results + block.band->image, uint32_t(FAULT_MAGNITUDE));
+        if (params.largest) params.largest[warp_id()] = largest;
+    }
+    return largest != 0 ? encoder.finish() : make_uint2(0, 0);
 }
 
 // `results` has a fault for each image, and then a length for each block.
@@ -259,13 +264,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) ht_encode_refined(const
     uint2 refinement = make_uint2(0, 0);
     if (is_refined) refinement = refiner.code(band.passes > 2, memory, middle, middle + band.refinement_units * sizeof(uint4));
 
-    uint32_t largest = encoder.largest_magnitude;
-    for (int distance = 1; distance < WARP; distance *= 2) largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
     if (lane_id() != 0) return;
     params.records[warp_id()] = {slot, units, cleanup.x, cleanup.y};
     params.records[params.block_count + warp_id()] = {slot + units, band.refinement_units, refinement.x, refinement.y};
     params.results[params.image_count + warp_id()] = (cleanup.x + cleanup.y) | (refinement.x + refinement.y) << 16;
-    if (params.largest) params.largest[warp_id()] = largest;
 }
 
 // Quantisation alone, so that it can be timed.

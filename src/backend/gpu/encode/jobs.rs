@@ -46,7 +46,7 @@ pub struct EncodeParams {
     pub records: u64,
     /// A fault for each image, and then the blocks' lengths or the images' histograms.
     pub results: u64,
-    /// Where the kernel that can refine writes each block's largest magnitude, or 0.
+    /// Where each block's largest magnitude goes, or 0.
     pub largest: u64,
     pub band_count: u32,
     pub block_count: u32,

@@ -158,13 +158,15 @@ impl<D: Driver> GpuTranscodeLane<D> {
             image_count: 1,
             quantised: 0,
         };
+        let coder =
+            if tables.encodes_refinement { Kernel::EncodeRefined } else { Kernel::EncodeBlocks };
         let mut commands =
             vec![buffers.upload(Activity::JobUpload, offsets.results.start..offsets.places)];
         commands.extend(decode.commands(self.gpu.driver.properties(), recorder));
         commands.extend(tables.classic.commands(buffers.address(0), decode));
         commands.extend([
             Command::launch(Activity::HtEncode, Kernel::Regroup, regroup.count as u32, regroup),
-            Command::launch(Activity::HtEncode, Kernel::EncodeRefined, encode.block_count, encode),
+            Command::launch(Activity::HtEncode, coder, encode.block_count, encode),
             buffers.download(Activity::StatusD2h, offsets.lengths..offsets.results.end),
         ]);
         commands
@@ -270,7 +272,7 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
             places: (buffers.host.address() + offsets.places) as u64,
             files: self.files.address(0),
             block_count: count as u32,
-            has_refinement: true.into(),
+            has_refinement: tables.encodes_refinement.into(),
         };
         let commands = [
             Command::launch(Activity::Packetize, Kernel::GatherBlocks, gather.block_count, gather),

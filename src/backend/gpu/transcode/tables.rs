@@ -24,7 +24,9 @@ pub struct Tables {
     pub depths: Vec<[u16; 2]>,
     /// Each has one block of the output.
     pub encode: Vec<BandJob>,
-    /// One for each of those.
+    /// Whether any of those keeps a SigProp pass.
+    pub encodes_refinement: bool,
+    /// One for each block of the output.
     targets: Vec<Target>,
     pub codestreams: Vec<Placed>,
     pub arena: Arena,
@@ -187,6 +189,7 @@ impl Tables {
             ..BandJob::default()
         });
         self.slot_units += u64::from(slot_units);
+        self.encodes_refinement |= passes > 1;
         let number = pair.block_number(cell) as u32;
         self.targets.push(Target { pair: pair_number, number, depth });
     }
