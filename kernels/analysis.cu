@@ -1,6 +1,9 @@
 // Loading pixels, the forward colour transform and the forward wavelet.
 #include "strip.cuh"
 
+// Two of these rows are loaded into registers, and the rest only into the cache.
+constexpr int FETCHED_ROWS = PREFETCH_ROWS + 2;
+
 // Where a lane reads along one axis. A lone sample repeats at both parities, negated at the even
 // ones if its own is odd. That gives the results that the standard prescribes.
 __device__ __forceinline__ int extend(int position, int start, int end) { return max(start, mirror(position, start, end)); }
@@ -10,19 +13,27 @@ __device__ __forceinline__ bool is_lone_and_odd(int start, int end) { return end
 // Reads rows of the level before from the arena.
 struct ArenaInput {
     static constexpr int COMPONENTS = 1;
+    using Row = uint4;
     const uint32_t *arena;
     uint32_t columns[4], stride;
+    bool is_inner;
 
-    __device__ ArenaInput(const Strip &strip, const WaveletParams &params) : arena(params.arena), stride(strip.job->plane_stride) {
+    __device__ ArenaInput(const Strip &strip, const WaveletParams &params)
+        : arena(params.arena), stride(strip.job->plane_stride), is_inner(strip.is_within(strip.job->window)) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             columns[i] = uint32_t(strip.job->plane) + extend(strip.x + i, strip.job->window.x0, strip.job->window.x1);
         }
     }
 
-    template <typename F> __device__ __forceinline__ void read(int y, typename F::Sample (&row)[1][4]) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) row[0][i] = F::from_bits(__ldg(arena + (columns[i] + y * stride)));
+    __device__ __forceinline__ Row load(int y) const {
+        const auto at = [&](int i) { return arena + (columns[i] + y * stride); };
+        return is_inner ? __ldg(reinterpret_cast<const uint4 *>(at(0))) : make_uint4(__ldg(at(0)), __ldg(at(1)), __ldg(at(2)), __ldg(at(3)));
+    }
+
+    template <typename F> __device__ __forceinline__ void convert(const Row &loaded, typename F::Sample (&row)[1][4]) {
+        row[0][0] = F::from_bits(loaded.x), row[0][1] = F::from_bits(loaded.y);
+        row[0][2] = F::from_bits(loaded.z), row[0][3] = F::from_bits(loaded.w);
     }
 
     // Odd lanes take the row after `y`.
@@ -34,18 +45,29 @@ struct ArenaInput {
 // Reads rows of pixels, level-shifted, and through the colour transform if there are three components.
 template <int N, typename Stored> struct PixelInput {
     static constexpr int COMPONENTS = N;
+    static constexpr uint32_t WORDS = sizeof(Stored), PER_WORD = 4 / sizeof(Stored), BITS = 8 * sizeof(Stored);
+    // The lowest bit of each sample of a word.
+    static constexpr uint32_t ONES = sizeof(Stored) == 1 ? BYTES : 0x00010001u;
+
+    // A lane's samples as they are stored: interleaved, or else component by component.
+    struct Row {
+        uint32_t words[N * WORDS];
+    };
+
     uint64_t origins[N], row_bytes;
     uint32_t columns[4];
     // The three components of a colour transform have the same depth and sign.
-    uint32_t sign, offset, half, seen = 0;
+    uint32_t signs, offsets, half, seen = 0;
+    Packing packing;
 
     __device__ PixelInput(const Strip &strip, const WaveletParams &) {
         const WaveletJob &job = *strip.job;
+        packing = strip.is_within(job.window) ? packing_of<N>(strip.job) : Packing::SCATTERED;
         row_bytes = job.plane_stride * sizeof(Stored);
         half = 1u << (job.bit_depth - 1);
-        sign = job.is_signed ? 1u << (8 * sizeof(Stored) - 1) : 0;
-        offset = job.is_signed ? half - sign : 0;
-        const int first = max(job.window.x0, min(strip.x, job.window.x1) - 8);
+        signs = job.is_signed ? ONES << (BITS - 1) : 0;
+        offsets = job.is_signed ? ONES * half - signs : 0;
+        const int first = packing == Packing::SCATTERED ? max(job.window.x0, min(strip.x, job.window.x1) - 8) : strip.x;
 #pragma unroll
         for (int c = 0; c < N; ++c) origins[c] = strip.job[c].plane + uint64_t(first) * job.sample_stride * sizeof(Stored);
 #pragma unroll
@@ -54,16 +76,43 @@ template <int N, typename Stored> struct PixelInput {
         }
     }
 
-    template <typename F> __device__ __forceinline__ void read(int y, typename F::Sample (&row)[N][4]) {
+    __device__ __forceinline__ Row load(int y) const {
+        Row row = {};
+        const uint64_t offset = uint32_t(y) * row_bytes;
+        if (packing == Packing::SCATTERED) {
+#pragma unroll
+            for (int i = 0; i < 4 * N; ++i) {
+                row.words[i / PER_WORD] |= uint32_t(__ldg(global<const Stored>(origins[i / 4] + offset) + columns[i % 4])) << i % PER_WORD * BITS;
+            }
+            return row;
+        }
 #pragma unroll
         for (int c = 0; c < N; ++c) {
-            const auto *samples = reinterpret_cast<const Stored *>(origins[c] + uint32_t(y) * row_bytes);
-#pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                const uint32_t from_lowest = (__ldg(samples + columns[i]) ^ sign) + offset;
-                seen |= from_lowest;
-                row[c][i] = F::from_integer(from_lowest - half);
+            const uint64_t address = (packing == Packing::PLANAR ? origins[c] : origins[0] + 4 * WORDS * c) + offset;
+            if constexpr (WORDS == 1) {
+                row.words[c] = __ldg(global<const uint32_t>(address));
+            } else {
+                const uint2 vector = __ldg(global<const uint2>(address));
+                row.words[2 * c] = vector.x, row.words[2 * c + 1] = vector.y;
             }
+        }
+        return row;
+    }
+
+    template <typename F> __device__ __forceinline__ void convert(Row loaded, typename F::Sample (&row)[N][4]) {
+        // A sample that is too low borrows from the next, but is itself seen to be out of range.
+#pragma unroll
+        for (uint32_t &word : loaded.words) seen |= word = (word ^ signs) + offsets;
+        const auto sample = [&](uint32_t place) {
+            const uint32_t field = sizeof(Stored) == 1 ? 0x7650 + place % 4 : 0x7610 + place % 2 * 0x22;
+            return F::from_field(loaded.words[place / PER_WORD], field, half);
+        };
+        if (N == 3 && packing == Packing::INTERLEAVED) {
+#pragma unroll
+            for (int i = 0; i < 4 * N; ++i) row[i % N][i / N] = sample(i);
+        } else {
+#pragma unroll
+            for (int i = 0; i < 4 * N; ++i) row[i / 4][i % 4] = sample(i);
         }
         if constexpr (N == 3) {
 #pragma unroll
@@ -80,7 +129,7 @@ template <int N, typename Stored> struct PixelInput {
     }
 
     __device__ void finish(const Strip &strip, const WaveletParams &params) const {
-        if (seen >= 2 * half) atomicMax(params.faults + strip.job->image, uint32_t(FAULT_SAMPLE_RANGE));
+        if ((seen & ~(ONES * (2 * half - 1))) != 0) atomicMax(params.faults + strip.job->image, uint32_t(FAULT_SAMPLE_RANGE));
     }
 };
 
@@ -110,13 +159,16 @@ template <typename F, typename Input> __device__ __forceinline__ void analyse(co
     }
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
-    for (int y = strip.top - 2 * F::REACH - 1; y < strip.bottom + 2 * F::REACH; y += 2) {
-        if (y + PREFETCH_ROWS >= extent.y0 && y + PREFETCH_ROWS + 1 < min(extent.y1, strip.bottom + 2 * F::REACH + 1)) input.fetch(y + PREFETCH_ROWS);
+    const auto load = [&](int y) { return input.load(extend(y, extent.y0, extent.y1)); };
+    const int start = strip.top - 2 * F::REACH - 1, end = strip.bottom + 2 * F::REACH;
+    typename Input::Row next[2] = {load(start), load(start + 1)};
+    for (int y = start; y < end; y += 2) {
+        if (y + FETCHED_ROWS >= extent.y0 && y + FETCHED_ROWS + 1 < min(extent.y1, end + 1)) input.fetch(y + FETCHED_ROWS);
         // The odd row, and the even one after it.
         Sample rows[2][COMPONENTS][4];
-        const int source_rows[2] = {extend(y, extent.y0, extent.y1), extend(y + 1, extent.y0, extent.y1)};
-        input.template read<F>(source_rows[0], rows[0]);
-        input.template read<F>(source_rows[1], rows[1]);
+        input.template convert<F>(next[0], rows[0]);
+        input.template convert<F>(next[1], rows[1]);
+        if (y + 2 < end) next[0] = load(y + 2), next[1] = load(y + 3);
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
 #pragma unroll
@@ -154,15 +206,18 @@ template <typename Input> __device__ __forceinline__ void run_level(const Strip 
 }
 
 template <int COMPONENTS> __device__ __forceinline__ void run_first_level(const WaveletParams &params) {
-    if (warp_id() >= params.warps) return;
-    const Strip strip(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.warps) return;
+    const Strip strip(params, warp);
     if (strip.job->bytes_per_sample == 1) run_level<PixelInput<COMPONENTS, uint8_t>>(strip, params);
     else run_level<PixelInput<COMPONENTS, uint16_t>>(strip, params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 8) dwt(const WaveletParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() < params.warps) run_level<ArenaInput>(Strip(params), params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.warps) return;
+    run_level<ArenaInput>(Strip(params, warp), params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 7) load_dwt(const WaveletParams params) {
@@ -170,7 +225,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 7) load_dwt(const WaveletP
     run_first_level<1>(params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) load_mct_dwt(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) load_mct_dwt(const WaveletParams params) {
     const Stopwatch stopwatch(params);
     run_first_level<3>(params);
 }
@@ -179,7 +234,7 @@ template <typename F, typename Stored> __device__ __forceinline__ void load_samp
     PixelInput<1, Stored> input(strip, params);
     for (int y = max(strip.top, strip.job->window.y0); y < strip.bottom; ++y) {
         typename F::Sample row[1][4];
-        input.template read<F>(y, row);
+        input.template convert<F>(input.load(y), row);
         *reinterpret_cast<uint4 *>(samples_of(params, strip, 0, y)) =
             make_uint4(F::to_bits(row[0][0]), F::to_bits(row[0][1]), F::to_bits(row[0][2]), F::to_bits(row[0][3]));
     }
@@ -188,8 +243,9 @@ template <typename F, typename Stored> __device__ __forceinline__ void load_samp
 
 extern "C" __global__ void __launch_bounds__(THREADS) load(const WaveletParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.warps) return;
-    const Strip strip(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.warps) return;
+    const Strip strip(params, warp);
     if (strip.written == 0) return;
     const bool bytes = strip.job->bytes_per_sample == 1;
     if (strip.job->reversible) bytes ? load_samples<Integer, uint8_t>(strip, params) : load_samples<Integer, uint16_t>(strip, params);
@@ -198,8 +254,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) load(const WaveletParams p
 
 extern "C" __global__ void __launch_bounds__(THREADS) forward_mct(const WaveletParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.warps) return;
-    const Strip strip(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.warps) return;
+    const Strip strip(params, warp);
     if (strip.written == 0) return;
     if (strip.job->reversible) transform_colour<Integer, true>(params, strip);
     else transform_colour<Float, true>(params, strip);

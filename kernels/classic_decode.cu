@@ -35,8 +35,9 @@ extern "C" __global__ void __launch_bounds__(CLASSIC_THREADS, 12) classic_passes
     uint32_t *const contexts = kept_in_a_register(all_contexts + threadIdx.x);
     load_table(tables, *params.tables);
     __syncthreads();
-    if (warp_id() >= params.warp_count) return;
-    const ClassicWarp warp = params.warps[warp_id()];
+    const uint32_t number = warp_id();
+    if (number >= params.warp_count) return;
+    const ClassicWarp warp = params.warps[number];
     if (lane_id() >= warp.lanes) return;
 
     const ClassicBlock &block = params.blocks[warp.first_block + lane_id()];
@@ -94,8 +95,9 @@ constexpr int SAMPLE_THREADS = 256;
 // From bit-planes to coefficients, with a warp for each block and a lane for each column of a stripe.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) classic_samples(const ClassicParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.block_count) return;
-    const ClassicBlock block = params.blocks[warp_id()];
+    const uint32_t warp = warp_id();
+    if (warp >= params.block_count) return;
+    const ClassicBlock block = params.blocks[warp];
     const Patches patches(block, params.scratch);
     const bool ends_with_significance = (block.passes + 2) % 3 == SIGNIFICANCE;
     for (uint32_t column = lane_id(); column < block.width * patches.stripes; column += WARP) {

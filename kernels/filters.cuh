@@ -23,7 +23,13 @@ struct Integer {
         return step == 0 ? own - (int(before + after) >> 1) : own + (int(before + after + 2) >> 2);
     }
 
-    static __device__ __forceinline__ Sample from_integer(int value) { return value; }
+    // An unsigned sample less `shift`. `field` is for __byte_perm: it takes the sample's bytes from
+    // `packed`, and the others from the same places in the second word.
+    static __device__ __forceinline__ Sample from_field(uint32_t packed, uint32_t field, int shift) {
+        return __byte_perm(packed, 0, field) - shift;
+    }
+
+    static __device__ __forceinline__ Sample from_narrow(int16_t value, float) { return int(value); }
     static __device__ __forceinline__ Sample negated(Sample sample) { return 0 - sample; }
 
     static __device__ __forceinline__ void to_ycbcr(Sample &red, Sample &green, Sample &blue) {
@@ -36,7 +42,7 @@ struct Integer {
         y = green + cr, cb = green, cr = blue;
     }
 
-    // The nearest integer within the bounds, plus `shift`. Only its low 16 bits are right.
+    // The nearest integer within the bounds, plus `shift`, which is even. Only its low 16 bits are right.
     static __device__ __forceinline__ uint32_t round(Sample sample, int low, int high, int shift) {
         return min(max(int(sample), low), high) + shift;
     }
@@ -46,6 +52,8 @@ struct Integer {
 struct Float {
     using Sample = float;
     static constexpr int REACH = 2;
+    // 1.5 * 2^23. Adding it leaves the nearest integer in the low bits.
+    static constexpr float ROUNDER = 12582912.0f;
 
     static __device__ __forceinline__ Sample from_bits(uint32_t bits) { return __uint_as_float(bits); }
     static __device__ __forceinline__ uint32_t to_bits(Sample sample) { return __float_as_uint(sample); }
@@ -62,10 +70,12 @@ struct Float {
         return __fmaf_rn(__fadd_rn(before, after), weight(step), own);
     }
 
-    // Exact for up to 22 bits, and faster than a conversion.
-    static __device__ __forceinline__ Sample from_integer(int value) {
-        return __fadd_rn(__int_as_float(value + 0x4B400000), -12582912.0f);
+    // The sample becomes the low bits of ROUNDER, which is faster than a conversion.
+    static __device__ __forceinline__ Sample from_field(uint32_t packed, uint32_t field, int shift) {
+        return __fadd_rn(__uint_as_float(__byte_perm(packed, __float_as_uint(ROUNDER), field)), -(ROUNDER + float(shift)));
     }
+
+    static __device__ __forceinline__ Sample from_narrow(int16_t value, float scale) { return __fmul_rn(float(value), scale); }
 
     static __device__ __forceinline__ Sample negated(Sample sample) { return -sample; }
 
@@ -80,8 +90,7 @@ struct Float {
         y = __fmaf_rn(cr, 1.402f, y), cb = green, cr = blue;
     }
 
-    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits, faster than a conversion.
     static __device__ __forceinline__ uint32_t round(Sample sample, int low, int high, int shift) {
-        return __float_as_uint(__fadd_rn(fminf(fmaxf(sample, float(low)), float(high)), 12582912.0f)) + shift;
+        return __float_as_uint(__fadd_rn(fminf(fmaxf(sample, float(low)), float(high)), ROUNDER + float(shift)));
     }
 };

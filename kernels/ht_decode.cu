@@ -1,19 +1,18 @@
 // The HT block decoder's kernels.
-#include "ht_magsgn.cuh"
-#include "ht_quads.cuh"
+#include "ht_narrow.cuh"
 #include "ht_refine.cuh"
 
 // MEL, VLC, SigProp and MagRef: all that is serial within a block.
 extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const BlockParams params) {
-    __shared__ CleanupTables cleanup_tables;
-    __shared__ RefinementTables refinement_tables;
+    __shared__ union {
+        CleanupTables cleanup;
+        RefinementMemory refinement;
+    } phase;
     __shared__ QuadMemory memory;
-    static_assert(sizeof cleanup_tables + sizeof refinement_tables + sizeof memory == 30976, "the host counts on it");
+    static_assert(sizeof phase + sizeof memory == 34560, "the host counts on it");
     const Stopwatch stopwatch(params);
     const long long started = clock64();
-    if (params.has_refinement) load_table(refinement_tables, params.tables->refinement);
-    const long long cleaning = clock64();
-    load_table(cleanup_tables, params.tables->cleanup);
+    load_table(phase.cleanup, params.tables->cleanup);
 
     const uint32_t index = warp_id() * params.blocks_per_warp + lane_id();
     const bool has_block = lane_id() < int(params.blocks_per_warp) && index < params.count;
@@ -25,21 +24,21 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
 
     uint4 *scratch = params.scratch + block.scratch;
     if (suffix > 0) {
-        QuadDecoder decoder(cleanup + (length - suffix), suffix, cleanup_tables, memory);
+        QuadDecoder decoder(cleanup + (length - suffix), suffix, phase.cleanup, memory);
         if (!decoder.decode(BlockShape(block), scratch)) params.results->report(block, FAULT_VLC_OVERRUN);
     } else if (passes > 0) {
         params.results->report(block, FAULT_SUFFIX_LENGTH);
     }
     if (!params.has_refinement) return;
 
-    __syncwarp();
+    __syncthreads();
     const long long cleaned = clock64();
-    if (suffix > 0 && passes > 1) {
-        Refiner(block, params.payload, refinement_tables, &memory.above[0][threadIdx.x], QUAD_THREADS).refine(scratch);
-    }
+    load_table(phase.refinement.tables, params.tables->refinement);
+    __syncthreads();
+    if (suffix > 0 && passes > 1) Refiner(block, params.payload, memory, phase.refinement).refine(scratch);
     __syncwarp();
     if (lane_id() != 0) return;
-    params.results->cleanup.add(cleaned - cleaning);
+    params.results->cleanup.add(cleaned - started);
     params.results->all.add(clock64() - started);
 }
 
@@ -47,12 +46,19 @@ constexpr int SAMPLE_THREADS = 128;
 
 // MagSgn and dequantisation.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(const BlockParams params) {
-    __shared__ uint32_t rings[SAMPLE_THREADS / WARP][MAGSGN_RING_WORDS];
+    __shared__ uint32_t rings[SAMPLE_THREADS / WARP][MAGSGN_RING_WORDS + REPEATED_WORDS];
+    __shared__ NarrowMemory narrow_memories[SAMPLE_THREADS / WARP];
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.count) return;
-    const DeviceBlock block = params.blocks[warp_id()];
+    const uint32_t warp = warp_id();
+    if (warp >= params.count) return;
+    const DeviceBlock block = params.blocks[warp];
     const uint8_t *cleanup = params.payload + block.offsets[0];
     const uint32_t suffix = block.passes > 0 ? suffix_length(cleanup, block.lengths[0]) : 0;
+    if (suffix == 0 && block.storage != WIDE) {
+        const NarrowColumns columns(block, params.arena, lane_id());
+        for (uint32_t y = 0; columns.has_row(y); ++y) columns.write(y, 0);
+        return;
+    }
     if (suffix == 0) {
         const BlockShape shape(block);
         const QuadWriter writer(block, params.arena);
@@ -64,7 +70,9 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
 
     MagSgnBits bits(cleanup, block.lengths[0] - suffix, rings[threadIdx.x / WARP]);
     uint32_t fault;
-    if (block.roi_shift > 0 || block.width > 2 * WARP || params.unfused) {
+    if (block.storage != WIDE) {
+        fault = decode_narrow(block, params, bits, narrow_memories[threadIdx.x / WARP]);
+    } else if (block.roi_shift > 0 || block.width > 2 * WARP || params.unfused) {
         fault = block.reversible ? decode_samples<true, true>(block, params, bits)
                                  : decode_samples<false, true>(block, params, bits);
     } else if (block.passes > 1) {
@@ -77,11 +85,22 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
     if (fault != 0 && lane_id() == 0) params.results->report(block, BlockFault(fault));
 }
 
+// Wide blocks get their refinement in `ht_decode_samples`, before they are dequantised.
+extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_refine_samples(const BlockParams params) {
+    const Stopwatch stopwatch(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.count) return;
+    const DeviceBlock block = params.blocks[warp];
+    const bool is_refined = block.storage != WIDE && block.passes > 1;
+    if (is_refined && suffix_length(params.payload + block.offsets[0], block.lengths[0]) > 0) refine_narrow(block, params);
+}
+
 // Dequantisation alone, so that it can be timed.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) dequantise(const BlockParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.count) return;
-    const DeviceBlock block = params.blocks[warp_id()];
+    const uint32_t warp = warp_id();
+    if (warp >= params.count) return;
+    const DeviceBlock block = params.blocks[warp];
     const Dequantiser dequantiser(block);
     for (uint32_t y = 0; y < block.height; ++y) {
         uint32_t *row = params.arena + (block.target + y * block.stride);

@@ -97,7 +97,7 @@ public:
     __device__ __forceinline__ uint2 code(bool has_magref, WriterMemory &rings, uint8_t *slot, uint8_t *slot_end) {
         find_new_samples();
         MagSgnWriter sigprop(rings.magsgn, slot);
-        VlcWriter magref(rings.vlc, slot_end - 1, 0);
+        VlcWriter magref(rings.vlc, slot_end, 0xFF);
         __syncwarp();
         for (uint32_t first = 0; first < count_; first += WARP) {
             const uint32_t patch = first + lane_id();

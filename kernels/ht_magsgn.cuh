@@ -7,6 +7,8 @@
 
 // A row of 32 quads takes at most 120 words, and a refill adds 32.
 constexpr uint32_t MAGSGN_RING_WORDS = 256;
+// The ring's first words are repeated after it, so that no window has to wrap around.
+constexpr uint32_t REPEATED_WORDS = 2;
 
 // Unstuffs the MagSgn bytes into a ring in shared memory, a word for each lane at a time.
 class MagSgnBits {
@@ -35,14 +37,21 @@ public:
 
     // The 32 bits from `start` on.
     __device__ __forceinline__ uint32_t window(uint32_t start) const {
-        return __funnelshift_r(word(start / 32), word(start / 32 + 1), start);
+        const uint32_t *words = &word(start / 32);
+        return __funnelshift_r(words[0], words[1], start);
     }
 
-    // Looks at the rest of the stream too. Returns 0 if it has no fault.
-    __device__ __forceinline__ uint32_t finish() {
+    __device__ __forceinline__ uint2 long_window(uint32_t start) const {
+        const uint32_t *words = &word(start / 32);
+        return make_uint2(__funnelshift_r(words[0], words[1], start), __funnelshift_r(words[1], words[2], start));
+    }
+
+    // Looks at the rest of the stream too. Returns the block's fault, or 0.
+    __device__ __forceinline__ uint32_t finish(bool is_too_deep) {
         while (filled_ < end_) refill();
         if (__any_sync(ALL_LANES, set_stuffing_ != 0)) return FAULT_STUFFING;
-        return position > end_ ? FAULT_MAGSGN_OVERRUN : 0;
+        if (position > end_) return FAULT_MAGSGN_OVERRUN;
+        return __any_sync(ALL_LANES, is_too_deep) ? FAULT_EXPONENT : 0;
     }
 
 private:
@@ -57,8 +66,7 @@ private:
 
         // Lane 0 gets the last byte of the refill before.
         const uint32_t previous = __shfl_sync(ALL_LANES, lane_id() == WARP - 1 ? last_ : bits, lane_id() + WARP - 1);
-        const uint32_t before = __funnelshift_l(previous, bits, 8);
-        const uint32_t stuffed = low_seven_set(before) & before;
+        const uint32_t stuffed = stuffed_forwards(__funnelshift_l(previous, bits, 8));
         last_ = bits;
         set_stuffing_ |= stuffed & bits;
         bits = remove_bits(bits | ~inside, stuffed);
@@ -73,6 +81,8 @@ private:
         __syncwarp();
         atomicOr(&word(start / 32), bits << start % 32);
         atomicOr(&word(start / 32 + 1), __funnelshift_l(bits, 0u, start));
+        __syncwarp();
+        if (uint32_t(lane_id()) < REPEATED_WORDS) ring_[MAGSGN_RING_WORDS + lane_id()] = ring_[lane_id()];
         __syncwarp();
         const uint32_t removed = __popc(one) + __popc(two);
         filled_ += 32 * WARP - removed;
@@ -142,7 +152,7 @@ private:
 __device__ __forceinline__ void read_quad(MagSgnBits &bits, uint32_t word, uint32_t neighbours, uint32_t max_exponent,
                                           uint32_t &largest_bound, uint32_t (&values)[4]) {
     const uint32_t known = word & 15, rho = (word | word >> 4) & 15, top_bits = word >> 4 & known;
-    const uint32_t kappa = (rho & (rho - 1)) != 0 ? 31 - __clz(neighbours | 2) : 1;
+    const uint32_t kappa = (rho & (rho - 1)) != 0 ? top_bit(neighbours | 2) : 1;
     largest_bound = max(largest_bound, kappa + (word >> 8));
     const uint32_t bound = min(kappa + (word >> 8), max_exponent);
 
@@ -229,7 +239,5 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
             writer.write(x, y, samples);
         }
     }
-    const uint32_t fault = bits.finish();
-    const bool too_deep = __any_sync(ALL_LANES, largest_bound > max_exponent);
-    return fault == 0 && too_deep ? FAULT_EXPONENT : fault;
+    return bits.finish(largest_bound > max_exponent);
 }

@@ -1,12 +1,15 @@
-// The HT decoder's look-up tables, which src/codestream/ht_tables.rs derives and explains, and the
-// scratch memory through which its two kernels talk.
+// The HT decoder's look-up tables, which src/backend/gpu/decode/tables.rs derives and explains, and
+// the scratch memory through which its kernels talk.
 #pragma once
 
 #include "jobs.cuh"
 
+constexpr uint32_t MEL_STEP_BITS = 6;
+
 struct __align__(16) CleanupTables {
     uint32_t quad[2][1024];
-    uint32_t residual[512];
+    uint32_t residual_prefixes[6 * 64], residual_suffixes[6 * 64];
+    uint2 mel[13 << MEL_STEP_BITS];
 };
 
 struct __align__(16) RefinementTables {
@@ -19,9 +22,8 @@ struct DecodeTables {
     RefinementTables refinement;
 };
 
-constexpr uint32_t U_OFF = 1 << 6;
-constexpr uint32_t CONTEXT_SHIFT = 7;
-constexpr uint32_t BOTTOM_SHIFT = 10;
+constexpr uint32_t U_OFF = 1 << 8;
+constexpr uint32_t CONTEXT_SHIFT = 9;
 constexpr uint32_t PAIR_BOTH = 3;
 constexpr uint32_t PAIR_FIRST_ROW_BOTH = 4;
 

@@ -3,140 +3,126 @@
 
 #include "warp.cuh"
 
-// The lanes put their bits into a ring in shared memory, and then take a byte each out of it. A
-// stuffed bit moves all that follows, so a round ends at the first byte that calls for one.
+// Bits in shared memory, from the least significant on, which the lanes put in any order.
 template <uint32_t WORDS> class BitRing {
 public:
-    // The bits that have been put, and those that have been taken.
-    uint32_t end = 0, position = 0;
-    uint32_t bytes = 0;
+    // The bits that have been put.
+    uint32_t end = 0;
 
     __device__ explicit BitRing(uint32_t *words) : words_(words) {
-        for (uint32_t i = lane_id(); i < WORDS; i += WARP) words_[i] = 0;
+#pragma unroll
+        for (uint32_t i = 0; i < WORDS; i += WARP) words_[i + lane_id()] = 0;
     }
 
     __device__ __forceinline__ void put(uint32_t start, uint32_t bits) {
-        const uint32_t high = __funnelshift_l(bits, 0u, start);
-        if (bits != 0) atomicOr(&word(start / 32), bits << start % 32);
-        if (high != 0) atomicOr(&word(start / 32 + 1), high);
+        add_ones(start / 32, __funnelshift_l(0u, bits, start));
+        add_ones(start / 32 + 1, __funnelshift_l(bits, 0u, start));
     }
 
-protected:
-    __device__ __forceinline__ uint32_t byte_at(uint32_t start) const {
-        return __funnelshift_r(word(start / 32), word(start / 32 + 1), start) & 0xFF;
-    }
-
-    __device__ __forceinline__ void advance(uint32_t taken_bytes, uint32_t taken_bits) {
-        const uint32_t finished = position / 32 + lane_id();
-        position += taken_bits;
-        bytes += taken_bytes;
-        __syncwarp();
-        if (finished < position / 32) word(finished) = 0;
-        __syncwarp();
-    }
+    __device__ __forceinline__ uint32_t &word(uint32_t index) const { return words_[index % WORDS]; }
 
 private:
-    __device__ __forceinline__ uint32_t &word(uint32_t index) const { return words_[index % WORDS]; }
+    // Lanes that name the same word take turns. One without bits names its own, which costs less than a branch.
+    __device__ __forceinline__ void add_ones(uint32_t index, uint32_t bits) { atomicOr(bits != 0 ? &word(index) : words_ + lane_id(), bits); }
 
     uint32_t *words_;
 };
 
-// A row of 32 quads has up to 120 words, and 8 are left from before.
-constexpr uint32_t MAGSGN_WORDS = 256;
-
-class MagSgnWriter : public BitRing<MAGSGN_WORDS> {
+// Stuffs the ring's bits and writes them out, a word for each lane. A stuffed bit moves all that
+// follows, so a round ends with the first word that calls for one.
+template <bool BACKWARDS, uint32_t WORDS> class StuffingWriter : public BitRing<WORDS> {
 public:
-    __device__ MagSgnWriter(uint32_t *words, uint8_t *start) : BitRing(words), out_(start) {}
+    using BitRing<WORDS>::end;
+    using BitRing<WORDS>::word;
 
+    uint32_t bytes = 0;
+
+    // `edge` is aligned. The bytes follow it, or go backwards from just before it.
+    __device__ StuffingWriter(uint32_t *words, uint8_t *edge, uint32_t byte_before = 0)
+        : BitRing<WORDS>(words), edge_(edge), last_(byte_before << 24) {}
+
+    // Leaves fewer than 32 words.
     __device__ __forceinline__ void flush() {
-        while (end - position >= 8 * WARP) round(WARP);
+        while (waiting_bits() >= 32 * WARP) round(WARP);
     }
 
-    // The last byte is padded with ones, and left out if it is 0xFF, which a decoder supplies.
-    __device__ __forceinline__ void finish() {
-        __syncwarp();
-        if (lane_id() == 0) put(end, 0xFF);
-        __syncwarp();
-        write_rest();
-        bytes -= after_ff_;
+    __device__ __forceinline__ uint32_t waiting_bits() const { return end - position_; }
+
+    // Writes all whole bytes, and returns the bits that are left.
+    __device__ __forceinline__ uint32_t finish() {
+        while (waiting_bits() >= 32) round(min(waiting_bits() / 32, uint32_t(WARP)));
+        uint32_t bits = window(position_);
+        for (uint32_t size; waiting_bits() >= (size = size_of_byte(bits)); bits >>= size, position_ += size) add_byte(bits & low_bits(size));
+        return bits;
     }
 
-    // As SigProp ends: padded with zeros, and never with 0xFF.
+    // As MagSgn ends: padded with ones, and without a last 0xFF, which a decoder supplies.
+    __device__ __forceinline__ void finish_with_ones() {
+        const uint32_t bits = finish();
+        if (waiting_bits() > 0) add_byte((bits | ~low_bits(waiting_bits())) & low_bits(size_of_byte(bits)));
+        bytes -= last_ >> 24 == 0xFF;
+    }
+
+    // As SigProp and MagRef end. The former never ends with 0xFF.
     __device__ __forceinline__ void finish_with_zeros() {
-        write_rest();
-        if (after_ff_ && lane_id() == 0) out_[bytes] = 0;
-        bytes += after_ff_;
+        const uint32_t bits = finish();
+        if (waiting_bits() > 0 || (!BACKWARDS && last_ >> 24 == 0xFF)) add_byte(bits);
     }
 
 private:
-    __device__ __forceinline__ void write_rest() {
-        while (position < end) round(min((end - position + after_ff_ + 7) / 8, uint32_t(WARP)));
+    // `previous` is the word before.
+    static __device__ __forceinline__ uint32_t stuffed_bits(uint32_t bits, uint32_t previous) {
+        const uint32_t before = __funnelshift_l(previous, bits, 8);
+        return BACKWARDS ? stuffed_backwards(bits, before) : stuffed_forwards(before);
     }
 
-    __device__ __forceinline__ void round(uint32_t limit) {
-        const bool first = lane_id() == 0;
-        const uint32_t byte = byte_at(position + (first ? 0 : 8 * lane_id() - after_ff_)) & (first ? 0xFF >> after_ff_ : 0xFF);
-        const uint32_t to_ff = __ffs(__ballot_sync(ALL_LANES, byte == 0xFF));
-        const bool stuffs = to_ff - 1 < limit;
-        const uint32_t taken = stuffs ? to_ff : limit;
-        if (uint32_t(lane_id()) < taken) out_[bytes + lane_id()] = byte;
-        advance(taken, 8 * taken - after_ff_);
-        after_ff_ = stuffs;
-    }
+    __device__ __forceinline__ uint32_t size_of_byte(uint32_t bits) const { return 8 - (stuffed_bits(bits, last_) >> 7 & 1); }
 
-    uint8_t *out_;
-    uint32_t after_ff_ = 0;
-};
+    __device__ __forceinline__ uint32_t window(uint32_t start) const { return __funnelshift_r(word(start / 32), word(start / 32 + 1), start); }
 
-// A row of 16 pairs has up to 15 words, and 8 are left from before.
-constexpr uint32_t VLC_WORDS = 32;
-
-// Writes backwards from `last`.
-class VlcWriter : public BitRing<VLC_WORDS> {
-public:
-    __device__ VlcWriter(uint32_t *words, uint8_t *last, uint32_t reserved_bits) : BitRing(words), out_(last) {
-        if (lane_id() == 0) words[0] = low_bits(reserved_bits);
-        end = reserved_bits;
-    }
-
-    __device__ __forceinline__ void flush() {
-        while (end - position >= 8 * WARP) round();
-    }
-
-    // Returns the unfinished byte, which has `end - position` bits.
-    __device__ __forceinline__ uint32_t finish() {
-        while (round() > 0) {}
-        return byte_at(position);
-    }
-
-    // As MagRef ends.
-    __device__ __forceinline__ void finish_with_zeros() {
-        const uint32_t byte = finish();
-        if (end == position) return;
-        if (lane_id() == 0) *(out_ - bytes) = byte;
+    __device__ __forceinline__ void add_byte(uint32_t byte) {
+        if (lane_id() == 0) *(BACKWARDS ? edge_ - 1 - bytes : edge_ + bytes) = byte;
+        last_ = byte << 24;
         ++bytes;
     }
 
-private:
-    __device__ __forceinline__ uint32_t round() {
-        const uint32_t byte = byte_at(position + 8 * lane_id());
-        const uint32_t neighbour = __shfl_up_sync(ALL_LANES, byte, 1), before = lane_id() == 0 ? last_ : neighbour;
-        const bool stuffed = before > 0x8F && (byte & 0x7F) == 0x7F;
-        const uint32_t to_stuffed = __ffs(__ballot_sync(ALL_LANES, stuffed));
-        const uint32_t taken = to_stuffed != 0 ? to_stuffed : min((end - position) / 8, uint32_t(WARP));
-        const uint32_t written = stuffed ? 0x7F : byte;
-        if (uint32_t(lane_id()) < taken) *(out_ - (bytes + lane_id())) = written;
-        last_ = __shfl_sync(ALL_LANES, written, taken - 1);
-        advance(taken, 8 * taken - (to_stuffed != 0));
-        return taken;
+    __device__ __forceinline__ void round(uint32_t most_words) {
+        const uint32_t lane = lane_id();
+        uint32_t bits = window(position_ + 32 * lane);
+        const uint32_t neighbour = __shfl_up_sync(ALL_LANES, bits, 1), previous = lane == 0 ? last_ : neighbour;
+        uint32_t stuffed = stuffed_bits(bits, previous), taken = 32 * (lane + 1);
+        const uint32_t last_lane = min(uint32_t(__ffs(__ballot_sync(ALL_LANES, stuffed != 0)) - 1), most_words - 1);
+        for (; lane == last_lane && stuffed != 0; --taken) {
+            const uint32_t from_stuffed = stuffed | (0 - stuffed);
+            bits += bits & from_stuffed;
+            stuffed = stuffed_bits(bits, previous) & from_stuffed << 1;
+        }
+        auto *const words = reinterpret_cast<uint32_t *>(edge_);
+        if (lane <= last_lane && BACKWARDS) *(words - (bytes / 4 + lane + 1)) = __byte_perm(bits, 0, 0x0123);
+        if (lane <= last_lane && !BACKWARDS) words[bytes / 4 + lane] = bits;
+
+        const uint32_t finished = position_ / 32 + lane;
+        last_ = __shfl_sync(ALL_LANES, bits, last_lane);
+        position_ += __shfl_sync(ALL_LANES, taken, last_lane);
+        bytes += 4 * (last_lane + 1);
+        __syncwarp();
+        if (finished < position_ / 32) word(finished) = 0;
+        __syncwarp();
     }
 
-    uint8_t *out_;
-    uint32_t last_ = 0xFF;
+    uint8_t *edge_;
+    // The bits that have been taken, and in the top of `last_` the byte that was written last.
+    uint32_t position_ = 0, last_;
 };
 
-// 1280 symbols of at most 1.5 bits on average, and their stuffing.
-constexpr uint32_t MEL_BYTES = 320;
+// 32 pairs of quads have up to 240 words of MagSgn and 30 of VLC, and 32 are left from before.
+constexpr uint32_t MAGSGN_WORDS = 512, VLC_WORDS = 64;
+// A block has up to 1280 symbols. They take at most 1.5 bits on average, before stuffing.
+constexpr uint32_t SYMBOL_WORDS = 64, MEL_BYTES = 320;
+
+using MagSgnWriter = StuffingWriter<false, MAGSGN_WORDS>;
+using VlcWriter = StuffingWriter<true, VLC_WORDS>;
+using MelSymbols = BitRing<SYMBOL_WORDS>;
 
 // Serial, and the same in every lane.
 class MelWriter {
@@ -145,32 +131,31 @@ public:
     // The unfinished byte's bits, and their number with any stuffed one.
     uint32_t pending = 0, count = 0;
 
-    __device__ explicit MelWriter(uint8_t *out) : out_(out) {}
-
-    // Codes a symbol for each bit of `events`, from the lowest: 1 where `ones` has it too.
-    __device__ __forceinline__ void code(uint32_t events, uint32_t ones) {
-        while (ones != 0) {
-            const uint32_t through = ones ^ (ones - 1);
-            add_zeros(__popc(events & through) - 1);
-            put(zeros_, mel_exponent(state_) + 1);
-            zeros_ = 0, state_ = max(state_ - 1, 0);
-            events &= ~through, ones &= ~through;
+    __device__ MelWriter(const MelSymbols &symbols, uint8_t *out) : out_(out) {
+        uint32_t coded = 0;
+        for (uint32_t first = 0; first < symbols.end; first += 32 * WARP) {
+            const uint32_t own = symbols.word(first / 32 + lane_id());
+            for (uint32_t words = __ballot_sync(ALL_LANES, own != 0); words != 0; words &= words - 1) {
+                const uint32_t word = __ffs(words) - 1;
+                for (uint32_t ones = __shfl_sync(ALL_LANES, own, word); ones != 0; ones &= ones - 1) {
+                    const uint32_t through = first + 32 * word + __ffs(ones), zeros = code_full_runs(through - 1 - coded);
+                    put(zeros, mel_exponent(state_) + 1);
+                    state_ = max(state_ - 1, 0), coded = through;
+                }
+            }
         }
-        add_zeros(__popc(events));
-    }
-
-    __device__ __forceinline__ void finish() {
-        if (zeros_ > 0) put(1, 1);
+        if (code_full_runs(symbols.end - coded) > 0) put(1, 1);
     }
 
 private:
-    __device__ __forceinline__ void add_zeros(uint32_t added) {
-        zeros_ += added;
-        while (zeros_ >> mel_exponent(state_) != 0) {
-            zeros_ -= 1u << mel_exponent(state_);
+    // Returns the zeros that are left.
+    __device__ __forceinline__ uint32_t code_full_runs(uint32_t zeros) {
+        while (zeros >> mel_exponent(state_) != 0) {
+            zeros -= 1u << mel_exponent(state_);
             state_ = min(state_ + 1, 12);
             put(1, 1);
         }
+        return zeros;
     }
 
     __device__ __forceinline__ void put(uint32_t bits, uint32_t length) {
@@ -187,11 +172,10 @@ private:
     }
 
     uint8_t *out_;
-    uint32_t zeros_ = 0;
     int state_ = 0;
 };
 
 struct WriterMemory {
-    uint32_t magsgn[MAGSGN_WORDS], vlc[VLC_WORDS];
+    uint32_t magsgn[MAGSGN_WORDS], vlc[VLC_WORDS], symbols[SYMBOL_WORDS];
     uint8_t mel[MEL_BYTES];
 };

@@ -4,6 +4,8 @@
 
 #include "stopwatch.cuh"
 
+enum Storage : uint32_t { WIDE, NARROW, NARROW_FROM_ODD };
+
 struct __align__(8) DeviceBlock {
     uint64_t offsets[3];
     uint16_t lengths[3];
@@ -17,7 +19,7 @@ struct __align__(8) DeviceBlock {
     uint8_t roi_shift;
     uint8_t reversible;
     uint8_t causal;
-    uint32_t unused;
+    Storage storage;
     uint32_t target;
     uint32_t stride;
     uint32_t scratch;
@@ -88,8 +90,10 @@ struct __align__(16) WaveletJob {
     uint8_t bytes_per_sample;
     uint8_t reversible;
     uint8_t is_signed;
+    uint32_t has_narrow_details;
+    float detail_scales[3];
 };
-static_assert(sizeof(WaveletJob) == 80, "the host's layout");
+static_assert(sizeof(WaveletJob) == 96, "the host's layout");
 
 struct JobStart {
     uint32_t first_warp;

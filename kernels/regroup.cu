@@ -36,8 +36,9 @@ struct Known {
 // Gives each new block the one bit-plane that all its samples end at.
 extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.count) return;
-    const RegroupJob job = params.jobs[warp_id()];
+    const uint32_t warp = warp_id();
+    if (warp >= params.count) return;
+    const RegroupJob job = params.jobs[warp];
     const auto for_each_sample = [&](auto visit) {
         for (uint32_t index = lane_id(); index < uint32_t(job.width) * job.height; index += WARP) {
             const uint32_t x = index % job.width, y = index / job.width;
@@ -62,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupPa
         highest = max(highest, __shfl_xor_sync(ALL_LANES, highest, distance));
     }
     const bool are_mixed = lowest < highest;
-    if (lane_id() == 0) params.planes[warp_id()] = !are_mixed ? highest : job.reversible ? 0 : MIXED_PLANES;
+    if (lane_id() == 0) params.planes[warp] = !are_mixed ? highest : job.reversible ? 0 : MIXED_PLANES;
     for_each_sample([&](uint32_t &sample, Known known) {
         // What a decoder makes of it for the 5/3 wavelet: the middle of what it can be.
         const uint64_t middle = (2 * uint64_t(known.magnitude) + 1) << min(known.plane, 31u) >> 1;

@@ -20,11 +20,11 @@ struct Strip {
     // A bit for each of the columns that this lane writes.
     uint32_t written;
 
-    __device__ explicit Strip(const WaveletParams &params) {
-        const uint32_t first = find_own(params.starts, params.count);
+    __device__ Strip(const WaveletParams &params, uint32_t warp) {
+        const uint32_t first = find_own(params.starts, params.count, warp);
         job = params.jobs + params.starts[first].job;
         const Rect window = job->window;
-        const uint32_t index = warp_id() - params.starts[first].first_warp;
+        const uint32_t index = warp - params.starts[first].first_warp;
         const uint32_t across = (window.x1 - (window.x0 & ~3) + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
         x = (window.x0 & ~3) + int(index % across) * STRIP_COLUMNS + 4 * (lane_id() - 1);
         top = (window.y0 & ~1) + int(index / across * params.rows);
@@ -33,12 +33,35 @@ struct Strip {
         const auto before = [&](int end) { return low_bits(max(0, min(4, end - x))); };
         written = spare ? 0 : before(window.x1) & ~before(window.x0);
     }
+
+    // Whether no lane of the warp has a column outside `area`.
+    __device__ __forceinline__ bool is_within(const Rect &area) const {
+        const int first = x - 4 * lane_id();
+        return first >= area.x0 && first + 4 * WARP <= area.x1;
+    }
 };
+
+// How a lane's four pixels of a row lie in memory.
+enum class Packing { SCATTERED, PLANAR, INTERLEAVED };
+
+// Whether the pixels of a strip's components can be moved in whole vectors, and in which order.
+template <int COMPONENTS> __device__ __forceinline__ Packing packing_of(const WaveletJob *jobs) {
+    const uint32_t bytes = jobs->bytes_per_sample, vector = 4 * bytes;
+    bool planar = jobs->sample_stride == 1, interleaved = COMPONENTS == 3 && jobs->sample_stride == 3;
+#pragma unroll
+    for (int c = 0; c < COMPONENTS; ++c) {
+        planar &= (jobs[c].plane & (vector - 1)) == 0;
+        interleaved &= jobs[c].plane == jobs->plane + c * bytes;
+    }
+    if (((jobs->plane | jobs->plane_stride * bytes) & (vector - 1)) != 0) return Packing::SCATTERED;
+    return planar ? Packing::PLANAR : interleaved ? Packing::INTERLEAVED : Packing::SCATTERED;
+}
 
 // The position in [start, end) that symmetric extension repeats at `position`. A lone sample has
 // zeros of the other parity around it, for which this gives -1.
 __device__ __forceinline__ int mirror(int position, int start, int end) {
     const int last = end - 1;
+    if (position >= start && position <= last) return position;
     if (start == last) return (position - start) % 2 == 0 ? start : -1;
     // Nothing further out affects a sample that is written.
     if (position < start - 4 || position > last + 4) return -1;

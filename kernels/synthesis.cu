@@ -21,22 +21,22 @@ struct ArenaOutput {
 // Writes rows of finished samples, after the colour transform if there are three components.
 template <int COMPONENTS> struct SampleOutput {
     uint64_t origins[COMPONENTS], row_bytes;
+    // A shift of 1 would round ties the other way. So it is 2, and the excess is taken off later.
     int halves[COMPONENTS], shifts[COMPONENTS];
     uint32_t bytes, step, written;
-    bool whole_vectors;
+    Packing packing;
 
     __device__ SampleOutput(const Strip &strip, const WaveletParams &)
-        : bytes(strip.job->bytes_per_sample), step(bytes * strip.job->sample_stride), written(strip.written) {
+        : bytes(strip.job->bytes_per_sample), step(bytes * strip.job->sample_stride), written(strip.written),
+          packing(written == 15 ? packing_of<COMPONENTS>(strip.job) : Packing::SCATTERED) {
         row_bytes = strip.job->plane_stride * bytes;
-        uint64_t misalignment = row_bytes;
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
             origins[c] = strip.job[c].plane + int64_t(strip.x) * step;
             halves[c] = 1 << (strip.job[c].bit_depth - 1);
-            shifts[c] = strip.job[c].is_signed ? 0 : halves[c];
-            misalignment |= origins[c];
+            shifts[c] = strip.job[c].is_signed ? 0 : max(halves[c], 2);
+            if (shifts[c] > halves[c]) packing = Packing::SCATTERED;
         }
-        whole_vectors = written == 15 && step == bytes && (misalignment & (4 * bytes - 1)) == 0;
     }
 
     template <typename F> __device__ __forceinline__ void write(int y, typename F::Sample (&row)[COMPONENTS][4]) const {
@@ -44,36 +44,122 @@ template <int COMPONENTS> struct SampleOutput {
 #pragma unroll
             for (int i = 0; i < 4; ++i) F::to_rgb(row[0][i], row[1][i], row[2][i]);
         }
-        uint2 packed[COMPONENTS];
+        uint32_t samples[COMPONENTS][4];
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
-            const auto sample = [&](int i) { return F::round(row[c][i], -halves[c], halves[c] - 1, shifts[c]); };
-            packed[c] = make_uint2(__byte_perm(sample(0), sample(1), 0x5410), __byte_perm(sample(2), sample(3), 0x5410));
+#pragma unroll
+            for (int i = 0; i < 4; ++i) samples[c][i] = F::round(row[c][i], -halves[c], halves[c] - 1, shifts[c]);
         }
         const uint64_t offset = uint32_t(y) * row_bytes;
-        if (whole_vectors && bytes == 1) {
-#pragma unroll
-            for (int c = 0; c < COMPONENTS; ++c) {
-                *reinterpret_cast<uint32_t *>(origins[c] + offset) = __byte_perm(packed[c].x, packed[c].y, 0x6420);
-            }
-        } else if (whole_vectors) {
-#pragma unroll
-            for (int c = 0; c < COMPONENTS; ++c) *reinterpret_cast<uint2 *>(origins[c] + offset) = packed[c];
+        if (packing == Packing::PLANAR) {
+            write_vectors([&](int c) { return origins[c] + offset; }, [&](int c, int i) { return samples[c][i]; });
+        } else if (COMPONENTS == 3 && packing == Packing::INTERLEAVED) {
+            write_vectors([&](int vector) { return origins[0] + offset + 4 * bytes * vector; },
+                          [&](int vector, int i) { return samples[(4 * vector + i) % COMPONENTS][(4 * vector + i) / COMPONENTS]; });
         } else if (written != 0) {
 #pragma unroll
-            for (int c = 0; c < COMPONENTS; ++c) write_each(origins[c] + offset, packed[c]);
+            for (int c = 0; c < COMPONENTS; ++c) write_each(origins[c] + offset, samples[c], shifts[c] > halves[c]);
         }
     }
 
-    __device__ __forceinline__ void write_each(uint64_t address, uint2 packed) const {
+    template <typename Address, typename Sample> __device__ __forceinline__ void write_vectors(Address address, Sample sample) const {
+        const auto pair = [&](int vector, int first) { return __byte_perm(sample(vector, first), sample(vector, first + 1), 0x5410); };
+        if (bytes == 1) {
 #pragma unroll
-        for (int i = 0; i < 4; ++i, address += step) {
-            const uint32_t sample = (i < 2 ? packed.x : packed.y) >> (i % 2 * 16);
-            if ((written >> i & 1) == 0) continue;
-            if (bytes == 1) *reinterpret_cast<uint8_t *>(address) = sample;
-            else *reinterpret_cast<uint16_t *>(address) = sample;
+            for (int v = 0; v < COMPONENTS; ++v) *global<uint32_t>(address(v)) = __byte_perm(pair(v, 0), pair(v, 2), 0x6420);
+        } else {
+#pragma unroll
+            for (int v = 0; v < COMPONENTS; ++v) *global<uint2>(address(v)) = make_uint2(pair(v, 0), pair(v, 2));
         }
     }
+
+    __device__ __forceinline__ void write_each(uint64_t address, const uint32_t (&samples)[4], uint32_t excess) const {
+#pragma unroll
+        for (int i = 0; i < 4; ++i, address += step) {
+            if ((written >> i & 1) == 0) continue;
+            if (bytes == 1) *global<uint8_t>(address) = samples[i] - excess;
+            else *global<uint16_t>(address) = samples[i] - excess;
+        }
+    }
+};
+
+// Reads a lane's four columns of the subbands, interleaved.
+template <typename F, int COMPONENTS> class BandInput {
+public:
+    using Row = typename F::Sample[COMPONENTS][4];
+
+    __device__ BandInput(const Strip &strip, const uint32_t *arena)
+        : arena_(arena), job_(strip.job), support_(job_->support), stride_(job_->band_stride), x_(strip.x),
+          is_narrow_(job_->has_narrow_details), is_inner_(strip.is_within(support_)) {
+#pragma unroll
+        for (int c = 0; c < COMPONENTS; ++c) {
+#pragma unroll
+            for (int band = 0; band < 4; ++band) {
+                sources_[c][band] = job_[c].bands[band];
+                scales_[c][band] = band > 0 ? job_[c].detail_scales[band - 1] : 0;
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 4; ++i) columns_[i] = mirror(x_ + i, support_.x0, support_.x1) >> 1;
+
+        // Each lane fetches part of one subband's row.
+        constexpr int PARTS = COMPONENTS == 1 ? 8 : 2;
+        const int band = lane_id() / PARTS % (4 * COMPONENTS), halving = is_narrow_ && band % 4 > 0;
+        const int column = min((x_ - 4 * lane_id()) / 2 + 2 + lane_id() % PARTS * (64 / PARTS), support_.x1 / 2);
+        fetched_ = job_[band / 4].bands[band % 4] + (column >> halving), fetched_stride_ = stride_ >> halving;
+    }
+
+    __device__ __forceinline__ void fetch(int y) const { prefetch(arena_ + (fetched_ + y / 2 * fetched_stride_)); }
+
+    // `y` is even.
+    __device__ __forceinline__ void read(int y, Row (&rows)[2]) const {
+        int source_rows[2] = {y >> 1, y >> 1};
+        if (y < support_.y0 || y + 1 >= support_.y1) {
+            source_rows[0] = mirror(y, support_.y0, support_.y1) >> 1, source_rows[1] = mirror(y + 1, support_.y0, support_.y1) >> 1;
+        }
+        if (is_inner_ && (source_rows[0] | source_rows[1]) >= 0) is_narrow_ ? read<true, true>(source_rows, rows) : read<true, false>(source_rows, rows);
+        else is_narrow_ ? read<false, true>(source_rows, rows) : read<false, false>(source_rows, rows);
+    }
+
+private:
+    // Away from the edges, a lane's two coefficients of a subband come in one load.
+    template <bool IN_PAIRS, bool NARROW_DETAILS> __device__ __forceinline__ void read(const int (&source_rows)[2], Row (&rows)[2]) const {
+#pragma unroll
+        for (int band = 0; band < 4; ++band) {
+            const bool narrow = NARROW_DETAILS && band > 0;
+            const int source_row = source_rows[band / 2];
+            const uint32_t row = source_row * (stride_ >> narrow);
+#pragma unroll
+            for (int c = 0; c < COMPONENTS; ++c) {
+                typename F::Sample *const samples = rows[band / 2][c] + band % 2;
+                const auto widened = [&](int16_t value) { return F::from_narrow(value, scales_[c][band]); };
+                if (IN_PAIRS && narrow) {
+                    const uint32_t pair = __ldg(arena_ + (sources_[c][band] + (row + x_ / 4u)));
+                    samples[0] = widened(pair), samples[2] = widened(pair >> 16);
+                } else if (IN_PAIRS) {
+                    const uint2 pair = __ldg(reinterpret_cast<const uint2 *>(arena_ + (sources_[c][band] + (row + x_ / 2u))));
+                    samples[0] = F::from_bits(pair.x), samples[2] = F::from_bits(pair.y);
+                } else {
+#pragma unroll
+                    for (int i = 0; i < 4; i += 2) {
+                        const int column = columns_[i + band % 2];
+                        const uint32_t word = (source_row | column) >= 0 ? __ldg(arena_ + (sources_[c][band] + (row + (column >> narrow)))) : 0;
+                        samples[i] = narrow ? widened(shift_right(word, 16 * column)) : F::from_bits(word);
+                    }
+                }
+            }
+        }
+    }
+
+    const uint32_t *arena_;
+    const WaveletJob *job_;
+    const Rect support_;
+    const uint32_t stride_;
+    const int x_;
+    const bool is_narrow_, is_inner_;
+    int columns_[4];
+    uint32_t sources_[COMPONENTS][4], fetched_, fetched_stride_;
+    float scales_[COMPONENTS][4];
 };
 
 // Lifts four interleaved samples in each lane.
@@ -90,41 +176,15 @@ template <typename F> __device__ __forceinline__ void synthesise_row(typename F:
 template <typename F, int COMPONENTS, typename Output>
 __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *arena, const Output &output) {
     using Sample = typename F::Sample;
-    const Rect support = strip.job->support;
-    const uint32_t stride = strip.job->band_stride;
-    const int first_row = strip.job->window.y0;
-    int columns[4];
-    uint32_t sources[COMPONENTS][4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        columns[i] = mirror(strip.x + i, support.x0, support.x1) >> 1;
-#pragma unroll
-        for (int c = 0; c < COMPONENTS; ++c) sources[c][i] = strip.job[c].bands[i];
-    }
-
-    // Each lane fetches part of one subband's row.
-    constexpr int PARTS = COMPONENTS == 1 ? 8 : 2;
-    const int fetched_band = lane_id() / PARTS % (4 * COMPONENTS);
-    const int fetched_column = min((strip.x - 4 * lane_id()) / 2 + 2 + lane_id() % PARTS * (64 / PARTS), support.x1 / 2);
-    const uint32_t fetched = strip.job[fetched_band / 4].bands[fetched_band % 4] + fetched_column;
-    const int fetch_end = min(strip.bottom + 2 * F::REACH, support.y1 - 1);
+    const BandInput<F, COMPONENTS> input(strip, arena);
+    const int first_row = strip.job->window.y0, fetch_start = strip.job->support.y0;
+    const int fetch_end = min(strip.bottom + 2 * F::REACH, strip.job->support.y1 - 1);
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
     for (int y = strip.top - 2 * F::REACH; y < strip.bottom + 2 * F::REACH; y += 2) {
-        if (y + PREFETCH_ROWS > support.y0 && y + PREFETCH_ROWS < fetch_end) prefetch(arena + (fetched + (y + PREFETCH_ROWS) / 2 * stride));
+        if (y + PREFETCH_ROWS > fetch_start && y + PREFETCH_ROWS < fetch_end) input.fetch(y + PREFETCH_ROWS);
         Sample rows[2][COMPONENTS][4];
-        const int source_rows[2] = {mirror(y, support.y0, support.y1) >> 1, mirror(y + 1, support.y0, support.y1) >> 1};
-#pragma unroll
-        for (int odd = 0; odd < 2; ++odd) {
-#pragma unroll
-            for (int c = 0; c < COMPONENTS; ++c) {
-#pragma unroll
-                for (int i = 0; i < 4; ++i) {
-                    const uint32_t place = sources[c][2 * odd + i % 2] + source_rows[odd] * stride + columns[i];
-                    rows[odd][c][i] = F::from_bits((source_rows[odd] | columns[i]) >= 0 ? __ldg(arena + place) : 0);
-                }
-            }
-        }
+        input.read(y, rows);
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
             synthesise_row<F>(rows[0][c]);
@@ -140,8 +200,9 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
 }
 
 template <int COMPONENTS, typename Output> __device__ __forceinline__ void run_level(const WaveletParams &params) {
-    if (warp_id() >= params.warps) return;
-    const Strip strip(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.warps) return;
+    const Strip strip(params, warp);
     const Output output(strip, params);
     if (strip.job->reversible) synthesise<Integer, COMPONENTS>(strip, params.arena, output);
     else synthesise<Float, COMPONENTS>(strip, params.arena, output);
@@ -152,20 +213,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) idwt(const WaveletParams p
     run_level<1, ArenaOutput>(params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 8) idwt_store(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 7) idwt_store(const WaveletParams params) {
     const Stopwatch stopwatch(params);
     run_level<1, SampleOutput<1>>(params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) idwt_mct_store(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) idwt_mct_store(const WaveletParams params) {
     const Stopwatch stopwatch(params);
     run_level<3, SampleOutput<3>>(params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) inverse_mct(const WaveletParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.warps) return;
-    const Strip strip(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.warps) return;
+    const Strip strip(params, warp);
     if (strip.written == 0) return;
     if (strip.job->reversible) transform_colour<Integer, false>(params, strip);
     else transform_colour<Float, false>(params, strip);
@@ -182,8 +244,9 @@ template <typename F> __device__ __forceinline__ void store_samples(const Wavele
 
 extern "C" __global__ void __launch_bounds__(THREADS) store(const WaveletParams params) {
     const Stopwatch stopwatch(params);
-    if (warp_id() >= params.warps) return;
-    const Strip strip(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.warps) return;
+    const Strip strip(params, warp);
     if (strip.written == 0) return;
     if (strip.job->reversible) store_samples<Integer>(params, strip);
     else store_samples<Float>(params, strip);

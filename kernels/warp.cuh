@@ -12,8 +12,10 @@ constexpr uint32_t BYTES = 0x01010101u;
 
 __device__ __forceinline__ int lane_id() { return threadIdx.x % WARP; }
 
+// All lanes call it together. The shuffle tells the compiler that they get the same number, which
+// spares it the code for lanes that part ways.
 __device__ __forceinline__ uint32_t warp_id() {
-    return blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
+    return __shfl_sync(ALL_LANES, blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP, 0);
 }
 
 // For counts below 32.
@@ -24,22 +26,48 @@ __device__ __forceinline__ uint32_t shift_right(uint32_t value, uint32_t count) 
     return __funnelshift_r(value, 0u, count);
 }
 
+// The next three are one instruction for each step. From plain C++ the compiler makes two to four.
+
+// The place of the highest bit that is set, or -1.
+__device__ __forceinline__ int top_bit(uint32_t value) {
+#ifdef __CUDA_ARCH__
+    asm("bfind.u32 %0, %0;" : "+r"(value));
+    return value;
+#else
+    return 31 - __clz(value);
+#endif
+}
+
+__device__ __forceinline__ uint32_t at_most_one(uint32_t value) {
+#ifdef __CUDA_ARCH__
+    asm("min.u32 %0, %0, 1;" : "+r"(value));
+    return value;
+#else
+    return min(value, 1u);
+#endif
+}
+
 // The sum over this lane and those before it.
 __device__ __forceinline__ uint32_t running_sum(uint32_t value) {
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
+#ifdef __CUDA_ARCH__
+        asm volatile("{ .reg .u32 before; .reg .pred exists; shfl.sync.up.b32 before|exists, %0, %1, 0, -1; @exists add.u32 %0, %0, before; }"
+                     : "+r"(value) : "r"(distance));
+#else
         const uint32_t before = __shfl_up_sync(ALL_LANES, value, distance);
         if (lane_id() >= distance) value += before;
+#endif
     }
     return value;
 }
 
-// The last of `entries` whose `first_warp` is not after this warp. The lanes search together.
-template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Entry *entries, uint32_t count) {
+// The last of `entries` whose `first_warp` is not after `warp`. The lanes search together.
+template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Entry *entries, uint32_t count, uint32_t warp) {
     uint32_t first = 0;
     while (count > 1) {
         const uint32_t step = (count + WARP - 1) / WARP, offset = lane_id() * step;
-        const bool reached = offset < count && __ldg(&entries[first + offset].first_warp) <= warp_id();
+        const bool reached = offset < count && __ldg(&entries[first + offset].first_warp) <= warp;
         const uint32_t skipped = (__popc(__ballot_sync(ALL_LANES, reached)) - 1) * step;
         first += skipped;
         count = min(step, count - skipped);
@@ -49,6 +77,15 @@ template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Ent
 
 // A byte of 0 or 1 for each bit of a nibble.
 __device__ __forceinline__ uint32_t spread_nibble(uint32_t nibble) { return nibble * 0x00204081u & 0x01010101u; }
+
+// An address in device memory. Saying so spares each access the check for other kinds of memory.
+template <typename T> __device__ __forceinline__ T *global(uint64_t address) {
+#ifdef __CUDA_ARCH__
+    return static_cast<T *>(__cvta_global_to_generic(address));
+#else
+    return reinterpret_cast<T *>(address);
+#endif
+}
 
 // Starts fetching a line into the L2 cache. It costs no register, unlike an early load.
 __device__ __forceinline__ void prefetch(const void *address) {
@@ -62,7 +99,7 @@ __device__ __forceinline__ void prefetch(const void *address) {
 // All threads of the thread block copy a table into shared memory.
 template <typename Table> __device__ __forceinline__ void load_table(Table &to, const Table &from) {
     static_assert(sizeof(Table) % sizeof(uint4) == 0, "copied in vectors");
-#pragma unroll 4
+#pragma unroll 8
     for (uint32_t i = threadIdx.x; i < sizeof(Table) / sizeof(uint4); i += blockDim.x) {
         reinterpret_cast<uint4 *>(&to)[i] = __ldg(reinterpret_cast<const uint4 *>(&from) + i);
     }
@@ -76,10 +113,18 @@ __device__ __forceinline__ uint32_t low_seven_set(uint32_t word) {
     return ((word & 0x7F7F7F7Fu) + 0x01010101u) & 0x80808080u;
 }
 
+// The stuffed bits of a word of MagSgn or SigProp. `before` has the byte before each of its bytes.
+__device__ __forceinline__ uint32_t stuffed_forwards(uint32_t before) { return low_seven_set(before) & before; }
+
+// The same for VLC and MagRef.
+__device__ __forceinline__ uint32_t stuffed_backwards(uint32_t word, uint32_t before) {
+    return low_seven_set(word) & before & ((before & 0x70707070u) + 0x70707070u);
+}
+
 // Takes the bits that are set in `stuffed` out of `word`, and closes the gaps.
 __device__ __forceinline__ uint32_t remove_bits(uint32_t word, uint32_t stuffed) {
     while (stuffed != 0) {
-        const uint32_t below = low_bits(31 - __clz(stuffed));
+        const uint32_t below = low_bits(top_bit(stuffed));
         word = (word & below) | (word >> 1 & ~below);
         stuffed &= below;
     }

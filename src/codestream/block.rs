@@ -59,9 +59,9 @@ pub(super) struct Contribution {
 #[derive(Debug, Clone)]
 pub(super) enum Share {
     One(Contribution),
-    /// Neighbouring blocks, each of which has a lone cleanup pass or nothing. They hold their own
-    /// lengths, which add up to `length`.
-    LoneCleanups {
+    /// Neighbouring blocks, each of which has passes of its first HT set or nothing. They hold their
+    /// own lengths, which add up to `length`.
+    FirstSets {
         blocks: Range<u32>,
         length: usize,
     },
@@ -71,7 +71,7 @@ impl Share {
     pub fn length(&self) -> usize {
         match self {
             Self::One(contribution) => contribution.length as usize,
-            Self::LoneCleanups { length, .. } => *length,
+            Self::FirstSets { length, .. } => *length,
         }
     }
 }
@@ -157,29 +157,52 @@ impl Block {
         Ok(())
     }
 
-    /// Reads the length of an HT block in its first packet, if it has a cleanup pass alone, as most
-    /// do. [`read_lengths`](Self::read_lengths) reads any other.
+    /// Reads the lengths of an HT block in its first packet, if it has one HT set and no placeholder
+    /// passes, as most do. Returns their sum. [`read_lengths`](Self::read_lengths) reads any other.
     #[inline(always)]
-    pub(super) fn read_lone_cleanup(&mut self, bits: &mut HeaderBits) -> Option<u16> {
-        // A zero for one pass, a one for each bit that Lblock grows by, a zero, and the length.
-        const MOST_GROWTH: u32 = u16::BITS - FIRST_LENGTH_BITS as u32;
+    pub(super) fn read_first_set(&mut self, bits: &mut HeaderBits) -> Option<u32> {
+        // The passes, a one for each bit that Lblock grows by, a zero, and the lengths.
+        // With more growth, the first length would not be wholly in the window.
+        const MOST_GROWTH: u32 = 12;
         let window = bits.peek();
-        let growth = (window << 1).leading_ones();
-        if window >> 31 != 0 || growth > MOST_GROWTH {
+        let (passes, pass_bits) = match window >> 28 {
+            0b0000..=0b0111 => (1, 1),
+            0b1000..=0b1011 => (2, 2),
+            0b1100 => (3, 4),
+            _ => return None,
+        };
+        let growth = (window << pass_bits).leading_ones();
+        if growth > MOST_GROWTH {
             return None;
         }
-        let length_bits = u32::from(FIRST_LENGTH_BITS) + growth;
-        let length = (window << (2 + growth) >> (32 - length_bits)) as u16;
-        bits.skip(2 + growth + length_bits);
-        (self.length_bits, self.lengths[0]) = (length_bits as u8, length);
-        (self.passes_seen, self.past_placeholders) = (1, length > 0);
-        Some(length)
+        let (lead, length_bits) = (pass_bits + growth + 1, u32::from(FIRST_LENGTH_BITS) + growth);
+        let cleanup = window << lead >> (32 - length_bits);
+        if passes > 1 && cleanup == 0 {
+            return None;
+        }
+        bits.skip(lead + length_bits);
+        // The length of two passes has a bit more.
+        let refinement = if passes > 1 { bits.bits(length_bits + passes - 2) } else { 0 };
+        (self.length_bits, self.lengths) =
+            (length_bits as u8, [cleanup as u16, refinement as u16, 0]);
+        (self.passes_seen, self.past_placeholders) = (passes as u16, cleanup > 0);
+        Some(cleanup + refinement)
     }
 
-    /// Takes the bytes whose length [`read_lone_cleanup`](Self::read_lone_cleanup) read, if any.
+    /// Takes the bytes whose lengths [`read_first_set`](Self::read_first_set) read, as far as they
+    /// lie wholly in `there`. Returns where they end, if that is all of them.
     #[inline(always)]
-    pub(super) fn accept_lone_cleanup(&mut self, offset: u64) {
-        (self.offsets[0], self.set_passes) = (offset, (self.lengths[0] > 0).into());
+    pub(super) fn accept_first_set(&mut self, there: Range<u64>) -> Option<u64> {
+        let refinement = there.start + u64::from(self.lengths[0]);
+        let end = refinement + u64::from(self.lengths[1]);
+        if end > there.end {
+            self.lengths[1] = 0;
+            (self.offsets[0], self.set_passes) = (there.start, (refinement <= there.end).into());
+            return None;
+        }
+        self.set_passes = if self.past_placeholders { self.passes_seen as u8 } else { 0 };
+        self.offsets = [there.start, if self.set_passes > 1 { refinement } else { 0 }, 0];
+        Some(end)
     }
 
     #[inline(never)]

@@ -1,5 +1,5 @@
 //! Look-up tables for encoding HT blocks, derived from the standard's codes. Both backends use
-//! them; `kernels/ht_encode.cu` mirrors their layout.
+//! them; `kernels/ht_encode_cleanup.cuh` mirrors their layout.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -111,13 +111,9 @@ impl PacketReader {
                     self.blocks[new.block as usize].accept(new, offset, &mut self.pieces);
                     offset += u64::from(new.length);
                 }
-                Share::LoneCleanups { blocks, .. } => {
+                Share::FirstSets { blocks, .. } => {
                     for block in &mut self.blocks[blocks.start as usize..blocks.end as usize] {
-                        let next = offset + u64::from(block.lengths[0]);
-                        if next > end {
-                            return Ok(());
-                        }
-                        block.accept_lone_cleanup(offset);
+                        let Some(next) = block.accept_first_set(offset..end) else { return Ok(()) };
                         offset = next;
                     }
                 }
@@ -170,8 +166,8 @@ impl Row<'_> {
             let Some(zero_planes) = zero_planes else { continue };
             outcome = include(block, zero_planes);
             if outcome.is_ok() {
-                if let Some(length) = block.read_lone_cleanup(&mut bits) {
-                    run_length += usize::from(length);
+                if let Some(length) = block.read_first_set(&mut bits) {
+                    run_length += length as usize;
                     continue;
                 }
                 let number = first_block + column;
@@ -224,7 +220,7 @@ fn after_node(place: u32, level: usize) -> u32 {
 #[inline]
 fn end_run(blocks: Range<u32>, length: usize, shares: &mut Vec<Share>) {
     if length > 0 {
-        shares.push(Share::LoneCleanups { blocks, length });
+        shares.push(Share::FirstSets { blocks, length });
     }
 }
 

@@ -41,7 +41,8 @@ pub struct BlockJob {
     pub roi_shift: u8,
     pub reversible: u8,
     pub causal: u8,
-    pub unused: u32,
+    /// For a GPU to say how the coefficients are stored. The plan leaves it alone.
+    pub storage: u32,
 }
 
 /// What the blocks of a subband have in common.
@@ -50,7 +51,7 @@ pub struct BlockCoding {
     /// M_b with the ROI shift.
     planes: i32,
     roi_shift: i32,
-    /// A lone cleanup pass is valid in the bit-planes below this. 0 with a region of interest.
+    /// A block may end in the bit-planes below this. 0 with a region of interest.
     plain_planes: u32,
     scale: f32,
     reversible: bool,
@@ -84,15 +85,23 @@ impl BlockCoding {
         }
     }
 
-    /// The bytes of these blocks, if each has no data or is plain. That spares making their jobs.
+    /// What `t << plane` is multiplied by for the 9/7 wavelet, if that and a 5/3 coefficient fit 16
+    /// bits whatever an HT block's bytes are. A damaged block's magnitudes reach 2^M_b.
+    pub fn scale_if_narrow(&self) -> Option<f32> {
+        let most_planes = if self.reversible { 14 } else { 13 };
+        (self.roi_shift == 0 && self.planes <= most_planes).then_some(self.scale)
+    }
+
+    /// The bytes of these blocks and whether any is refined, if each has no data or is plain. That
+    /// spares making their jobs.
     #[inline]
-    pub(super) fn bytes_if_all_plain(&self, blocks: &[Block]) -> Option<u64> {
-        let mut bytes = 0;
+    pub(super) fn survey_if_all_plain(&self, blocks: &[Block]) -> Option<(u64, bool)> {
+        let (mut bytes, mut is_refined) = (0, false);
         for block in blocks.iter().filter(|block| block.set_passes > 0) {
-            self.plain_depth(block)?;
-            bytes += u64::from(block.lengths[0]);
+            is_refined |= self.plain_depth(block)?.passes > 1;
+            bytes += u64::from(block.lengths[0]) + u64::from(block.lengths[1]);
         }
-        Some(bytes)
+        Some((bytes, is_refined))
     }
 
     /// All of a job but the block's place and size.
@@ -130,7 +139,10 @@ impl BlockCoding {
         let Some(Depth { passes, max_exponent, plane, .. }) = self.plain_depth(block) else {
             return self.complete_unusual(job, block, locate);
         };
-        (job.offsets[0], job.lengths[0]) = (locate(block.offsets[0]), block.lengths[0]);
+        (job.offsets[0], job.lengths) = (locate(block.offsets[0]), block.lengths);
+        if passes > 1 {
+            job.offsets[1] = locate(block.offsets[1]);
+        }
         (job.passes, job.max_exponent, job.plane) = (passes, max_exponent, plane);
         (job.scale, job.reversible) = (self.scale, self.reversible.into());
         job.causal = self.causal.into();
@@ -143,20 +155,23 @@ impl BlockCoding {
             0 => 0,
             _ => locate(coded.offsets[piece]),
         });
-        *job =
-            BlockJob { offsets, corner: job.corner, width: job.width, height: job.height, ..coded };
+        let BlockJob { corner, width, height, storage, .. } = *job;
+        *job = BlockJob { offsets, corner, width, height, storage, ..coded };
     }
 
-    /// [`depth`](Self::depth), if the block is valid and plain: without refinement, and without a
-    /// region of interest.
+    /// [`depth`](Self::depth), if the block is valid and plain: without a region of interest, and
+    /// with any refinement in one piece.
     #[inline(always)]
     fn plain_depth(&self, block: &Block) -> Option<Depth> {
-        let ([cleanup, sigprop, magref], skipped) = (block.lengths, skipped_planes(block));
-        let plane = self.planes - 1 - skipped;
+        let ([cleanup, refinement, later], skipped) = (block.lengths, skipped_planes(block));
+        let refined = refinement > 0 && decodes_refinement();
+        let plane = self.planes - 1 - skipped - i32::from(refined);
         let shifted = if self.reversible { plane } else { 0 };
-        let max_exponent = (skipped + 2).min(MAX_EXPONENT - shifted) as u8;
-        ((plane as u32) < self.plain_planes && cleanup >= 2 && sigprop | magref == 0)
-            .then_some(Depth { passes: 1, max_exponent, plane: plane as u8, roi_shift: 0 })
+        let max_exponent = (skipped + 2).min(MAX_EXPONENT - i32::from(refined) - shifted);
+        let passes = if refined { block.set_passes } else { 1 };
+        let is_valid = (plane as u32) < self.plain_planes && max_exponent >= 1 && cleanup >= 2;
+        let (max_exponent, plane) = (max_exponent as u8, plane as u8);
+        (is_valid && later == 0).then_some(Depth { passes, max_exponent, plane, roi_shift: 0 })
     }
 
     /// Of a block that has data.
@@ -164,9 +179,7 @@ impl BlockCoding {
     fn depth(&self, block: &Block) -> std::result::Result<Depth, BlockFault> {
         let skipped = skipped_planes(block);
         let cleanup_plane = self.planes - 1 - skipped;
-        let refined = block.lengths[1..] != [0, 0] && cleanup_plane > 0;
-        #[cfg(feature = "internals")]
-        let refined = refined && !REFINEMENT_LEFT_OUT.load(std::sync::atomic::Ordering::Relaxed);
+        let refined = block.lengths[1..] != [0, 0] && cleanup_plane > 0 && decodes_refinement();
         let lowest = cleanup_plane - i32::from(refined);
         let (plane, roi_shift) = self.plane_and_shift(lowest, MAX_EXPONENT);
         let shifted = if self.reversible && roi_shift == 0 { plane } else { 0 };
@@ -238,6 +251,14 @@ impl BlockCoding {
             below => (lowest, (-below).min(max_shift)),
         }
     }
+}
+
+#[inline(always)]
+fn decodes_refinement() -> bool {
+    #[cfg(feature = "internals")]
+    return !REFINEMENT_LEFT_OUT.load(std::sync::atomic::Ordering::Relaxed);
+    #[cfg(not(feature = "internals"))]
+    true
 }
 
 #[inline(always)]

@@ -31,7 +31,7 @@ pub struct BandJob {
     pub block_log2: [u8; 2],
     /// The place of the first of them in the tile's block jobs.
     pub first_job: usize,
-    pub(super) coding: BlockCoding,
+    pub coding: BlockCoding,
 }
 
 /// One level of wavelet synthesis, in the coordinates of the resolution that it makes.

@@ -140,8 +140,9 @@ impl TilePlan {
         let mut has_surplus = false;
         for band in &self.bands {
             let (coding, blocks) = (band.coding, &self.blocks[band.jobs()]);
-            if let Some(bytes) = coding.bytes_if_all_plain(blocks) {
+            if let Some((bytes, is_refined)) = coding.survey_if_all_plain(blocks) {
                 payload_bytes += bytes;
+                has_refinement |= is_refined;
                 continue;
             }
             for block in blocks {

@@ -30,6 +30,7 @@ macro_rules! kernels {
 kernels! {
     DecodeQuads: "ht_decode_quads" in HtDecode, 64 threads;
     DecodeSamples: "ht_decode_samples" in HtDecode, 128 threads;
+    RefineSamples: "ht_refine_samples" in HtDecode, 128 threads;
     Dequantise: "dequantise" in HtDecode, 128 threads;
     ClassicPasses: "classic_passes" in ClassicDecode, 64 threads;
     ClassicSamples: "classic_samples" in ClassicDecode, 256 threads;

@@ -15,8 +15,8 @@ const STRIP_COLUMNS: u32 = 120;
 /// Taller strips repeat less of the wavelet's work; shorter ones give more warps.
 const STRIP_ROWS: [u32; 5] = [64, 32, 16, 8, 4];
 const WANTED_WARPS_PER_MULTIPROCESSOR: u32 = 16;
-/// Rows start at multiples of a 32-byte sector.
-const ROW_ALIGNMENT: u32 = 8;
+/// Rows start at multiples of a 32-byte sector, narrow ones too.
+const ROW_ALIGNMENT: u32 = 16;
 /// Keeps the kernels' signed coordinates from overflowing.
 const MAX_SIDE: u32 = 1 << 29;
 /// The most that a tile's layout takes for each band: two wavelet jobs and one for the band itself,
@@ -46,6 +46,10 @@ pub struct WaveletJob {
     pub bytes_per_sample: u8,
     pub reversible: u8,
     pub signed: u8,
+    /// When decoding: whether HL, LH and HH have two coefficients to a word and half the stride,
+    /// and if so what the 9/7 wavelet multiplies them by.
+    pub has_narrow_details: u32,
+    pub detail_scales: [f32; 3],
 }
 
 /// Tells a launch's warps their job.
@@ -77,6 +81,8 @@ pub struct Plane {
     /// The place that the point (0, 0) would have.
     zero: u32,
     pub stride: u32,
+    /// Whether each place has two coefficients.
+    pub is_narrow: bool,
 }
 
 /// Hands out planes. Its length is in coefficients.
@@ -126,16 +132,26 @@ pub fn relative(area: Rect, [x, y]: [u32; 2]) -> Rect {
 
 impl Plane {
     pub fn place(self, [x, y]: [u32; 2]) -> u32 {
-        self.zero.wrapping_add(y.wrapping_mul(self.stride)).wrapping_add(x)
+        self.zero
+            .wrapping_add(y.wrapping_mul(self.stride))
+            .wrapping_add(x >> u32::from(self.is_narrow))
     }
 }
 
 impl Arena {
     pub fn plane(&mut self, area: Rect, stride: u32) -> Plane {
-        let corner = Plane { zero: 0, stride }.place([area.x0 & !3, area.y0]);
-        let zero = (self.len as u32).wrapping_sub(corner);
-        self.len += u64::from(stride) * u64::from(area.height());
-        Plane { zero, stride }
+        self.take(area, Plane { zero: 0, stride, is_narrow: false })
+    }
+
+    /// `stride` is that of a wide plane.
+    pub fn narrow_plane(&mut self, area: Rect, stride: u32) -> Plane {
+        self.take(area, Plane { zero: 0, stride: stride / 2, is_narrow: true })
+    }
+
+    fn take(&mut self, area: Rect, plane: Plane) -> Plane {
+        let zero = (self.len as u32).wrapping_sub(plane.place([area.x0 & !3, area.y0]));
+        self.len += u64::from(plane.stride) * u64::from(area.height());
+        Plane { zero, ..plane }
     }
 }
 

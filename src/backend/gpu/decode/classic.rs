@@ -5,7 +5,8 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::jobs::{BlockParams, Tables};
+use super::jobs::BlockParams;
+use super::tables::Tables;
 use crate::backend::gpu::command::Command;
 use crate::backend::gpu::copying::copy_past_the_cache;
 use crate::backend::gpu::kernels::{Kernel, WARP};

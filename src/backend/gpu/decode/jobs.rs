@@ -5,8 +5,6 @@ use bytemuck::{Pod, Zeroable};
 use crate::backend::gpu::command::{Command, Operation};
 use crate::backend::gpu::driver::Properties;
 use crate::backend::gpu::kernels::{Kernel, WARP};
-use crate::codestream::classic_tables::{DEVICE_TABLES, DeviceTables};
-use crate::codestream::ht_tables::{DECODE_TABLES, DecodeTables};
 use crate::error::Result;
 use crate::plan::{BlockFault, BlockJob};
 use crate::profile::{Activity, Recorder};
@@ -17,17 +15,19 @@ const NO_FAULT: u64 = u64::MAX;
 /// One for each of a multiprocessor's schedulers.
 const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
 /// What limits the thread blocks of `ht_decode_quads` on a multiprocessor.
-const QUAD_SHARED_BYTES: u32 = 30_976;
+const QUAD_SHARED_BYTES: u32 = 34_560;
 
-/// The kernels' constant tables.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Tables {
-    ht: DecodeTables,
-    pub classic: DeviceTables,
+/// How a block's coefficients lie in the arena.
+#[derive(Clone, Copy)]
+pub enum Storage {
+    /// A word each.
+    Wide,
+    /// Two to a word, and for the 9/7 wavelet not yet scaled. That halves the traffic of the block
+    /// decoder, and of the wavelet's input.
+    Narrow,
+    /// The same, with the first in the upper half of its word.
+    NarrowFromOdd,
 }
-
-pub const TABLES: Tables = Tables { ht: DECODE_TABLES, classic: DEVICE_TABLES };
 
 /// An image's first faulty block of each kind, or [`NO_FAULT`].
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -87,7 +87,12 @@ pub struct Results<'a> {
 
 impl BlockParams {
     /// The kernels for the HT blocks. It chooses `blocks_per_warp` itself.
-    pub fn commands(self, device: Properties, recorder: &mut Recorder) -> [Command; 3] {
+    pub fn commands(
+        self,
+        has_narrow_blocks: bool,
+        device: Properties,
+        recorder: &mut Recorder,
+    ) -> [Command; 4] {
         let (count, serial_warps) =
             (self.count, SERIAL_WARPS_PER_MULTIPROCESSOR * device.multiprocessors);
         let params = Self { blocks_per_warp: count.div_ceil(serial_warps).clamp(1, WARP), ..self };
@@ -97,10 +102,12 @@ impl BlockParams {
         if self.has_refinement != 0 {
             recorder.fused_in_a_dispatch(Activity::HtRefine);
         }
+        let to_refine = if self.has_refinement != 0 && has_narrow_blocks { count } else { 0 };
         let quad_warps = count.div_ceil(params.blocks_per_warp);
         [
             Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, params),
             Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, params),
+            Command::launch(Activity::HtRefine, Kernel::RefineSamples, to_refine, params),
             Command::launch(Activity::Dequant, Kernel::Dequantise, count * self.unfused, params),
         ]
     }

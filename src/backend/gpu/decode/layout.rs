@@ -1,10 +1,10 @@
 //! Where one tile's coefficients lie on the device, and the synthesis steps that it needs.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, OnceLock};
 
 use super::classic::{ClassicTables, Destination};
-use super::jobs::{DeviceBlock, scratch_units};
+use super::jobs::{DeviceBlock, Storage, scratch_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
     Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
@@ -12,6 +12,9 @@ use crate::backend::gpu::wavelet::{
 use crate::codestream::{Orientation, Wavelet};
 use crate::plan::{BandJob, BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
 use crate::profile::Activity;
+
+/// The kernel for narrow coefficients takes no larger blocks, and smaller ones would share words.
+const NARROW_BLOCK_LOG2: RangeInclusive<u8> = 1..=6;
 
 /// A launch, as the levels that are still to come after it and its kernel. They run in the
 /// reverse of this order.
@@ -63,13 +66,13 @@ impl Step {
 impl TileLayout {
     /// It is kept with the tile's shape, for the other images of a series.
     pub fn of(tile: &TilePlan, bytes_per_sample: usize, fused: bool) -> Arc<Self> {
-        type Variants = [[OnceLock<Arc<TileLayout>>; 2]; 2];
+        type Variants = [[[OnceLock<Arc<TileLayout>>; 2]; 2]; 2];
         let new = || Arc::new(Self::new(tile, bytes_per_sample, fused));
+        let [fusion, refinement, classic] =
+            [fused, tile.has_refinement, tile.has_classic].map(usize::from);
         match tile.derived.get_or_init(|| Box::new(Variants::default())).downcast_ref::<Variants>()
         {
-            Some(kept) => {
-                kept[usize::from(fused)][usize::from(tile.has_refinement)].get_or_init(new).clone()
-            }
+            Some(kept) => kept[fusion][refinement][classic].get_or_init(new).clone(),
             None => new(),
         }
     }
@@ -89,6 +92,10 @@ impl TileLayout {
                 band.cells.area() * u64::from(block_scratch(band, tile.has_refinement));
         }
         layout
+    }
+
+    pub fn has_narrow_bands(&self) -> bool {
+        self.bands.iter().any(|(plane, _)| plane.is_narrow)
     }
 
     /// Adds the block jobs of some of the tile's bands, with their places moved to `base`.
@@ -119,12 +126,22 @@ impl TileLayout {
     ) {
         let (band, (plane, scratch_before)) = (&tile.bands[number], self.bands[number]);
         let (units, stride) = (block_scratch(band, tile.has_refinement), plane.stride);
+        let storage = |x: u32| match (plane.is_narrow, (band.area.x0 + x) % 2) {
+            (false, _) => Storage::Wide as u32,
+            (true, 0) => Storage::Narrow as u32,
+            (true, _) => Storage::NarrowFromOdd as u32,
+        };
         for (row, (y, height)) in (0..).zip(band.rows()) {
-            let target = plane.place([band.area.x0, band.area.y0 + y]).wrapping_add(arena);
             let scratch = scratch + scratch_before + row * band.cells.width() * units;
             blocks.extend(band.columns().enumerate().map(|(column, (x, width))| DeviceBlock {
-                job: BlockJob { corner: [x, y], width, height, ..BlockJob::default() },
-                target: target.wrapping_add(x),
+                job: BlockJob {
+                    corner: [x, y],
+                    width,
+                    height,
+                    storage: storage(x),
+                    ..BlockJob::default()
+                },
+                target: plane.place([band.area.x0 + x, band.area.y0 + y]).wrapping_add(arena),
                 stride,
                 scratch: scratch + column as u32 * units,
                 image,
@@ -162,8 +179,18 @@ impl TileLayout {
         let fused =
             self.fused && stride.is_some() && group.iter().all(|each| last_stride(each) == stride);
         let mut last_jobs = [WaveletJob::default(); 3];
+        // The kernel for a colour transform reads all three components in one way.
+        let is_narrow = |component: &ComponentJob, level: usize| match level + 1
+            == component.levels.len()
+            && fused
+        {
+            true => group.iter().all(|each| can_be_narrow(tile, each, each.levels.len() - 1)),
+            false => can_be_narrow(tile, component, level),
+        };
+        let may_narrow = self.fused && !tile.has_classic;
         for (component, last) in group.iter().zip(&mut last_jobs) {
-            *last = self.add_component(tile, component, fused);
+            let is_narrow = |level| may_narrow && is_narrow(component, level);
+            *last = self.add_component(tile, component, fused, is_narrow);
         }
         let (joined, alone) = match (fused, group.len() == 3) {
             (true, true) => (Some(Step::IdwtMctStore), None),
@@ -179,6 +206,7 @@ impl TileLayout {
         tile: &TilePlan,
         component: &ComponentJob,
         fused: bool,
+        is_narrow: impl Fn(usize) -> bool,
     ) -> WaveletJob {
         let (levels, first_band) = (&tile.levels[component.levels.clone()], component.bands.start);
         let stride_into = |level: usize| match levels.get(level) {
@@ -192,10 +220,16 @@ impl TileLayout {
         for (index, level) in levels.iter().enumerate() {
             let origin = origin_of(level.support);
             let mut bands = [lower.place(origin.map(|at| at / 2)); 4];
-            for (detail, source) in bands.iter_mut().enumerate().skip(1) {
-                let band = first_band + 3 * index + detail;
-                self.bands[band].0 = self.arena.plane(tile.bands[band].area, lower.stride);
-                *source = self.bands[band].0.place(origin.map(|at| at / 2));
+            let (is_narrow, mut detail_scales) = (is_narrow(index), [0.0; 3]);
+            for detail in 0..3 {
+                let number = first_band + 3 * index + 1 + detail;
+                let BandJob { area, coding, .. } = tile.bands[number];
+                self.bands[number].0 = match is_narrow {
+                    true => self.arena.narrow_plane(area, lower.stride),
+                    false => self.arena.plane(area, lower.stride),
+                };
+                bands[1 + detail] = self.bands[number].0.place(origin.map(|at| at / 2));
+                detail_scales[detail] = coding.scale_if_narrow().unwrap_or_default();
             }
             let (support, window) =
                 (relative(level.support, origin), relative(level.window, origin));
@@ -205,6 +239,8 @@ impl TileLayout {
                 bands,
                 band_stride: lower.stride,
                 reversible,
+                has_narrow_details: is_narrow.into(),
+                detail_scales,
                 ..Default::default()
             };
             let levels_after = (levels.len() - 1 - index) as u8;
@@ -232,6 +268,13 @@ impl TileLayout {
         let StoreJob { placement, bit_depth, signed } = component.store;
         job.with_pixels(placement, self.bytes_per_sample, bit_depth, signed)
     }
+}
+
+fn can_be_narrow(tile: &TilePlan, component: &ComponentJob, level: usize) -> bool {
+    tile.bands[component.bands.start + 3 * level + 1..][..3].iter().all(|band| {
+        band.coding.scale_if_narrow().is_some()
+            && band.block_log2.iter().all(|log2| NARROW_BLOCK_LOG2.contains(log2))
+    })
 }
 
 /// The scratch units that each block of the band is given.

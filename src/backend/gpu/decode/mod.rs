@@ -4,11 +4,13 @@ pub(super) mod classic;
 pub(super) mod jobs;
 mod layout;
 mod staging;
+pub(super) mod tables;
 
 use std::sync::Arc;
 
-use self::jobs::{BlockParams, Results, TABLES};
+use self::jobs::{BlockParams, Results};
 use self::staging::{Circumstances, GroupLayout};
+use self::tables::TABLES;
 use super::Gpu;
 use super::command::Command;
 use super::copying::{copy_in_parallel, copy_past_the_cache, pieces_into, side_by_side};
@@ -59,7 +61,11 @@ impl<D: Driver> GpuDecodeLane<D> {
         };
         let mut commands = Vec::with_capacity(USUAL_COMMANDS);
         commands.push(buffers.upload(Activity::JobUpload, offsets.results..offsets.outputs));
-        commands.extend(blocks.commands(self.gpu.driver.properties(), recorder));
+        commands.extend(blocks.commands(
+            layout.has_narrow_blocks,
+            self.gpu.driver.properties(),
+            recorder,
+        ));
         commands.extend(layout.classic.commands(buffers.address(0), blocks));
         let (jobs, starts) = (buffers.address(offsets.jobs), buffers.address(offsets.starts));
         let addresses = WaveletParams { jobs, starts, arena: blocks.arena, ..Default::default() };

@@ -20,7 +20,7 @@ use crate::memory;
 use crate::plan::{Gather, ImageWork, TilePlan};
 use crate::profile::Activity;
 
-/// At most: quads, samples and dequantisation for HT, and passes and samples for Part 1.
+/// At most: quads, samples, and refinement or dequantisation for HT; and passes and samples for Part 1.
 const BLOCK_KERNELS: usize = 5;
 const TILES_PER_THREAD: usize = 32;
 const BLOCKS_PER_TASK: usize = 500;
@@ -51,6 +51,7 @@ pub struct GroupLayout {
     pub block_count: usize,
     pub classic: ClassicTables,
     pub has_refinement: bool,
+    pub has_narrow_blocks: bool,
 }
 
 struct PlacedTile {
@@ -132,6 +133,7 @@ impl GroupLayout {
                     group.block_count += plan.block_count;
                 }
                 group.has_refinement |= plan.has_refinement;
+                group.has_narrow_blocks |= tile.layout.has_narrow_bands();
             }
             if arena.max(scratch) > u32::MAX.into() {
                 return Err(too_large());

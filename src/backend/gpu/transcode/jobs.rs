@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::backend::gpu::decode::jobs::{TABLES, Tables};
+use crate::backend::gpu::decode::tables::{TABLES, Tables};
 use crate::codestream::{ENCODE_TABLES, EncodeTables};
 
 /// In place of a new block's bit-plane: its 9/7 samples end at several.

@@ -33,6 +33,8 @@ use crate::profile::{Activity, Recorder};
 /// At most: two for each coder's blocks, one to regroup and one to encode.
 const KERNELS: usize = 6;
 const CODESTREAMS_PER_THREAD: usize = 4;
+/// The memory of a smaller codestream has usually been used before.
+const LEAST_BYTES_MADE_READY: usize = 1 << 20;
 
 pub struct GpuTranscodeLane<D: Driver> {
     gpu: Gpu<D>,
@@ -42,6 +44,8 @@ pub struct GpuTranscodeLane<D: Driver> {
     buffers: Mirror<D>,
     /// The new codestreams, one after the other.
     files: Mirror<D>,
+    /// For each codestream, the memory that it will be copied to.
+    ready: Vec<Vec<u8>>,
     tables: Tables,
     offsets: Offsets,
 }
@@ -105,8 +109,8 @@ impl<D: Driver> GpuTranscodeLane<D> {
     pub(super) fn new(gpu: Gpu<D>, number: u32) -> Result<Self> {
         let (queue, payload) = (Queue::new(&gpu, number)?, Payload::new(gpu.driver));
         let [buffers, files] = [(); 2].map(|()| Mirror::empty(gpu.driver));
-        let (tables, offsets) = Default::default();
-        Ok(Self { gpu, queue, payload, buffers, files, tables, offsets })
+        let (ready, tables, offsets) = Default::default();
+        Ok(Self { gpu, queue, payload, buffers, files, ready, tables, offsets })
     }
 
     fn write_tables(&mut self) {
@@ -162,7 +166,7 @@ impl<D: Driver> GpuTranscodeLane<D> {
             if tables.encodes_refinement { Kernel::EncodeRefined } else { Kernel::EncodeBlocks };
         let mut commands =
             vec![buffers.upload(Activity::JobUpload, offsets.results.start..offsets.places)];
-        commands.extend(decode.commands(self.gpu.driver.properties(), recorder));
+        commands.extend(decode.commands(false, self.gpu.driver.properties(), recorder));
         commands.extend(tables.classic.commands(buffers.address(0), decode));
         commands.extend([
             Command::launch(Activity::HtEncode, Kernel::Regroup, regroup.count as u32, regroup),
@@ -184,7 +188,7 @@ impl<D: Driver> Lane for GpuTranscodeLane<D> {
 
     fn reset(&mut self) {
         self.queue.reset();
-        self.tables = Tables::default();
+        (self.ready, self.tables) = Default::default();
     }
 }
 
@@ -210,7 +214,10 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
         // SAFETY: no step touches the lane's buffers while it is pending. The files outlive the
         // group. If its call gives up on the GPU, they are only read, and the driver does not let
         // pinned memory go while a copy names it.
-        unsafe { self.queue.submit(Part::Main, commands, &mut session.recorder) }
+        unsafe { self.queue.submit(Part::Main, commands, &mut session.recorder)? };
+        let ready = work.iter().map(|work| memory_for_output(work.range().len()));
+        self.ready = session.recorder.host(Activity::Alloc, || ready.collect());
+        Ok(())
     }
 
     fn coded(
@@ -290,16 +297,37 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
         // SAFETY: the download went into the lane's own buffer.
         unsafe { self.queue.report(recorder, |_| Vec::new()) };
         let mut rest = self.files.host.bytes();
-        let own = |file: &Assembly| rest.split_off(..file.len).unwrap_or_default();
-        let files = files.iter().map(|(_, file)| file);
-        let files = Vec::from_iter(files.clone().zip(files.map(own)));
+        let mut outputs = Vec::from_iter(files.iter().map(|_| Ok(Vec::new())));
+        let tasks = files.iter().zip(&mut outputs).map(|((index, file), output)| {
+            let blocks = rest.split_off(..file.len).unwrap_or_default();
+            (file, blocks, std::mem::take(&mut self.ready[*index]), output)
+        });
         recorder.region_of(Activity::Packetize, |region| {
-            workers.map(region, &files, 1, |(file, blocks), laps| {
-                let mut bytes = memory::copied(blocks)?;
-                file.write_headers(&mut bytes);
-                laps.lap(Activity::Packetize);
-                Ok(bytes)
-            })
-        })
+            let mut threads = vec![(); files.len()];
+            workers.run(
+                region,
+                &mut threads,
+                tasks,
+                |(file, blocks, mut bytes, output), (), laps| {
+                    *output = memory::append(&mut bytes, blocks).map(|()| {
+                        file.write_headers(&mut bytes);
+                        bytes.shrink_to_fit();
+                        bytes
+                    });
+                    laps.lap(Activity::Packetize);
+                },
+            )
+        });
+        outputs
     }
+}
+
+/// An empty list whose pages the system has supplied already. That takes several times as long as
+/// the copy, and is hidden while the GPU works. Few codestreams grow by more than an eighth.
+fn memory_for_output(input_bytes: usize) -> Vec<u8> {
+    let bytes =
+        if input_bytes < LEAST_BYTES_MADE_READY { 0 } else { input_bytes + input_bytes / 8 };
+    let mut output = memory::filled(1, bytes).unwrap_or_default();
+    std::hint::black_box(&mut output).clear();
+    output
 }

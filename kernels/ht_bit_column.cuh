@@ -1,0 +1,45 @@
+// Unstuffed bits for the kernel that gives each block a thread.
+#pragma once
+
+#include "warp.cuh"
+
+constexpr int QUAD_THREADS = 64;
+// The lanes top their streams up together, once in so many runs. If each did so when it ran short,
+// the warp would wait for one lane or another in nearly every run.
+constexpr uint32_t RUNS_PER_TOP_UP = 4;
+
+// Each thread has a column, so that its accesses never conflict with another's. The last word
+// repeats the first, so that no window has to wrap around.
+template <uint32_t WORDS> using BitColumns = uint32_t[WORDS + 1][QUAD_THREADS];
+
+// One thread's ring of bits, which are read from the least significant on.
+template <uint32_t WORDS> class BitColumn {
+public:
+    __device__ explicit BitColumn(BitColumns<WORDS> &columns) : words_(&columns[0][threadIdx.x]) {}
+
+    // Calls `add_vector`, which pushes up to 128 bits, until WANTED bits follow `position`.
+    template <uint32_t WANTED, typename Add> __device__ __forceinline__ void top_up(uint32_t position, Add add_vector) {
+        static_assert(WANTED + 128 + 3 * 32 <= 32 * WORDS, "unread bits would be overwritten");
+        while (filled_ / 32 * 32 < position + WANTED) add_vector();
+        words_[WORDS * QUAD_THREADS] = words_[0];
+    }
+
+    __device__ __forceinline__ void push(uint32_t bits, uint32_t count) {
+        const uint32_t joined = pending_ | bits << filled_ % 32;
+        *word_at(filled_) = joined;
+        pending_ = filled_ % 32 + count >= 32 ? __funnelshift_l(bits, 0u, filled_) : joined;
+        filled_ += count;
+    }
+
+    // The 32 bits from `position` on.
+    __device__ __forceinline__ uint32_t window(uint32_t position) const {
+        const uint32_t *word = word_at(position);
+        return __funnelshift_r(word[0], word[QUAD_THREADS], position);
+    }
+
+private:
+    __device__ __forceinline__ uint32_t *word_at(uint32_t position) const { return words_ + position / 32 % WORDS * QUAD_THREADS; }
+
+    uint32_t *words_;
+    uint32_t pending_ = 0, filled_ = 0;
+};

@@ -1,0 +1,285 @@
+// Writes a block's cleanup pass, with a warp. No quad depends on how another was coded, so the lanes
+// take 32 pairs of quads at a time in scan order, whatever rows they are in.
+#pragma once
+
+#include "ht_writers.cuh"
+#include "jobs.cuh"
+
+constexpr uint32_t MOST_PAIRS = 512;
+// The length's byte, and the low half of the next, start the VLC stream as ones.
+constexpr uint32_t LENGTH_BITS_IN_VLC = 12;
+
+// src/codestream/encode_tables.rs derives and explains these.
+struct EncodeTables {
+    uint16_t quad[2 * 2048];
+    uint32_t residual[2 * 1024];
+};
+
+// What later pairs need of a pair: the exponent less 1 of its bottom left sample, of the larger of the
+// two in the middle, and of the right one; and which samples of its second quad are significant.
+struct __align__(4) PairEdges {
+    int8_t left, middle, right, rho;
+};
+
+struct CleanupMemory {
+    WriterMemory writers;
+    PairEdges edges[MOST_PAIRS];
+};
+
+// A pair's coefficients, quad by quad in scan order.
+struct Pair {
+    uint32_t samples[2][4];
+};
+
+// This warp's block.
+struct Block {
+    const BandJob *band;
+    uint32_t *corner;
+    uint32_t index, stride, width, height;
+
+    __device__ Block(const EncodeParams &params, uint32_t warp) : band(params.bands + find_own(params.bands, params.band_count, warp)) {
+        index = warp - band->first_warp;
+        const Rect extent = band->extent;
+        const int left = int(index % band->blocks_across) << band->block_log2[0], x0 = max(left, extent.x0);
+        const int top = int(index / band->blocks_across) << band->block_log2[1], y0 = max(top, extent.y0);
+        width = min(left + (1 << band->block_log2[0]), extent.x1) - x0;
+        height = min(top + (1 << band->block_log2[1]), extent.y1) - y0;
+        stride = band->stride;
+        corner = params.arena + (band->corner + y0 * stride + x0);
+    }
+};
+
+// A lane's place among a block's pairs, which are numbered in scan order.
+class PairCursor {
+public:
+    const uint32_t across, count;
+    uint32_t number, x;
+
+    __device__ explicit PairCursor(const Block &block)
+        : across((block.width + 3) / 4), count(across * ((block.height + 1) / 2)), number(lane_id()), x(number % across), block_(block),
+          with_bottom_(across * (block.height / 2)), x_step_(WARP % across), offset_(offset_of(number)), offset_step_(offset_of(WARP)),
+          in_vectors_((uint32_t(reinterpret_cast<uintptr_t>(block.corner)) / 4 | block.width) % 4 == 0) {}
+
+    __device__ __forceinline__ void advance() {
+        number += WARP, x += x_step_, offset_ += offset_step_;
+        if (x >= across) x -= across, offset_ += 2 * block_.stride - 4 * across;
+    }
+
+    __device__ __forceinline__ bool has_quad(uint32_t quad) const { return number < count && (quad == 0 || 4 * x + 2 < block_.width); }
+
+    // It has zeros outside the block.
+    __device__ __forceinline__ Pair load() const {
+        const uint32_t *const rows[2] = {block_.corner + offset_, block_.corner + (offset_ + block_.stride)};
+        const bool has_row[2] = {number < count, number < with_bottom_};
+        Pair pair;
+        if (in_vectors_) {
+#pragma unroll
+            for (int row = 0; row < 2; ++row) {
+                const uint4 vector = has_row[row] ? __ldg(reinterpret_cast<const uint4 *>(rows[row])) : make_uint4(0, 0, 0, 0);
+                pair.samples[0][row] = vector.x, pair.samples[0][2 + row] = vector.y;
+                pair.samples[1][row] = vector.z, pair.samples[1][2 + row] = vector.w;
+            }
+            return pair;
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < 8; ++i) pair.samples[i / 4][i % 4] = has_row[i % 2] && 4 * x + i / 2 < block_.width ? __ldg(rows[i % 2] + i / 2) : 0;
+        return pair;
+    }
+
+private:
+    __device__ __forceinline__ uint32_t offset_of(uint32_t pair) const { return pair / across * 2 * block_.stride + pair % across * 4; }
+
+    const Block &block_;
+    const uint32_t with_bottom_, x_step_;
+    uint32_t offset_;
+    const uint32_t offset_step_;
+    const bool in_vectors_;
+};
+
+__device__ __forceinline__ uint32_t float_magnitude(uint32_t bits, float scale) {
+    return __float2uint_rz(__fmul_rn(fabsf(__uint_as_float(bits)), scale));
+}
+
+class BlockEncoder {
+public:
+    // Of this lane's magnitudes.
+    uint32_t largest_magnitude = 0;
+
+    __device__ BlockEncoder(const EncodeTables &tables, CleanupMemory &memory, uint8_t *slot, uint8_t *slot_end)
+        : tables_(tables), memory_(memory), end_(slot_end), magsgn_(memory.writers.magsgn, slot),
+          vlc_(memory.writers.vlc, slot_end), symbols_(memory.writers.symbols) {
+        if (lane_id() == 0) vlc_.word(0) = low_bits(LENGTH_BITS_IN_VLC);
+        vlc_.end = LENGTH_BITS_IN_VLC;
+        __syncwarp();
+    }
+
+    // The magnitudes' lowest `skipped` bits are left out.
+    __device__ __forceinline__ void code(const Block &block, bool integer, uint32_t skipped) {
+        const uint32_t allowed = low_bits(block.band->magnitude_bits);
+        const float scale = block.band->scale;
+        PairCursor cursor(block);
+        // From this pair on, none has a significant neighbour unless a new sample is significant.
+        uint32_t quiet_from = 0;
+        Pair pair = cursor.load();
+        for (uint32_t first = 0; first < cursor.count; first += WARP) {
+            const PairCursor place = cursor;
+            cursor.advance();
+            Pair magnitudes;
+            if (integer) for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = abs(int(pair.samples[q][i])); });
+            else for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = float_magnitude(pair.samples[q][i], scale); });
+            uint32_t largest = 0;
+            for_each_sample([&](int q, int i) { largest = max(largest, magnitudes.samples[q][i]); });
+            largest_magnitude = max(largest_magnitude, largest);
+
+            // A block with a magnitude that is too large is refused, but must stay in its slot.
+            const bool is_refused = __any_sync(ALL_LANES, largest > allowed), is_empty = __all_sync(ALL_LANES, largest >> skipped == 0);
+            if (is_refused || (is_empty && first >= quiet_from)) {
+                pair = cursor.load();
+                memory_.edges[place.number] = {-1, -1, -1, 0};
+                symbols_.end += __popc(__ballot_sync(ALL_LANES, place.has_quad(0))) + __popc(__ballot_sync(ALL_LANES, place.has_quad(1)));
+                continue;
+            }
+            if (!is_empty) quiet_from = first + WARP + cursor.across + 1;
+            const Quad quads[2] = {{magnitudes.samples[0], pair.samples[0], skipped}, {magnitudes.samples[1], pair.samples[1], skipped}};
+            pair = cursor.load();
+            code_pairs(quads, place);
+        }
+    }
+
+    // Ends the streams, and returns the lengths of MagSgn and of the rest.
+    __device__ __forceinline__ uint2 finish() {
+        magsgn_.finish_with_ones();
+        const MelWriter mel(symbols_, memory_.writers.mel);
+        const uint32_t vlc_byte = vlc_.finish(), vlc_bits = vlc_.waiting_bits();
+        const uint32_t mel_byte = mel.pending << (8 - mel.count), both = mel_byte | vlc_byte;
+        const bool agree = (both & ~(0xFFu >> mel.count)) == mel_byte && (both & low_bits(vlc_bits)) == vlc_byte;
+        const uint32_t joint = mel.count + vlc_bits == 0 ? 0 : agree && both != 0xFF && vlc_.bytes > 1 ? 1 : 2;
+        const uint32_t length = mel.bytes + joint + vlc_.bytes;
+        uint8_t *suffix = end_ - length;
+        __syncwarp();
+        for (uint32_t i = lane_id(); i < mel.bytes; i += WARP) suffix[i] = memory_.writers.mel[i];
+        if (lane_id() == 0) {
+            if (joint > 0) suffix[mel.bytes] = joint == 1 ? both : mel_byte;
+            if (joint > 1) suffix[mel.bytes + 1] = vlc_byte;
+            end_[-2] &= 0xF0 | length;
+            end_[-1] = length >> 4;
+        }
+        return make_uint2(magsgn_.bytes, length);
+    }
+
+private:
+    struct Quad {
+        // The MagSgn values, which are 0 or 1 for a sample that is not significant.
+        uint32_t values[4];
+        // For the bottom samples: twice the magnitude less 1, whose length is the exponent, or 0.
+        uint32_t bottom[2];
+        uint32_t rho = 0;
+
+        __device__ __forceinline__ Quad(const uint32_t (&magnitudes)[4], const uint32_t (&signs)[4], uint32_t skipped) {
+#pragma unroll
+            for (int i = 3; i >= 0; --i) {
+                const uint32_t magnitude = magnitudes[i] >> skipped, significant = at_most_one(magnitude), less = magnitude - significant;
+                values[i] = __funnelshift_l(signs[i], less, 1);
+                if (i % 2 == 1) bottom[i / 2] = magnitude + less;
+                rho = 2 * rho + significant;
+            }
+        }
+    };
+
+    // A quad's entry in the VLC table, its residual, and in a byte each its samples' MagSgn bits.
+    struct Coded {
+        uint32_t entry, residual, counts;
+    };
+
+    template <typename Visit> static __device__ __forceinline__ void for_each_sample(Visit visit) {
+#pragma unroll
+        for (int index = 0; index < 8; ++index) visit(index / 4, index % 4);
+    }
+
+    // `place` is that of the quad's context in the VLC tables.
+    __device__ __forceinline__ Coded code_quad(const Quad &quad, uint32_t place, int top_bit_above) const {
+        const int kappa = (quad.rho & (quad.rho - 1)) != 0 ? max(top_bit_above, 1) : 1;
+        const int own = top_bit(quad.values[0] | quad.values[1] | quad.values[2] | quad.values[3]), bound = max(own + 1, kappa);
+        // Without a residual, the shift leaves nothing.
+        const uint32_t shift = max(own, kappa);
+        uint32_t index = place + 16 * quad.rho;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) index += quad.values[i] >> shift << i;
+        const uint32_t entry = __ldg(tables_.quad + index);
+        return {entry, uint32_t(bound - kappa), spread_nibble(quad.rho) * bound - spread_nibble(entry >> 4 & 15)};
+    }
+
+    __device__ __forceinline__ void code_pairs(const Quad (&quads)[2], const PairCursor &place) {
+        PairEdges *const edges = memory_.edges + place.number;
+        *edges = {int8_t(top_bit(quads[0].bottom[0])), int8_t(top_bit(quads[0].bottom[1] | quads[1].bottom[0])),
+                  int8_t(top_bit(quads[1].bottom[1])), int8_t(quads[1].rho)};
+        __syncwarp();
+        const bool first_row = place.number < place.across;
+        const uint32_t left_rho[2] = {place.x > 0 ? uint32_t(edges[-1].rho) : 0, quads[0].rho};
+        // Above the first quad's left, between the two quads, and above the second one's right.
+        int above[3] = {-1, -1, -1};
+        uint32_t contexts[2];
+        if (first_row) {
+#pragma unroll
+            for (int q = 0; q < 2; ++q) contexts[q] = left_rho[q] >> 1 | (left_rho[q] & 1);
+        } else {
+            const PairEdges *const north = edges - place.across;
+            above[0] = max(int(north->left), place.x > 0 ? north[-1].right : -1);
+            above[1] = north->middle;
+            above[2] = max(int(north->right), place.x + 1 < place.across ? north[1].left : -1);
+#pragma unroll
+            for (int q = 0; q < 2; ++q) contexts[q] = (above[q] >= 0 ? 1 : 0) | (left_rho[q] > 3 ? 2 : 0) | (above[q + 1] >= 0 ? 4 : 0);
+        }
+
+        const uint32_t table = first_row ? 0 : 1024;
+        Coded coded[2];
+        uint32_t symbols = 0, symbol_count = 0;
+#pragma unroll
+        for (int q = 0; q < 2; ++q) {
+            coded[q] = code_quad(quads[q], place.has_quad(q) ? 2 * table + 256 * contexts[q] : 0, max(above[q], above[q + 1]));
+            const uint32_t has_symbol = place.has_quad(q) && contexts[q] == 0;
+            symbols += min(quads[q].rho, has_symbol) << symbol_count;
+            symbol_count += has_symbol;
+        }
+        // In the first row, a pair with two residuals has a symbol after those of its quads.
+        const uint32_t smaller_residual = min(coded[0].residual, coded[1].residual);
+        if (first_row && smaller_residual > 0) symbols += (smaller_residual > 2) << symbol_count++;
+
+        const uint32_t residuals = __ldg(tables_.residual + (table + 32 * coded[0].residual + coded[1].residual));
+        const uint32_t lengths[2] = {coded[0].entry & 15, coded[1].entry & 15};
+        const uint32_t code = coded[0].entry >> 8 | (coded[1].entry >> 8 | residuals >> 8 << lengths[1]) << lengths[0];
+        const uint32_t ends[2] = {coded[0].counts * BYTES, coded[1].counts * BYTES};
+
+        // One sum gives the places in all three streams.
+        const uint32_t sizes = (ends[0] >> 24) + (ends[1] >> 24) + ((lengths[0] + lengths[1] + (residuals & 255)) << 13) + (symbol_count << 23);
+        const uint32_t through = running_sum(sizes), starts = through - sizes, totals = __shfl_sync(ALL_LANES, through, WARP - 1);
+        const uint32_t start = magsgn_.end + (starts & low_bits(13));
+        const uint32_t longest = max(ends[0], ends[1]);
+        if (__all_sync(ALL_LANES, longest < 33 << 24)) put_values<4>(quads, coded, ends, start);
+        else if (__all_sync(ALL_LANES, ((coded[0].counts | coded[1].counts) & ~NIBBLES) == 0)) put_values<2>(quads, coded, ends, start);
+        else put_values<1>(quads, coded, ends, start);
+        vlc_.put(vlc_.end + (starts >> 13 & low_bits(10)), code);
+        if (__any_sync(ALL_LANES, symbols != 0)) symbols_.put(symbols_.end + (starts >> 23), symbols);
+        magsgn_.end += totals & low_bits(13), vlc_.end += totals >> 13 & low_bits(10), symbols_.end += totals >> 23;
+        __syncwarp();
+        magsgn_.flush();
+        vlc_.flush();
+    }
+
+    // The bits of TOGETHER samples fit a word. They are shifted in from the top, which needs no mask.
+    template <int TOGETHER>
+    __device__ __forceinline__ void put_values(const Quad (&quads)[2], const Coded (&coded)[2], const uint32_t (&ends)[2], uint32_t start) {
+        uint32_t bits = 0;
+        for_each_sample([&](int q, int i) {
+            bits = __funnelshift_r(i % TOGETHER == 0 ? 0 : bits, quads[q].values[i], coded[q].counts >> (8 * i));
+            if ((i + 1) % TOGETHER == 0) magsgn_.put(start + (q == 1 ? ends[0] >> 24 : 0) + (ends[q] >> (8 * i) & 255) - 32, bits);
+        });
+    }
+
+    const EncodeTables &tables_;
+    CleanupMemory &memory_;
+    uint8_t *end_;
+    MagSgnWriter magsgn_;
+    VlcWriter vlc_;
+    MelSymbols symbols_;
+};

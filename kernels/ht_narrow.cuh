@@ -1,0 +1,161 @@
+// MagSgn for the blocks whose coefficients are stored in 16 bits, as most are. A lane keeps the two
+// samples of a quad's row in one word, with the left one in the low half, and works on both at once.
+#pragma once
+
+#include "ht_magsgn.cuh"
+
+// The lowest bit of each half.
+constexpr uint32_t HALVES = 0x00010001u;
+constexpr uint32_t NARROW_RUNS_ACROSS = 4;
+
+// The words of all quads of a block, which has at most 64x64 samples.
+struct NarrowMemory {
+    uint4 runs[WARP][NARROW_RUNS_ACROSS];
+};
+
+// One lane's two columns of a block.
+class NarrowColumns {
+public:
+    __device__ NarrowColumns(const DeviceBlock &block, uint32_t *arena, uint32_t quad)
+        : top_(arena + (block.target + quad)), stride_(block.stride), rows_(2 * quad < block.width ? block.height : 0),
+          straddles_(block.storage == NARROW_FROM_ODD), has_right_(2 * quad + 1 < block.width) {}
+
+    __device__ __forceinline__ bool has_row(uint32_t y) const { return y < rows_; }
+
+    // A block that starts in an even column and has an odd width is the last of its band, and may
+    // write into the padding.
+    __device__ __forceinline__ void write(uint32_t y, uint32_t pair) const {
+        if (!has_row(y)) return;
+        if (!straddles_) return void(*word(y) = pair);
+        halves(y)[0] = pair;
+        if (has_right_) halves(y)[1] = pair >> 16;
+    }
+
+    __device__ __forceinline__ uint32_t read(uint32_t y) const {
+        return !straddles_ ? *word(y) : halves(y)[0] | (has_right_ ? halves(y)[1] << 16 : 0);
+    }
+
+private:
+    __device__ __forceinline__ uint32_t *word(uint32_t y) const { return top_ + y * stride_; }
+
+    __device__ __forceinline__ uint16_t *halves(uint32_t y) const { return reinterpret_cast<uint16_t *>(word(y)) + 1; }
+
+    uint32_t *top_;
+    uint32_t stride_, rows_;
+    bool straddles_, has_right_;
+};
+
+// Negates the halves that `negative` has a 1 in. Those must not be 0.
+__device__ __forceinline__ uint32_t with_signs(uint32_t magnitudes, uint32_t negative) { return (magnitudes ^ negative * 0xFFFFu) + negative; }
+
+// Returns a bit for each row of quads that has a significant sample.
+__device__ __forceinline__ uint32_t load_words(const BlockShape &shape, const uint4 *scratch, NarrowMemory &memory) {
+    uint32_t any = 0;
+#pragma unroll
+    for (uint32_t run = 0; run < NARROW_RUNS_ACROSS; ++run) {
+        const bool inside = run < shape.runs_across && uint32_t(lane_id()) < shape.quads_down;
+        const uint4 words = inside ? __ldg(scratch + (lane_id() * shape.runs_across + run)) : make_uint4(0, 0, 0, 0);
+        memory.runs[lane_id()][run] = words;
+        any |= words.x | words.y | words.z | words.w;
+    }
+    __syncwarp();
+    return __ballot_sync(ALL_LANES, any != 0);
+}
+
+// The MagSgn values of a quad's top and bottom rows, and a 1 for each sample that is significant.
+struct NarrowQuad {
+    uint32_t values[2], significant[2];
+};
+
+// `above` has the values of the row just above the quad.
+__device__ __forceinline__ NarrowQuad read_narrow_quad(MagSgnBits &bits, uint32_t word, uint32_t above, uint32_t max_exponent,
+                                                       uint32_t &largest_bound) {
+    NarrowQuad quad;
+    // Each flag of the right column comes to lie 16 above that of the left.
+    const uint32_t flags = (word & 255) * 0x4001u;
+    uint32_t known[2], top_bits[2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+        known[row] = flags >> row & HALVES;
+        top_bits[row] = flags >> row & flags >> (4 + row) & HALVES;
+        quad.significant[row] = (flags >> row | flags >> (4 + row)) & HALVES;
+    }
+    // The outermost lanes get their own values back, which changes nothing.
+    const uint32_t beside = __byte_perm(__shfl_up_sync(ALL_LANES, above, 1), __shfl_down_sync(ALL_LANES, above, 1), 0x5432);
+    const uint32_t neighbours = (above | beside | (above | beside) >> 16) & 0xFFFFu;
+    const bool has_several = (quad.significant[0] + quad.significant[1]) * HALVES >= 2 << 16;
+    const uint32_t wanted_bound = (has_several ? top_bit(neighbours | 2) : 1) + (word >> 8);
+    largest_bound = max(largest_bound, wanted_bound);
+    const uint32_t bound = min(wanted_bound, max_exponent), highest = 1u << bound >> 1;
+
+    const uint32_t top_counts = quad.significant[0] * bound - known[0];
+    const uint32_t column_counts = top_counts + quad.significant[1] * bound - known[1], count = column_counts * HALVES >> 16;
+    const uint32_t end = running_sum(count), start = bits.position + end - count;
+    bits.position += __shfl_sync(ALL_LANES, end, WARP - 1);
+    bits.fill_to(bits.position);
+
+    const uint2 window = bits.long_window(start);
+    const uint32_t left = window.x, right = __funnelshift_r(window.x, window.y, column_counts);
+    const uint32_t windows[2] = {__byte_perm(left, right, 0x5410),
+                                 __byte_perm(shift_right(left, top_counts), shift_right(right, top_counts >> 16), 0x5410)};
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+        const uint32_t mask = quad.significant[row] * (2 * highest - 1) - known[row] * highest;
+        quad.values[row] = (windows[row] & mask) + top_bits[row] * highest;
+    }
+    return quad;
+}
+
+// The samples of a refined block are left as if SigProp and MagRef had only zeros.
+__device__ __forceinline__ uint32_t decode_narrow(const DeviceBlock &block, const BlockParams &params, MagSgnBits &bits, NarrowMemory &memory) {
+    const BlockShape shape(block);
+    const NarrowColumns columns(block, params.arena, lane_id());
+    const uint32_t busy_rows = load_words(shape, params.scratch + block.scratch, memory);
+    const uint32_t max_exponent = block.max_exponent, halving = block.reversible;
+    const uint32_t factor = (block.passes > 1 ? 2 : 1) << block.plane, offset = (block.passes > 1 ? 8 - block.passes : 3) << block.plane;
+    const uint16_t *words = reinterpret_cast<const uint16_t *>(memory.runs) + lane_id();
+    uint32_t above = 0, largest_bound = 0;
+    for (uint32_t y = 0; y < shape.quads_down; ++y) {
+        uint32_t samples[2] = {0, 0};
+        if (busy_rows >> y & 1) {
+            const NarrowQuad quad = read_narrow_quad(bits, words[y * WARP], above, max_exponent, largest_bound);
+            above = quad.values[1];
+#pragma unroll
+            for (int row = 0; row < 2; ++row) {
+                const uint32_t shifted_t = (quad.values[row] & ~HALVES) * factor + quad.significant[row] * offset;
+                samples[row] = with_signs(shifted_t >> halving & 0x7FFF7FFFu, quad.values[row] & HALVES);
+            }
+        } else {
+            above = 0;
+        }
+        columns.write(2 * y, samples[0]);
+        columns.write(2 * y + 1, samples[1]);
+    }
+    return bits.finish(largest_bound > max_exponent);
+}
+
+// Adds what SigProp and MagRef have found. A lane takes two columns of a stripe at a time.
+__device__ __forceinline__ void refine_narrow(const DeviceBlock &block, const BlockParams &params) {
+    const BlockShape shape(block);
+    const auto *groups = reinterpret_cast<const uint32_t *>(params.scratch + block.scratch + shape.quad_runs());
+    const uint32_t increase = 2u << block.plane >> block.reversible, newly_significant = 3u << block.plane >> block.reversible;
+    const uint32_t lanes_across = shape.runs_across > 2 ? WARP : 8 * shape.runs_across, x = lane_id() % lanes_across;
+    if (x >= shape.quads_across) return;
+    const NarrowColumns columns(block, params.arena, x);
+#pragma unroll 2
+    for (uint32_t stripe = lane_id() / lanes_across; 4 * stripe < shape.height; stripe += WARP / lanes_across) {
+        const uint32_t group = __ldg(groups + (stripe * 4 * shape.runs_across + x / 2)) >> x % 2 * 8;
+        // The right column's nibble comes to lie 16 above the left one's.
+        const uint32_t found = (group & 255) * 0x1001u, signs = (group >> 16 & 255) * 0x1001u;
+        uint32_t pairs[4];
+#pragma unroll
+        for (uint32_t row = 0; row < 4; ++row) pairs[row] = found >> row & HALVES ? columns.read(4 * stripe + row) : 0;
+#pragma unroll
+        for (uint32_t row = 0; row < 4; ++row) {
+            const uint32_t ones = found >> row & HALVES, negative = pairs[row] >> 15 & HALVES;
+            const uint32_t magnitudes = with_signs(pairs[row], negative), significant = (magnitudes + 0x7FFF7FFFu) >> 15;
+            const uint32_t added = (ones & significant) * increase + (ones & ~significant) * newly_significant;
+            if (ones != 0) columns.write(4 * stripe + row, with_signs(magnitudes + added, (negative | signs >> row) & HALVES));
+        }
+    }
+}

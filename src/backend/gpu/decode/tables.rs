@@ -1,0 +1,95 @@
+//! The decoding kernels' constant tables. `kernels/ht_tables.cuh` mirrors those for HT.
+//!
+//! A thread's look-ups each wait for the one before, so the entries have their fields where the
+//! next look-up needs them: in place for a byte offset, or in the low five bits, which a shift reads.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::codestream::classic_tables::{DEVICE_TABLES, DeviceTables};
+use crate::codestream::ht_tables::{DECODE_TABLES, MEL_EXPONENTS, quad};
+
+/// The longest MEL codeword.
+const MEL_STEP_BITS: u32 = 6;
+const MEL_STEPS: usize = MEL_EXPONENTS.len() << MEL_STEP_BITS;
+const RESIDUALS: usize = 6 * 64;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tables {
+    /// Indexed as the CPU's. An entry has the codeword's length; from bit 8, `u_off` and the next
+    /// context; from bit 16, the quad's word; and on top the bottom samples' significance.
+    quad: [[u32; 1024]; 2],
+    /// Indexed as the CPU's `residual`: the length of all U-VLC bits, and in the upper bytes each
+    /// residual less its suffix.
+    residual_prefixes: [u32; RESIDUALS],
+    /// From the lowest byte: the prefixes' length + 2, the first suffix's, and each suffix's mask.
+    residual_suffixes: [u32; RESIDUALS],
+    /// State × 64 + the next 6 bits: the symbols of the whole codewords among those bits, and then
+    /// the codewords' length + 2⁸ × the number of symbols + 2¹⁶ × 64 × the new state.
+    mel: [[u32; 2]; MEL_STEPS],
+    sigprop: [u16; 4096],
+    deposit: [u8; 256],
+    pub classic: DeviceTables,
+}
+
+pub const TABLES: Tables = {
+    let mut tables = Tables {
+        quad: DECODE_TABLES.quad,
+        residual_prefixes: [0; RESIDUALS],
+        residual_suffixes: [0; RESIDUALS],
+        mel: [[0; 2]; MEL_STEPS],
+        sigprop: DECODE_TABLES.sigprop,
+        deposit: DECODE_TABLES.deposit,
+        classic: DEVICE_TABLES,
+    };
+    let mut index = 0;
+    while index < 1024 {
+        tables.quad[0][index] = quad_entry(tables.quad[0][index]);
+        tables.quad[1][index] = quad_entry(tables.quad[1][index]);
+        if index < RESIDUALS {
+            let entry = DECODE_TABLES.residual[index];
+            tables.residual_prefixes[index] = entry & 0xFFFF_00FF;
+            tables.residual_suffixes[index] = suffix_entry(entry);
+        }
+        if index < MEL_STEPS {
+            tables.mel[index] = mel_step(index >> MEL_STEP_BITS, index as u32);
+        }
+        index += 1;
+    }
+    tables
+};
+
+const fn quad_entry(entry: u32) -> u32 {
+    let u_off_and_context = entry >> quad::U_OFF_SHIFT & 15;
+    let bottom = (entry >> quad::BOTTOM_SHIFT & 3).reverse_bits();
+    entry & 7 | u_off_and_context << 8 | entry & 255 << quad::E_K_SHIFT | bottom
+}
+
+const fn suffix_entry(entry: u32) -> u32 {
+    let (prefixes, first) = (entry >> 8 & 7, entry >> 11 & 7);
+    let second = (entry & 31) - prefixes - first;
+    (prefixes + 2) | first << 8 | ((1 << first) - 1) << 16 | ((1 << second) - 1) << 24
+}
+
+const fn mel_step(mut state: usize, bits: u32) -> [u32; 2] {
+    let (mut symbols, mut count, mut used) = (0, 0, 0);
+    while used < MEL_STEP_BITS {
+        let (exponent, rest) = (MEL_EXPONENTS[state] as u32, bits << (32 - MEL_STEP_BITS + used));
+        let is_full_run = rest >> 31 != 0;
+        let (length, run) = match is_full_run {
+            true => (1, 1 << exponent),
+            false => (exponent + 1, (rest >> (31 - exponent)) + 1),
+        };
+        if used + length > MEL_STEP_BITS || count + run > u32::BITS {
+            break;
+        }
+        (used, count) = (used + length, count + run);
+        if !is_full_run {
+            symbols |= 1 << (count - 1);
+            state = state.saturating_sub(1);
+        } else if state + 1 < MEL_EXPONENTS.len() {
+            state += 1;
+        }
+    }
+    [symbols, used | count << 8 | (state as u32) << (16 + MEL_STEP_BITS)]
+}
