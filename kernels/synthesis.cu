@@ -181,6 +181,8 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
     const int fetch_end = min(strip.bottom + 2 * F::REACH, strip.job->support.y1 - 1);
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
+    // In two turns the columns' state comes back to the same registers, and need not be moved.
+#pragma unroll 2
     for (int y = strip.top - 2 * F::REACH; y < strip.bottom + 2 * F::REACH; y += 2) {
         if (y + PREFETCH_ROWS > fetch_start && y + PREFETCH_ROWS < fetch_end) input.fetch(y + PREFETCH_ROWS);
         Sample rows[2][COMPONENTS][4];

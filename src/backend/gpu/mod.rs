@@ -43,8 +43,8 @@ const LEAST_PREFETCHED_BYTES: usize = 1 << 20;
 const DECODING_BYTES_PER_SAMPLE: u64 = 7;
 /// The same, with room for each block's worst case.
 const ENCODING_BYTES_PER_SAMPLE: u64 = 12;
-/// As bit-planes, as a quantised sample, and in a slot.
-const TRANSCODING_BYTES_PER_SAMPLE: u64 = 10;
+/// As a quantised sample, and as bit-planes whose memory then becomes a slot.
+const TRANSCODING_BYTES_PER_SAMPLE: u64 = 7;
 
 /// What a codec's options say to its GPUs.
 #[derive(Clone, Copy)]

@@ -67,7 +67,7 @@ struct Offsets {
     places: usize,
     /// The pinned buffer ends here.
     records: usize,
-    slots: usize,
+    /// The decoders' working memory, and once they are done the encoder's slots.
     scratch: usize,
     arena: usize,
     end: usize,
@@ -85,6 +85,8 @@ impl Offsets {
         let results = places.take(results_len);
         tables.classic.place(&mut places);
         let ht_scratch = tables.ht_scratch_units as usize * SCRATCH_UNIT;
+        // The gathering reads a word past a slot's end.
+        let slots = (tables.slot_units as usize + 1) * SLOT_UNIT;
         Ok(Self {
             lengths,
             largest,
@@ -96,9 +98,7 @@ impl Offsets {
             encode: places.take(size_of_val(&tables.encode[..])),
             places: places.take(blocks * size_of::<u64>()),
             records: places.take(2 * blocks * SLOT_UNIT),
-            // The gathering reads a word past a slot's end.
-            slots: places.take((tables.slot_units as usize + 1) * SLOT_UNIT),
-            scratch: places.take(ht_scratch.max(tables.classic.scratch_bytes())),
+            scratch: places.take(ht_scratch.max(tables.classic.scratch_bytes()).max(slots)),
             arena: places.take(tables.arena.len as usize * word),
             end: places.len,
         })
@@ -153,7 +153,7 @@ impl<D: Driver> GpuTranscodeLane<D> {
             bands: buffers.address(offsets.encode),
             tables: constants + std::mem::offset_of!(BothTables, encode) as u64,
             arena: decode.arena,
-            slots: buffers.address(offsets.slots),
+            slots: buffers.address(offsets.scratch),
             records: buffers.address(offsets.records),
             results: buffers.address(offsets.lengths),
             largest: buffers.address(offsets.largest),
@@ -215,8 +215,16 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
         // group. If its call gives up on the GPU, they are only read, and the driver does not let
         // pinned memory go while a copy names it.
         unsafe { self.queue.submit(Part::Main, commands, &mut session.recorder)? };
-        let ready = work.iter().map(|work| memory_for_output(work.range().len()));
-        self.ready = session.recorder.host(Activity::Alloc, || ready.collect());
+        let Session { workers, recorder } = session;
+        let is_large = |work: &&Recoding| work.range().len() >= LEAST_BYTES_MADE_READY;
+        let per_thread = if work.iter().any(is_large) { 1 } else { usize::MAX };
+        self.ready = recorder.region_of(Activity::Alloc, |region| {
+            workers.map(region, work, per_thread, |work, laps| {
+                let output = is_large(work).then(|| memory_for_output(work.range().len()));
+                laps.lap(Activity::Alloc);
+                output.unwrap_or_default()
+            })
+        });
         Ok(())
     }
 
@@ -275,7 +283,7 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
         })?;
         let gather = GatherParams {
             records: buffers.address(offsets.records),
-            slots: buffers.address(offsets.slots),
+            slots: buffers.address(offsets.scratch),
             places: (buffers.host.address() + offsets.places) as u64,
             files: self.files.address(0),
             block_count: count as u32,
@@ -325,9 +333,7 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
 /// An empty list whose pages the system has supplied already. That takes several times as long as
 /// the copy, and is hidden while the GPU works. Few codestreams grow by more than an eighth.
 fn memory_for_output(input_bytes: usize) -> Vec<u8> {
-    let bytes =
-        if input_bytes < LEAST_BYTES_MADE_READY { 0 } else { input_bytes + input_bytes / 8 };
-    let mut output = memory::filled(1, bytes).unwrap_or_default();
+    let mut output = memory::filled(1, input_bytes + input_bytes / 8).unwrap_or_default();
     std::hint::black_box(&mut output).clear();
     output
 }
