@@ -133,6 +133,47 @@ template <int N, typename Stored> struct PixelInput {
     }
 };
 
+// Writes a lane's two columns of each subband.
+template <typename F, int COMPONENTS> class BandOutput {
+public:
+    __device__ BandOutput(const Strip &strip, const WaveletParams &params)
+        : arena_(params.arena), stride_(strip.job->band_stride), written_(strip.written), is_narrow_(strip.job->has_narrow_details) {
+#pragma unroll
+        for (int index = 0; index < 4 * COMPONENTS; ++index) {
+            const int c = index / 4, band = index % 4;
+            places_[c][band] = strip.job[c].bands[band] + (strip.x >> (is_narrow_ && band > 0 ? 2 : 1));
+            scales_[c][band] = band > 0 ? strip.job[c].detail_scales[band - 1] : 0;
+        }
+    }
+
+    // A row holds `first_band` and the next, interleaved.
+    __device__ __forceinline__ void write(int y, int first_band, const typename F::Sample (&rows)[COMPONENTS][4]) const {
+        is_narrow_ ? write<true>(y, first_band, rows) : write<false>(y, first_band, rows);
+    }
+
+private:
+    template <bool NARROW_DETAILS> __device__ __forceinline__ void write(int y, int first_band, const typename F::Sample (&rows)[COMPONENTS][4]) const {
+#pragma unroll
+        for (int index = 0; index < 2 * COMPONENTS; ++index) {
+            const int c = index / 2, high = index % 2, band = first_band + high;
+            const bool narrow = NARROW_DETAILS && band > 0;
+            const auto left = rows[c][high], right = rows[c][2 + high];
+            uint32_t *const pair = arena_ + (places_[c][band] + y * (stride_ >> narrow));
+            const uint32_t packed = __byte_perm(F::to_narrow(left, scales_[c][band]), F::to_narrow(right, scales_[c][band]), 0x5410);
+            // Rows are padded, so a pair may be written if either of its columns is inside.
+            const bool is_written = written_ & 5 << high;
+            if (is_written && narrow) *pair = packed;
+            if (is_written && !narrow) *reinterpret_cast<uint2 *>(pair) = make_uint2(F::to_bits(left), F::to_bits(right));
+        }
+    }
+
+    uint32_t *arena_;
+    uint32_t stride_, written_;
+    bool is_narrow_;
+    uint32_t places_[COMPONENTS][4];
+    float scales_[COMPONENTS][4];
+};
+
 // Lifts four interleaved samples in each lane.
 template <typename F> __device__ __forceinline__ void analyse_row(typename F::Sample (&row)[4]) {
 #pragma unroll
@@ -149,14 +190,8 @@ template <typename F, typename Input> __device__ __forceinline__ void analyse(co
     constexpr int COMPONENTS = Input::COMPONENTS;
     Input input(strip, params);
     const Rect extent = strip.job->window;
-    const uint32_t stride = strip.job->band_stride;
+    const BandOutput<F, COMPONENTS> output(strip, params);
     const bool lone_column = is_lone_and_odd(extent.x0, extent.x1), lone_row = is_lone_and_odd(extent.y0, extent.y1);
-    uint32_t bands[COMPONENTS][4];
-#pragma unroll
-    for (int c = 0; c < COMPONENTS; ++c) {
-#pragma unroll
-        for (int band = 0; band < 4; ++band) bands[c][band] = strip.job[c].bands[band] + strip.x / 2;
-    }
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
     const auto load = [&](int y) { return input.load(extend(y, extent.y0, extent.y1)); };
@@ -169,13 +204,14 @@ template <typename F, typename Input> __device__ __forceinline__ void analyse(co
         input.template convert<F>(next[0], rows[0]);
         input.template convert<F>(next[1], rows[1]);
         if (y + 2 < end) next[0] = load(y + 2), next[1] = load(y + 3);
+        if (lone_row) {
+#pragma unroll
+            for (int i = 0; i < 4 * COMPONENTS; ++i) rows[1][i / 4][i % 4] = F::negated(rows[1][i / 4][i % 4]);
+        }
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
 #pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                if (lone_row) rows[1][c][i] = F::negated(rows[1][c][i]);
-                lift_column<F, true>(rows[0][c][i], rows[1][c][i], state[c][i]);
-            }
+            for (int i = 0; i < 4; ++i) lift_column<F, true>(rows[0][c][i], rows[1][c][i], state[c][i]);
         }
 #pragma unroll
         for (int even = 0; even < 2; ++even) {
@@ -186,15 +222,8 @@ template <typename F, typename Input> __device__ __forceinline__ void analyse(co
                 auto &row = rows[even][c];
                 if (lone_column) row[0] = F::negated(row[0]), row[2] = F::negated(row[2]);
                 analyse_row<F>(row);
-                // Rows are padded, so a pair may be written if either of its columns is inside.
-#pragma unroll
-                for (int high = 0; high < 2; ++high) {
-                    uint32_t *pair = params.arena + (bands[c][2 * (1 - even) + high] + finished / 2 * stride);
-                    if (strip.written & 5 << high) {
-                        *reinterpret_cast<uint2 *>(pair) = make_uint2(F::to_bits(row[high]), F::to_bits(row[2 + high]));
-                    }
-                }
             }
+            output.write(finished / 2, 2 * (1 - even), rows[even]);
         }
     }
     input.finish(strip, params);

@@ -30,6 +30,7 @@ struct Integer {
     }
 
     static __device__ __forceinline__ Sample from_narrow(int16_t value, float) { return int(value); }
+    static __device__ __forceinline__ uint32_t to_narrow(Sample sample, float) { return sample; }
     static __device__ __forceinline__ Sample negated(Sample sample) { return 0 - sample; }
 
     static __device__ __forceinline__ void to_ycbcr(Sample &red, Sample &green, Sample &blue) {
@@ -76,6 +77,17 @@ struct Float {
     }
 
     static __device__ __forceinline__ Sample from_narrow(int16_t value, float scale) { return __fmul_rn(float(value), scale); }
+
+    // One that does not fit stays too large for its subband.
+    static __device__ __forceinline__ uint32_t to_narrow(Sample sample, float scale) {
+#ifdef __CUDA_ARCH__
+        int16_t quantised;
+        asm("cvt.rzi.s16.f32 %0, %1;" : "=h"(quantised) : "f"(__fmul_rn(sample, scale)));
+        return uint16_t(quantised);
+#else
+        return max(INT16_MIN, min(INT16_MAX, __float2int_rz(__fmul_rn(sample, scale))));
+#endif
+    }
 
     static __device__ __forceinline__ Sample negated(Sample sample) { return -sample; }
 

@@ -53,12 +53,11 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
     if (warp >= params.count) return;
     const DeviceBlock block = params.blocks[warp];
     const uint8_t *cleanup = params.payload + block.offsets[0];
+    // The loads that follow would each wait for memory in turn.
+    if (block.passes > 0 && 8 * uint32_t(lane_id()) < BlockShape(block).quad_runs()) prefetch(params.scratch + block.scratch + 8 * lane_id());
+    if (block.passes > 0 && 128 * lane_id() < block.lengths[0]) prefetch(cleanup + 128 * lane_id());
     const uint32_t suffix = block.passes > 0 ? suffix_length(cleanup, block.lengths[0]) : 0;
-    if (suffix == 0 && block.storage != WIDE) {
-        const NarrowColumns columns(block, params.arena, lane_id());
-        for (uint32_t y = 0; columns.has_row(y); ++y) columns.write(y, 0);
-        return;
-    }
+    if (suffix == 0 && block.storage != WIDE) return NarrowColumns(block, params.arena, lane_id()).clear();
     if (suffix == 0) {
         const BlockShape shape(block);
         const QuadWriter writer(block, params.arena);
@@ -71,7 +70,9 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
     MagSgnBits bits(cleanup, block.lengths[0] - suffix, rings[threadIdx.x / WARP]);
     uint32_t fault;
     if (block.storage != WIDE) {
-        fault = decode_narrow(block, params, bits, narrow_memories[threadIdx.x / WARP]);
+        NarrowMemory &memory = narrow_memories[threadIdx.x / WARP];
+        fault = block.passes > 1 && !params.refines_apart ? decode_narrow<true>(block, params, bits, memory)
+                                                          : decode_narrow<false>(block, params, bits, memory);
     } else if (block.roi_shift > 0 || block.width > 2 * WARP || params.unfused) {
         fault = block.reversible ? decode_samples<true, true>(block, params, bits)
                                  : decode_samples<false, true>(block, params, bits);
@@ -85,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
     if (fault != 0 && lane_id() == 0) params.results->report(block, BlockFault(fault));
 }
 
-// Wide blocks get their refinement in `ht_decode_samples`, before they are dequantised.
+// Adds the refinement of narrow blocks, where `refines_apart` has left it out.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_refine_samples(const BlockParams params) {
     const Stopwatch stopwatch(params);
     const uint32_t warp = warp_id();

@@ -13,6 +13,7 @@ constexpr uint32_t LENGTH_BITS_IN_VLC = 12;
 struct EncodeTables {
     uint16_t quad[2 * 2048];
     uint32_t residual[2 * 1024];
+    uint32_t mel[13 * MEL_TABLE_ZEROS];
 };
 
 // What later pairs need of a pair: the exponent less 1 of its bottom left sample, of the larger of the
@@ -36,6 +37,8 @@ struct Block {
     const BandJob *band;
     uint32_t *corner;
     uint32_t index, stride, width, height;
+    // A narrow block may start in the upper half of `corner`.
+    bool is_narrow, starts_halfway;
 
     __device__ Block(const EncodeParams &params, uint32_t warp) : band(params.bands + find_own(params.bands, params.band_count, warp)) {
         index = warp - band->first_warp;
@@ -45,7 +48,8 @@ struct Block {
         width = min(left + (1 << band->block_log2[0]), extent.x1) - x0;
         height = min(top + (1 << band->block_log2[1]), extent.y1) - y0;
         stride = band->stride;
-        corner = params.arena + (band->corner + y0 * stride + x0);
+        is_narrow = band->is_narrow, starts_halfway = is_narrow && x0 % 2 == 1;
+        corner = params.arena + (band->corner + y0 * stride + (x0 >> is_narrow));
     }
 };
 
@@ -58,20 +62,28 @@ public:
     __device__ explicit PairCursor(const Block &block)
         : across((block.width + 3) / 4), count(across * ((block.height + 1) / 2)), number(lane_id()), x(number % across), block_(block),
           with_bottom_(across * (block.height / 2)), x_step_(WARP % across), offset_(offset_of(number)), offset_step_(offset_of(WARP)),
-          in_vectors_((uint32_t(reinterpret_cast<uintptr_t>(block.corner)) / 4 | block.width) % 4 == 0) {}
+          in_vectors_((uint32_t(reinterpret_cast<uintptr_t>(block.corner)) / 4 << block.is_narrow | block.starts_halfway | block.width) % 4 == 0) {}
 
     __device__ __forceinline__ void advance() {
         number += WARP, x += x_step_, offset_ += offset_step_;
-        if (x >= across) x -= across, offset_ += 2 * block_.stride - 4 * across;
+        if (x >= across) x -= across, offset_ += 2 * block_.stride - words_per_pair() * across;
     }
 
     __device__ __forceinline__ bool has_quad(uint32_t quad) const { return number < count && (quad == 0 || 4 * x + 2 < block_.width); }
 
-    // It has zeros outside the block.
+    // It has zeros outside the block. Of a narrow block, each quad has only a word for each row.
     __device__ __forceinline__ Pair load() const {
         const uint32_t *const rows[2] = {block_.corner + offset_, block_.corner + (offset_ + block_.stride)};
         const bool has_row[2] = {number < count, number < with_bottom_};
-        Pair pair;
+        Pair pair = {};
+        if (in_vectors_ && block_.is_narrow) {
+#pragma unroll
+            for (int row = 0; row < 2; ++row) {
+                const uint2 vector = has_row[row] ? __ldg(reinterpret_cast<const uint2 *>(rows[row])) : make_uint2(0, 0);
+                pair.samples[0][row] = vector.x, pair.samples[1][row] = vector.y;
+            }
+            return pair;
+        }
         if (in_vectors_) {
 #pragma unroll
             for (int row = 0; row < 2; ++row) {
@@ -82,12 +94,20 @@ public:
             return pair;
         }
 #pragma unroll
-        for (uint32_t i = 0; i < 8; ++i) pair.samples[i / 4][i % 4] = has_row[i % 2] && 4 * x + i / 2 < block_.width ? __ldg(rows[i % 2] + i / 2) : 0;
+        for (uint32_t i = 0; i < 8; ++i) {
+            const uint32_t row = i % 2, column = i / 2;
+            if (!has_row[row] || 4 * x + column >= block_.width) continue;
+            const uint16_t *const halves = reinterpret_cast<const uint16_t *>(rows[row]) + block_.starts_halfway;
+            if (block_.is_narrow) pair.samples[i / 4][row] |= uint32_t(__ldg(halves + column)) << column % 2 * 16;
+            else pair.samples[i / 4][i % 4] = __ldg(rows[row] + column);
+        }
         return pair;
     }
 
 private:
-    __device__ __forceinline__ uint32_t offset_of(uint32_t pair) const { return pair / across * 2 * block_.stride + pair % across * 4; }
+    __device__ __forceinline__ uint32_t offset_of(uint32_t pair) const { return pair / across * 2 * block_.stride + pair % across * words_per_pair(); }
+
+    __device__ __forceinline__ uint32_t words_per_pair() const { return 4 >> block_.is_narrow; }
 
     const Block &block_;
     const uint32_t with_bottom_, x_step_;
@@ -125,7 +145,8 @@ public:
             const PairCursor place = cursor;
             cursor.advance();
             Pair magnitudes;
-            if (integer) for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = abs(int(pair.samples[q][i])); });
+            if (block.is_narrow) pair = widened(pair);
+            if (integer || block.is_narrow) for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = abs(int(pair.samples[q][i])); });
             else for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = float_magnitude(pair.samples[q][i], scale); });
             uint32_t largest = 0;
             for_each_sample([&](int q, int i) { largest = max(largest, magnitudes.samples[q][i]); });
@@ -149,7 +170,7 @@ public:
     // Ends the streams, and returns the lengths of MagSgn and of the rest.
     __device__ __forceinline__ uint2 finish() {
         magsgn_.finish_with_ones();
-        const MelWriter mel(symbols_, memory_.writers.mel);
+        const MelWriter mel(symbols_, tables_.mel, memory_.writers.mel);
         const uint32_t vlc_byte = vlc_.finish(), vlc_bits = vlc_.waiting_bits();
         const uint32_t mel_byte = mel.pending << (8 - mel.count), both = mel_byte | vlc_byte;
         const bool agree = (both & ~(0xFFu >> mel.count)) == mel_byte && (both & low_bits(vlc_bits)) == vlc_byte;
@@ -194,6 +215,12 @@ private:
     template <typename Visit> static __device__ __forceinline__ void for_each_sample(Visit visit) {
 #pragma unroll
         for (int index = 0; index < 8; ++index) visit(index / 4, index % 4);
+    }
+
+    static __device__ __forceinline__ Pair widened(const Pair &narrow) {
+        Pair pair;
+        for_each_sample([&](int q, int i) { pair.samples[q][i] = int16_t(narrow.samples[q][i % 2] >> i / 2 * 16); });
+        return pair;
     }
 
     // `place` is that of the quad's context in the VLC tables.

@@ -8,9 +8,9 @@
 constexpr uint32_t HALVES = 0x00010001u;
 constexpr uint32_t NARROW_RUNS_ACROSS = 4;
 
-// The words of all quads of a block, which has at most 64x64 samples.
+// The scratch of a block, which has at most 64x64 samples.
 struct NarrowMemory {
-    uint4 runs[WARP][NARROW_RUNS_ACROSS];
+    uint4 quads[WARP][NARROW_RUNS_ACROSS], groups[WARP / 2][NARROW_RUNS_ACROSS];
 };
 
 // One lane's two columns of a block.
@@ -24,11 +24,23 @@ public:
 
     // A block that starts in an even column and has an odd width is the last of its band, and may
     // write into the padding.
-    __device__ __forceinline__ void write(uint32_t y, uint32_t pair) const {
-        if (!has_row(y)) return;
-        if (!straddles_) return void(*word(y) = pair);
-        halves(y)[0] = pair;
-        if (has_right_) halves(y)[1] = pair >> 16;
+    template <uint32_t ROWS> __device__ __forceinline__ void write(uint32_t top, const uint32_t (&pairs)[ROWS]) const {
+        if (!straddles_) {
+#pragma unroll
+            for (uint32_t row = 0; row < ROWS; ++row) {
+                if (has_row(top + row)) *word(top + row) = pairs[row];
+            }
+            return;
+        }
+#pragma unroll
+        for (uint32_t row = 0; row < ROWS; ++row) {
+            if (has_row(top + row)) halves(top + row)[0] = pairs[row];
+            if (has_row(top + row) && has_right_) halves(top + row)[1] = pairs[row] >> 16;
+        }
+    }
+
+    __device__ __forceinline__ void clear() const {
+        for (uint32_t y = 0; has_row(y); y += 4) write<4>(y, {0, 0, 0, 0});
     }
 
     __device__ __forceinline__ uint32_t read(uint32_t y) const {
@@ -49,18 +61,26 @@ private:
 __device__ __forceinline__ uint32_t with_signs(uint32_t magnitudes, uint32_t negative) { return (magnitudes ^ negative * 0xFFFFu) + negative; }
 
 // Returns a bit for each row of quads that has a significant sample.
-__device__ __forceinline__ uint32_t load_words(const BlockShape &shape, const uint4 *scratch, NarrowMemory &memory) {
+template <bool REFINED> __device__ __forceinline__ uint32_t load_scratch(const BlockShape &shape, const uint4 *scratch, NarrowMemory &memory) {
+    const uint32_t y = lane_id();
     uint32_t any = 0;
 #pragma unroll
     for (uint32_t run = 0; run < NARROW_RUNS_ACROSS; ++run) {
-        const bool inside = run < shape.runs_across && uint32_t(lane_id()) < shape.quads_down;
-        const uint4 words = inside ? __ldg(scratch + (lane_id() * shape.runs_across + run)) : make_uint4(0, 0, 0, 0);
-        memory.runs[lane_id()][run] = words;
-        any |= words.x | words.y | words.z | words.w;
+        const bool inside = run < shape.runs_across && y < shape.quads_down;
+        const uint4 quads = inside ? __ldg(scratch + (y * shape.runs_across + run)) : make_uint4(0, 0, 0, 0);
+        memory.quads[y][run] = quads;
+        any |= quads.x | quads.y | quads.z | quads.w;
+        if (!REFINED) continue;
+        const uint4 groups = inside ? __ldg(scratch + (shape.quad_runs() + y / 2 * shape.runs_across + run)) : make_uint4(0, 0, 0, 0);
+        if (y % 2 == 0) memory.groups[y / 2][run] = groups;
+        any |= (groups.x | groups.y | groups.z | groups.w) & 0x3333u << y % 2 * 2;
     }
     __syncwarp();
     return __ballot_sync(ALL_LANES, any != 0);
 }
+
+// From a nibble for each of two columns: those of the right column come to lie 16 above the left one's.
+__device__ __forceinline__ uint32_t into_halves(uint32_t nibbles) { return nibbles * 0x1001u; }
 
 // The MagSgn values of a quad's top and bottom rows, and a 1 for each sample that is significant.
 struct NarrowQuad {
@@ -106,35 +126,39 @@ __device__ __forceinline__ NarrowQuad read_narrow_quad(MagSgnBits &bits, uint32_
     return quad;
 }
 
-// The samples of a refined block are left as if SigProp and MagRef had only zeros.
+// Unless REFINED, the samples of a refined block are left as if SigProp and MagRef had only zeros.
+template <bool REFINED>
 __device__ __forceinline__ uint32_t decode_narrow(const DeviceBlock &block, const BlockParams &params, MagSgnBits &bits, NarrowMemory &memory) {
     const BlockShape shape(block);
     const NarrowColumns columns(block, params.arena, lane_id());
-    const uint32_t busy_rows = load_words(shape, params.scratch + block.scratch, memory);
-    const uint32_t max_exponent = block.max_exponent, halving = block.reversible;
-    const uint32_t factor = (block.passes > 1 ? 2 : 1) << block.plane, offset = (block.passes > 1 ? 8 - block.passes : 3) << block.plane;
-    const uint16_t *words = reinterpret_cast<const uint16_t *>(memory.runs) + lane_id();
+    const uint32_t busy_rows = load_scratch<REFINED>(shape, params.scratch + block.scratch, memory);
+    const uint32_t max_exponent = block.max_exponent, halving = block.reversible, unit = 1u << block.plane;
+    const uint32_t factor = (block.passes > 1 ? 2 : 1) * unit, offset = (block.passes > 1 ? 8 - block.passes : 3) * unit;
+    const uint16_t *words = reinterpret_cast<const uint16_t *>(memory.quads) + lane_id();
+    const uint8_t *refinement = reinterpret_cast<const uint8_t *>(memory.groups) + (lane_id() / 2 * 4 + lane_id() % 2);
     uint32_t above = 0, largest_bound = 0;
     for (uint32_t y = 0; y < shape.quads_down; ++y) {
         uint32_t samples[2] = {0, 0};
         if (busy_rows >> y & 1) {
             const NarrowQuad quad = read_narrow_quad(bits, words[y * WARP], above, max_exponent, largest_bound);
             above = quad.values[1];
+            const uint8_t *own = refinement + y / 2 * sizeof memory.groups[0];
+            const uint32_t found = REFINED ? into_halves(own[0]) >> y % 2 * 2 : 0, signs = REFINED ? into_halves(own[2]) >> y % 2 * 2 : 0;
 #pragma unroll
             for (int row = 0; row < 2; ++row) {
-                const uint32_t shifted_t = (quad.values[row] & ~HALVES) * factor + quad.significant[row] * offset;
-                samples[row] = with_signs(shifted_t >> halving & 0x7FFF7FFFu, quad.values[row] & HALVES);
+                const uint32_t ones = found >> row & HALVES, significant = quad.significant[row];
+                const uint32_t shifted_t = (quad.values[row] & ~HALVES) * factor + significant * offset + (3 * ones - (ones & significant)) * unit;
+                samples[row] = with_signs(shifted_t >> halving & 0x7FFF7FFFu, (quad.values[row] | signs >> row) & HALVES);
             }
         } else {
             above = 0;
         }
-        columns.write(2 * y, samples[0]);
-        columns.write(2 * y + 1, samples[1]);
+        columns.write(2 * y, samples);
     }
     return bits.finish(largest_bound > max_exponent);
 }
 
-// Adds what SigProp and MagRef have found. A lane takes two columns of a stripe at a time.
+// Adds what SigProp and MagRef have found afterwards. A lane takes two columns of a stripe at a time.
 __device__ __forceinline__ void refine_narrow(const DeviceBlock &block, const BlockParams &params) {
     const BlockShape shape(block);
     const auto *groups = reinterpret_cast<const uint32_t *>(params.scratch + block.scratch + shape.quad_runs());
@@ -145,8 +169,7 @@ __device__ __forceinline__ void refine_narrow(const DeviceBlock &block, const Bl
 #pragma unroll 2
     for (uint32_t stripe = lane_id() / lanes_across; 4 * stripe < shape.height; stripe += WARP / lanes_across) {
         const uint32_t group = __ldg(groups + (stripe * 4 * shape.runs_across + x / 2)) >> x % 2 * 8;
-        // The right column's nibble comes to lie 16 above the left one's.
-        const uint32_t found = (group & 255) * 0x1001u, signs = (group >> 16 & 255) * 0x1001u;
+        const uint32_t found = into_halves(group & 255), signs = into_halves(group >> 16 & 255);
         uint32_t pairs[4];
 #pragma unroll
         for (uint32_t row = 0; row < 4; ++row) pairs[row] = found >> row & HALVES ? columns.read(4 * stripe + row) : 0;
@@ -155,7 +178,7 @@ __device__ __forceinline__ void refine_narrow(const DeviceBlock &block, const Bl
             const uint32_t ones = found >> row & HALVES, negative = pairs[row] >> 15 & HALVES;
             const uint32_t magnitudes = with_signs(pairs[row], negative), significant = (magnitudes + 0x7FFF7FFFu) >> 15;
             const uint32_t added = (ones & significant) * increase + (ones & ~significant) * newly_significant;
-            if (ones != 0) columns.write(4 * stripe + row, with_signs(magnitudes + added, (negative | signs >> row) & HALVES));
+            if (ones != 0) columns.write<1>(4 * stripe + row, {with_signs(magnitudes + added, (negative | signs >> row) & HALVES)});
         }
     }
 }

@@ -161,10 +161,6 @@ public:
 private:
     __device__ __forceinline__ uint16_t &above(uint32_t run) const { return above_[run * QUAD_THREADS]; }
 
-    static __device__ __forceinline__ uint32_t at_byte(const uint32_t *table, uint32_t offset) {
-        return *reinterpret_cast<const uint32_t *>(reinterpret_cast<const uint8_t *>(table) + offset);
-    }
-
     // Bits 2q and 2q + 2 of `contexts` are what the row above adds to the context of quad q.
     template <bool FIRST_ROW>
     __device__ __forceinline__ uint4 run(uint32_t contexts, uint32_t quads, uint16_t &bottom) {

@@ -4,8 +4,8 @@
 
 #include "ht_quads.cuh"
 
-constexpr uint32_t TOP_ROW = 0x1111;
-
+// A mask has a nibble for each of eight columns of a stripe, with the top row lowest.
+constexpr uint32_t TOP_ROW = 0x11111111u;
 constexpr uint32_t MAGREF_WORDS = 16;
 
 struct RefinementMemory {
@@ -18,7 +18,9 @@ template <bool BACKWARDS, uint32_t WORDS> class RefinementBits {
 public:
     __device__ RefinementBits(const DeviceBlock &block, const uint8_t *payload, BitColumns<WORDS> &columns)
         : ring_(columns), first_(payload + block.offsets[1]), second_(payload + block.offsets[2]),
-          first_length_(block.lengths[1]), length_(block.lengths[1] + block.lengths[2]) {}
+          first_length_(block.lengths[1]), length_(block.lengths[1] + block.lengths[2]) {
+        ring_.push(0, 1);
+    }
 
     // A run has 64 samples, each with a bit in MagRef or up to two in SigProp.
     __device__ __forceinline__ void top_up() {
@@ -36,6 +38,7 @@ public:
         });
     }
 
+    // The next 31 bits, above one other. So they make a table's byte offset without a shift.
     __device__ __forceinline__ uint32_t peek() const { return ring_.window(position_); }
 
     __device__ __forceinline__ void skip(uint32_t count) { position_ += count; }
@@ -76,23 +79,23 @@ public:
             next = take(fetcher);
             if (x == 0) left_near = from_left = 0;
 
-            // Each group's samples with a significant sample in their column, at most a row away.
-            uint32_t near[5], words[4], bottom = 0;
-            const uint32_t above = stripe == 0 ? 0 : above_[x * QUAD_THREADS];
+            // The samples with a significant one in their column, at most a row away.
+            const uint32_t above = stripe == 0 ? 0 : above_[x * QUAD_THREADS], unfolded = (above & 0x3333) | (above & 0xCCCC) << 14;
             const uint32_t above_right = stripe == 0 || last ? 0 : above_[(x + 1) * QUAD_THREADS];
+            const uint32_t near[4] = {left_near, run.near[0] | (unfolded & TOP_ROW), run.near[1] | (unfolded >> 1 & TOP_ROW),
+                                      last ? 0 : next.near[0] | (above_right & 1)};
+            uint32_t words[4], bottom = 0;
 #pragma unroll
-            for (int group = 0; group < 4; ++group) near[group] = run.near[group] | (above >> group & TOP_ROW);
-            near[4] = last ? 0 : next.near[0] | (above_right & TOP_ROW);
-#pragma unroll
-            for (int group = 0; group < 4; ++group) {
-                const uint32_t own = run.significant[group], beside = left_near >> 12 | near[group + 1] << 12;
-                const uint32_t candidates = near[group] | near[group] << 4 | near[group] >> 4 | beside;
-                const uint32_t added = propagate(candidates, run.free[group], from_left);
-                words[group] = added | refine_magnitudes(own);
-                bottom |= ((own | added) >> 3 & TOP_ROW) << group;
-                left_near = near[group];
+            for (int half = 0; half < 2; ++half) {
+                const uint32_t own = near[half + 1], significant = run.significant[half];
+                const uint32_t candidates = own | __funnelshift_l(near[half], own, 4) | __funnelshift_r(own, near[half + 2], 4);
+                const uint32_t added[2] = {propagate<0>(candidates, run.free[half], from_left), propagate<1>(candidates, run.free[half], from_left)};
+                words[2 * half] = added[0] | refine_magnitudes(significant & 0xFFFF);
+                words[2 * half + 1] = added[1] | refine_magnitudes(significant >> 16);
+                bottom |= ((significant | __byte_perm(added[0], added[1], 0x5410)) >> 3 & TOP_ROW) << half;
             }
-            above_[x * QUAD_THREADS] = bottom;
+            left_near = near[2];
+            above_[x * QUAD_THREADS] = bottom | bottom >> 14;
             *output++ = make_uint4(words[0], words[1], words[2], words[3]);
             stripe += last;
             x = last ? 0 : x + 1;
@@ -100,9 +103,9 @@ public:
     }
 
 private:
-    // Four groups after the cleanup pass. `near` lacks what the stripe above adds.
+    // Sixteen columns after the cleanup pass. `near` lacks what the stripe above adds.
     struct Run {
-        uint32_t significant[4], free[4], near[4];
+        uint32_t significant[2], free[2], near[2];
     };
 
     // Loads the quads of each run, and of the row below it, a whole run before they are looked at.
@@ -122,10 +125,10 @@ private:
         }
     };
 
-    // The significance of two quads side by side, as the top two rows of a group.
-    static __device__ __forceinline__ uint32_t two_rows(uint32_t quads) {
-        const uint32_t rho = (quads | quads >> 4) & 0x000F000F;
-        return __byte_perm((rho | rho << 2) & 0x00330033, 0, 0x4420);
+    // The significance of four quads side by side, as the top two rows of a mask.
+    static __device__ __forceinline__ uint32_t two_rows(const uint32_t *pairs) {
+        const uint32_t flags = __byte_perm(pairs[0], pairs[1], 0x6420), rho = (flags | flags >> 4) & NIBBLES;
+        return (rho | rho << 2) & 3 * TOP_ROW;
     }
 
     __device__ __forceinline__ Run take(Fetcher &fetcher) const {
@@ -133,33 +136,42 @@ private:
         const int columns = shape_.width - 16 * fetcher.x;
         Run run;
 #pragma unroll
-        for (int group = 0; group < 4; ++group) {
-            const uint32_t inside = rows_inside & __funnelshift_lc(~0u, 0u, max(0, 4 * columns - 16 * group));
-            const uint32_t own = (two_rows(fetcher.rows[0][group]) | two_rows(fetcher.rows[1][group]) << 2) & inside;
-            const uint32_t below = (two_rows(fetcher.rows[2][group]) & inside & TOP_ROW) << 3;
-            run.significant[group] = own;
-            run.free[group] = inside & ~own;
-            run.near[group] = own | (own & 0x7777) << 1 | (own & 0xEEEE) >> 1 | below;
+        for (int half = 0; half < 2; ++half) {
+            const uint32_t inside = rows_inside & __funnelshift_lc(~0u, 0u, max(0, 4 * columns - 32 * half));
+            const uint32_t own = (two_rows(fetcher.rows[0] + 2 * half) | two_rows(fetcher.rows[1] + 2 * half) << 2) & inside;
+            const uint32_t below = (two_rows(fetcher.rows[2] + 2 * half) & inside & TOP_ROW) << 3;
+            run.significant[half] = own;
+            run.free[half] = inside & ~own;
+            run.near[half] = own | (own & 7 * TOP_ROW) << 1 | (own & 14 * TOP_ROW) >> 1 | below;
         }
         if (++fetcher.x == shape_.runs_across) fetcher.x = 0, ++fetcher.stripe;
         fetcher.fetch(shape_, causal_);
         return run;
     }
 
-    // The newly significant samples of a group, with their signs in the upper half.
-    __device__ __forceinline__ uint32_t propagate(uint32_t candidates, uint32_t free, uint32_t &from_left) {
+    // The newly significant samples of one of a mask's two groups, with their signs in the upper half.
+    template <int GROUP> __device__ __forceinline__ uint32_t propagate(uint32_t candidates, uint32_t free, uint32_t &from_left) {
+        // A byte for each even column, and for each odd one.
+        const uint32_t columns[2] = {(candidates & NIBBLES) | (free << 4 & ~NIBBLES), (candidates >> 4 & NIBBLES) | (free & ~NIBBLES)};
         uint32_t bits = sigprop_.peek(), used = 0, added = 0;
 #pragma unroll
-        for (int shift = 0; shift < 16; shift += 4) {
-            const uint32_t column = (free >> shift & 15) << 8 | ((candidates >> shift | from_left) & 15) << 4;
-            const uint32_t entry = tables_.sigprop[column | (bits & 15)];
-            added |= (entry & 15) << shift;
-            from_left = entry >> 4 & 15;
-            bits >>= entry >> 8;
-            used += entry >> 8;
+        for (int x = 4 * GROUP; x < 4 * GROUP + 4; ++x) {
+            const uint32_t column = (columns[x % 2] >> x / 2 * 8 & 255) << 5 | (from_left & 15 << 5);
+            from_left = look_up(tables_.sigprop, column, bits, added);
+            used += from_left;
         }
-        sigprop_.skip(used + __popc(added));
-        return added | deposit(bits, added) << 16;
+        sigprop_.skip(used % 32);
+        const uint32_t signs = deposit(sigprop_.peek(), added);
+        sigprop_.skip(__popc(added));
+        return added | signs << 16;
+    }
+
+    // Takes one column's bits, and shifts its samples into `found` from the top. Returns the entry.
+    static __device__ __forceinline__ uint32_t look_up(const uint16_t *table, uint32_t column, uint32_t &bits, uint32_t &found) {
+        const uint32_t entry = at_byte(table, column | (bits & 15 * sizeof(uint16_t)));
+        bits = shift_right(bits, entry);
+        found = found >> 4 | (entry & 0xF000);
+        return entry;
     }
 
     __device__ __forceinline__ uint32_t refine_magnitudes(uint32_t significant) {
@@ -168,20 +180,17 @@ private:
         return bits;
     }
 
-    // Spreads the low bits of `bits` over the ones of a group's mask.
+    // Spreads bits that `peek` gave over the ones of a group's mask.
     __device__ __forceinline__ uint32_t deposit(uint32_t bits, uint32_t mask) const {
         uint32_t spread = 0;
 #pragma unroll
-        for (int shift = 0; shift < 16; shift += 4) {
-            const uint32_t own = bits >> __popc(mask & low_bits(shift)) & 15;
-            spread |= (tables_.deposit[(mask >> shift & 15) << 4 | own] & 15u) << shift;
-        }
+        for (int shift = 0; shift < 16; shift += 4) look_up(tables_.deposit, (mask >> shift & 15) << 5, bits, spread);
         return spread;
     }
 
     const BlockShape shape_;
     const RefinementTables &tables_;
-    // The bottom row of each run of the stripe above: a nibble for each column, a bit for each group.
+    // The bottom row of each run of the stripe above, folded: bit 0 has its first column.
     uint16_t *above_;
     RefinementBits<false, RING_WORDS> sigprop_;
     RefinementBits<true, MAGREF_WORDS> magref_;

@@ -14,13 +14,17 @@ struct __align__(16) CleanupTables {
 
 struct __align__(16) RefinementTables {
     uint16_t sigprop[4096];
-    uint8_t deposit[256];
+    uint16_t deposit[256];
 };
 
 struct DecodeTables {
     CleanupTables cleanup;
     RefinementTables refinement;
 };
+
+template <typename Entry> __device__ __forceinline__ uint32_t at_byte(const Entry *table, uint32_t offset) {
+    return *reinterpret_cast<const Entry *>(reinterpret_cast<const uint8_t *>(table) + offset);
+}
 
 constexpr uint32_t U_OFF = 1 << 8;
 constexpr uint32_t CONTEXT_SHIFT = 9;

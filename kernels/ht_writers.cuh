@@ -119,6 +119,7 @@ private:
 constexpr uint32_t MAGSGN_WORDS = 512, VLC_WORDS = 64;
 // A block has up to 1280 symbols. They take at most 1.5 bits on average, before stuffing.
 constexpr uint32_t SYMBOL_WORDS = 64, MEL_BYTES = 320;
+constexpr uint32_t MEL_TABLE_ZEROS = 64;
 
 using MagSgnWriter = StuffingWriter<false, MAGSGN_WORDS>;
 using VlcWriter = StuffingWriter<true, VLC_WORDS>;
@@ -131,26 +132,28 @@ public:
     // The unfinished byte's bits, and their number with any stuffed one.
     uint32_t pending = 0, count = 0;
 
-    __device__ MelWriter(const MelSymbols &symbols, uint8_t *out) : out_(out) {
+    __device__ MelWriter(const MelSymbols &symbols, const uint32_t *table, uint8_t *out) : out_(out) {
         uint32_t coded = 0;
         for (uint32_t first = 0; first < symbols.end; first += 32 * WARP) {
             const uint32_t own = symbols.word(first / 32 + lane_id());
             for (uint32_t words = __ballot_sync(ALL_LANES, own != 0); words != 0; words &= words - 1) {
                 const uint32_t word = __ffs(words) - 1;
                 for (uint32_t ones = __shfl_sync(ALL_LANES, own, word); ones != 0; ones &= ones - 1) {
-                    const uint32_t through = first + 32 * word + __ffs(ones), zeros = code_full_runs(through - 1 - coded);
-                    put(zeros, mel_exponent(state_) + 1);
-                    state_ = max(state_ - 1, 0), coded = through;
+                    const uint32_t through = first + 32 * word + __ffs(ones);
+                    const uint32_t zeros = code_full_runs(through - 1 - coded, MEL_TABLE_ZEROS);
+                    const uint32_t entry = __ldg(table + (state_ * MEL_TABLE_ZEROS + zeros));
+                    put(entry >> 12, entry >> 4 & 31);
+                    state_ = entry & 15, coded = through;
                 }
             }
         }
-        if (code_full_runs(symbols.end - coded) > 0) put(1, 1);
+        if (code_full_runs(symbols.end - coded, 1) > 0) put(1, 1);
     }
 
 private:
-    // Returns the zeros that are left.
-    __device__ __forceinline__ uint32_t code_full_runs(uint32_t zeros) {
-        while (zeros >> mel_exponent(state_) != 0) {
+    // For as long as there are `least` zeros. Returns those that are left.
+    __device__ __forceinline__ uint32_t code_full_runs(uint32_t zeros, uint32_t least) {
+        while (zeros >= least && zeros >> mel_exponent(state_) != 0) {
             zeros -= 1u << mel_exponent(state_);
             state_ = min(state_ + 1, 12);
             put(1, 1);
@@ -161,7 +164,7 @@ private:
     __device__ __forceinline__ void put(uint32_t bits, uint32_t length) {
         pending = pending << length | bits;
         count += length;
-        if (count >= 8) {
+        while (count >= 8) {
             count -= 8;
             const uint32_t byte = pending >> count;
             pending &= low_bits(count);

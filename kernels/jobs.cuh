@@ -70,7 +70,8 @@ struct BlockParams : Timed {
     uint32_t count;
     uint32_t blocks_per_warp;
     uint32_t has_refinement;
-    uint32_t unfused;
+    uint16_t unfused;
+    uint16_t refines_apart;
 };
 
 struct Rect {
@@ -132,7 +133,8 @@ struct __align__(16) BandJob {
     uint32_t refinement_units;
     uint8_t passes;
     uint8_t causal;
-    uint16_t unused[3];
+    uint16_t is_narrow;
+    uint32_t unused;
 };
 static_assert(sizeof(BandJob) == 64, "the host's layout");
 

@@ -111,44 +111,56 @@ public:
 
     __device__ __forceinline__ void fetch(int y) const { prefetch(arena_ + (fetched_ + y / 2 * fetched_stride_)); }
 
+    // Two rows as they come from memory: for each subband of each component, up to two words.
+    struct Loaded {
+        uint32_t words[COMPONENTS][4][2];
+        bool in_pairs;
+    };
+
     // `y` is even.
-    __device__ __forceinline__ void read(int y, Row (&rows)[2]) const {
+    __device__ __forceinline__ void load(int y, Loaded &loaded) const {
         int source_rows[2] = {y >> 1, y >> 1};
         if (y < support_.y0 || y + 1 >= support_.y1) {
             source_rows[0] = mirror(y, support_.y0, support_.y1) >> 1, source_rows[1] = mirror(y + 1, support_.y0, support_.y1) >> 1;
         }
-        if (is_inner_ && (source_rows[0] | source_rows[1]) >= 0) is_narrow_ ? read<true, true>(source_rows, rows) : read<true, false>(source_rows, rows);
-        else is_narrow_ ? read<false, true>(source_rows, rows) : read<false, false>(source_rows, rows);
+        loaded.in_pairs = is_inner_ && (source_rows[0] | source_rows[1]) >= 0;
+        for_each_band(loaded.in_pairs, [&](int c, int band, bool in_pairs, bool narrow) {
+            const int source_row = source_rows[band / 2];
+            const auto at = [&](uint32_t column) { return arena_ + (sources_[c][band] + (source_row * (stride_ >> narrow) + (column >> narrow))); };
+            uint32_t (&words)[2] = loaded.words[c][band];
+            if (in_pairs && narrow) {
+                words[0] = __ldg(at(x_ / 2u));
+            } else if (in_pairs) {
+                const uint2 pair = __ldg(reinterpret_cast<const uint2 *>(at(x_ / 2u)));
+                words[0] = pair.x, words[1] = pair.y;
+            } else {
+#pragma unroll
+                for (int i = 0; i < 2; ++i) words[i] = (source_row | columns_[2 * i + band % 2]) >= 0 ? __ldg(at(columns_[2 * i + band % 2])) : 0;
+            }
+        });
+    }
+
+    __device__ __forceinline__ void convert(const Loaded &loaded, Row (&rows)[2]) const {
+        for_each_band(loaded.in_pairs, [&](int c, int band, bool in_pairs, bool narrow) {
+#pragma unroll
+            for (int i = 0; i < 2; ++i) {
+                const uint32_t (&words)[2] = loaded.words[c][band];
+                const int16_t half = in_pairs ? words[0] >> 16 * i : shift_right(words[i], 16 * columns_[2 * i + band % 2]);
+                rows[band / 2][c][2 * i + band % 2] = narrow ? F::from_narrow(half, scales_[c][band]) : F::from_bits(words[i]);
+            }
+        });
     }
 
 private:
-    // Away from the edges, a lane's two coefficients of a subband come in one load.
-    template <bool IN_PAIRS, bool NARROW_DETAILS> __device__ __forceinline__ void read(const int (&source_rows)[2], Row (&rows)[2]) const {
+    // Away from the edges, a lane's two coefficients of a subband come in one load. Each way of
+    // loading gets its own code, so that a row needs only one choice.
+    template <typename Visit> __device__ __forceinline__ void for_each_band(bool in_pairs, Visit visit) const {
+        const auto visit_all = [&](bool in_pairs, bool narrow_details) {
 #pragma unroll
-        for (int band = 0; band < 4; ++band) {
-            const bool narrow = NARROW_DETAILS && band > 0;
-            const int source_row = source_rows[band / 2];
-            const uint32_t row = source_row * (stride_ >> narrow);
-#pragma unroll
-            for (int c = 0; c < COMPONENTS; ++c) {
-                typename F::Sample *const samples = rows[band / 2][c] + band % 2;
-                const auto widened = [&](int16_t value) { return F::from_narrow(value, scales_[c][band]); };
-                if (IN_PAIRS && narrow) {
-                    const uint32_t pair = __ldg(arena_ + (sources_[c][band] + (row + x_ / 4u)));
-                    samples[0] = widened(pair), samples[2] = widened(pair >> 16);
-                } else if (IN_PAIRS) {
-                    const uint2 pair = __ldg(reinterpret_cast<const uint2 *>(arena_ + (sources_[c][band] + (row + x_ / 2u))));
-                    samples[0] = F::from_bits(pair.x), samples[2] = F::from_bits(pair.y);
-                } else {
-#pragma unroll
-                    for (int i = 0; i < 4; i += 2) {
-                        const int column = columns_[i + band % 2];
-                        const uint32_t word = (source_row | column) >= 0 ? __ldg(arena_ + (sources_[c][band] + (row + (column >> narrow)))) : 0;
-                        samples[i] = narrow ? widened(shift_right(word, 16 * column)) : F::from_bits(word);
-                    }
-                }
-            }
-        }
+            for (int index = 0; index < 4 * COMPONENTS; ++index) visit(index / 4, index % 4, in_pairs, narrow_details && index % 4 > 0);
+        };
+        if (in_pairs) is_narrow_ ? visit_all(true, true) : visit_all(true, false);
+        else is_narrow_ ? visit_all(false, true) : visit_all(false, false);
     }
 
     const uint32_t *arena_;
@@ -181,12 +193,19 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
     const int fetch_end = min(strip.bottom + 2 * F::REACH, strip.job->support.y1 - 1);
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
+    // Three components leave no registers to load a turn ahead into.
+    constexpr bool LOADS_AHEAD = COMPONENTS == 1;
+    const int start = strip.top - 2 * F::REACH, end = strip.bottom + 2 * F::REACH, fetch_rows = PREFETCH_ROWS + 2 * LOADS_AHEAD;
+    typename BandInput<F, COMPONENTS>::Loaded loaded;
+    if (LOADS_AHEAD) input.load(start, loaded);
     // In two turns the columns' state comes back to the same registers, and need not be moved.
 #pragma unroll 2
-    for (int y = strip.top - 2 * F::REACH; y < strip.bottom + 2 * F::REACH; y += 2) {
-        if (y + PREFETCH_ROWS > fetch_start && y + PREFETCH_ROWS < fetch_end) input.fetch(y + PREFETCH_ROWS);
+    for (int y = start; y < end; y += 2) {
+        if (y + fetch_rows > fetch_start && y + fetch_rows < fetch_end) input.fetch(y + fetch_rows);
         Sample rows[2][COMPONENTS][4];
-        input.read(y, rows);
+        if (!LOADS_AHEAD) input.load(y, loaded);
+        input.convert(loaded, rows);
+        if (LOADS_AHEAD && y + 2 < end) input.load(y + 2, loaded);
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
             synthesise_row<F>(rows[0][c]);

@@ -4,7 +4,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::cxtvlc;
-use super::ht_tables::Code;
+use super::ht_tables::{Code, MEL_EXPONENTS};
+
+const MEL_ZEROS: usize = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -15,12 +17,34 @@ pub struct EncodeTables {
     /// For the first and for later rows: a pair's first residual × 32 + its second. The U-VLC
     /// bits × 256 + their length.
     pub residual: [[u32; 1024]; 2],
+    /// For each MEL state, and so many zeros before a one: the bits × 2¹² + their length × 16 + the
+    /// new state.
+    pub mel: [[u32; MEL_ZEROS]; MEL_EXPONENTS.len()],
 }
 
 pub static ENCODE_TABLES: EncodeTables = EncodeTables {
     quad: [quad_table(&cxtvlc::FIRST_ROW), quad_table(&cxtvlc::OTHER_ROWS)],
     residual: [residual_table(true), residual_table(false)],
+    mel: mel_table(),
 };
+
+const fn mel_table() -> [[u32; MEL_ZEROS]; MEL_EXPONENTS.len()] {
+    let mut table = [[0; MEL_ZEROS]; MEL_EXPONENTS.len()];
+    let mut index = 0;
+    while index < MEL_ZEROS * MEL_EXPONENTS.len() {
+        let (mut state, mut zeros, mut runs) = (index / MEL_ZEROS, (index % MEL_ZEROS) as u32, 0);
+        while zeros >> MEL_EXPONENTS[state] != 0 {
+            (zeros, runs) = (zeros - (1 << MEL_EXPONENTS[state]), runs + 1);
+            state += (state + 1 < MEL_EXPONENTS.len()) as usize;
+        }
+        let last_length = MEL_EXPONENTS[state] as u32 + 1;
+        let bits = ((1 << runs) - 1) << last_length | zeros;
+        table[index / MEL_ZEROS][index % MEL_ZEROS] =
+            bits << 12 | (runs + last_length) << 4 | state.saturating_sub(1) as u32;
+        index += 1;
+    }
+    table
+}
 
 const fn quad_table(rows: &[u32]) -> [u16; 2048] {
     let (mut table, mut costs) = ([0; 2048], [i32::MAX; 2048]);

@@ -46,8 +46,8 @@ pub struct WaveletJob {
     pub bytes_per_sample: u8,
     pub reversible: u8,
     pub signed: u8,
-    /// When decoding: whether HL, LH and HH have two coefficients to a word and half the stride,
-    /// and if so what the 9/7 wavelet multiplies them by.
+    /// Whether HL, LH and HH are integers, two to a word and with half the stride. If so, the 9/7
+    /// wavelet multiplies by these scales as it reads or writes them.
     pub has_narrow_details: u32,
     pub detail_scales: [f32; 3],
 }
@@ -140,15 +140,12 @@ impl Plane {
 
 impl Arena {
     pub fn plane(&mut self, area: Rect, stride: u32) -> Plane {
-        self.take(area, Plane { zero: 0, stride, is_narrow: false })
+        self.detail_plane(area, stride, false)
     }
 
     /// `stride` is that of a wide plane.
-    pub fn narrow_plane(&mut self, area: Rect, stride: u32) -> Plane {
-        self.take(area, Plane { zero: 0, stride: stride / 2, is_narrow: true })
-    }
-
-    fn take(&mut self, area: Rect, plane: Plane) -> Plane {
+    pub fn detail_plane(&mut self, area: Rect, stride: u32, is_narrow: bool) -> Plane {
+        let plane = Plane { zero: 0, stride: stride >> u32::from(is_narrow), is_narrow };
         let zero = (self.len as u32).wrapping_sub(plane.place([area.x0 & !3, area.y0]));
         self.len += u64::from(plane.stride) * u64::from(area.height());
         Plane { zero, ..plane }

@@ -67,7 +67,10 @@ pub struct BlockParams {
     pub blocks_per_warp: u32,
     pub has_refinement: u32,
     /// Whether dequantisation is left to its own kernel.
-    pub unfused: u32,
+    pub unfused: u16,
+    /// Whether narrow blocks get their refinement bits from a kernel of its own. That is for small
+    /// blocks, where adding them is much of refinement's time, and so has to be timed.
+    pub refines_apart: u16,
 }
 
 /// The cycles of `ht_decode_quads` up to the end of cleanup and in all, if any block is refined:
@@ -87,12 +90,7 @@ pub struct Results<'a> {
 
 impl BlockParams {
     /// The kernels for the HT blocks. It chooses `blocks_per_warp` itself.
-    pub fn commands(
-        self,
-        has_narrow_blocks: bool,
-        device: Properties,
-        recorder: &mut Recorder,
-    ) -> [Command; 4] {
+    pub fn commands(self, device: Properties, recorder: &mut Recorder) -> [Command; 4] {
         let (count, serial_warps) =
             (self.count, SERIAL_WARPS_PER_MULTIPROCESSOR * device.multiprocessors);
         let params = Self { blocks_per_warp: count.div_ceil(serial_warps).clamp(1, WARP), ..self };
@@ -102,13 +100,18 @@ impl BlockParams {
         if self.has_refinement != 0 {
             recorder.fused_in_a_dispatch(Activity::HtRefine);
         }
-        let to_refine = if self.has_refinement != 0 && has_narrow_blocks { count } else { 0 };
+        let to_refine = if self.refines_apart != 0 { count } else { 0 };
         let quad_warps = count.div_ceil(params.blocks_per_warp);
         [
             Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, params),
             Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, params),
             Command::launch(Activity::HtRefine, Kernel::RefineSamples, to_refine, params),
-            Command::launch(Activity::Dequant, Kernel::Dequantise, count * self.unfused, params),
+            Command::launch(
+                Activity::Dequant,
+                Kernel::Dequantise,
+                count * u32::from(self.unfused),
+                params,
+            ),
         ]
     }
 }

@@ -33,6 +33,7 @@ pub struct TileLayout {
     pub arena: Arena,
     pub scratch_units: u64,
     pub jobs: Jobs<Step>,
+    pub has_small_narrow_blocks: bool,
     /// Each with the scratch units of the bands before it.
     bands: Vec<(Plane, u32)>,
     fused: bool,
@@ -86,16 +87,14 @@ impl TileLayout {
             ..Self::default()
         };
         tile.groups().for_each(|group| layout.add_group(tile, group));
-        for (band, (_, first_scratch)) in tile.bands.iter().zip(&mut layout.bands) {
+        for (band, (plane, first_scratch)) in tile.bands.iter().zip(&mut layout.bands) {
+            layout.has_small_narrow_blocks |=
+                plane.is_narrow && band.block_log2 != [*NARROW_BLOCK_LOG2.end(); 2];
             *first_scratch = layout.scratch_units as u32;
             layout.scratch_units +=
                 band.cells.area() * u64::from(block_scratch(band, tile.has_refinement));
         }
         layout
-    }
-
-    pub fn has_narrow_bands(&self) -> bool {
-        self.bands.iter().any(|(plane, _)| plane.is_narrow)
     }
 
     /// Adds the block jobs of some of the tile's bands, with their places moved to `base`.
@@ -224,10 +223,7 @@ impl TileLayout {
             for detail in 0..3 {
                 let number = first_band + 3 * index + 1 + detail;
                 let BandJob { area, coding, .. } = tile.bands[number];
-                self.bands[number].0 = match is_narrow {
-                    true => self.arena.narrow_plane(area, lower.stride),
-                    false => self.arena.plane(area, lower.stride),
-                };
+                self.bands[number].0 = self.arena.detail_plane(area, lower.stride, is_narrow);
                 bands[1 + detail] = self.bands[number].0.place(origin.map(|at| at / 2));
                 detail_scales[detail] = coding.scale_if_narrow().unwrap_or_default();
             }

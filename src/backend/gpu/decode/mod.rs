@@ -57,15 +57,12 @@ impl<D: Driver> GpuDecodeLane<D> {
             count: layout.block_count as u32,
             has_refinement: layout.has_refinement.into(),
             unfused: (!self.gpu.fused).into(),
+            refines_apart: layout.refines_apart.into(),
             ..BlockParams::default()
         };
         let mut commands = Vec::with_capacity(USUAL_COMMANDS);
         commands.push(buffers.upload(Activity::JobUpload, offsets.results..offsets.outputs));
-        commands.extend(blocks.commands(
-            layout.has_narrow_blocks,
-            self.gpu.driver.properties(),
-            recorder,
-        ));
+        commands.extend(blocks.commands(self.gpu.driver.properties(), recorder));
         commands.extend(layout.classic.commands(buffers.address(0), blocks));
         let (jobs, starts) = (buffers.address(offsets.jobs), buffers.address(offsets.starts));
         let addresses = WaveletParams { jobs, starts, arena: blocks.arena, ..Default::default() };

@@ -51,7 +51,7 @@ pub struct GroupLayout {
     pub block_count: usize,
     pub classic: ClassicTables,
     pub has_refinement: bool,
-    pub has_narrow_blocks: bool,
+    pub refines_apart: bool,
 }
 
 struct PlacedTile {
@@ -133,7 +133,7 @@ impl GroupLayout {
                     group.block_count += plan.block_count;
                 }
                 group.has_refinement |= plan.has_refinement;
-                group.has_narrow_blocks |= tile.layout.has_narrow_bands();
+                group.refines_apart |= plan.has_refinement && tile.layout.has_small_narrow_blocks;
             }
             if arena.max(scratch) > u32::MAX.into() {
                 return Err(too_large());

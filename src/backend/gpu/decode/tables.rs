@@ -27,8 +27,11 @@ pub struct Tables {
     /// State × 64 + the next 6 bits: the symbols of the whole codewords among those bits, and then
     /// the codewords' length + 2⁸ × the number of symbols + 2¹⁶ × 64 × the new state.
     mel: [[u32; 2]; MEL_STEPS],
+    /// Indexed as the CPU's: the bits used + 2⁵ × the new samples with their vertical neighbours +
+    /// 2¹² × the new samples.
     sigprop: [u16; 4096],
-    deposit: [u8; 256],
+    /// Likewise, without the neighbours.
+    deposit: [u16; 256],
     pub classic: DeviceTables,
 }
 
@@ -39,13 +42,21 @@ pub const TABLES: Tables = {
         residual_suffixes: [0; RESIDUALS],
         mel: [[0; 2]; MEL_STEPS],
         sigprop: DECODE_TABLES.sigprop,
-        deposit: DECODE_TABLES.deposit,
+        deposit: [0; 256],
         classic: DEVICE_TABLES,
     };
     let mut index = 0;
-    while index < 1024 {
-        tables.quad[0][index] = quad_entry(tables.quad[0][index]);
-        tables.quad[1][index] = quad_entry(tables.quad[1][index]);
+    while index < tables.sigprop.len() {
+        let entry = tables.sigprop[index];
+        tables.sigprop[index] = entry >> 8 | (entry >> 4 & 15) << 5 | entry << 12;
+        if index < tables.deposit.len() {
+            let entry = DECODE_TABLES.deposit[index] as u16;
+            tables.deposit[index] = entry >> 4 | entry << 12;
+        }
+        if index < tables.quad[0].len() {
+            tables.quad[0][index] = quad_entry(tables.quad[0][index]);
+            tables.quad[1][index] = quad_entry(tables.quad[1][index]);
+        }
         if index < RESIDUALS {
             let entry = DECODE_TABLES.residual[index];
             tables.residual_prefixes[index] = entry & 0xFFFF_00FF;

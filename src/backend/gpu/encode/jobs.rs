@@ -33,7 +33,9 @@ pub struct BandJob {
     /// whose magnitudes are all below 2 gets cleanup alone.
     pub passes: u8,
     pub causal: u8,
-    pub unused: [u16; 3],
+    /// Whether the coefficients are quantised already, two to a word. Only `ht_encode` reads such.
+    pub is_narrow: u16,
+    pub unused: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

@@ -7,7 +7,7 @@ use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
     Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, WaveletJob, origin_of, padded_width, relative,
 };
-use crate::codestream::{Rect, TileGeometry};
+use crate::codestream::{Band, Rect, TileGeometry};
 use crate::error::Result;
 use crate::image::Placement;
 use crate::memory;
@@ -16,6 +16,10 @@ use crate::profile::Activity;
 
 /// What the finest steps give. Slots that are coded again with other steps have room for it.
 const MOST_MAGNITUDE_BITS: u8 = 27;
+/// A 9/7 coefficient that is clamped to 16 bits is then seen to be too large.
+const MOST_NARROW_BITS: u8 = 14;
+/// The 5/3 wavelet gains less than 9 times, so even the differences of the RCT fit 16 bits.
+const MOST_NARROW_LOSSLESS_DEPTH: u8 = 11;
 
 /// A launch. They run in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,7 +82,10 @@ impl ImageLayout {
         for tile in &work.tiles {
             planes.clear();
             planes.resize(tile.bands.len(), Plane::default());
-            work.groups().for_each(|group| layout.add_group(work, tile, group, fused, &mut planes));
+            let may_narrow = fused && !refine && !kept;
+            for group in work.groups() {
+                layout.add_group(work, tile, group, fused, may_narrow, &mut planes);
+            }
             for (band, plane) in
                 tile.bands.iter().zip(&planes).filter(|(band, _)| !band.blocks.is_empty())
             {
@@ -100,6 +107,7 @@ impl ImageLayout {
                     reversible: work.is_reversible().into(),
                     refinement_units,
                     passes: if refine { 3 } else { 1 },
+                    is_narrow: plane.is_narrow.into(),
                     ..BandJob::default()
                 });
                 layout.block_count += band.blocks.area() as u32;
@@ -144,6 +152,7 @@ impl ImageLayout {
         tile: &TileGeometry,
         group: std::ops::Range<usize>,
         fused: bool,
+        may_narrow: bool,
         planes: &mut [Plane],
     ) {
         if tile.resolutions[tile.components[group.start].resolutions.end - 1].extent.is_empty() {
@@ -155,9 +164,12 @@ impl ImageLayout {
         let fused = fused
             && work.levels() > 0
             && group.clone().all(|component| strides(component) == strides(group.start));
+        // The kernel for a colour transform writes all three components in one way.
+        let is_narrow =
+            |level| may_narrow && group.clone().all(|each| can_be_narrow(work, tile, each, level));
         let mut first_jobs = [WaveletJob::default(); 3];
         for (component, first) in group.clone().zip(&mut first_jobs) {
-            *first = self.add_component(work, tile, component, fused, planes);
+            *first = self.add_component(work, tile, component, fused, is_narrow, planes);
         }
         let (joined, alone) = match (fused, group.len() == 3) {
             (true, true) => (Some(Step::LoadMctDwt), None),
@@ -174,6 +186,7 @@ impl ImageLayout {
         tile: &TileGeometry,
         component: usize,
         fused: bool,
+        is_narrow: impl Fn(usize) -> bool,
         planes: &mut [Plane],
     ) -> WaveletJob {
         let resolutions = &tile.resolutions[tile.components[component].resolutions.clone()];
@@ -198,15 +211,20 @@ impl ImageLayout {
             let stride =
                 areas.clone().map(padded_width).fold(padded_width(pair[0].extent), u32::max);
             let lower = self.arena.plane(pair[0].extent, stride);
-            planes[details.clone()]
-                .iter_mut()
-                .zip(areas)
-                .for_each(|(plane, area)| *plane = self.arena.plane(area, stride));
+            let is_narrow = is_narrow(level);
+            for (plane, area) in planes[details.clone()].iter_mut().zip(areas) {
+                *plane = self.arena.detail_plane(area, stride, is_narrow);
+            }
+            let (coding, resolution) = (&tile.components[component], resolutions.len() - 1 - level);
+            let scale =
+                |index| quantiser_scale(coding, resolution, &tile.bands[details.start + index]);
             let place = |plane: Plane| plane.place(origin_of(extent).map(|at| at / 2));
             let [hl, lh, hh] = [0, 1, 2].map(|index| place(planes[details.start + index]));
             let job = WaveletJob {
                 bands: [place(lower), hl, lh, hh],
                 band_stride: stride,
+                has_narrow_details: is_narrow.into(),
+                detail_scales: std::array::from_fn(scale),
                 ..blank(extent)
             };
             if fused && level == 0 {
@@ -231,6 +249,15 @@ impl ImageLayout {
         );
         WaveletJob { image: buffer as u32, ..job }
     }
+}
+
+/// `level` counts from the largest.
+fn can_be_narrow(work: &EncodeWork, tile: &TileGeometry, component: usize, level: usize) -> bool {
+    let resolution = &tile.resolutions[tile.components[component].resolutions.end - 1 - level];
+    let cannot_wrap = !work.is_reversible()
+        || work.size.components[component].bit_depth <= MOST_NARROW_LOSSLESS_DEPTH;
+    let fits = |band: &Band| band.magnitude_bits <= MOST_NARROW_BITS && band.block_log2[0] > 0;
+    cannot_wrap && tile.bands[resolution.bands.clone()].iter().all(fits)
 }
 
 fn set_steps(jobs: &mut [BandJob], work: &EncodeWork) {

@@ -166,7 +166,7 @@ impl<D: Driver> GpuTranscodeLane<D> {
             if tables.encodes_refinement { Kernel::EncodeRefined } else { Kernel::EncodeBlocks };
         let mut commands =
             vec![buffers.upload(Activity::JobUpload, offsets.results.start..offsets.places)];
-        commands.extend(decode.commands(false, self.gpu.driver.properties(), recorder));
+        commands.extend(decode.commands(self.gpu.driver.properties(), recorder));
         commands.extend(tables.classic.commands(buffers.address(0), decode));
         commands.extend([
             Command::launch(Activity::HtEncode, Kernel::Regroup, regroup.count as u32, regroup),
