@@ -3,15 +3,25 @@
 use super::geometry::TileGeometry;
 use super::header_writer::{self, MainHeader};
 use super::marker::EOC;
-use super::packet_writer::{PacketEntry, PacketWriter};
+use super::packet_writer::{PacketEntry, PacketWriter, bands_of};
 use super::params::Params;
 use super::progression;
 use crate::error::Result;
 use crate::memory;
+use crate::profile::{Activity, Region};
+use crate::runtime::Workers;
 
 /// Upper bounds on what the packet headers, the PLT markers and the blocks' places take.
 const BYTES_PER_BLOCK: usize = 32;
 const BYTES_PER_PACKET: usize = 32;
+/// The headers for fewer blocks take less time than calling up other threads.
+const LEAST_BLOCKS_FOR_THREADS: usize = 2048;
+const LARGE_PACKET_BLOCKS: u64 = 64;
+
+pub struct LargeHeader {
+    precinct: u32,
+    bytes: Vec<u8>,
+}
 
 /// One tile's tile-parts, which follow each other in the file.
 pub struct TileAssembly {
@@ -46,12 +56,37 @@ pub struct Assembly {
 }
 
 impl TileAssembly {
-    /// `markers` are whole segments for its header.
+    /// The headers of the tile's large packets, which several threads write at once.
+    pub fn large_headers(
+        geometry: &TileGeometry,
+        params: &Params,
+        blocks: &[impl PacketEntry + Sync],
+        workers: &Workers,
+        region: &Region,
+    ) -> Result<Vec<LargeHeader>> {
+        let mut precincts = Vec::new();
+        if workers.count() > 1 && blocks.len() >= LEAST_BLOCKS_FOR_THREADS {
+            memory::expect((BYTES_PER_BLOCK * blocks.len()) as u64)?;
+            progression::for_each_packet(geometry, params, |precinct, _| {
+                let count: u64 = bands_of(geometry, precinct).map(|(_, cells)| cells.area()).sum();
+                precincts.extend((count >= LARGE_PACKET_BLOCKS).then_some(*precinct));
+                Ok(())
+            })?;
+        }
+        Ok(workers.map(region, &precincts, 1, |precinct, laps| {
+            let bytes = PacketWriter::header_alone(geometry, blocks, precinct);
+            laps.lap(Activity::Packetize);
+            LargeHeader { precinct: precinct.number, bytes }
+        }))
+    }
+
+    /// `markers` are whole segments for its header. `large_headers` may be empty.
     pub fn new(
         tile: usize,
         geometry: &TileGeometry,
         params: &Params,
         blocks: &[impl PacketEntry],
+        mut large_headers: &[LargeHeader],
         markers: &[u8],
         layout: TileLayout,
     ) -> Result<Self> {
@@ -66,7 +101,9 @@ impl TileAssembly {
             if layout.part_per_resolution && is_new {
                 splits.push((packets.len(), end));
             }
-            let (header, body) = writer.write(precinct, end);
+            let ready = large_headers.first().filter(|it| it.precinct == precinct.number);
+            large_headers = &large_headers[usize::from(ready.is_some())..];
+            let (header, body) = writer.add(precinct, ready.map(|it| &it.bytes[..]), end);
             packets.push((header, body));
             end += header + body;
             Ok(())

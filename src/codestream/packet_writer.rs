@@ -1,5 +1,7 @@
 //! Writes the packet headers of a codestream with one layer.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::geometry::{Band, TileGeometry};
@@ -143,35 +145,53 @@ impl<'a, B: PacketEntry> PacketWriter<'a, B> {
         Self { geometry, blocks, headers, places: vec![0; blocks.len()], nodes: Vec::new() }
     }
 
-    /// Writes the header of a packet that starts at `start`, and returns its length and the body's.
-    pub fn write(&mut self, precinct: &Precinct, start: usize) -> (usize, usize) {
-        let resolution = &self.geometry.resolutions[precinct.resolution as usize];
-        let bands = self.geometry.bands[resolution.bands.clone()].iter();
-        let bands = bands.map(|band| (band, band.blocks_in(resolution, precinct.cell)));
-        let bands = bands.filter(|(_, cells)| !cells.is_empty());
-        let rows = bands
-            .clone()
-            .flat_map(|(band, cells)| cells.rows().map(move |y| row_of(band, cells, y)));
+    /// A packet's header, which depends on no other packet.
+    pub fn header_alone(
+        geometry: &'a TileGeometry,
+        blocks: &'a [B],
+        precinct: &Precinct,
+    ) -> Vec<u8> {
+        let (headers, places, nodes) = Default::default();
+        let mut writer = Self { geometry, blocks, headers, places, nodes };
+        writer.write_header(precinct);
+        writer.headers.bytes
+    }
 
+    /// Adds a packet that starts at `start`, and returns the lengths of its header and its body.
+    /// The header is written unless it is given.
+    pub fn add(
+        &mut self,
+        precinct: &Precinct,
+        header: Option<&[u8]>,
+        start: usize,
+    ) -> (usize, usize) {
         let before = self.headers.bytes.len();
-        let has_data =
-            rows.clone().any(|row| self.blocks[row].iter().any(|block| block.has_data()));
-        self.headers.put(has_data.into(), 1);
-        if has_data {
-            bands.for_each(|(band, cells)| self.write_band(band, cells));
-        }
-        if let (byte, 1..) = self.headers.take_partial() {
-            self.headers.bytes.push(byte);
+        match header {
+            Some(header) => self.headers.bytes.extend_from_slice(header),
+            None => self.write_header(precinct),
         }
         let header = self.headers.bytes.len() - before;
         let mut end = start + header;
-        for row in rows {
+        for row in rows_of(self.geometry, precinct) {
             for (place, block) in self.places[row.clone()].iter_mut().zip(&self.blocks[row]) {
                 *place = end as u32;
                 end += block.lengths().bytes();
             }
         }
         (header, end - start - header)
+    }
+
+    fn write_header(&mut self, precinct: &Precinct) {
+        let mut blocks = rows_of(self.geometry, precinct).flat_map(|row| &self.blocks[row]);
+        let has_data = blocks.any(|block| block.has_data());
+        self.headers.put(has_data.into(), 1);
+        if has_data {
+            bands_of(self.geometry, precinct)
+                .for_each(|(band, cells)| self.write_band(band, cells));
+        }
+        if let (byte, 1..) = self.headers.take_partial() {
+            self.headers.bytes.push(byte);
+        }
     }
 
     fn write_band(&mut self, band: &Band, cells: Rect) {
@@ -254,7 +274,27 @@ impl<'a, B: PacketEntry> PacketWriter<'a, B> {
     }
 }
 
-fn row_of(band: &Band, cells: Rect, y: u32) -> std::ops::Range<usize> {
+/// The subbands that have blocks in the precinct, each with those.
+pub fn bands_of<'a>(
+    geometry: &'a TileGeometry,
+    &Precinct { resolution, cell, .. }: &Precinct,
+) -> impl Iterator<Item = (&'a Band, Rect)> + use<'a> {
+    let resolution = &geometry.resolutions[resolution as usize];
+    let bands = geometry.bands[resolution.bands.clone()].iter();
+    bands
+        .map(move |band| (band, band.blocks_in(resolution, cell)))
+        .filter(|(_, cells)| !cells.is_empty())
+}
+
+fn rows_of<'a>(
+    geometry: &'a TileGeometry,
+    precinct: &Precinct,
+) -> impl Iterator<Item = Range<usize>> + use<'a> {
+    bands_of(geometry, precinct)
+        .flat_map(|(band, cells)| cells.rows().map(move |y| row_of(band, cells, y)))
+}
+
+fn row_of(band: &Band, cells: Rect, y: u32) -> Range<usize> {
     let first = band.block_number([cells.x0, y]);
     first..first + cells.width() as usize
 }

@@ -202,7 +202,7 @@ impl<'a> Recoding<'a> {
                 plt: self.request.plt.unwrap_or(annotations.lists_lengths),
                 part_per_resolution: self.request.part_per_resolution,
             };
-            parts.push(TileAssembly::new(number, geometry, params, own, &markers, layout)?);
+            parts.push(TileAssembly::new(number, geometry, params, own, &[], &markers, layout)?);
             blocks = later;
         }
         let Annotations { markers, lists_lengths } =

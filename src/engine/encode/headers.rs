@@ -31,7 +31,14 @@ pub fn lay_out_files(
                 (number, tile, blocks.split_off(..tile.block_count).unwrap_or_default())
             }));
             let lay_out = |&(number, tile, blocks): &(_, _, &[CodedBlock]), laps: &mut Laps| {
-                let tile = TileAssembly::new(number, tile, &work.params, blocks, &[], layout);
+                // Otherwise the threads have other tiles and images to do.
+                let large = match images.len() * work.tiles.len() {
+                    1 => TileAssembly::large_headers(tile, &work.params, blocks, workers, region)?,
+                    _ => Vec::new(),
+                };
+                laps.skip();
+                let tile =
+                    TileAssembly::new(number, tile, &work.params, blocks, &large, &[], layout);
                 laps.lap(Activity::Packetize);
                 tile
             };
