@@ -11,24 +11,24 @@ __device__ __forceinline__ int extend(int position, int start, int end) { return
 __device__ __forceinline__ bool is_lone_and_odd(int start, int end) { return end - start == 1 && start % 2 == 1; }
 
 // Reads rows of the level before from the arena.
-struct ArenaInput {
+template <bool INNER> struct ArenaInput {
     static constexpr int COMPONENTS = 1;
+    static constexpr bool IS_INNER = INNER;
     using Row = uint4;
     const uint32_t *arena;
     uint32_t columns[4], stride;
-    bool is_inner;
 
     __device__ ArenaInput(const Strip &strip, const WaveletParams &params)
-        : arena(params.arena), stride(strip.job->plane_stride), is_inner(strip.is_within(strip.job->window)) {
+        : arena(params.arena), stride(strip.job->plane_stride) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            columns[i] = uint32_t(strip.job->plane) + extend(strip.x + i, strip.job->window.x0, strip.job->window.x1);
+            columns[i] = uint32_t(strip.job->plane) + (INNER ? strip.x : extend(strip.x + i, strip.job->window.x0, strip.job->window.x1));
         }
     }
 
     __device__ __forceinline__ Row load(int y) const {
         const auto at = [&](int i) { return arena + (columns[i] + y * stride); };
-        return is_inner ? __ldg(reinterpret_cast<const uint4 *>(at(0))) : make_uint4(__ldg(at(0)), __ldg(at(1)), __ldg(at(2)), __ldg(at(3)));
+        return INNER ? __ldg(reinterpret_cast<const uint4 *>(at(0))) : make_uint4(__ldg(at(0)), __ldg(at(1)), __ldg(at(2)), __ldg(at(3)));
     }
 
     template <typename F> __device__ __forceinline__ void convert(const Row &loaded, typename F::Sample (&row)[1][4]) {
@@ -43,8 +43,9 @@ struct ArenaInput {
 };
 
 // Reads rows of pixels, level-shifted, and through the colour transform if there are three components.
-template <int N, typename Stored> struct PixelInput {
+template <int N, typename Stored, Packing PACKING> struct PixelInput {
     static constexpr int COMPONENTS = N;
+    static constexpr bool IS_INNER = PACKING != Packing::SCATTERED;
     static constexpr uint32_t WORDS = sizeof(Stored), PER_WORD = 4 / sizeof(Stored), BITS = 8 * sizeof(Stored);
     // The lowest bit of each sample of a word.
     static constexpr uint32_t ONES = sizeof(Stored) == 1 ? BYTES : 0x00010001u;
@@ -58,42 +59,34 @@ template <int N, typename Stored> struct PixelInput {
     uint32_t columns[4];
     // The three components of a colour transform have the same depth and sign.
     uint32_t signs, offsets, half, seen = 0;
-    Packing packing;
 
     __device__ PixelInput(const Strip &strip, const WaveletParams &) {
         const WaveletJob &job = *strip.job;
-        packing = strip.is_within(job.window) ? packing_of<N>(strip.job) : Packing::SCATTERED;
         row_bytes = job.plane_stride * sizeof(Stored);
         half = 1u << (job.bit_depth - 1);
         signs = job.is_signed ? ONES << (BITS - 1) : 0;
         offsets = job.is_signed ? ONES * half - signs : 0;
-        const int first = packing == Packing::SCATTERED ? max(job.window.x0, min(strip.x, job.window.x1) - 8) : strip.x;
+        const int first = PACKING == Packing::SCATTERED ? max(job.window.x0, min(strip.x, job.window.x1) - 8) : strip.x;
 #pragma unroll
         for (int c = 0; c < N; ++c) origins[c] = strip.job[c].plane + uint64_t(first) * job.sample_stride * sizeof(Stored);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            columns[i] = max(0, extend(strip.x + i, job.window.x0, job.window.x1) - first) * job.sample_stride;
+            columns[i] = IS_INNER ? 0 : max(0, extend(strip.x + i, job.window.x0, job.window.x1) - first) * job.sample_stride;
         }
     }
 
     __device__ __forceinline__ Row load(int y) const {
         Row row = {};
         const uint64_t offset = uint32_t(y) * row_bytes;
-        if (packing == Packing::SCATTERED) {
-#pragma unroll
-            for (int i = 0; i < 4 * N; ++i) {
-                row.words[i / PER_WORD] |= uint32_t(__ldg(global<const Stored>(origins[i / 4] + offset) + columns[i % 4])) << i % PER_WORD * BITS;
-            }
-            return row;
-        }
 #pragma unroll
         for (int c = 0; c < N; ++c) {
-            const uint64_t address = (packing == Packing::PLANAR ? origins[c] : origins[0] + 4 * WORDS * c) + offset;
-            if constexpr (WORDS == 1) {
-                row.words[c] = __ldg(global<const uint32_t>(address));
+            const auto *samples = global<const Stored>((PACKING == Packing::INTERLEAVED ? origins[0] + 4 * WORDS * c : origins[c]) + offset);
+            uint32_t *const words = row.words + WORDS * c;
+            if constexpr (IS_INNER) {
+                load_words<WORDS>(words, samples);
             } else {
-                const uint2 vector = __ldg(global<const uint2>(address));
-                row.words[2 * c] = vector.x, row.words[2 * c + 1] = vector.y;
+#pragma unroll
+                for (int i = 0; i < 4; ++i) words[i / PER_WORD] |= uint32_t(__ldg(samples + columns[i])) << i % PER_WORD * BITS;
             }
         }
         return row;
@@ -107,7 +100,7 @@ template <int N, typename Stored> struct PixelInput {
             const uint32_t field = sizeof(Stored) == 1 ? 0x7650 + place % 4 : 0x7610 + place % 2 * 0x22;
             return F::from_field(loaded.words[place / PER_WORD], field, half);
         };
-        if (N == 3 && packing == Packing::INTERLEAVED) {
+        if (PACKING == Packing::INTERLEAVED) {
 #pragma unroll
             for (int i = 0; i < 4 * N; ++i) row[i % N][i / N] = sample(i);
         } else {
@@ -191,19 +184,20 @@ template <typename F, typename Input> __device__ __forceinline__ void analyse(co
     Input input(strip, params);
     const Rect extent = strip.job->window;
     const BandOutput<F, COMPONENTS> output(strip, params);
-    const bool lone_column = is_lone_and_odd(extent.x0, extent.x1), lone_row = is_lone_and_odd(extent.y0, extent.y1);
+    const bool lone_column = !Input::IS_INNER && is_lone_and_odd(extent.x0, extent.x1);
+    const bool lone_row = !Input::IS_INNER && is_lone_and_odd(extent.y0, extent.y1);
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
-    const auto load = [&](int y) { return input.load(extend(y, extent.y0, extent.y1)); };
+    const auto load = [&](int y) { return input.load((Input::IS_INNER ? reflect : extend)(y, extent.y0, extent.y1)); };
     const int start = strip.top - 2 * F::REACH - 1, end = strip.bottom + 2 * F::REACH;
     typename Input::Row next[2] = {load(start), load(start + 1)};
-    for (int y = start; y < end; y += 2) {
+    for_each_pair_of_rows<F::REACH == 2 && Input::IS_INNER && COMPONENTS == 3>(start, end, [&](int y) {
         if (y + FETCHED_ROWS >= extent.y0 && y + FETCHED_ROWS + 1 < min(extent.y1, end + 1)) input.fetch(y + FETCHED_ROWS);
         // The odd row, and the even one after it.
         Sample rows[2][COMPONENTS][4];
         input.template convert<F>(next[0], rows[0]);
         input.template convert<F>(next[1], rows[1]);
-        if (y + 2 < end) next[0] = load(y + 2), next[1] = load(y + 3);
+        next[0] = load(y + 2), next[1] = load(y + 3);
         if (lone_row) {
 #pragma unroll
             for (int i = 0; i < 4 * COMPONENTS; ++i) rows[1][i / 4][i % 4] = F::negated(rows[1][i / 4][i % 4]);
@@ -225,7 +219,7 @@ template <typename F, typename Input> __device__ __forceinline__ void analyse(co
             }
             output.write(finished / 2, 2 * (1 - even), rows[even]);
         }
-    }
+    });
     input.finish(strip, params);
 }
 
@@ -234,19 +228,27 @@ template <typename Input> __device__ __forceinline__ void run_level(const Strip 
     else analyse<Float, Input>(strip, params);
 }
 
+template <int COMPONENTS, typename Stored> __device__ __forceinline__ void run_first_level(const Strip &strip, const WaveletParams &params) {
+    const Packing packing = strip.is_inner(strip.job->window) ? packing_of<COMPONENTS>(strip.job) : Packing::SCATTERED;
+    if (packing == Packing::PLANAR) run_level<PixelInput<COMPONENTS, Stored, Packing::PLANAR>>(strip, params);
+    else if (packing == Packing::SCATTERED) run_level<PixelInput<COMPONENTS, Stored, Packing::SCATTERED>>(strip, params);
+    else if constexpr (COMPONENTS == 3) run_level<PixelInput<COMPONENTS, Stored, Packing::INTERLEAVED>>(strip, params);
+}
+
 template <int COMPONENTS> __device__ __forceinline__ void run_first_level(const WaveletParams &params) {
     const uint32_t warp = warp_id();
     if (warp >= params.warps) return;
     const Strip strip(params, warp);
-    if (strip.job->bytes_per_sample == 1) run_level<PixelInput<COMPONENTS, uint8_t>>(strip, params);
-    else run_level<PixelInput<COMPONENTS, uint16_t>>(strip, params);
+    if (strip.job->bytes_per_sample == 1) run_first_level<COMPONENTS, uint8_t>(strip, params);
+    else run_first_level<COMPONENTS, uint16_t>(strip, params);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 8) dwt(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 7) dwt(const WaveletParams params) {
     const Stopwatch stopwatch(params);
     const uint32_t warp = warp_id();
     if (warp >= params.warps) return;
-    run_level<ArenaInput>(Strip(params, warp), params);
+    const Strip strip(params, warp);
+    strip.is_inner(strip.job->window) ? run_level<ArenaInput<true>>(strip, params) : run_level<ArenaInput<false>>(strip, params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 7) load_dwt(const WaveletParams params) {
@@ -260,7 +262,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) load_mct_dwt(const Wave
 }
 
 template <typename F, typename Stored> __device__ __forceinline__ void load_samples(const Strip &strip, const WaveletParams &params) {
-    PixelInput<1, Stored> input(strip, params);
+    PixelInput<1, Stored, Packing::SCATTERED> input(strip, params);
     for (int y = max(strip.top, strip.job->window.y0); y < strip.bottom; ++y) {
         typename F::Sample row[1][4];
         input.template convert<F>(input.load(y), row);

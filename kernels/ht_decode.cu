@@ -57,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
     if (block.passes > 0 && 8 * uint32_t(lane_id()) < BlockShape(block).quad_runs()) prefetch(params.scratch + block.scratch + 8 * lane_id());
     if (block.passes > 0 && 128 * lane_id() < block.lengths[0]) prefetch(cleanup + 128 * lane_id());
     const uint32_t suffix = block.passes > 0 ? suffix_length(cleanup, block.lengths[0]) : 0;
-    if (suffix == 0 && block.storage != WIDE) return NarrowColumns(block, params.arena, lane_id()).clear();
+    if (suffix == 0 && block.storage != WIDE) return NarrowColumns<true>(block, params.arena, lane_id()).clear();
     if (suffix == 0) {
         const BlockShape shape(block);
         const QuadWriter writer(block, params.arena);
@@ -71,8 +71,8 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(c
     uint32_t fault;
     if (block.storage != WIDE) {
         NarrowMemory &memory = narrow_memories[threadIdx.x / WARP];
-        fault = block.passes > 1 && !params.refines_apart ? decode_narrow<true>(block, params, bits, memory)
-                                                          : decode_narrow<false>(block, params, bits, memory);
+        const bool is_plain = block.storage == NARROW && (block.passes == 1 || params.refines_apart);
+        fault = is_plain ? decode_narrow<false>(block, params, bits, memory) : decode_narrow<true>(block, params, bits, memory);
     } else if (block.roi_shift > 0 || block.width > 2 * WARP || params.unfused) {
         fault = block.reversible ? decode_samples<true, true>(block, params, bits)
                                  : decode_samples<false, true>(block, params, bits);

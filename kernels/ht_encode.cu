@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) ht_encode(const EncodeP
     auto *start = reinterpret_cast<uint8_t *>(params.slots + slot);
     BlockEncoder encoder(*params.tables, memories[threadIdx.x / WARP], start, start + units * sizeof(uint4));
     const bool integer = block.band->reversible || params.quantised;
-    encoder.code(block, integer, 0);
+    block.is_narrow ? encoder.code<true>(block, integer, 0) : encoder.code<false>(block, integer, 0);
 
     const uint2 lengths = finish_cleanup(encoder, block, params);
     if (lane_id() == 0) {
@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) ht_encode_refined(const
     auto *start = reinterpret_cast<uint8_t *>(params.slots + slot), *middle = start + units * sizeof(uint4);
     CleanupMemory &memory = memories[threadIdx.x / WARP];
     BlockEncoder encoder(*params.tables, memory, start, middle);
-    encoder.code(block, integer, is_refined);
+    encoder.code<false>(block, integer, is_refined);
     const uint2 cleanup = finish_cleanup(encoder, block, params);
     __syncwarp();
     uint2 refinement = make_uint2(0, 0);
@@ -99,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) count_quads(const EncodePa
     for (int bin = lane_id(); bin < HISTOGRAM_BINS; bin += WARP) histogram[bin] = 0;
     __syncwarp();
     for (PairCursor cursor(block); cursor.number < cursor.count; cursor.advance()) {
-        const Pair pair = cursor.load();
+        const Pair pair = PairCursor::pair_of<false>(cursor.load<false>());
 #pragma unroll
         for (uint32_t q = 0; q < 2; ++q) {
             const uint32_t(&quad)[4] = pair.samples[q];

@@ -2,7 +2,7 @@
 // take 32 pairs of quads at a time in scan order, whatever rows they are in.
 #pragma once
 
-#include "ht_writers.cuh"
+#include "ht_encode_mel.cuh"
 #include "jobs.cuh"
 
 constexpr uint32_t MOST_PAIRS = 512;
@@ -13,7 +13,7 @@ constexpr uint32_t LENGTH_BITS_IN_VLC = 12;
 struct EncodeTables {
     uint16_t quad[2 * 2048];
     uint32_t residual[2 * 1024];
-    uint32_t mel[13 * MEL_TABLE_ZEROS];
+    uint32_t mel[WARP];
 };
 
 // What later pairs need of a pair: the exponent less 1 of its bottom left sample, of the larger of the
@@ -24,7 +24,10 @@ struct __align__(4) PairEdges {
 
 struct CleanupMemory {
     WriterMemory writers;
-    PairEdges edges[MOST_PAIRS];
+    union {
+        PairEdges edges[MOST_PAIRS];
+        uint16_t mel_ones[32 * WARP];
+    };
 };
 
 // A pair's coefficients, quad by quad in scan order.
@@ -71,35 +74,38 @@ public:
 
     __device__ __forceinline__ bool has_quad(uint32_t quad) const { return number < count && (quad == 0 || 4 * x + 2 < block_.width); }
 
-    // It has zeros outside the block. Of a narrow block, each quad has only a word for each row.
-    __device__ __forceinline__ Pair load() const {
-        const uint32_t *const rows[2] = {block_.corner + offset_, block_.corner + (offset_ + block_.stride)};
-        const bool has_row[2] = {number < count, number < with_bottom_};
-        Pair pair = {};
-        if (in_vectors_ && block_.is_narrow) {
+    // Two rows as they lie in memory, with zeros outside the block. Narrow ones fill half of a vector.
+    struct Rows {
+        uint32_t words[2][4];
+    };
+
+    template <bool NARROW> __device__ __forceinline__ Rows load() const {
+        Rows loaded = {};
 #pragma unroll
-            for (int row = 0; row < 2; ++row) {
-                const uint2 vector = has_row[row] ? __ldg(reinterpret_cast<const uint2 *>(rows[row])) : make_uint2(0, 0);
-                pair.samples[0][row] = vector.x, pair.samples[1][row] = vector.y;
-            }
-            return pair;
+        for (uint32_t row = 0; row < 2; ++row) {
+            const uint32_t *const start = block_.corner + (offset_ + row * block_.stride);
+            const bool exists = number < (row == 0 ? count : with_bottom_);
+            uint32_t (&words)[4] = loaded.words[row];
+            if (exists && in_vectors_) load_words<NARROW ? 2 : 4>(words, start);
         }
-        if (in_vectors_) {
-#pragma unroll
-            for (int row = 0; row < 2; ++row) {
-                const uint4 vector = has_row[row] ? __ldg(reinterpret_cast<const uint4 *>(rows[row])) : make_uint4(0, 0, 0, 0);
-                pair.samples[0][row] = vector.x, pair.samples[0][2 + row] = vector.y;
-                pair.samples[1][row] = vector.z, pair.samples[1][2 + row] = vector.w;
-            }
-            return pair;
-        }
+        if (in_vectors_) return loaded;
 #pragma unroll
         for (uint32_t i = 0; i < 8; ++i) {
-            const uint32_t row = i % 2, column = i / 2;
-            if (!has_row[row] || 4 * x + column >= block_.width) continue;
-            const uint16_t *const halves = reinterpret_cast<const uint16_t *>(rows[row]) + block_.starts_halfway;
-            if (block_.is_narrow) pair.samples[i / 4][row] |= uint32_t(__ldg(halves + column)) << column % 2 * 16;
-            else pair.samples[i / 4][i % 4] = __ldg(rows[row] + column);
+            const uint32_t row = i % 2, column = i / 2, *const start = block_.corner + (offset_ + row * block_.stride);
+            if (number >= (row == 0 ? count : with_bottom_) || 4 * x + column >= block_.width) continue;
+            const uint16_t *const halves = reinterpret_cast<const uint16_t *>(start) + block_.starts_halfway;
+            if (NARROW) loaded.words[row][column / 2] |= uint32_t(__ldg(halves + column)) << column % 2 * 16;
+            else loaded.words[row][column] = __ldg(start + column);
+        }
+        return loaded;
+    }
+
+    template <bool NARROW> static __device__ __forceinline__ Pair pair_of(const Rows &rows) {
+        Pair pair;
+#pragma unroll
+        for (uint32_t i = 0; i < 8; ++i) {
+            const uint32_t (&words)[4] = rows.words[i % 2], column = i / 2;
+            pair.samples[i / 4][i % 4] = NARROW ? int16_t(words[column / 2] >> column % 2 * 16) : words[column];
         }
         return pair;
     }
@@ -134,19 +140,19 @@ public:
     }
 
     // The magnitudes' lowest `skipped` bits are left out.
-    __device__ __forceinline__ void code(const Block &block, bool integer, uint32_t skipped) {
+    template <bool NARROW> __device__ __forceinline__ void code(const Block &block, bool integer, uint32_t skipped) {
         const uint32_t allowed = low_bits(block.band->magnitude_bits);
         const float scale = block.band->scale;
         PairCursor cursor(block);
         // From this pair on, none has a significant neighbour unless a new sample is significant.
         uint32_t quiet_from = 0;
-        Pair pair = cursor.load();
+        PairCursor::Rows rows = cursor.load<NARROW>();
         for (uint32_t first = 0; first < cursor.count; first += WARP) {
             const PairCursor place = cursor;
             cursor.advance();
             Pair magnitudes;
-            if (block.is_narrow) pair = widened(pair);
-            if (integer || block.is_narrow) for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = abs(int(pair.samples[q][i])); });
+            const Pair pair = PairCursor::pair_of<NARROW>(rows);
+            if (integer || NARROW) for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = abs(int(pair.samples[q][i])); });
             else for_each_sample([&](int q, int i) { magnitudes.samples[q][i] = float_magnitude(pair.samples[q][i], scale); });
             uint32_t largest = 0;
             for_each_sample([&](int q, int i) { largest = max(largest, magnitudes.samples[q][i]); });
@@ -155,14 +161,14 @@ public:
             // A block with a magnitude that is too large is refused, but must stay in its slot.
             const bool is_refused = __any_sync(ALL_LANES, largest > allowed), is_empty = __all_sync(ALL_LANES, largest >> skipped == 0);
             if (is_refused || (is_empty && first >= quiet_from)) {
-                pair = cursor.load();
+                rows = cursor.load<NARROW>();
                 memory_.edges[place.number] = {-1, -1, -1, 0};
                 symbols_.end += __popc(__ballot_sync(ALL_LANES, place.has_quad(0))) + __popc(__ballot_sync(ALL_LANES, place.has_quad(1)));
                 continue;
             }
             if (!is_empty) quiet_from = first + WARP + cursor.across + 1;
             const Quad quads[2] = {{magnitudes.samples[0], pair.samples[0], skipped}, {magnitudes.samples[1], pair.samples[1], skipped}};
-            pair = cursor.load();
+            rows = cursor.load<NARROW>();
             code_pairs(quads, place);
         }
     }
@@ -170,15 +176,18 @@ public:
     // Ends the streams, and returns the lengths of MagSgn and of the rest.
     __device__ __forceinline__ uint2 finish() {
         magsgn_.finish_with_ones();
-        const MelWriter mel(symbols_, tables_.mel, memory_.writers.mel);
-        const uint32_t vlc_byte = vlc_.finish(), vlc_bits = vlc_.waiting_bits();
-        const uint32_t mel_byte = mel.pending << (8 - mel.count), both = mel_byte | vlc_byte;
-        const bool agree = (both & ~(0xFFu >> mel.count)) == mel_byte && (both & low_bits(vlc_bits)) == vlc_byte;
-        const uint32_t joint = mel.count + vlc_bits == 0 ? 0 : agree && both != 0xFF && vlc_.bytes > 1 ? 1 : 2;
+        auto *const mel_bytes = reinterpret_cast<uint8_t *>(memory_.writers.mel_bytes);
+        MelWriter mel(memory_.writers.mel, mel_bytes);
+        __syncwarp();
+        MelCoder(tables_.mel, memory_.mel_ones, mel).code(symbols_);
+        const uint32_t vlc_byte = vlc_.finish(), vlc_bits = vlc_.bits_in_use();
+        const uint32_t mel_byte = mel.finish(), mel_bits = mel.bits_in_use(), both = mel_byte | vlc_byte;
+        const bool agree = (both & ~(0xFFu >> mel_bits)) == mel_byte && (both & low_bits(vlc_bits)) == vlc_byte;
+        const uint32_t joint = mel_bits + vlc_bits == 0 ? 0 : agree && both != 0xFF && vlc_.bytes > 1 ? 1 : 2;
         const uint32_t length = mel.bytes + joint + vlc_.bytes;
         uint8_t *suffix = end_ - length;
         __syncwarp();
-        for (uint32_t i = lane_id(); i < mel.bytes; i += WARP) suffix[i] = memory_.writers.mel[i];
+        for (uint32_t i = lane_id(); i < mel.bytes; i += WARP) suffix[i] = mel_bytes[i];
         if (lane_id() == 0) {
             if (joint > 0) suffix[mel.bytes] = joint == 1 ? both : mel_byte;
             if (joint > 1) suffix[mel.bytes + 1] = vlc_byte;
@@ -215,12 +224,6 @@ private:
     template <typename Visit> static __device__ __forceinline__ void for_each_sample(Visit visit) {
 #pragma unroll
         for (int index = 0; index < 8; ++index) visit(index / 4, index % 4);
-    }
-
-    static __device__ __forceinline__ Pair widened(const Pair &narrow) {
-        Pair pair;
-        for_each_sample([&](int q, int i) { pair.samples[q][i] = int16_t(narrow.samples[q][i % 2] >> i / 2 * 16); });
-        return pair;
     }
 
     // `place` is that of the quad's context in the VLC tables.

@@ -14,11 +14,11 @@ struct NarrowMemory {
 };
 
 // One lane's two columns of a block.
-class NarrowColumns {
+template <bool MAY_STRADDLE> class NarrowColumns {
 public:
     __device__ NarrowColumns(const DeviceBlock &block, uint32_t *arena, uint32_t quad)
-        : top_(arena + (block.target + quad)), stride_(block.stride), rows_(2 * quad < block.width ? block.height : 0),
-          straddles_(block.storage == NARROW_FROM_ODD), has_right_(2 * quad + 1 < block.width) {}
+        : arena_(arena), top_(block.target + quad), stride_(block.stride), rows_(2 * quad < block.width ? block.height : 0),
+          straddles_(MAY_STRADDLE && block.storage == NARROW_FROM_ODD), has_right_(2 * quad + 1 < block.width) {}
 
     __device__ __forceinline__ bool has_row(uint32_t y) const { return y < rows_; }
 
@@ -48,12 +48,12 @@ public:
     }
 
 private:
-    __device__ __forceinline__ uint32_t *word(uint32_t y) const { return top_ + y * stride_; }
+    __device__ __forceinline__ uint32_t *word(uint32_t y) const { return arena_ + (top_ + y * stride_); }
 
     __device__ __forceinline__ uint16_t *halves(uint32_t y) const { return reinterpret_cast<uint16_t *>(word(y)) + 1; }
 
-    uint32_t *top_;
-    uint32_t stride_, rows_;
+    uint32_t *arena_;
+    uint32_t top_, stride_, rows_;
     bool straddles_, has_right_;
 };
 
@@ -61,7 +61,7 @@ private:
 __device__ __forceinline__ uint32_t with_signs(uint32_t magnitudes, uint32_t negative) { return (magnitudes ^ negative * 0xFFFFu) + negative; }
 
 // Returns a bit for each row of quads that has a significant sample.
-template <bool REFINED> __device__ __forceinline__ uint32_t load_scratch(const BlockShape &shape, const uint4 *scratch, NarrowMemory &memory) {
+__device__ __forceinline__ uint32_t load_scratch(const BlockShape &shape, const uint4 *scratch, bool is_refined, NarrowMemory &memory) {
     const uint32_t y = lane_id();
     uint32_t any = 0;
 #pragma unroll
@@ -70,7 +70,7 @@ template <bool REFINED> __device__ __forceinline__ uint32_t load_scratch(const B
         const uint4 quads = inside ? __ldg(scratch + (y * shape.runs_across + run)) : make_uint4(0, 0, 0, 0);
         memory.quads[y][run] = quads;
         any |= quads.x | quads.y | quads.z | quads.w;
-        if (!REFINED) continue;
+        if (!is_refined) continue;
         const uint4 groups = inside ? __ldg(scratch + (shape.quad_runs() + y / 2 * shape.runs_across + run)) : make_uint4(0, 0, 0, 0);
         if (y % 2 == 0) memory.groups[y / 2][run] = groups;
         any |= (groups.x | groups.y | groups.z | groups.w) & 0x3333u << y % 2 * 2;
@@ -104,7 +104,7 @@ __device__ __forceinline__ NarrowQuad read_narrow_quad(MagSgnBits &bits, uint32_
     const uint32_t beside = __byte_perm(__shfl_up_sync(ALL_LANES, above, 1), __shfl_down_sync(ALL_LANES, above, 1), 0x5432);
     const uint32_t neighbours = (above | beside | (above | beside) >> 16) & 0xFFFFu;
     const bool has_several = (quad.significant[0] + quad.significant[1]) * HALVES >= 2 << 16;
-    const uint32_t wanted_bound = (has_several ? top_bit(neighbours | 2) : 1) + (word >> 8);
+    const uint32_t wanted_bound = top_bit((has_several ? neighbours : 0) | 2) + (word >> 8);
     largest_bound = max(largest_bound, wanted_bound);
     const uint32_t bound = min(wanted_bound, max_exponent), highest = 1u << bound >> 1;
 
@@ -126,12 +126,14 @@ __device__ __forceinline__ NarrowQuad read_narrow_quad(MagSgnBits &bits, uint32_
     return quad;
 }
 
-// Unless REFINED, the samples of a refined block are left as if SigProp and MagRef had only zeros.
-template <bool REFINED>
+// GENERAL adds what most blocks do not need: refinement, and a start in an odd column. If the
+// refinement is added apart, the samples are left as if SigProp and MagRef had only zeros.
+template <bool GENERAL>
 __device__ __forceinline__ uint32_t decode_narrow(const DeviceBlock &block, const BlockParams &params, MagSgnBits &bits, NarrowMemory &memory) {
     const BlockShape shape(block);
-    const NarrowColumns columns(block, params.arena, lane_id());
-    const uint32_t busy_rows = load_scratch<REFINED>(shape, params.scratch + block.scratch, memory);
+    const NarrowColumns<GENERAL> columns(block, params.arena, lane_id());
+    const bool refines = GENERAL && block.passes > 1 && !params.refines_apart;
+    const uint32_t busy_rows = load_scratch(shape, params.scratch + block.scratch, refines, memory);
     const uint32_t max_exponent = block.max_exponent, halving = block.reversible, unit = 1u << block.plane;
     const uint32_t factor = (block.passes > 1 ? 2 : 1) * unit, offset = (block.passes > 1 ? 8 - block.passes : 3) * unit;
     const uint16_t *words = reinterpret_cast<const uint16_t *>(memory.quads) + lane_id();
@@ -143,7 +145,7 @@ __device__ __forceinline__ uint32_t decode_narrow(const DeviceBlock &block, cons
             const NarrowQuad quad = read_narrow_quad(bits, words[y * WARP], above, max_exponent, largest_bound);
             above = quad.values[1];
             const uint8_t *own = refinement + y / 2 * sizeof memory.groups[0];
-            const uint32_t found = REFINED ? into_halves(own[0]) >> y % 2 * 2 : 0, signs = REFINED ? into_halves(own[2]) >> y % 2 * 2 : 0;
+            const uint32_t found = refines ? into_halves(own[0]) >> y % 2 * 2 : 0, signs = refines ? into_halves(own[2]) >> y % 2 * 2 : 0;
 #pragma unroll
             for (int row = 0; row < 2; ++row) {
                 const uint32_t ones = found >> row & HALVES, significant = quad.significant[row];
@@ -165,7 +167,7 @@ __device__ __forceinline__ void refine_narrow(const DeviceBlock &block, const Bl
     const uint32_t increase = 2u << block.plane >> block.reversible, newly_significant = 3u << block.plane >> block.reversible;
     const uint32_t lanes_across = shape.runs_across > 2 ? WARP : 8 * shape.runs_across, x = lane_id() % lanes_across;
     if (x >= shape.quads_across) return;
-    const NarrowColumns columns(block, params.arena, x);
+    const NarrowColumns<true> columns(block, params.arena, x);
 #pragma unroll 2
     for (uint32_t stripe = lane_id() / lanes_across; 4 * stripe < shape.height; stripe += WARP / lanes_across) {
         const uint32_t group = __ldg(groups + (stripe * 4 * shape.runs_across + x / 2)) >> x % 2 * 8;

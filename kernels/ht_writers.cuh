@@ -28,9 +28,14 @@ private:
     uint32_t *words_;
 };
 
+// MEL runs forwards too, but fills each byte from its most significant bit.
+enum class Order { FORWARDS, BACKWARDS, MEL };
+
 // Stuffs the ring's bits and writes them out, a word for each lane. A stuffed bit moves all that
 // follows, so a round ends with the first word that calls for one.
-template <bool BACKWARDS, uint32_t WORDS> class StuffingWriter : public BitRing<WORDS> {
+template <Order ORDER, uint32_t WORDS> class StuffingWriter : public BitRing<WORDS> {
+    static constexpr bool BACKWARDS = ORDER == Order::BACKWARDS;
+
 public:
     using BitRing<WORDS>::end;
     using BitRing<WORDS>::word;
@@ -48,13 +53,16 @@ public:
 
     __device__ __forceinline__ uint32_t waiting_bits() const { return end - position_; }
 
-    // Writes all whole bytes, and returns the bits that are left.
+    // Writes all whole bytes, and returns the unfinished one, padded with zeros.
     __device__ __forceinline__ uint32_t finish() {
         while (waiting_bits() >= 32) round(min(waiting_bits() / 32, uint32_t(WARP)));
         uint32_t bits = window(position_);
-        for (uint32_t size; waiting_bits() >= (size = size_of_byte(bits)); bits >>= size, position_ += size) add_byte(bits & low_bits(size));
-        return bits;
+        for (uint32_t size; waiting_bits() >= (size = size_of_byte(bits)); bits >>= size, position_ += size) add_byte(as_byte(bits, size));
+        return as_byte(bits, size_of_byte(bits));
     }
+
+    // Of the unfinished byte, with a stuffed one that comes first.
+    __device__ __forceinline__ uint32_t bits_in_use() const { return waiting_bits() + (ORDER == Order::MEL && last_ >> 24 == 0xFF); }
 
     // As MagSgn ends: padded with ones, and without a last 0xFF, which a decoder supplies.
     __device__ __forceinline__ void finish_with_ones() {
@@ -73,10 +81,14 @@ private:
     // `previous` is the word before.
     static __device__ __forceinline__ uint32_t stuffed_bits(uint32_t bits, uint32_t previous) {
         const uint32_t before = __funnelshift_l(previous, bits, 8);
-        return BACKWARDS ? stuffed_backwards(bits, before) : stuffed_forwards(before);
+        return BACKWARDS ? stuffed_backwards(bits, before) : stuffed_forwards(before) >> (ORDER == Order::MEL ? 7 : 0);
     }
 
-    __device__ __forceinline__ uint32_t size_of_byte(uint32_t bits) const { return 8 - (stuffed_bits(bits, last_) >> 7 & 1); }
+    static __device__ __forceinline__ uint32_t as_byte(uint32_t bits, uint32_t size) {
+        return ORDER == Order::MEL ? __brev(bits) >> (32 - size) : bits & low_bits(size);
+    }
+
+    __device__ __forceinline__ uint32_t size_of_byte(uint32_t bits) const { return (stuffed_bits(bits, last_) & 255) != 0 ? 7 : 8; }
 
     __device__ __forceinline__ uint32_t window(uint32_t start) const { return __funnelshift_r(word(start / 32), word(start / 32 + 1), start); }
 
@@ -99,7 +111,7 @@ private:
         }
         auto *const words = reinterpret_cast<uint32_t *>(edge_);
         if (lane <= last_lane && BACKWARDS) *(words - (bytes / 4 + lane + 1)) = __byte_perm(bits, 0, 0x0123);
-        if (lane <= last_lane && !BACKWARDS) words[bytes / 4 + lane] = bits;
+        if (lane <= last_lane && !BACKWARDS) words[bytes / 4 + lane] = ORDER == Order::MEL ? __byte_perm(__brev(bits), 0, 0x0123) : bits;
 
         const uint32_t finished = position_ / 32 + lane;
         last_ = __shfl_sync(ALL_LANES, bits, last_lane);
@@ -118,67 +130,13 @@ private:
 // 32 pairs of quads have up to 240 words of MagSgn and 30 of VLC, and 32 are left from before.
 constexpr uint32_t MAGSGN_WORDS = 512, VLC_WORDS = 64;
 // A block has up to 1280 symbols. They take at most 1.5 bits on average, before stuffing.
-constexpr uint32_t SYMBOL_WORDS = 64, MEL_BYTES = 320;
-constexpr uint32_t MEL_TABLE_ZEROS = 64;
+constexpr uint32_t MEL_WORDS = 128;
 
-using MagSgnWriter = StuffingWriter<false, MAGSGN_WORDS>;
-using VlcWriter = StuffingWriter<true, VLC_WORDS>;
-using MelSymbols = BitRing<SYMBOL_WORDS>;
-
-// Serial, and the same in every lane.
-class MelWriter {
-public:
-    uint32_t bytes = 0;
-    // The unfinished byte's bits, and their number with any stuffed one.
-    uint32_t pending = 0, count = 0;
-
-    __device__ MelWriter(const MelSymbols &symbols, const uint32_t *table, uint8_t *out) : out_(out) {
-        uint32_t coded = 0;
-        for (uint32_t first = 0; first < symbols.end; first += 32 * WARP) {
-            const uint32_t own = symbols.word(first / 32 + lane_id());
-            for (uint32_t words = __ballot_sync(ALL_LANES, own != 0); words != 0; words &= words - 1) {
-                const uint32_t word = __ffs(words) - 1;
-                for (uint32_t ones = __shfl_sync(ALL_LANES, own, word); ones != 0; ones &= ones - 1) {
-                    const uint32_t through = first + 32 * word + __ffs(ones);
-                    const uint32_t zeros = code_full_runs(through - 1 - coded, MEL_TABLE_ZEROS);
-                    const uint32_t entry = __ldg(table + (state_ * MEL_TABLE_ZEROS + zeros));
-                    put(entry >> 12, entry >> 4 & 31);
-                    state_ = entry & 15, coded = through;
-                }
-            }
-        }
-        if (code_full_runs(symbols.end - coded, 1) > 0) put(1, 1);
-    }
-
-private:
-    // For as long as there are `least` zeros. Returns those that are left.
-    __device__ __forceinline__ uint32_t code_full_runs(uint32_t zeros, uint32_t least) {
-        while (zeros >= least && zeros >> mel_exponent(state_) != 0) {
-            zeros -= 1u << mel_exponent(state_);
-            state_ = min(state_ + 1, 12);
-            put(1, 1);
-        }
-        return zeros;
-    }
-
-    __device__ __forceinline__ void put(uint32_t bits, uint32_t length) {
-        pending = pending << length | bits;
-        count += length;
-        while (count >= 8) {
-            count -= 8;
-            const uint32_t byte = pending >> count;
-            pending &= low_bits(count);
-            count += byte == 0xFF;
-            if (lane_id() == 0) out_[bytes] = byte;
-            ++bytes;
-        }
-    }
-
-    uint8_t *out_;
-    int state_ = 0;
-};
+using MagSgnWriter = StuffingWriter<Order::FORWARDS, MAGSGN_WORDS>;
+using VlcWriter = StuffingWriter<Order::BACKWARDS, VLC_WORDS>;
+using MelWriter = StuffingWriter<Order::MEL, MEL_WORDS>;
+using MelSymbols = BitRing<MEL_WORDS / 2>;
 
 struct WriterMemory {
-    uint32_t magsgn[MAGSGN_WORDS], vlc[VLC_WORDS], symbols[SYMBOL_WORDS];
-    uint8_t mel[MEL_BYTES];
+    uint32_t magsgn[MAGSGN_WORDS], vlc[VLC_WORDS], symbols[MEL_WORDS / 2], mel[MEL_WORDS], mel_bytes[MEL_WORDS];
 };

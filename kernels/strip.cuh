@@ -11,6 +11,8 @@
 constexpr int THREADS = 128;
 // How far ahead of the rows that it lifts a warp fetches.
 constexpr int PREFETCH_ROWS = 4;
+// The most rows that a warp loads beyond either end of its own.
+constexpr int WIDEST_MARGIN = 8;
 constexpr int STRIP_COLUMNS = 4 * (WARP - 2);
 
 // One lane's share of a launch: four columns from `x`, and the rows from `top` (even) to `bottom`.
@@ -34,10 +36,11 @@ struct Strip {
         written = spare ? 0 : before(window.x1) & ~before(window.x0);
     }
 
-    // Whether no lane of the warp has a column outside `area`.
-    __device__ __forceinline__ bool is_within(const Rect &area) const {
-        const int first = x - 4 * lane_id();
-        return first >= area.x0 && first + 4 * WARP <= area.x1;
+    // Whether no lane of the warp has a column outside `area`, and one reflection brings any row
+    // into it. Such strips have loops of their own, without choices and with loads of whole vectors.
+    __device__ __forceinline__ bool is_inner(const Rect &area) const {
+        const int first = __shfl_sync(ALL_LANES, x, 0);
+        return first >= area.x0 && first + 4 * WARP <= area.x1 && area.y1 - area.y0 > WIDEST_MARGIN;
     }
 };
 
@@ -69,6 +72,11 @@ __device__ __forceinline__ int mirror(int position, int start, int end) {
     return position;
 }
 
+// The same for an inner strip's rows.
+__device__ __forceinline__ int reflect(int position, int start, int end) {
+    return min(max(position, 2 * start - position), 2 * (end - 1) - position);
+}
+
 // Takes a column's next pair through the lifting steps, and leaves in its place the finished pair
 // from REACH pairs before. A pair starts with the sample that is lifted first.
 template <typename F, bool FORWARD>
@@ -83,6 +91,20 @@ __device__ __forceinline__ void lift_column(typename F::Sample &first, typename 
         const auto new_first = lift(step, first, last_second, second);
         state[step] = second, state[step + 1] = new_first;
         first = last_first, second = lift(step + 1, last_second, last_first, new_first);
+    }
+}
+
+// Calls `lift` for every other row. In two turns the columns' state comes back to the same registers,
+// so a loop that is UNROLLED need not move it. That is kept for the loops that matter most, because
+// the driver has to compile all code before its first use.
+template <bool UNROLLED, typename Lift> __device__ __forceinline__ void for_each_pair_of_rows(int y, int end, Lift lift) {
+#pragma unroll 1
+    for (; y < end; y += 2) {
+        lift(y);
+        if (!UNROLLED) continue;
+        y += 2;
+        if (y >= end) break;
+        lift(y);
     }
 }
 

@@ -83,92 +83,74 @@ template <int COMPONENTS> struct SampleOutput {
     }
 };
 
+// How a strip reads its subbands: an inner one in pairs of coefficients, and any other one by one.
+enum class Reading { NARROW_PAIRS, WIDE_PAIRS, SINGLE };
+
 // Reads a lane's four columns of the subbands, interleaved.
-template <typename F, int COMPONENTS> class BandInput {
+template <typename F, int COMPONENTS, Reading READING> class BandInput {
 public:
-    using Row = typename F::Sample[COMPONENTS][4];
+    // Two rows as they come from memory: for each subband of each component, up to two words.
+    using Loaded = uint32_t[COMPONENTS][4][2];
 
     __device__ BandInput(const Strip &strip, const uint32_t *arena)
-        : arena_(arena), job_(strip.job), support_(job_->support), stride_(job_->band_stride), x_(strip.x),
-          is_narrow_(job_->has_narrow_details), is_inner_(strip.is_within(support_)) {
+        : arena_(arena), support_(strip.job->support), stride_(strip.job->band_stride),
+          narrow_details_(READING == Reading::SINGLE ? strip.job->has_narrow_details : READING == Reading::NARROW_PAIRS) {
 #pragma unroll
-        for (int c = 0; c < COMPONENTS; ++c) {
-#pragma unroll
-            for (int band = 0; band < 4; ++band) {
-                sources_[c][band] = job_[c].bands[band];
-                scales_[c][band] = band > 0 ? job_[c].detail_scales[band - 1] : 0;
-            }
+        for (int index = 0; index < 4 * COMPONENTS; ++index) {
+            const int c = index / 4, band = index % 4;
+            sources_[c][band] = strip.job[c].bands[band] + (READING == Reading::SINGLE ? 0 : strip.x / 2u >> halving(band));
+            scales_[c][band] = band > 0 ? strip.job[c].detail_scales[band - 1] : 0;
         }
 #pragma unroll
-        for (int i = 0; i < 4; ++i) columns_[i] = mirror(x_ + i, support_.x0, support_.x1) >> 1;
+        for (int i = 0; i < 4; ++i) columns_[i] = READING == Reading::SINGLE ? mirror(strip.x + i, support_.x0, support_.x1) >> 1 : 0;
 
         // Each lane fetches part of one subband's row.
         constexpr int PARTS = COMPONENTS == 1 ? 8 : 2;
-        const int band = lane_id() / PARTS % (4 * COMPONENTS), halving = is_narrow_ && band % 4 > 0;
-        const int column = min((x_ - 4 * lane_id()) / 2 + 2 + lane_id() % PARTS * (64 / PARTS), support_.x1 / 2);
-        fetched_ = job_[band / 4].bands[band % 4] + (column >> halving), fetched_stride_ = stride_ >> halving;
+        const int band = lane_id() / PARTS % (4 * COMPONENTS);
+        const int column = min((strip.x - 4 * lane_id()) / 2 + 2 + lane_id() % PARTS * (64 / PARTS), support_.x1 / 2);
+        fetched_ = strip.job[band / 4].bands[band % 4] + (column >> halving(band % 4)), fetched_stride_ = stride_ >> halving(band % 4);
     }
 
-    __device__ __forceinline__ void fetch(int y) const { prefetch(arena_ + (fetched_ + y / 2 * fetched_stride_)); }
-
-    // Two rows as they come from memory: for each subband of each component, up to two words.
-    struct Loaded {
-        uint32_t words[COMPONENTS][4][2];
-        bool in_pairs;
-    };
+    __device__ __forceinline__ void fetch(int y) const { prefetch(arena_ + (fetched_ + (y >> 1) * fetched_stride_)); }
 
     // `y` is even.
     __device__ __forceinline__ void load(int y, Loaded &loaded) const {
-        int source_rows[2] = {y >> 1, y >> 1};
-        if (y < support_.y0 || y + 1 >= support_.y1) {
-            source_rows[0] = mirror(y, support_.y0, support_.y1) >> 1, source_rows[1] = mirror(y + 1, support_.y0, support_.y1) >> 1;
-        }
-        loaded.in_pairs = is_inner_ && (source_rows[0] | source_rows[1]) >= 0;
-        for_each_band(loaded.in_pairs, [&](int c, int band, bool in_pairs, bool narrow) {
-            const int source_row = source_rows[band / 2];
-            const auto at = [&](uint32_t column) { return arena_ + (sources_[c][band] + (source_row * (stride_ >> narrow) + (column >> narrow))); };
-            uint32_t (&words)[2] = loaded.words[c][band];
-            if (in_pairs && narrow) {
-                words[0] = __ldg(at(x_ / 2u));
-            } else if (in_pairs) {
-                const uint2 pair = __ldg(reinterpret_cast<const uint2 *>(at(x_ / 2u)));
-                words[0] = pair.x, words[1] = pair.y;
-            } else {
 #pragma unroll
-                for (int i = 0; i < 2; ++i) words[i] = (source_row | columns_[2 * i + band % 2]) >= 0 ? __ldg(at(columns_[2 * i + band % 2])) : 0;
+        for (int odd = 0; odd < 2; ++odd) {
+            const int row = (READING == Reading::SINGLE ? mirror : reflect)(y + odd, support_.y0, support_.y1) >> 1;
+#pragma unroll
+            for (int index = 0; index < 2 * COMPONENTS; ++index) {
+                const int c = index / 2, band = 2 * odd + index % 2;
+                const uint32_t place = sources_[c][band] + row * (stride_ >> halving(band));
+                if (READING == Reading::SINGLE) {
+#pragma unroll
+                    for (int i = 0; i < 2; ++i) {
+                        const int column = columns_[2 * i + band % 2];
+                        loaded[c][band][i] = (row | column) >= 0 ? __ldg(arena_ + (place + (column >> halving(band)))) : 0;
+                    }
+                } else {
+                    halving(band) ? load_words<1>(loaded[c][band], arena_ + place) : load_words<2>(loaded[c][band], arena_ + place);
+                }
             }
-        });
+        }
     }
 
-    __device__ __forceinline__ void convert(const Loaded &loaded, Row (&rows)[2]) const {
-        for_each_band(loaded.in_pairs, [&](int c, int band, bool in_pairs, bool narrow) {
+    __device__ __forceinline__ void convert(const Loaded &loaded, typename F::Sample (&rows)[2][COMPONENTS][4]) const {
 #pragma unroll
-            for (int i = 0; i < 2; ++i) {
-                const uint32_t (&words)[2] = loaded.words[c][band];
-                const int16_t half = in_pairs ? words[0] >> 16 * i : shift_right(words[i], 16 * columns_[2 * i + band % 2]);
-                rows[band / 2][c][2 * i + band % 2] = narrow ? F::from_narrow(half, scales_[c][band]) : F::from_bits(words[i]);
-            }
-        });
+        for (int index = 0; index < 8 * COMPONENTS; ++index) {
+            const int c = index / 8, band = index / 2 % 4, i = index % 2, x = 2 * i + band % 2;
+            const uint32_t (&words)[2] = loaded[c][band];
+            const auto half = [&] { return READING == Reading::SINGLE ? shift_right(words[i], 16 * columns_[x]) : words[0] >> 16 * i; };
+            rows[band / 2][c][x] = halving(band) ? F::from_narrow(half(), scales_[c][band]) : F::from_bits(words[i]);
+        }
     }
 
 private:
-    // Away from the edges, a lane's two coefficients of a subband come in one load. Each way of
-    // loading gets its own code, so that a row needs only one choice.
-    template <typename Visit> __device__ __forceinline__ void for_each_band(bool in_pairs, Visit visit) const {
-        const auto visit_all = [&](bool in_pairs, bool narrow_details) {
-#pragma unroll
-            for (int index = 0; index < 4 * COMPONENTS; ++index) visit(index / 4, index % 4, in_pairs, narrow_details && index % 4 > 0);
-        };
-        if (in_pairs) is_narrow_ ? visit_all(true, true) : visit_all(true, false);
-        else is_narrow_ ? visit_all(false, true) : visit_all(false, false);
-    }
+    __device__ __forceinline__ uint32_t halving(int band) const { return band > 0 ? narrow_details_ : 0; }
 
     const uint32_t *arena_;
-    const WaveletJob *job_;
     const Rect support_;
-    const uint32_t stride_;
-    const int x_;
-    const bool is_narrow_, is_inner_;
+    const uint32_t stride_, narrow_details_;
     int columns_[4];
     uint32_t sources_[COMPONENTS][4], fetched_, fetched_stride_;
     float scales_[COMPONENTS][4];
@@ -185,27 +167,26 @@ template <typename F> __device__ __forceinline__ void synthesise_row(typename F:
     }
 }
 
-template <typename F, int COMPONENTS, typename Output>
+template <typename F, int COMPONENTS, Reading READING, typename Output>
 __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *arena, const Output &output) {
     using Sample = typename F::Sample;
-    const BandInput<F, COMPONENTS> input(strip, arena);
+    using Input = BandInput<F, COMPONENTS, READING>;
+    const Input input(strip, arena);
     const int first_row = strip.job->window.y0, fetch_start = strip.job->support.y0;
     const int fetch_end = min(strip.bottom + 2 * F::REACH, strip.job->support.y1 - 1);
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
-    // Three components leave no registers to load a turn ahead into.
-    constexpr bool LOADS_AHEAD = COMPONENTS == 1;
+    // Three wide components leave no registers to load a turn ahead into.
+    constexpr bool LOADS_AHEAD = COMPONENTS == 1 || READING == Reading::NARROW_PAIRS;
     const int start = strip.top - 2 * F::REACH, end = strip.bottom + 2 * F::REACH, fetch_rows = PREFETCH_ROWS + 2 * LOADS_AHEAD;
-    typename BandInput<F, COMPONENTS>::Loaded loaded;
+    typename Input::Loaded loaded;
     if (LOADS_AHEAD) input.load(start, loaded);
-    // In two turns the columns' state comes back to the same registers, and need not be moved.
-#pragma unroll 2
-    for (int y = start; y < end; y += 2) {
+    for_each_pair_of_rows<F::REACH == 2 && READING == Reading::NARROW_PAIRS>(start, end, [&](int y) {
         if (y + fetch_rows > fetch_start && y + fetch_rows < fetch_end) input.fetch(y + fetch_rows);
         Sample rows[2][COMPONENTS][4];
         if (!LOADS_AHEAD) input.load(y, loaded);
         input.convert(loaded, rows);
-        if (LOADS_AHEAD && y + 2 < end) input.load(y + 2, loaded);
+        if (LOADS_AHEAD) input.load(y + 2, loaded);
 #pragma unroll
         for (int c = 0; c < COMPONENTS; ++c) {
             synthesise_row<F>(rows[0][c]);
@@ -214,10 +195,17 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
             for (int i = 0; i < 4; ++i) lift_column<F, false>(rows[0][c][i], rows[1][c][i], state[c][i]);
         }
         const int finished = y - 2 * F::REACH;
-        if (finished < strip.top) continue;
+        if (finished < strip.top) return;
         if (finished >= first_row) output.template write<F>(finished, rows[0]);
         if (finished + 1 < strip.bottom) output.template write<F>(finished + 1, rows[1]);
-    }
+    });
+}
+
+template <typename F, int COMPONENTS, typename Output>
+__device__ __forceinline__ void run_strip(const Strip &strip, const uint32_t *arena, const Output &output) {
+    if (!strip.is_inner(strip.job->support)) synthesise<F, COMPONENTS, Reading::SINGLE>(strip, arena, output);
+    else if (strip.job->has_narrow_details) synthesise<F, COMPONENTS, Reading::NARROW_PAIRS>(strip, arena, output);
+    else synthesise<F, COMPONENTS, Reading::WIDE_PAIRS>(strip, arena, output);
 }
 
 template <int COMPONENTS, typename Output> __device__ __forceinline__ void run_level(const WaveletParams &params) {
@@ -225,11 +213,11 @@ template <int COMPONENTS, typename Output> __device__ __forceinline__ void run_l
     if (warp >= params.warps) return;
     const Strip strip(params, warp);
     const Output output(strip, params);
-    if (strip.job->reversible) synthesise<Integer, COMPONENTS>(strip, params.arena, output);
-    else synthesise<Float, COMPONENTS>(strip, params.arena, output);
+    if (strip.job->reversible) run_strip<Integer, COMPONENTS>(strip, params.arena, output);
+    else run_strip<Float, COMPONENTS>(strip, params.arena, output);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) idwt(const WaveletParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 7) idwt(const WaveletParams params) {
     const Stopwatch stopwatch(params);
     run_level<1, ArenaOutput>(params);
 }

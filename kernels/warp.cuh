@@ -87,6 +87,19 @@ template <typename T> __device__ __forceinline__ T *global(uint64_t address) {
 #endif
 }
 
+// One load, from an address that is aligned for all the words.
+template <int WORDS> __device__ __forceinline__ void load_words(uint32_t *words, const void *address) {
+    if constexpr (WORDS == 4) {
+        const uint4 vector = __ldg(static_cast<const uint4 *>(address));
+        words[0] = vector.x, words[1] = vector.y, words[2] = vector.z, words[3] = vector.w;
+    } else if constexpr (WORDS == 2) {
+        const uint2 vector = __ldg(static_cast<const uint2 *>(address));
+        words[0] = vector.x, words[1] = vector.y;
+    } else {
+        words[0] = __ldg(static_cast<const uint32_t *>(address));
+    }
+}
+
 // Starts fetching a line into the L2 cache. It costs no register, unlike an early load.
 __device__ __forceinline__ void prefetch(const void *address) {
 #ifdef __CUDA_ARCH__

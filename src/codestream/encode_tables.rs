@@ -6,8 +6,6 @@ use bytemuck::{Pod, Zeroable};
 use super::cxtvlc;
 use super::ht_tables::{Code, MEL_EXPONENTS};
 
-const MEL_ZEROS: usize = 64;
-
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct EncodeTables {
@@ -17,9 +15,9 @@ pub struct EncodeTables {
     /// For the first and for later rows: a pair's first residual × 32 + its second. The U-VLC
     /// bits × 256 + their length.
     pub residual: [[u32; 1024]; 2],
-    /// For each MEL state, and so many zeros before a one: the bits × 2¹² + their length × 16 + the
-    /// new state.
-    pub mel: [[u32; MEL_ZEROS]; MEL_EXPONENTS.len()],
+    /// For the points of the line that `kernels/ht_encode_mel.cuh` describes, from the lowest byte:
+    /// the last mark but one, the last mark, its state, and that state's exponent.
+    pub mel: [u32; 32],
 }
 
 pub static ENCODE_TABLES: EncodeTables = EncodeTables {
@@ -28,19 +26,17 @@ pub static ENCODE_TABLES: EncodeTables = EncodeTables {
     mel: mel_table(),
 };
 
-const fn mel_table() -> [[u32; MEL_ZEROS]; MEL_EXPONENTS.len()] {
-    let mut table = [[0; MEL_ZEROS]; MEL_EXPONENTS.len()];
-    let mut index = 0;
-    while index < MEL_ZEROS * MEL_EXPONENTS.len() {
-        let (mut state, mut zeros, mut runs) = (index / MEL_ZEROS, (index % MEL_ZEROS) as u32, 0);
-        while zeros >> MEL_EXPONENTS[state] != 0 {
-            (zeros, runs) = (zeros - (1 << MEL_EXPONENTS[state]), runs + 1);
-            state += (state + 1 < MEL_EXPONENTS.len()) as usize;
+const fn mel_table() -> [u32; 32] {
+    let (mut table, mut index) = ([0; 32], 0);
+    let (mut state, mut mark, mut mark_before) = (0, 0, 0);
+    while index < table.len() {
+        let point = if index < 3 { index } else { 2 * index - 3 };
+        let next_mark = mark + (1 << MEL_EXPONENTS[state]);
+        if next_mark <= point && state + 1 < MEL_EXPONENTS.len() {
+            (state, mark, mark_before) = (state + 1, next_mark, mark);
         }
-        let last_length = MEL_EXPONENTS[state] as u32 + 1;
-        let bits = ((1 << runs) - 1) << last_length | zeros;
-        table[index / MEL_ZEROS][index % MEL_ZEROS] =
-            bits << 12 | (runs + last_length) << 4 | state.saturating_sub(1) as u32;
+        let fields = [mark_before as u8, mark as u8, state as u8, MEL_EXPONENTS[state]];
+        table[index] = u32::from_le_bytes(fields);
         index += 1;
     }
     table

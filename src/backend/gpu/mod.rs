@@ -23,7 +23,6 @@ use self::clock::Clock;
 use self::decode::GpuDecodeLane;
 use self::driver::Driver;
 use self::encode::{GpuEncodeLane, OutputPool};
-use self::payload::Turns;
 use self::surfaces::SurfacePool;
 use self::transcode::GpuTranscodeLane;
 use super::{Backend, Capacity, DecodeLane, Device, DeviceImage, EncodeLane, Fence, TranscodeLane};
@@ -64,7 +63,6 @@ struct Gpu<D: Driver> {
     clock: Arc<Clock<D>>,
     surfaces: Arc<SurfacePool<D>>,
     outputs: Arc<OutputPool<D>>,
-    staging: Arc<Turns>,
 }
 
 impl<D: Driver> Gpu<D> {
@@ -76,7 +74,6 @@ impl<D: Driver> Gpu<D> {
             clock: Arc::new(Clock::new(driver)),
             surfaces: SurfacePool::new(driver, max_memory),
             outputs: OutputPool::new(driver, max_memory),
-            staging: Arc::default(),
         }
     }
 

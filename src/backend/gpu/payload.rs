@@ -1,7 +1,6 @@
 //! Takes the caller's bytes to the device: coded blocks to decode, or pixels to encode.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Gpu;
 use super::command::Command;
@@ -13,7 +12,6 @@ use crate::backend::Session;
 use crate::error::Result;
 use crate::memory;
 use crate::profile::Activity;
-use crate::runtime::pause;
 
 /// For fewer bytes, a copy of their own on the link costs more than staging them with the rest.
 const LEAST_DIRECT_BYTES: usize = 256 << 10;
@@ -22,38 +20,6 @@ const SLACK: usize = 16;
 /// More parts start the link sooner, but each costs the host a submission, which undoes that gain.
 const MOST_EARLY_UPLOADS: usize = 2;
 const LEAST_EARLY_BYTES: usize = 2 << 20;
-/// A thread alone takes about a millisecond for so many.
-const LEAST_BYTES_IN_TURNS: usize = 6 << 20;
-/// With one turn, all threads would wait whenever the system holds one of them up.
-const TURNS_AT_ONCE: usize = 2;
-
-/// Has all threads stage a few groups at a time. If each staged a group of its own, the link would
-/// have nothing to do until they all had finished.
-#[derive(Default)]
-pub struct Turns(AtomicUsize);
-
-struct Turn<'a>(&'a Turns);
-
-impl Turns {
-    /// Helps those whose turn it is until then.
-    fn take(&self, Session { workers, recorder }: &mut Session) -> Turn<'_> {
-        let (one_more, mut looks) = (|taken| (taken < TURNS_AT_ONCE).then_some(taken + 1), 0);
-        recorder.pause();
-        while self.0.fetch_update(Relaxed, Relaxed, one_more).is_err() {
-            if !workers.help() {
-                pause(&mut looks);
-            }
-        }
-        recorder.work();
-        Turn(self)
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Relaxed);
-    }
-}
 
 pub struct Payload<D: Driver> {
     buffers: Mirror<D>,
@@ -112,8 +78,6 @@ impl<D: Driver> Payload<D> {
         session: &mut Session,
     ) -> Result<Vec<Command>> {
         let route = self.make_room(gpu, pieces, session)?;
-        let bytes: usize = route.stretches.iter().map(Range::len).sum();
-        let _turn = (bytes >= LEAST_BYTES_IN_TURNS).then(|| gpu.staging.take(session));
         self.copy(&route.staged, session)?;
         let staged = route
             .stretches
