@@ -8,16 +8,6 @@ constexpr uint32_t SEGMENT_MARK = 0b1010;
 // Each cleanup pass has a multiple of 3 as its number.
 enum PassKind : uint32_t { CLEANUP, SIGNIFICANCE, REFINEMENT };
 
-// For an address in shared memory, and all lanes together. The assembler would otherwise work it
-// out anew wherever it is needed, from a register that takes tens of cycles to read.
-template <typename T> __device__ __forceinline__ T *kept_in_a_register(T *shared) {
-#ifdef __CUDA_ARCH__
-    return static_cast<T *>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, uint32_t(__cvta_generic_to_shared(shared)), lane_id())));
-#else
-    return shared;
-#endif
-}
-
 // The first pass after the segment that starts with `pass`.
 __device__ __forceinline__ uint32_t segment_end(uint32_t modes, uint32_t pass, bool is_raw) {
     if (modes & MODE_TERMINATE_ALL) return pass + 1;

@@ -31,6 +31,13 @@ public:
         filled_ += count;
     }
 
+    __device__ __forceinline__ void push_whole(const uint32_t (&words)[4]) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) *word_at(filled_ + 32 * i) = i == 0 ? pending_ | words[0] << filled_ % 32 : __funnelshift_l(words[i - 1], words[i], filled_);
+        pending_ = __funnelshift_l(words[3], 0u, filled_);
+        filled_ += 128;
+    }
+
     // The 32 bits from `position` on.
     __device__ __forceinline__ uint32_t window(uint32_t position) const {
         const uint32_t *word = word_at(position);

@@ -7,11 +7,13 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
     __shared__ union {
         CleanupTables cleanup;
         RefinementMemory refinement;
-    } phase;
-    __shared__ QuadMemory memory;
-    static_assert(sizeof phase + sizeof memory == 34560, "the host counts on it");
+    } shared_phase;
+    __shared__ QuadMemory shared_memory;
+    static_assert(sizeof shared_phase + sizeof shared_memory == 34560, "the host counts on it");
     const Stopwatch stopwatch(params);
     const long long started = clock64();
+    auto &phase = *kept_in_a_register(&shared_phase);
+    QuadMemory &memory = *kept_in_a_register(&shared_memory);
     load_table(phase.cleanup, params.tables->cleanup);
 
     const uint32_t index = warp_id() * params.blocks_per_warp + lane_id();
@@ -20,12 +22,15 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
     const uint8_t *cleanup = params.payload + block.offsets[0];
     const uint32_t length = block.lengths[0], passes = has_block ? block.passes : 0;
     const uint32_t suffix = passes > 0 ? suffix_length(cleanup, length) : 0;
+    const BlockShape shape(block);
+    const bool has_whole_runs = __all_sync(ALL_LANES, suffix == 0 || shape.quads_across % 8 == 0);
     __syncthreads();
 
     uint4 *scratch = params.scratch + block.scratch;
     if (suffix > 0) {
         QuadDecoder decoder(cleanup + (length - suffix), suffix, phase.cleanup, memory);
-        if (!decoder.decode(BlockShape(block), scratch)) params.results->report(block, FAULT_VLC_OVERRUN);
+        const bool is_intact = has_whole_runs ? decoder.decode<true>(shape, scratch) : decoder.decode<false>(shape, scratch);
+        if (!is_intact) params.results->report(block, FAULT_VLC_OVERRUN);
     } else if (passes > 0) {
         params.results->report(block, FAULT_SUFFIX_LENGTH);
     }
@@ -45,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
 constexpr int SAMPLE_THREADS = 128;
 
 // MagSgn and dequantisation.
-extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_samples(const BlockParams params) {
+extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 10) ht_decode_samples(const BlockParams params) {
     __shared__ uint32_t rings[SAMPLE_THREADS / WARP][MAGSGN_RING_WORDS + REPEATED_WORDS];
     __shared__ NarrowMemory narrow_memories[SAMPLE_THREADS / WARP];
     const Stopwatch stopwatch(params);

@@ -18,7 +18,7 @@ __device__ __forceinline__ uint2 finish_cleanup(BlockEncoder &encoder, const Blo
 }
 
 // `results` has a fault for each image, and then a length for each block.
-extern "C" __global__ void __launch_bounds__(THREADS, 6) ht_encode(const EncodeParams params) {
+extern "C" __global__ void __launch_bounds__(THREADS, 7) ht_encode(const EncodeParams params) {
     __shared__ CleanupMemory memories[THREADS / WARP];
     const Stopwatch stopwatch(params);
     const uint32_t warp = warp_id();

@@ -143,6 +143,11 @@ public:
     template <bool NARROW> __device__ __forceinline__ void code(const Block &block, bool integer, uint32_t skipped) {
         const uint32_t allowed = low_bits(block.band->magnitude_bits);
         const float scale = block.band->scale;
+        // An empty row of pairs takes less time than memory does to answer.
+        for (uint32_t y = lane_id(); y < block.height; y += WARP) {
+            prefetch(block.corner + y * block.stride);
+            if (!NARROW) prefetch(block.corner + (y * block.stride + block.width - 1));
+        }
         PairCursor cursor(block);
         // From this pair on, none has a significant neighbour unless a new sample is significant.
         uint32_t quiet_from = 0;

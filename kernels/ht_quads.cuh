@@ -76,10 +76,16 @@ public:
     // A run has four pairs of quads, of up to 30 bits each.
     __device__ __forceinline__ void top_up() {
         ring_.top_up<RUNS_PER_TOP_UP * 4 * 30 + 32>(position_, [&] {
-            const uint4 vector = loaded_;
+            const uint32_t words[4] = {reversed(loaded_.w), reversed(loaded_.z), reversed(loaded_.y), reversed(loaded_.x)};
             next_ -= sizeof(uint4);
             load_next();
-            push_word(vector.w, 12), push_word(vector.z, 8), push_word(vector.y, 4), push_word(vector.x, 0);
+            uint32_t stuffed[4];
+#pragma unroll
+            for (int i = 0; i < 4; ++i) stuffed[i] = stuffed_backwards(words[i], words[i] << 8 | (i == 0 ? last_ : words[i - 1] >> 24));
+            last_ = words[3] >> 24;
+            if ((stuffed[0] | stuffed[1] | stuffed[2] | stuffed[3]) == 0) return ring_.push_whole(words);
+#pragma unroll
+            for (int i = 0; i < 4; ++i) push_stuffed(words[i], stuffed[i], 12 - 4 * i);
         });
     }
 
@@ -100,6 +106,8 @@ private:
         if (next_ > start_) loaded_ = __ldg(reinterpret_cast<const uint4 *>(next_) - 1);
     }
 
+    static __device__ __forceinline__ uint32_t reversed(uint32_t word) { return __byte_perm(word, 0, 0x0123); }
+
     // The byte at `next_`.
     __device__ __forceinline__ void push_byte(uint32_t byte) {
         const bool stuffed = last_ > 0x8F && (byte & 0x7F) == 0x7F;
@@ -109,17 +117,10 @@ private:
     }
 
     // The four bytes at `next_ + offset`.
-    __device__ __forceinline__ void push_word(uint32_t forwards, int offset) {
-        uint32_t bits = __byte_perm(forwards, 0, 0x0123), count = 32;
-        const uint32_t stuffed = stuffed_backwards(bits, bits << 8 | last_);
-        last_ = bits >> 24;
-        if (stuffed != 0) {
-            const int inside = max(0, min(4, int(next_ + offset + 4 - start_)));
-            stream_bits_ -= __popc(stuffed & __funnelshift_lc(~0u, 0u, 8 * inside));
-            bits = remove_bits(bits, stuffed);
-            count -= __popc(stuffed);
-        }
-        ring_.push(bits, count);
+    __device__ __forceinline__ void push_stuffed(uint32_t bits, uint32_t stuffed, int offset) {
+        const int inside = max(0, min(4, int(next_ + offset + 4 - start_)));
+        stream_bits_ -= __popc(stuffed & __funnelshift_lc(~0u, 0u, 8 * inside));
+        ring_.push(remove_bits(bits, stuffed), 32 - __popc(stuffed));
     }
 
     BitColumn<RING_WORDS> ring_;
@@ -137,23 +138,30 @@ public:
     __device__ QuadDecoder(const uint8_t *suffix, uint32_t length, const CleanupTables &tables, QuadMemory &memory)
         : tables_(tables), above_(&memory.above[0][threadIdx.x]), mel_(suffix, length, tables), vlc_(suffix, length, memory) {}
 
-    // Returns whether the VLC stream was long enough.
-    __device__ __forceinline__ bool decode(const BlockShape &shape, uint4 *words) {
+    // Returns whether the VLC stream was long enough. With WHOLE_RUNS, each run has all its eight quads.
+    template <bool WHOLE_RUNS> __device__ __forceinline__ bool decode(const BlockShape &shape, uint4 *words) {
+        const auto quads_from = [&](uint32_t run) { return WHOLE_RUNS ? 8 : shape.quads_across - 8 * run; };
         for (uint32_t x = 0; x < shape.runs_across; ++x) {
             vlc_.top_up(), mel_.top_up();
-            *words++ = run<true>(0, shape.quads_across - 8 * x, above(x));
+            uint32_t bottom;
+            *words++ = run<true>(0, quads_from(x), bottom);
+            above(x) = bottom;
         }
         // One loop for all rows, so that lanes with blocks of other widths keep in step.
-        uint32_t x = 0, above_left = 0, own = above(0);
+        uint32_t x = 0, above_left = 0, own = above(0), following = above(shape.runs_across > 1);
+        left_ = 0;
         for (uint32_t done = 0; done < shape.quad_runs() - shape.runs_across; ++done) {
             if (done % RUNS_PER_TOP_UP == 0) vlc_.top_up(), mel_.top_up();
-            if (x == 0) left_ = above_left = 0, own = above(0);
             const bool last = x + 1 == shape.runs_across;
-            const uint32_t right = last ? 0 : above(x + 1);
-            const uint32_t samples = above_left >> 15 | own << 1 | right << 17;
-            *words++ = run<false>(samples | samples >> 1, shape.quads_across - 8 * x, above(x));
-            above_left = own, own = right;
-            x = last ? 0 : x + 1;
+            const uint32_t samples = above_left >> 15 | own << 1 | (last ? 0 : following << 17), next_x = last ? 0 : x + 1;
+            // The row above is read early, so that no run waits for it. In a narrow block, this run changes it.
+            const uint32_t after_next = next_x + 1 == shape.runs_across ? 0 : next_x + 1, early = above(after_next);
+            uint32_t bottom;
+            *words++ = run<false>(samples | samples >> 1, quads_from(x), bottom);
+            above(x) = bottom;
+            left_ = last ? 0 : left_, above_left = last ? 0 : own;
+            own = next_x == x ? bottom : following, following = after_next == x ? bottom : early;
+            x = next_x;
         }
         return !vlc_.overrun();
     }
@@ -163,7 +171,7 @@ private:
 
     // Bits 2q and 2q + 2 of `contexts` are what the row above adds to the context of quad q.
     template <bool FIRST_ROW>
-    __device__ __forceinline__ uint4 run(uint32_t contexts, uint32_t quads, uint16_t &bottom) {
+    __device__ __forceinline__ uint4 run(uint32_t contexts, uint32_t quads, uint32_t &bottom) {
         // In the first row, a pair's residuals can take a symbol too.
         constexpr uint32_t SYMBOLS = FIRST_ROW ? 12 : 8;
         uint32_t symbols = (mel_.peek() & low_bits(SYMBOLS)) | 1 << SYMBOLS;

@@ -109,7 +109,7 @@ struct WaveletParams : Timed {
     uint32_t count;
     uint32_t warps;
     uint32_t rows;
-    uint32_t unused;
+    uint32_t columns;
 };
 
 enum EncodeFault : uint32_t {

@@ -1,6 +1,6 @@
 // What the wavelet kernels of both directions share.
 //
-// A warp walks down a strip of 120 columns, four to a lane, with a spare lane on each side. It
+// A warp walks down a strip of up to 120 columns, four to a lane, with spare lanes on each side. It
 // lifts each row through shuffles and each column through registers, so it needs no shared memory.
 #pragma once
 
@@ -13,7 +13,6 @@ constexpr int THREADS = 128;
 constexpr int PREFETCH_ROWS = 4;
 // The most rows that a warp loads beyond either end of its own.
 constexpr int WIDEST_MARGIN = 8;
-constexpr int STRIP_COLUMNS = 4 * (WARP - 2);
 
 // One lane's share of a launch: four columns from `x`, and the rows from `top` (even) to `bottom`.
 struct Strip {
@@ -27,11 +26,11 @@ struct Strip {
         job = params.jobs + params.starts[first].job;
         const Rect window = job->window;
         const uint32_t index = warp - params.starts[first].first_warp;
-        const uint32_t across = (window.x1 - (window.x0 & ~3) + STRIP_COLUMNS - 1) / STRIP_COLUMNS;
-        x = (window.x0 & ~3) + int(index % across) * STRIP_COLUMNS + 4 * (lane_id() - 1);
+        const uint32_t across = (window.x1 - (window.x0 & ~3) + params.columns - 1) / params.columns;
+        x = (window.x0 & ~3) + int(index % across * params.columns) + 4 * (lane_id() - 1);
         top = (window.y0 & ~1) + int(index / across * params.rows);
         bottom = min(top + int(params.rows), window.y1);
-        const bool spare = lane_id() == 0 || lane_id() == WARP - 1;
+        const bool spare = lane_id() == 0 || 4u * lane_id() > params.columns;
         const auto before = [&](int end) { return low_bits(max(0, min(4, end - x))); };
         written = spare ? 0 : before(window.x1) & ~before(window.x0);
     }

@@ -87,6 +87,16 @@ template <typename T> __device__ __forceinline__ T *global(uint64_t address) {
 #endif
 }
 
+// For an address in shared memory, and all lanes together. The assembler would otherwise work it
+// out anew wherever it is needed, from a register that takes tens of cycles to read.
+template <typename T> __device__ __forceinline__ T *kept_in_a_register(T *shared) {
+#ifdef __CUDA_ARCH__
+    return static_cast<T *>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, uint32_t(__cvta_generic_to_shared(shared)), lane_id())));
+#else
+    return shared;
+#endif
+}
+
 // One load, from an address that is aligned for all the words.
 template <int WORDS> __device__ __forceinline__ void load_words(uint32_t *words, const void *address) {
     if constexpr (WORDS == 4) {

@@ -10,10 +10,8 @@ use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::image::{PixelFormat, Placement};
 use crate::memory;
 
-/// The output columns of a warp: four for each lane but the outer two.
-const STRIP_COLUMNS: u32 = 120;
+const LEAST_STRIP_ROWS: u32 = 4;
 /// Taller strips repeat less of the wavelet's work; shorter ones give more warps.
-const STRIP_ROWS: [u32; 5] = [64, 32, 16, 8, 4];
 const WANTED_WARPS_PER_MULTIPROCESSOR: u32 = 16;
 /// Rows start at multiples of a 32-byte sector, narrow ones too.
 const ROW_ALIGNMENT: u32 = 16;
@@ -70,9 +68,17 @@ pub struct WaveletParams {
     pub faults: u64,
     pub count: u32,
     pub warps: u32,
-    /// The rows of a warp.
+    /// Of a warp's strip.
     pub rows: u32,
-    pub unused: u32,
+    pub columns: u32,
+}
+
+/// A kind of launch, and the size of the strips that its warps take.
+pub trait WaveletStep: Ord + Copy {
+    /// A multiple of 4, and at most 120: four for each lane but the outer two.
+    const STRIP_COLUMNS: u32;
+    /// A power of two.
+    const MOST_STRIP_ROWS: u32;
 }
 
 /// A subband or resolution in the arena.
@@ -194,7 +200,7 @@ impl<Step> Default for Launches<Step> {
     }
 }
 
-impl<Step: Ord + Copy> Launches<Step> {
+impl<Step: WaveletStep> Launches<Step> {
     pub fn new<'a>(
         all: impl Iterator<Item = &'a Jobs<Step>> + Clone,
         multiprocessors: u32,
@@ -221,11 +227,13 @@ impl<Step: Ord + Copy> Launches<Step> {
             let total = |rows| {
                 jobs.iter().map(|&(_, [_, across, down])| across * down.div_ceil(rows)).sum::<u32>()
             };
-            let enough = |&rows: &u32| {
+            let is_enough = |rows: u32| {
                 total(rows) >= WANTED_WARPS_PER_MULTIPROCESSOR * multiprocessors * rows.min(16) / 16
             };
-            let rows =
-                STRIP_ROWS.into_iter().find(enough).unwrap_or(STRIP_ROWS[STRIP_ROWS.len() - 1]);
+            let mut rows = Step::MOST_STRIP_ROWS;
+            while rows > LEAST_STRIP_ROWS && !is_enough(rows) {
+                rows /= 2;
+            }
             let (first, mut warps) = (launches.starts.len(), 0);
             for &(_, [job, across, down]) in jobs {
                 launches.starts.push(JobStart { first_warp: warps, job });
@@ -257,18 +265,28 @@ impl<Step: Ord + Copy> Launches<Step> {
     ) -> impl DoubleEndedIterator<Item = (Step, WaveletParams)> {
         self.list.iter().map(move |&(step, first, WaveletParams { count, warps, rows, .. })| {
             let starts = tables.starts + (first * size_of::<JobStart>()) as u64;
-            (step, WaveletParams { starts, count, warps, rows, ..tables })
+            (
+                step,
+                WaveletParams {
+                    starts,
+                    count,
+                    warps,
+                    rows,
+                    columns: Step::STRIP_COLUMNS,
+                    ..tables
+                },
+            )
         })
     }
 }
 
-impl<Step> Default for Jobs<Step> {
+impl<Step: WaveletStep> Default for Jobs<Step> {
     fn default() -> Self {
         Self::with_capacity(0)
     }
 }
 
-impl<Step> Jobs<Step> {
+impl<Step: WaveletStep> Jobs<Step> {
     pub fn with_capacity(jobs: usize) -> Self {
         Self { list: Vec::with_capacity(jobs), shapes: Vec::with_capacity(jobs) }
     }
@@ -279,17 +297,14 @@ impl<Step> Jobs<Step> {
 
     pub fn push(&mut self, step: Step, job: WaveletJob) {
         let Rect { x0, y0, x1, y1 } = job.window;
-        let across = (x1 - (x0 & !3)).div_ceil(STRIP_COLUMNS);
+        let across = (x1 - (x0 & !3)).div_ceil(Step::STRIP_COLUMNS);
         self.shapes.push((step, [self.count() as u32, across, y1 - (y0 & !1)]));
         self.list.push(job);
     }
 
     /// Adds a group's jobs on the side of the pixels: together for the step `joined`, and one by
     /// one for the step `alone`.
-    pub fn push_group(&mut self, group: &[WaveletJob], joined: Option<Step>, alone: Option<Step>)
-    where
-        Step: Copy,
-    {
+    pub fn push_group(&mut self, group: &[WaveletJob], joined: Option<Step>, alone: Option<Step>) {
         if let Some(step) = joined {
             self.push(step, group[0]);
             self.list.extend(&group[1..]);

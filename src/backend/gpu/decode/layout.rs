@@ -7,7 +7,7 @@ use super::classic::{ClassicTables, Destination};
 use super::jobs::{DeviceBlock, Storage, scratch_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
-    Arena, Jobs, Plane, WaveletJob, origin_of, padded_width, relative,
+    Arena, Jobs, Plane, WaveletJob, WaveletStep, origin_of, padded_width, relative,
 };
 use crate::codestream::{Orientation, Wavelet};
 use crate::plan::{BandJob, BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
@@ -47,6 +47,11 @@ pub struct TileBase {
     pub arena: u32,
     pub scratch: u32,
     pub image: u32,
+}
+
+impl WaveletStep for Step {
+    const STRIP_COLUMNS: u32 = 120;
+    const MOST_STRIP_ROWS: u32 = 64;
 }
 
 impl Step {

@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 use super::jobs::{BandJob, refinement_units, slot_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
-    Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, WaveletJob, origin_of, padded_width, relative,
+    Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, WaveletJob, WaveletStep, origin_of, padded_width,
+    relative,
 };
 use crate::codestream::{Band, Rect, TileGeometry};
 use crate::error::Result;
@@ -54,6 +55,13 @@ pub struct ImageBase {
     pub arena: u32,
     pub slot: u32,
     pub block: u32,
+}
+
+/// Writing bounds these kernels. It is faster where fewer strips share a sector of memory, and where
+/// the warps that run together are near each other.
+impl WaveletStep for Step {
+    const STRIP_COLUMNS: u32 = 112;
+    const MOST_STRIP_ROWS: u32 = 32;
 }
 
 impl Step {
