@@ -3,8 +3,11 @@
 //! Usage: workloads FOLDER IMAGES_PER_RUN cuda|cpu THREADS [QSTEP]
 //!
 //! `HTSCOPE_BENCH_ONLY=decode` or `encode` leaves the other direction out, and `transcode` times
-//! that in place of both.
+//! that in place of both. `HTSCOPE_BENCH_PIXELS=interleaved`, `host` or `pinned` says how a GPU's
+//! decoded pixels are wanted.
 
+#[path = "support/delivery.rs"]
+mod delivery;
 #[path = "support/encoding.rs"]
 mod encoding;
 #[path = "support/files.rs"]
@@ -19,7 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use htscope::{Backend, Decoder, DecoderOptions, DeviceImage, Image, Rate};
+use htscope::{Backend, Decoder, DecoderOptions, DeviceImage, Image, Layout, PinnedBuffer, Rate};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -36,6 +39,7 @@ struct Workload {
     images_per_run: usize,
     threads: usize,
     rate: Rate,
+    layout: Layout,
     decodes: bool,
     encodes: bool,
 }
@@ -81,9 +85,8 @@ impl Workload {
     }
 
     fn decoder(&self, backend: Backend, profile: bool) -> Outcome<Decoder> {
-        Ok(Decoder::new(
-            DecoderOptions::default().backend(backend).threads(self.threads).profile(profile),
-        )?)
+        let options = DecoderOptions::default().backend(backend).layout(self.layout);
+        Ok(Decoder::new(options.threads(self.threads).profile(profile))?)
     }
 
     fn verify(&self, number: usize, image: &Image) -> Outcome<()> {
@@ -95,21 +98,38 @@ impl Workload {
         (0..).zip(images).try_for_each(|(number, image)| self.verify(number, &image.to_host()?))
     }
 
-    /// The keys of the wall time and the GPU's times per image, with `batch` images in each call.
-    fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<String> {
-        let inputs: Vec<_> = self.inputs(images).collect();
+    /// Pinned copies of the files.
+    fn pinned_files(&self) -> Outcome<Vec<Arc<PinnedBuffer>>> {
+        let pinned = |file: &Vec<u8>| {
+            let mut copy = PinnedBuffer::new(0, file.len())?;
+            copy.copy_from_slice(file);
+            Ok(Arc::new(copy))
+        };
+        self.files.iter().map(pinned).collect()
+    }
+
+    fn time_decoding(&self, inputs: &[&[u8]], batch: usize) -> Outcome<f64> {
         let run = |decoder: &mut Decoder| {
             let calls = inputs
                 .chunks(batch)
                 .flat_map(|chunk| decoder.decode_batch_to_device(chunk.iter().copied()));
             Ok(calls.collect::<Result<Vec<_>, _>>()?)
         };
-        let wall = microseconds_per_image(
+        microseconds_per_image(
             &mut self.decoder(Backend::Cuda, false)?,
-            images,
+            inputs.len(),
             run,
             |_, outputs, last| if last { self.verify_on_gpu(&outputs) } else { Ok(()) },
-        )?;
+        )
+    }
+
+    /// The keys of the wall times and the GPU's times per image, with `batch` images in each call.
+    fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<String> {
+        let inputs = Vec::from_iter(self.inputs(images).map(Vec::as_slice));
+        let wall = self.time_decoding(&inputs, batch)?;
+        let pinned = self.pinned_files()?;
+        let pinned = Vec::from_iter(pinned.iter().cycle().take(images).map(|file| &file[..]));
+        let from_pinned = self.time_decoding(&pinned, batch)?;
 
         let mut decoder = self.decoder(Backend::Cuda, true)?;
         let device_times = device_keys("decode", ["upload", "blocks", "wavelet"], batch, || {
@@ -119,7 +139,7 @@ impl Workload {
                 report.classic_tier1_us.unwrap_or(0) + report.ht_cleanup_us + report.ht_refine_us;
             Some([report.gpu_busy_us?, report.wall_total_us, report.h2d_us, blocks, report.idwt_us])
         })?;
-        Ok(format!(" decode_us={wall:.1}{device_times}"))
+        Ok(format!(" decode_us={wall:.2} decode_pinned_us={from_pinned:.2}{device_times}"))
     }
 
     /// The key of the time per image from a stream's first submission to its last result.
@@ -140,11 +160,14 @@ impl Workload {
         Ok(format!(" decode_streamed_us={wall:.2}"))
     }
 
-    fn on_gpu(&self) -> Outcome<()> {
+    /// Each with the images of a run, and those of a call.
+    fn modes(&self) -> [(&'static str, usize, usize); 2] {
         let many = self.images_per_run;
-        for (mode, images, batch) in
-            [("latency", (many / 8).max(16), 1), ("throughput", many, many)]
-        {
+        [("latency", (many / 8).max(16), 1), ("throughput", many, many)]
+    }
+
+    fn on_gpu(&self) -> Outcome<()> {
+        for (mode, images, batch) in self.modes() {
             let mut line = format!("workload={} backend=cuda mode={mode}", self.name);
             let format = self.expected[0].format();
             let (pixel_bytes, file_bytes) =
@@ -169,11 +192,16 @@ impl Workload {
         Ok(())
     }
 
-    fn decode_on_cpu(&self) -> Outcome<f64> {
-        let images = self.images_per_run;
-        let run = |decoder: &mut Decoder| Ok(decoder.decode_batch(self.inputs(images)));
+    /// Into images in ordinary host memory, which are given back to the decoder for the next run.
+    fn decode_to_images(&self, backend: Backend, images: usize, batch: usize) -> Outcome<f64> {
+        let inputs = Vec::from_iter(self.inputs(images));
+        let run = |decoder: &mut Decoder| {
+            Ok(Vec::from_iter(
+                inputs.chunks(batch).flat_map(|it| decoder.decode_batch(it.iter().copied())),
+            ))
+        };
         microseconds_per_image(
-            &mut self.decoder(Backend::Cpu, false)?,
+            &mut self.decoder(backend, false)?,
             images,
             run,
             |decoder, outputs, _| {
@@ -190,7 +218,10 @@ impl Workload {
     fn on_cpu(&self) -> Outcome<()> {
         let mut line = format!("workload={} backend=cpu threads={}", self.name, self.threads);
         if self.decodes {
-            line += &format!(" decode_us={:.1}", self.decode_on_cpu()?);
+            line += &format!(
+                " decode_us={:.1}",
+                self.decode_to_images(Backend::Cpu, self.images_per_run, self.images_per_run)?
+            );
         }
         if self.encodes {
             line += &self.encode_on_cpu()?;
@@ -217,7 +248,19 @@ fn main() -> Outcome<()> {
     }
     let folder = Path::new(folder);
     let files = files::read(folder)?;
-    let mut plain = Decoder::new(DecoderOptions::default().backend(Backend::Cpu).threads(1))?;
+    let pixels = std::env::var("HTSCOPE_BENCH_PIXELS").unwrap_or_default();
+    let layout = match &*pixels {
+        "interleaved" => Layout::Interleaved,
+        "" | "host" | "pinned" => Layout::Planar,
+        _ => {
+            return Err(format!(
+                "HTSCOPE_BENCH_PIXELS is {pixels}: give interleaved, host or pinned"
+            )
+            .into());
+        }
+    };
+    let mut plain =
+        Decoder::new(DecoderOptions::default().backend(Backend::Cpu).layout(layout).threads(1))?;
     let workload = Workload {
         name: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         expected: files.iter().map(|file| plain.decode(file)).collect::<Result<_, _>>()?,
@@ -225,11 +268,13 @@ fn main() -> Outcome<()> {
         images_per_run: images.parse()?,
         threads: threads.parse()?,
         rate: step.first().map_or(Ok(Rate::Lossless), |step| step.parse().map(Rate::Step))?,
+        layout,
         decodes: only != "encode",
         encodes: only != "decode",
     };
     match backend.as_str() {
         "cuda" | "cpu" if only == "transcode" => workload.transcode_on(backend.parse()?),
+        "cuda" if pixels == "host" || pixels == "pinned" => workload.deliver(pixels == "pinned"),
         "cuda" => workload.on_gpu(),
         "cpu" => workload.on_cpu(),
         other => Err(format!("unknown backend {other}: give cuda or cpu").into()),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use htscope::{Backend, DeviceImage, Encoded, Encoder, EncoderOptions, Pixels, Rate};
+use htscope::{
+    Backend, DeviceImage, Encoded, Encoder, EncoderOptions, ImageInfo, Pixels, Rate, inspect,
+};
 
 use crate::loss::{decibels_worse, mean_squared_error};
 use crate::{DEPTH, Outcome, STREAMED, Workload, device_keys, microseconds_per_image};
@@ -12,15 +14,20 @@ const MOST_DECIBELS: f64 = 0.01;
 
 impl Workload {
     fn encoder(&self, backend: Backend, profile: bool) -> Outcome<Encoder> {
-        let options = EncoderOptions::default().backend(backend).threads(self.threads);
-        Ok(Encoder::new(options.rate(self.rate).profile(profile))?)
+        Ok(Encoder::new(self.coding()?.backend(backend).threads(self.threads).profile(profile))?)
+    }
+
+    /// With the blocks and the tiles of the workload's files.
+    fn coding(&self) -> Outcome<EncoderOptions> {
+        let ImageInfo { block_size: [width, height], tile_size, .. } = inspect(&self.files[0])?;
+        let options = EncoderOptions::default().rate(self.rate).block_size(width, height);
+        Ok(options.tile_size(tile_size[0], tile_size[1]))
     }
 
     /// Decodes the first file of each picture. The others must have the same bytes.
     fn verify_files(&self, files: &[Encoded]) -> Outcome<()> {
         let mut decoder = self.decoder(Backend::Cpu, false)?;
-        let options = EncoderOptions::default().backend(Backend::Cpu).threads(1);
-        let mut plain = Encoder::new(options.rate(self.rate))?;
+        let mut plain = Encoder::new(self.coding()?.backend(Backend::Cpu).threads(1))?;
         for (number, file) in files.iter().enumerate() {
             let is_right = match self.expected.get(number) {
                 None => file[..] == files[number % self.expected.len()][..],
@@ -55,7 +62,7 @@ impl Workload {
         };
         let wall =
             microseconds_per_image(&mut self.encoder(backend, false)?, inputs.len(), run, check)?;
-        Ok(format!(" encode_us={wall:.1} encoded_bytes={bytes}"))
+        Ok(format!(" encode_us={wall:.2} encoded_bytes={bytes}"))
     }
 
     pub fn encode_on_cpu(&self) -> Outcome<String> {

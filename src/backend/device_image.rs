@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::error::{Result, Warning};
+use crate::error::{Error, Result, Warning};
 use crate::image::{Buffer, DeviceMemory, Image, Loss, PixelFormat, Pixels};
 
 const DEFAULT_STREAM: usize = 0;
@@ -96,6 +96,17 @@ impl DeviceImage {
         image.loss.clone_from(&self.loss);
         image.warnings.clone_from(&self.warnings);
         Ok(image)
+    }
+
+    /// The same, into memory of exactly the pixels' length. Into a
+    /// [`PinnedBuffer`](crate::PinnedBuffer) they go at the link's speed, with no copy on the host.
+    pub fn copy_to(&self, bytes: &mut [u8]) -> Result<()> {
+        if bytes.len() != self.memory.len {
+            let cause =
+                format!("the buffer has {} bytes, and the pixels {}", bytes.len(), self.memory.len);
+            return Err(Error::invalid(cause, "give a buffer of the pixels' length"));
+        }
+        self.surface.download(bytes, &self.consumers())
     }
 
     /// Copies the pixels within the GPU, after the same work as [`to_host`](Self::to_host).

@@ -72,7 +72,7 @@ impl<First: Pod, Second: Pod> TableWriter<First, Second> {
     }
 }
 
-/// For bytes that only the GPU will read. The link fetches them from memory at twice the speed at
+/// For bytes that no processor reads soon. The link fetches them from memory at twice the speed at
 /// which it gets them out of the processors' caches.
 pub fn copy_past_the_cache(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]

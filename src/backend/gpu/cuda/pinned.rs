@@ -1,4 +1,4 @@
-//! Pinned memory for the caller's inputs.
+//! Pinned memory for the caller's inputs and pixels.
 
 use std::ops::{Deref, DerefMut};
 
@@ -6,7 +6,7 @@ use super::context::Context;
 use super::handles::PinnedMemory;
 use crate::error::Result;
 
-/// Host memory that a GPU reads without a copy on the host. It dereferences to its bytes.
+/// Host memory that a GPU reads and writes without a copy on the host. It dereferences to its bytes.
 ///
 /// Read large files or pixels into one, and use it again, because pinning is slow. Memory that
 /// another library has pinned serves as well: the codec finds that out by itself.

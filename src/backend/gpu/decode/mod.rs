@@ -27,6 +27,8 @@ use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
 
 const USUAL_COMMANDS: usize = 16;
+/// More pixels would not stay in the cache for the caller. Writing past it spares reading their lines.
+const MOST_CACHED_BYTES: usize = 8 << 20;
 
 pub struct GpuDecodeLane<D: Driver> {
     gpu: Gpu<D>,
@@ -93,7 +95,9 @@ impl<D: Driver> GpuDecodeLane<D> {
             memory::reserve(&mut copies, runs.len())?;
             copies.extend(pieces_into(&runs, bytes));
         }
-        copy_in_parallel(copies, <[u8]>::copy_from_slice, session)
+        let is_large = layout.offsets.scratch - layout.offsets.outputs > MOST_CACHED_BYTES;
+        let copy = if is_large { copy_past_the_cache } else { <[u8]>::copy_from_slice };
+        copy_in_parallel(copies, copy, session)
     }
 }
 
