@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const
 constexpr int SAMPLE_THREADS = 128;
 
 // MagSgn and dequantisation.
-extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 10) ht_decode_samples(const BlockParams params) {
+extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 12) ht_decode_samples(const BlockParams params) {
     __shared__ uint32_t rings[SAMPLE_THREADS / WARP][MAGSGN_RING_WORDS + REPEATED_WORDS];
     __shared__ NarrowMemory narrow_memories[SAMPLE_THREADS / WARP];
     const Stopwatch stopwatch(params);
