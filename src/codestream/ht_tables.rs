@@ -8,6 +8,20 @@ use super::cxtvlc;
 /// The exponent of the MEL coder's run length in each of its states.
 pub const MEL_EXPONENTS: [u8; 13] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5];
 
+/// The longest MEL codeword.
+pub const MEL_STEP_BITS: u32 = 6;
+
+/// State × 64 + the next 6 bits: the symbols of the whole codewords among those bits, and then the
+/// codewords' length + 2⁸ × the number of symbols + 2¹⁶ × 64 × the new state.
+pub static MEL_STEPS: [[u32; 2]; MEL_EXPONENTS.len() << MEL_STEP_BITS] = {
+    let (mut steps, mut index) = ([[0; 2]; MEL_EXPONENTS.len() << MEL_STEP_BITS], 0);
+    while index < steps.len() {
+        steps[index] = mel_step(index >> MEL_STEP_BITS, index as u32);
+        index += 1;
+    }
+    steps
+};
+
 /// The fields of a [`DecodeTables::quad`] entry. Its low six bits are the codeword's length.
 pub mod quad {
     pub const U_OFF_SHIFT: u32 = 6;
@@ -133,6 +147,29 @@ const fn residual_table() -> [u32; 512] {
         index += 1;
     }
     table
+}
+
+const fn mel_step(mut state: usize, bits: u32) -> [u32; 2] {
+    let (mut symbols, mut count, mut used) = (0, 0, 0);
+    while used < MEL_STEP_BITS {
+        let (exponent, rest) = (MEL_EXPONENTS[state] as u32, bits << (32 - MEL_STEP_BITS + used));
+        let is_full_run = rest >> 31 != 0;
+        let (length, run) = match is_full_run {
+            true => (1, 1 << exponent),
+            false => (exponent + 1, (rest >> (31 - exponent)) + 1),
+        };
+        if used + length > MEL_STEP_BITS || count + run > u32::BITS {
+            break;
+        }
+        (used, count) = (used + length, count + run);
+        if !is_full_run {
+            symbols |= 1 << (count - 1);
+            state = state.saturating_sub(1);
+        } else if state + 1 < MEL_EXPONENTS.len() {
+            state += 1;
+        }
+    }
+    [symbols, used | count << 8 | (state as u32) << (16 + MEL_STEP_BITS)]
 }
 
 const fn sigprop_table() -> [u16; 4096] {

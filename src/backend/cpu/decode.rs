@@ -7,7 +7,7 @@ use super::grid::{BlockRows, Readable, Ring, Shared};
 use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
 use super::scratch::{Scratch, grow_states};
-use super::strips::{BlockTask, Schedule};
+use super::strips::{Block, Schedule};
 use super::synthesis::{Group, Synthesiser};
 use crate::codestream::{Rect, Wavelet};
 use crate::error::{Error, Result};
@@ -73,7 +73,7 @@ struct Unit<'a> {
 
 enum Task<'a> {
     Window(Rect),
-    Blocks(&'a BlockTask),
+    Blocks(&'a [Block]),
 }
 
 impl CpuDecoder {
@@ -199,7 +199,7 @@ impl Unit<'_> {
         let Arena { schedule, jobs, coefficients } = arena;
         for strip in schedule.strips.iter().take_while(|_| !workers.is_cancelled()) {
             let memory = Shared::new(coefficients);
-            for task in &schedule.tasks[strip.tasks.clone()] {
+            for task in schedule.tasks(strip, jobs, 1) {
                 self.decode_blocks(task, jobs, &schedule.rings, memory, tools, laps);
             }
             for window in windows(strip.area, [WINDOW_WIDTH, u32::MAX]) {
@@ -225,11 +225,11 @@ impl Unit<'_> {
             .clamp(SHARED_WINDOW[0], WINDOW_WIDTH);
         let (strips, mut phases) = (&schedule.strips, Vec::new());
         for next in 0..=strips.len() {
-            let blocks = strips.get(next).map_or(0..0, |strip| strip.tasks.clone());
+            let blocks = strips.get(next).map(|strip| schedule.tasks(strip, jobs, states.len()));
             // No blocks follow the last windows, to even out the threads' loads.
             let size = if next + 1 < strips.len() { [width, u32::MAX] } else { SHARED_WINDOW };
             let before = next.checked_sub(1).map(|strip| windows(strips[strip].area, size));
-            phases.push(Vec::from_iter(schedule.tasks[blocks].iter().map(Task::Blocks)));
+            phases.push(Vec::from_iter(blocks.into_iter().flatten().map(Task::Blocks)));
             phases.push(before.into_iter().flatten().map(Task::Window).collect());
         }
         // SAFETY: with three phases at once, a strip's blocks are done before its windows begin,
@@ -261,10 +261,11 @@ impl Unit<'_> {
         arena.jobs.clear();
         memory::reserve(&mut arena.jobs, job_count)?;
         // At worst each block has a task, which is listed in the schedule and in a phase.
-        memory::expect((2 * job_count * (size_of::<BlockTask>() + size_of::<Task>())) as u64)?;
+        memory::expect((2 * job_count * (size_of::<Block>() + size_of::<Task>())) as u64)?;
         arena.schedule.plan(self.tile, self.components, strip_samples, overlap);
         laps.lap(Activity::Plan);
         self.tile.flatten(bands, |_, job| arena.jobs.push(job));
+        arena.schedule.sort_blocks(&arena.jobs);
         laps.lap(Activity::Flatten);
         if arena.coefficients.len() < arena.schedule.memory {
             arena.coefficients.at_least(arena.schedule.memory)?;
@@ -275,40 +276,44 @@ impl Unit<'_> {
 
     fn decode_blocks(
         &self,
-        task: &BlockTask,
+        blocks: &[Block],
         jobs: &[BlockJob],
         rings: &[Ring],
         memory: Shared<u32>,
         tools: &mut Tools,
         laps: &mut Laps,
     ) {
-        let target = |job: &BlockJob| {
+        let job_of = |block: &Block| &jobs[block.job as usize];
+        let target = |block: &Block| {
+            let (job, ring) = (job_of(block), &rings[block.ring as usize]);
             // SAFETY: each block is in one task, and its ring has room for all rows of the strip.
-            unsafe {
-                BlockRows::in_ring(memory, &rings[task.ring], job.corner, [job.width, job.height])
-            }
+            unsafe { BlockRows::in_ring(memory, ring, job.corner, [job.width, job.height]) }
         };
-        let jobs = &jobs[task.jobs.clone()];
-        let has_ht = !self.tile.has_classic || jobs.iter().any(|job| job.passes > 0);
+        let jobs = blocks.iter().map(job_of);
+        let has_ht = !self.tile.has_classic || jobs.clone().any(|job| job.passes > 0);
         laps.dispatched(if has_ht { Activity::HtCleanup } else { Activity::Classic });
-        laps.also_runs(Activity::HtRefine, || jobs.iter().any(|job| job.passes > 1));
+        laps.also_runs(Activity::HtRefine, || jobs.clone().any(|job| job.passes > 1));
         laps.also_runs(Activity::Dequant, || has_ht);
-        if has_ht && tools.blocks.decode(self.context, jobs, target, laps).is_err() {
-            // The least of all faults is the same however the blocks fall into tasks.
-            for job in jobs.chunks(1) {
-                self.note(tools.blocks.decode(self.context, job, target, laps));
-            }
+        if has_ht {
+            self.note(tools.blocks.decode(
+                self.context,
+                jobs,
+                |place| target(&blocks[place]),
+                laps,
+            ));
         }
         if !self.tile.has_classic {
             return;
         }
-        for job in jobs.iter().filter(|job| job.passes == 0) {
-            match self.tile.classic_job(self.components[0].bands.start + task.ring, job) {
+        for block in blocks.iter().filter(|block| job_of(block).passes == 0) {
+            let band = self.components[0].bands.start + block.ring as usize;
+            match self.tile.classic_job(band, job_of(block)) {
                 Some(coded) => {
-                    let outcome = tools.classic.decode(self.context.file, &coded, &mut target(job));
+                    let outcome =
+                        tools.classic.decode(self.context.file, &coded, &mut target(block));
                     self.note(outcome.map_err(|fault| (coded.offset, fault)));
                 }
-                None => target(job).clear(),
+                None => target(block).clear(),
             }
         }
         laps.lap(Activity::Classic);

@@ -3,15 +3,17 @@
 
 use bytemuck::Pod;
 
+use super::vector::Vector;
+
 pub trait Sample: Pod + Default + Send + Sync {
     /// Pairs of lifting steps, which is also how many pairs of samples an output looks ahead.
     const REACH: usize;
 
-    /// Undoes one lifting step. Even steps change low-pass samples, odd ones high-pass samples.
-    fn unlift(self, step: usize, before: Self, after: Self) -> Self;
+    /// Does one lifting step, or undoes one. Even steps change the high-pass samples when going
+    /// forward, and otherwise the low-pass ones.
+    fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V;
 
-    /// Does one lifting step. Even steps change high-pass samples, odd ones low-pass samples.
-    fn lift(self, step: usize, before: Self, after: Self) -> Self;
+    fn negated_lanes<V: Vector>(samples: V) -> V;
 
     fn to_rgb(ycbcr: [Self; 3]) -> [Self; 3];
 
@@ -30,29 +32,25 @@ impl Sample for i32 {
     const REACH: usize = 1;
 
     #[inline(always)]
-    fn unlift(self, step: usize, before: Self, after: Self) -> Self {
-        let sum = before.wrapping_add(after);
-        if step == 0 {
-            self.wrapping_sub(sum.wrapping_add(2) >> 2)
+    fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V {
+        let (sum, changes_high_pass) = (before.add(after), FORWARD == (step == 0));
+        let amount = if changes_high_pass {
+            sum.shift_right(1)
         } else {
-            self.wrapping_add(sum >> 1)
-        }
+            sum.add(V::splat(2)).shift_right(2)
+        };
+        if step == 0 { own.sub(amount) } else { own.add(amount) }
+    }
+
+    #[inline(always)]
+    fn negated_lanes<V: Vector>(samples: V) -> V {
+        V::splat(0).sub(samples)
     }
 
     #[inline(always)]
     fn to_rgb([y, cb, cr]: [Self; 3]) -> [Self; 3] {
         let green = y.wrapping_sub(cb.wrapping_add(cr) >> 2);
         [green.wrapping_add(cr), green, green.wrapping_add(cb)]
-    }
-
-    #[inline(always)]
-    fn lift(self, step: usize, before: Self, after: Self) -> Self {
-        let sum = before.wrapping_add(after);
-        if step == 0 {
-            self.wrapping_sub(sum >> 1)
-        } else {
-            self.wrapping_add(sum.wrapping_add(2) >> 2)
-        }
     }
 
     #[inline(always)]
@@ -86,19 +84,20 @@ impl Sample for f32 {
     const REACH: usize = 2;
 
     #[inline(always)]
-    fn unlift(self, step: usize, before: Self, after: Self) -> Self {
-        (before + after).mul_add(-LIFTING[step], self)
+    fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V {
+        let weight = if FORWARD { LIFTING[3 - step] } else { -LIFTING[step] };
+        before.add_floats(after).mul_add(V::splat(weight.to_bits()), own)
+    }
+
+    #[inline(always)]
+    fn negated_lanes<V: Vector>(samples: V) -> V {
+        samples.xor(V::splat((-0f32).to_bits()))
     }
 
     #[inline(always)]
     fn to_rgb([y, cb, cr]: [Self; 3]) -> [Self; 3] {
         let green = cr.mul_add(-0.714_136_3, cb.mul_add(-0.344_136_3, y));
         [cr.mul_add(1.402, y), green, cb.mul_add(1.772, y)]
-    }
-
-    #[inline(always)]
-    fn lift(self, step: usize, before: Self, after: Self) -> Self {
-        (before + after).mul_add(LIFTING[3 - step], self)
     }
 
     #[inline(always)]

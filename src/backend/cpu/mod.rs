@@ -7,6 +7,7 @@ mod filter;
 mod grid;
 mod ht;
 mod lanes;
+mod lifting;
 mod recode;
 mod routines;
 mod rows;
@@ -15,6 +16,7 @@ mod screen;
 mod strips;
 mod synthesis;
 mod transcode;
+mod vector;
 mod wavelet;
 
 pub use lanes::Cpu;

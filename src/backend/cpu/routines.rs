@@ -12,10 +12,12 @@ use super::encode::rows::{self as encode_rows, SampleFormat};
 use super::encode::{self, BlockEncoder, Coefficients, Quantiser};
 use super::grid::BlockRows;
 use super::ht::magsgn::{self, MagSgn, Output};
-use super::ht::quads::{self, QuadGrid, QuadLane, Quads};
+use super::ht::quads::{self, QuadLane, Quads, Suffix};
 use super::ht::refine::{self, Refinement};
 use super::ht::{LANES, dequantise};
+use super::lifting::{self, BandRow, Columns};
 use super::rows;
+use super::vector::Portable;
 use crate::codestream::StuffedBits;
 use crate::image::SampleWidth;
 use crate::plan::{BlockFault, BlockJob, ClassicJob, Histogram, StoreJob};
@@ -36,6 +38,8 @@ struct InstructionSet {
     table: fn() -> Option<&'static Routines>,
 }
 
+type QuadsRoutine = fn(&mut [QuadLane; LANES], &[Suffix]);
+
 type MagSgnRoutine =
     fn(&mut MagSgn, &[u8], Quads, u32, Output, &mut BlockRows) -> Result<(), BlockFault>;
 
@@ -44,10 +48,11 @@ type RefineRoutine = fn(&mut Refinement, [&[u8]; 2], Quads, &BlockJob, &mut [u32
 type SegmentRoutine = fn(&mut Passes, &[u8], Range<u16>, &ClassicJob) -> Result<(), BlockFault>;
 
 type ThreeRows<T> = fn(&mut [T], &mut [T], &mut [T]);
-type AnalyseRow<T> = fn(&[T], &mut [T], &mut [T], &mut [T]);
+type Synthesise<T> = fn(&[BandRow<T>; 4], &[Columns; 2], &mut [T], &mut [T]);
+type Analyse<T> = fn(&[T], &mut [T], bool, [&mut [T]; 4]);
 
 pub struct Routines {
-    pub quads: fn(&mut [QuadLane; LANES], &[&[u8]], QuadGrid),
+    pub quads: QuadsRoutine,
     pub magsgn: MagSgnRoutine,
     pub refine: RefineRoutine,
     pub dequantise: fn(&[u32], &BlockJob, &mut BlockRows),
@@ -62,21 +67,20 @@ pub struct Routines {
 }
 
 pub struct RowRoutines<T> {
-    pub synthesise_row: fn(&[T], &[T], &mut [T]),
-    pub synthesise_columns: ThreeRows<T>,
+    pub synthesise: Synthesise<T>,
     pub to_rgb: ThreeRows<T>,
     pub store: fn(&[T], &StoreJob, SampleWidth, &mut [u8]),
+    pub interleave: fn(&[u8], SampleWidth, &mut [u8]),
     pub load: fn(&[u8], SampleFormat, &mut [T]) -> bool,
     pub to_ycbcr: ThreeRows<T>,
-    pub analyse_columns: ThreeRows<T>,
-    pub analyse_row: AnalyseRow<T>,
+    pub analyse: Analyse<T>,
 }
 
 /// Fills a table with the portable code, passing each routine through `$build`.
 macro_rules! routines {
-    ($build:ident, $bmi2:literal, $magsgn:expr) => {
+    ($build:ident, $vector:ty, $bmi2:literal, $quads:path, $magsgn:expr) => {
         Routines {
-            quads: $build!(quads::decode, a: &mut [QuadLane; LANES], b: &[&[u8]], c: QuadGrid),
+            quads: $build!($quads, a: &mut [QuadLane; LANES], b: &[Suffix]),
             magsgn: $magsgn,
             refine: $build!(refine::refine::<$bmi2>,
                 a: &mut Refinement, b: [&[u8]; 2], c: Quads, d: &BlockJob, e: &mut [u32]),
@@ -92,24 +96,21 @@ macro_rules! routines {
                 a: &mut BlockEncoder, b: Coefficients, c: Quantiser, d: u32),
             encode_cleanup: $build!(encode::encode_cleanup,
                 a: &mut BlockEncoder, b: [usize; 2], c: &mut StuffedBits, d: &mut Vec<u8>),
-            integer: routines!(@rows $build, i32),
-            float: routines!(@rows $build, f32),
+            integer: routines!(@rows $build, $vector, i32),
+            float: routines!(@rows $build, $vector, f32),
         }
     };
-    (@rows $build:ident, $t:ty) => {
+    (@rows $build:ident, $vector:ty, $t:ty) => {
         RowRoutines {
-            synthesise_row:
-                $build!(rows::synthesise_row, a: &[$t], b: &[$t], c: &mut [$t]),
-            synthesise_columns:
-                $build!(rows::synthesise_columns, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
+            synthesise: $build!(lifting::synthesise::<$t, $vector>,
+                a: &[BandRow<$t>; 4], b: &[Columns; 2], c: &mut [$t], d: &mut [$t]),
             to_rgb: $build!(rows::to_rgb, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
             store: $build!(rows::store, a: &[$t], b: &StoreJob, c: SampleWidth, d: &mut [u8]),
+            interleave: $build!(rows::interleave, a: &[u8], b: SampleWidth, c: &mut [u8]),
             load: $build!(encode_rows::load, a: &[u8], b: SampleFormat, c: &mut [$t] => bool),
             to_ycbcr: $build!(encode_rows::to_ycbcr, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
-            analyse_columns:
-                $build!(encode_rows::analyse_columns, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
-            analyse_row: $build!(encode_rows::analyse_row,
-                a: &[$t], b: &mut [$t], c: &mut [$t], d: &mut [$t]),
+            analyse: $build!(lifting::analyse::<$t, $vector>,
+                a: &[$t], b: &mut [$t], c: bool, d: [&mut [$t]; 4]),
         }
     };
 }
@@ -120,11 +121,11 @@ macro_rules! plain {
     };
 }
 
-static PLAIN: Routines = routines!(plain, false, magsgn::decode);
+static PLAIN: Routines = routines!(plain, Portable, false, quads::decode, magsgn::decode);
 
 /// Defines a function that gives the table for some x86 features, if the processor has them.
 macro_rules! x86_table {
-    ($d:tt $function:ident, $magsgn:ident, $($feature:tt),*) => {
+    ($d:tt $function:ident, $vector:ident, $quads:ident, $magsgn:ident, $($feature:tt),*) => {
         #[cfg(target_arch = "x86_64")]
         fn $function() -> Option<&'static Routines> {
             macro_rules! with_features {
@@ -135,7 +136,7 @@ macro_rules! x86_table {
                     |$d($d argument),*| unsafe { built($d($d argument),*) }
                 }};
             }
-            static TABLE: Routines = routines!(with_features, true, |state, bytes, quads, limit, output, rows| {
+            static TABLE: Routines = routines!(with_features, super::vector::x86::$vector, true, super::ht::$quads::decode, |state, bytes, quads, limit, output, rows| {
                 // SAFETY: as above.
                 unsafe { super::ht::$magsgn::decode(state, bytes, quads, limit, output, rows) }
             });
@@ -149,9 +150,9 @@ macro_rules! x86_table {
     };
 }
 
-x86_table!($ avx2, magsgn_avx2, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt");
+x86_table!($ avx2, Avx2, quads, magsgn_avx2, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt");
 // VBMI2 leaves out the first processors with AVX-512, which slow down when they use it.
-x86_table!($ avx512, magsgn_avx512, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt",
+x86_table!($ avx512, Avx512, quads_avx512, magsgn_avx512, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt",
     "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vbmi", "avx512vbmi2");
 
 impl Routines {

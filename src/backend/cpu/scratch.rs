@@ -71,12 +71,19 @@ pub fn grow_states<S: Default>(states: &mut Vec<S>, threads: usize) -> Result<()
 /// Starts fetching `bytes` from `start` into the cache. They need not exist.
 #[inline(always)]
 pub fn prefetch<T>(start: *const T, bytes: usize) {
+    (0..bytes)
+        .step_by(CACHE_LINE)
+        .for_each(|offset| prefetch_line(start.wrapping_byte_add(offset)));
+}
+
+#[inline(always)]
+pub fn prefetch_line<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
-    for offset in (0..bytes).step_by(CACHE_LINE) {
+    {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         // SAFETY: a prefetch reads nothing that the program can see, and never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.cast::<i8>().wrapping_add(offset)) };
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) };
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, bytes);
+    let _ = address;
 }

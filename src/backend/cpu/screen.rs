@@ -100,7 +100,7 @@ impl Trial {
         }
         self.samples.resize(usize::from(job.width) * usize::from(job.height), 0);
         let mut rows = Some(BlockRows::packed(&mut self.samples, job.width.into()));
-        let target = |_: &BlockJob| rows.take().expect("one job has one target");
-        self.ht.decode(context, std::slice::from_ref(job), target, laps)
+        let target = |_| rows.take().expect("one job has one target");
+        self.ht.decode(context, std::iter::once(job), target, laps)
     }
 }

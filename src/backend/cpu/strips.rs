@@ -1,12 +1,14 @@
 //! Divides a group of components into strips, each decoded from its blocks to its pixels before
 //! the next, so that only a few rows of each subband are ever in memory.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::grid::Ring;
+use super::ht::LANES;
 use super::synthesis::levels_for;
 use crate::codestream::{Orientation, Rect};
-use crate::plan::{ComponentJob, TilePlan};
+use crate::plan::{BlockJob, ComponentJob, TilePlan};
 
 /// The rows that one row of 64×64 blocks in the largest subbands makes.
 const STRIP_UNIT: u32 = 128;
@@ -17,30 +19,28 @@ const LOOK_AHEAD: u32 = 4;
 const TASK_SAMPLES: u32 = 16_384;
 const NO_ROWS: [u32; 2] = [u32::MAX; 2];
 
-/// Neighbouring blocks of one subband.
-#[derive(Debug, Clone)]
-pub struct BlockTask {
-    /// The subband's place among the group's.
-    pub ring: usize,
-    /// The blocks' places among the group's.
-    pub jobs: Range<usize>,
+#[derive(Debug, Clone, Copy)]
+pub struct Block {
+    /// The places of its subband and of its job among the group's.
+    pub ring: u32,
+    pub job: u32,
 }
 
 #[derive(Debug, Clone)]
 pub struct Strip {
     pub area: Rect,
-    /// The blocks to decode first, in [`Schedule::tasks`].
-    pub tasks: Range<usize>,
+    /// The blocks to decode first, in [`Schedule::blocks`].
+    pub blocks: Range<usize>,
 }
 
 #[derive(Debug, Default)]
 pub struct Schedule {
     pub strips: Vec<Strip>,
-    pub tasks: Vec<BlockTask>,
+    pub blocks: Vec<Block>,
     pub rings: Vec<Ring>,
     /// The coefficients in all the rings.
     pub memory: usize,
-    /// For each subband, the first row of blocks that has no task yet.
+    /// For each subband, the first row of blocks that is not listed yet.
     next_rows: Vec<u32>,
     /// For each subband, the first row that each of the two strips before reads or writes.
     rows_in_use: Vec<[u32; 2]>,
@@ -59,7 +59,7 @@ impl Schedule {
         let (window, first_band) = (components[0].window, components[0].bands.start);
         let bands = &tile.bands[first_band..components[components.len() - 1].bands.end];
         self.strips.clear();
-        self.tasks.clear();
+        self.blocks.clear();
         self.next_rows.clear();
         self.next_rows.extend(bands.iter().map(|band| band.cells.y0));
         self.rows_in_use.clear();
@@ -80,7 +80,7 @@ impl Schedule {
                 - u64::from(LOOK_AHEAD);
             let last = end + u64::from(STRIP_UNIT / 4) >= window.y1.into();
             let area = Rect { y0: top, y1: if last { window.y1 } else { end as u32 }, ..window };
-            let first_task = self.tasks.len();
+            let first_block = self.blocks.len();
             for component in components {
                 let (mut band, mut lowest) = (component.bands.end, area);
                 for level in levels_for(tile, component, area) {
@@ -92,7 +92,7 @@ impl Schedule {
                 }
                 self.require(tile, band - 1, band - 1 - first_band, lowest);
             }
-            self.strips.push(Strip { area, tasks: first_task..self.tasks.len() });
+            self.strips.push(Strip { area, blocks: first_block..self.blocks.len() });
             top = area.y1;
             if !overlap {
                 self.rows_in_use.fill(NO_ROWS);
@@ -106,7 +106,7 @@ impl Schedule {
         }
     }
 
-    /// Adds tasks for the blocks of `needed` that have none yet, and makes room for their rows.
+    /// Lists the blocks of `needed` that are not listed yet, and makes room for their rows.
     fn require(&mut self, tile: &TilePlan, band: usize, ring: usize, needed: Rect) {
         if needed.is_empty() {
             return;
@@ -122,11 +122,37 @@ impl Schedule {
         self.next_rows[ring] = end_row;
 
         let job = |row| band.first_job - group_start + band.cells.index_of([band.cells.x0, row]);
-        let per_task = (TASK_SAMPLES >> (band.block_log2[0] + band.block_log2[1])) as usize;
-        let end = job(end_row);
-        for start in (job(first_row)..end).step_by(per_task) {
-            self.tasks.push(BlockTask { ring, jobs: start..end.min(start + per_task) });
+        let block = |job: usize| Block { ring: ring as u32, job: job as u32 };
+        self.blocks.extend((job(first_row)..job(end_row)).map(block));
+    }
+
+    /// Orders each strip's blocks so that neighbours, which are decoded together, have like sizes.
+    /// Those without HT data come last.
+    pub fn sort_blocks(&mut self, jobs: &[BlockJob]) {
+        for strip in &self.strips {
+            self.blocks[strip.blocks.clone()].sort_unstable_by_key(|block| {
+                let BlockJob { passes, width, height, .. } = jobs[block.job as usize];
+                (passes == 0, Reverse([height, width].map(|side| side.div_ceil(2))), block.job)
+            });
         }
+    }
+
+    /// A strip's blocks in tasks for so many threads.
+    pub fn tasks<'a>(
+        &'a self,
+        strip: &Strip,
+        jobs: &'a [BlockJob],
+        threads: usize,
+    ) -> impl Iterator<Item = &'a [Block]> + use<'a> {
+        let mut rest = &self.blocks[strip.blocks.clone()];
+        let lanes = rest.len().div_ceil(threads).min(LANES);
+        std::iter::from_fn(move || {
+            let first = &jobs[rest.first()?.job as usize];
+            let worthwhile =
+                (TASK_SAMPLES / (u32::from(first.width) * u32::from(first.height))) as usize;
+            let count = if first.passes > 0 && worthwhile < lanes { lanes } else { worthwhile };
+            rest.split_off(..count.min(rest.len()))
+        })
     }
 }
 

@@ -9,12 +9,14 @@ use super::scratch::{Scratch, prefetch};
 use super::wavelet::{LevelStream, Source, row_length};
 use crate::codestream::{Orientation, Rect};
 use crate::error::Result;
-use crate::image::SampleWidth;
+use crate::image::{Placement, SampleWidth};
 use crate::plan::{ComponentJob, LevelJob, TilePlan};
 use crate::profile::{Activity, Laps};
 
 /// Rows that go through the last level, the colour transform and the store together, in cache.
-const CHUNK_ROWS: u32 = 8;
+const CHUNK_ROWS: u32 = 4;
+/// How far ahead of the row that is stored the output is fetched.
+const PREFETCH_ROWS: usize = 4;
 
 /// The decoded subbands of a group of components, and where its samples go.
 #[derive(Clone, Copy)]
@@ -120,14 +122,12 @@ impl<T: Sample> Synthesiser<T> {
                 (routines.to_rgb)(y, cb, cr);
                 laps.lap(Activity::Mct);
             }
-            for (component, state) in group.components.iter().zip(&self.components) {
-                for y in area.rows() {
-                    let row = &state.chunk[place(y)..][..area.width() as usize];
-                    // SAFETY: the row is in `window`.
-                    unsafe {
-                        store(routines, group, component, row, [area.x0, y], &mut self.stored_row)
-                    };
-                }
+            for y in area.rows() {
+                let row = |index: usize| {
+                    &self.components[index].chunk[place(y)..][..area.width() as usize]
+                };
+                // SAFETY: the row is in `window`.
+                unsafe { store(routines, group, row, [area.x0, y], &mut self.stored_row) };
             }
             laps.lap(Activity::Store);
         }
@@ -168,42 +168,76 @@ impl<T: Sample> Synthesiser<T> {
     }
 }
 
+/// `row` gives each component's samples from `[x, y]` on.
+///
 /// # Safety
-/// No other thread may be writing the samples of `row`, which starts at `[x, y]`.
-unsafe fn store<T: Sample>(
+/// No other thread may be writing those samples.
+unsafe fn store<'a, T: Sample>(
     routines: &RowRoutines<T>,
     group: Group,
-    component: &ComponentJob,
-    row: &[T],
+    row: impl Fn(usize) -> &'a [T],
     [x, y]: [u32; 2],
     buffer: &mut Scratch<u8>,
 ) {
-    let (placement, size) = (component.store.placement, group.sample_width.bytes());
-    let first = placement.first
-        + (y - component.window.y0) as usize * placement.row_stride
-        + (x - component.window.x0) as usize * placement.sample_stride;
-    // SAFETY: only the row's own samples are asked for.
-    let samples = |first: usize, count: usize| unsafe {
-        group.output.slice(first * size..(first + count) * size)
+    let (width, count) = (group.sample_width, row(0).len());
+    let first_of = |component: &ComponentJob| {
+        let placement = component.store.placement;
+        placement.first
+            + (y - component.window.y0) as usize * placement.row_stride
+            + (x - component.window.x0) as usize * placement.sample_stride
     };
-    if placement.sample_stride == 1 {
-        let output = samples(first, row.len());
+    let Placement { row_stride, sample_stride, .. } = group.components[0].store.placement;
+    let output = |first: usize, count: usize| {
+        // SAFETY: only the row's own samples are asked for.
+        let bytes =
+            unsafe { group.output.slice(first * width.bytes()..(first + count) * width.bytes()) };
         prefetch(
-            output.as_ptr().wrapping_add(CHUNK_ROWS as usize * placement.row_stride * size),
-            output.len(),
+            bytes.as_ptr().wrapping_add(PREFETCH_ROWS * row_stride * width.bytes()),
+            bytes.len(),
         );
-        return (routines.store)(row, &component.store, group.sample_width, output);
+        bytes
+    };
+    let components = group.components.iter().enumerate();
+    if sample_stride == 1 {
+        return components.for_each(|(index, component)| {
+            (routines.store)(
+                row(index),
+                &component.store,
+                width,
+                output(first_of(component), count),
+            )
+        });
     }
-    let stored = buffer.rows(row.len() * size);
-    (routines.store)(row, &component.store, group.sample_width, stored);
-    let places = (first..).step_by(placement.sample_stride);
+    let planes = buffer.rows(group.components.len() * count * width.bytes());
+    for ((index, component), plane) in components.zip(planes.chunks_mut(count * width.bytes())) {
+        (routines.store)(row(index), &component.store, width, plane);
+    }
+    if sample_stride == 3 && group.components.len() == 3 {
+        return (routines.interleave)(
+            planes,
+            width,
+            output(first_of(&group.components[0]), 3 * count),
+        );
+    }
+    for (component, plane) in group.components.iter().zip(planes.chunks(count * width.bytes())) {
+        // SAFETY: as above.
+        unsafe { scatter(plane, group, (first_of(component)..).step_by(sample_stride)) };
+    }
+}
+
+/// # Safety
+/// No other thread may be writing the samples at `places`.
+unsafe fn scatter(stored: &[u8], group: Group, places: impl Iterator<Item = usize>) {
+    let size = group.sample_width.bytes();
+    // SAFETY: the caller vouches for them.
+    let sample = |place: usize| unsafe { group.output.slice(place * size..(place + 1) * size) };
     match group.sample_width {
         SampleWidth::Bits8 => {
-            places.zip(&*stored).for_each(|(place, &byte)| samples(place, 1)[0] = byte);
+            places.zip(stored).for_each(|(place, &byte)| sample(place)[0] = byte);
         }
         SampleWidth::Bits16 => {
             let pairs = stored.as_chunks::<2>().0;
-            places.zip(pairs).for_each(|(place, pair)| samples(place, 1).copy_from_slice(pair));
+            places.zip(pairs).for_each(|(place, pair)| sample(place).copy_from_slice(pair));
         }
     }
 }

@@ -4,8 +4,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::rows::SampleFormat;
 use crate::backend::cpu::filter::Sample;
+use crate::backend::cpu::lifting::lead;
 use crate::backend::cpu::routines::RowRoutines;
 use crate::backend::cpu::scratch::{Scratch, prefetch};
+use crate::backend::cpu::vector::MOST_LANES;
 use crate::backend::cpu::wavelet::mirror;
 use crate::codestream::Rect;
 use crate::profile::{Activity, Laps};
@@ -35,16 +37,18 @@ pub struct Subbands {
 pub struct Analyser<T> {
     chunks: [Scratch<T>; 3],
     columns: [Scratch<T>; 3],
+    /// For the finished rows that lie outside the window.
     spare: Scratch<T>,
-    /// Places in a row beyond the extent, each with its source and whether that is negated.
-    mirrored: Vec<(usize, usize, bool)>,
+    /// Places in a row beyond the extent, each with its source.
+    mirrored: Vec<(usize, usize)>,
 }
 
 impl Subbands {
     /// Without the wavelet, the window itself is the only subband.
     pub fn of(window: Rect, transformed: bool) -> Self {
         let area = if transformed { window.cells([1, 1]) } else { window };
-        let (stride, rows) = (area.width().next_multiple_of(8) as usize, area.height() as usize);
+        let (stride, rows) =
+            ((area.width() as usize).next_multiple_of(MOST_LANES), area.height() as usize);
         Self {
             origin: [area.x0, area.y0],
             stride,
@@ -150,21 +154,29 @@ impl<T: Sample> Analyser<T> {
     ) -> bool {
         let (bands, pairs, reach) =
             (Subbands::of(window, true), window.cells([1, 1]), 2 * T::REACH as i64);
-        let (length, output) = (2 * bands.stride + 16, cast_slice_mut::<_, T>(output));
+        let (length, output) = (2 * (bands.stride + MOST_LANES), cast_slice_mut::<_, T>(output));
         for (chunk, state) in self.chunks.iter_mut().zip(&mut self.columns).take(inputs.len()) {
             chunk.rows(CHUNK_ROWS as usize * length);
-            state.rows(4 * length);
+            state.rows(2 * T::REACH * length);
         }
 
         let columns = 2 * i64::from(pairs.x0) - reach..2 * i64::from(pairs.x1) + reach;
         let held = columns.start.max(extent.x0.into())..columns.end.min(extent.x1.into());
-        let place = |x: i64| (x - columns.start) as usize;
+        let place = |x: i64| (x - 2 * i64::from(pairs.x0) + lead::<T>() as i64) as usize;
         self.mirrored.clear();
         self.mirrored.extend((columns.start..held.start).chain(held.end..columns.end).map(|x| {
-            let (source, negated) = extend(x, extent.columns());
-            (place(x), place(i64::from(source).clamp(held.start, held.end - 1)), negated)
+            let source = extend(x, extent.columns()).0;
+            (place(x), place(i64::from(source).clamp(held.start, held.end - 1)))
         }));
-        let mirrored = &self.mirrored;
+        let (mirrored, negates_even) = (&self.mirrored, extend(columns.start, extent.columns()).1);
+        // Leftovers in the margins would be transformed again and again, down to slow subnormals.
+        for chunk in &mut self.chunks[..inputs.len()] {
+            for row in chunk.chunks_exact_mut(length).take(CHUNK_ROWS as usize) {
+                row[..place(columns.start)].fill(T::default());
+                row[place(columns.end)..].fill(T::default());
+            }
+        }
+        let spare = self.spare.rows(4 * bands.stride);
 
         let from_pixels = matches!(inputs[0], Input::Pixels { .. });
         let (rows, mut in_range) =
@@ -182,7 +194,7 @@ impl<T: Sample> Analyser<T> {
                         corner.map(|at| at as usize),
                         &mut row[place(held.start)..place(held.end)],
                     );
-                    mirrored.iter().for_each(|&(to, from, _)| row[to] = row[from]);
+                    mirrored.iter().for_each(|&(to, from)| row[to] = row[from]);
                 }
             }
             laps.lap(if from_pixels { Activity::Deinterleave } else { Activity::Dwt });
@@ -197,44 +209,27 @@ impl<T: Sample> Analyser<T> {
                 for (y, two_rows) in
                     (top..).step_by(2).zip(chunk[..used].chunks_exact_mut(2 * length))
                 {
-                    let (odd, even) = two_rows.split_at_mut(length);
                     if extend(y + 1, extent.rows()).1 {
-                        even.iter_mut().for_each(|sample| *sample = sample.negated());
+                        two_rows[length..].iter_mut().for_each(|sample| *sample = sample.negated());
                     }
-                    (routines.analyse_columns)(odd, even, state);
-                    for (finished, row) in (y - reach..).zip([odd, even]) {
-                        let ahead = [
-                            held.start - i64::from(extent.x0),
-                            finished + reach + CHUNK_ROWS - i64::from(extent.y0),
-                        ];
-                        inputs[component].prefetch(
-                            ahead.map(|at| at as usize),
-                            (held.end - held.start) as usize,
-                        );
-                        let Some(finished) =
-                            u32::try_from(finished).ok().filter(|y| window.rows().contains(y))
-                        else {
-                            continue;
-                        };
-                        mirrored
-                            .iter()
-                            .filter(|each| each.2)
-                            .for_each(|&(to, ..)| row[to] = row[to].negated());
-                        let start = |band| {
-                            bands.place(
-                                component,
-                                2 * (finished as usize % 2) + band,
-                                [pairs.x0, finished / 2],
-                            )
-                        };
-                        let (low, high) = output.split_at_mut(start(1));
-                        (routines.analyse_row)(
-                            row,
-                            self.spare.rows(length),
-                            &mut low[start(0)..][..bands.stride],
-                            high,
-                        );
+                    for ahead in [0, 1].map(|row| y + row + CHUNK_ROWS - i64::from(extent.y0)) {
+                        let corner =
+                            [held.start - i64::from(extent.x0), ahead].map(|at| at as usize);
+                        inputs[component].prefetch(corner, (held.end - held.start) as usize);
                     }
+                    let own = &mut output[bands.len(component)..bands.len(component + 1)];
+                    let mut targets = own
+                        .chunks_mut(bands.rows * bands.stride)
+                        .zip(spare.chunks_mut(bands.stride));
+                    let finished = [y + 1, y + 1, y, y].map(|y| {
+                        let (band, spare) = targets.next().expect("a component has four subbands");
+                        let row =
+                            u32::try_from(y - reach).ok().filter(|y| window.rows().contains(y));
+                        row.map_or(spare, |y| {
+                            &mut band[(y / 2 - pairs.y0) as usize * bands.stride..][..bands.stride]
+                        })
+                    });
+                    (routines.analyse)(two_rows, state, negates_even, finished);
                 }
             }
             laps.lap(Activity::Dwt);

@@ -1,7 +1,6 @@
 //! The encoder's loops over rows of samples, written so that the compiler vectorises them.
 
 use crate::backend::cpu::filter::Sample;
-use crate::backend::cpu::rows::{Stencil, lift_columns};
 use crate::image::SampleWidth::{self, Bits8, Bits16};
 
 /// How a component's samples are stored.
@@ -71,27 +70,5 @@ fn each<T, const STEP: usize>(
 pub fn to_ycbcr<T: Sample>(first: &mut [T], second: &mut [T], third: &mut [T]) {
     for ((red, green), blue) in first.iter_mut().zip(second).zip(third) {
         [*red, *green, *blue] = T::to_ycbcr([*red, *green, *blue]);
-    }
-}
-
-/// Takes the next odd and even rows through the vertical lifting steps, and leaves in their place
-/// the finished rows from `T::REACH` pairs before. `state` has a row for each step.
-#[inline(always)]
-pub fn analyse_columns<T: Sample>(odd: &mut [T], even: &mut [T], state: &mut [T]) {
-    lift_columns::<T, true>(odd, even, state);
-}
-
-/// Lifts a row horizontally into its low-pass and high-pass halves. `row` starts `T::REACH` pairs
-/// before the first of `low`, and is 16 samples longer than both; `spare` is as long.
-#[inline(always)]
-pub fn analyse_row<T: Sample>(row: &[T], spare: &mut [T], low: &mut [T], high: &mut [T]) {
-    let pairs = low.len();
-    let (even, odd) = spare.split_at_mut(pairs + 8);
-    for ((even, odd), &[first, second]) in even.iter_mut().zip(&mut *odd).zip(row.as_chunks().0) {
-        (*even, *odd) = (first, second);
-    }
-    let (stencil, high) = (Stencil::<T, true>::new(odd, even, pairs), &mut high[..pairs]);
-    for index in 0..pairs {
-        [_, low[index], high[index]] = stencil.at(index);
     }
 }

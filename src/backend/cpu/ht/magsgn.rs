@@ -2,10 +2,9 @@
 
 use bytemuck::Zeroable;
 
-use super::quads::{Quads, RESIDUAL_SHIFT};
+use super::quads::{Quads, RESIDUAL_SHIFT, TOP_BITS_SHIFT, rho};
 use super::unstuff::{self, peek};
 use crate::backend::cpu::grid::BlockRows;
-use crate::codestream::ht_tables::quad;
 use crate::plan::{BlockFault, BlockJob};
 
 /// 4096 samples of 30 bits, which this many stuffed bytes surely hold.
@@ -103,7 +102,7 @@ pub fn decode(
     for y in 0..quads.grid.down {
         let pair = rows.pair(2 * y);
         for (x, &word) in quads.row(y)[..quads.grid.across].iter().enumerate() {
-            let rho = word >> quad::RHO_SHIFT & 15;
+            let (rho, word) = (rho(word), u32::from(word));
             let neighbours = above[1][x] | above[0][x + 1] | above[1][x + 1] | above[0][x + 2];
             let kappa = if rho.count_ones() > 1 { (neighbours | 2).ilog2() } else { 1 };
             let bound = kappa + (word >> RESIDUAL_SHIFT);
@@ -111,10 +110,10 @@ pub fn decode(
             for sample in 0..4 {
                 let (mut value, mut converted) = (0, 0);
                 if rho >> sample & 1 != 0 {
-                    let known = word >> (quad::E_K_SHIFT + sample) & 1;
+                    let known = word >> sample & 1;
                     let count = bound.min(max_exponent) - known;
                     value = peek(&state.stream, used.bits) as u32 & ((1 << count) - 1)
-                        | (word >> (quad::E_1_OR_RHO_SHIFT + sample) & known) << count;
+                        | (word >> (TOP_BITS_SHIFT + sample) & known) << count;
                     used.bits += count as usize;
                     converted = output.convert((value | 1) + 2, value << 31);
                 }

@@ -5,9 +5,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::magsgn::{MagSgn, Output, Used};
-use super::quads::{Quads, RESIDUAL_SHIFT};
+use super::quads::{Quads, RESIDUAL_SHIFT, TOP_BITS_SHIFT};
 use crate::backend::cpu::grid::BlockRows;
-use crate::codestream::ht_tables::quad;
 use crate::plan::BlockFault;
 
 /// The most bits that eight quads may have for one load to hold the starts of all their samples.
@@ -65,17 +64,19 @@ fn decode_rows(
         let [top, bottom] = rows.pair(2 * y);
         for (index, &words) in quads.row(y).as_chunks::<8>().0.iter().enumerate() {
             let x = 8 * index % 512;
-            let words: __m256i = cast(words);
+            let words = _mm256_cvtepu16_epi32(cast(words));
             let (mut values, mut samples) = ([zero; 4], [zero; 4]);
             if _mm256_testz_si256(words, words) == 0 {
                 let neighbours = _mm256_or_si256(
                     _mm256_or_si256(load(&above[1][x..]), load(&above[0][x + 1..])),
                     _mm256_or_si256(load(&above[1][x + 1..]), load(&above[0][x + 2..])),
                 );
-                let bound = exponent_bounds(words, neighbours);
+                let rho =
+                    _mm256_or_si256(words, _mm256_srli_epi32::<{ TOP_BITS_SHIFT as i32 }>(words));
+                let bound = exponent_bounds(words, rho, neighbours);
                 largest_bound = _mm256_max_epi32(largest_bound, bound);
                 let bound = _mm256_min_epi32(bound, splat(max_exponent));
-                let significant = flags(words, quad::RHO_SHIFT);
+                let significant = flags(rho, 0);
                 values = read_values(&state.stream, &mut position, words, bound, significant);
                 for sample in 0..4 {
                     let t = _mm256_add_epi32(_mm256_or_si256(values[sample], splat(1)), splat(2));
@@ -97,12 +98,12 @@ fn decode_rows(
 /// U: the predicted exponent κ plus the residual.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn exponent_bounds(words: __m256i, neighbours: __m256i) -> __m256i {
+fn exponent_bounds(words: __m256i, rho: __m256i, neighbours: __m256i) -> __m256i {
     // With the bit below the leading one cleared, the conversion cannot round up.
     let leading = _mm256_andnot_si256(_mm256_srli_epi32::<1>(neighbours), neighbours);
     let exponent = _mm256_srli_epi32::<23>(_mm256_castps_si256(_mm256_cvtepi32_ps(leading)));
     let log2 = _mm256_sub_epi32(exponent, splat(127));
-    let rho = _mm256_and_si256(words, splat(15 << quad::RHO_SHIFT));
+    let rho = _mm256_and_si256(rho, splat(15));
     let others = _mm256_and_si256(rho, _mm256_sub_epi32(rho, splat(1)));
     let alone = _mm256_cmpeq_epi32(others, _mm256_setzero_si256());
     let kappa = _mm256_max_epi32(_mm256_andnot_si256(alone, log2), splat(1));
@@ -120,7 +121,7 @@ fn read_values(
     significant: [__m256i; 4],
 ) -> [__m256i; 4] {
     let add = |a, b| _mm256_add_epi32(a, b);
-    let known = flags(words, quad::E_K_SHIFT);
+    let known = flags(words, 0);
     let count = |sample: usize| _mm256_and_si256(add(bound, known[sample]), significant[sample]);
     let counts = [count(0), count(1), count(2), count(3)];
     let left_column = add(counts[0], counts[1]);
@@ -147,7 +148,7 @@ fn read_values(
         [left, _mm256_srlv_epi32(left, counts[0]), right, _mm256_srlv_epi32(right, counts[2])]
     };
 
-    let top_bits = flags(words, quad::E_1_OR_RHO_SHIFT);
+    let top_bits = flags(words, TOP_BITS_SHIFT);
     let value = |sample: usize| {
         let top = _mm256_sllv_epi32(splat(1), counts[sample]);
         let read = _mm256_and_si256(windows[sample], _mm256_sub_epi32(top, splat(1)));

@@ -5,9 +5,8 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
 use super::magsgn::{MagSgn, Output, Used};
-use super::quads::{Quads, RESIDUAL_SHIFT};
+use super::quads::{Quads, RESIDUAL_SHIFT, TOP_BITS_SHIFT};
 use crate::backend::cpu::grid::BlockRows;
-use crate::codestream::ht_tables::quad;
 use crate::plan::BlockFault;
 
 /// The most bits that sixteen quads may have for two loads to hold them all.
@@ -15,7 +14,7 @@ const NEAR_BITS: usize = 1024 - 64;
 /// The most bytes that are read for sixteen quads.
 const FAR_BYTES: usize = 16 * 4 * 4 + 8;
 
-#[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt")]
+#[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512vl,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt")]
 pub fn decode(
     state: &mut MagSgn,
     bytes: &[u8],
@@ -52,7 +51,7 @@ pub fn decode(
     used.check(bits, max_exponent)
 }
 
-#[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt")]
+#[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512vl,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt")]
 fn decode_rows(
     state: &mut MagSgn,
     quads: Quads,
@@ -69,7 +68,10 @@ fn decode_rows(
             let x = 16 * index % 512;
             // SAFETY: the mask leaves out the lanes past the end of `words`.
             let words = unsafe {
-                _mm512_maskz_loadu_epi32(first_lanes(words.len()), words.as_ptr().cast())
+                _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(
+                    first_lanes(words.len()),
+                    words.as_ptr().cast(),
+                ))
             };
             let (mut values, mut samples) = ([zero; 4], [zero; 4]);
             if _mm512_test_epi32_mask(words, words) != 0 {
@@ -80,7 +82,7 @@ fn decode_rows(
                 let bound = exponent_bounds(words, neighbours);
                 largest_bound = _mm512_max_epi32(largest_bound, bound);
                 let bound = _mm512_min_epi32(bound, splat(max_exponent));
-                let significant = flags(words, quad::RHO_SHIFT);
+                let significant = significant_samples(words);
                 values = read_values(&state.stream, &mut position, words, bound, significant);
                 for sample in 0..4 {
                     let t = _mm512_add_epi32(_mm512_or_si512(values[sample], splat(1)), splat(2));
@@ -101,7 +103,10 @@ fn decode_rows(
 #[inline]
 #[target_feature(enable = "avx512f,avx512cd")]
 fn exponent_bounds(words: __m512i, neighbours: __m512i) -> __m512i {
-    let rho = _mm512_and_si512(words, splat(15 << quad::RHO_SHIFT));
+    let rho = _mm512_and_si512(
+        _mm512_or_si512(words, _mm512_srli_epi32::<TOP_BITS_SHIFT>(words)),
+        splat(15),
+    );
     let several = _mm512_test_epi32_mask(rho, _mm512_sub_epi32(rho, splat(1)));
     let zeros = _mm512_lzcnt_epi32(_mm512_or_si512(neighbours, splat(2)));
     let kappa = _mm512_mask_sub_epi32(splat(1), several, splat(31), zeros);
@@ -119,15 +124,8 @@ fn read_values(
     significant: [__mmask16; 4],
 ) -> [__m512i; 4] {
     let add = |a, b| _mm512_add_epi32(a, b);
-    let bit = |shift: u32, sample: usize| {
-        _mm512_and_si512(_mm512_srlv_epi32(words, splat(shift + sample as u32)), splat(1))
-    };
-    let known = [
-        bit(quad::E_K_SHIFT, 0),
-        bit(quad::E_K_SHIFT, 1),
-        bit(quad::E_K_SHIFT, 2),
-        bit(quad::E_K_SHIFT, 3),
-    ];
+    let bit = |sample: u32| _mm512_and_si512(_mm512_srlv_epi32(words, splat(sample)), splat(1));
+    let known = [bit(0), bit(1), bit(2), bit(3)];
     let count = |sample: usize| _mm512_maskz_sub_epi32(significant[sample], bound, known[sample]);
     let counts = [count(0), count(1), count(2), count(3)];
     let left_column = add(counts[0], counts[1]);
@@ -152,7 +150,7 @@ fn read_values(
 
     let value = |sample: usize| {
         let top_bit = _mm512_and_si512(
-            _mm512_srlv_epi32(words, splat(quad::E_1_OR_RHO_SHIFT + sample as u32)),
+            _mm512_srlv_epi32(words, splat(TOP_BITS_SHIFT + sample as u32)),
             known[sample],
         );
         let read = _mm512_andnot_si512(
@@ -190,11 +188,12 @@ fn far_window(bytes: &[u8], starts: __m512i) -> __m512i {
     _mm512_shrdv_epi32(pick(bytes), pick(&bytes[4..]), starts)
 }
 
-/// The lanes whose word has the bit for each of the four samples set.
+/// For each of the four samples, the lanes in which it is significant.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn flags(words: __m512i, shift: u32) -> [__mmask16; 4] {
-    let flag = |sample: u32| _mm512_test_epi32_mask(words, splat(1 << (shift + sample)));
+fn significant_samples(words: __m512i) -> [__mmask16; 4] {
+    let flag =
+        |sample: u32| _mm512_test_epi32_mask(words, splat((1 | 1 << TOP_BITS_SHIFT) << sample));
     [flag(0), flag(1), flag(2), flag(3)]
 }
 

@@ -1,11 +1,9 @@
 //! The MEL run-length decoder.
 
-use crate::codestream::ht_tables::MEL_EXPONENTS;
-
-/// The longest codeword.
-const MAX_CODE_BITS: u32 = 6;
+use crate::codestream::ht_tables::{MEL_STEP_BITS, MEL_STEPS};
 
 /// Decodes ahead into a queue of symbols, so that the VLC loop takes them without a branch.
+#[derive(Clone, Copy)]
 pub struct Mel<'a> {
     /// The MEL and VLC bytes, without the last, which holds only their length.
     bytes: &'a [u8],
@@ -13,50 +11,42 @@ pub struct Mel<'a> {
     /// Unread bits, from the most significant.
     bits: u64,
     bit_count: u32,
-    state: usize,
+    /// The place of the state's first step in the table.
+    state: u32,
     /// Decoded symbols, from the least significant.
-    queue: u128,
+    queue: u64,
     queued: u32,
 }
 
 impl<'a> Mel<'a> {
+    pub const EMPTY: Self =
+        Self { bytes: &[], after_ff: false, bits: 0, bit_count: 0, state: 0, queue: 0, queued: 0 };
+
     #[inline(always)]
     pub fn new(suffix: &'a [u8]) -> Self {
-        let bytes = &suffix[..suffix.len() - 1];
-        Self { bytes, after_ff: false, bits: 0, bit_count: 0, state: 0, queue: 0, queued: 0 }
+        Self { bytes: &suffix[..suffix.len() - 1], ..Self::EMPTY }
     }
 
-    /// The next `count` symbols, up to 48, with a 1 above them.
+    /// The next 32 symbols.
     #[inline(always)]
-    pub fn peek(&mut self, count: u32) -> u64 {
-        while self.queued < count {
-            self.decode_run();
+    pub fn peek(&mut self) -> u32 {
+        while self.queued < u32::BITS {
+            if self.bit_count < MEL_STEP_BITS {
+                self.refill();
+            }
+            let [symbols, step] =
+                MEL_STEPS[(self.state | (self.bits >> (64 - MEL_STEP_BITS)) as u32) as usize];
+            self.queue |= u64::from(symbols) << self.queued;
+            (self.queued, self.state) = (self.queued + (step >> 8 & 255), step >> 16);
+            (self.bits, self.bit_count) = (self.bits << (step & 63), self.bit_count - (step & 63));
         }
-        (self.queue as u64 & ((1 << count) - 1)) | 1 << count
+        self.queue as u32
     }
 
     #[inline(always)]
     pub fn skip(&mut self, count: u32) {
         self.queue >>= count;
         self.queued -= count;
-    }
-
-    #[inline(always)]
-    fn decode_run(&mut self) {
-        if self.bit_count < MAX_CODE_BITS {
-            self.refill();
-        }
-        let exponent = u32::from(MEL_EXPONENTS[self.state]);
-        let full_run = self.bits >> 63 != 0;
-        let zeros = (self.bits >> (63 - exponent)) as u32;
-        let pick = |full, short| std::hint::select_unpredictable(full_run, full, short);
-        self.queue |= u128::from(!full_run) << ((self.queued + zeros) & 127);
-        self.queued += pick(1 << exponent, zeros + 1);
-        let state = self.state as u32;
-        self.state = pick((state + 1).min(12), state.saturating_sub(1)) as usize;
-        let used = pick(1, exponent + 1);
-        self.bits <<= used;
-        self.bit_count -= used;
     }
 
     fn refill(&mut self) {

@@ -9,19 +9,21 @@ pub mod magsgn_avx2;
 pub mod magsgn_avx512;
 mod mel;
 pub mod quads;
+#[cfg(target_arch = "x86_64")]
+pub mod quads_avx512;
 pub mod refine;
 pub mod unstuff;
 
 use self::magsgn::{MagSgn, Output};
-use self::quads::{QuadGrid, QuadLane};
+use self::quads::{QuadGrid, QuadLane, Suffix};
 use self::refine::Refinement;
 use super::grid::BlockRows;
 use super::routines::Routines;
 use crate::plan::{BlockFault, BlockJob};
 use crate::profile::{Activity, Laps};
 
-/// How many blocks' VLC streams are decoded in turns, to hide the latency of their look-ups.
-pub const LANES: usize = 4;
+/// How many blocks' MEL and VLC streams are decoded together.
+pub const LANES: usize = 16;
 const MAX_SUFFIX: usize = 4079;
 /// A block of 4 columns, with its rows padded to 8.
 const MAX_PADDED_SAMPLES: usize = 8192;
@@ -58,53 +60,46 @@ impl Default for BlockDecoder {
 }
 
 impl BlockDecoder {
-    /// Decodes each job into the rows that `target` gives for it, and stops at the first fault.
-    pub fn decode<'t>(
+    /// Decodes each job into the rows that `target` gives for its place in `jobs`. Of several
+    /// faults it gives the least. It is fastest if blocks of like size follow each other.
+    pub fn decode<'j, 't>(
         &mut self,
         context: BlockContext,
-        jobs: &[BlockJob],
-        mut target: impl FnMut(&BlockJob) -> BlockRows<'t>,
+        jobs: impl Iterator<Item = &'j BlockJob>,
+        mut target: impl FnMut(usize) -> BlockRows<'t>,
         laps: &mut Laps,
     ) -> Result<(), Failure> {
-        let mut rest = jobs;
-        while let Some(first) = rest.first() {
-            if first.passes == 0 {
-                target(first).clear();
-                rest = &rest[1..];
-                continue;
+        let (mut jobs, mut least) = (jobs.enumerate().peekable(), None::<Failure>);
+        let mut note = |job: &BlockJob, fault| {
+            let failure = (job.offsets[0], fault);
+            least = Some(least.map_or(failure, |earlier| earlier.min(failure)));
+        };
+        while let Some(&(_, first)) = jobs.peek() {
+            let (mut coded, mut suffixes) =
+                ([(0, first, &[][..]); LANES], [Suffix::default(); LANES]);
+            let mut count = 0;
+            while count < LANES
+                && let Some((place, job)) = jobs.next()
+            {
+                if job.passes == 0 {
+                    target(place).clear();
+                } else if let Some((prefix, bytes)) = split_cleanup(context.file, job) {
+                    let grid = QuadGrid::new(job.width.into(), job.height.into());
+                    (coded[count], suffixes[count]) =
+                        ((place, job, prefix), Suffix { bytes, grid });
+                    count += 1;
+                } else {
+                    note(job, BlockFault::SuffixLength);
+                }
             }
-            let alike = |job: &&BlockJob| {
-                (job.width, job.height) == (first.width, first.height)
-                    && job.passes > 0
-                    && split_cleanup(context.file, job).is_ok()
-            };
-            let alike = rest.iter().take(LANES).take_while(alike).count();
-            let (group, later) = rest.split_at(1 << alike.max(1).ilog2());
-            self.decode_alike(context, group, &mut target, laps)?;
-            rest = later;
+            (context.routines.quads)(&mut self.lanes, &suffixes[..count]);
+            for (lane, &(place, job, prefix)) in coded[..count].iter().enumerate() {
+                self.finish_block(context, lane, prefix, job, target(place), laps)
+                    .unwrap_or_else(|fault| note(job, fault));
+            }
         }
         laps.lap(Activity::HtCleanup);
-        Ok(())
-    }
-
-    fn decode_alike<'t>(
-        &mut self,
-        context: BlockContext,
-        jobs: &[BlockJob],
-        target: &mut impl FnMut(&BlockJob) -> BlockRows<'t>,
-        laps: &mut Laps,
-    ) -> Result<(), Failure> {
-        let grid = QuadGrid::new(jobs[0].width.into(), jobs[0].height.into());
-        let (mut prefixes, mut suffixes) = ([&[][..]; LANES], [&[][..]; LANES]);
-        for (lane, job) in jobs.iter().enumerate() {
-            (prefixes[lane], suffixes[lane]) = split_cleanup(context.file, job)?;
-        }
-        (context.routines.quads)(&mut self.lanes, &suffixes[..jobs.len()], grid);
-        for (lane, job) in jobs.iter().enumerate() {
-            self.finish_block(context, lane, prefixes[lane], job, target(job), laps)
-                .map_err(|fault| (job.offsets[0], fault))?;
-        }
-        Ok(())
+        least.map_or(Ok(()), Err)
     }
 
     fn finish_block(
@@ -152,13 +147,10 @@ fn segment<'a>(file: &'a [u8], job: &BlockJob, piece: usize) -> &'a [u8] {
     &file[job.offsets[piece] as usize..][..job.lengths[piece].into()]
 }
 
-/// The MagSgn bytes of a cleanup segment, and those of MEL and VLC.
-fn split_cleanup<'a>(file: &'a [u8], job: &BlockJob) -> Result<(&'a [u8], &'a [u8]), Failure> {
+/// The MagSgn bytes of a cleanup segment, and those of MEL and VLC, if their length is possible.
+fn split_cleanup<'a>(file: &'a [u8], job: &BlockJob) -> Option<(&'a [u8], &'a [u8])> {
     let cleanup = segment(file, job, 0);
     let length = cleanup.len();
     let suffix = usize::from(cleanup[length - 1]) << 4 | usize::from(cleanup[length - 2] & 15);
-    if !(2..=length.min(MAX_SUFFIX)).contains(&suffix) {
-        return Err((job.offsets[0], BlockFault::SuffixLength));
-    }
-    Ok(cleanup.split_at(length - suffix))
+    (2..=length.min(MAX_SUFFIX)).contains(&suffix).then(|| cleanup.split_at(length - suffix))
 }

@@ -1,6 +1,7 @@
 //! The serial half of the cleanup pass: MEL and VLC, to a word for each quad.
 //!
-//! A word is the quad's entry in the VLC table, with its exponent residual u in the top byte.
+//! From its lowest bits, a word has ε_k; then ε_1 where ε_k is set and ρ elsewhere; and then the
+//! exponent residual u.
 
 use bytemuck::Zeroable;
 
@@ -10,7 +11,10 @@ use super::unstuff::{self, peek};
 use crate::codestream::ht_tables::{DECODE_TABLES, pair_mode, quad};
 use crate::plan::BlockFault;
 
-pub const RESIDUAL_SHIFT: u32 = 24;
+pub const TOP_BITS_SHIFT: u32 = 4;
+pub const RESIDUAL_SHIFT: u32 = 8;
+/// How many blocks' VLC streams are decoded in turns, to hide the latency of their look-ups.
+const TURNS: usize = 4;
 /// Quads decoded between two looks at the MEL queue.
 const RUN: usize = 32;
 /// 512 rows of 8 words, a zero word before them, and room to read a whole run in the last.
@@ -19,7 +23,7 @@ const FIRST_WORD: usize = 8;
 /// A block's 512 pairs of quads can use 30 bits each, which 2200 stuffed bytes surely hold.
 const MAX_VLC_BYTES: usize = 2200;
 /// The low half of the VLC stream's first byte belongs to the length.
-const FIRST_VLC_BIT: usize = 4;
+pub const FIRST_VLC_BIT: usize = 4;
 
 /// Where the next MEL symbol goes in an index of [`QUADS`].
 const MEL_BIT: u32 = 10;
@@ -41,7 +45,7 @@ static QUADS: [[u32; 2 << MEL_BIT]; 2] = {
 };
 
 /// The quads of a block.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct QuadGrid {
     pub across: usize,
     pub down: usize,
@@ -49,10 +53,17 @@ pub struct QuadGrid {
     stride: usize,
 }
 
+/// The MEL and VLC bytes of a block.
+#[derive(Clone, Copy, Default)]
+pub struct Suffix<'a> {
+    pub bytes: &'a [u8],
+    pub grid: QuadGrid,
+}
+
 /// The decoded words of a block.
 #[derive(Clone, Copy)]
 pub struct Quads<'a> {
-    words: &'a [u32],
+    words: &'a [u16],
     pub grid: QuadGrid,
 }
 
@@ -60,14 +71,14 @@ pub struct Quads<'a> {
 #[derive(Zeroable)]
 #[repr(C, align(64))]
 pub struct QuadLane {
-    words: [u32; MAX_WORDS],
+    words: [u16; MAX_WORDS],
     /// What the row above adds to the contexts of the current run.
     contexts: [u32; RUN],
     /// Its quads' table entries; and for each pair, its U-VLC table entry and the bits for that.
     entries: [[u32; RUN / 2]; 2],
     residuals: [[u32; RUN / 2]; 2],
-    vlc: [u8; 4096 + 8],
-    overrun: bool,
+    pub(super) vlc: [u8; 4096 + 8],
+    pub(super) overrun: bool,
 }
 
 /// The state that passes from one quad to the next.
@@ -80,6 +91,12 @@ struct Cursor {
     left: u32,
 }
 
+/// Which of a quad's samples are significant.
+#[inline(always)]
+pub fn rho(word: u16) -> u16 {
+    (word | word >> TOP_BITS_SHIFT) & 15
+}
+
 impl QuadGrid {
     pub fn new(width: usize, height: usize) -> Self {
         let across = width.div_ceil(2);
@@ -90,7 +107,7 @@ impl QuadGrid {
 impl<'a> Quads<'a> {
     /// A row, padded with zero words to a multiple of 8.
     #[inline(always)]
-    pub fn row(&self, y: usize) -> &'a [u32] {
+    pub fn row(&self, y: usize) -> &'a [u16] {
         &self.words[y * self.grid.stride..][..self.grid.across.next_multiple_of(8)]
     }
 }
@@ -103,18 +120,33 @@ impl QuadLane {
         Ok(Quads { words: &self.words[FIRST_WORD..], grid })
     }
 
+    /// Unstuffs the VLC stream, and returns the number of its bits.
+    #[inline(always)]
+    pub(super) fn load(&mut self, suffix: &[u8]) -> usize {
+        let (bytes, length) = suffix.split_at(suffix.len() - 2);
+        let bytes = &bytes[bytes.len().saturating_sub(MAX_VLC_BYTES)..];
+        unstuff::backward(length[0] | 15, bytes, &mut self.vlc)
+    }
+
+    /// The words from the row `y` on, with room for a run.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub(super) fn words_from(&mut self, grid: QuadGrid, y: usize) -> &mut [u16] {
+        &mut self.words[FIRST_WORD + y * grid.stride..]
+    }
+
     /// Returns whether any context is not 0.
     #[inline(always)]
     fn find_contexts(&mut self, above: usize) -> bool {
-        const LEFT: u32 = 1 << quad::BOTTOM_SHIFT;
-        const RIGHT: u32 = 2 << quad::BOTTOM_SHIFT;
+        const LEFT: u16 = 0x22;
+        const RIGHT: u16 = 0x88;
         let words = &self.words[above - 1..][..RUN + 2];
         let mut any = 0;
         for (x, context) in self.contexts.iter_mut().enumerate() {
-            let north_west = words[x] >> 1 | words[x + 1];
-            let north_east = words[x + 1] | words[x + 2] << 1;
-            *context = (north_west & LEFT) >> 3 | (north_east & RIGHT) >> 2;
-            any |= *context;
+            let north_west = words[x] & RIGHT | words[x + 1] & LEFT;
+            let north_east = words[x + 1] & RIGHT | words[x + 2] & LEFT;
+            let own = (north_west.min(1) | north_east.min(1) << 2) << quad::CONTEXT_SHIFT;
+            (*context, any) = (own.into(), any | own);
         }
         any != 0
     }
@@ -130,48 +162,55 @@ impl QuadLane {
             let first = (entry >> 16).wrapping_add(suffixes & !(u32::MAX << first_suffix));
             let second = (entry >> 24).wrapping_add(suffixes >> first_suffix);
             let word = |quad: usize, residual: u32| {
-                self.entries[quad][pair] & !TAKES_SYMBOL | residual << RESIDUAL_SHIFT
+                self.entries[quad][pair] >> quad::E_K_SHIFT & 255
+                    | (residual & 255) << RESIDUAL_SHIFT
             };
-            *words = [word(0, first), word(1, second)];
+            *words =
+                bytemuck::cast::<_, [u16; 2]>((word(0, first) | word(1, second) << 16).to_le())
+                    .map(u16::from_le);
         }
     }
 }
 
-/// Decodes the blocks whose MEL and VLC bytes are `suffixes`: 1, 2 or 4 of them.
+/// Decodes each block into the lane at the same place. Those of one size should follow each other.
 #[inline(always)]
-pub fn decode(lanes: &mut [QuadLane; LANES], suffixes: &[&[u8]], grid: QuadGrid) {
-    match (suffixes, lanes) {
-        (&[a, b, c, d], lanes) => decode_together(lanes, [a, b, c, d], grid),
-        (&[a, b], [two @ .., _, _]) => decode_together(two, [a, b], grid),
-        (_, [one @ .., _, _, _]) => decode_together(one, [suffixes[0]], grid),
+pub fn decode(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
+    let mut done = 0;
+    while let rest @ [first, ..] = &blocks[done..] {
+        let lanes = &mut lanes[done..];
+        done += match rest.iter().take(TURNS).take_while(|it| it.grid == first.grid).count() {
+            TURNS => decode_together::<TURNS>(lanes, rest),
+            1 => decode_together::<1>(lanes, rest),
+            _ => decode_together::<2>(lanes, rest),
+        };
     }
 }
 
+/// Decodes the first `N` blocks, and returns that number.
 #[inline(always)]
-fn decode_together<const N: usize>(
-    lanes: &mut [QuadLane; N],
-    suffixes: [&[u8]; N],
-    grid: QuadGrid,
-) {
-    let mut vlc_bits = [0; N];
+fn decode_together<const N: usize>(lanes: &mut [QuadLane], blocks: &[Suffix]) -> usize {
+    let (lanes, grid) =
+        (lanes.first_chunk_mut::<N>().expect("each block has a lane"), blocks[0].grid);
+    let (mut vlc_bits, mut mels) = ([0; N], [Mel::EMPTY; N]);
     for lane in 0..N {
-        let (bytes, length) = suffixes[lane].split_at(suffixes[lane].len() - 2);
-        let bytes = &bytes[bytes.len().saturating_sub(MAX_VLC_BYTES)..];
-        vlc_bits[lane] = unstuff::backward(length[0] | 15, bytes, &mut lanes[lane].vlc);
+        (vlc_bits[lane], mels[lane]) =
+            (lanes[lane].load(blocks[lane].bytes), Mel::new(blocks[lane].bytes));
     }
-    let mut mels = suffixes.map(Mel::new);
     let mut cursors = [Cursor { position: FIRST_VLC_BIT, mel: 0, left: 0 }; N];
 
     for y in 0..grid.down {
         let row = FIRST_WORD + y * grid.stride;
         cursors.iter_mut().for_each(|cursor| cursor.left = 0);
-        for x in (0..grid.across).step_by(RUN) {
-            let count = RUN.min(grid.across - x);
-            // In the first row, a pair's residuals can take a symbol too.
+        // In the first row, a pair's residuals can take a symbol too.
+        let run = if y == 0 { RUN / 2 } else { RUN };
+        for x in (0..grid.across).step_by(run) {
+            let count = run.min(grid.across - x);
             let symbols = if y == 0 { count + count / 2 } else { count } as u32;
             let mut empty = y > 0;
             for lane in 0..N {
-                cursors[lane].mel = mels[lane].peek(symbols) << MEL_BIT;
+                // A 1 above the symbols shows how many have been taken.
+                let (next, end) = (u64::from(mels[lane].peek()), 1 << symbols);
+                cursors[lane].mel = (next & (end - 1) | end) << MEL_BIT;
                 let busy = y > 0 && lanes[lane].find_contexts(row + x - grid.stride);
                 empty &= !busy
                     && cursors[lane].left & quad::CONTEXT_MASK == 0
@@ -196,6 +235,7 @@ fn decode_together<const N: usize>(
     for lane in 0..N {
         lanes[lane].overrun = cursors[lane].position > vlc_bits[lane];
     }
+    N
 }
 
 #[inline(always)]

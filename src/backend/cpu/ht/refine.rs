@@ -4,9 +4,9 @@
 
 use bytemuck::Zeroable;
 
-use super::quads::Quads;
+use super::quads::{Quads, rho};
 use super::unstuff::{self, peek};
-use crate::codestream::ht_tables::{DECODE_TABLES, quad};
+use crate::codestream::ht_tables::DECODE_TABLES;
 use crate::plan::BlockJob;
 
 /// Two bits for each of 4096 samples, which this many stuffed bytes surely hold.
@@ -134,7 +134,7 @@ fn inside(width: usize, height: usize, group: usize, stripe: usize) -> u32 {
 fn find_significance(quads: Quads, width: usize, height: usize, stripe: usize, masks: &mut Stripe) {
     let groups = width.div_ceil(4);
     masks[..groups + 2].fill(0);
-    let spread = |word: u32| word >> quad::RHO_SHIFT & 3 | word >> (quad::RHO_SHIFT - 2) & 0x30;
+    let spread = |word: u16| u32::from(rho(word) | rho(word) << 2) & 0x33;
     let rows = inside(4, height, 0, stripe);
     for y in 2 * stripe..quads.grid.down.min(2 * stripe + 2) {
         for (mask, pair) in masks[1..=groups].iter_mut().zip(quads.row(y).as_chunks::<2>().0) {

@@ -6,11 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::codestream::classic_tables::{DEVICE_TABLES, DeviceTables};
-use crate::codestream::ht_tables::{DECODE_TABLES, MEL_EXPONENTS, quad};
+use crate::codestream::ht_tables::{DECODE_TABLES, MEL_STEPS, quad};
 
-/// The longest MEL codeword.
-const MEL_STEP_BITS: u32 = 6;
-const MEL_STEPS: usize = MEL_EXPONENTS.len() << MEL_STEP_BITS;
 const RESIDUALS: usize = 6 * 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -24,9 +21,7 @@ pub struct Tables {
     residual_prefixes: [u32; RESIDUALS],
     /// From the lowest byte: the prefixes' length + 2, the first suffix's, and each suffix's mask.
     residual_suffixes: [u32; RESIDUALS],
-    /// State × 64 + the next 6 bits: the symbols of the whole codewords among those bits, and then
-    /// the codewords' length + 2⁸ × the number of symbols + 2¹⁶ × 64 × the new state.
-    mel: [[u32; 2]; MEL_STEPS],
+    mel: [[u32; 2]; MEL_STEPS.len()],
     /// Indexed as the CPU's: the bits used + 2⁵ × the new samples with their vertical neighbours +
     /// 2¹² × the new samples.
     sigprop: [u16; 4096],
@@ -40,7 +35,7 @@ pub const TABLES: Tables = {
         quad: DECODE_TABLES.quad,
         residual_prefixes: [0; RESIDUALS],
         residual_suffixes: [0; RESIDUALS],
-        mel: [[0; 2]; MEL_STEPS],
+        mel: MEL_STEPS,
         sigprop: DECODE_TABLES.sigprop,
         deposit: [0; 256],
         classic: DEVICE_TABLES,
@@ -62,9 +57,6 @@ pub const TABLES: Tables = {
             tables.residual_prefixes[index] = entry & 0xFFFF_00FF;
             tables.residual_suffixes[index] = suffix_entry(entry);
         }
-        if index < MEL_STEPS {
-            tables.mel[index] = mel_step(index >> MEL_STEP_BITS, index as u32);
-        }
         index += 1;
     }
     tables
@@ -80,27 +72,4 @@ const fn suffix_entry(entry: u32) -> u32 {
     let (prefixes, first) = (entry >> 8 & 7, entry >> 11 & 7);
     let second = (entry & 31) - prefixes - first;
     (prefixes + 2) | first << 8 | ((1 << first) - 1) << 16 | ((1 << second) - 1) << 24
-}
-
-const fn mel_step(mut state: usize, bits: u32) -> [u32; 2] {
-    let (mut symbols, mut count, mut used) = (0, 0, 0);
-    while used < MEL_STEP_BITS {
-        let (exponent, rest) = (MEL_EXPONENTS[state] as u32, bits << (32 - MEL_STEP_BITS + used));
-        let is_full_run = rest >> 31 != 0;
-        let (length, run) = match is_full_run {
-            true => (1, 1 << exponent),
-            false => (exponent + 1, (rest >> (31 - exponent)) + 1),
-        };
-        if used + length > MEL_STEP_BITS || count + run > u32::BITS {
-            break;
-        }
-        (used, count) = (used + length, count + run);
-        if !is_full_run {
-            symbols |= 1 << (count - 1);
-            state = state.saturating_sub(1);
-        } else if state + 1 < MEL_EXPONENTS.len() {
-            state += 1;
-        }
-    }
-    [symbols, used | count << 8 | (state as u32) << (16 + MEL_STEP_BITS)]
 }

@@ -9,8 +9,10 @@ use crate::backend::cpu::encode::{BlockEncoder, Coefficients, Quantiser};
 use crate::backend::cpu::grid::{BlockRows, Ring, Shared};
 use crate::backend::cpu::ht::LANES;
 use crate::backend::cpu::ht::magsgn::{MagSgn, Output};
-use crate::backend::cpu::ht::quads::{QuadGrid, QuadLane};
-use crate::backend::cpu::routines::{MagSgnRoutine, PLAIN, RefineRoutine, SegmentRoutine};
+use crate::backend::cpu::ht::quads::{QuadGrid, QuadLane, Suffix};
+use crate::backend::cpu::routines::{
+    MagSgnRoutine, PLAIN, QuadsRoutine, RefineRoutine, SegmentRoutine,
+};
 use crate::codestream::{Modes, Orientation, StuffedBits, classic_tables};
 use crate::plan::{BlockFault, BlockJob, ClassicJob, Histogram};
 
@@ -126,7 +128,7 @@ impl Segment {
 
     fn plain_quads(&self, [width, height]: Size) -> (Box<[QuadLane; LANES]>, QuadGrid) {
         let (mut lanes, grid) = (bytemuck::zeroed_box(), QuadGrid::new(width, height));
-        (PLAIN.quads)(&mut lanes, &[&self.suffix], grid);
+        (PLAIN.quads)(&mut lanes, &[Suffix { bytes: &self.suffix, grid }]);
         (lanes, grid)
     }
 }
@@ -145,22 +147,29 @@ fn job([width, height]: Size) -> BlockJob {
     BlockJob { width: width as u16, height: height as u16, ..BlockJob::default() }
 }
 
-pub fn quads(
-    routine: fn(&mut [QuadLane; LANES], &[&[u8]], QuadGrid),
-    inputs: &mut Inputs,
-) -> [Vec<Result<Vec<u32>, BlockFault>>; 2] {
+pub fn quads(routine: QuadsRoutine, inputs: &mut Inputs) -> [Vec<Result<Vec<u16>, BlockFault>>; 2] {
     let mut lanes = bytemuck::zeroed_box();
     [(); 2].map(|()| {
-        let (size, count) = (size(inputs), inputs.pick(&[1, 2, LANES]));
-        let segments: Vec<_> = (0..count).map(|_| Segment::new(inputs, size)).collect();
-        let suffixes: Vec<_> = segments.iter().map(|segment| &segment.suffix[..]).collect();
-        let grid = QuadGrid::new(size[0], size[1]);
-        routine(&mut lanes, &suffixes, grid);
-        let words = |lane: &QuadLane| {
+        // Many blocks share the lanes of a vector, if they are at most 64 wide and not too unlike.
+        let (is_many, [width, height]) = (inputs.one_in(2), size(inputs));
+        let count = if is_many { inputs.within(5, LANES as u32) } else { inputs.within(1, 4) };
+        let largest = if is_many { [width.min(64), height.min(12)] } else { [width, height] };
+        let own_size = |side: usize, inputs: &mut Inputs| {
+            if inputs.one_in(4) { 1 + inputs.below(side) } else { side }
+        };
+        let sizes = Vec::from_iter((0..count).map(|_| largest.map(|side| own_size(side, inputs))));
+        let segments = Vec::from_iter(sizes.iter().map(|&size| Segment::new(inputs, size)));
+        let suffixes = segments.iter().zip(sizes).map(|(segment, [width, height])| Suffix {
+            bytes: &segment.suffix,
+            grid: QuadGrid::new(width, height),
+        });
+        let suffixes = Vec::from_iter(suffixes);
+        routine(&mut lanes, &suffixes);
+        let words = |(lane, &Suffix { grid, .. }): (&QuadLane, &Suffix)| {
             let quads = lane.quads(grid)?;
             Ok((0..grid.down).flat_map(|y| quads.row(y)).copied().collect())
         };
-        lanes[..count].iter().map(words).collect()
+        lanes.iter().zip(&suffixes).map(words).collect()
     })
 }
 

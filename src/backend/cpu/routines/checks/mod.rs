@@ -47,8 +47,8 @@ fn check_table(set: &str, table: &Routines) {
 }
 
 fn check_rows<T: TestSample>(set: &str, plain: &RowRoutines<T>, table: &RowRoutines<T>) {
-    check_fields!(set, RowRoutines, plain, table, rows: synthesise_row, synthesise_columns, to_rgb,
-        store, load, to_ycbcr, analyse_columns, analyse_row;);
+    check_fields!(set, RowRoutines, plain, table, rows: synthesise, to_rgb, store, interleave, load,
+        to_ycbcr, analyse;);
 }
 
 #[test]

@@ -3,11 +3,12 @@
 use super::inputs::Inputs;
 use crate::backend::cpu::encode::rows::SampleFormat;
 use crate::backend::cpu::filter::Sample;
-use crate::backend::cpu::routines::{AnalyseRow, ThreeRows};
+use crate::backend::cpu::lifting::{BandRow, Columns, NO_COLUMN};
+use crate::backend::cpu::routines::{Analyse, Synthesise, ThreeRows};
+use crate::backend::cpu::vector::MOST_LANES;
 use crate::image::{Placement, SampleWidth};
 use crate::plan::StoreJob;
 
-pub use self::synthesise_columns as analyse_columns;
 pub use self::to_rgb as to_ycbcr;
 
 pub trait TestSample: Sample {
@@ -68,46 +69,61 @@ fn sample_format(inputs: &mut Inputs) -> SampleFormat {
     }
 }
 
-fn three_rows<T: TestSample>(
-    routine: ThreeRows<T>,
-    inputs: &mut Inputs,
-    multiples: [usize; 3],
-) -> [Vec<u32>; 3] {
+pub fn to_rgb<T: TestSample>(routine: ThreeRows<T>, inputs: &mut Inputs) -> [Vec<u32>; 3] {
     let length = inputs.row_length();
-    let mut rows = multiples.map(|multiple| Row::new(inputs, multiple * length));
+    let mut rows = [(); 3].map(|()| Row::new(inputs, length));
     let [first, second, third] = rows.each_mut().map(Row::samples);
     routine(first, second, third);
     rows.map(Row::bits)
 }
 
-pub fn to_rgb<T: TestSample>(routine: ThreeRows<T>, inputs: &mut Inputs) -> [Vec<u32>; 3] {
-    three_rows(routine, inputs, [1, 1, 1])
+/// Each instruction set lays its state out in its own way, so that shows only in the later rows.
+const ROW_PAIRS: usize = 4;
+
+pub fn synthesise<T: TestSample>(routine: Synthesise<T>, inputs: &mut Inputs) -> Vec<Vec<u32>> {
+    let length = inputs.row_length();
+    let pairs = length.max(1).next_multiple_of(MOST_LANES);
+    let columns = [(); 2].map(|()| {
+        let first = (T::REACH + inputs.below(T::REACH + 1)) as isize - MOST_LANES as isize;
+        let mirrored = |place: isize| place.abs().min(length as isize - 1 - place.rem_euclid(2));
+        let places = (first..).take(MOST_LANES + pairs).map(|place| match length {
+            _ if (0..length as isize).contains(&place) => place as u32,
+            0..3 => NO_COLUMN,
+            _ => mirrored(place.max(-2)) as u32,
+        });
+        Columns { first, places: places.collect() }
+    });
+    let mut state = vec![T::default(); 4 * T::REACH * pairs];
+    let next_rows = |_| {
+        let (mut rows, mut output) =
+            ([(); 4].map(|()| Row::new(inputs, length)), Row::new(inputs, 4 * pairs));
+        let bands = rows.each_mut().map(|row| BandRow { samples: row.samples(), ahead: length });
+        routine(&bands, &columns, &mut state, output.samples());
+        output.bits()
+    };
+    (0..ROW_PAIRS).map(next_rows).collect()
 }
 
-pub fn synthesise_columns<T: TestSample>(
-    routine: ThreeRows<T>,
-    inputs: &mut Inputs,
-) -> [Vec<u32>; 3] {
-    three_rows(routine, inputs, [1, 1, 4])
+pub fn analyse<T: TestSample>(routine: Analyse<T>, inputs: &mut Inputs) -> Vec<[Vec<u32>; 4]> {
+    let (pairs, negates_even) =
+        (inputs.row_length().next_multiple_of(MOST_LANES), inputs.one_in(4));
+    let length = 4 * (pairs + MOST_LANES);
+    let mut state = vec![T::default(); T::REACH * length];
+    let next_rows = |_| {
+        let (mut input, mut bands) =
+            (Row::new(inputs, length), [(); 4].map(|()| Row::new(inputs, pairs)));
+        routine(input.samples(), &mut state, negates_even, bands.each_mut().map(Row::samples));
+        bands.map(Row::bits)
+    };
+    (0..ROW_PAIRS).map(next_rows).collect()
 }
 
-pub fn synthesise_row<T: TestSample>(
-    routine: fn(&[T], &[T], &mut [T]),
-    inputs: &mut Inputs,
-) -> Vec<u32> {
-    let pairs = inputs.row_length();
-    let [mut low, mut high] = [(); 2].map(|()| Row::new(inputs, pairs + 2 * T::REACH));
-    let mut output = Row::new(inputs, 2 * pairs);
-    routine(low.samples(), high.samples(), output.samples());
-    output.bits()
-}
-
-pub fn analyse_row<T: TestSample>(routine: AnalyseRow<T>, inputs: &mut Inputs) -> [Vec<u32>; 2] {
-    let pairs = inputs.row_length();
-    let [mut row, mut spare] = [(); 2].map(|()| Row::new(inputs, 2 * pairs + 16));
-    let [mut low, mut high] = [(); 2].map(|()| Row::new(inputs, pairs));
-    routine(row.samples(), spare.samples(), low.samples(), high.samples());
-    [low.bits(), high.bits()]
+pub fn interleave(routine: fn(&[u8], SampleWidth, &mut [u8]), inputs: &mut Inputs) -> Vec<u8> {
+    let width = sample_format(inputs).width;
+    let (length, start) = (3 * inputs.row_length() * width.bytes(), inputs.below(64));
+    let mut output = inputs.bytes(length + 128);
+    routine(&inputs.bytes(length), width, &mut output[start..][..length]);
+    output
 }
 
 pub fn store<T: TestSample>(
