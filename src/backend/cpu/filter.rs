@@ -13,8 +13,6 @@ pub trait Sample: Pod + Default + Send + Sync {
     /// forward, and otherwise the low-pass ones.
     fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V;
 
-    fn negated_lanes<V: Vector>(samples: V) -> V;
-
     fn to_rgb(ycbcr: [Self; 3]) -> [Self; 3];
 
     fn to_ycbcr(rgb: [Self; 3]) -> [Self; 3];
@@ -40,11 +38,6 @@ impl Sample for i32 {
             sum.add(V::splat(2)).shift_right(2)
         };
         if step == 0 { own.sub(amount) } else { own.add(amount) }
-    }
-
-    #[inline(always)]
-    fn negated_lanes<V: Vector>(samples: V) -> V {
-        V::splat(0).sub(samples)
     }
 
     #[inline(always)]
@@ -87,11 +80,6 @@ impl Sample for f32 {
     fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V {
         let weight = if FORWARD { LIFTING[3 - step] } else { -LIFTING[step] };
         before.add_floats(after).mul_add(V::splat(weight.to_bits()), own)
-    }
-
-    #[inline(always)]
-    fn negated_lanes<V: Vector>(samples: V) -> V {
-        samples.xor(V::splat((-0f32).to_bits()))
     }
 
     #[inline(always)]

@@ -1,8 +1,9 @@
-//! One level of either wavelet, for two rows at a time, across and down in one pass.
+//! One level of either wavelet, for two rows at a time.
 //!
 //! Lifting is the same pipeline along both axes: a pair of samples goes in, and the finished pair
 //! from `T::REACH` pairs before comes out. Down a column its state is kept in memory. Across a row,
-//! each lane takes the state from the lane before.
+//! each lane takes the state from the lane before. The two directions have loops of their own,
+//! since a processor cannot overlap enough rounds of one loop that does both.
 
 use super::filter::Sample;
 use super::scratch::prefetch_line;
@@ -57,45 +58,43 @@ fn lift_across<T: Sample, V: Vector, const FORWARD: bool>(
     )
 }
 
-/// `state` has a vector for each step.
+/// Replaces two rows by the finished ones from `T::REACH` pairs before. `state` has room for
+/// `T::REACH` such pairs.
 #[inline(always)]
-fn lift_down<T: Sample, V: Vector, const FORWARD: bool>(pair: [V; 2], state: &mut [T]) -> [V; 2] {
-    lift_pair::<T, V, FORWARD>(
-        pair,
-        #[inline(always)]
-        |slot, new| {
-            let last = V::load(&state[slot * V::LANES..]);
-            new.store(&mut state[slot * V::LANES..]);
-            last
-        },
-    )
-}
-
-impl<T: Sample> BandRow<'_, T> {
-    /// `index` counts from the first of `columns`.
-    #[inline(always)]
-    fn vector<V: Vector>(&self, columns: &Columns, index: usize) -> V {
-        let start = columns.first + index as isize;
-        prefetch_line(self.samples.as_ptr().wrapping_offset(start).wrapping_add(self.ahead));
-        let length = self.samples.len();
-        if (start as usize) < length.saturating_sub(V::LANES - 1) {
-            return V::load(&self.samples[start as usize..]);
-        }
-        let start = (start.max(0) as usize).min(length.saturating_sub(V::LANES));
-        let near = match length < V::LANES {
-            true => V::load(&padded(self.samples)),
-            false => V::load(&self.samples[start..]),
-        };
-        let places = V::load(&columns.places[index..]);
-        near.pick(places.sub(V::splat(start as u32))).without(places.shift_right(31))
+fn lift_down<T: Sample, V: Vector, const FORWARD: bool>(rows: &mut [T], state: &mut [T]) {
+    let (upper, lower) = rows.split_at_mut(rows.len() / 2);
+    let columns = upper.chunks_exact_mut(V::LANES).zip(lower.chunks_exact_mut(V::LANES));
+    for ((upper, lower), state) in columns.zip(state.chunks_exact_mut(2 * T::REACH * V::LANES)) {
+        let finished = lift_pair::<T, V, FORWARD>(
+            [V::load(upper), V::load(lower)],
+            #[inline(always)]
+            |slot, new| {
+                let last = V::load(&state[slot * V::LANES..]);
+                new.store(&mut state[slot * V::LANES..]);
+                last
+            },
+        );
+        finished[0].store(upper);
+        finished[1].store(lower);
     }
 }
 
-#[inline(never)]
-fn padded<T: Sample>(samples: &[T]) -> [T; MOST_LANES] {
-    let mut padded = [T::default(); MOST_LANES];
-    padded[..samples.len()].copy_from_slice(samples);
-    padded
+impl<T: Sample> BandRow<'_, T> {
+    /// The samples from the one at `index` among `columns`, if it lies in the row.
+    #[inline(always)]
+    fn from(&self, columns: &Columns, index: usize) -> &[T] {
+        self.samples.get(index.wrapping_add_signed(columns.first)..).unwrap_or_default()
+    }
+
+    /// The vector at `index` among `columns`, wherever it lies.
+    #[inline(always)]
+    fn mirrored<V: Vector>(&self, columns: &Columns, index: usize) -> V {
+        let last_start = self.samples.len().saturating_sub(V::LANES);
+        let start = index.saturating_add_signed(columns.first).min(last_start);
+        let near = V::load_padded(&self.samples[start..]);
+        let places = V::load(&columns.places[index..]);
+        near.pick(places.sub(V::splat(start as u32))).without(places.shift_right(31))
+    }
 }
 
 /// Takes the next rows of LL, HL, LH and HH, and fills `output` with the two finished rows from
@@ -107,37 +106,47 @@ pub fn synthesise<T: Sample, V: Vector>(
     state: &mut [T],
     output: &mut [T],
 ) {
-    let (bands, mut across) = (*bands, [[V::splat(0); 4]; 2]);
-    synthesise_across(&bands, columns, MOST_LANES - V::LANES, &mut across);
     let (top, bottom) = output.split_at_mut(output.len() / 2);
-    let outputs = top.chunks_exact_mut(2 * V::LANES).zip(bottom.chunks_exact_mut(2 * V::LANES));
-    let states = state.chunks_exact_mut(4 * T::REACH * V::LANES);
-    for (number, ((top, bottom), state)) in outputs.zip(states).enumerate() {
-        let [low, high] =
-            synthesise_across(&bands, columns, MOST_LANES + number * V::LANES, &mut across);
-        let (even_state, odd_state) = state.split_at_mut(2 * T::REACH * V::LANES);
-        let even = lift_down::<T, V, false>([low[0], high[0]], even_state);
-        let odd = lift_down::<T, V, false>([low[1], high[1]], odd_state);
-        for (row, target) in [top, bottom].into_iter().enumerate() {
-            let [left, right] = even[row].interleave(odd[row]);
-            left.store(target);
-            right.store(&mut target[V::LANES..]);
+    synthesise_across::<T, V>(&bands[0], &bands[1], columns, top);
+    synthesise_across::<T, V>(&bands[2], &bands[3], columns, bottom);
+    lift_down::<T, V, false>(output, state);
+}
+
+#[inline(always)]
+fn synthesise_across<T: Sample, V: Vector>(
+    low: &BandRow<T>,
+    high: &BandRow<T>,
+    [lows, highs]: &[Columns; 2],
+    output: &mut [T],
+) {
+    let (mut state, mut index) = ([V::splat(0); 4], MOST_LANES - V::LANES);
+    let pair = [low.mirrored(lows, index), high.mirrored(highs, index)];
+    lift_across::<T, V, false>(pair, &mut state);
+    index += V::LANES;
+    let ahead = [low.ahead, high.ahead];
+    while let Some(rest @ [_, ..]) = output.get_mut(2 * (index - MOST_LANES)..) {
+        let low_vectors = low.from(lows, index).chunks_exact(V::LANES);
+        let inside = low_vectors.zip(high.from(highs, index).chunks_exact(V::LANES));
+        for ((low, high), target) in inside.zip(rest.chunks_exact_mut(2 * V::LANES)) {
+            prefetch_line(low.as_ptr().wrapping_add(ahead[0]));
+            prefetch_line(high.as_ptr().wrapping_add(ahead[1]));
+            finish_across([V::load(low), V::load(high)], &mut state, target);
+            index += V::LANES;
+        }
+        if let Some(target @ [_, ..]) = output.get_mut(2 * (index - MOST_LANES)..) {
+            let pair = [low.mirrored(lows, index), high.mirrored(highs, index)];
+            finish_across(pair, &mut state, target);
+            index += V::LANES;
         }
     }
 }
 
-/// The even and the odd columns of the low-pass row, and those of the high-pass row.
 #[inline(always)]
-fn synthesise_across<T: Sample, V: Vector>(
-    [ll, hl, lh, hh]: &[BandRow<T>; 4],
-    [lows, highs]: &[Columns; 2],
-    index: usize,
-    [low_state, high_state]: &mut [[V; 4]; 2],
-) -> [[V; 2]; 2] {
-    [
-        lift_across::<T, V, false>([ll.vector(lows, index), hl.vector(highs, index)], low_state),
-        lift_across::<T, V, false>([lh.vector(lows, index), hh.vector(highs, index)], high_state),
-    ]
+fn finish_across<T: Sample, V: Vector>(pair: [V; 2], state: &mut [V; 4], target: &mut [T]) {
+    let [even, odd] = lift_across::<T, V, false>(pair, state);
+    let [left, right] = even.interleave(odd);
+    left.store(target);
+    right.store(&mut target[V::LANES..]);
 }
 
 /// The samples of an input row of [`analyse`] that come before the first low-pass one.
@@ -145,65 +154,42 @@ pub const fn lead<T: Sample>() -> usize {
     2 * (MOST_LANES - 1 - T::REACH) + 1
 }
 
-/// Takes the next odd and even rows, and gives the finished rows from `T::REACH` pairs before: the
-/// odd one to LH and HH, and the even one to LL and HL. An input row has [`MOST_LANES`] pairs more than
-/// those, and `state` has room for `T::REACH` inputs. With `negates_even`, the even columns change
-/// their sign between the two directions.
+/// Uses up the next odd and even rows, and gives the finished rows from `T::REACH` pairs before:
+/// the odd one to LH and HH, and the even one to LL and HL, unless those are empty. An input row
+/// has [`MOST_LANES`] pairs more than they, and `state` has room for `T::REACH` inputs. With
+/// `negates_even`, the even columns change their sign between the two directions.
 #[inline(always)]
 pub fn analyse<T: Sample, V: Vector>(
-    input: &[T],
+    input: &mut [T],
     state: &mut [T],
     negates_even: bool,
-    bands: [&mut [T]; 4],
+    [ll, hl, lh, hh]: [&mut [T]; 4],
 ) {
-    /// So many pairs bring the pipeline across a row into its state.
-    const WARM_UP: usize = 8;
+    lift_down::<T, V, true>(input, state);
+    if negates_even {
+        input.iter_mut().skip(1).step_by(2).for_each(|sample| *sample = sample.negated());
+    }
     let (odd_row, even_row) = input.split_at(input.len() / 2);
-    let inputs = odd_row.chunks_exact(2 * V::LANES).zip(even_row.chunks_exact(2 * V::LANES));
-    let mut inputs = inputs.zip(state.chunks_exact_mut(4 * T::REACH * V::LANES));
-    let mut analysis =
-        Analysis { across: [[V::splat(0); 4]; 2], lows: [V::splat(0); 2], negates_even };
-    for input in inputs.by_ref().take(MOST_LANES / V::LANES).skip((MOST_LANES - WARM_UP) / V::LANES)
-    {
-        analysis.lift(input);
-    }
-    let [ll, hl, lh, hh] = bands.map(|band| band.chunks_exact_mut(V::LANES));
-    for (input, ((ll, hl), (lh, hh))) in inputs.zip(ll.zip(hl).zip(lh.zip(hh))) {
-        let finished = analysis.lift(input);
-        finished[0].store(ll);
-        finished[1].store(hl);
-        finished[2].store(lh);
-        finished[3].store(hh);
-    }
+    analyse_across::<T, V>(odd_row, lh, hh);
+    analyse_across::<T, V>(even_row, ll, hl);
 }
 
-/// What passes from one vector of the two rows to the next.
-struct Analysis<V> {
-    across: [[V; 4]; 2],
-    lows: [V; 2],
-    negates_even: bool,
-}
-
-impl<V: Vector> Analysis<V> {
-    /// Gives a vector of each subband.
-    #[inline(always)]
-    fn lift<T: Sample>(
-        &mut self,
-        ((odd_row, even_row), state): ((&[T], &[T]), &mut [T]),
-    ) -> [V; 4] {
-        let upper = V::load(odd_row).deinterleave(V::load(&odd_row[V::LANES..]));
-        let lower = V::load(even_row).deinterleave(V::load(&even_row[V::LANES..]));
-        let (odd_state, even_state) = state.split_at_mut(2 * T::REACH * V::LANES);
-        let odd = lift_down::<T, V, true>([upper[0], lower[0]], odd_state);
-        let even = lift_down::<T, V, true>([upper[1], lower[1]], even_state);
-        let mut finished = [V::splat(0); 4];
-        for row in 0..2 {
-            let even = if self.negates_even { T::negated_lanes(even[row]) } else { even[row] };
-            let [high, low] = lift_across::<T, V, true>([odd[row], even], &mut self.across[row]);
-            // The high-pass sample that comes out is the one before the low-pass one.
-            finished[2 - 2 * row] = low.after(std::mem::replace(&mut self.lows[row], low));
-            finished[3 - 2 * row] = high;
-        }
-        finished
+#[inline(always)]
+fn analyse_across<T: Sample, V: Vector>(row: &[T], lows: &mut [T], highs: &mut [T]) {
+    /// So many pairs bring the pipeline into its state.
+    const WARM_UP: usize = 8;
+    let (lead, row) = row.split_at(2 * MOST_LANES);
+    let (mut state, mut last_low) = ([V::splat(0); 4], V::splat(0));
+    for pairs in lead[2 * (MOST_LANES - WARM_UP.max(V::LANES))..].chunks_exact(2 * V::LANES) {
+        let pair = V::load(pairs).deinterleave(V::load(&pairs[V::LANES..]));
+        last_low = lift_across::<T, V, true>(pair, &mut state)[1];
+    }
+    let targets = lows.chunks_exact_mut(V::LANES).zip(highs.chunks_exact_mut(V::LANES));
+    for (pairs, (lows, highs)) in row.chunks_exact(2 * V::LANES).zip(targets) {
+        let pair = V::load(pairs).deinterleave(V::load(&pairs[V::LANES..]));
+        let [high, low] = lift_across::<T, V, true>(pair, &mut state);
+        // The high-pass sample that comes out is the one before the low-pass one.
+        low.after(std::mem::replace(&mut last_low, low)).store(lows);
+        high.store(highs);
     }
 }

@@ -49,7 +49,7 @@ type SegmentRoutine = fn(&mut Passes, &[u8], Range<u16>, &ClassicJob) -> Result<
 
 type ThreeRows<T> = fn(&mut [T], &mut [T], &mut [T]);
 type Synthesise<T> = fn(&[BandRow<T>; 4], &[Columns; 2], &mut [T], &mut [T]);
-type Analyse<T> = fn(&[T], &mut [T], bool, [&mut [T]; 4]);
+type Analyse<T> = fn(&mut [T], &mut [T], bool, [&mut [T]; 4]);
 
 pub struct Routines {
     pub quads: QuadsRoutine,
@@ -110,7 +110,7 @@ macro_rules! routines {
             load: $build!(encode_rows::load, a: &[u8], b: SampleFormat, c: &mut [$t] => bool),
             to_ycbcr: $build!(encode_rows::to_ycbcr, a: &mut [$t], b: &mut [$t], c: &mut [$t]),
             analyse: $build!(lifting::analyse::<$t, $vector>,
-                a: &[$t], b: &mut [$t], c: bool, d: [&mut [$t]; 4]),
+                a: &mut [$t], b: &mut [$t], c: bool, d: [&mut [$t]; 4]),
         }
     };
 }

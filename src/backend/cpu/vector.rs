@@ -17,7 +17,6 @@ pub trait Vector: Copy {
     /// These wrap around, since damaged data can overflow.
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
-    fn xor(self, other: Self) -> Self;
     /// The bits that `other` lacks.
     fn without(self, other: Self) -> Self;
     /// It keeps the sign.
@@ -32,6 +31,9 @@ pub trait Vector: Copy {
     fn deinterleave(self, next: Self) -> [Self; 2];
     /// The lanes that `places` name, modulo their number.
     fn pick(self, places: Self) -> Self;
+
+    /// As many of `values` as there are, and then zeros.
+    fn load_padded<T: Pod>(values: &[T]) -> Self;
 
     #[inline(always)]
     fn load<T: Pod>(values: &[T]) -> Self {
@@ -77,7 +79,6 @@ impl Vector for Portable {
         fn splat(bits: u32) -> Self = Self([bits; 4]);
         fn add(self, other: Self) -> Self = Self::each(|at| self.0[at].wrapping_add(other.0[at]));
         fn sub(self, other: Self) -> Self = Self::each(|at| self.0[at].wrapping_sub(other.0[at]));
-        fn xor(self, other: Self) -> Self = Self::each(|at| self.0[at] ^ other.0[at]);
         fn without(self, other: Self) -> Self = Self::each(|at| self.0[at] & !other.0[at]);
         fn shift_right(self, count: u32) -> Self = Self::each(|at| (self.0[at] as i32 >> count) as u32);
         fn add_floats(self, other: Self) -> Self = Self::each(|at| cast(self.float(at) + other.float(at)));
@@ -94,6 +95,11 @@ impl Vector for Portable {
         };
         fn pick(self, places: Self) -> Self = Self::each(|at| self.0[places.0[at] as usize % 4]);
     }
+
+    #[inline(always)]
+    fn load_padded<T: Pod>(values: &[T]) -> Self {
+        Self::each(|at| values.get(at).map_or(0, |&value| cast(value)))
+    }
 }
 
 /// Only the table of routines for an instruction set may name that set's vector. The table is
@@ -102,7 +108,7 @@ impl Vector for Portable {
 pub mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Vector, cast};
+    use super::{Pod, Vector, cast};
 
     #[derive(Clone, Copy)]
     pub struct Avx2(__m256i);
@@ -129,7 +135,6 @@ pub mod x86 {
             fn splat(bits: u32) -> Self = Self(_mm256_set1_epi32(bits as i32));
             fn add(self, other: Self) -> Self = Self(_mm256_add_epi32(self.0, other.0));
             fn sub(self, other: Self) -> Self = Self(_mm256_sub_epi32(self.0, other.0));
-            fn xor(self, other: Self) -> Self = Self(_mm256_xor_si256(self.0, other.0));
             fn without(self, other: Self) -> Self = Self(_mm256_andnot_si256(other.0, self.0));
             fn shift_right(self, count: u32) -> Self = Self(_mm256_srav_epi32(self.0, Self::splat(count).0));
             fn add_floats(self, other: Self) -> Self = Self(cast(_mm256_add_ps(cast(self.0), cast(other.0))));
@@ -148,6 +153,17 @@ pub mod x86 {
             };
             fn pick(self, places: Self) -> Self = Self(_mm256_permutevar8x32_epi32(self.0, places.0));
         }
+
+        #[inline(always)]
+        fn load_padded<T: Pod>(values: &[T]) -> Self {
+            let values: &[i32] = bytemuck::cast_slice(values);
+            let count = Self::splat(values.len().min(Self::LANES) as u32);
+            // SAFETY: as above, and the mask leaves out the lanes past the end.
+            unsafe {
+                let inside = _mm256_cmpgt_epi32(count.0, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+                Self(_mm256_maskload_epi32(values.as_ptr(), inside))
+            }
+        }
     }
 
     impl Vector for Avx512 {
@@ -162,7 +178,6 @@ pub mod x86 {
             fn splat(bits: u32) -> Self = Self(_mm512_set1_epi32(bits as i32));
             fn add(self, other: Self) -> Self = Self(_mm512_add_epi32(self.0, other.0));
             fn sub(self, other: Self) -> Self = Self(_mm512_sub_epi32(self.0, other.0));
-            fn xor(self, other: Self) -> Self = Self(_mm512_xor_si512(self.0, other.0));
             fn without(self, other: Self) -> Self = Self(_mm512_andnot_si512(other.0, self.0));
             fn shift_right(self, count: u32) -> Self = Self(_mm512_srav_epi32(self.0, Self::splat(count).0));
             fn add_floats(self, other: Self) -> Self = Self(cast(_mm512_add_ps(cast(self.0), cast(other.0))));
@@ -180,6 +195,14 @@ pub mod x86 {
                 [Self(_mm512_permutex2var_epi32(self.0, even.0, next.0)), Self(_mm512_permutex2var_epi32(self.0, odd.0, next.0))]
             };
             fn pick(self, places: Self) -> Self = Self(_mm512_permutexvar_epi32(places.0, self.0));
+        }
+
+        #[inline(always)]
+        fn load_padded<T: Pod>(values: &[T]) -> Self {
+            let values: &[i32] = bytemuck::cast_slice(values);
+            let inside = (1u32 << values.len().min(Self::LANES)) - 1;
+            // SAFETY: as above, and the mask leaves out the lanes past the end.
+            Self(unsafe { _mm512_maskz_loadu_epi32(inside as u16, values.as_ptr()) })
         }
     }
 }

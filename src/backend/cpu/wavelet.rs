@@ -88,9 +88,15 @@ impl<T: Sample> LevelStream<T> {
         let first_output = i64::from(self.job.window.y0 / 2) + T::REACH as i64;
         for rows in output.chunks_exact_mut(2 * self.stride) {
             loop {
-                let [ll, hl] = self.band_rows(&bands[..2], 2 * self.next_pair);
-                let [lh, hh] = self.band_rows(&bands[2..], 2 * self.next_pair + 1);
-                (routines.synthesise)(&[ll, hl, lh, hh], &self.columns, &mut self.state, rows);
+                let even = mirror(2 * self.next_pair, self.job.support.rows());
+                let odd = mirror(2 * self.next_pair + 1, self.job.support.rows());
+                let band_rows = [
+                    self.band_row(&bands[0], 0, even),
+                    self.band_row(&bands[1], 1, even),
+                    self.band_row(&bands[2], 0, odd),
+                    self.band_row(&bands[3], 1, odd),
+                ];
+                (routines.synthesise)(&band_rows, &self.columns, &mut self.state, rows);
                 self.next_pair += 1;
                 if self.next_pair > first_output {
                     break;
@@ -99,14 +105,13 @@ impl<T: Sample> LevelStream<T> {
         }
     }
 
-    #[inline]
-    fn band_rows<'a>(&self, bands: &[Source<'a>], y: i64) -> [BandRow<'a, T>; 2] {
-        let y = mirror(y, self.job.support.rows());
-        [0, 1].map(|parity| {
-            let (Source { memory, ring }, held) = (bands[parity], &self.held[parity]);
-            let y = y.filter(|_| !held.is_empty());
-            let samples = y.map_or(&[][..], |y| ring.row(memory, held.start, y / 2, held.len()));
-            BandRow { samples, ahead: PREFETCH_ROWS * ring.stride }
-        })
+    #[inline(always)]
+    fn band_row<'a>(&self, source: &Source<'a>, parity: usize, y: Option<u32>) -> BandRow<'a, T> {
+        let (Source { memory, ring }, held) = (source, &self.held[parity]);
+        let samples = match y {
+            Some(y) if !held.is_empty() => ring.row(*memory, held.start, y / 2, held.len()),
+            _ => &[],
+        };
+        BandRow { samples, ahead: PREFETCH_ROWS * ring.stride }
     }
 }

@@ -37,8 +37,6 @@ pub struct Subbands {
 pub struct Analyser<T> {
     chunks: [Scratch<T>; 3],
     columns: [Scratch<T>; 3],
-    /// For the finished rows that lie outside the window.
-    spare: Scratch<T>,
     /// Places in a row beyond the extent, each with its source.
     mirrored: Vec<(usize, usize)>,
 }
@@ -65,6 +63,14 @@ impl Subbands {
         let row =
             (component * self.per_component + band) * self.rows + (y - self.origin[1]) as usize;
         row * self.stride + (x - self.origin[0]) as usize
+    }
+
+    /// A row of each of two subbands that follow each other, or else empty ones.
+    #[inline(always)]
+    fn rows_of_two<'a, T>(&self, two: &'a mut [T], row: Option<usize>) -> (&'a mut [T], &'a mut [T]) {
+        let (first, second) = two.split_at_mut(two.len() / 2);
+        let range = row.map_or(0..0, |row| row * self.stride..(row + 1) * self.stride);
+        (&mut first[range.clone()], &mut second[range])
     }
 }
 
@@ -157,7 +163,7 @@ impl<T: Sample> Analyser<T> {
         let (length, output) = (2 * (bands.stride + MOST_LANES), cast_slice_mut::<_, T>(output));
         for (chunk, state) in self.chunks.iter_mut().zip(&mut self.columns).take(inputs.len()) {
             chunk.rows(CHUNK_ROWS as usize * length);
-            state.rows(2 * T::REACH * length);
+            state.rows(2 * T::REACH * length).fill(T::default());
         }
 
         let columns = 2 * i64::from(pairs.x0) - reach..2 * i64::from(pairs.x1) + reach;
@@ -176,7 +182,6 @@ impl<T: Sample> Analyser<T> {
                 row[place(columns.end)..].fill(T::default());
             }
         }
-        let spare = self.spare.rows(4 * bands.stride);
 
         let from_pixels = matches!(inputs[0], Input::Pixels { .. });
         let (rows, mut in_range) =
@@ -218,18 +223,15 @@ impl<T: Sample> Analyser<T> {
                         inputs[component].prefetch(corner, (held.end - held.start) as usize);
                     }
                     let own = &mut output[bands.len(component)..bands.len(component + 1)];
-                    let mut targets = own
-                        .chunks_mut(bands.rows * bands.stride)
-                        .zip(spare.chunks_mut(bands.stride));
-                    let finished = [y + 1, y + 1, y, y].map(|y| {
-                        let (band, spare) = targets.next().expect("a component has four subbands");
-                        let row =
-                            u32::try_from(y - reach).ok().filter(|y| window.rows().contains(y));
-                        row.map_or(spare, |y| {
-                            &mut band[(y / 2 - pairs.y0) as usize * bands.stride..][..bands.stride]
-                        })
-                    });
-                    (routines.analyse)(two_rows, state, negates_even, finished);
+                    let (even_bands, odd_bands) = own.split_at_mut(own.len() / 2);
+                    let finished = |y: i64| {
+                        let row = u32::try_from(y - reach).ok();
+                        let row = row.filter(|y| window.rows().contains(y));
+                        row.map(|y| (y / 2 - pairs.y0) as usize)
+                    };
+                    let (ll, hl) = bands.rows_of_two(even_bands, finished(y + 1));
+                    let (lh, hh) = bands.rows_of_two(odd_bands, finished(y));
+                    (routines.analyse)(two_rows, state, negates_even, [ll, hl, lh, hh]);
                 }
             }
             laps.lap(Activity::Dwt);
