@@ -54,7 +54,7 @@ fn lift_across<T: Sample, V: Vector, const FORWARD: bool>(
     lift_pair::<T, V, FORWARD>(
         pair,
         #[inline(always)]
-        |slot, new| new.after(std::mem::replace(&mut state[slot], new)),
+        |slot, new| new.delayed(&mut state[slot]),
     )
 }
 
@@ -182,14 +182,14 @@ fn analyse_across<T: Sample, V: Vector>(row: &[T], lows: &mut [T], highs: &mut [
     let (mut state, mut last_low) = ([V::splat(0); 4], V::splat(0));
     for pairs in lead[2 * (MOST_LANES - WARM_UP.max(V::LANES))..].chunks_exact(2 * V::LANES) {
         let pair = V::load(pairs).deinterleave(V::load(&pairs[V::LANES..]));
-        last_low = lift_across::<T, V, true>(pair, &mut state)[1];
+        lift_across::<T, V, true>(pair, &mut state)[1].delayed(&mut last_low);
     }
     let targets = lows.chunks_exact_mut(V::LANES).zip(highs.chunks_exact_mut(V::LANES));
     for (pairs, (lows, highs)) in row.chunks_exact(2 * V::LANES).zip(targets) {
         let pair = V::load(pairs).deinterleave(V::load(&pairs[V::LANES..]));
         let [high, low] = lift_across::<T, V, true>(pair, &mut state);
         // The high-pass sample that comes out is the one before the low-pass one.
-        low.after(std::mem::replace(&mut last_low, low)).store(lows);
+        low.delayed(&mut last_low).store(lows);
         high.store(highs);
     }
 }

@@ -1,5 +1,7 @@
 //! Vectors of 32-bit lanes for the wavelets, whose shuffles the compiler does not find by itself.
 
+use std::mem::replace;
+
 use bytemuck::{Pod, cast, cast_slice, pod_read_unaligned};
 
 /// The lanes of the widest vector. Rows are worked on in multiples of it.
@@ -25,8 +27,9 @@ pub trait Vector: Copy {
     /// `self × factor + addend`, rounded once.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
-    /// Each lane gets the one before it, and the first gets the last of `previous`.
-    fn after(self, previous: Self) -> Self;
+    /// Each lane gets the one before it, and the first gets the last of the vector that went
+    /// through `carry` before.
+    fn delayed(self, carry: &mut Self) -> Self;
     fn interleave(self, odd: Self) -> [Self; 2];
     fn deinterleave(self, next: Self) -> [Self; 2];
     /// The lanes that `places` name, modulo their number.
@@ -84,7 +87,7 @@ impl Vector for Portable {
         fn add_floats(self, other: Self) -> Self = Self::each(|at| cast(self.float(at) + other.float(at)));
         fn mul_add(self, factor: Self, addend: Self) -> Self =
             Self::each(|at| cast(self.float(at).mul_add(factor.float(at), addend.float(at))));
-        fn after(self, previous: Self) -> Self = Self([previous.0[3], self.0[0], self.0[1], self.0[2]]);
+        fn delayed(self, carry: &mut Self) -> Self = Self([replace(carry, self).0[3], self.0[0], self.0[1], self.0[2]]);
         fn interleave(self, odd: Self) -> [Self; 2] = {
             let (Self([a, c, e, g]), Self([b, d, f, h])) = (self, odd);
             [Self([a, b, c, d]), Self([e, f, g, h])]
@@ -108,7 +111,7 @@ impl Vector for Portable {
 pub mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Pod, Vector, cast};
+    use super::{Pod, Vector, cast, replace};
 
     #[derive(Clone, Copy)]
     pub struct Avx2(__m256i);
@@ -140,8 +143,10 @@ pub mod x86 {
             fn add_floats(self, other: Self) -> Self = Self(cast(_mm256_add_ps(cast(self.0), cast(other.0))));
             fn mul_add(self, factor: Self, addend: Self) -> Self =
                 Self(cast(_mm256_fmadd_ps(cast(self.0), cast(factor.0), cast(addend.0))));
-            fn after(self, previous: Self) -> Self =
-                Self(_mm256_alignr_epi8::<12>(self.0, _mm256_permute2x128_si256::<0x21>(previous.0, self.0)));
+            fn delayed(self, carry: &mut Self) -> Self = {
+                let rotated = self.pick(Self(_mm256_setr_epi32(7, 0, 1, 2, 3, 4, 5, 6)));
+                Self(_mm256_blend_epi32::<1>(rotated.0, replace(carry, rotated).0))
+            };
             fn interleave(self, odd: Self) -> [Self; 2] = {
                 let (low, high) = (_mm256_unpacklo_epi32(self.0, odd.0), _mm256_unpackhi_epi32(self.0, odd.0));
                 [Self(_mm256_permute2x128_si256::<0x20>(low, high)), Self(_mm256_permute2x128_si256::<0x31>(low, high))]
@@ -183,7 +188,7 @@ pub mod x86 {
             fn add_floats(self, other: Self) -> Self = Self(cast(_mm512_add_ps(cast(self.0), cast(other.0))));
             fn mul_add(self, factor: Self, addend: Self) -> Self =
                 Self(cast(_mm512_fmadd_ps(cast(self.0), cast(factor.0), cast(addend.0))));
-            fn after(self, previous: Self) -> Self = Self(_mm512_alignr_epi32::<15>(self.0, previous.0));
+            fn delayed(self, carry: &mut Self) -> Self = Self(_mm512_alignr_epi32::<15>(self.0, replace(carry, self).0));
             fn interleave(self, odd: Self) -> [Self; 2] = {
                 let low = Self(_mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23));
                 let high = low.add(Self::splat(8));

@@ -73,7 +73,7 @@ pub struct Quads<'a> {
 pub struct QuadLane {
     words: [u16; MAX_WORDS],
     /// What the row above adds to the contexts of the current run.
-    contexts: [u32; RUN],
+    contexts: [u16; RUN],
     /// Its quads' table entries; and for each pair, its U-VLC table entry and the bits for that.
     entries: [[u32; RUN / 2]; 2],
     residuals: [[u32; RUN / 2]; 2],
@@ -140,15 +140,16 @@ impl QuadLane {
     fn find_contexts(&mut self, above: usize) -> bool {
         const LEFT: u16 = 0x22;
         const RIGHT: u16 = 0x88;
-        let words = &self.words[above - 1..][..RUN + 2];
-        let mut any = 0;
-        for (x, context) in self.contexts.iter_mut().enumerate() {
-            let north_west = words[x] & RIGHT | words[x + 1] & LEFT;
-            let north_east = words[x + 1] & RIGHT | words[x + 2] & LEFT;
-            let own = (north_west.min(1) | north_east.min(1) << 2) << quad::CONTEXT_SHIFT;
-            (*context, any) = (own.into(), any | own);
+        let row = |start: usize| *self.words[start..].first_chunk::<RUN>().expect("there is room");
+        let (west, north, east) = (row(above - 1), row(above), row(above + 1));
+        let mut contexts = [0; RUN];
+        for x in 0..RUN {
+            let north_west = west[x] & RIGHT | north[x] & LEFT;
+            let north_east = north[x] & RIGHT | east[x] & LEFT;
+            contexts[x] = (north_west.min(1) | north_east.min(1) << 2) << quad::CONTEXT_SHIFT;
         }
-        any != 0
+        self.contexts = contexts;
+        contexts != [0; RUN]
     }
 
     /// Makes the words of the current run. What follows its last quad is left undefined.
@@ -259,7 +260,7 @@ fn decode_run<const N: usize, const FIRST_ROW: bool>(
 impl Cursor {
     #[inline(always)]
     fn pair<const FIRST_ROW: bool, const BOTH: bool>(&mut self, lane: &mut QuadLane, pair: usize) {
-        let above = |x: usize| if FIRST_ROW { 0 } else { lane.contexts[x] };
+        let above = |x: usize| if FIRST_ROW { 0 } else { lane.contexts[x].into() };
         let mut bits = peek(&lane.vlc, self.position);
         let first = self.quad::<FIRST_ROW>(above(2 * pair), &mut bits);
         let second = if BOTH { self.quad::<FIRST_ROW>(above(2 * pair + 1), &mut bits) } else { 0 };

@@ -5,6 +5,11 @@ pub const STEP: usize = 7;
 const EACH_BYTE: u64 = 0x0001_0101_0101_0101;
 const TOP_BITS: u64 = 0x80 * EACH_BYTE;
 
+/// Bytes taken at once where none of them is stuffed, which is the usual case.
+const STRIDE: usize = 4 * STEP;
+/// Those, the two bytes before them, and room to read whole words from either of the last two.
+const VIEW: usize = 34;
+
 /// Room that an output needs beyond the length of its input.
 pub const SLACK: usize = 16;
 
@@ -32,6 +37,25 @@ impl Packer<'_> {
         self.pending >>= (filled + count) & !7;
         self.bits += count;
     }
+
+    /// Appends [`STRIDE`] bytes. `words` hold them, and `earlier` start one byte before. Neither they
+    /// nor that byte may be stuffed.
+    #[inline(always)]
+    fn push_plain(&mut self, words: [u64; 4], earlier: [u64; 4]) {
+        let filled = self.bits % 8;
+        let mut shifted = [0; 4];
+        for index in 0..4 {
+            shifted[index] = (words[index] << filled | earlier[index] >> (8 - filled)).to_le();
+        }
+        self.output[self.bits / 8..][..32].copy_from_slice(bytemuck::bytes_of(&shifted));
+        self.bits += 8 * STRIDE;
+    }
+
+    /// Takes up the bits that are left of `last`, after [`Self::push_plain`].
+    #[inline(always)]
+    fn resume(&mut self, last: u8) {
+        self.pending = u64::from(last) >> (8 - self.bits % 8);
+    }
 }
 
 #[inline(always)]
@@ -56,24 +80,31 @@ pub fn over_8f(word: u64) -> u64 {
 #[inline(always)]
 pub fn forward(bytes: &[u8], fill: u8, output: &mut [u8]) -> (usize, bool) {
     let mut packer = Packer { output, bits: 0, pending: 0 };
-    let (mut last, mut set_stuffing) = (0, 0);
-    let mut push = |word: u64, count: usize, checked: usize| {
-        let before = word << 8 | last;
+    let (mut done, mut set_stuffing) = (0, 0);
+    let mut push = |packer: &mut Packer, word: u64, last: u8, count: usize, checked: usize| {
+        let before = word << 8 | u64::from(last);
         let stuffed = low_seven_set(before) & before & low_bytes(count);
         set_stuffing |= stuffed & word & low_bytes(checked);
         packer.push(word, count, stuffed);
-        last = word >> (8 * (count - 1));
     };
-    let mut rest = bytes;
-    while let Some(&eight) = rest.first_chunk() {
-        push(u64::from_le_bytes(eight) & low_bytes(STEP), STEP, STEP);
-        rest = &rest[STEP..];
+    let before = |place: usize| bytes.get(place.wrapping_sub(1)).copied().unwrap_or(0);
+    while let Some(&eight) = bytes[done..].first_chunk() {
+        push(&mut packer, u64::from_le_bytes(eight) & low_bytes(STEP), before(done), STEP, STEP);
+        done += STEP;
+        while let Some(view) = bytes[done - 2..].first_chunk::<VIEW>()
+            && !any(&view[..32], |byte| byte == 0xFF)
+        {
+            let words = |start: usize| words(&view[start..]).map(u64::from_le);
+            packer.push_plain(words(2), words(1));
+            packer.resume(view[STRIDE + 1]);
+            done += STRIDE;
+        }
     }
-    if !rest.is_empty() {
+    if let rest @ [_, ..] = &bytes[done..] {
         let word = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        push(word, rest.len(), rest.len());
+        push(&mut packer, word, before(done), rest.len(), rest.len());
     }
-    push(fill.into(), 1, 0);
+    push(&mut packer, fill.into(), before(bytes.len()), 1, 0);
     (packer.bits, set_stuffing != 0)
 }
 
@@ -81,21 +112,42 @@ pub fn forward(bytes: &[u8], fill: u8, output: &mut [u8]) -> (usize, bool) {
 #[inline(always)]
 pub fn backward(first: u8, bytes: &[u8], output: &mut [u8]) -> usize {
     let mut packer = Packer { output, bits: 0, pending: 0 };
-    let mut last = 0xFF;
-    let mut push = |word: u64, count: usize| {
-        packer.push(word, count, low_seven_set(word) & over_8f(word << 8 | last));
-        last = word >> (8 * (count - 1));
+    let push = |packer: &mut Packer, word: u64, last: u8, count: usize| {
+        packer.push(word, count, low_seven_set(word) & over_8f(word << 8 | u64::from(last)));
     };
-    push(first.into(), 1);
-    let mut rest = bytes;
-    while let Some(&eight) = rest.last_chunk() {
-        push(u64::from_be_bytes(eight) & low_bytes(STEP), STEP);
-        rest = &rest[..rest.len() - STEP];
+    push(&mut packer, first.into(), 0xFF, 1);
+    let (mut left, at) = (bytes.len(), |place: usize| bytes.get(place).copied().unwrap_or(first));
+    while let Some(&eight) = bytes[..left].last_chunk() {
+        push(&mut packer, u64::from_be_bytes(eight) & low_bytes(STEP), at(left), STEP);
+        left -= STEP;
+        while let Some(view) = bytes[..left + 2].last_chunk::<VIEW>()
+            && !any(&view[2..], |byte| byte & 0x7F == 0x7F)
+        {
+            let words = |start: usize| {
+                let [a, b, c, d] = words(&view[start..]);
+                [u64::from_be(d), u64::from_be(c), u64::from_be(b), u64::from_be(a)]
+            };
+            packer.push_plain(words(0), words(1));
+            packer.resume(view[VIEW - 2 - STRIDE]);
+            left -= STRIDE;
+        }
     }
-    if !rest.is_empty() {
-        push(rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), rest.len());
+    if left > 0 {
+        let word = bytes[..left].iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        push(&mut packer, word, at(left), left);
     }
     packer.bits
+}
+
+#[inline(always)]
+fn words(bytes: &[u8]) -> [u64; 4] {
+    bytemuck::pod_read_unaligned(&bytes[..32])
+}
+
+/// Without a branch for each byte, so that it is vectorised.
+#[inline(always)]
+fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+    bytes.iter().fold(false, |found, &byte| found | test(byte))
 }
 
 /// At least 57 bits of an unstuffed stream, from bit `position` on. `N - 8` is a power of two.
@@ -127,14 +179,16 @@ mod tests {
     #[test]
     fn both_directions_follow_the_byte_rules() {
         let mut seed = 1u32;
-        for length in (1..40).cycle().take(4000) {
+        for length in (1..200).cycle().take(4000) {
+            let rarity = [5, 40, 400][length % 3];
             let mut next = || {
                 seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-                [0xFF, 0x7F, 0x8F, 0x90, (seed >> 8) as u8][(seed >> 20) as usize % 5]
+                let special = [0xFF, 0x7F, 0x8F, 0x90].get((seed >> 20) as usize % rarity);
+                special.copied().unwrap_or((seed >> 8) as u8)
             };
             let bytes: Vec<u8> = (0..length).map(|_| next()).collect();
-            let mut stream = [0; 72];
-            let read = |stream: &[u8; 72], count| {
+            let mut stream = [0; 264];
+            let read = |stream: &[u8; 264], count| {
                 (0..count).map(|at| peek(stream, at) & 1 != 0).collect::<Vec<_>>()
             };
 
