@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::backend::cpu::ht::unstuff::{STEP, low_bytes, low_seven_set, over_8f, peek};
+use crate::backend::cpu::ht::unstuff::{STEP, any, low_bytes, low_seven_set, over_8f, peek, words};
 use crate::codestream::StuffedBits;
 use crate::codestream::ht_tables::MEL_EXPONENTS;
 
@@ -49,6 +49,32 @@ impl<const N: usize> BitWriter<'_, N> {
         }
     }
 
+    /// Appends 32 bytes at a time, until one among them `may_stuff` or few bits are left before
+    /// `end`. Returns whether it appended any.
+    #[inline(always)]
+    fn copy_plain(
+        &self,
+        position: &mut usize,
+        end: usize,
+        out: &mut Vec<u8>,
+        may_stuff: impl Fn(u8) -> bool,
+    ) -> bool {
+        let (start, shift) = (*position, *position % 8);
+        while *position + 256 < end {
+            let source = &self.bytes[*position / 8..][..33];
+            let (mut shifted, later) = (words(source), words(&source[1..]));
+            for (word, later) in shifted.iter_mut().zip(later) {
+                *word = (u64::from_le(*word) >> shift | u64::from_le(later) << (8 - shift)).to_le();
+            }
+            if any(bytemuck::bytes_of(&shifted), &may_stuff) {
+                break;
+            }
+            out.extend_from_slice(bytemuck::bytes_of(&shifted));
+            *position += 256;
+        }
+        *position > start
+    }
+
     /// Appends the stream as MagSgn or SigProp bytes, the last one padded with bits of `fill`.
     #[inline(always)]
     pub fn stuff_forward(mut self, fill: u8, out: &mut Vec<u8>) {
@@ -56,6 +82,9 @@ impl<const N: usize> BitWriter<'_, N> {
         self.put(fill.into(), 8);
         let (mut position, mut after_ff) = (0, 0);
         while position < end {
+            if after_ff == 0 {
+                self.copy_plain(&mut position, end, out, |byte| byte == 0xFF);
+            }
             let mut word = peek(self.bytes, position);
             if after_ff == 1 {
                 word = word & 0x7F | word >> 7 << 8;
@@ -76,6 +105,9 @@ impl<const N: usize> BitWriter<'_, N> {
         self.put(0, 8);
         let (mut position, mut last) = (0, 0xFF);
         loop {
+            if self.copy_plain(&mut position, end, out, |byte| byte & 0x7F == 0x7F) {
+                last = out[out.len() - 1].into();
+            }
             let left = end - position;
             let mut word = peek(self.bytes, position) & ((1 << left.min(8 * STEP)) - 1);
             let stuffed = low_seven_set(word) & over_8f(word << 8 | last);

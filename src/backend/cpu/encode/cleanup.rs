@@ -4,6 +4,8 @@
 //! The block is kept as the top and the bottom samples of its rows of quads, each row followed by
 //! empty quads. A sample's neighbours are then at fixed distances, and zero outside the block.
 
+use std::ops::Range;
+
 use bytemuck::Zeroable;
 
 use super::bits::{BitWriter, MelWriter, RawBits};
@@ -16,6 +18,8 @@ const MAX_QUADS: usize = 4 * 512 + 32 + 96;
 const PACKED_EXPONENT: u8 = 14;
 /// The table index of the empty quads: no codeword, and no MEL symbol.
 const NO_QUAD: u16 = 1;
+/// The pairs of quads that are looked up, or skipped, together.
+const RUN_PAIRS: usize = 8;
 
 /// One thread's working memory.
 #[derive(Zeroable)]
@@ -203,19 +207,33 @@ impl BlockEncoder {
 
     #[inline(always)]
     fn look_up(&mut self, grid: Grid) {
-        for (table, quads) in [0..grid.stride, grid.stride..grid.count].into_iter().enumerate() {
-            for (entry, &index) in
-                self.entries[quads.clone()].iter_mut().zip(&self.indices[quads.clone()])
-            {
-                *entry = ENCODE_TABLES.quad[table][usize::from(index) % 2048];
+        self.look_up_pairs(0, 0..grid.stride / 2);
+        // Past the first row come runs of a fixed length, of which those without a code are skipped.
+        let whole = (grid.stride / 2).next_multiple_of(RUN_PAIRS);
+        self.look_up_pairs(1, grid.stride / 2..whole);
+        for start in (whole..grid.count / 2).step_by(RUN_PAIRS) {
+            let indices = &self.indices[2 * start..][..2 * RUN_PAIRS];
+            if indices.iter().fold(0, |any, index| any | index) > NO_QUAD {
+                self.look_up_pairs(1, start..start + RUN_PAIRS);
+            } else {
+                self.entries[2 * start..][..2 * RUN_PAIRS].fill(0);
+                self.residual_entries[start..][..RUN_PAIRS].fill(0);
             }
-            let pairs = self.residuals[quads.clone()].as_chunks().0;
-            for (entry, &[first, second]) in
-                self.residual_entries[quads.start / 2..].iter_mut().zip(pairs)
-            {
-                *entry = ENCODE_TABLES.residual[table]
-                    [(32 * usize::from(first) + usize::from(second)) % 1024];
+        }
+    }
+
+    #[inline(always)]
+    fn look_up_pairs(&mut self, table: usize, pairs: Range<usize>) {
+        let indices = &self.indices.as_chunks::<2>().0[pairs.clone()];
+        let residuals = &self.residuals.as_chunks::<2>().0[pairs.clone()];
+        let entries = &mut self.entries.as_chunks_mut::<2>().0[pairs.clone()];
+        let residual_entries = &mut self.residual_entries[pairs];
+        for pair in 0..indices.len() {
+            for quad in 0..2 {
+                entries[pair][quad] = ENCODE_TABLES.quad[table][usize::from(indices[pair][quad]) % 2048];
             }
+            let [first, second] = residuals[pair].map(usize::from);
+            residual_entries[pair] = ENCODE_TABLES.residual[table][(32 * first + second) % 1024];
         }
     }
 

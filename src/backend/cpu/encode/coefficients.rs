@@ -46,17 +46,22 @@ impl Quantiser {
 
 #[inline(always)]
 pub fn largest_magnitude(block: Coefficients, quantiser: Quantiser) -> u32 {
-    let mut largest = 0;
-    for y in 0..block.height {
-        let row = block.row(y).iter();
-        largest = match quantiser {
-            Quantiser::Integer => {
-                row.fold(largest, |most, &sample| most.max((sample as i32).unsigned_abs()))
-            }
-            Quantiser::Float { .. } => row.fold(largest, |most, &sample| most.max(sample & !SIGN)),
-        };
+    match quantiser {
+        Quantiser::Integer => largest_of(block, |sample| (sample as i32).unsigned_abs()),
+        Quantiser::Float { .. } => quantiser.magnitude(largest_of(block, |sample| sample & !SIGN)),
     }
-    if matches!(quantiser, Quantiser::Integer) { largest } else { quantiser.magnitude(largest) }
+}
+
+/// Keeps the largest of each column, so that a vector's lanes are compared only once.
+#[inline(always)]
+fn largest_of(block: Coefficients, measure: impl Fn(u32) -> u32) -> u32 {
+    let mut columns = [0; 64];
+    for y in 0..block.height {
+        for part in block.row(y).chunks(columns.len()) {
+            columns.iter_mut().zip(part).for_each(|(most, &sample)| *most = measure(sample).max(*most));
+        }
+    }
+    columns.into_iter().fold(0, u32::max)
 }
 
 /// Adds the quads of a block of floats to a histogram.

@@ -13,12 +13,15 @@ use super::windows::Window;
 use crate::backend::cpu::filter::Sample;
 use crate::backend::cpu::grid::Shared;
 use crate::backend::cpu::routines::{Routines, RowRoutines};
-use crate::backend::cpu::scratch::Scratch;
+use crate::backend::cpu::scratch::{Scratch, prefetch};
 use crate::codestream::{CodedBlock, StuffedBits};
 use crate::error::{Error, Result};
 use crate::memory;
 use crate::plan::{EncodeFault, EncodeWork, HISTOGRAM_BINS};
 use crate::profile::{Activity, Laps};
+
+/// How far ahead of the row that is copied a low-pass plane is fetched.
+const PREFETCH_ROWS: usize = 4;
 
 pub struct ImageState {
     pub blocks: Range<usize>,
@@ -120,6 +123,8 @@ impl Context<'_> {
                 let (start, width) = (planes.place(index, [area.x0, y]), area.width() as usize);
                 // SAFETY: the windows of a level do not overlap.
                 let row = unsafe { output.slice(start..start + width) };
+                let ahead = PREFETCH_ROWS * planes.extent.width() as usize;
+                prefetch(row.as_ptr().wrapping_add(ahead), size_of_val(row));
                 row.copy_from_slice(&subbands[layout.place(index, 0, [area.x0, y])..][..width]);
             }
             laps.lap(Activity::Dwt);

@@ -140,13 +140,13 @@ pub fn backward(first: u8, bytes: &[u8], output: &mut [u8]) -> usize {
 }
 
 #[inline(always)]
-fn words(bytes: &[u8]) -> [u64; 4] {
+pub fn words(bytes: &[u8]) -> [u64; 4] {
     bytemuck::pod_read_unaligned(&bytes[..32])
 }
 
 /// Without a branch for each byte, so that it is vectorised.
 #[inline(always)]
-fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+pub fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
     bytes.iter().fold(false, |found, &byte| found | test(byte))
 }
 
