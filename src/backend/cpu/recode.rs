@@ -69,7 +69,9 @@ impl Recoder {
         let mut rows = Some(BlockRows::packed(bytemuck::cast_slice_mut(&mut self.samples), width));
         let context = BlockContext { file, routines: Routines::best(), unfused: false };
         let target = |_| rows.take().expect("one job has one target");
-        self.ht.decode(context, std::iter::once(&job), target, laps).map_err(|(offset, fault)| fault.at(offset))
+        self.ht
+            .decode(context, std::iter::once(&job), target, laps)
+            .map_err(|(offset, fault)| fault.at(offset))
     }
 
     /// Appends the segments of `samples`, unless they are all zero.

@@ -67,7 +67,11 @@ impl Subbands {
 
     /// A row of each of two subbands that follow each other, or else empty ones.
     #[inline(always)]
-    fn rows_of_two<'a, T>(&self, two: &'a mut [T], row: Option<usize>) -> (&'a mut [T], &'a mut [T]) {
+    fn rows_of_two<'a, T>(
+        &self,
+        two: &'a mut [T],
+        row: Option<usize>,
+    ) -> (&'a mut [T], &'a mut [T]) {
         let (first, second) = two.split_at_mut(two.len() / 2);
         let range = row.map_or(0..0, |row| row * self.stride..(row + 1) * self.stride);
         (&mut first[range.clone()], &mut second[range])

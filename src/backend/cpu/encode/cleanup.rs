@@ -230,7 +230,8 @@ impl BlockEncoder {
         let residual_entries = &mut self.residual_entries[pairs];
         for pair in 0..indices.len() {
             for quad in 0..2 {
-                entries[pair][quad] = ENCODE_TABLES.quad[table][usize::from(indices[pair][quad]) % 2048];
+                entries[pair][quad] =
+                    ENCODE_TABLES.quad[table][usize::from(indices[pair][quad]) % 2048];
             }
             let [first, second] = residuals[pair].map(usize::from);
             residual_entries[pair] = ENCODE_TABLES.residual[table][(32 * first + second) % 1024];

@@ -58,7 +58,10 @@ fn largest_of(block: Coefficients, measure: impl Fn(u32) -> u32) -> u32 {
     let mut columns = [0; 64];
     for y in 0..block.height {
         for part in block.row(y).chunks(columns.len()) {
-            columns.iter_mut().zip(part).for_each(|(most, &sample)| *most = measure(sample).max(*most));
+            columns
+                .iter_mut()
+                .zip(part)
+                .for_each(|(most, &sample)| *most = measure(sample).max(*most));
         }
     }
     columns.into_iter().fold(0, u32::max)
