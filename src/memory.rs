@@ -56,7 +56,7 @@ pub fn expect(bytes: u64) -> Result<()> {
 
 /// Fresh zero pages cost nothing until they are written.
 pub fn zeroed<T: Zeroable>(length: usize) -> Result<Vec<T>> {
-    allocate::<T, _>(length, || bytemuck::try_zeroed_vec(length).ok())
+    allocate::<T, _>(length, || bytemuck::try_zeroed_vec(length).ok()).inspect(ask_for_huge_pages)
 }
 
 pub fn filled<T: Clone>(value: T, length: usize) -> Result<Vec<T>> {
@@ -126,7 +126,28 @@ pub fn start_spare_thread(name: String, work: impl FnOnce() + Send + 'static) ->
 fn grow<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
     let more = more.max(list.capacity() - list.len() + list.capacity() / 2);
     // The allocator may have to copy the list, so all of its new size has to be free.
-    allocate::<T, _>(list.len().saturating_add(more), || list.try_reserve_exact(more).ok())
+    allocate::<T, _>(list.len().saturating_add(more), || list.try_reserve_exact(more).ok())?;
+    // A list that grows by steps gets no advice: that splits its mapping, and each step would copy.
+    if list.capacity() / 2 > list.len() {
+        ask_for_huge_pages(list);
+    }
+    Ok(())
+}
+
+/// The first write to ordinary pages takes longer than decoding the samples that fill them.
+fn ask_for_huge_pages<T>(list: &Vec<T>) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let (start, bytes) = (list.as_ptr().cast::<u8>(), list.capacity() * size_of::<T>());
+    let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+    let whole_pages = bytes.saturating_sub(skipped) / HUGE_PAGE;
+    #[cfg(target_os = "linux")]
+    if whole_pages > 0 {
+        let first = start.wrapping_add(skipped).cast_mut().cast();
+        // SAFETY: the pages belong to the list, and the advice changes nothing that they hold.
+        unsafe { libc::madvise(first, whole_pages * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = whole_pages;
 }
 
 fn allocate<T, R>(count: usize, attempt: impl FnOnce() -> Option<R>) -> Result<R> {

@@ -63,21 +63,21 @@ impl<'a> Plane<'a> {
     }
 
     fn read_coded(&self, start: [u32; 2], row: &mut [i32], stride: usize) {
-        let places = row.iter_mut().step_by(stride);
         match self.buffer {
-            Samples::U8(buffer) => self.upsample(buffer, start, places),
-            Samples::I8(buffer) => self.upsample(buffer, start, places),
-            Samples::U16(buffer) => self.upsample(buffer, start, places),
-            Samples::I16(buffer) => self.upsample(buffer, start, places),
+            Samples::U8(buffer) => self.upsample(buffer, start, row, stride),
+            Samples::I8(buffer) => self.upsample(buffer, start, row, stride),
+            Samples::U16(buffer) => self.upsample(buffer, start, row, stride),
+            Samples::I16(buffer) => self.upsample(buffer, start, row, stride),
         }
     }
 
     /// Each pixel takes the sample at or before it on the reference grid.
-    fn upsample<'row, T: Copy + Into<i32>>(
+    fn upsample<T: Copy + Into<i32>>(
         &self,
         buffer: &[T],
         [x, y]: [u32; 2],
-        places: impl Iterator<Item = &'row mut i32>,
+        row: &mut [i32],
+        stride: usize,
     ) {
         let Component { width, height, subsampling, .. } = self.component;
         let sample_at = |axis: usize, pixel: u32| {
@@ -88,13 +88,28 @@ impl<'a> Plane<'a> {
         let Placement { first, row_stride, sample_stride } = self.placement;
         let line = &buffer[first + sample_at(1, y) * row_stride..];
         if subsampling[0] == 1 && sample_stride == 1 {
-            for (place, &sample) in places.zip(&line[sample_at(0, x)..]) {
-                *place = sample.into();
+            let line = &line[sample_at(0, x)..];
+            match stride {
+                1 => spread(line, row, 1),
+                3 => spread(line, row, 3),
+                _ => spread(line, row, stride),
             }
         } else {
-            for (place, x) in places.zip(x..=u32::MAX) {
+            for (place, x) in row.iter_mut().step_by(stride).zip(x..=u32::MAX) {
                 *place = line[sample_at(0, x) * sample_stride].into();
             }
         }
+    }
+}
+
+/// Sets every `stride`th place of `row`. It is inlined, so that a known stride gets a tight loop.
+#[inline(always)]
+fn spread<T: Copy + Into<i32>>(samples: &[T], row: &mut [i32], stride: usize) {
+    let whole = row.len() / stride;
+    for (places, &sample) in row.chunks_exact_mut(stride).zip(samples) {
+        places[0] = sample.into();
+    }
+    if let Some(last) = row.get_mut(whole * stride) {
+        *last = samples[whole].into();
     }
 }

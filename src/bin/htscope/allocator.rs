@@ -8,11 +8,14 @@
 const LARGE_BLOCK_BYTES: i32 = 1 << 20;
 /// glibc's first value for how much freed memory a heap keeps at its end.
 const LEAST_KEPT_BYTES: i32 = 128 << 10;
+/// A thread's memory comes in heaps of twice this size. With that as padding, none is given back.
+const LARGEST_MAPPING_THRESHOLD: i32 = 32 << 20;
 
 enum Parameter {
     MostArenas,
     MappingThreshold,
     TrimThreshold,
+    TopPadding,
 }
 
 /// At first a heap keeps so little that a short call pays page faults for the same tables each time.
@@ -35,6 +38,13 @@ pub fn return_large_blocks() {
     set(Parameter::TrimThreshold, LEAST_KEPT_BYTES);
 }
 
+/// By default a heap gives back what a batch frees, and the next batch has to wait while the system
+/// clears new pages. That takes a tenth of the time, where the codec has all processors.
+pub fn keep_a_batch() {
+    set(Parameter::MappingThreshold, LARGEST_MAPPING_THRESHOLD);
+    set(Parameter::TopPadding, 2 * LARGEST_MAPPING_THRESHOLD);
+}
+
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]
 fn set(parameter: Parameter, value: i32) {
@@ -42,6 +52,7 @@ fn set(parameter: Parameter, value: i32) {
         Parameter::MostArenas => libc::M_ARENA_MAX,
         Parameter::MappingThreshold => libc::M_MMAP_THRESHOLD,
         Parameter::TrimThreshold => libc::M_TRIM_THRESHOLD,
+        Parameter::TopPadding => libc::M_TOP_PAD,
     };
     // SAFETY: the call takes two numbers, and holds the allocator's lock while it stores them.
     unsafe { libc::mallopt(number, value) };

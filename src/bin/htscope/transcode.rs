@@ -128,7 +128,7 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
 
     let mut progress = Progress::new(pipeline.inputs.len());
     let (capture, mut left) = (Capture::new(common), pipeline.inputs.len());
-    run_batches(&pipeline, common, common.threads.into(), &mut progress, |files| {
+    run_batches(&pipeline, common, &mut progress, |files| {
         left = left.saturating_sub(files.len());
         transcoder.expect_later_calls(left / files.len().max(1));
         let outputs = capture.run_batch(files.len(), || {

@@ -133,9 +133,8 @@ impl Pipeline<'_> {
         common: &Common,
         progress: &mut Progress,
     ) -> Result<()> {
-        let threads = if self.settings.outputs.is_some() { common.threads.into() } else { 1 };
         let mut left = self.inputs.len();
-        run_batches(self, common, threads, progress, |jobs| {
+        run_batches(self, common, progress, |jobs| {
             left = left.saturating_sub(jobs.len());
             decoder.expect_later_calls(left / jobs.len().max(1));
             self.check_room(&jobs, self.recycle(decoder, &jobs), common)?;

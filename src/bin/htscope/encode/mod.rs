@@ -56,7 +56,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
     let mut progress = Progress::new(pipeline.inputs.len());
     if several {
         let (capture, mut left) = (Capture::new(common), pipeline.inputs.len());
-        run_batches(&pipeline, common, common.threads.into(), &mut progress, |rasters| {
+        run_batches(&pipeline, common, &mut progress, |rasters| {
             left = left.saturating_sub(rasters.len());
             encoder.expect_later_calls(left / rasters.len().max(1));
             let working_bytes = pipeline.working_memory(&rasters);
@@ -78,7 +78,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
 
 fn pixels((raster, label): &Unpacked) -> Pixels<'_> {
     let pixels =
-        Pixels::from(&raster.image).alpha(raster.has_alpha).grey(raster.is_grey).label(label);
+        raster.image.pixels().alpha(raster.has_alpha).grey(raster.is_grey).label(label);
     match &raster.icc_profile {
         Some(profile) => pixels.icc_profile(profile),
         None => pixels,

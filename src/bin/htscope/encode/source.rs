@@ -68,7 +68,7 @@ impl Source {
         let parts = self.files.into_iter().map(|file| read_raster(file, max_memory));
         let mut raster = match <[Raster; 1]>::try_from(parts.collect::<Result<Vec<_>>>()?) {
             Ok([only]) => only,
-            Err(parts) => join_components(&parts, max_memory)?,
+            Err(parts) => join_components(parts, max_memory)?,
         };
         if self.is_part_of_set {
             raster.notices.push(

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 
-use htscope::{BatchLimits, Result};
+use htscope::{BatchLimits, DEFAULT_MAX_MEMORY, Result};
+use rayon::ThreadPool;
+use rayon::prelude::*;
 
 use super::{Item, Stages};
 use crate::arguments::Common;
@@ -27,6 +29,8 @@ pub struct Loader<'a, S: Stages, F> {
     batch_memory: u64,
     /// The same for the batches that were passed on and may still be in memory, oldest first.
     downstream: VecDeque<u64>,
+    /// That of the inputs which have been read, and are in no batch yet.
+    waiting_memory: u64,
 }
 
 impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, F> {
@@ -42,25 +46,61 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
             batch_size: 0,
             batch_memory: 0,
             downstream: VecDeque::new(),
+            waiting_memory: 0,
         }
     }
 
-    pub fn run(mut self) -> Option<()> {
-        let stages = self.stages;
-        for index in 0..stages.inputs().len() {
-            self.make_room(stages.bytes_to_load(index))?;
-            match stages.load(index) {
-                Ok((loaded, file_bytes)) => {
-                    let (images, count) = stages.split(loaded);
-                    for (image, bytes) in images {
-                        self.add(index, Ok(image), bytes, file_bytes, count)?;
-                    }
-                    self.batch_memory = self.batch_memory.saturating_add(file_bytes);
-                }
-                Err(error) => self.add(index, Err(error), 0, 0, 1)?,
+    pub fn run(mut self, pool: &ThreadPool) -> Option<()> {
+        let (stages, mut next) = (self.stages, 0);
+        while next < stages.inputs().len() {
+            let sizes = self.sizes_to_load_together(next);
+            self.make_room(sizes.iter().sum())?;
+            let (indices, load) = (next..next + sizes.len(), |index| stages.load(index));
+            let loaded: Vec<_> = match sizes.len().min(pool.current_num_threads()) {
+                1 => indices.map(load).collect(),
+                _ => pool.install(|| indices.into_par_iter().map(load).collect()),
+            };
+            self.waiting_memory = sizes.iter().sum();
+            for (loaded, size) in loaded.into_iter().zip(sizes) {
+                self.waiting_memory -= size;
+                self.add_input(next, loaded)?;
+                next += 1;
             }
         }
         self.end_batch()
+    }
+
+    /// For as many inputs from `first` on as are read side by side. One thread alone cannot keep up
+    /// with many that code. The inputs that wait could exceed a small budget, so that gets one.
+    fn sizes_to_load_together(&self, first: usize) -> Vec<u64> {
+        let (mut sizes, mut total) = (Vec::new(), 0u64);
+        for index in first..self.stages.inputs().len() {
+            let size = self.stages.bytes_to_load(index);
+            total = total.saturating_add(size);
+            // A pipe has no size, and may have to wait until the inputs before it are done.
+            let stands_alone = size == 0 || self.max_memory < DEFAULT_MAX_MEMORY;
+            let joins = !stands_alone && self.limits.allow(sizes.len() + 1, total);
+            if joins || sizes.is_empty() {
+                sizes.push(size);
+            }
+            if !joins {
+                break;
+            }
+        }
+        sizes
+    }
+
+    fn add_input(&mut self, index: usize, loaded: Result<(S::Loaded, u64)>) -> Option<()> {
+        let (loaded, file_bytes) = match loaded {
+            Ok(loaded) => loaded,
+            Err(error) => return self.add(index, Err(error), 0, 0, 1),
+        };
+        let (images, count) = self.stages.split(loaded);
+        for (image, bytes) in images {
+            self.add(index, Ok(image), bytes, file_bytes, count)?;
+        }
+        self.batch_memory = self.batch_memory.saturating_add(file_bytes);
+        Some(())
     }
 
     /// Adds an image that will take `bytes`, one of `count` in a file that takes `file_bytes`.
@@ -87,6 +127,7 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
 
     /// Waits until `bytes` more fit in the budget, or until nothing else is in memory.
     fn make_room(&mut self, bytes: u64) -> Option<()> {
+        let bytes = bytes.saturating_add(self.waiting_memory);
         if self.batch_memory.saturating_add(bytes) > self.max_memory {
             self.end_batch()?;
         }

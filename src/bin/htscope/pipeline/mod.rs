@@ -16,6 +16,9 @@ use super::{allocator, memory, threads};
 use crate::files::Notice;
 use loader::Loader;
 
+/// Each has a heap of its own, which stays as large as it has ever been.
+const MOST_READERS: usize = 4;
+
 /// One input, by its index, at some point of the pipeline.
 type Item<T> = (usize, Result<T>);
 
@@ -31,7 +34,7 @@ pub trait Stages: Sync {
     /// The most memory that loading an input will take, told without reading it.
     fn bytes_to_load(&self, index: usize) -> u64;
 
-    /// Reads an input, and gives the memory that it now takes. Runs in order, on one thread.
+    /// Reads an input, and gives the memory that it now takes. May run on several inputs at once.
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)>;
 
     /// The images of an input, each with an estimate of its size beside the file, and how many there
@@ -54,19 +57,22 @@ pub trait Stages: Sync {
 }
 
 /// `code` runs on the calling thread, and gives a result for each item that it is given, or one error
-/// for all of them. `threads` unpack and write.
+/// for all of them. 
 pub fn run_batches<S: Stages>(
     stages: &S,
     common: &Common,
-    threads: usize,
     progress: &mut Progress,
     mut code: impl FnMut(Vec<S::Unpacked>) -> Result<Vec<Result<S::Coded>>>,
 ) -> Result<()> {
     // Fresh pages cost time, which only a budget that was lowered is worth.
     if memory::budget_under_caps(common) < DEFAULT_MAX_MEMORY {
         allocator::return_large_blocks();
+    } else {
+        allocator::keep_a_batch();
     }
-    let pool = &JOB.during(JobStage::Start, || threads::pool(threads))?;
+    let pool = &JOB.during(JobStage::Start, || threads::pool(common.threads.into()))?;
+    let reader_count = pool.current_num_threads().min(MOST_READERS);
+    let readers = &JOB.during(JobStage::Start, || threads::pool(reader_count))?;
     // These hold nothing, so each of the three stages has at most one batch.
     let (send_unpacked, unpacked) = sync_channel(0);
     let (send_coded, coded) = sync_channel::<Vec<Item<S::Coded>>>(0);
@@ -95,7 +101,7 @@ pub fn run_batches<S: Stages>(
                 let batch = pool.install(|| for_each(batch, |_, loaded| stages.unpack(loaded)));
                 send_unpacked.send(batch).ok()
             };
-            Loader::new(stages, common, pass_on, written).run()
+            Loader::new(stages, common, pass_on, written).run(readers)
         })?;
         for batch in unpacked {
             let coded = JOB.during(JobStage::Codec, || for_all(batch, &mut code));

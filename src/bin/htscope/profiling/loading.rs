@@ -100,7 +100,7 @@ fn read(path: &Path, workload: &Workload, max_memory: u64) -> Result<(InputFile,
     let options = workload.encoder_options.clone().max_memory(max_memory);
     let source = Source::load(path, &options, max_memory)?;
     let (bytes, start) = (source.file_bytes, Instant::now());
-    let image = source.unpack(max_memory)?.image;
+    let image = source.unpack(max_memory)?.image.into_image()?;
     let memory = image.format().byte_len();
     Ok((file(bytes, Content::Picture(image)), start.elapsed(), memory))
 }

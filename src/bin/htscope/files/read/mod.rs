@@ -6,6 +6,7 @@ mod png;
 mod png_chunks;
 mod pnm;
 mod raster;
+mod stored;
 mod tiff;
 mod words;
 

@@ -31,12 +31,19 @@ pub fn shape(file: &[u8]) -> Result<Shape> {
 pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
     let Header { shape, item, is_fortran_order, end } = header(&file)?;
     let items = sample_bytes(&file, end, shape.sample_count().saturating_mul(item.bytes as u64))?;
-    let mut raster = Raster::blank(&shape, max_memory)?;
+    if file[end + items.len()..].starts_with(MAGIC) {
+        return Err(super::several_images("an NPY file of several arrays"));
+    }
     let (width, height) = (shape.width as usize, shape.height as usize);
-    let whole = Depth::new(8 * item.bytes as u8, item.signed);
-    if !is_fortran_order && shape.depths.iter().all(|&depth| depth == whole) {
-        raster.copy_from(items, item.order);
+    let is_as_in_memory = !is_fortran_order
+        && !item.is_bool
+        && item.bytes == shape.bytes_per_sample()
+        && shape.depths.iter().all(|depth| depth.signed == item.signed);
+    let (all_fit, mut raster) = if is_as_in_memory {
+        let raster = Raster::in_file(&shape, file, end, item.order)?;
+        (raster.is_in_range(), raster)
     } else {
+        let mut raster = Raster::blank(&shape, max_memory)?;
         let mut all_fit = true;
         raster.fill(places(&shape).map(|(pixel, channel)| {
             let index = if is_fortran_order {
@@ -48,17 +55,15 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
             all_fit &= shape.depths[channel].holds(value);
             value
         }));
-        if !all_fit {
-            return Err(damaged("a sample does not fit the depth in its header's comment"));
-        }
+        (all_fit, raster)
+    };
+    if !all_fit {
+        return Err(damaged("a sample does not fit the depth in its header's comment"));
     }
     if shape.channels() > height.max(4) {
         raster.notices.push(
             "the array was taken as (height, width, channels); if its channels come first, move them last".into(),
         );
-    }
-    if file[end + items.len()..].starts_with(MAGIC) {
-        return Err(super::several_images("an NPY file of several arrays"));
     }
     Ok(raster)
 }

@@ -37,7 +37,7 @@ fn header(file: &[u8]) -> Result<(Shape, ByteOrder, Words<'_>)> {
 }
 
 /// Makes one planar image of single components. The smaller ones are taken as subsampled.
-pub fn join_components(parts: &[Raster], max_memory: u64) -> Result<Raster> {
+pub fn join_components(parts: Vec<Raster>, max_memory: u64) -> Result<Raster> {
     let shapes: Vec<Shape> = parts.iter().map(Raster::shape).collect();
     let width = shapes.iter().map(|shape| shape.width).max().unwrap_or(0);
     let height = shapes.iter().map(|shape| shape.height).max().unwrap_or(0);
@@ -61,7 +61,7 @@ pub fn join_components(parts: &[Raster], max_memory: u64) -> Result<Raster> {
     let mut raster = Raster::with_format(format, max_memory)?;
     let mut rest = raster.image.as_bytes_mut();
     for part in parts {
-        write_plane(&mut rest, plane(&part.image, 0), bytes, ByteOrder::NATIVE)
+        write_plane(&mut rest, plane(&part.image.into_image()?, 0), bytes, ByteOrder::NATIVE)
             .expect("the image has room for each of its components");
     }
     Ok(raster)

@@ -5,7 +5,7 @@ use htscope::{Error, Result};
 use super::raster::{Raster, Shape, apply_signs, unpack_bits};
 use super::words::Words;
 use super::{cmyk, damaged, sample_bytes, several_images};
-use crate::files::metadata_notice;
+use crate::files::{Notice, metadata_notice};
 use crate::files::packing::ByteOrder;
 use crate::files::pnm::SIGNS_COMMENT;
 
@@ -38,30 +38,26 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
         apply_signs(&mut depths, signs.trim_ascii());
     }
 
-    let (mut raster, end) = match kind {
-        1..=3 => read_plain(words, &shape, kind == 1, maxval, max_memory)?,
-        4 => read_bitmap(&file, words, &shape, max_memory)?,
-        _ => {
-            let start = words.start_of_samples(shape.byte_len());
-            let bytes = sample_bytes(&file, start, shape.byte_len())?;
-            let mut raster = Raster::blank(&shape, max_memory)?;
-            raster.copy_from(bytes, ByteOrder::Big);
-            (raster, start + bytes.len())
-        }
-    };
     let is_comment =
         |line: &[u8]| line.contains(&b'#') && !line.starts_with(SIGNS_COMMENT.as_bytes());
-    if lines.any(is_comment) {
-        raster.notices.extend(metadata_notice(&["comments"]));
-    }
-    let mut rest = Words::new(&file, end);
-    if rest.peek().is_some() {
-        if has_signature(&file[rest.position..]) {
-            return Err(several_images("a PNM file of several images"));
-        }
-        raster.notices.push("the bytes after the picture's last sample were left out".into());
-    }
-    if !matches!(maxval, 0xFF | 0xFFFF) && !raster.all(|sample, _| sample as u64 <= maxval) {
+    let mut notices = Vec::from_iter(lines.any(is_comment).then(|| metadata_notice(&["comments"])).flatten());
+    let tuple_type = tuple_type.to_vec();
+
+    let mut raster = if kind <= 4 {
+        let (raster, end) = match kind {
+            4 => read_bitmap(&file, words, &shape, max_memory)?,
+            _ => read_plain(words, &shape, kind == 1, maxval, max_memory)?,
+        };
+        notices.extend(notice_of_rest(&file, end)?);
+        raster
+    } else {
+        let start = words.start_of_samples(shape.byte_len());
+        let length = sample_bytes(&file, start, shape.byte_len())?.len();
+        notices.extend(notice_of_rest(&file, start + length)?);
+        Raster::in_file(&shape, file, start, ByteOrder::Big)?
+    };
+    raster.notices = notices;
+    if !raster.all_within(0, maxval as i32) {
         return Err(over_maxval(maxval));
     }
     if !(maxval + 1).is_power_of_two() {
@@ -74,6 +70,18 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
         raster.is_grey = tuple_type.starts_with(b"GRAYSCALE");
     }
     raster.unscaled(depths, max_memory)
+}
+
+/// For what follows the last sample, if anything does.
+fn notice_of_rest(file: &[u8], end: usize) -> Result<Option<Notice>> {
+    let mut rest = Words::new(file, end);
+    if rest.peek().is_none() {
+        return Ok(None);
+    }
+    if has_signature(&file[rest.position..]) {
+        return Err(several_images("a PNM file of several images"));
+    }
+    Ok(Some("the bytes after the picture's last sample were left out".into()))
 }
 
 fn header(file: &[u8]) -> Result<Header<'_>> {

@@ -3,6 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use htscope::{Depth, Error, ErrorKind, Image, Layout, PixelFormat, Result, Setting};
 
+use super::stored::Stored;
 use super::{damaged, deep_samples};
 use crate::files::Notice;
 use crate::files::packing::{ByteOrder, bytes_for};
@@ -46,6 +47,10 @@ impl Shape {
         self.depths.len()
     }
 
+    fn common_depth(&self) -> Option<Depth> {
+        Some(self.depths[0]).filter(|first| self.depths.iter().all(|depth| depth == first))
+    }
+
     pub fn sample_count(&self) -> u64 {
         (u64::from(self.width) * u64::from(self.height)).saturating_mul(self.channels() as u64)
     }
@@ -70,7 +75,7 @@ impl Shape {
 
 /// A picture in memory. Its methods take the samples as interleaved.
 pub struct Raster {
-    pub image: Image,
+    pub image: Stored,
     pub icc_profile: Option<Vec<u8>>,
     /// Whether the channel after the colours is opacity.
     pub has_alpha: bool,
@@ -86,11 +91,26 @@ impl Raster {
 
     pub(super) fn with_format(format: PixelFormat, max_memory: u64) -> Result<Self> {
         check_memory(format.byte_len(), max_memory)?;
-        // What decoding assumes too, where a file does not say.
-        let has_alpha = matches!(format.components.len(), 2 | 4);
         memory::check_available(format.byte_len())?;
-        let image = Image::new(format)?;
-        Ok(Self { image, icc_profile: None, has_alpha, is_grey: false, notices: Vec::new() })
+        Ok(Self::of(Stored::Apart(Image::new(format)?)))
+    }
+
+    /// Takes over a file that has all the samples from `start` on.
+    pub(super) fn in_file(
+        shape: &Shape,
+        file: Vec<u8>,
+        start: usize,
+        order: ByteOrder,
+    ) -> Result<Self> {
+        let mut raster = Self::of(Stored::in_file(shape.format(Layout::Interleaved), file, start)?);
+        raster.make_native(order);
+        Ok(raster)
+    }
+
+    fn of(image: Stored) -> Self {
+        // What decoding assumes too, where a file does not say.
+        let has_alpha = matches!(image.format().components.len(), 2 | 4);
+        Self { image, icc_profile: None, has_alpha, is_grey: false, notices: Vec::new() }
     }
 
     pub(super) fn shape(&self) -> Shape {
@@ -146,15 +166,33 @@ impl Raster {
         places(&self.shape()).all(|(pixel, channel)| test(sample(pixel, channel), channel))
     }
 
+    /// Whether every sample is within its channel's depth.
+    pub(super) fn is_in_range(&self) -> bool {
+        let shape = self.shape();
+        match shape.common_depth() {
+            Some(depth) => self.all_within(depth.lowest(), depth.highest()),
+            None => self.all(|value, channel| shape.depths[channel].holds(value)),
+        }
+    }
+
+    /// For bounds that the samples' type can hold.
+    pub(super) fn all_within(&self, lowest: i32, highest: i32) -> bool {
+        let (bytes, span) = (self.image.as_bytes(), highest - lowest);
+        let most = match self.image.format().bytes_per_sample() {
+            1 if span == 0xFF => 0,
+            2 if span == 0xFFFF => 0,
+            1 => bytes.iter().fold(0, |most, byte| byte.wrapping_sub(lowest as u8).max(most)).into(),
+            _ => cast_slice(bytes).iter().fold(0, |most, word: &u16| word.wrapping_sub(lowest as u16).max(most)),
+        };
+        i32::from(most) <= span
+    }
+
     /// Refuses samples that the header's own depth does not allow.
     pub(super) fn check_range(&self) -> Result<()> {
-        let shape = self.shape();
-        let is_full = |depth: &Depth| usize::from(depth.bits) == 8 * shape.bytes_per_sample();
-        let holds = |value, channel: usize| shape.depths[channel].holds(value);
-        if shape.depths.iter().all(is_full) || self.all(holds) {
+        if self.is_in_range() {
             return Ok(());
         }
-        Err(damaged(format_args!("a sample does not fit its {} bits", shape.depths[0].bits)))
+        Err(damaged(format_args!("a sample does not fit its {} bits", self.shape().depths[0].bits)))
     }
 
     /// The same picture in another shape, with each sample made from its pixel's index and channel.
@@ -185,16 +223,43 @@ impl Raster {
             let (from, to) = (stored.depths[channel], depths[channel]);
             to.rescale(from.rescale(value, to), from) == value
         };
-        if depths != stored.depths && !self.all(comes_back) {
+        let is_scaled = depths.iter().zip(&stored.depths).any(|(to, from)| to.bits != from.bits);
+        if is_scaled && !self.all(comes_back) {
             depths.iter_mut().zip(&stored.depths).for_each(|(to, from)| to.bits = from.bits);
         }
         if depths == stored.depths {
             return Ok(self);
         }
-        let (shape, sample) = (Shape { depths, ..stored }, self.sampler());
+        let shape = Shape { depths, ..stored };
+        if let (Some(from), Some(to)) = (stored.common_depth(), shape.common_depth())
+            && from.bits == to.bits
+        {
+            return self.shifted(&shape, to.lowest() - from.lowest(), max_memory);
+        }
+        let sample = self.sampler();
         self.remade(&shape, max_memory, |pixel, channel| {
             stored.depths[channel].rescale(sample(pixel, channel), shape.depths[channel])
         })
+    }
+
+    /// Adds `amount` to each sample, which brings it into the depth of `shape`.
+    fn shifted(mut self, shape: &Shape, amount: i32, max_memory: u64) -> Result<Self> {
+        match &mut self.image {
+            Stored::InFile { format, .. } => *format = shape.format(Layout::Interleaved),
+            Stored::Apart(image) => {
+                let mut other = Self::blank(shape, max_memory)?.image;
+                other.as_bytes_mut().copy_from_slice(image.as_bytes());
+                self.image = other;
+            }
+        }
+        let bytes = self.image.as_bytes_mut();
+        if shape.bytes_per_sample() == 1 {
+            bytes.iter_mut().for_each(|byte| *byte = byte.wrapping_add(amount as u8));
+        } else {
+            let words: &mut [u16] = cast_slice_mut(bytes);
+            words.iter_mut().for_each(|word| *word = word.wrapping_add(amount as u16));
+        }
+        Ok(self)
     }
 }
 
