@@ -34,7 +34,7 @@ pub use codec::{
     TranscodeInput, TranscodeOptions, Transcoder, inspect, survey_blocks, time_blocks, transcode,
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
-pub use container::ContainerKind;
+pub use container::{ContainerKind, dicom_values};
 pub use engine::{OwnedRequest, Request, Transcoded};
 pub use error::{
     Error, ErrorKind, Phrase, Remedy, Result, Setting, SettingValue, Vocabulary, Warning,

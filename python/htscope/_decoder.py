@@ -148,11 +148,19 @@ class Decoder(Codec[_native.Decoder]):
         # A subclass may do more on assignment than write the memory, as a masked array does.
         if type(out).__setitem__ is np.ndarray.__setitem__:
             with parts_in_requests():
-                outcome = self._native.fill_host(inputs, out, began > 0)
+                outcome = self._native.fill_host(inputs, out, began > 0, True)
         if outcome:
             self._finish(outcome, began, inputs, True, False)
         else:
             self._fill_by_copying(inputs, out)
+
+    def _fill_as_coded(self, inputs: Sequence[Input], out: NDArray[Any]) -> list[Any]:
+        """Fill a new array, for a caller that applies the header. Return each error, or None."""
+        began = _profile.begin()
+        with parts_in_requests():
+            outcome = self._native.fill_host(inputs, out, began > 0, False)
+        assert outcome is not None
+        return self._finish(outcome, began, inputs, True, True)
 
     def _fill_by_copying(self, inputs: list[Input], out: NDArray[Any]) -> None:
         images = self._run(inputs, True, False, False)

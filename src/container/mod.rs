@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::io::{Input, OrDamage};
 use boxes::{Boxes, FileBox};
 pub use colour::colour_description;
-pub use dicom::{DicomRewriter, HtSyntax, PixelDescription};
+pub use dicom::{DicomRewriter, HtSyntax, PixelDescription, dicom_values};
 pub use frame::{Frame, FrameBytes, Frames};
 pub use metadata::metadata_kinds;
 pub use rebox::{boxed_codestreams, rebox_as_jph};

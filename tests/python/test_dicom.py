@@ -184,6 +184,29 @@ def test_a_cut_slice_fails_the_series(tmp_path):
             htscope.read_series(tmp_path)
 
 
+def test_a_slice_that_is_coded_unlike_the_first_is_converted(tmp_path):
+    frames = [noise((40, 40), np.uint16, 12), noise((40, 40), np.uint8, 8), noise((40, 40), np.int16, 12)]
+    for number, (frame, bits) in enumerate(zip(frames, (12, 8, 12), strict=True)):
+        made = instance([frame], bits, InstanceNumber=number, SeriesInstanceUID="1.2")
+        made.update({"BitsAllocated": 16, "PixelRepresentation": 0})
+        made.save_as(tmp_path / f"{number}.dcm", enforce_file_format=True)
+    expected = np.stack([frames[0], frames[1], frames[2].view(np.uint16) & 0xFFF])
+    assert_same(htscope.read_series(tmp_path), expected)
+
+
+@pytest.mark.parametrize("padding", [0, 9_000, 200_000])
+def test_a_long_header_and_nested_positions_do_not_change_the_order(tmp_path, padding):
+    volume = write_series(tmp_path)
+    for number, file in enumerate(sorted(tmp_path.iterdir())):
+        dataset, nested = pydicom.dcmread(file), pydicom.Dataset()
+        nested.ImagePositionPatient = [number] * 3
+        dataset.RequestAttributesSequence = [nested]
+        dataset["RequestAttributesSequence"].is_undefined_length = number % 2 == 1
+        dataset.private_block(0x0009, "test", create=True).add_new(1, "OB", bytes(padding))
+        dataset.save_as(file)
+    assert_same(htscope.read_series(tmp_path), volume)
+
+
 def test_a_gap_is_warned_of(tmp_path):
     volume = write_series(tmp_path)
     middle = next(it for it in tmp_path.iterdir() if np.array_equal(theirs(it), volume[2]))

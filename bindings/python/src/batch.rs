@@ -128,7 +128,7 @@ impl<T: Decoded> Batch<T> {
         losses: &[Loss],
         warnings: &[(usize, Warning)],
         report: Option<&DecodeReport>,
-        arrangement: Arrangement,
+        warns_of_unapplied: bool,
     ) -> Self {
         let read = Vec::from_iter(readable(&items));
         let partial = |loss: &Loss| (read[loss.image].0, true, loss.worded(&Call::Decode));
@@ -137,7 +137,7 @@ impl<T: Decoded> Batch<T> {
             (read[*image].0, false, warning.worded(&Call::Decode))
         };
         notes.extend(warnings.iter().map(quirk));
-        if arrangement != Arrangement::Components {
+        if warns_of_unapplied {
             notes.extend(read.iter().zip(&results).filter_map(|(&(number, item), result)| {
                 Some((number, false, unapplied(item, result.as_ref().ok()?.format())?))
             }));

@@ -12,7 +12,7 @@ use crate::errors;
 use crate::failed_devices::FailedDevices;
 use crate::input::{Objects, Paths};
 use crate::item::Named;
-use crate::options::{self, Decoding};
+use crate::options::{self, Arrangement, Decoding};
 use crate::profile::Labels;
 use crate::reader::Reader;
 use crate::resources;
@@ -53,7 +53,7 @@ impl Decoder {
 
     fn to_host(&self, items: &Bound<'_, PyAny>, batch: bool, profiled: bool) -> PyResult<Outcome> {
         let returned = self.arrays.returned.take(items.py());
-        self.run(items, profiled, |codec, requests| {
+        self.run(items, profiled, true, |codec, requests| {
             returned.into_iter().for_each(|image| codec.recycle(image));
             match requests[..] {
                 [(_, only)] if !batch => vec![codec.decode(only)],
@@ -68,7 +68,7 @@ impl Decoder {
         batch: bool,
         profiled: bool,
     ) -> PyResult<Outcome> {
-        self.run(items, profiled, |codec, requests| match requests[..] {
+        self.run(items, profiled, true, |codec, requests| match requests[..] {
             [(_, only)] if !batch => vec![codec.decode_to_device(only)],
             _ => codec.decode_batch_to_device(requests.iter().map(|&(_, request)| request)),
         })
@@ -84,7 +84,7 @@ impl Decoder {
         let (out, count) = (Tensor::on_device(out)?, items.len()?);
         let shape = out.shape();
         match Target::new(out, self.arrays.arrangement).filter(|it| it.count() == count) {
-            Some(target) => self.fill(items, &target, profiled),
+            Some(target) => self.fill(items, &target, profiled, true),
             None => errors::refuse(
                 format!("out, of shape {shape:?}, cannot take {count} images"),
                 "give a writable array whose first axis counts them, with contiguous rows, and \
@@ -99,12 +99,13 @@ impl Decoder {
         items: &Bound<'_, PyAny>,
         out: &Bound<'_, PyAny>,
         profiled: bool,
+        warns_of_unapplied: bool,
     ) -> PyResult<Option<Outcome>> {
         let (out, count) =
             (errors::keep_failure(out.py(), Tensor::on_host(out))?.ok(), items.len()?);
         let target = out.and_then(|out| Target::new(out, self.arrays.arrangement));
         let target = target.filter(|it| it.count() == count);
-        target.map(|target| self.fill(items, &target, profiled)).transpose()
+        target.map(|target| self.fill(items, &target, profiled, warns_of_unapplied)).transpose()
     }
 
     fn stream(
@@ -146,8 +147,14 @@ impl Decoder {
         Ok(with_warnings(batch.into_python(py, &self.arrays)?, warnings))
     }
 
-    fn fill(&self, items: &Bound<'_, PyAny>, target: &Target, profiled: bool) -> PyResult<Outcome> {
-        self.run(items, profiled, |codec, requests| {
+    fn fill(
+        &self,
+        items: &Bound<'_, PyAny>,
+        target: &Target,
+        profiled: bool,
+        warns_of_unapplied: bool,
+    ) -> PyResult<Outcome> {
+        self.run(items, profiled, warns_of_unapplied, |codec, requests| {
             let is_open = |&(_, request): &(usize, Request)| {
                 !target.has_gaps() || codec.format_of(request).is_ok_and(|it| target.fits(&it))
             };
@@ -177,6 +184,7 @@ impl Decoder {
         &self,
         items: &Bound<'_, PyAny>,
         profiled: bool,
+        warns_of_unapplied: bool,
         decode: impl FnOnce(&mut htscope::Decoder, &[(usize, Request)]) -> Vec<Result<T>> + Send,
     ) -> PyResult<Outcome> {
         resources::check_room(items.len()? * BYTES_PER_ITEM)?;
@@ -202,7 +210,7 @@ impl Decoder {
                 codec.losses(),
                 codec.warnings(),
                 report,
-                self.arrays.arrangement,
+                warns_of_unapplied && self.arrays.arrangement != Arrangement::Components,
             );
             Ok((batch, self.failed_devices.news(codec.failed_devices(), Call::Decode)))
         })?;

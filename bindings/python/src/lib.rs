@@ -18,6 +18,7 @@ mod profile;
 mod reader;
 mod resources;
 mod signals;
+mod slice_headers;
 mod source;
 mod stream;
 mod target;
@@ -35,7 +36,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         Capture, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
-        flush_profile, profile::Job, source::Source, stream::Stream, transcoder::Transcoder,
+        flush_profile, profile::Job, slice_headers::slice_headers, source::Source, stream::Stream,
+        transcoder::Transcoder,
     };
 
     #[pymodule_export]

@@ -146,8 +146,14 @@ impl<T: Decoded> Reader<T> {
             let own = image.iter().flat_map(T::warnings);
             warnings.extend(own.map(|warning| (number, warning.clone())));
         }
-        let batch =
-            Batch::new(items, results, &losses, &warnings, report.as_ref(), self.arrangement);
+        let batch = Batch::new(
+            items,
+            results,
+            &losses,
+            &warnings,
+            report.as_ref(),
+            self.arrangement != Arrangement::Components,
+        );
         self.finished
             .send(Box::new(|py, decoder| decoder.finish_streamed(py, batch)))
             .map_err(|_| Closed)

@@ -9,7 +9,11 @@ from pydicom import Dataset
 # Headers round their positions (in millimetres) and their direction cosines.
 TOLERANCE = 1e-3
 # The elements of an enhanced file that hold its frames' planes.
-FUNCTIONAL_GROUPS = ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"]
+PER_FRAME_GROUPS = "PerFrameFunctionalGroupsSequence"
+FUNCTIONAL_GROUPS = ["SharedFunctionalGroupsSequence", PER_FRAME_GROUPS]
+
+# Either gives an element's value by its keyword.
+Header = Dataset | dict[str, Any]
 
 
 class Plane(NamedTuple):
@@ -26,11 +30,11 @@ class Stack(NamedTuple):
     """The first plane that is not parallel to that one."""
 
 
-def plane_of_image(header: Dataset) -> Plane:
+def plane_of_image(header: Header) -> Plane:
     return Plane(header.get("ImageOrientationPatient"), header.get("ImagePositionPatient"))
 
 
-def planes_of_frames(header: Dataset) -> list[Plane]:
+def planes_of_frames(header: Header) -> list[Plane]:
     """Return one for each frame of an enhanced file, and none for any other file."""
     shared, per_frame = (list(header.get(keyword) or []) for keyword in FUNCTIONAL_GROUPS)
     if len(per_frame) != int(header.get("NumberOfFrames") or 1):

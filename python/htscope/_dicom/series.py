@@ -1,22 +1,19 @@
 """Lists the slices of a series in their order, from the headers alone."""
 
 import os
-import pathlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pydicom
 from pydicom import Dataset
 from pydicom.encaps import generate_frames
-from pydicom.misc import is_dicom
 
 from .._errors import InputError, warn
 from .._native import Job
 from .._source import Request, Source
-from .plugin import SYNTAXES
+from .headers import FORMAT, Instance, damaged_header, read_instances
 from .positions import (
-    FUNCTIONAL_GROUPS,
+    PER_FRAME_GROUPS,
     TOLERANCE,
     Plane,
     distinct_distances,
@@ -31,36 +28,11 @@ if TYPE_CHECKING:
 
 # A step between slices that is this many times the smallest.
 GAP = 1.5
-# In the order of a SliceFormat.
-FORMAT = [
-    "Rows",
-    "Columns",
-    "SamplesPerPixel",
-    "BitsAllocated",
-    "PixelRepresentation",
-    "PhotometricInterpretation",
-]
-PLACE = [
-    "SeriesInstanceUID",
-    "ImageOrientationPatient",
-    "ImagePositionPatient",
-    "InstanceNumber",
-    "NumberOfFrames",
-    "RescaleSlope",
-    "RescaleIntercept",
-    *FUNCTIONAL_GROUPS,
-]
 REMEDY = "list the files that belong together, or give sort=False to stack them as they come"
 
 
-class Instance(NamedTuple):
-    name: str
-    header: Dataset
-    path: pathlib.Path | None
-
-
 def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceFormat]:
-    instances = [_read(number, each) for number, each in enumerate(_expand(given))]
+    instances = read_instances(given)
     Job.current().count(files=len(instances))
     if not instances:
         raise InputError("the series has no file; name the folder that holds the files themselves")
@@ -86,57 +58,12 @@ def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceForma
     return slices, common
 
 
-def _expand(given: "Instances") -> list[Any]:
-    if isinstance(given, str | os.PathLike) and pathlib.Path(given).is_dir():
-        files = sorted(path for path in pathlib.Path(given).iterdir() if path.is_file())
-        shown = [
-            path for path in files if path.name != "DICOMDIR" and not path.name.startswith(".")
-        ]
-        # A damaged slice must fail the series, and not leave a gap in it.
-        return [path for path in shown if path.suffix.lower() == ".dcm" or is_dicom(path)]
-    return [given] if isinstance(given, str | os.PathLike | Dataset) else list(given)
-
-
-def _read(number: int, given: Any) -> Instance:
-    if isinstance(given, Dataset):
-        filename = getattr(given, "filename", None)
-        name = filename if isinstance(filename, str) else f"dataset {number}"
-        instance = Instance(name, given, None)
-    else:
-        path = pathlib.Path(given).absolute()
-        with path.open("rb") as file:
-            instance = Instance(os.fspath(given), _header_of(file, os.fspath(given)), path)
-    syntax = getattr(instance.header, "file_meta", {}).get("TransferSyntaxUID")
-    if syntax not in SYNTAXES:
-        cause = f"the transfer syntax {syntax} is not JPEG 2000"
-        raise InputError(f"{instance.name}: {cause}; read it with pydicom")
-    return instance
-
-
-def _header_of(file: BinaryIO, name: str) -> Dataset:
-    try:
-        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=[*FORMAT, *PLACE])
-        # Values are converted when they are first used, and damage gives errors of any class.
-        list(header.file_meta), list(header)
-        int(header.get("NumberOfFrames") or 1), float(header.get("InstanceNumber") or 0)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise _damaged_header(name) from error
-    return header
-
-
-def _damaged_header(name: str) -> InputError:
-    return InputError(f"{name}: its DICOM header is damaged; get an intact copy")
-
-
 def _format_of(instance: Instance) -> SliceFormat:
-    values = {keyword: instance.header.get(keyword) for keyword in FORMAT}
-    if missing := [keyword for keyword, value in values.items() if value is None]:
-        raise InputError(
-            f"{instance.name}: the header lacks {missing[0]}; leave out what is no image"
-        )
-    return SliceFormat(*values.values())
+    values = SliceFormat._make(map(instance.header.get, FORMAT))
+    if None in values:
+        cause = f"the header lacks {FORMAT[values.index(None)]}"
+        raise InputError(f"{instance.name}: {cause}; leave out what is no image")
+    return values
 
 
 def _require_same(
@@ -161,6 +88,8 @@ def _sorted(instances: list[Instance]) -> list[Slice]:
 
 def _frames_by_position(instances: list[Instance]) -> list[Slice] | None:
     """Return None unless each frame has a position of its own."""
+    if PER_FRAME_GROUPS not in instances[0].header:
+        return None
     planes: list[Plane] = []
     for name, header, _ in instances:
         try:
@@ -168,7 +97,7 @@ def _frames_by_position(instances: list[Instance]) -> list[Slice] | None:
         except MemoryError:
             raise
         except Exception as error:
-            raise _damaged_header(name) from error
+            raise damaged_header(name) from error
         if not own:
             return None
         planes += own
@@ -223,11 +152,11 @@ def _frames(instance: Instance) -> Iterator[Slice]:
         yield Slice(Request(path), name)
     elif path is not None:
         source = Source(path)
-        if count > path.stat().st_size:
+        if count > os.path.getsize(path):
             raise InputError(f"{name}: it cannot hold {count} frames; get an intact copy")
         yield from (Slice(Request(source, frame=frame), name) for frame in range(count))
     else:
-        if "PixelData" not in header:
+        if not isinstance(header, Dataset) or "PixelData" not in header:
             raise InputError(f"{name}: it has no Pixel Data; read it whole, or give its path")
         table = header.get("ExtendedOffsetTable"), header.get("ExtendedOffsetTableLengths")
         frames = list(

@@ -1,6 +1,7 @@
 """Decodes slices into one array, with the values that pydicom would give them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 from pydicom.pixels.processing import convert_color_space
 
 from .._decoder import Decoder
-from .._errors import InputError, blame
+from .._errors import Error, InputError, blame
 from .._keywords import PARTS, without
 from .._native import Job
 from .._options import RunOptions
-from .._source import Request, info, name_of
+from .._source import Request, Source, info, name_of
 from .samples import check_fits, ict_as_rgb, interleave
+
+CONVERTED_COLOURS = ("YBR_ICT", "YBR_FULL", "YBR_FULL_422")
 
 
 class Slice(NamedTuple):
@@ -43,18 +46,64 @@ class SliceFormat(NamedTuple):
 def decode_volume(
     slices: Sequence[Slice], header: SliceFormat, options: RunOptions
 ) -> NDArray[Any]:
-    decoder = Decoder._kept({**options, "layout": "components"})
+    slices = [_opened(slices[0]), *slices[1:]]
     with without(*PARTS, "layout"):
-        images = decoder.decode_batch([each.request for each in slices], return_exceptions=True)
-    Job.current().count(failed=sum(isinstance(image, Exception) for image in images))
+        if not _is_coded_as_stated(slices[0], header):
+            return _decode_and_convert(slices, header, options)
+        volume = np.empty((len(slices), *header.shape), header.dtype)
+        errors = Decoder._kept({**options})._fill_as_coded([it.request for it in slices], volume)
+        # A slice that is coded unlike the first gets an InputError, and a second chance.
+        _fail_at_first(slices, [None if isinstance(it, InputError) else it for it in errors])
+        for number, error in enumerate(errors):
+            if error is not None:
+                volume[number] = _decode_and_convert([slices[number]], header, options)[0]
+            elif header.photometric in CONVERTED_COLOURS:
+                volume[number] = _as_pydicom_gives(volume[number], slices[number].request, header)
+    return volume
+
+
+def _opened(each: Slice) -> Slice:
+    """If it cannot be opened, decoding it will say why."""
+    source = each.request.source
+    with suppress(Error, OSError):
+        source = source if isinstance(source, Source) else Source(source)
+    return Slice(each.request._replace(source=source), each.name)
+
+
+def _is_coded_as_stated(first: Slice, header: SliceFormat) -> bool:
+    """Such slices can be decoded straight into the volume."""
+    components = []
+    if isinstance(first.request.source, Source):
+        with suppress(Error):
+            components = first.request.source.info["components"]
+    stated = (header.rows, header.columns, header.bits_allocated, header.signed)
+    return 0 < len(components) == header.samples and all(
+        (each["height"], each["width"], -(-each["bit_depth"] // 8) * 8, each["signed"]) == stated
+        for each in components
+    )
+
+
+def _fail_at_first(slices: Sequence[Slice], outcomes: list[Any]) -> None:
+    failed = [number for number, each in enumerate(outcomes) if isinstance(each, Exception)]
+    Job.current().count(failed=len(failed))
+    if failed:
+        request, name = slices[failed[0]]
+        raise blame(outcomes[failed[0]], "" if name_of(request.source) else name)
+
+
+def _decode_and_convert(
+    slices: Sequence[Slice], header: SliceFormat, options: RunOptions
+) -> NDArray[Any]:
+    decoder = Decoder._kept({**options, "layout": "components"})
+    images = decoder.decode_batch([each.request for each in slices], return_exceptions=True)
+    _fail_at_first(slices, images)
     volume = None
     for number, (request, name) in enumerate(slices):
         # Each is freed once it is in the volume, whose pages cost nothing until then.
         image, images[number] = images[number], None
-        if isinstance(image, Exception):
-            raise blame(image, "" if name_of(request.source) else name)
         try:
-            frame = _as_pydicom_gives(image, request, header)
+            frame = interleave(image, header.rows, header.columns, header.samples)
+            frame = _as_pydicom_gives(frame, request, header)
         except InputError as error:
             raise blame(error, name) from None
         if volume is None:
@@ -65,9 +114,8 @@ def decode_volume(
 
 
 def _as_pydicom_gives(
-    image: list[NDArray[Any]], request: Request, header: SliceFormat
+    frame: NDArray[Any], request: Request, header: SliceFormat
 ) -> NDArray[Any]:
-    frame = interleave(image, header.rows, header.columns, header.samples)
     check_fits(frame, header.bits_allocated)
     if header.photometric == "YBR_ICT":
         frame = ict_as_rgb(frame, request.source)

@@ -54,6 +54,32 @@ pub fn could_hold_jpeg2000(start: &[u8]) -> bool {
         .is_some_and(|first| !Dicom::read(start.into(), first).is_err_and(unsupported))
 }
 
+/// The bytes of these elements of a little-endian DICOM file. A tag has its group above its element
+/// number. Elements within sequences and after Pixel Data are not looked at, so `file` may end with
+/// that element's header. A sequence of undefined length gives no bytes.
+///
+/// ```
+/// let file = std::fs::read("testdata/series.dcm")?;
+/// let values = htscope::dicom_values(&file, &[0x0028_0004, 0x0010_4000])?;
+/// assert_eq!(values, [Some(&b"MONOCHROME2 "[..]), None]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn dicom_values<'a>(file: &'a [u8], tags: &[u32]) -> Result<Vec<Option<&'a [u8]>>> {
+    let not_dicom = || Error::invalid("this is not a DICOM file", "give the file from its start");
+    let (mut offset, mut values) =
+        (first_element(file).ok_or_else(not_dicom)?, vec![None; tags.len()]);
+    loop {
+        let element = Element::read(file.into(), offset)?;
+        if element.tag == PIXEL_DATA {
+            return Ok(values);
+        }
+        offset = element.end(file.into())?;
+        for (value, _) in values.iter_mut().zip(tags).filter(|&(_, &tag)| tag == element.tag) {
+            *value = Some(&file[element.value()]);
+        }
+    }
+}
+
 impl Dicom {
     pub fn read(file: Input, mut offset: usize) -> Result<Self> {
         let (mut transfer_syntax, mut stated_frames) = (String::new(), 1);

@@ -77,8 +77,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
 }
 
 fn pixels((raster, label): &Unpacked) -> Pixels<'_> {
-    let pixels =
-        raster.image.pixels().alpha(raster.has_alpha).grey(raster.is_grey).label(label);
+    let pixels = raster.image.pixels().alpha(raster.has_alpha).grey(raster.is_grey).label(label);
     match &raster.icc_profile {
         Some(profile) => pixels.icc_profile(profile),
         None => pixels,

@@ -57,7 +57,7 @@ pub trait Stages: Sync {
 }
 
 /// `code` runs on the calling thread, and gives a result for each item that it is given, or one error
-/// for all of them. 
+/// for all of them.
 pub fn run_batches<S: Stages>(
     stages: &S,
     common: &Common,

@@ -5,9 +5,9 @@ use htscope::{Error, Result};
 use super::raster::{Raster, Shape, apply_signs, unpack_bits};
 use super::words::Words;
 use super::{cmyk, damaged, sample_bytes, several_images};
-use crate::files::{Notice, metadata_notice};
 use crate::files::packing::ByteOrder;
 use crate::files::pnm::SIGNS_COMMENT;
+use crate::files::{Notice, metadata_notice};
 
 const MAGIC_BYTES: usize = 2;
 
@@ -40,7 +40,8 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
 
     let is_comment =
         |line: &[u8]| line.contains(&b'#') && !line.starts_with(SIGNS_COMMENT.as_bytes());
-    let mut notices = Vec::from_iter(lines.any(is_comment).then(|| metadata_notice(&["comments"])).flatten());
+    let mut notices =
+        Vec::from_iter(lines.any(is_comment).then(|| metadata_notice(&["comments"])).flatten());
     let tuple_type = tuple_type.to_vec();
 
     let mut raster = if kind <= 4 {

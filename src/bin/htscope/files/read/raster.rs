@@ -181,8 +181,12 @@ impl Raster {
         let most = match self.image.format().bytes_per_sample() {
             1 if span == 0xFF => 0,
             2 if span == 0xFFFF => 0,
-            1 => bytes.iter().fold(0, |most, byte| byte.wrapping_sub(lowest as u8).max(most)).into(),
-            _ => cast_slice(bytes).iter().fold(0, |most, word: &u16| word.wrapping_sub(lowest as u16).max(most)),
+            1 => {
+                bytes.iter().fold(0, |most, byte| byte.wrapping_sub(lowest as u8).max(most)).into()
+            }
+            _ => cast_slice(bytes)
+                .iter()
+                .fold(0, |most, word: &u16| word.wrapping_sub(lowest as u16).max(most)),
         };
         i32::from(most) <= span
     }

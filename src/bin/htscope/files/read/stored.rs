@@ -5,7 +5,11 @@ use htscope::{Image, PixelFormat, Pixels, Result};
 pub enum Stored {
     Apart(Image),
     /// They are left in the bytes of their file, since a copy takes a tenth of the encoder's time.
-    InFile { format: PixelFormat, file: Vec<u8>, start: usize },
+    InFile {
+        format: PixelFormat,
+        file: Vec<u8>,
+        start: usize,
+    },
 }
 
 impl Stored {

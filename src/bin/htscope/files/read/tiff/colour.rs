@@ -3,8 +3,8 @@
 use htscope::{ColourSpace, Depth, Picture, Result};
 
 use super::page::{Colours, Page};
-use crate::files::read::stored::Stored;
 use crate::files::read::raster::{Raster, Shape};
+use crate::files::read::stored::Stored;
 
 pub fn final_shape(page: &Page) -> Shape {
     match page.colours {
@@ -34,7 +34,8 @@ pub fn as_grey_or_rgb(raster: Raster, page: &Page, max_memory: u64) -> Result<Ra
             })
         }
         Colours::YCbCr => {
-            let image = Picture::new(&raster.image.into_image()?, &ColourSpace::Sycc.into())?.to_image()?;
+            let image =
+                Picture::new(&raster.image.into_image()?, &ColourSpace::Sycc.into())?.to_image()?;
             Ok(Raster { image: Stored::Apart(image), ..raster })
         }
     }
