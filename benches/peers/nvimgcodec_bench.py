@@ -13,6 +13,15 @@ from nvidia import nvimgcodec
 RUNS = 5
 
 
+def _driver_in_primary_context() -> ctypes.CDLL:
+    """The decoder works in that context, but only on threads of its own."""
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    driver.cuInit(0)
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    driver.cuCtxSetCurrent(context)
+    return driver
+
+
 def microseconds_per_image(files: list[bytes], threads: int) -> float:
     """Time codestreams in host memory to pixels in device memory."""
     only_gpu = (nvimgcodec.BackendKind.GPU_ONLY, nvimgcodec.BackendKind.HYBRID_CPU_GPU)
@@ -20,7 +29,7 @@ def microseconds_per_image(files: list[bytes], threads: int) -> float:
     unchanged = nvimgcodec.DecodeParams(
         color_spec=nvimgcodec.ColorSpec.UNCHANGED, allow_any_depth=True
     )
-    driver, times = ctypes.CDLL("libcuda.so.1"), []
+    driver, times = _driver_in_primary_context(), []
     for _ in range(1 + RUNS):
         start = time.perf_counter()
         images = decoder.decode(files, params=unchanged)

@@ -94,7 +94,7 @@ impl FileOptions {
     }
 
     fn read_from(&self, file: &File) -> io::Result<Vec<u8>> {
-        let mut content = Vec::new();
+        let mut content = Vec::with_capacity(Self::START_BYTES as usize);
         file.take(Self::START_BYTES).read_to_end(&mut content)?;
         if !(self.is_wanted)(&content) {
             return Ok(content);

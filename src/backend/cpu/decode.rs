@@ -25,7 +25,10 @@ const MAX_STRIP_SAMPLES: u64 = 3 << 19;
 const SAMPLES_PER_THREAD: u64 = 1 << 15;
 const WINDOW_WIDTH: u32 = 1024;
 /// The least window when threads share a strip. Smaller ones repeat more of the wavelet's work.
-const SHARED_WINDOW: [u32; 2] = [256, 128];
+const SHARED_WIDTH: u32 = 256;
+const SHARED_HEIGHT: u32 = 128;
+/// The threads for each window of a strip.
+const THREADS_PER_WINDOW: usize = 2;
 
 /// The CPU backend, with the working memory that it keeps between calls.
 pub struct CpuDecoder {
@@ -221,13 +224,18 @@ impl Unit<'_> {
         self.prepare(&mut arena, strip_samples, true, &mut region.laps())?;
         let Arena { schedule, jobs, coefficients } = &mut arena;
         let (memory, rings) = (Shared::new(coefficients), &schedule.rings);
-        let width = (self.components[0].window.width() / states.len().div_ceil(2) as u32)
-            .clamp(SHARED_WINDOW[0], WINDOW_WIDTH);
+        let width = (self.components[0].window.width()
+            / states.len().div_ceil(THREADS_PER_WINDOW) as u32)
+            .clamp(SHARED_WIDTH, WINDOW_WIDTH);
         let (strips, mut phases) = (&schedule.strips, Vec::new());
         for next in 0..=strips.len() {
             let blocks = strips.get(next).map(|strip| schedule.tasks(strip, jobs, states.len()));
             // No blocks follow the last windows, to even out the threads' loads.
-            let size = if next + 1 < strips.len() { [width, u32::MAX] } else { SHARED_WINDOW };
+            let size = if next + 1 < strips.len() {
+                [width, u32::MAX]
+            } else {
+                [SHARED_WIDTH, SHARED_HEIGHT]
+            };
             let before = next.checked_sub(1).map(|strip| windows(strips[strip].area, size));
             phases.push(Vec::from_iter(blocks.into_iter().flatten().map(Task::Blocks)));
             phases.push(before.into_iter().flatten().map(Task::Window).collect());

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::scratch::prefetch;
+use super::scratch::prefetch_to_write;
 
 /// Memory of which several threads write different parts.
 #[derive(Clone, Copy)]
@@ -126,7 +126,10 @@ impl<'a> BlockRows<'a> {
     pub fn pair(&mut self, y: usize) -> [&mut [u32]; 2] {
         // The next block is usually the one on the right, and its lines are not in the cache.
         for row in [self.range(y), self.range(y + 1)] {
-            prefetch(self.memory.start.wrapping_add(row.end), row.len() * size_of::<u32>());
+            prefetch_to_write(
+                self.memory.start.wrapping_add(row.end),
+                row.len() * size_of::<u32>(),
+            );
         }
         // SAFETY: as in `row`. The block is no higher than the ring, so its rows do not overlap.
         unsafe { [self.memory.slice(self.range(y)), self.memory.slice(self.range(y + 1))] }

@@ -91,6 +91,8 @@ impl<T: Sample> BandRow<'_, T> {
     fn mirrored<V: Vector>(&self, columns: &Columns, index: usize) -> V {
         let last_start = self.samples.len().saturating_sub(V::LANES);
         let start = index.saturating_add_signed(columns.first).min(last_start);
+        prefetch_line(self.samples.as_ptr().wrapping_add(start + self.ahead));
+        prefetch_line(self.samples.as_ptr().wrapping_add(start + self.ahead + V::LANES));
         let near = V::load_padded(&self.samples[start..]);
         let places = V::load(&columns.places[index..]);
         near.pick(places.sub(V::splat(start as u32))).without(places.shift_right(31))

@@ -76,6 +76,22 @@ pub fn prefetch<T>(start: *const T, bytes: usize) {
         .for_each(|offset| prefetch_line(start.wrapping_byte_add(offset)));
 }
 
+/// The same for memory that will be written. If another processor has read it, a plain fetch would
+/// only share it, and the write would still have to wait.
+#[inline(always)]
+pub fn prefetch_to_write<T>(start: *const T, bytes: usize) {
+    for offset in (0..bytes).step_by(CACHE_LINE) {
+        let address = start.wrapping_byte_add(offset);
+        // SAFETY: as for any prefetch. Processors without this one take it as no operation.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = address;
+    }
+}
+
 #[inline(always)]
 pub fn prefetch_line<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]

@@ -5,7 +5,7 @@ use bytemuck::cast_slice_mut;
 use super::filter::Sample;
 use super::grid::{Readable, Ring, Shared};
 use super::routines::RowRoutines;
-use super::scratch::{Scratch, prefetch};
+use super::scratch::{Scratch, prefetch_to_write};
 use super::wavelet::{LevelStream, Source, row_length};
 use crate::codestream::{Orientation, Rect};
 use crate::error::Result;
@@ -191,7 +191,7 @@ unsafe fn store<'a, T: Sample>(
         // SAFETY: only the row's own samples are asked for.
         let bytes =
             unsafe { group.output.slice(first * width.bytes()..(first + count) * width.bytes()) };
-        prefetch(
+        prefetch_to_write(
             bytes.as_ptr().wrapping_add(PREFETCH_ROWS * row_stride * width.bytes()),
             bytes.len(),
         );

@@ -103,7 +103,7 @@ pub struct Common {
     /// The CUDA device, as numbered by `htscope devices`
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
     pub device: usize,
-    /// The most images in one batch [default: 64, or fewer if they are large]
+    /// The most images in one batch [default: 16 a thread and at least 64, or fewer if they are large]
     #[arg(long, global = true, value_name = "N")]
     pub batch: Option<NonZeroUsize>,
     /// CPU threads; 0 is one per core

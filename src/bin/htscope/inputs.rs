@@ -1,7 +1,8 @@
 //! Finds and reads the input files.
 
+use std::fs::{self, DirEntry};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use htscope::{
     Error, ErrorKind, FileBytes, FileOptions, JobStage, Label, Result, Setting, Signature,
@@ -45,11 +46,15 @@ pub fn expand(arguments: &[PathBuf], kind: &InputKind) -> Result<Vec<PathBuf>> {
 fn list(folder: &Path, kind: &InputKind) -> Result<Vec<PathBuf>> {
     let (shown, name) = (folder.display(), kind.name);
     let mut entries = fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>())
+        .and_then(Iterator::collect::<io::Result<Vec<_>>>)
         .map_err(|error| io_error(format_args!("cannot list {shown}"), &error))?;
-    entries.sort();
-    let (files, skipped): (Vec<_>, Vec<_>) =
-        entries.into_iter().partition(|path| is_input(path, kind));
+    entries.sort_by_cached_key(DirEntry::file_name);
+    let (mut files, mut skipped) = (Vec::new(), Vec::new());
+    for entry in entries {
+        // The listing knows a regular file already, which spares a question to the system.
+        let (path, is_regular) = (entry.path(), entry.file_type().is_ok_and(|it| it.is_file()));
+        if is_input(&path, is_regular, kind) { &mut files } else { &mut skipped }.push(path);
+    }
     if files.is_empty() {
         let cause = format!("there is no {name} file in {shown}");
         return Err(Error::invalid(cause, "name the folder that holds the files themselves"));
@@ -66,9 +71,9 @@ fn list(folder: &Path, kind: &InputKind) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn is_input(path: &Path, kind: &InputKind) -> bool {
+fn is_input(path: &Path, is_regular: bool, kind: &InputKind) -> bool {
     // Opening a pipe would wait for ever.
-    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+    if !is_regular && fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         return false;
     }
     let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));

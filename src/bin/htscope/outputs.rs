@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf, is_separator};
 use htscope::Error;
 
 use super::Failure;
-use crate::files::{FileFormat, final_target, io_error};
+use crate::files::{FileFormat, Targets, final_target, io_error};
 
 /// The formats that a command can write.
 pub trait OutputFormat: Copy + PartialEq + 'static {
@@ -125,10 +125,10 @@ impl<F: OutputFormat> Destination<F> {
 
 /// Refuses two outputs that are one file, through a link or by another spelling of its path.
 pub fn check_distinct(outputs: &[PathBuf]) -> Result<(), Failure> {
-    let mut taken = HashMap::new();
+    let (targets, mut taken) = (Targets::default(), HashMap::new());
     for path in outputs {
         // Writing it will report why it cannot be reached.
-        let Ok(target) = final_target(path) else { continue };
+        let Ok(target) = targets.of(path) else { continue };
         if let Some(earlier) = taken.insert(comparable(target.as_os_str()), path) {
             let (earlier, path) = (earlier.display(), path.display());
             return Err(Failure::Usage(format!(

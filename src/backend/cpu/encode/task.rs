@@ -13,7 +13,7 @@ use super::windows::Window;
 use crate::backend::cpu::filter::Sample;
 use crate::backend::cpu::grid::Shared;
 use crate::backend::cpu::routines::{Routines, RowRoutines};
-use crate::backend::cpu::scratch::{Scratch, prefetch};
+use crate::backend::cpu::scratch::{Scratch, prefetch_to_write};
 use crate::codestream::{CodedBlock, StuffedBits};
 use crate::error::{Error, Result};
 use crate::memory;
@@ -124,7 +124,7 @@ impl Context<'_> {
                 // SAFETY: the windows of a level do not overlap.
                 let row = unsafe { output.slice(start..start + width) };
                 let ahead = PREFETCH_ROWS * planes.extent.width() as usize;
-                prefetch(row.as_ptr().wrapping_add(ahead), size_of_val(row));
+                prefetch_to_write(row.as_ptr().wrapping_add(ahead), size_of_val(row));
                 row.copy_from_slice(&subbands[layout.place(index, 0, [area.x0, y])..][..width]);
             }
             laps.lap(Activity::Dwt);

@@ -4,14 +4,15 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use htscope::{
-    Backend, BatchLimits, Decoder, Encoder, EncoderOptions, Error, ErrorKind, Label, Pixels,
-    Remedy, Result, Setting, Source, TranscodeInput, Transcoder, inspect,
+    Backend, Decoder, Encoder, EncoderOptions, Error, ErrorKind, Label, Pixels, Remedy, Result,
+    Setting, Source, TranscodeInput, Transcoder, inspect,
 };
 
 use super::call::Report;
 use super::format::{Operation, Place, Settings};
 use super::workload::{Content, Workload};
 use crate::memory;
+use crate::pipeline::batch_limits;
 
 const MAX_BATCH: u64 = 4096;
 
@@ -276,8 +277,8 @@ impl<'a> Setup<'a> {
 
     /// Groups the items, repeating them if they are fewer than a batch.
     fn batches(&self) -> Result<Vec<Vec<usize>>> {
-        let Settings { max_memory, batch, .. } = *self.settings;
-        let limits = BatchLimits::new(max_memory, batch.and_then(NonZeroUsize::new));
+        let Settings { max_memory, batch, threads, .. } = *self.settings;
+        let limits = batch_limits(max_memory, batch.and_then(NonZeroUsize::new), threads);
         let sizes = self.items.iter().map(|item| match self.workload.operation {
             // It makes no pixels, but a file of about the input's length.
             Operation::Transcode => 2 * item.file_bytes,

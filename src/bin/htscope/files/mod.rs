@@ -12,6 +12,7 @@ mod pnm;
 mod protected;
 pub mod read;
 mod staging;
+mod targets;
 mod tiff;
 
 use std::borrow::Cow;
@@ -19,8 +20,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use interruption::{Deferral, flush_profile_on_signals};
-pub use protected::{ProtectedFiles, final_target};
+pub use protected::ProtectedFiles;
 pub use staging::io_error;
+pub use targets::{Targets, final_target};
 
 use htscope::{Image, JobStage, Picture, Result};
 

@@ -1,19 +1,19 @@
-//! Which file an output's name stands for, and which files an output must not replace.
+//! Which files an output must not replace.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use htscope::{Error, ErrorKind, Result};
 
 use super::staging::write_error;
-
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
+use super::targets::{Targets, final_target};
 
 /// The files that no output may replace, under whatever name: the inputs and the profile's own.
 pub struct ProtectedFiles {
-    inputs: HashSet<PathBuf>,
+    pub(super) targets: Targets,
+    inputs: HashSet<OsString>,
     /// Each with the switch that names it.
     profile_files: Vec<(&'static str, PathBuf)>,
 }
@@ -45,8 +45,9 @@ impl ProtectedFiles {
             }
             profile_files.push((switch, file));
         }
-        let inputs = inputs.iter().filter_map(|path| path.canonicalize().ok()).collect();
-        Ok(Self { inputs, profile_files })
+        let targets = Targets::default();
+        let inputs = inputs.iter().filter_map(|path| Some(targets.of(path).ok()?.into())).collect();
+        Ok(Self { targets, inputs, profile_files })
     }
 
     /// Refuses an output that could not be written, before any work is spent on it.
@@ -59,7 +60,7 @@ impl ProtectedFiles {
         let switch = self.profile_files.iter().find(|(_, file)| file == target);
         let in_profile = switch.map(|(switch, _)| format!("is {} of {switch}", content_of(switch)));
         let obstacle = match fs::metadata(target) {
-            _ if self.inputs.contains(target) => "is an input",
+            Ok(_) if self.inputs.contains(target.as_os_str()) => "is an input",
             _ if in_profile.is_some() => in_profile.as_deref().unwrap_or_default(),
             Ok(existing) if !existing.is_file() => "is not a regular file",
             Ok(existing) if existing.permissions().readonly() => "is read-only",
@@ -72,25 +73,4 @@ impl ProtectedFiles {
 
 fn content_of(switch: &str) -> &'static str {
     if switch == "HTSCOPE_METRICS" { "the metrics file" } else { "the trace" }
-}
-
-/// The one spelling of the file that opening `path` for writing would reach. Neither the file nor its
-/// folder has to exist, even at the end of a symbolic link.
-pub fn final_target(path: &Path) -> io::Result<PathBuf> {
-    let mut path = std::path::absolute(path)?;
-    for _ in 0..MAX_LINKS {
-        let absent = match path.canonicalize() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => error,
-            outcome => return outcome,
-        };
-        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
-            return Err(absent);
-        };
-        let folder = final_target(folder)?;
-        match fs::read_link(folder.join(name)) {
-            Ok(link) => path = folder.join(link),
-            Err(_) => return Ok(folder.join(name)),
-        }
-    }
-    Err(io::Error::other("too many levels of symbolic links"))
 }

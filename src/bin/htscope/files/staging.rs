@@ -8,7 +8,7 @@ use htscope::{Error, ErrorKind, Result};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::interruption::{Deferral, Interruptible};
-use super::protected::{ProtectedFiles, final_target};
+use super::protected::ProtectedFiles;
 use crate::job::JOB;
 use crate::memory;
 
@@ -32,7 +32,7 @@ impl<'a> Staging<'a> {
         path: &Path,
         content: impl FnOnce(&mut BufWriter<Interruptible<File>>) -> io::Result<()>,
     ) -> Result<()> {
-        let target = final_target(path).map_err(|error| write_error(path, &error))?;
+        let target = self.protected.targets.of(path).map_err(|error| write_error(path, &error))?;
         self.protected.check(path, &target)?;
         let existing = fs::metadata(&target).ok();
         let stage = || {

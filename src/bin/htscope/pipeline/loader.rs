@@ -7,7 +7,7 @@ use htscope::{BatchLimits, DEFAULT_MAX_MEMORY, Result};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::{Item, Stages};
+use super::{Item, Stages, batch_limits};
 use crate::arguments::Common;
 use crate::memory;
 
@@ -38,7 +38,7 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
         let max_memory = memory::budget_under_caps(common);
         Self {
             stages,
-            limits: BatchLimits::new(max_memory, common.batch),
+            limits: batch_limits(max_memory, common.batch, common.threads.into()),
             max_memory,
             pass_on,
             written,

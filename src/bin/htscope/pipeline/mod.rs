@@ -2,11 +2,12 @@
 
 mod loader;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::mpsc::{channel, sync_channel};
 use std::thread;
 
-use htscope::{DEFAULT_MAX_MEMORY, JobStage, Result};
+use htscope::{BatchLimits, DEFAULT_MAX_MEMORY, JobStage, Result};
 use rayon::prelude::*;
 
 use super::arguments::Common;
@@ -18,6 +19,10 @@ use loader::Loader;
 
 /// Each has a heap of its own, which stays as large as it has ever been.
 const MOST_READERS: usize = 4;
+
+/// A batch has so many small images for each thread, so that threads seldom wait at its end.
+const IMAGES_PER_THREAD: usize = 16;
+const LEAST_IMAGES: usize = 64;
 
 /// One input, by its index, at some point of the pipeline.
 type Item<T> = (usize, Result<T>);
@@ -54,6 +59,17 @@ pub trait Stages: Sync {
 
     /// Frees what `write` has kept for later batches, because the budget has no room for it.
     fn free_spare_memory(&self) {}
+}
+
+/// Without a `count`, a batch has the library's size in bytes, but may hold more images.
+pub fn batch_limits(max_memory: u64, count: Option<NonZeroUsize>, threads: usize) -> BatchLimits {
+    if count.is_some() {
+        return BatchLimits::new(max_memory, count);
+    }
+    let count = (IMAGES_PER_THREAD * threads::count(threads)).max(LEAST_IMAGES);
+    // With a count, a batch may take a quarter of the budget.
+    let budget = 4 * BatchLimits::new(max_memory, None).max_bytes();
+    BatchLimits::new(budget, NonZeroUsize::new(count))
 }
 
 /// `code` runs on the calling thread, and gives a result for each item that it is given, or one error
