@@ -58,7 +58,6 @@ def microseconds(*calls: Callable[[], object]) -> list[float]:
 
 
 def is_fast_enough(folder: str, files: list[str], backend: Backend) -> bool:
-    options = {"backend": backend}
     volume = htscope.read_series(folder, backend=backend)
     np.testing.assert_array_equal(volume, htscope.decode_batch(files, backend=backend))
     series, batch = microseconds(

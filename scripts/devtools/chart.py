@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from .peers import Line
 
-COEFFICIENT_BYTES = 4
-# Each level but the first passes a quarter of the one before through memory, in and out.
-LOWER_LEVELS = 2 * COEFFICIENT_BYTES / 3
+COEFFICIENT_BYTES = 2
+# Each level but the first passes a quarter of the one before through memory, in and out, in words
+# of four bytes.
+LOWER_LEVELS = 2 * 4 / 3
 ROW_HEIGHT, LABEL_WIDTH, BAR_WIDTH, NOTE_WIDTH = 17, 150, 170, 150
 STYLE = """text{font:12px sans-serif;fill:#222}.title{font-weight:bold}
 .time{fill:#8db4e2}.floor{fill:#1f4e8c}.page{fill:#fff}"""

@@ -18,6 +18,7 @@ OPENJPH = "openjph=0.31"
 OPENJPEG = "openjpeg=2.5.4"
 VIZTRACER = "viztracer==1.1.1"
 NVJPEG2K_VERSION = "0.12.0.58"
+NVIMGCODEC_VERSION = "0.9.0.20"
 WORKLOAD_PACKAGES = {
     "numpy": "numpy",
     "skimage": "scikit-image",
@@ -79,6 +80,14 @@ def nvjpeg2k() -> Path:
     if not (prefix / proof).exists():
         _pip_install(target, "--no-deps", f"nvidia-nvjpeg2k-cu12=={NVJPEG2K_VERSION}")
     return prefix
+
+
+def nvimgcodec() -> Path:
+    """Return a folder in which Python finds nvImageCodec."""
+    target = TOOLS / f"nvimgcodec-{NVIMGCODEC_VERSION}"
+    if not target.exists():
+        _pip_install(target, "--no-deps", f"nvidia-nvimgcodec-cu12=={NVIMGCODEC_VERSION}")
+    return target
 
 
 def perfetto_ui() -> Path:

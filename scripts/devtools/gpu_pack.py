@@ -15,8 +15,10 @@ from .project import ROOT
 
 RUN_SCRIPT = """\
 #!/bin/sh
-PYTHONPATH="$(dirname "$0")" exec python3 -B -P -m devtools.gpu_run "$@"
+PYTHONPATH="$(dirname "$0")${PYTHONPATH:+:$PYTHONPATH}" exec python3 -B -P -m devtools.gpu_run "$@"
 """
+# What it needs for JPEG 2000, with Python 3.11 or later.
+NVIMGCODEC_FILES = ("*.py", "lib*", "*.cpython-31[1-9]-*", "extensions/libnvjpeg2k_ext*")
 
 
 class Pack:
@@ -104,6 +106,10 @@ def _pack_peers(pack: Pack) -> None:
         pack.add_library(library, f"peers/lib/{library.name}")
     pack.add_tree(openjpeg / "include/openjpeg-2.5", "peers/include/openjpeg-2.5")
     pack.add_library(openjpeg / "lib/libopenjp2.so.7", "peers/lib/libopenjp2.so.7")
+    packages = fetch.nvimgcodec()
+    for pattern in NVIMGCODEC_FILES:
+        for file in (packages / "nvidia/nvimgcodec").glob(pattern):
+            pack.add_library(file, f"peers/packages/{file.relative_to(packages)}")
 
 
 def _pack_encode(pack: Pack, htscope: Path, seed: int) -> None:
@@ -125,7 +131,8 @@ def _pack_python(pack: Pack, seed: int) -> None:
     extension = project.build_extension("release")
     pack.add_program(extension, "python-check/python/htscope/_native.abi3.so")
     pack.add_program(project.build_bench("workloads"), "bin/workloads")
-    pack.add_tree(fetch.workloads(seed) / "slide-tiles", "workloads/slide-tiles")
+    for name in ("slide-tiles", "ct-series"):
+        pack.add_tree(fetch.workloads(seed) / name, f"workloads/{name}")
 
 
 def main() -> int:
@@ -141,6 +148,7 @@ def main() -> int:
 
     pack = Pack(arguments.folder)
     pack.add_tree(Path(__file__).parent, "devtools", "*.py")
+    pack.add_file(Path(__file__).with_name("page.md"), "devtools/page.md")
     if "corpus" in parts or "sanitizer" in parts:
         _pack_corpus(pack, with_references="corpus" in parts)
     htscope = project.build_command_line()

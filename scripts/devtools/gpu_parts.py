@@ -2,9 +2,10 @@
 
 import argparse
 import filecmp
+import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -284,12 +285,13 @@ def python(root: Path) -> Verdict:
     env: dict[str, str | Path] = {
         "HTSCOPE_REQUIRE_CUDA": "1",
         "HTSCOPE_TESTDATA": root / "testdata",
-        "PYTHONPATH": tree / "python",
+        "PYTHONPATH": os.pathsep.join([str(tree / "python"), *sys.path[1:]]),
     }
     files = ["tests/python/test_gpu_libraries.py", "tests/python/test_workers.py"]
     timed: list[Command] = [
         ["benches/python/batch.py", tiles, root / "bin/workloads"],
         ["benches/python/threads.py", tiles],
+        ["benches/python/series.py", root / "workloads/ct-series"],
     ]
     untimed: list[Command] = [
         ["benches/python/leaks.py"],
@@ -331,10 +333,15 @@ def start_building_peers(
     return built
 
 
-def _programs(root: Path, built: dict[str, Future[Path]]) -> performance.Programs:
+def _programs(root: Path, built: dict[str, Future[Path]]) -> peers.Programs:
+    sources = root / "peers"
     names = ("nvjpeg2k", "ceilings", "openjph", "openjpeg")
-    others = (built[name].result() if name in built else None for name in names)
-    return performance.Programs(root / "bin/htscope", root / "bin/workloads", *others)
+    nvjpeg2k, ceilings, openjph, openjpeg = (
+        built[name].result() if name in built else None for name in names
+    )
+    nvimgcodec = peers.nvimgcodec_environment(sources / "packages", sources)
+    ours = root / "bin/htscope", root / "bin/workloads"
+    return peers.Programs(*ours, sources, nvjpeg2k, ceilings, openjph, openjpeg, nvimgcodec)
 
 
 def growth(root: Path, built: dict[str, Future[Path]]) -> Verdict:
@@ -344,9 +351,10 @@ def growth(root: Path, built: dict[str, Future[Path]]) -> Verdict:
 
 
 def bench(
-    root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]], is_part1: bool
+    root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]], parts: Sequence[str]
 ) -> Verdict:
-    ht, classic = (None, root / "part1-workloads") if is_part1 else (root / "workloads", None)
+    ht = root / "workloads" if "bench" in parts else None
+    classic = root / "part1-workloads" if "part1" in parts else None
     text, met, targets, errors = performance.compare(_programs(root, built), ht, classic, arguments)
     figures = f"{met} of {targets} targets are met; {len(errors)} runs failed"
     return Verdict(met == targets and not errors, figures, "\n".join([*errors, text]))

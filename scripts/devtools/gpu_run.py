@@ -107,10 +107,10 @@ def main() -> int:
         outcomes = [each.result() for each in running]
         if "encode" in parts:
             outcomes.append(_run_part("encode", partial(gpu_parts.encode, root, arguments)))
-        for name in ("bench", "part1"):
-            if name in parts:
-                compare = partial(gpu_parts.bench, root, arguments, built, name == "part1")
-                outcomes.append(_run_part(name, compare))
+        # Together they make one table and one page.
+        if compared := [name for name in ("bench", "part1") if name in parts]:
+            compare = partial(gpu_parts.bench, root, arguments, built, compared)
+            outcomes.append(_run_part(" and ".join(compared), compare))
         if "scaling" in parts:
             outcomes.append(_run_part("scaling", partial(gpu_parts.growth, root, built)))
         if "timing" in parts:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from . import peers
 from .commands import Command, run
-from .peers import DECODE_ONLY, PART1_PREFIX, Row, measure
+from .peers import DECODE_ONLY, PART1_PREFIX, Line, Programs, Row, measure
 
 CPU_TARGET = 1.5
 LATENCY_TARGET = 1.5
@@ -39,25 +40,27 @@ def build_openjpeg_bench(sources: Path, prefix: Path, folder: Path) -> Path:
     return program
 
 
-def time_cuda(ours: Path, peer: Path, folders: Path, workload: Workload) -> Iterator[Row]:
-    common: Command = [folders / workload.name, str(workload.gpu_images)]
+def time_cuda(
+    programs: Programs, peer: Path, folders: Path, workload: Workload, throughputs: dict[str, Line]
+) -> Iterator[Row]:
+    """Also note our line for a large batch in `throughputs`."""
+    folder = folders / workload.name
+    common: Command = [folder, str(workload.gpu_images)]
     theirs = measure([peer, *common], env=DECODE_ONLY)
-    latency, throughput = measure([ours, *common, "cuda", "0"], env=DECODE_ONLY)
-    for line, rivals, target in (
-        (latency, [each for each in theirs if each["threads"] == "1"], LATENCY_TARGET),
-        (throughput, theirs, workload.throughput_target),
-    ):
-        own, best = float(line["decode_us"]), min(float(each["decode_us"]) for each in rivals)
-        name, busy = f"cuda decode, {line['mode']}", f"{float(line['decode_gpu_busy_us']):,.1f}"
-        yield Row(workload.name, name, own, "nvJPEG2000", best, target, busy)
-    line = measure([ours, *common, "cuda", "0"], env={"HTSCOPE_BENCH_ONLY": "transcode"})[0]
-    own, bound = float(line["transcode_us"]), MOST_TRANSCODING * float(throughput["decode_us"])
-    against, busy = f"decode x {MOST_TRANSCODING}", f"{float(line['transcode_gpu_busy_us']):,.1f}"
-    yield Row(workload.name, "cuda transcode, throughput", own, against, bound, 1, busy)
+    command: Command = [programs.workloads, *common, "cuda", "0"]
+    ours = measure(command, env=DECODE_ONLY)
+    throughputs[workload.name] = ours[-1]
+    targets = LATENCY_TARGET, workload.throughput_target
+    yield from peers.against_nvjpeg2k(workload.name, ours, theirs, targets)
+    line = measure(command, env={"HTSCOPE_BENCH_ONLY": "transcode"})[0]
+    own, decoding = float(line["transcode_us"]), float(ours[-1]["decode_us"])
+    name, busy = "cuda transcode, throughput", f"{float(line['transcode_gpu_busy_us']):,.1f}"
+    yield Row(workload.name, name, own, "decoding", decoding, 1 / MOST_TRANSCODING, busy)
+    yield peers.against_nvimgcodec(programs, folder, workload.gpu_images, ours[-1])
 
 
 def time_cpu(ours: Path, peer: Path, folders: Path, workload: Workload) -> Iterator[Row]:
     common: Command = [folders / workload.name, str(workload.cpu_images)]
-    theirs = float(measure([peer, *common])[0]["decode_us"])
-    own = float(measure([ours, *common, "cpu", "1"], env=DECODE_ONLY)[0]["decode_us"])
+    benches = ([peer, *common], DECODE_ONLY), ([ours, *common, "cpu", "1"], DECODE_ONLY)
+    theirs, own = (times["decode"] for times in peers.best_of_turns(*benches))
     yield Row(workload.name, "cpu decode, 1 thread", own, "OpenJPEG", theirs, CPU_TARGET)

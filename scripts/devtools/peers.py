@@ -4,6 +4,8 @@ import argparse
 import os
 import platform
 import re
+import statistics
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +19,10 @@ LOSSY_STEP = "0.02"
 NVJPEG2K_LOSSY_STEP = "5"
 PART1_PREFIX = "part1-"
 DECODE_ONLY = {"HTSCOPE_BENCH_ONLY": "decode"}
-# How many times OpenJPH's speed one thread is to reach, and with AVX2 alone.
-CPU_TARGETS, AVX2_TARGET = {"decode": 1.25, "encode": 1.5}, 1.0
+# How many times OpenJPH's speed one thread is to reach.
+AVX2_TARGETS, AVX512_TARGETS = {"decode": 1.8, "encode": 2.3}, {"decode": 2.4, "encode": 3.0}
+# A host's speed drifts, so a bench is run this many times.
+TURNS = 3
 # The GPU's share of a batch's wall time, and a stream's share of a batch's throughput.
 BUSY_TARGET, STREAM_TARGET = 0.75, 0.8
 # By how much one large frame's wall time may exceed its GPU-busy time.
@@ -33,14 +37,35 @@ class Workload(NamedTuple):
     lossy: bool
     # How many times nvJPEG2000's speed each of GPU_MEASURES is to reach.
     gpu_targets: tuple[float, float, float, float]
+    # The most microseconds that each may take on an H200.
+    gpu_bounds: tuple[float, float, float, float]
+
+    @property
+    def is_large(self) -> bool:
+        return self.name.startswith("uhd")
 
 
 WORKLOADS = (
-    Workload("uhd-lossless", 128, 2, False, (2.5, 2, 1.5, 1.5)),
-    Workload("uhd-lossy", 128, 2, True, (3, 2, 2, 2)),
-    Workload("ct-series", 1024, 64, False, (2, 10, 1.5, 5)),
-    Workload("slide-tiles", 1024, 64, True, (2, 10, 1.5, 5)),
+    Workload("uhd-lossless", 128, 2, False, (2.5, 2, 1.5, 1.5), (740, 235, 545, 220)),
+    Workload("uhd-lossy", 128, 2, True, (3, 2, 2, 2), (490, 105, 365, 115)),
+    Workload("ct-series", 1024, 64, False, (2, 10, 1.5, 5), (150, 4.1, 105, 3.7)),
+    Workload("slide-tiles", 1024, 64, True, (2, 10, 1.5, 5), (145, 2.9, 110, 2.7)),
 )
+
+
+class Programs(NamedTuple):
+    """A peer is `None` if its backend is left out."""
+
+    htscope: Path
+    workloads: Path
+    # The folder with the sources of the peers' benches.
+    sources: Path
+    nvjpeg2k: Path | None = None
+    ceilings: Path | None = None
+    openjph: Path | None = None
+    openjpeg: Path | None = None
+    # The environment in which Python finds it, and it finds nvJPEG2000.
+    nvimgcodec: Mapping[str, str] | None = None
 
 
 class Row(NamedTuple):
@@ -51,12 +76,16 @@ class Row(NamedTuple):
     ours: float
     against: str
     theirs: float
-    target: float
+    target: float = 0
     gpu_busy: str = ""
 
     @property
     def speed_ratio(self) -> float:
         return self.theirs / self.ours
+
+    @property
+    def is_missed(self) -> bool:
+        return self.speed_ratio < self.target
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names += [PART1_PREFIX + name for name in names]
     parser.add_argument("--backend", choices=("cuda", "cpu"), help="time only this backend")
     parser.add_argument("--workload", choices=names, action="append", help="time only these")
-    parser.add_argument("--report", type=Path, help="a folder for the table and the chart")
+    parser.add_argument("--report", type=Path, help="a folder for the page and its chart")
 
 
 def chosen_workloads(arguments: argparse.Namespace) -> list[Workload]:
@@ -88,6 +117,11 @@ def build_ceilings_bench(sources: Path, folder: Path) -> Path:
     return _build_with_nvcc(sources / "ceilings_bench.cu", folder)
 
 
+def nvimgcodec_environment(packages: Path, nvjpeg2k_prefix: Path) -> dict[str, str]:
+    libraries = filter(None, [f"{nvjpeg2k_prefix}/lib", os.environ.get("LD_LIBRARY_PATH")])
+    return {"PYTHONPATH": str(packages), "LD_LIBRARY_PATH": os.pathsep.join(libraries)}
+
+
 def build_openjph_bench(sources: Path, prefix: Path, folder: Path) -> Path:
     program, lib = folder / "openjph_bench", prefix / "lib"
     simd = ["-mavx2"] if platform.machine() == "x86_64" else []
@@ -109,11 +143,41 @@ def measure(
     return [dict(re.findall(r"(\S+?)=(\S+)", line)) for line in lines]
 
 
-def _times(ours: Line, peer: Sequence[Line]) -> Iterator[tuple[str, float, float]]:
-    """Give each operation with our time and the peer's best."""
-    for operation in ("decode", "encode"):
-        if (key := f"{operation}_us") in ours:
-            yield operation, float(ours[key]), min(float(line[key]) for line in peer)
+def measure_in_turns(command: Command, env: Mapping[str, str] | None = None) -> list[Line]:
+    """Return what `measure` does, with each time the median of TURNS runs of the program."""
+
+    def median(lines: Sequence[Line], key: str) -> str:
+        is_time = key.endswith("_us")
+        return str(statistics.median(float(it[key]) for it in lines)) if is_time else lines[0][key]
+
+    turns = (measure(command, env=env) for _ in range(TURNS))
+    return [{key: median(same, key) for key in same[0]} for same in zip(*turns, strict=True)]
+
+
+def against_nvjpeg2k(
+    workload: str, ours: Sequence[Line], peer: Sequence[Line], targets: Sequence[float]
+) -> Iterator[Row]:
+    """Compare each side's better kind of input, with `targets` in the order of GPU_MEASURES."""
+    for line in ours:
+        rivals = [each for each in peer if line["mode"] != "latency" or each["threads"] == "1"]
+        for operation in filter(lambda it: f"{it}_us" in line, ("decode", "encode")):
+            name = f"{operation}, {line['mode']}"
+            best = min(float(each[f"{operation}_us"]) for each in rivals)
+            own = float(line[f"{operation}_us"])
+            if pinned := line.get(f"{operation}_pinned_us"):
+                yield Row(workload, f"cuda {name}, ordinary input", own, "nvJPEG2000", best)
+                yield Row(workload, f"cuda {name}, pinned input", float(pinned), "nvJPEG2000", best)
+                own = min(own, float(pinned))
+            target, busy = targets[GPU_MEASURES.index(name)], line.get(f"{operation}_gpu_busy_us")
+            shown_busy = f"{float(busy):,.1f}" if busy else ""
+            yield Row(workload, f"cuda {name}", own, "nvJPEG2000", best, target, shown_busy)
+
+
+def against_nvimgcodec(programs: Programs, folder: Path, images: int, ours: Line) -> Row:
+    command: Command = [sys.executable, programs.sources / "nvimgcodec_bench.py", folder]
+    lines = measure([*command, str(images)], env=programs.nvimgcodec)
+    own, best = float(ours["decode_us"]), min(float(line["decode_us"]) for line in lines)
+    return Row(folder.name, "cuda decode, throughput, ordinary input", own, "nvImageCodec", best)
 
 
 def _host_path(workload: str, line: Line) -> Iterator[Row]:
@@ -133,39 +197,50 @@ def _host_path(workload: str, line: Line) -> Iterator[Row]:
 
 
 def time_cuda(
-    ours: Path, peer: Path, folders: Path, workload: Workload, throughputs: dict[str, Line]
+    programs: Programs, peer: Path, folders: Path, workload: Workload, throughputs: dict[str, Line]
 ) -> Iterator[Row]:
     """Also note our line for a large batch in `throughputs`."""
-    common: Command = [folders / workload.name, str(workload.gpu_images)]
+    folder, step = folders / workload.name, [LOSSY_STEP] * workload.lossy
+    common: Command = [folder, str(workload.gpu_images)]
     theirs = measure([peer, *common, *[NVJPEG2K_LOSSY_STEP] * workload.lossy])
-    for line in measure([ours, *common, "cuda", "0", *[LOSSY_STEP] * workload.lossy]):
-        rivals = [each for each in theirs if line["mode"] != "latency" or each["threads"] == "1"]
-        for operation, own, best in _times(line, rivals):
-            name, busy = (
-                f"{operation}, {line['mode']}",
-                f"{float(line[f'{operation}_gpu_busy_us']):,.1f}",
-            )
-            target = workload.gpu_targets[GPU_MEASURES.index(name)]
-            yield Row(workload.name, f"cuda {name}", own, "nvJPEG2000", best, target, busy)
+    ours = measure_in_turns([programs.workloads, *common, "cuda", "0", *step])
+    throughputs[workload.name] = ours[-1]
+    bounds = dict(zip(GPU_MEASURES, workload.gpu_bounds, strict=True))
+    for row in against_nvjpeg2k(workload.name, ours, theirs, workload.gpu_targets):
+        yield row
+        if bound := bounds.get(row.measure.removeprefix("cuda ")):
+            yield row._replace(against="its bound", theirs=bound, target=1)
+    for line in ours:
         yield from _host_path(workload.name, line)
-        if line["mode"] == "throughput":
-            throughputs[workload.name] = line
+    yield against_nvimgcodec(programs, folder, workload.gpu_images, ours[-1])
+
+
+def best_of_turns(*benches: tuple[Command, Mapping[str, str]]) -> list[dict[str, float]]:
+    """Run the CPU benches in turns, and return each one's least time for each operation."""
+    turns = [[measure(command, env=env)[0] for command, env in benches] for _ in range(TURNS)]
+    return [
+        {
+            operation: min(float(line[f"{operation}_us"]) for line in lines)
+            for operation in ("decode", "encode")
+            if f"{operation}_us" in lines[0]
+        }
+        for lines in zip(*turns, strict=True)
+    ]
 
 
 def time_cpu(ours: Path, peer: Path, folders: Path, workload: Workload) -> Iterator[Row]:
     common: Command = [folders / workload.name, str(workload.cpu_images)]
     step = [LOSSY_STEP] * workload.lossy
-    theirs = measure([peer, *common, "1", *step])
-    command: Command = [ours, *common, "cpu", "1", *step]
-    for operation, own, best in _times(measure(command)[0], theirs):
-        name = f"cpu {operation}, 1 thread"
-        yield Row(workload.name, name, own, "OpenJPH", best, CPU_TARGETS[operation])
+    sets = {"AVX2": ("avx2", AVX2_TARGETS)}
     if "avx512_vbmi2" in _processor_facts():
-        for operation, own, best in _times(
-            measure(command, env={"HTSCOPE_CPU": "avx2"})[0], theirs
-        ):
-            name = f"cpu {operation}, 1 thread, AVX2"
-            yield Row(workload.name, name, own, "OpenJPH", best, AVX2_TARGET)
+        sets["AVX-512"] = ("avx512", AVX512_TARGETS)
+    command: Command = [ours, *common, "cpu", "1", *step]
+    capped = ((command, {"HTSCOPE_CPU": cap}) for cap, _ in sets.values())
+    theirs, *own = best_of_turns(([peer, *common, "1", *step], {}), *capped)
+    for (name, (_, targets)), times in zip(sets.items(), own, strict=True):
+        for operation, time in times.items():
+            measured, target = f"cpu {operation}, 1 thread, {name}", targets[operation]
+            yield Row(workload.name, measured, time, "OpenJPH", theirs[operation], target)
 
 
 def _processor_facts() -> str:
@@ -187,8 +262,7 @@ def table(rows: Sequence[Row]) -> str:
     cells = [["measure", "workload", "µs", "GPU busy", "against", "its µs", "speed", "target"]]
     for row in sorted(rows, key=lambda row: (row.measure.startswith("cpu"), row.measure)):
         ours, theirs = [f"{row.ours:,.1f}", row.gpu_busy], [row.against, f"{row.theirs:,.1f}"]
-        target = f"{row.target:g}x" + ("" if row.speed_ratio >= row.target else ", **missed**")
-        target = target if row.target else "none"
+        target = f"{row.target:.3g}x" + ", **missed**" * row.is_missed if row.target else "none"
         cells.append([row.measure, row.workload, *ours, *theirs, f"{row.speed_ratio:.2f}x", target])
     return markdown(cells)
 

@@ -1,36 +1,28 @@
-"""Runs every comparison of docs/performance.md, and makes its table and its chart."""
+"""Runs every comparison of docs/performance.md."""
 
 import argparse
 import os
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from . import chart, part1, peers
+from . import folders as command_line
+from . import layouts, page, part1, peers, records
 from .commands import Command, ToolError, peak_bytes, run, say
-from .peers import Row, Workload
+from .peers import Programs, Row, Workload
 
 UHD_PIXELS = 3840 * 2160
 UHD_BYTES = 3 * UHD_PIXELS
 # With refinement, this step gives about the size of the lossy workload.
 REFINED_STEP = "0.017"
 SCALING_THREADS, SCALING_TARGET = 16, 10
-REFINEMENT_TARGET = 0.5
-
-
-class Programs(NamedTuple):
-    """A peer is `None` if its backend is left out."""
-
-    htscope: Path
-    workloads: Path
-    nvjpeg2k: Path | None
-    ceilings: Path | None
-    openjph: Path | None
-    openjpeg: Path | None
+# The threads' share of the speed of as many processes, which share nothing.
+SHARING_TARGET = 0.85
+REFINEMENT_TARGET = 0.7
 
 
 class Report(NamedTuple):
@@ -53,13 +45,16 @@ def _scaling(programs: Programs, folders: Path, workload: Workload) -> Iterator[
         lines = _decode_time(programs, folders / workload.name, "1", "cpu", str(threads))
         return float(lines[0]["decode_us"])
 
-    one, many = microseconds(1), microseconds(SCALING_THREADS)
-    with ThreadPoolExecutor(SCALING_THREADS) as pool:
-        apart = statistics.median(pool.map(microseconds, [1] * SCALING_THREADS)) / SCALING_THREADS
+    def apart() -> float:
+        with ThreadPoolExecutor(SCALING_THREADS) as pool:
+            times = pool.map(microseconds, [1] * SCALING_THREADS)
+            return statistics.median(times) / SCALING_THREADS
+
+    turns = [(microseconds(1), microseconds(SCALING_THREADS), apart()) for _ in range(peers.TURNS)]
+    one, many, processes = map(min, zip(*turns, strict=True))
     name = f"cpu decode, {SCALING_THREADS} threads"
     yield Row(workload.name, name, many, "1 thread", one, SCALING_TARGET)
-    # What the machine allows: processors that share a core or a host slow each other down.
-    yield Row(workload.name, f"cpu decode, {SCALING_THREADS} processes", apart, "1 thread", one, 0)
+    yield Row(workload.name, name, many, f"{SCALING_THREADS} processes", processes, SHARING_TARGET)
 
 
 def _refinement(programs: Programs, folders: Path, scratch: Path) -> Iterator[Row]:
@@ -90,6 +85,50 @@ def _peak_memory(htscope: Path, file: Path) -> tuple[str, bool]:
     return f"{line}; its bound is {bound / 1e6:.0f} MB.", peak < bound
 
 
+class _Comparison:
+    """Collects the rows. A run that fails costs its own rows alone."""
+
+    def __init__(self, programs: Programs) -> None:
+        self.programs = programs
+        self.rows: list[Row] = []
+        self.errors: list[str] = []
+        self.throughputs: dict[str, peers.Line] = {}
+        self.memory: list[tuple[str, bool]] = []
+
+    def add(self, rows_of: Callable[[], Iterator[Row]]) -> None:
+        try:
+            self.rows.extend(rows_of())
+        except ToolError as error:
+            self.errors.append(str(error))
+
+    def add_workload(self, folders: Path, workload: Workload) -> None:
+        programs = self.programs
+        if peer := programs.nvjpeg2k:
+            self.add(partial(peers.time_cuda, programs, peer, folders, workload, self.throughputs))
+        if peer := programs.openjph:
+            self.add(partial(peers.time_cpu, programs.workloads, peer, folders, workload))
+            for threads in sorted({1, min(os.cpu_count() or 1, SCALING_THREADS)}):
+                self.add(partial(command_line.time_cpu, programs, folders, workload, threads))
+            if workload.is_large:
+                self.add(partial(_scaling, programs, folders, workload))
+                self.memory += [_peak_memory(programs.htscope, folders / workload.name / "000.j2c")]
+
+    def add_variations(self, folders: Path) -> None:
+        programs = self.programs
+        with tempfile.TemporaryDirectory() as scratch:
+            self.add(partial(_refinement, programs, folders, Path(scratch)))
+            if peer := programs.nvjpeg2k:
+                self.add(partial(layouts.time_cuda, programs, peer, folders, Path(scratch)))
+                self.add(partial(command_line.time_export, programs.htscope, folders))
+
+    def add_part1(self, folders: Path, workload: part1.Workload) -> None:
+        programs = self.programs
+        if peer := programs.nvjpeg2k:
+            self.add(partial(part1.time_cuda, programs, peer, folders, workload, self.throughputs))
+        if peer := programs.openjpeg:
+            self.add(partial(part1.time_cpu, programs.workloads, peer, folders, workload))
+
+
 def compare(
     programs: Programs,
     folders: Path | None,
@@ -97,53 +136,27 @@ def compare(
     arguments: argparse.Namespace,
 ) -> Report:
     """The workloads of a coder without its folder are left out."""
-    rows: list[Row] = []
-    errors: list[str] = []
-    throughputs: dict[str, peers.Line] = {}
-
-    def add(rows_of: Callable[[], Iterator[Row]]) -> None:
-        try:
-            rows.extend(rows_of())
-        except ToolError as error:
-            errors.append(str(error))
-
-    ours, memory = programs.workloads, []
+    found = _Comparison(programs)
     if folders:
         for workload in peers.chosen_workloads(arguments):
             say(f"timing {workload.name}")
-            if peer := programs.nvjpeg2k:
-                add(partial(peers.time_cuda, ours, peer, folders, workload, throughputs))
-            if peer := programs.openjph:
-                add(partial(peers.time_cpu, ours, peer, folders, workload))
-                if workload.name.startswith("uhd"):
-                    add(partial(_scaling, programs, folders, workload))
-                    memory += [_peak_memory(programs.htscope, folders / workload.name / "000.j2c")]
+            found.add_workload(folders, workload)
         if not arguments.workload:
-            with tempfile.TemporaryDirectory() as scratch:
-                add(partial(_refinement, programs, folders, Path(scratch)))
+            say("timing other layouts")
+            found.add_variations(folders)
     for classic in part1.WORKLOADS:
         if part1_folders and classic.name in (arguments.workload or [classic.name]):
             say(f"timing {classic.name}")
-            if peer := programs.nvjpeg2k:
-                add(partial(part1.time_cuda, ours, peer, part1_folders, classic))
-            if peer := programs.openjpeg:
-                add(partial(part1.time_cpu, ours, peer, part1_folders, classic))
+            found.add_part1(part1_folders, classic)
 
-    machine = run([programs.htscope, "devices"]) + peers.processor_name()
-    text = "\n".join([machine, "", peers.table(rows), "", *(line for line, _ in memory)])
-    if arguments.report and folders:
-        _write(arguments.report, text, programs.ceilings, throughputs)
-    outcomes = [row.speed_ratio >= row.target for row in rows if row.target]
-    outcomes += [fits for _, fits in memory]
-    return Report(text, sum(outcomes), len(outcomes), list(dict.fromkeys(errors)))
-
-
-def _write(folder: Path, text: str, program: Path | None, lines: dict[str, peers.Line]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "performance.txt").write_text(f"{text}\n", encoding="utf-8")
-    if program and lines:
-        ceilings = peers.measure([program], first_key="upload=")[0]
-        panels: dict[str, Sequence[chart.Stage]] = {
-            name: list(chart.stages(line, ceilings)) for name, line in lines.items()
-        }
-        (folder / "performance.svg").write_text(chart.svg(panels), encoding="utf-8")
+    devices = run([programs.htscope, "devices"])
+    rows = [records.against_best_seen(row, devices) for row in found.rows]
+    if arguments.report:
+        program = programs.ceilings
+        ceilings = peers.measure([program], first_key="upload=")[0] if program else {}
+        page.write(arguments.report, devices, rows, found.throughputs, ceilings)
+    machine = devices + peers.processor_name()
+    text = "\n".join([machine, "", peers.table(rows), "", *(line for line, _ in found.memory)])
+    outcomes = [not row.is_missed for row in rows if row.target]
+    outcomes += [fits for _, fits in found.memory]
+    return Report(text, sum(outcomes), len(outcomes), list(dict.fromkeys(found.errors)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import peers
 from .commands import Command, peak_bytes, run
-from .performance import Programs
+from .peers import Programs
 from .timing import claim
 
 LARGE_SIDE = 16_384

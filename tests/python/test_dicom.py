@@ -185,7 +185,11 @@ def test_a_cut_slice_fails_the_series(tmp_path):
 
 
 def test_a_slice_that_is_coded_unlike_the_first_is_converted(tmp_path):
-    frames = [noise((40, 40), np.uint16, 12), noise((40, 40), np.uint8, 8), noise((40, 40), np.int16, 12)]
+    frames = [
+        noise((40, 40), np.uint16, 12),
+        noise((40, 40), np.uint8, 8),
+        noise((40, 40), np.int16, 12),
+    ]
     for number, (frame, bits) in enumerate(zip(frames, (12, 8, 12), strict=True)):
         made = instance([frame], bits, InstanceNumber=number, SeriesInstanceUID="1.2")
         made.update({"BitsAllocated": 16, "PixelRepresentation": 0})

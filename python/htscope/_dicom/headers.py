@@ -85,7 +85,9 @@ def _read_all(listed: list[str | Dataset], is_folder: bool) -> Iterator[Instance
             if shared not in known:
                 whole = _header_of(path, each)
                 known[shared] = {keyword: whole.get(keyword) for keyword in SHARED}
-            yield Instance(each, _with_numbers(known[shared], numbers) or _header_of(path, each), path)
+            yield Instance(
+                each, _with_numbers(known[shared], numbers) or _header_of(path, each), path
+            )
         # A damaged slice must fail the series, and not leave a gap in it.
         elif not is_folder or each.lower().endswith(".dcm") or is_dicom(each):
             yield Instance(each, _header_of(path, each), path)

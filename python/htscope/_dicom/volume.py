@@ -113,9 +113,7 @@ def _decode_and_convert(
     return volume
 
 
-def _as_pydicom_gives(
-    frame: NDArray[Any], request: Request, header: SliceFormat
-) -> NDArray[Any]:
+def _as_pydicom_gives(frame: NDArray[Any], request: Request, header: SliceFormat) -> NDArray[Any]:
     check_fits(frame, header.bits_allocated)
     if header.photometric == "YBR_ICT":
         frame = ict_as_rgb(frame, request.source)

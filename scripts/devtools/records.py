@@ -1,0 +1,32 @@
+"""The best times ever seen from NVIDIA's codecs on an H200, in microseconds per image.
+
+Their times depend on the host far more than ours do, so a busy host would flatter us.
+"""
+
+from .peers import PART1_PREFIX, WORKLOADS, Row
+
+# Each in the order of WORKLOADS.
+HT = {
+    ("nvJPEG2000", "cuda decode, latency"): (2749.5, 2268.9, 540.5, 479.1),
+    ("nvJPEG2000", "cuda decode, throughput"): (437.2, 375.5, 80.5, 72.3),
+    ("nvJPEG2000", "cuda encode, latency"): (1909, 1467.3, 290.3, 281),
+    ("nvJPEG2000", "cuda encode, throughput"): (614.5, 447.5, 40.7, 44.3),
+    ("nvImageCodec", "cuda decode, throughput"): (1325, 555, 93.5, 123),
+}
+PART1 = {
+    ("nvJPEG2000", "cuda decode, latency"): (17859.7, 16432.8, 10551.8, 6112.7),
+    ("nvJPEG2000", "cuda decode, throughput"): (10457.5, 3288.9, 1340, 824.5),
+}
+BEST_SEEN = {
+    (peer, measure, prefix + workload.name): time
+    for prefix, records in (("", HT), (PART1_PREFIX, PART1))
+    for (peer, measure), times in records.items()
+    for workload, time in zip(WORKLOADS, times, strict=True)
+}
+
+
+def against_best_seen(row: Row, devices: str) -> Row:
+    """Give the row the peer's record, if that beats this run. `devices` is the command's list."""
+    measure = row.measure.removesuffix(", ordinary input").removesuffix(", pinned input")
+    record = BEST_SEEN.get((row.against, measure, row.workload))
+    return row._replace(theirs=min(row.theirs, record)) if record and "H200" in devices else row
