@@ -43,6 +43,19 @@ fn threads_meet_a_size_target_with_the_same_bytes_as_one() {
     assert!(encode(THREADS) == encode(1));
 }
 
+/// Several threads write the headers of large packets, while those of small ones lie between them.
+#[test]
+fn threads_write_the_packet_headers_of_thousands_of_blocks_as_one_does() {
+    let image = picture(300, 200);
+    let options = EncoderOptions::default().backend(Backend::Cpu).block_size(4, 4).plt(true);
+    for options in [options.clone(), options.precincts(&[[64, 64]])] {
+        let encode = |threads| {
+            Encoder::new(options.clone().threads(threads)).unwrap().encode(&image).unwrap().to_vec()
+        };
+        assert!(encode(THREADS) == encode(1));
+    }
+}
+
 #[test]
 fn codecs_on_several_threads_run_batches_at_once() {
     let round_trip = |width| {

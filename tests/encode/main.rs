@@ -5,6 +5,7 @@
 pub mod support;
 
 mod command;
+mod depths;
 mod input;
 mod markers;
 mod openjph;

@@ -145,6 +145,27 @@ fn a_consumer_reads_its_pixels_after_the_image_is_dropped() {
 }
 
 #[test]
+fn a_device_image_is_copied_into_ordinary_or_pinned_memory_of_its_length() {
+    if !has_cuda() {
+        return;
+    }
+    let (files, images) = files_and_images();
+    for (file, image) in files.iter().zip(&images) {
+        let surface = decoder(Backend::Cuda).decode_to_device(file).unwrap();
+        let length = image.as_bytes().len();
+        let (mut ordinary, mut pinned) = (vec![0; length], PinnedBuffer::new(0, length).unwrap());
+        for bytes in [&mut ordinary[..], &mut pinned[..]] {
+            surface.copy_to(bytes).unwrap();
+            assert!(bytes == image.as_bytes());
+        }
+        for wrong in [length - 1, length + 1] {
+            let error = surface.copy_to(&mut vec![0; wrong]).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidRequest);
+        }
+    }
+}
+
+#[test]
 fn a_cpu_decode_can_be_left_on_the_device() {
     if !has_cuda() {
         return;

@@ -1,8 +1,8 @@
 """Finds the files of a series, and reads what their headers say about the slices."""
 
 import os
-import pathlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pydicom
@@ -51,7 +51,7 @@ class Instance(NamedTuple):
 
 
 def read_instances(given: "Instances") -> list[Instance]:
-    is_folder = isinstance(given, str | os.PathLike) and pathlib.Path(given).is_dir()
+    is_folder = isinstance(given, str | os.PathLike) and Path(given).is_dir()
     return list(_read_all(_expand(given, is_folder), is_folder))
 
 
@@ -61,7 +61,7 @@ def damaged_header(name: str) -> InputError:
 
 def _expand(given: Any, is_folder: bool) -> list[str | Dataset]:
     if is_folder:
-        with os.scandir(pathlib.Path(given)) as entries:
+        with os.scandir(Path(given)) as entries:
             shown = (it for it in entries if it.name != "DICOMDIR" and not it.name.startswith("."))
             return [*sorted(entry.path for entry in shown if entry.is_file())]
     listed = [given] if isinstance(given, str | os.PathLike | Dataset) else given
@@ -71,7 +71,7 @@ def _expand(given: Any, is_folder: bool) -> list[str | Dataset]:
 def _read_all(listed: list[str | Dataset], is_folder: bool) -> Iterator[Instance]:
     names = [each for each in listed if not isinstance(each, Dataset)]
     summaries = iter(slice_headers(names, *TAGS))
-    folder = "" if all(map(os.path.isabs, names)) else os.getcwd()
+    folder = None if all(map(os.path.isabs, names)) else Path.cwd()
     known: dict[bytes, dict[str, Any]] = {}
     for number, each in enumerate(listed):
         if isinstance(each, Dataset):
@@ -79,7 +79,7 @@ def _read_all(listed: list[str | Dataset], is_folder: bool) -> Iterator[Instance
             name = filename if isinstance(filename, str) else f"dataset {number}"
             yield Instance(name, _checked(each, name), None)
             continue
-        path = os.path.join(folder, each) if folder else each
+        path = str(folder / each) if folder else each
         if summary := next(summaries):
             shared, numbers = summary
             if shared not in known:
@@ -105,7 +105,7 @@ def _with_numbers(shared: dict[str, Any], numbers: list[list[float] | None]) -> 
 
 
 def _header_of(path: str, name: str) -> Dataset:
-    with open(path, "rb") as file:
+    with Path(path).open("rb") as file:
         try:
             wanted = [*SHARED, *NUMERIC, *FUNCTIONAL_GROUPS]
             header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=[*wanted])

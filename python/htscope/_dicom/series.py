@@ -1,7 +1,7 @@
 """Lists the slices of a series in their order, from the headers alone."""
 
-import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -152,7 +152,7 @@ def _frames(instance: Instance) -> Iterator[Slice]:
         yield Slice(Request(path), name)
     elif path is not None:
         source = Source(path)
-        if count > os.path.getsize(path):
+        if count > Path(path).stat().st_size:
             raise InputError(f"{name}: it cannot hold {count} frames; get an intact copy")
         yield from (Slice(Request(source, frame=frame), name) for frame in range(count))
     else:
