@@ -19,7 +19,7 @@ FRAMES = {
     "ht_cleanup": "cpu/ht/",
     "mct": "cpu/.* to_rgb",
     "store": "cpu/(rows|synthesis).* store",
-    "idwt": "cpu/(wavelet|synthesis)",
+    "idwt": "cpu/(wavelet|lifting|synthesis)",
     "flatten": "plan/.* flatten",
     "parse": "codestream/(packet|tile|header|tag_tree)",
     "plan": "cpu/strips|codec/open",
