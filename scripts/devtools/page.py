@@ -25,23 +25,23 @@ class Selection(NamedTuple):
 
 
 GPU = (
-    Selection("decode, one image", ONE + ORDINARY, "nvJPEG2000"),
-    Selection("decode, a batch", BATCH + ORDINARY, "nvJPEG2000"),
-    Selection("decode, a batch in pinned memory", BATCH + PINNED, "nvJPEG2000"),
-    Selection("decode, a batch", BATCH + ORDINARY, "nvImageCodec"),
-    Selection("encode, one image", ENCODE_ONE, "nvJPEG2000"),
-    Selection("encode, a batch", ENCODE_BATCH, "nvJPEG2000"),
-    Selection("decode Part 1, one image", ONE + ORDINARY, "nvJPEG2000", PART1_PREFIX),
-    Selection("decode Part 1, a batch", BATCH + ORDINARY, "nvJPEG2000", PART1_PREFIX),
-    Selection("decode Part 1, a batch", BATCH + ORDINARY, "nvImageCodec", PART1_PREFIX),
+    Selection("GPU decode, one image", ONE + ORDINARY, "nvJPEG2000"),
+    Selection("GPU decode, a batch", BATCH + ORDINARY, "nvJPEG2000"),
+    Selection("GPU decode, a batch in pinned memory", BATCH + PINNED, "nvJPEG2000"),
+    Selection("GPU decode, a batch", BATCH + ORDINARY, "nvImageCodec"),
+    Selection("GPU encode, one image", ENCODE_ONE, "nvJPEG2000"),
+    Selection("GPU encode, a batch", ENCODE_BATCH, "nvJPEG2000"),
+    Selection("GPU decode of Part 1, one image", ONE + ORDINARY, "nvJPEG2000", PART1_PREFIX),
+    Selection("GPU decode of Part 1, a batch", BATCH + ORDINARY, "nvJPEG2000", PART1_PREFIX),
+    Selection("GPU decode of Part 1, a batch", BATCH + ORDINARY, "nvImageCodec", PART1_PREFIX),
 )
 CPU = (
     *(
-        Selection(f"{operation}, {name}", f"cpu {operation}, 1 thread, {name}", "OpenJPH")
+        Selection(f"CPU {operation}, {name}", f"cpu {operation}, 1 thread, {name}", "OpenJPH")
         for operation in ("decode", "encode")
         for name in ("AVX2", "AVX-512")
     ),
-    Selection("decode Part 1", "cpu decode, 1 thread", "OpenJPEG", PART1_PREFIX),
+    Selection("CPU decode of Part 1", "cpu decode, 1 thread", "OpenJPEG", PART1_PREFIX),
 )
 OURSELVES = (
     Selection(

@@ -13,6 +13,7 @@ const HEADER_LENGTHS: [usize; 2] = [8 << 10, 128 << 10];
 const FILES_AT_ONCE: usize = 64;
 
 type Numbers = Vec<Option<Vec<f64>>>;
+type SliceHeader = (Py<PyBytes>, Numbers);
 
 /// For each file, bytes that are equal where the `shared` elements are, and the numbers of each of
 /// the `numeric` ones. `None` for a file that has any of `unusual`, or that is not plainly readable.
@@ -23,7 +24,7 @@ pub fn slice_headers(
     shared: Vec<u32>,
     numeric: Vec<u32>,
     unusual: Vec<u32>,
-) -> PyResult<Vec<Option<(Py<PyBytes>, Numbers)>>> {
+) -> PyResult<Vec<Option<SliceHeader>>> {
     let tags = [&shared[..], &numeric, &unusual].concat();
     let summarise = |values: Vec<Option<&[u8]>>| {
         let (shared, rest) = values.split_at(shared.len());

@@ -46,7 +46,7 @@ pub const TABLES: Tables = {
         tables.sigprop[index] = entry >> 8 | (entry >> 4 & 15) << 5 | entry << 12;
         if index < tables.deposit.len() {
             let entry = DECODE_TABLES.deposit[index] as u16;
-            tables.deposit[index] = entry >> 4 | entry << 12;
+            tables.deposit[index] = entry.rotate_right(4);
         }
         if index < tables.quad[0].len() {
             tables.quad[0][index] = quad_entry(tables.quad[0][index]);
