@@ -40,7 +40,7 @@ fn each_halving_of_the_step_gives_a_gpu_the_processors_bytes_and_pixels() {
     if !has_cuda() {
         return;
     }
-    let all = (8..=17).flat_map(|halvings| PATTERNS.map(|pattern| (pattern, halvings)));
+    let all = (7..=16).flat_map(|halvings| PATTERNS.map(|pattern| (pattern, halvings)));
     for (pattern, halvings) in sweeps::sampled(all, 2) {
         for refine in [false, true] {
             let options = EncoderOptions::default().rate(Rate::Step(0.5f64.powi(halvings)));
