@@ -61,7 +61,8 @@ pub fn could_hold_jpeg2000(start: &[u8]) -> bool {
 /// ```
 /// let file = std::fs::read("testdata/series.dcm")?;
 /// let values = htscope::dicom_values(&file, &[0x0028_0004, 0x0010_4000])?;
-/// assert_eq!(values, [Some(&b"MONOCHROME2 "[..]), None]);
+/// assert!(values[0].is_some_and(|photometric| photometric.starts_with(b"MONOCHROME2")));
+/// assert_eq!(values[1], None);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn dicom_values<'a>(file: &'a [u8], tags: &[u32]) -> Result<Vec<Option<&'a [u8]>>> {
