@@ -277,8 +277,13 @@ impl<'a> Setup<'a> {
 
     /// Groups the items, repeating them if they are fewer than a batch.
     fn batches(&self) -> Result<Vec<Vec<usize>>> {
-        let Settings { max_memory, batch, threads, .. } = *self.settings;
-        let limits = batch_limits(max_memory, batch.and_then(NonZeroUsize::new), threads);
+        let Settings { max_memory, batch, threads, backend, .. } = *self.settings;
+        let limits = batch_limits(
+            max_memory,
+            batch.and_then(NonZeroUsize::new),
+            threads,
+            backend == Backend::Cpu.into(),
+        );
         let sizes = self.items.iter().map(|item| match self.workload.operation {
             // It makes no pixels, but a file of about the input's length.
             Operation::Transcode => 2 * item.file_bytes,

@@ -105,7 +105,7 @@ impl Job {
 
     /// Writes the image of input `index`, if the run has outputs.
     pub fn write(&self, image: &Image, index: usize, settings: &Settings) -> Result<Vec<Notice>> {
-        memory::note_held(self.frame.input.memory + image.format().byte_len());
+        self.note_held(image);
         let Some(outputs) = &settings.outputs else { return Ok(Vec::new()) };
         let path = self.frame.output_path(&outputs.paths[index]);
         let in_series = self.frame.input.series_length.is_some();
@@ -123,6 +123,10 @@ impl Job {
         notices.extend(metadata_notice(&self.frame.metadata_kinds()));
         notices.extend(in_series.then_some(SERIES_NOTICE.into()));
         Ok(notices)
+    }
+
+    pub fn note_held(&self, image: &Image) {
+        memory::note_held(self.frame.input.memory + image.format().byte_len());
     }
 
     fn write_components(

@@ -21,7 +21,7 @@ use crate::files::{Notice, ProtectedFiles};
 use input::Frames;
 use job::{Job, Outputs, Settings, image_bytes};
 
-/// The image is `None` if it was left on the device.
+/// The image is `None` if it was left on the device, or goes to no file.
 type Decoded = (Job, Option<Image>);
 
 pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<(), Failure> {
@@ -148,12 +148,19 @@ impl Pipeline<'_> {
         let mut recycled = 0;
         let mut wanted = HashMap::<u64, usize>::new();
         jobs.iter().for_each(|job| *wanted.entry(job.image_bytes).or_default() += 1);
+        let mut spare = Vec::new();
         for image in self.take_spent() {
             if let Some(count @ 1..) = wanted.get_mut(&image.format().byte_len()) {
                 *count -= 1;
                 recycled += image.format().byte_len();
                 decoder.recycle(image);
+            } else {
+                spare.push(image);
             }
+        }
+        // The rest can serve later batches, unless new images need their room.
+        if wanted.values().all(|&count| count == 0) {
+            self.spent.lock().unwrap_or_else(PoisonError::into_inner).extend(spare);
         }
         recycled
     }
@@ -172,6 +179,16 @@ impl Pipeline<'_> {
         std::mem::take(&mut self.spent.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// An image that goes to no file is spent at once, so that the very next batch has its memory.
+    fn if_wanted(&self, image: Image, job: &Job) -> Option<Image> {
+        if self.settings.outputs.is_some() {
+            return Some(image);
+        }
+        job.note_held(&image);
+        self.spent.lock().unwrap_or_else(PoisonError::into_inner).push(image);
+        None
+    }
+
     fn decode_batch(&self, decoder: &mut Decoder, jobs: Vec<Job>) -> Vec<Result<Decoded>> {
         let requests: Vec<_> = jobs.iter().map(|job| job.request(&self.settings)).collect();
         let images = self.capture.run_batch(jobs.len(), || {
@@ -180,7 +197,9 @@ impl Pipeline<'_> {
                 let surfaces = decoder.decode_batch_to_device(requests);
                 surfaces.into_iter().map(|surface| surface.map(|_| None)).collect()
             } else {
-                decoder.decode_batch(requests).into_iter().map(|image| image.map(Some)).collect()
+                let images = decoder.decode_batch(requests).into_iter();
+                let keep = |(image, job): (Result<Image>, &Job)| Ok(self.if_wanted(image?, job));
+                images.zip(&jobs).map(keep).collect()
             }
         });
         count_parts_read(decoder, &jobs);

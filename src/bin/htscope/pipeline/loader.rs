@@ -3,22 +3,32 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 
-use htscope::{BatchLimits, DEFAULT_MAX_MEMORY, Result};
+use htscope::{Backend, BatchLimits, DEFAULT_MAX_MEMORY, Result};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::{Item, Stages, batch_limits};
 use crate::arguments::Common;
-use crate::memory;
+use crate::{memory, threads};
 
 /// One is being coded, and one is being written or has left its memory for reuse.
 const BATCHES_DOWNSTREAM: usize = 2;
+/// A batch of large images has too few to give each thread one to write. So more batches may be
+/// passed on, while they take less than this part of the budget.
+const PARTS_OF_BUDGET: u64 = 4;
+
+/// A batch that has been passed on.
+struct Passed {
+    images: usize,
+    memory: u64,
+}
 
 /// Its methods give `None` once the later stages have ended.
 pub struct Loader<'a, S: Stages, F> {
     stages: &'a S,
     limits: BatchLimits,
     max_memory: u64,
+    writers: usize,
     pass_on: F,
     /// Has a message for each batch that has been written.
     written: Receiver<()>,
@@ -27,9 +37,9 @@ pub struct Loader<'a, S: Stages, F> {
     batch_size: u64,
     /// The memory that is freed with the batch. A file is freed with its last frame.
     batch_memory: u64,
-    /// The same for the batches that were passed on and may still be in memory, oldest first.
-    downstream: VecDeque<u64>,
-    /// That of the inputs which have been read, and are in no batch yet.
+    /// The batches that may still be in memory, oldest first.
+    downstream: VecDeque<Passed>,
+    /// The memory of the inputs which have been read, and are in no batch yet.
     waiting_memory: u64,
 }
 
@@ -38,8 +48,14 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
         let max_memory = memory::budget_under_caps(common);
         Self {
             stages,
-            limits: batch_limits(max_memory, common.batch, common.threads.into()),
+            limits: batch_limits(
+                max_memory,
+                common.batch,
+                common.threads.into(),
+                common.backend == Backend::Cpu,
+            ),
             max_memory,
+            writers: threads::count(common.threads.into()),
             pass_on,
             written,
             batch: Vec::new(),
@@ -132,7 +148,7 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
             self.end_batch()?;
         }
         let room = self.max_memory.saturating_sub(self.batch_memory.saturating_add(bytes));
-        while self.downstream.iter().copied().fold(0, u64::saturating_add) > room {
+        while self.downstream_memory() > room {
             self.wait_for_oldest()?;
             self.stages.free_spare_memory();
         }
@@ -142,14 +158,25 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
     fn end_batch(&mut self) -> Option<()> {
         let memory = std::mem::take(&mut self.batch_memory);
         self.batch_size = 0;
-        if !self.batch.is_empty() {
+        if let images @ 1.. = self.batch.len() {
             (self.pass_on)(std::mem::take(&mut self.batch))?;
-            self.downstream.push_back(memory);
+            self.downstream.push_back(Passed { images, memory });
         }
-        if self.downstream.len() > BATCHES_DOWNSTREAM {
+        while self.is_far_enough_ahead() {
             self.wait_for_oldest()?;
         }
         Some(())
+    }
+
+    fn is_far_enough_ahead(&self) -> bool {
+        let older = self.downstream.iter().rev().skip(BATCHES_DOWNSTREAM - 1);
+        self.downstream.len() > BATCHES_DOWNSTREAM
+            && (older.map(|batch| batch.images).sum::<usize>() > self.writers
+                || self.downstream_memory() > self.max_memory / PARTS_OF_BUDGET)
+    }
+
+    fn downstream_memory(&self) -> u64 {
+        self.downstream.iter().map(|batch| batch.memory).fold(0, u64::saturating_add)
     }
 
     fn wait_for_oldest(&mut self) -> Option<()> {

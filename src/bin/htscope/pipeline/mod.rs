@@ -4,7 +4,7 @@ mod loader;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::mpsc::{channel, sync_channel};
+use std::sync::mpsc::{Receiver, channel, sync_channel};
 use std::thread;
 
 use htscope::{BatchLimits, DEFAULT_MAX_MEMORY, JobStage, Result};
@@ -23,6 +23,8 @@ const MOST_READERS: usize = 4;
 /// A batch has so many small images for each thread, so that threads seldom wait at its end.
 const IMAGES_PER_THREAD: usize = 16;
 const LEAST_IMAGES: usize = 64;
+/// Only a GPU gains from more. The first use of memory is slow, so a batch takes no more than helps.
+const BYTES_PER_THREAD: u64 = 32 << 20;
 
 /// One input, by its index, at some point of the pipeline.
 type Item<T> = (usize, Result<T>);
@@ -54,21 +56,28 @@ pub trait Stages: Sync {
     /// The slow part of reading. Runs on a batch's inputs in parallel.
     fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked>;
 
-    /// Runs on a batch's inputs in parallel.
+    /// Runs on many inputs in parallel, of several batches too.
     fn write(&self, index: usize, coded: Self::Coded) -> Result<Vec<Notice>>;
 
     /// Frees what `write` has kept for later batches, because the budget has no room for it.
     fn free_spare_memory(&self) {}
 }
 
-/// Without a `count`, a batch has the library's size in bytes, but may hold more images.
-pub fn batch_limits(max_memory: u64, count: Option<NonZeroUsize>, threads: usize) -> BatchLimits {
+/// Without a `count`, a batch has at most the library's size in bytes, but may hold more images.
+pub fn batch_limits(
+    max_memory: u64,
+    count: Option<NonZeroUsize>,
+    threads: usize,
+    is_for_cpu: bool,
+) -> BatchLimits {
     if count.is_some() {
         return BatchLimits::new(max_memory, count);
     }
-    let count = (IMAGES_PER_THREAD * threads::count(threads)).max(LEAST_IMAGES);
+    let threads = threads::count(threads);
+    let count = (IMAGES_PER_THREAD * threads).max(LEAST_IMAGES);
+    let most_bytes = if is_for_cpu { BYTES_PER_THREAD * threads as u64 } else { u64::MAX };
     // With a count, a batch may take a quarter of the budget.
-    let budget = 4 * BatchLimits::new(max_memory, None).max_bytes();
+    let budget = 4 * BatchLimits::new(max_memory, None).max_bytes().min(most_bytes);
     BatchLimits::new(budget, NonZeroUsize::new(count))
 }
 
@@ -89,18 +98,17 @@ pub fn run_batches<S: Stages>(
     let pool = &JOB.during(JobStage::Start, || threads::pool(common.threads.into()))?;
     let reader_count = pool.current_num_threads().min(MOST_READERS);
     let readers = &JOB.during(JobStage::Start, || threads::pool(reader_count))?;
-    // These hold nothing, so each of the three stages has at most one batch.
+    // It holds nothing, so the loader is one batch ahead of the codec at most.
     let (send_unpacked, unpacked) = sync_channel(0);
-    let (send_coded, coded) = sync_channel::<Vec<Item<S::Coded>>>(0);
+    // For each batch that is being written, where its outcomes will arrive.
+    let (send_writing, writing) = channel::<Receiver<Vec<Item<Vec<Notice>>>>>();
     let (send_written, written) = channel();
     thread::scope(|scope| {
         // Moved here, so that the threads end when this closure does, even by an error.
-        let (send_coded, unpacked) = (send_coded, unpacked);
+        let (send_writing, unpacked) = (send_writing, unpacked);
         threads::spawn(scope, move || {
             let mut last_index = None;
-            for batch in coded {
-                let write = |index, coded| stages.write(index, coded);
-                let outcomes = pool.install(|| for_each(batch, write));
+            for outcomes in writing.into_iter().map_while(|batch| batch.recv().ok()) {
                 // After the last batch nothing listens.
                 let _ = send_written.send(());
                 for (index, outcome) in outcomes {
@@ -119,12 +127,18 @@ pub fn run_batches<S: Stages>(
             };
             Loader::new(stages, common, pass_on, written).run(readers)
         })?;
-        for batch in unpacked {
-            let coded = JOB.during(JobStage::Codec, || for_all(batch, &mut code));
-            if send_coded.send(coded).is_err() {
-                break;
+        pool.in_place_scope_fifo(|writers| {
+            for batch in unpacked {
+                let coded = JOB.during(JobStage::Codec, || for_all(batch, &mut code));
+                let (send_outcomes, outcomes) = channel();
+                writers.spawn_fifo(move |_| {
+                    _ = send_outcomes.send(for_each(coded, |index, it| stages.write(index, it)));
+                });
+                if send_writing.send(outcomes).is_err() {
+                    break;
+                }
             }
-        }
+        });
         Ok(())
     })
 }
