@@ -35,6 +35,19 @@ fn threads_share_the_strips_of_one_large_tile() {
     assert!(decoder().decode(&file).unwrap() == image);
 }
 
+/// Four threads take two such images as two teams, three as one team, and four each alone.
+#[test]
+fn teams_of_threads_take_equal_images_side_by_side() {
+    let image = picture(400, 300);
+    let file = encoder(1, Rate::Lossless).encode(&image).unwrap().to_vec();
+    let options = DecoderOptions::default().backend(Backend::Cpu).layout(Layout::Planar);
+    let mut decoder = Decoder::new(options.threads(4)).unwrap();
+    for count in 2..=4 {
+        let decoded = decoder.decode_batch(vec![&file; count]);
+        assert_eq!(decoded.into_iter().filter(|it| *it.as_ref().unwrap() == image).count(), count);
+    }
+}
+
 #[test]
 fn threads_meet_a_size_target_with_the_same_bytes_as_one() {
     let image = picture(700, 500);

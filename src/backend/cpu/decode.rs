@@ -19,7 +19,7 @@ use crate::runtime::Workers;
 
 /// The samples of a strip, for each thread that works on it: about what its cache holds.
 const STRIP_SAMPLES: u64 = 1 << 18;
-/// Bounds the rings of a strip that many threads share.
+/// Bounds the rings of the strips that threads share, all teams together.
 const MAX_STRIP_SAMPLES: u64 = 3 << 19;
 /// Below this, waking other threads costs more than they save.
 const SAMPLES_PER_THREAD: u64 = 1 << 15;
@@ -29,6 +29,8 @@ const SHARED_WIDTH: u32 = 256;
 const SHARED_HEIGHT: u32 = 128;
 /// The threads for each window of a strip.
 const THREADS_PER_WINDOW: usize = 2;
+/// The part by which each further thread adds to a unit's work, mostly as traffic between caches.
+const COST_OF_SHARING: f64 = 0.03;
 
 /// The CPU backend, with the working memory that it keeps between calls.
 pub struct CpuDecoder {
@@ -131,9 +133,19 @@ impl CpuDecoder {
             workers.run(region, states, single.into_iter(), |unit, state, laps| {
                 unit.note_shortage(unit.run_alone(state, workers, laps));
             });
-            for unit in shared {
-                let threads = threads.min((unit.samples() / SAMPLES_PER_THREAD) as usize);
-                unit.note_shortage(unit.run_shared(workers, region, &mut states[..threads]));
+            for alike in shared.chunk_by(|a, b| a.samples() == b.samples()) {
+                let most = (alike[0].samples() / SAMPLES_PER_THREAD) as usize;
+                let size = team_size(alike.len(), threads, most);
+                let mut teams = Vec::from_iter(states.chunks_exact_mut(size).take(alike.len()));
+                let strip_samples =
+                    (2 * STRIP_SAMPLES * size as u64).min(MAX_STRIP_SAMPLES / teams.len() as u64);
+                workers.run(region, &mut teams, alike.iter(), |unit, team, laps| {
+                    unit.note_shortage(match team {
+                        [alone] => unit.run_alone(alone, workers, laps),
+                        _ => unit.run_shared(workers, region, team, strip_samples),
+                    });
+                    laps.skip();
+                });
             }
         });
         if let Some(error) = shortage.get() {
@@ -162,6 +174,16 @@ fn note_fused_stages(units: &[Unit], recorder: &mut Recorder) {
         ];
         fused.into_iter().filter(|&(is, _)| is).for_each(|(_, stage)| recorder.fused(stage));
     }
+}
+
+/// The threads, up to `most`, that should share each of so many equal units. Small teams that work
+/// side by side lose less to sharing than one large team does, unless they leave threads idle.
+fn team_size(units: usize, threads: usize, most: usize) -> usize {
+    let time = |size: usize| {
+        let rounds = units.div_ceil(threads / size);
+        rounds as f64 * (1.0 + COST_OF_SHARING * (size - 1) as f64) / size as f64
+    };
+    (1..=threads.min(most)).min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(1)
 }
 
 /// `area` in about equal pieces of at most `size`.
@@ -218,9 +240,9 @@ impl Unit<'_> {
         workers: &Workers,
         region: &Region,
         states: &mut [ThreadState],
+        strip_samples: u64,
     ) -> Result<()> {
         let mut arena = std::mem::take(&mut states[0].arena);
-        let strip_samples = (2 * STRIP_SAMPLES * states.len() as u64).min(MAX_STRIP_SAMPLES);
         self.prepare(&mut arena, strip_samples, true, &mut region.laps())?;
         let Arena { schedule, jobs, coefficients } = &mut arena;
         let (memory, rings) = (Shared::new(coefficients), &schedule.rings);
