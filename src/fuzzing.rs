@@ -17,6 +17,8 @@ use crate::{
 /// Larger images would only make each run slower.
 const MAX_MEMORY: u64 = 1 << 20;
 const MAX_FRAMES: u32 = 16;
+const TRANSFER_SYNTAX: u32 = 0x0002_0010;
+const ROWS: u32 = 0x0028_0010;
 const NO_READ_FAILS: &str = "the file is in memory";
 
 pub fn boxes(file: &[u8]) {
@@ -69,6 +71,7 @@ pub fn packets(file: &[u8]) {
 }
 
 pub fn dicom(file: &[u8]) {
+    drop(container::dicom_values(file, &[TRANSFER_SYNTAX, ROWS]));
     let Ok(frames) = Frames::read(file.into()) else { return };
     for number in 0..frames.count().min(MAX_FRAMES) {
         match frames.frame(file.into(), number) {
