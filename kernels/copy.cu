@@ -34,8 +34,7 @@ __device__ __forceinline__ void copy(const CopyParams &params) {
     if (tail < bytes) params.to[tail] = tail_byte;
 }
 
-// The stamps are in pinned memory, where each write crosses the link. So one thread of a block
-// writes them, where a `Stopwatch` has every thread do so.
+// As a `Stopwatch`, but a download is over only when its bytes have crossed the link.
 template <bool TO_HOST> __device__ __forceinline__ void timed_copy(const CopyParams &params) {
     if (blockIdx.x == 0 && threadIdx.x == 0) {
         const uint64_t now = global_time();

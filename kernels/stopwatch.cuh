@@ -21,8 +21,9 @@ __device__ __forceinline__ uint64_t global_time() {
 }
 #endif
 
-// Lives as long as a kernel's thread. All threads write the end, so the last to finish leaves it
-// there, and neither an atomic nor a reset is needed.
+// Lives as long as a kernel's thread. Every thread block writes the end, so the last to finish leaves
+// it there, and neither an atomic nor a reset is needed. Writes to one address queue up: if each warp
+// made one, a kernel of many brief warps would take longer when it is timed.
 class Stopwatch {
     const Timed &params;
 
@@ -35,6 +36,13 @@ public:
     }
 
     __device__ __forceinline__ ~Stopwatch() {
-        if (params.stamps) params.stamps->end = global_time();
+        if (!params.stamps) return;
+#ifdef __CUDA_ARCH__
+        // Unlike __syncthreads, this may be reached from different returns.
+        __barrier_sync(0);
+#else
+        __syncthreads();
+#endif
+        if (threadIdx.x == 0) params.stamps->end = global_time();
     }
 };

@@ -14,12 +14,13 @@ use crate::{Outcome, claim, median};
 
 /// Steps and block sizes. The coarser the step, the fewer blocks have a second bit-plane to refine,
 /// which is what counts on the CPU. On a GPU, smaller blocks shorten each thread's serial passes.
-const PHOTOGRAPHS: [(f64, [u32; 2]); 7] = [
+const PHOTOGRAPHS: [(f64, [u32; 2]); 8] = [
     (0.004, [64, 64]),
     (0.04, [64, 64]),
     (0.3, [64, 64]),
     (0.3, [32, 32]),
     (0.3, [32, 16]),
+    (0.3, [16, 16]),
     (0.004, [32, 32]),
     (0.004, [16, 16]),
 ];
