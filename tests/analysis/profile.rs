@@ -227,7 +227,8 @@ fn tune(sandbox: &Sandbox, flags: &str) -> (Vec<String>, Vec<String>) {
 fn tune_measures_every_kind_of_change_that_could_win() {
     let sandbox = Sandbox::with(&["part1-rgb8"]);
     let has = |list: &[String], words: &str| list.iter().any(|it| it.contains(words));
-    let (timed, skipped) = tune(&sandbox, "part1-rgb8.j2c --backend cpu --threads 3");
+    let (timed, skipped) =
+        tune(&sandbox, "part1-rgb8.j2c --backend cpu --threads 3 --total-time 600");
     assert!(["HT blocks", "--block", "--threads"].iter().all(|it| has(&timed, it)), "{timed:?}");
     assert!(["--batch 4", "--plt"].iter().all(|it| has(&skipped, it)), "{skipped:?}");
 
@@ -236,7 +237,7 @@ fn tune_measures_every_kind_of_change_that_could_win() {
     (0..5).for_each(|number| sandbox.write(format!("in/{number}.pgm"), &picture));
     sandbox.run("encode in -o coded --tile 16x16").succeeds();
     for flags in ["in --encode", "coded --region 0,0,8,8"] {
-        let (timed, _) = tune(&sandbox, flags);
+        let (timed, _) = tune(&sandbox, &format!("{flags} --total-time 600"));
         assert!(
             ["--block 32", "--tile 256", "--batch 4"].iter().all(|it| has(&timed, it)),
             "{timed:?}"

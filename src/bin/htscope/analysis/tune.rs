@@ -54,7 +54,7 @@ struct Search<'a> {
     workload: &'a Workload,
     patience: Patience,
     deadline: Instant,
-    /// What the last attempt took, and so the next is expected to.
+    /// What the next attempt is expected to take.
     attempt_time: Duration,
     attempts: Vec<Attempt>,
     skipped: Vec<Skipped>,
@@ -79,7 +79,8 @@ pub fn tune(
         Backend::Auto if !measured.work.on_gpu => Backend::Cpu,
         backend => backend,
     };
-    let (timing, attempt_time) = (measured.timing(), start.elapsed());
+    let timing = measured.timing();
+    let attempt_time = time_of_a_repeat(start, &timing);
     let inputs = workload.describe(given)?;
     let first = Attempt {
         change: "as given".into(),
@@ -118,6 +119,13 @@ pub fn tune(
     }))
 }
 
+/// The time since `start`, less what the first run lost. That can be seconds of starting CUDA and
+/// compiling its kernels, which no later attempt pays again.
+fn time_of_a_repeat(start: Instant, timing: &Timing) -> Duration {
+    let lost_ns = timing.cold_ns.saturating_sub(timing.quartiles_ns[1] as u64);
+    start.elapsed().saturating_sub(Duration::from_nanos(lost_ns))
+}
+
 impl Search<'_> {
     fn best(&self) -> Settings {
         self.attempts[self.best].settings.clone()
@@ -146,7 +154,7 @@ impl Search<'_> {
         let (outcome, old) = (self.time(&settings), self.best_timing.quartiles_per_image());
         let mut is_slower = false;
         if let Ok(timing) = &outcome {
-            self.attempt_time = start.elapsed();
+            self.attempt_time = time_of_a_repeat(start, timing);
             let new = timing.quartiles_per_image();
             let given_bytes = self.attempts[0].timing.as_ref().map_or(0, |it| it.file_bytes);
             let has_grown =
