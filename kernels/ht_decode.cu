@@ -91,14 +91,19 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 12) ht_decode_sampl
     if (fault != 0 && lane_id() == 0) params.results->report(block, BlockFault(fault));
 }
 
-// Adds the refinement of narrow blocks, where `refines_apart` has left it out.
+// Adds the refinement of narrow blocks, where `refines_apart` has left it out. A warp looks at up to
+// 32 blocks at once, since most may have none. They lie far apart, which shares the rest out evenly.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_refine_samples(const BlockParams params) {
     const Stopwatch stopwatch(params);
-    const uint32_t warp = warp_id();
-    if (warp >= params.count) return;
-    const DeviceBlock block = params.blocks[warp];
-    const bool is_refined = block.storage != WIDE && block.passes > 1;
-    if (is_refined && suffix_length(params.payload + block.offsets[0], block.lengths[0]) > 0) refine_narrow(block, params);
+    const uint32_t warp = warp_id(), warps = gridDim.x * (SAMPLE_THREADS / WARP), own = warp + lane_id() * warps;
+    const auto is_refined = [&](const DeviceBlock &block) {
+        return block.storage != WIDE && block.passes > 1 && suffix_length(params.payload + block.offsets[0], block.lengths[0]) > 0;
+    };
+    uint32_t left = __ballot_sync(ALL_LANES, own < params.count && is_refined(params.blocks[own]));
+    for (; left != 0; left &= left - 1) {
+        const DeviceBlock block = params.blocks[warp + (__ffs(left) - 1) * warps];
+        refine_narrow(block, params);
+    }
 }
 
 // Dequantisation alone, so that it can be timed.

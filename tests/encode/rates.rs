@@ -128,3 +128,16 @@ fn refined_files_have_refinement_passes_that_openjpeg_confirms() {
         }
     }
 }
+
+#[test]
+fn thousands_of_small_refined_blocks_decode_as_in_openjpeg() {
+    let case = case("colour", [420, 290], 3, 8);
+    for [width, height] in [[4, 4], [16, 8]] {
+        let options = on(Backend::Cpu).rate(Rate::Step(0.02)).block_size(width, height);
+        let file = encode(&case, options.refine(true));
+        let expected = openjpeg::decode_bytes(&file, "j2c").unwrap();
+        for backend in backends() {
+            compare(&planes(&decoder(backend).decode(&file).unwrap()), &expected, 1).unwrap();
+        }
+    }
+}

@@ -14,6 +14,8 @@ pub const SCRATCH_UNIT: usize = 16;
 const NO_FAULT: u64 = u64::MAX;
 /// One for each of a multiprocessor's schedulers.
 const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
+/// So many of `ht_refine_samples` run at once. Starting more takes longer than much of their work.
+const REFINING_WARPS_PER_MULTIPROCESSOR: u32 = 40;
 /// What limits the thread blocks of `ht_decode_quads` on a multiprocessor.
 const QUAD_SHARED_BYTES: u32 = 34_560;
 
@@ -101,11 +103,13 @@ impl BlockParams {
             recorder.fused_in_a_dispatch(Activity::HtRefine);
         }
         let to_refine = if self.refines_apart != 0 { count } else { 0 };
+        let refining_warps = (REFINING_WARPS_PER_MULTIPROCESSOR * device.multiprocessors)
+            .clamp(to_refine.div_ceil(WARP), to_refine);
         let quad_warps = count.div_ceil(params.blocks_per_warp);
         [
             Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, params),
             Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, params),
-            Command::launch(Activity::HtRefine, Kernel::RefineSamples, to_refine, params),
+            Command::launch(Activity::HtRefine, Kernel::RefineSamples, refining_warps, params),
             Command::launch(
                 Activity::Dequant,
                 Kernel::Dequantise,
