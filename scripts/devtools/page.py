@@ -63,8 +63,8 @@ LAYOUT_COLUMNS = {
 }
 
 
-def _figure(microseconds: float) -> str:
-    return f"{microseconds:,.0f}" if microseconds >= 100 else f"{microseconds:.3g}"
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _cell(row: Row | None) -> str:
@@ -121,7 +121,7 @@ class _Page:
                 "memory": (coded + float(line["pixel_bytes"])) / float(ceilings["memory"]),
             }
             name = max(limits, key=limits.__getitem__)
-            return f"**{row.ours / limits[name]:.1f}×** the {name}'s {_figure(limits[name])}"
+            return f"**{_figure(row.ours / limits[name])}×** the {name}'s {_figure(limits[name])}"
 
         own = (line for line in GPU if line.against == "nvJPEG2000")
         lines = ([line.label, *map(cell, self._select(line))] for line in own)

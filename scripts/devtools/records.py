@@ -10,12 +10,13 @@ HT = {
     ("nvJPEG2000", "cuda decode, latency"): (2749.5, 2268.9, 540.5, 479.1),
     ("nvJPEG2000", "cuda decode, throughput"): (437.2, 375.5, 80.5, 72.3),
     ("nvJPEG2000", "cuda encode, latency"): (1909, 1467.3, 290.3, 281),
-    ("nvJPEG2000", "cuda encode, throughput"): (614.5, 447.5, 40.7, 44.3),
-    ("nvImageCodec", "cuda decode, throughput"): (1325, 555, 93.5, 123),
+    ("nvJPEG2000", "cuda encode, throughput"): (614.5, 447.5, 40.7, 44.1),
+    ("nvImageCodec", "cuda decode, throughput"): (927.3, 420.7, 93.5, 86.5),
 }
 PART1 = {
-    ("nvJPEG2000", "cuda decode, latency"): (17859.7, 16432.8, 10551.8, 6112.7),
-    ("nvJPEG2000", "cuda decode, throughput"): (10457.5, 3288.9, 1340, 824.5),
+    ("nvJPEG2000", "cuda decode, latency"): (17745.7, 16432.8, 10535.3, 6067.8),
+    ("nvJPEG2000", "cuda decode, throughput"): (10457.5, 3288.9, 1340, 821.8),
+    ("nvImageCodec", "cuda decode, throughput"): (10484.1, 3297.9, 1366.2, 836.5),
 }
 BEST_SEEN = {
     (peer, measure, prefix + workload.name): time
