@@ -6,7 +6,7 @@ mod job;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use htscope::{Backend, Decoder, ErrorKind, Image, JobStage, Result, Warning, WarningKind};
 
@@ -160,7 +160,7 @@ impl Pipeline<'_> {
         }
         // The rest can serve later batches, unless new images need their room.
         if wanted.values().all(|&count| count == 0) {
-            self.spent.lock().unwrap_or_else(PoisonError::into_inner).extend(spare);
+            self.spent().extend(spare);
         }
         recycled
     }
@@ -175,8 +175,12 @@ impl Pipeline<'_> {
         })
     }
 
+    fn spent(&self) -> MutexGuard<'_, Vec<Image>> {
+        self.spent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn take_spent(&self) -> Vec<Image> {
-        std::mem::take(&mut self.spent.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.spent())
     }
 
     /// An image that goes to no file is spent at once, so that the very next batch has its memory.
@@ -185,7 +189,7 @@ impl Pipeline<'_> {
             return Some(image);
         }
         job.note_held(&image);
-        self.spent.lock().unwrap_or_else(PoisonError::into_inner).push(image);
+        self.spent().push(image);
         None
     }
 
@@ -275,7 +279,7 @@ impl Stages for Pipeline<'_> {
         let Some(image) = image else { return Ok(Vec::new()) };
         let stage = if self.settings.outputs.is_some() { JobStage::Write } else { JobStage::Other };
         let outcome = step(stage, &job.label, || job.write(&image, index, &self.settings));
-        self.spent.lock().unwrap_or_else(PoisonError::into_inner).push(image);
+        self.spent().push(image);
         outcome
     }
 
