@@ -6,11 +6,10 @@ from string import Template
 from typing import NamedTuple
 
 from . import chart, layouts, peers
-from .peers import PART1_PREFIX, Line, Row
+from .peers import ORDINARY, PART1_PREFIX, PINNED, Line, Row
 
 NAMES = [workload.name for workload in peers.WORKLOADS]
 PEERS = ("nvJPEG2000", "nvImageCodec", "OpenJPH", "OpenJPEG")
-ORDINARY, PINNED = ", ordinary input", ", pinned input"
 ONE, BATCH = "cuda decode, latency", "cuda decode, throughput"
 ENCODE_ONE, ENCODE_BATCH = "cuda encode, latency", "cuda encode, throughput"
 
@@ -77,8 +76,7 @@ def _cell(row: Row | None) -> str:
 def _table(head: Sequence[str], lines: Iterable[Sequence[str]], labels: int) -> str:
     """Leave out the lines that have nothing but their labels."""
     filled = [line for line in lines if any(line[labels:])]
-    text = (f"| {' | '.join(line)} |" for line in [head, ["---"] * len(head), *filled])
-    return "\n".join(text) if filled else "These were not measured."
+    return peers.markdown([head, *filled]) if filled else "These were not measured."
 
 
 def _list(rows: Iterable[Row]) -> str:

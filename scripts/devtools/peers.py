@@ -28,6 +28,8 @@ BUSY_TARGET, STREAM_TARGET = 0.75, 0.8
 # By how much one large frame's wall time may exceed its GPU-busy time.
 MOST_IDLE_US = 250
 GPU_MEASURES = ("decode, latency", "decode, throughput", "encode, latency", "encode, throughput")
+# What follows the name of a measure that counts only one kind of our input memory.
+ORDINARY, PINNED = ", ordinary input", ", pinned input"
 
 
 class Workload(NamedTuple):
@@ -143,14 +145,14 @@ def measure(
     return [dict(re.findall(r"(\S+?)=(\S+)", line)) for line in lines]
 
 
-def measure_in_turns(command: Command, env: Mapping[str, str] | None = None) -> list[Line]:
+def measure_in_turns(command: Command) -> list[Line]:
     """Return what `measure` does, with each time the median of TURNS runs of the program."""
 
     def median(lines: Sequence[Line], key: str) -> str:
         is_time = key.endswith("_us")
         return str(statistics.median(float(it[key]) for it in lines)) if is_time else lines[0][key]
 
-    turns = (measure(command, env=env) for _ in range(TURNS))
+    turns = (measure(command) for _ in range(TURNS))
     return [{key: median(same, key) for key in same[0]} for same in zip(*turns, strict=True)]
 
 
@@ -165,8 +167,8 @@ def against_nvjpeg2k(
             best = min(float(each[f"{operation}_us"]) for each in rivals)
             own = float(line[f"{operation}_us"])
             if pinned := line.get(f"{operation}_pinned_us"):
-                yield Row(workload, f"cuda {name}, ordinary input", own, "nvJPEG2000", best)
-                yield Row(workload, f"cuda {name}, pinned input", float(pinned), "nvJPEG2000", best)
+                yield Row(workload, f"cuda {name}{ORDINARY}", own, "nvJPEG2000", best)
+                yield Row(workload, f"cuda {name}{PINNED}", float(pinned), "nvJPEG2000", best)
                 own = min(own, float(pinned))
             target, busy = targets[GPU_MEASURES.index(name)], line.get(f"{operation}_gpu_busy_us")
             shown_busy = f"{float(busy):,.1f}" if busy else ""
@@ -177,7 +179,7 @@ def against_nvimgcodec(programs: Programs, folder: Path, images: int, ours: Line
     command: Command = [sys.executable, programs.sources / "nvimgcodec_bench.py", folder]
     lines = measure([*command, str(images)], env=programs.nvimgcodec)
     own, best = float(ours["decode_us"]), min(float(line["decode_us"]) for line in lines)
-    return Row(folder.name, "cuda decode, throughput, ordinary input", own, "nvImageCodec", best)
+    return Row(folder.name, f"cuda decode, throughput{ORDINARY}", own, "nvImageCodec", best)
 
 
 def _host_path(workload: str, line: Line) -> Iterator[Row]:
@@ -267,7 +269,7 @@ def table(rows: Sequence[Row]) -> str:
     return markdown(cells)
 
 
-def markdown(cells: list[list[str]]) -> str:
+def markdown(cells: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [cells[0], ["-" * width for width in widths], *cells[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -3,7 +3,7 @@
 Their times depend on the host far more than ours do, so a busy host would flatter us.
 """
 
-from .peers import PART1_PREFIX, WORKLOADS, Row
+from .peers import ORDINARY, PART1_PREFIX, PINNED, WORKLOADS, Row
 
 # Each in the order of WORKLOADS.
 HT = {
@@ -28,6 +28,6 @@ BEST_SEEN = {
 
 def against_best_seen(row: Row, devices: str) -> Row:
     """Give the row the peer's record, if that beats this run. `devices` is the command's list."""
-    measure = row.measure.removesuffix(", ordinary input").removesuffix(", pinned input")
+    measure = row.measure.removesuffix(ORDINARY).removesuffix(PINNED)
     record = BEST_SEEN.get((row.against, measure, row.workload))
     return row._replace(theirs=min(row.theirs, record)) if record and "H200" in devices else row
