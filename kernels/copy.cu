@@ -34,26 +34,21 @@ __device__ __forceinline__ void copy(const CopyParams &params) {
     if (tail < bytes) params.to[tail] = tail_byte;
 }
 
-// As a `Stopwatch`, but a download is over only when its bytes have crossed the link.
-template <bool TO_HOST> __device__ __forceinline__ void timed_copy(const CopyParams &params) {
-    if (blockIdx.x == 0 && threadIdx.x == 0) {
-        const uint64_t now = global_time();
-        if (params.stamps) params.stamps->start = now;
-    }
+extern "C" __global__ void __launch_bounds__(COPY_THREADS) upload(const CopyParams params) {
+    const Stopwatch stopwatch(params);
+    copy(params);
+}
+
+// Has no `Stopwatch`, because a download is over only when its bytes have crossed the link.
+extern "C" __global__ void __launch_bounds__(COPY_THREADS) download(const CopyParams params) {
+    stamp_start(params);
     copy(params);
     if (!params.stamps) return;
     __syncthreads();
     if (threadIdx.x != 0) return;
-    uint64_t end = global_time();
-    if (TO_HOST) {
-        // On a busy link the bytes arrive long after they were sent. The kernel then waits as long
-        // again for its last stamp to arrive.
-        __threadfence_system();
-        end += 2 * (global_time() - end);
-    }
-    params.stamps->end = end;
+    const uint64_t sent = global_time();
+    // On a busy link the bytes arrive long after they were sent. The kernel then waits as long
+    // again for its last stamp to arrive.
+    __threadfence_system();
+    params.stamps->end = sent + 2 * (global_time() - sent);
 }
-
-extern "C" __global__ void __launch_bounds__(COPY_THREADS) upload(const CopyParams params) { timed_copy<false>(params); }
-
-extern "C" __global__ void __launch_bounds__(COPY_THREADS) download(const CopyParams params) { timed_copy<true>(params); }

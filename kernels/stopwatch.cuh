@@ -21,6 +21,13 @@ __device__ __forceinline__ uint64_t global_time() {
 }
 #endif
 
+__device__ __forceinline__ void stamp_start(const Timed &params) {
+    if (blockIdx.x != 0 || threadIdx.x != 0) return;
+    // Before the parameters are read, which takes microseconds while memory is busy.
+    const uint64_t now = global_time();
+    if (params.stamps) params.stamps->start = now;
+}
+
 // Lives as long as a kernel's thread. Every thread block writes the end, so the last to finish leaves
 // it there, and neither an atomic nor a reset is needed. Writes to one address queue up: if each warp
 // made one, a kernel of many brief warps would take longer when it is timed.
@@ -28,12 +35,7 @@ class Stopwatch {
     const Timed &params;
 
 public:
-    __device__ __forceinline__ explicit Stopwatch(const Timed &params) : params(params) {
-        if (blockIdx.x != 0 || threadIdx.x != 0) return;
-        // Before the parameters are read, which takes microseconds while memory is busy.
-        const uint64_t now = global_time();
-        if (params.stamps) params.stamps->start = now;
-    }
+    __device__ __forceinline__ explicit Stopwatch(const Timed &params) : params(params) { stamp_start(params); }
 
     __device__ __forceinline__ ~Stopwatch() {
         if (!params.stamps) return;
