@@ -66,10 +66,10 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _cell(row: Row | None) -> str:
+def _cell(row: Row | None, precise: bool = False) -> str:
     if row is None:
         return ""
-    ratio = f"{row.speed_ratio:.{1 if row.speed_ratio >= 1.5 else 2}f}×"
+    ratio = f"{row.speed_ratio:.{2 if precise or row.speed_ratio < 1.5 else 1}f}×"
     return f"{_figure(row.ours)} : {_figure(row.theirs)}, **{ratio}**"
 
 
@@ -81,7 +81,7 @@ def _table(head: Sequence[str], lines: Iterable[Sequence[str]], labels: int) -> 
 
 def _list(rows: Iterable[Row]) -> str:
     items = (
-        f"- {row.workload}, {row.measure}, against {row.against}: {_cell(row)}"
+        f"- {row.workload}, {row.measure}, against {row.against}: {_cell(row, precise=True)}"
         + (f" where the target is {row.target:.3g}×" if row.target else "")
         for row in rows
     )

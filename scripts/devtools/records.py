@@ -7,16 +7,16 @@ from .peers import ORDINARY, PART1_PREFIX, PINNED, WORKLOADS, Row
 
 # Each in the order of WORKLOADS.
 HT = {
-    ("nvJPEG2000", "cuda decode, latency"): (2749.5, 2268.9, 540.5, 479.1),
-    ("nvJPEG2000", "cuda decode, throughput"): (437.2, 375.5, 80.5, 72.3),
-    ("nvJPEG2000", "cuda encode, latency"): (1909, 1467.3, 290.3, 281),
-    ("nvJPEG2000", "cuda encode, throughput"): (614.5, 447.5, 40.7, 44.1),
-    ("nvImageCodec", "cuda decode, throughput"): (927.3, 420.7, 93.5, 86.5),
+    ("nvJPEG2000", "cuda decode, latency"): (2749.5, 2268.9, 540.5, 478),
+    ("nvJPEG2000", "cuda decode, throughput"): (434.6, 375.5, 80.5, 71.7),
+    ("nvJPEG2000", "cuda encode, latency"): (1909, 1467.3, 289.7, 281),
+    ("nvJPEG2000", "cuda encode, throughput"): (612.5, 447.1, 40.7, 43.8),
+    ("nvImageCodec", "cuda decode, throughput"): (927.3, 419, 93.5, 84.6),
 }
 PART1 = {
-    ("nvJPEG2000", "cuda decode, latency"): (17745.7, 16432.8, 10535.3, 6067.8),
-    ("nvJPEG2000", "cuda decode, throughput"): (10457.5, 3288.9, 1340, 821.8),
-    ("nvImageCodec", "cuda decode, throughput"): (10484.1, 3297.9, 1366.2, 836.5),
+    ("nvJPEG2000", "cuda decode, latency"): (17460.2, 15851.4, 10522.5, 6060.4),
+    ("nvJPEG2000", "cuda decode, throughput"): (10457.1, 3281.7, 1340, 821.4),
+    ("nvImageCodec", "cuda decode, throughput"): (10467.3, 3289.1, 1355.2, 821.8),
 }
 BEST_SEEN = {
     (peer, measure, prefix + workload.name): time
