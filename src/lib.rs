@@ -1,4 +1,4 @@
-//! HTJ2K (JPEG 2000 Part 15) on CUDA and the CPU, with a profiler in every stage.
+//! HTJ2K (JPEG 2000 Part 15) on the GPU and the CPU, with a profiler in every stage.
 //!
 //! Start with [`Decoder`] or [`Encoder`]. A [`Request`] picks a region, a resolution or a frame, and
 //! a [`Source`] keeps a file open for many of them. [`DecodeReport`] says where a call's time went.
@@ -28,6 +28,7 @@ pub use backend::DeviceImage;
 pub use backend::gpu::cuda::{
     DeviceInfo, DeviceProbe, PinnedBuffer, ProfilerCapture, devices, probe_device,
 };
+pub use backend::gpu::wgpu::{AdapterInfo, adapters};
 pub use codec::{
     Backend, BatchLimits, BlockSurvey, DecodeStream, Decoder, DecoderOptions, EncodeStream,
     Encoder, EncoderOptions, ImageInfo, Rate, Received, Signature, Source, SurveyedBlock,

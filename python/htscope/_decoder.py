@@ -28,7 +28,8 @@ class Decoder(Codec[_native.Decoder]):
     Threads that share one take turns. It can be pickled, and inherited over a fork.
 
     Options:
-        backend: "auto", "cpu", or "cuda", which runs on the GPU or fails.
+        backend: "auto"; "cpu"; "cuda", which runs on an NVIDIA GPU or fails; or "wgpu", which
+            decodes HTJ2K on any GPU.
         device: the GPU's number, 0 by default; or several, which then share the images.
         threads: the most to use; by default one for each processor.
         max_memory: the bytes that one image may take; 8 GiB by default.

@@ -4,13 +4,13 @@ import json
 from typing import Any
 
 from . import _native
-from ._errors import CudaError
+from ._errors import CudaError, WgpuError
 
 _captures: dict[int, _native.Capture] = {}
 
 
 def devices() -> list[dict[str, Any]]:
-    """List the GPUs, each with its `index`, `name`, `uuid`, `memory_bytes` and more.
+    """List CUDA's GPUs, each with its `index`, `name`, `uuid`, `memory_bytes` and more.
 
     This starts the driver, which a process that is forked later cannot use. If the list is empty,
     `Decoder(backend="cuda")` says why.
@@ -20,6 +20,19 @@ def devices() -> list[dict[str, Any]]:
     except CudaError as error:
         if error.kind != "cuda_unavailable":
             raise
+        return []
+    return found
+
+
+def adapters() -> list[dict[str, Any]]:
+    """List wgpu's GPUs, each with its `index`, `name`, `api`, `is_hardware` and `can_time`.
+
+    This starts their drivers, which a process that is forked later cannot use. If the list is
+    empty, `Decoder(backend="wgpu")` says why.
+    """
+    try:
+        found: list[dict[str, Any]] = json.loads(_native.adapters())
+    except WgpuError:
         return []
     return found
 

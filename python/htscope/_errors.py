@@ -13,7 +13,7 @@ class Error(Exception):
 
     kind: str = "invalid_request"
     """`unknown_format`, `truncated`, `corrupt`, `unsupported`, `limit`, `invalid_request`,
-    `cuda_unavailable` or `cuda`."""
+    `cuda_unavailable`, `cuda`, `wgpu_unavailable` or `wgpu`."""
     offset: int | None = None
     """The position in the file at which the fault was found."""
 
@@ -27,7 +27,11 @@ class OutOfMemoryError(InputError, MemoryError):
 
 
 class CudaError(Error, RuntimeError):
-    """There is no usable GPU, or it has failed."""
+    """There is no usable NVIDIA GPU, or it has failed."""
+
+
+class WgpuError(Error, RuntimeError):
+    """wgpu has no usable adapter, or that has failed."""
 
 
 class PartialImageWarning(UserWarning):
@@ -38,6 +42,8 @@ def from_native(kind: str, message: str, offset: int | None, is_out_of_memory: b
     error: Error
     if is_out_of_memory:
         error = OutOfMemoryError(message)
+    elif kind.startswith("Wgpu"):
+        error = WgpuError(message)
     else:
         error = CudaError(message) if kind.startswith("Cuda") else InputError(message)
     error.kind, error.offset = re.sub(r"\B([A-Z])", r"_\1", kind).lower(), offset

@@ -8,7 +8,7 @@ Size = tuple[int, int]
 
 
 class _Resources(TypedDict, total=False):
-    backend: Literal["auto", "cpu", "cuda"]
+    backend: Literal["auto", "cpu", "cuda", "wgpu"]
     device: int | Sequence[int]
     threads: int
     max_memory: int

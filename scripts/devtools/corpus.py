@@ -33,6 +33,10 @@ def cases_in(corpus: Path) -> list[Case]:
     return cases
 
 
+def without_tag(cases: Iterable[Case], tag: str | None) -> list[Case]:
+    return [case for case in cases if tag not in case["tags"]]
+
+
 def sample_count(case: Case) -> int:
     return sum(each["width"] * each["height"] for each in case["components"])
 

@@ -125,6 +125,12 @@ def _pack_timing(pack: Pack, seed: int) -> None:
     pack.add_tree(ROOT / "benches/timing", "timing", "*.cpp")
 
 
+def _pack_wgpu(pack: Pack, seed: int) -> None:
+    pack.add_program(project.build_bench("wgpu"), "bin/wgpu")
+    pack.add_tree(fetch.workloads(seed), "workloads")
+    pack.add_file(ROOT / "tests/support/vulkan_faults.c", "vulkan_faults.c")
+
+
 def _pack_python(pack: Pack, seed: int) -> None:
     for folder in ("python", "tests/python", "benches/python", "examples"):
         pack.add_tree(ROOT / folder, f"python-check/{folder}", "*.py")
@@ -149,8 +155,8 @@ def main() -> int:
     pack = Pack(arguments.folder)
     pack.add_tree(Path(__file__).parent, "devtools", "*.py")
     pack.add_file(Path(__file__).with_name("page.md"), "devtools/page.md")
-    if "corpus" in parts or "sanitizer" in parts:
-        _pack_corpus(pack, with_references="corpus" in parts)
+    if {"corpus", "sanitizer", "wgpu"} & set(parts):
+        _pack_corpus(pack, with_references="corpus" in parts or "wgpu" in parts)
     htscope = project.build_command_line()
     pack.add_program(htscope, "bin/htscope")
     pack.add_tree(ROOT / "testdata", "testdata")
@@ -168,6 +174,8 @@ def main() -> int:
         pack.add_program(project.build_bench("regions"), "bin/regions")
     if "timing" in parts:
         _pack_timing(pack, arguments.seed)
+    if "wgpu" in parts:
+        _pack_wgpu(pack, arguments.seed)
     if "findings" in parts or "compare" in parts:
         pack.add_tree(fetch.workloads(arguments.seed), "workloads")
     if "python" in parts or "neighbours" in parts:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from . import (
     corpus,
     encoder_quality,
+    gpu_wgpu,
     jobs,
     mutants,
     part1,
@@ -254,6 +255,11 @@ def job_lines(root: Path) -> Verdict:
             f"On {backend}:",
             *jobs.check(root / "bin/htscope", backend, scratch, jobs.SIDE, jobs.FILES),
         ]
+    return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
+
+
+def wgpu(root: Path) -> Verdict:
+    lines = gpu_wgpu.check(root)
     return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 

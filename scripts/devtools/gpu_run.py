@@ -24,6 +24,7 @@ PARTS = (
     "part1",
     "scaling",
     "timing",
+    "wgpu",
     "jobs",
     "findings",
     "compare",
@@ -40,6 +41,7 @@ UNTIMED_PARTS = {
     "sanitizer": gpu_parts.sanitizer,
 }
 LAST_PARTS = {
+    "wgpu": gpu_parts.wgpu,
     "jobs": gpu_parts.job_lines,
     "findings": gpu_parts.findings,
     "compare": gpu_parts.compare,

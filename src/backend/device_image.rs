@@ -1,5 +1,6 @@
 //! An image in the memory of a GPU, of any kind.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::ffi::c_void;
 use std::panic::AssertUnwindSafe;
@@ -8,14 +9,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Error, Result, Warning};
 use crate::image::{Buffer, DeviceMemory, Image, Loss, PixelFormat, Pixels};
+use crate::profile::RanOn;
 
 const DEFAULT_STREAM: usize = 0;
 
 /// The memory of one image. It goes back to its pool when it is dropped.
-pub trait Surface: Send + Sync {
+pub trait Surface: Any + Send + Sync {
     fn device(&self) -> usize;
 
-    fn address(&self) -> u64;
+    /// `None` on an API without addresses.
+    fn address(&self) -> Option<u64>;
 
     /// Copies its first bytes, once the work that is now on `consumers` is done.
     fn download(&self, bytes: &mut [u8], consumers: &[usize]) -> Result<()>;
@@ -31,6 +34,9 @@ pub trait Surface: Send + Sync {
 
 /// Pixels in the memory of one of the decoder's GPUs, in its primary context. They are complete
 /// when the call that made them returns. Dropping the image lets the decoder reuse the memory.
+///
+/// On [wgpu](crate::Backend::Wgpu) they can only be copied to the host. Images that were decoded
+/// together share their memory there, which is reused when the last of them is dropped.
 pub struct DeviceImage {
     format: PixelFormat,
     surface: AssertUnwindSafe<Arc<dyn Surface>>,
@@ -44,8 +50,10 @@ pub struct DeviceImage {
 
 impl DeviceImage {
     pub(super) fn new(format: PixelFormat, surface: Arc<dyn Surface>) -> Self {
+        let address = surface.address();
         let memory = DeviceMemory {
-            address: surface.address(),
+            address: address.unwrap_or_default(),
+            handle: AssertUnwindSafe(address.is_none().then(|| surface.clone() as _)),
             len: format.byte_len() as usize,
             device: Some(surface.device()),
             owner: AssertUnwindSafe(Some(surface.clone())),
@@ -66,15 +74,27 @@ impl DeviceImage {
         &self.format
     }
 
-    /// The GPU that it is on, as [`devices`](crate::devices) numbers them.
+    /// The GPU that it is on, as [`devices`](crate::devices) or [`adapters`](crate::adapters)
+    /// numbers them.
     pub fn device(&self) -> usize {
         self.memory.device.expect("a surface knows its device")
     }
 
-    /// The `CUdeviceptr` of the first sample, valid until the image is dropped.
+    /// The backend whose memory it is in.
+    pub fn backend(&self) -> RanOn {
+        if self.memory.handle.is_some() { RanOn::Wgpu } else { RanOn::Cuda }
+    }
+
+    /// The `CUdeviceptr` of the first sample, valid until the image is dropped. It is null on wgpu,
+    /// where [`try_device_ptr`](Self::try_device_ptr) gives an error instead.
     pub fn device_ptr(&self) -> u64 {
         self.is_exposed.store(true, Relaxed);
         self.memory.address
+    }
+
+    /// As [`device_ptr`](Self::device_ptr), for an image of any backend.
+    pub fn try_device_ptr(&self) -> Result<u64> {
+        self.memory.check_address().map(|()| self.device_ptr())
     }
 
     /// What it lacks, if it was decoded from a damaged file with

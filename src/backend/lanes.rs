@@ -2,16 +2,27 @@
 //! unless it says otherwise.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{Fence, Session};
 use crate::codestream::{Assembly, CodedBlock, RecodedBlock};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::{DeviceMemory, Encoded, Image, Owner, Pitch};
 use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram, ImageWork, Recoding};
 
 /// Tells when a device has done a lane's work.
 pub trait Signal: Send + Sync {
     fn has_come(&self) -> Result<bool>;
+
+    /// When the device last finished any work, if this lane's work queues behind that of others.
+    fn last_answer(&self) -> Option<Instant> {
+        None
+    }
+
+    /// The error for a device that has been silent for so long.
+    fn no_answer(&self, seconds: u64) -> Error {
+        super::no_answer(seconds)
+    }
 }
 
 pub trait Lane: Send + 'static {

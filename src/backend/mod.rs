@@ -18,7 +18,7 @@ pub use self::lanes::{
 };
 use crate::error::{Error, ErrorKind, Phrase, Remedy, Result, Setting};
 use crate::image::PixelFormat;
-use crate::profile::Recorder;
+use crate::profile::{RanOn, Recorder};
 use crate::runtime::Workers;
 
 /// What every step of a lane needs.
@@ -67,6 +67,8 @@ pub type Fence = Arc<dyn Any + Send + Sync>;
 pub struct Capabilities {
     /// For messages.
     pub name: &'static str,
+    /// For reports.
+    pub ran_on: RanOn,
     /// Whether it reads the code-blocks of Part 1.
     pub decodes_classic_blocks: bool,
 }
@@ -80,6 +82,8 @@ pub struct Capacity {
     pub lanes_for_large_images: usize,
     /// A group of fewer samples leaves some of the hardware idle.
     pub least_samples: u64,
+    /// So many images are taken to have those samples, as long as they have not been opened.
+    pub least_images: u64,
     /// A group of more samples only takes more memory.
     pub most_samples: u64,
     /// About what a sample takes in a lane, in all its forms.
@@ -125,7 +129,7 @@ pub trait GpuApi<L: ?Sized>: Send + Sync {
 
 /// Whether the device is to blame, so that another one may succeed with the same images.
 pub fn is_device_failure(error: &Error) -> bool {
-    error.kind() == ErrorKind::Cuda
+    matches!(error.kind(), ErrorKind::Cuda | ErrorKind::Wgpu)
 }
 
 #[cold]

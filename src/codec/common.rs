@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::options::Backend;
 use crate::backend::cpu::Cpu;
-use crate::backend::gpu::Settings;
 use crate::backend::gpu::cuda::Cuda;
-use crate::backend::{self, GpuApi, Lane, Session};
+use crate::backend::gpu::{Settings, wgpu};
+use crate::backend::{self, DecodeLane, GpuApi, Lane, Session, use_the_cpu};
 use crate::engine::{Fleet, Gpus, Policy, Route};
-use crate::error::{Error, Result, Setting};
+use crate::error::{Error, Remedy, Result, Setting};
 use crate::limits::DEFAULT_MAX_MEMORY;
 use crate::profile::{self, Announcement, JobSpan, JobStage, RanOn, Recorder};
 use crate::runtime::{Cancellation, Workers};
@@ -53,13 +53,38 @@ impl Common {
         Calls::new(self.threads, self.profile)
     }
 
-    /// Starts CUDA if it was asked for by name.
-    pub fn fleet<L: Lane + ?Sized>(&self, cpu: Cpu) -> Result<Fleet<L>>
+    /// Starts a GPU if it was asked for by name.
+    pub fn decoding_fleet(&self, cpu: Cpu) -> Result<Fleet<dyn DecodeLane>> {
+        let settings = self.gpu_settings(&cpu);
+        match self.backend {
+            Backend::Wgpu => self.fleet_with(cpu, wgpu::decoding_api(settings)?),
+            _ => self.fleet_with(cpu, Box::new(Cuda(settings))),
+        }
+    }
+
+    /// The same for the `work` that wgpu does not do.
+    pub fn fleet<L: Lane + ?Sized>(&self, cpu: Cpu, work: &str) -> Result<Fleet<L>>
     where
         Cpu: backend::Backend<L>,
         Cuda: GpuApi<L>,
     {
-        let Self { ref devices, max_memory, unfused, .. } = *self;
+        if self.backend == Backend::Wgpu {
+            let remedy = Remedy::new(use_the_cpu()).or(("use ", Setting::Backend.choice("cuda")));
+            return Err(Error::unsupported(format!("{work} on wgpu"), remedy));
+        }
+        let api = Box::new(Cuda(self.gpu_settings(&cpu)));
+        self.fleet_with(cpu, api)
+    }
+
+    fn gpu_settings(&self, cpu: &Cpu) -> Settings {
+        Settings { max_memory: self.max_memory, unfused: self.unfused, refine: cpu.refine }
+    }
+
+    fn fleet_with<L: Lane + ?Sized>(&self, cpu: Cpu, api: Box<dyn GpuApi<L>>) -> Result<Fleet<L>>
+    where
+        Cpu: backend::Backend<L>,
+    {
+        let Self { ref devices, max_memory, .. } = *self;
         let is_repeated = |place: usize| devices[..place].contains(&devices[place]);
         if devices.is_empty() || (0..devices.len()).any(is_repeated) {
             let cause = (Setting::Device, " names no GPU, or one twice");
@@ -68,9 +93,8 @@ impl Common {
         let policy = match self.backend {
             Backend::Auto => Policy::Auto,
             Backend::Cpu => Policy::Host,
-            Backend::Cuda => Policy::Gpu,
+            Backend::Cuda | Backend::Wgpu => Policy::Gpu,
         };
-        let api = Box::new(Cuda(Settings { max_memory, unfused, refine: cpu.refine }));
         Fleet::new(Box::new(cpu), Some(Gpus { api, devices: devices.clone() }), policy, max_memory)
     }
 }
@@ -103,6 +127,7 @@ pub fn begin_call(path: &str) -> (Announcement, JobSpan) {
     (Announcement::of_call(path), JobSpan::in_current_job(JobStage::Codec))
 }
 
+/// For an encode or a transcode.
 pub fn ran_on(route: Route) -> RanOn {
     if route.on_gpu { RanOn::Cuda } else { RanOn::Cpu }
 }
@@ -145,7 +170,8 @@ pub(super) use common_methods;
 /// The setters of [`Common`], for a struct that has them in the field `common`.
 macro_rules! common_setters {
     () => {
-        /// The GPU, as [`devices`](crate::devices) numbers them. 0 by default.
+        /// The GPU, as [`devices`](crate::devices) numbers them, or [`adapters`](crate::adapters)
+        /// for wgpu. 0 by default.
         pub fn device(self, device: usize) -> Self {
             self.devices(&[device])
         }

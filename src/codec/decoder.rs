@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::common::{Calls, begin_call, common_methods, ran_on};
+use super::common::{Calls, begin_call, common_methods};
 use super::options::DecoderOptions;
 use super::stream::DecodeStream;
 use crate::backend::DeviceImage;
@@ -12,7 +12,7 @@ use crate::engine::{
 };
 use crate::error::{Result, Warning};
 use crate::image::{DeviceBuffer, HostBuffer, Image, ImagePool, Loss, PixelFormat};
-use crate::profile::{DecodeFacts, DecodeReport, Recorder, Residency};
+use crate::profile::{DecodeFacts, DecodeReport, RanOn, Recorder, Residency};
 use crate::runtime::lock;
 
 const SINGLE: &str = "decode";
@@ -46,15 +46,18 @@ impl std::panic::UnwindSafe for Decoder {}
 impl std::panic::RefUnwindSafe for Decoder {}
 
 impl Decoder {
-    /// With [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA, and fails if there is no
-    /// GPU.
+    /// With [`Backend::Cuda`](crate::Backend::Cuda) or [`Backend::Wgpu`](crate::Backend::Wgpu),
+    /// this starts the GPU, and fails if there is none.
     pub fn new(options: DecoderOptions) -> Result<Self> {
         let (common, settings) = (&options.common, options.settings());
         let calls = common.calls();
         let cpu = Cpu { threads: calls.workers.count(), unfused: common.unfused, refine: false };
         let spare = Mutex::new(ImagePool::new(common.max_memory));
-        let engine =
-            Arc::new(DecodeEngine { fleet: Arc::new(common.fleet(cpu)?), settings, spare });
+        let engine = Arc::new(DecodeEngine {
+            fleet: Arc::new(common.decoding_fleet(cpu)?),
+            settings,
+            spare,
+        });
         Ok(Self { options, calls, engine, report: None, losses: Vec::new(), warnings: Vec::new() })
     }
 
@@ -212,18 +215,18 @@ pub(super) fn conclude<T>(
 ) -> (DecodeOutcome<T>, Option<DecodeReport>) {
     let classic_block_count = if recorder.enabled() { job.record_images(&mut recorder) } else { 0 };
     let outcome = job.finish(convert);
-    let DecodeOutcome { route, left_on_device, block_count, payload_bytes, .. } = outcome;
-    let residency = match (left_on_device, route.on_gpu) {
-        (false, _) => Residency::Host,
-        (true, true) => Residency::CudaResidentDecode,
-        (true, false) => Residency::CpuStagedCudaUpload,
+    let DecodeOutcome { ran_on: backend, left_on_device, block_count, payload_bytes, .. } = outcome;
+    let residency = match backend {
+        _ if !left_on_device => Residency::Host,
+        RanOn::Cpu => Residency::CpuStagedCudaUpload,
+        RanOn::Cuda => Residency::CudaResidentDecode,
+        RanOn::Wgpu => Residency::WgpuResidentDecode,
     };
     let image_count = outcome.results.iter().flatten().count() as u64;
-    let (backend, route_reason) = (ran_on(route), route.reason);
     let facts = DecodeFacts {
         backend,
         residency,
-        route_reason,
+        route_reason: outcome.route_reason,
         image_count,
         block_count,
         classic_block_count,

@@ -51,7 +51,7 @@ impl Encoder {
             unfused: common.unfused,
             refine: settings.refine,
         };
-        let engine = Arc::new(EncodeEngine::new(common.fleet(cpu)?, settings));
+        let engine = Arc::new(EncodeEngine::new(common.fleet(cpu, "encoding")?, settings));
         Ok(Self { options, calls, engine, report: None })
     }
 

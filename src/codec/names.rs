@@ -44,7 +44,7 @@ macro_rules! names {
 }
 
 names! {
-    Backend, "a backend": Auto "auto", Cpu "cpu", Cuda "cuda";
+    Backend, "a backend": Auto "auto", Cpu "cpu", Cuda "cuda", Wgpu "wgpu";
     PacketOrder, "a packet order": Lrcp "LRCP", Rlcp "RLCP", Rpcl "RPCL", Pcrl "PCRL", Cprl "CPRL";
     ContainerKind, "a container":
         Codestream "codestream", Jp2 "jp2", Jph "jph", Jpx "jpx", Dicom "dicom";
@@ -59,6 +59,6 @@ mod tests {
         assert_eq!("rPcl".parse(), Ok(PacketOrder::Rpcl));
         assert_eq!(Backend::Cuda.to_string().parse(), Ok(Backend::Cuda));
         let message = "gpu".parse::<Backend>().unwrap_err().to_string();
-        assert!(message.contains("\"gpu\"") && message.contains("auto cpu cuda"), "{message}");
+        assert!(message.contains("\"gpu\"") && message.contains("auto cpu cuda wgpu"), "{message}");
     }
 }

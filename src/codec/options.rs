@@ -14,8 +14,11 @@ pub enum Backend {
     Auto,
     /// On the processor.
     Cpu,
-    /// On the GPU, or not at all.
+    /// On an NVIDIA GPU, or not at all.
     Cuda,
+    /// On any GPU, through Vulkan, Metal or Direct3D 12. It only decodes, and only HT code-blocks.
+    /// It needs the `wgpu` feature, and [`Auto`](Self::Auto) never chooses it.
+    Wgpu,
 }
 
 /// The settings of a [`Decoder`](crate::Decoder).

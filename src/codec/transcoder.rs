@@ -82,7 +82,7 @@ impl Transcoder {
         options.request.check()?;
         let calls = options.common.calls();
         let cpu = Cpu { threads: calls.workers.count(), unfused: false, refine: false };
-        let fleet = Arc::new(options.common.fleet(cpu)?);
+        let fleet = Arc::new(options.common.fleet(cpu, "transcoding")?);
         Ok(Self { options, calls, report: None, fleet })
     }
 

@@ -89,6 +89,7 @@ mod tests {
             lanes: 6,
             lanes_for_large_images: 16,
             least_samples: 10,
+            least_images: 1,
             most_samples: 100,
             bytes_per_sample: 2,
             least_prefetched_bytes: 0,

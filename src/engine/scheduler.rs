@@ -12,7 +12,7 @@ use super::agenda::{Agenda, Call, Waiting};
 use super::fleet::Fleet;
 use super::job::{Abandoned, Job, Wait};
 use super::task::{Progress, Task};
-use crate::backend::{Session, no_answer};
+use crate::backend::Session;
 use crate::error::Error;
 use crate::profile::{Activity, Announcement, Recorder};
 use crate::runtime::{Helpers, Workers, lock, pause};
@@ -237,7 +237,9 @@ fn outcome_of<Item>(waiting: &mut Waiting<Item>) -> Option<Result<(), (Error, Ab
             (since.elapsed() > CANCELLATION_GRACE).then_some(cancelled)?
         }
         Ok(()) => {
-            (waiting.since.elapsed() > WAIT_LIMIT).then(|| no_answer(WAIT_LIMIT.as_secs()))?
+            let Waiting { signal, since, .. } = waiting;
+            let silence = signal.last_answer().map_or(*since, |it| it.max(*since)).elapsed();
+            (silence > WAIT_LIMIT).then(|| signal.no_answer(WAIT_LIMIT.as_secs()))?
         }
     };
     Some(Err((error, Abandoned::Running)))

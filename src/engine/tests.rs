@@ -57,6 +57,7 @@ impl Backend<TestLane> for Device {
             lanes: LANES,
             lanes_for_large_images: LANES,
             least_samples: 1,
+            least_images: 1,
             most_samples: 10,
             bytes_per_sample: 0,
             least_prefetched_bytes: usize::MAX,
@@ -72,7 +73,7 @@ impl Backend<TestLane> for Device {
 
 impl GpuApi<TestLane> for Device {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { name: "a test", decodes_classic_blocks: false }
+        Capabilities { name: "a test", ran_on: Default::default(), decodes_classic_blocks: false }
     }
 
     fn has_started(&self, _: usize) -> bool {

@@ -53,6 +53,10 @@ pub enum ErrorKind {
     Io,
     /// The caller cancelled the work.
     Cancelled,
+    /// wgpu finds no usable adapter, or was left out of this build.
+    WgpuUnavailable,
+    /// A GPU that is driven through wgpu failed, or its driver rejected a shader.
+    Wgpu,
 }
 
 impl Error {

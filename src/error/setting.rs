@@ -8,7 +8,7 @@ use super::Phrase;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Setting {
-    /// Where the work runs: `auto`, `cpu` or `cuda`.
+    /// Where the work runs: `auto`, `cpu`, `cuda` or `wgpu`.
     Backend,
     /// The GPU.
     Device,

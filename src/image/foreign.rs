@@ -1,11 +1,12 @@
 //! The caller's own memory, on the host or on a GPU.
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use super::{Pitch, PixelFormat};
-use crate::error::Result;
+use crate::error::{Error, Remedy, Result, Setting};
 
 /// Keeps memory alive.
 pub type Owner = Arc<dyn Send + Sync>;
@@ -31,6 +32,8 @@ pub struct DeviceMemory {
     pub stream: Option<usize>,
     /// It is never looked at, only dropped, so no panic can leave it broken for us.
     pub owner: AssertUnwindSafe<Option<Owner>>,
+    /// Stands in place of the address on wgpu, which has none. Only that back end can read it.
+    pub handle: AssertUnwindSafe<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 macro_rules! pitch_setters {
@@ -101,13 +104,25 @@ impl DeviceBuffer {
 
 impl DeviceMemory {
     pub fn check(&self, format: &PixelFormat) -> Result<()> {
+        self.check_address()?;
         self.pitch.check(format, self.address, self.len)
+    }
+
+    pub fn check_address(&self) -> Result<()> {
+        if self.handle.is_none() {
+            return Ok(());
+        }
+        let feature = "raw pointers to pixels on wgpu, and so DLPack and encoding from there";
+        let remedy = Remedy::new("copy them with `to_host`")
+            .or(("decode with ", Setting::Backend.choice("cuda")));
+        Err(Error::unsupported(feature, remedy))
     }
 }
 
 impl Clone for DeviceMemory {
     fn clone(&self) -> Self {
-        Self { owner: AssertUnwindSafe(self.owner.0.clone()), ..*self }
+        let (owner, handle) = (self.owner.0.clone(), self.handle.0.clone());
+        Self { owner: AssertUnwindSafe(owner), handle: AssertUnwindSafe(handle), ..*self }
     }
 }
 

@@ -7,6 +7,8 @@ mod encode;
 mod file_index;
 mod gather;
 mod image;
+#[cfg(feature = "wgpu")]
+mod part;
 pub mod rate;
 mod recode;
 mod recoding;
@@ -29,6 +31,8 @@ pub use encode::{
 };
 pub use file_index::FileIndex;
 pub use image::{ImagePlan, Selection};
+#[cfg(feature = "wgpu")]
+pub use part::Patch;
 pub use recode::{RecodeRequest, Recoded};
 pub use recoding::{COPIES_OF_OUTPUT, Recoding};
 pub use shape::{BandJob, ComponentJob, LevelJob, StoreJob, TileShape};

@@ -73,7 +73,7 @@ pub struct TileShape {
     pub derived: OnceLock<Box<dyn Any + Send + Sync>>,
     /// For each subband of the tile, wanted or not, the chosen cells of its block partition.
     pub(super) wanted_blocks: Vec<Rect>,
-    colour_transform: bool,
+    pub(super) colour_transform: bool,
     kept_for: Option<Key>,
 }
 
@@ -211,10 +211,9 @@ impl TileShape {
             Error::invalid(cause, ("lower ", Setting::Reduce))
         })?);
         let resolutions = &geometry.resolutions[component.resolutions.clone()];
-        let (wanted, mut placement) = image.outputs[number];
+        let (wanted, placement) = image.outputs[number];
         let window = resolutions[level_count].extent.intersect(wanted);
-        placement.first += (window.y0 - wanted.y0) as usize * placement.row_stride
-            + (window.x0 - wanted.x0) as usize * placement.sample_stride;
+        let placement = window_placement(placement, window, wanted);
 
         // Windows follow from the largest level down; the lists run the other way.
         let (first_level, first_band) = (self.levels.len(), self.bands.len());
@@ -243,10 +242,7 @@ impl TileShape {
         add_band(resolutions[0].bands.start, lower_window, gain);
         self.levels[first_level..].reverse();
         self.bands[first_band..].reverse();
-        for band in &mut self.bands[first_band..] {
-            band.first_job = self.block_count;
-            self.block_count += band.cells.area() as usize;
-        }
+        self.number_blocks(first_band);
 
         let format = &image.format.components[number];
         self.components.push(ComponentJob {
@@ -258,4 +254,19 @@ impl TileShape {
         });
         Ok(())
     }
+
+    /// Counts the blocks of the bands from `first_band` on.
+    pub(super) fn number_blocks(&mut self, first_band: usize) {
+        for band in &mut self.bands[first_band..] {
+            band.first_job = self.block_count;
+            self.block_count += band.cells.area() as usize;
+        }
+    }
+}
+
+/// Moves a `placement` from the corner of `wanted` to that of a `window` in it.
+pub(super) fn window_placement(placement: Placement, window: Rect, wanted: Rect) -> Placement {
+    let skipped = (window.y0 - wanted.y0) as usize * placement.row_stride
+        + (window.x0 - wanted.x0) as usize * placement.sample_stride;
+    Placement { first: placement.first + skipped, ..placement }
 }

@@ -135,7 +135,7 @@ impl TilePlan {
     }
 
     /// Checks the blocks, and sums them up.
-    fn survey(&mut self) -> Result<()> {
+    pub(super) fn survey(&mut self) -> Result<()> {
         let (mut payload_bytes, mut has_refinement, mut has_classic) = (0, false, false);
         let mut has_surplus = false;
         for band in &self.bands {

@@ -58,7 +58,7 @@ activities! {
 }
 
 impl Activity {
-    pub(super) fn is_download(self) -> bool {
+    pub fn is_download(self) -> bool {
         matches!(self, Self::StatusD2h | Self::OutputD2h)
     }
 }

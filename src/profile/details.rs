@@ -13,6 +13,8 @@ pub enum RanOn {
     Cpu,
     /// An NVIDIA GPU.
     Cuda,
+    /// Any GPU, through wgpu.
+    Wgpu,
 }
 
 /// Where the pixels were made and left.
@@ -26,6 +28,8 @@ pub enum Residency {
     CudaResidentDecode,
     /// Decoded on the CPU, then uploaded.
     CpuStagedCudaUpload,
+    /// Decoded through wgpu and left on its GPU.
+    WgpuResidentDecode,
 }
 
 /// The unrounded times of one stage, or of one kind of host work outside the stages.

@@ -32,6 +32,9 @@ impl Direction {
             (RanOn::Cuda, Self::Decode) => "cuda_htj2k",
             (RanOn::Cuda, Self::Encode) => "cuda_htj2k_encode",
             (RanOn::Cuda, Self::Transcode) => "cuda_htj2k_transcode",
+            (RanOn::Wgpu, Self::Decode) => "wgpu_htj2k",
+            (RanOn::Wgpu, Self::Encode) => "wgpu_htj2k_encode",
+            (RanOn::Wgpu, Self::Transcode) => "wgpu_htj2k_transcode",
         }
     }
 }

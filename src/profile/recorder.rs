@@ -116,6 +116,11 @@ impl Recorder {
     /// As [`fused`](Self::fused), and counts that one dispatch.
     pub fn fused_in_a_dispatch(&mut self, activity: Activity) {
         self.fused(activity);
+        self.note_dispatch_with(activity);
+    }
+
+    /// Counts a dispatch of the block decoder that runs this stage, alone or with others.
+    pub fn note_dispatch_with(&mut self, activity: Activity) {
         if let Some(ledger) = &mut self.0 {
             ledger.shared_dispatches[activity] += 1;
         }

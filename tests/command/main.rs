@@ -10,3 +10,5 @@ mod losses;
 #[cfg(target_os = "linux")]
 mod memory;
 mod picture_files;
+#[cfg(target_os = "linux")]
+mod wgpu;

@@ -27,7 +27,7 @@ const SEEDS: [&str; 10] = [
 /// A damaged size field can ask for a large picture, which would only make the test slow.
 const MEMORY_BUDGET: u64 = 16 << 20;
 
-fn small_decoder(backend: Backend, allow_partial: bool) -> Decoder {
+pub fn small_decoder(backend: Backend, allow_partial: bool) -> Decoder {
     let options = DecoderOptions::default().backend(backend).max_memory(MEMORY_BUDGET);
     Decoder::new(options.allow_partial(allow_partial)).unwrap()
 }
@@ -60,7 +60,7 @@ fn every_cut_is_an_error_unless_only_the_end_marker_is_lost() {
 }
 
 /// The seed files, and some that are made from them, each with its name.
-fn seed_files() -> Vec<(&'static str, Vec<u8>)> {
+pub fn seed_files() -> Vec<(&'static str, Vec<u8>)> {
     let mut files = SEEDS.map(|name| (name, read(&named(name)))).to_vec();
     let dicom = Dicom {
         fragment_bytes: 60,

@@ -13,3 +13,4 @@ mod partial;
 mod pictures;
 mod regions;
 mod streams;
+mod wgpu;

@@ -57,6 +57,14 @@ pub fn has_cuda() -> bool {
     false
 }
 
+/// Whether wgpu has an adapter, which may be lavapipe. Fails if there should be one.
+pub fn has_wgpu() -> bool {
+    let Err(why) = htscope::adapters() else { return true };
+    assert!(std::env::var_os("HTSCOPE_REQUIRE_WGPU").is_none(), "wgpu is required, but {why}");
+    skip("wgpu, for want of an adapter; Mesa's Vulkan drivers supply one");
+    false
+}
+
 /// The CPU, then CUDA if there is a device.
 pub fn backends() -> Vec<Backend> {
     if has_cuda() { vec![Backend::Cpu, Backend::Cuda] } else { vec![Backend::Cpu] }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
 use dlpack_ffi::DLDeviceType;
-use htscope::DeviceImage;
+use htscope::{DeviceImage, RanOn};
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -24,6 +24,7 @@ const ANY_GPU: (u32, i32) = (DLDeviceType::kDLCUDA.0, -1);
 /// An image, shared by its arrays and the tensors that were made of them.
 pub struct Lent {
     device: usize,
+    is_on_wgpu: bool,
     state: Mutex<State>,
 }
 
@@ -45,9 +46,9 @@ enum Consumer {
 
 impl Lent {
     pub fn new(image: DeviceImage) -> Arc<Self> {
-        let device = image.device();
+        let (device, is_on_wgpu) = (image.device(), image.backend() == RanOn::Wgpu);
         let state = Mutex::new(State { image, consumer: Consumer::None });
-        Arc::new(Self { device, state })
+        Arc::new(Self { device, is_on_wgpu, state })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -68,7 +69,13 @@ impl Lent {
     }
 
     fn address(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.state_for_python(py)?.image.device_ptr())
+        let address = self.state_for_python(py)?.image.try_device_ptr();
+        address.map_err(errors::raise(Call::Other))
+    }
+
+    /// Unlike `address`, this does not make later copies wait for the default stream.
+    fn check_address(&self, py: Python<'_>) -> PyResult<()> {
+        if self.is_on_wgpu { self.address(py).map(drop) } else { Ok(()) }
     }
 
     /// The copy waits for the consumer's stream, which could take any time.
@@ -131,6 +138,7 @@ impl Lent {
 ///
 /// `torch.from_dlpack` and `cupy.from_dlpack` take them without a copy. Call those on the stream
 /// that will use the pixels: their memory is reused only after that stream is done with it.
+/// Those of the "wgpu" backend offer only `to_host`.
 #[pyclass(frozen, module = "htscope")]
 pub struct DeviceArray {
     pub lent: Arc<Lent>,
@@ -178,7 +186,8 @@ impl DeviceArray {
         dl_device: Option<(u32, i32)>,
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let is_elsewhere = |wanted: &_| ![self.__dlpack_device__(), ANY_GPU].contains(wanted);
+        let own = self.__dlpack_device__(py)?;
+        let is_elsewhere = |wanted: &_| ![own, ANY_GPU].contains(wanted);
         let memory = match dl_device.filter(is_elsewhere) {
             None if copy == Some(true) => {
                 Lent::new(self.lent.copy(py, DeviceImage::try_clone)?).export(py, stream, true)?
@@ -220,8 +229,9 @@ impl DeviceArray {
         Ok(interface)
     }
 
-    fn __dlpack_device__(&self) -> (u32, i32) {
-        (DLDeviceType::kDLCUDA.0, self.lent.device as i32)
+    fn __dlpack_device__(&self, py: Python<'_>) -> PyResult<(u32, i32)> {
+        self.lent.check_address(py)?;
+        Ok((DLDeviceType::kDLCUDA.0, self.lent.device as i32))
     }
 
     /// Without this, NumPy would make an array of one object.

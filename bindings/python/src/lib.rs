@@ -35,7 +35,7 @@ use crate::vocabulary::Call;
 mod _native {
     #[pymodule_export]
     use crate::{
-        Capture, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
+        Capture, adapters, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
         flush_profile, profile::Job, slice_headers::slice_headers, source::Source, stream::Stream,
         transcoder::Transcoder,
     };
@@ -60,6 +60,11 @@ impl Capture {
                 .map_err(errors::raise(Call::Other))?,
         })
     }
+}
+
+#[pyfunction]
+fn adapters(py: Python<'_>) -> PyResult<String> {
+    py.detach(htscope::adapters).map(|it| json(&it)).map_err(errors::raise(Call::Other))
 }
 
 #[pyfunction]

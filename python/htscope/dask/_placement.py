@@ -62,5 +62,5 @@ def assign(surveys: list[Survey], shares_gpus: bool) -> dict[str, Place]:
 
 def place_workers(client: Client, backend: str) -> dict[str, Place]:
     """By the workers' names, which outlast a restart."""
-    surveys = client.run(_survey, backend != "cpu", on_error="ignore")
+    surveys = client.run(_survey, backend in ("auto", "cuda"), on_error="ignore")
     return assign(list(surveys.values()), backend == "cuda")

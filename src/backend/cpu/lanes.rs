@@ -33,6 +33,7 @@ fn one_lane(samples: u64, bytes_per_sample: u64) -> Capacity {
         lanes: 1,
         lanes_for_large_images: 1,
         least_samples: samples,
+        least_images: 1,
         most_samples: samples,
         bytes_per_sample,
         least_prefetched_bytes: usize::MAX,

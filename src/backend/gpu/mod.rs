@@ -1,5 +1,5 @@
-//! Runs the plan's jobs on a GPU. The layout, staging and timing here serve any API that can be a
-//! [`Driver`](driver::Driver).
+//! Runs the plan's jobs on a GPU. The layout and staging here serve both `cuda` and `wgpu`. The
+//! lanes and the timing serve an API with device addresses, which can be a [`Driver`](driver::Driver).
 
 mod clock;
 mod command;
@@ -16,6 +16,8 @@ mod surfaces;
 mod timer;
 mod transcode;
 mod wavelet;
+#[cfg_attr(not(feature = "wgpu"), path = "wgpu/left_out.rs")]
+pub mod wgpu;
 
 use std::sync::Arc;
 
@@ -35,6 +37,7 @@ const LANES_FOR_LARGE_IMAGES: usize = 16;
 /// Groups that share the GPU all end late, and the link has nothing to download until one has.
 const LANES_FOR_ENCODING_LARGE_IMAGES: usize = 8;
 const LEAST_SAMPLES: u64 = 6 << 20;
+const LEAST_IMAGES: u64 = 32;
 const MOST_SAMPLES: u64 = 192 << 20;
 /// Fewer bytes take less time on the link than a submission of their own takes the host.
 const LEAST_PREFETCHED_BYTES: usize = 1 << 20;
@@ -82,6 +85,7 @@ impl<D: Driver> Gpu<D> {
             lanes: LANES,
             lanes_for_large_images: LANES_FOR_LARGE_IMAGES,
             least_samples: LEAST_SAMPLES,
+            least_images: LEAST_IMAGES,
             most_samples: MOST_SAMPLES,
             bytes_per_sample,
             least_prefetched_bytes: LEAST_PREFETCHED_BYTES,

@@ -119,8 +119,8 @@ impl<D: Driver> Surface for PooledSurface<D> {
         self.driver.properties().index
     }
 
-    fn address(&self) -> u64 {
-        self.memory.address
+    fn address(&self) -> Option<u64> {
+        Some(self.memory.address)
     }
 
     fn download(&self, bytes: &mut [u8], consumers: &[usize]) -> Result<()> {
@@ -132,7 +132,8 @@ impl<D: Driver> Surface for PooledSurface<D> {
         assert!(bytes <= self.memory.len);
         let pool = self.pool.upgrade().unwrap_or_else(|| SurfacePool::new(self.driver, 0));
         let copy = pool.take(&[bytes]).next().expect("one was asked for")?;
-        self.copy_to(CopyTarget::Device { address: copy.address(), bytes }, consumers)?;
+        let address = copy.address().expect("a driver's memory has an address");
+        self.copy_to(CopyTarget::Device { address, bytes }, consumers)?;
         Ok(copy)
     }
 

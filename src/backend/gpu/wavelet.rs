@@ -102,6 +102,7 @@ pub struct Jobs<Step> {
     list: Vec<WaveletJob>,
     /// Apart from the jobs, since one thread has to read those of a whole group.
     shapes: Vec<(Step, Shape)>,
+    strip_columns: u32,
 }
 
 /// A job at which a step starts: its number, its strips across and its rows.
@@ -288,7 +289,13 @@ impl<Step: WaveletStep> Default for Jobs<Step> {
 
 impl<Step: WaveletStep> Jobs<Step> {
     pub fn with_capacity(jobs: usize) -> Self {
-        Self { list: Vec::with_capacity(jobs), shapes: Vec::with_capacity(jobs) }
+        let (list, shapes) = (Vec::with_capacity(jobs), Vec::with_capacity(jobs));
+        Self { list, shapes, strip_columns: Step::STRIP_COLUMNS }
+    }
+
+    /// For kernels whose strips have another width than the step says.
+    pub fn in_strips_of(self, strip_columns: u32) -> Self {
+        Self { strip_columns, ..self }
     }
 
     pub fn count(&self) -> usize {
@@ -297,7 +304,7 @@ impl<Step: WaveletStep> Jobs<Step> {
 
     pub fn push(&mut self, step: Step, job: WaveletJob) {
         let Rect { x0, y0, x1, y1 } = job.window;
-        let across = (x1 - (x0 & !3)).div_ceil(Step::STRIP_COLUMNS);
+        let across = (x1 - (x0 & !3)).div_ceil(self.strip_columns);
         self.shapes.push((step, [self.count() as u32, across, y1 - (y0 & !1)]));
         self.list.push(job);
     }

@@ -1,8 +1,7 @@
 //! Settings of glibc's allocator. Other systems' allocators are left as they are.
 //!
-//! This is the command's runtime code, and has its only `unsafe`. The settings hold for the whole
-//! process, so the library, which is a guest in one, must not make them. The only other way to them
-//! is an environment variable that is read before `main` starts.
+//! The settings hold for the whole process, so the library, which is a guest in one, must not make
+//! them. The only other way to them is an environment variable that is read before `main` starts.
 
 /// Blocks from this size on go back to the system when they are freed.
 const LARGE_BLOCK_BYTES: i32 = 1 << 20;

@@ -17,7 +17,7 @@ const AFTER_HELP: &str = "\
 Profiling:
   J2K_PROFILE_STAGES=1        print the time of every stage, one row per operation
   J2K_PROFILE_STAGES=summary  print totals at exit
-  J2K_CUDA_TRACE=FILE         write a Chrome trace, on either backend
+  J2K_CUDA_TRACE=FILE         write a Chrome trace, on any backend
 
 Exit status: 0 done, 1 error, 2 wrong usage, 3 partial image (--allow-partial), 4 regression (compare)";
 
@@ -40,7 +40,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// List the CPU and the CUDA devices
+    /// List the CPU, the CUDA devices and wgpu's adapters
     Devices,
     /// Decode files, or folders of them
     #[command(after_help = AFTER_HELP)]
@@ -100,7 +100,7 @@ pub struct Common {
     #[arg(long, global = true, ignore_case = true, default_value_t = Backend::Auto)]
     #[arg(value_parser = backend_parser())]
     pub backend: Backend,
-    /// The CUDA device, as numbered by `htscope devices`
+    /// The CUDA device or wgpu adapter, as numbered by `htscope devices`
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
     pub device: usize,
     /// The most images in one batch [default: 16 a thread and at least 64, or fewer if they are large]
@@ -125,6 +125,13 @@ pub struct Common {
 pub struct Region {
     pub corner: [u32; 2],
     pub size: [u32; 2],
+}
+
+impl Common {
+    /// Whether a GPU was asked for by name.
+    pub fn names_a_gpu(&self) -> bool {
+        matches!(self.backend, Backend::Cuda | Backend::Wgpu)
+    }
 }
 
 impl DecodeArguments {

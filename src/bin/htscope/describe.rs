@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use htscope::{
-    BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, JobStage, Wavelet, inspect,
+    AdapterInfo, BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, JobStage, Wavelet,
+    inspect,
 };
 
 use super::arguments::Common;
@@ -41,7 +42,22 @@ pub fn devices() -> Result<(), Failure> {
         }
         Err(error) => return Err(error.into()),
     }
+    match JOB.during(JobStage::Start, htscope::adapters) {
+        Ok(adapters) => text.extend(adapters.iter().map(adapter_line)),
+        Err(why) => text += &format!("wgpu    none: {}\n", why.worded(flags::running())),
+    }
     Ok(console::print(&text)?)
+}
+
+fn adapter_line(adapter: &AdapterInfo) -> String {
+    format!(
+        "wgpu {}  {}, {}, {}, {}\n",
+        adapter.index,
+        console::escaped(&adapter.name),
+        adapter.api,
+        if adapter.is_hardware { "hardware" } else { "software" },
+        if adapter.can_time { "can time" } else { "cannot time" },
+    )
 }
 
 fn as_json(info: &ImageInfo) -> String {

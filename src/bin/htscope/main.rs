@@ -23,6 +23,7 @@ mod profiling;
 mod recording;
 mod threads;
 mod transcode;
+mod vulkan;
 
 use std::process::ExitCode;
 
@@ -68,6 +69,7 @@ fn parse_arguments() -> Arguments {
     if let Some(command) =
         matches.subcommand_name().filter(|it| !["completions", "record"].contains(it))
     {
+        vulkan::leave_out_the_desktops_choice_of_gpu();
         job::name(command);
         files::flush_profile_on_signals();
     }

@@ -15,7 +15,8 @@ pub fn ignored_signals() -> Option<u64> {
 }
 
 pub fn has_loaded_gpu_driver() -> bool {
-    read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libcuda."))
+    let has_one = |maps: String| ["/libcuda.", "/libvulkan."].iter().any(|it| maps.contains(it));
+    read_to_string("/proc/self/maps").is_ok_and(has_one)
 }
 
 fn size(name: &str) -> Option<u64> {

@@ -20,11 +20,8 @@ use super::route::{Policy, Route, Work};
 use crate::backend::{DecodeLane, Session};
 use crate::error::{Error, Result, Warning};
 use crate::image::{Image, ImagePool, Layout, Loss, Owner};
-use crate::profile::{Activity, Recorder};
+use crate::profile::{Activity, RanOn, Recorder};
 use crate::runtime::lock;
-
-/// Requests that have not been opened are shared out as if so many made a worthwhile group.
-const UNOPENED_PER_GROUP: u64 = 32;
 
 #[derive(Clone, Copy)]
 pub struct DecodeSettings {
@@ -90,7 +87,8 @@ pub struct DecodeOutcome<T> {
     pub losses: Vec<Loss>,
     /// Each with the number of its image.
     pub warnings: Vec<(usize, Warning)>,
-    pub route: Route,
+    pub ran_on: RanOn,
+    pub route_reason: &'static str,
     pub left_on_device: bool,
     pub block_count: u64,
     pub payload_bytes: u64,
@@ -167,11 +165,13 @@ impl<'a> DecodeJob<'a> {
         let route = self.route.get().copied().unwrap_or(Route::NO_GPU);
         let route = route.as_it_ran(ran_on_host, ran_on_gpu);
         let left_on_device = self.destination.is_on_device();
+        let gpu = self.engine.fleet.capabilities().ran_on;
         DecodeOutcome {
             results,
             losses,
             warnings,
-            route,
+            ran_on: if route.on_gpu { gpu } else { RanOn::default() },
+            route_reason: route.reason,
             left_on_device,
             block_count,
             payload_bytes,
@@ -229,7 +229,8 @@ impl<'a> DecodeJob<'a> {
             let place = self.gpu_for(number).map_err(|error| self.settle(number, Err(error)));
             Some((place.ok()?, Item::Unopened(number)))
         });
-        let samples = fleet.station(Place::AnyGpu).capacity.least_samples / UNOPENED_PER_GROUP;
+        let capacity = fleet.station(Place::AnyGpu).capacity;
+        let samples = capacity.least_samples / capacity.least_images;
         let cost = |_: &Item| Cost { samples, more_bytes: 0 };
         session.recorder.host(Activity::Plan, || fleet.cut_by_place(placed, usize::MAX, cost))
     }

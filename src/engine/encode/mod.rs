@@ -15,7 +15,7 @@ use super::route::{Policy, Route};
 use crate::backend::{EncodeLane, Session};
 use crate::container::ContainerKind;
 use crate::error::{Error, Remedy, Result, Setting};
-use crate::image::{Buffer, Encoded, Owner, PixelFormat, Pixels};
+use crate::image::{Buffer, DeviceMemory, Encoded, Owner, PixelFormat, Pixels};
 use crate::plan::rate::Steps;
 use crate::plan::{EncodePlan, Goal, Structure};
 use crate::profile::{Activity, Recorder};
@@ -83,7 +83,8 @@ impl EncodeEngine {
 
     /// Chooses the back end, and starts the GPUs if they are it.
     fn route(&self, images: &[Pixels], later_calls: u64, session: &mut Session) -> Result<Route> {
-        let on_device = images.iter().any(|image| image.device_memories().next().is_some());
+        let mut memories = images.iter().flat_map(Pixels::device_memories);
+        let on_device = memories.any(|memory| memory.handle.is_none());
         let samples = images.iter().map(|it| it.format.sample_count()).fold(0, u64::saturating_add);
         let route = match self.fleet.choose(on_device, samples, later_calls) {
             route if on_device && self.fleet.policy == Policy::Auto => {
@@ -153,6 +154,7 @@ impl<'a> EncodeJob<'a> {
     }
 
     fn place_of(&self, image: &Pixels) -> Result<Place> {
+        image.device_memories().try_for_each(DeviceMemory::check_address)?;
         if self.route.as_ref().map_err(Error::clone)?.on_gpu {
             let mut places = image.device_memories().map(|memory| self.fences.place_of(memory));
             return places.try_fold(Place::AnyGpu, |_, place| place);

@@ -19,6 +19,7 @@ pub use self::probe::{DeviceProbe, probe_device};
 use super::{Gpu, Settings};
 use crate::backend::{Backend, Capabilities, DecodeLane, EncodeLane, GpuApi, TranscodeLane};
 use crate::error::Result;
+use crate::profile::RanOn;
 
 pub struct Cuda(pub Settings);
 
@@ -26,7 +27,7 @@ macro_rules! offers_lanes {
     ($($lane:ty),*) => {$(
         impl GpuApi<$lane> for Cuda {
             fn capabilities(&self) -> Capabilities {
-                Capabilities { name: "CUDA", decodes_classic_blocks: true }
+                Capabilities { name: "CUDA", ran_on: RanOn::Cuda, decodes_classic_blocks: true }
             }
 
             fn has_started(&self, device: usize) -> bool {

@@ -15,6 +15,17 @@ use crate::profile::Activity;
 
 /// The kernel for narrow coefficients takes no larger blocks, and smaller ones would share words.
 const NARROW_BLOCK_LOG2: RangeInclusive<u8> = 1..=6;
+/// A thread of the portable kernels reads its neighbours' columns itself, so a strip has no spare ones.
+const PORTABLE_STRIP_COLUMNS: u32 = 128;
+
+/// The kernels that a layout is for.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct KernelSet {
+    /// Whether a kernel may run several stages.
+    pub fused: bool,
+    /// Whether they are those for any GPU, which have wider strips and no narrow coefficients.
+    pub portable: bool,
+}
 
 /// A launch, as the levels that are still to come after it and its kernel. They run in the
 /// reverse of this order.
@@ -36,7 +47,7 @@ pub struct TileLayout {
     pub has_small_narrow_blocks: bool,
     /// Each with the scratch units of the bands before it.
     bands: Vec<(Plane, u32)>,
-    fused: bool,
+    kernels: KernelSet,
     bytes_per_sample: usize,
 }
 
@@ -71,23 +82,24 @@ impl Step {
 
 impl TileLayout {
     /// It is kept with the tile's shape, for the other images of a series.
-    pub fn of(tile: &TilePlan, bytes_per_sample: usize, fused: bool) -> Arc<Self> {
-        type Variants = [[[OnceLock<Arc<TileLayout>>; 2]; 2]; 2];
-        let new = || Arc::new(Self::new(tile, bytes_per_sample, fused));
-        let [fusion, refinement, classic] =
-            [fused, tile.has_refinement, tile.has_classic].map(usize::from);
+    pub fn of(tile: &TilePlan, bytes_per_sample: usize, kernels: KernelSet) -> Arc<Self> {
+        type Variants = [OnceLock<Arc<TileLayout>>; 16];
+        let new = || Arc::new(Self::new(tile, bytes_per_sample, kernels));
+        let traits = [kernels.fused, kernels.portable, tile.has_refinement, tile.has_classic];
+        let variant = traits.into_iter().fold(0, |bits, it| 2 * bits + usize::from(it));
         match tile.derived.get_or_init(|| Box::new(Variants::default())).downcast_ref::<Variants>()
         {
-            Some(kept) => kept[fusion][refinement][classic].get_or_init(new).clone(),
+            Some(kept) => kept[variant].get_or_init(new).clone(),
             None => new(),
         }
     }
 
-    fn new(tile: &TilePlan, bytes_per_sample: usize, fused: bool) -> Self {
+    fn new(tile: &TilePlan, bytes_per_sample: usize, kernels: KernelSet) -> Self {
+        let columns = if kernels.portable { PORTABLE_STRIP_COLUMNS } else { Step::STRIP_COLUMNS };
         let mut layout = Self {
-            jobs: Jobs::with_capacity(tile.levels.len()),
+            jobs: Jobs::with_capacity(tile.levels.len()).in_strips_of(columns),
             bands: vec![Default::default(); tile.bands.len()],
-            fused,
+            kernels,
             bytes_per_sample,
             ..Self::default()
         };
@@ -180,8 +192,9 @@ impl TileLayout {
             component.levels.len().checked_sub(1).map(|level| source_stride(tile, component, level))
         };
         let stride = last_stride(&group[0]);
-        let fused =
-            self.fused && stride.is_some() && group.iter().all(|each| last_stride(each) == stride);
+        let fused = self.kernels.fused
+            && stride.is_some()
+            && group.iter().all(|each| last_stride(each) == stride);
         let mut last_jobs = [WaveletJob::default(); 3];
         // The kernel for a colour transform reads all three components in one way.
         let is_narrow = |component: &ComponentJob, level: usize| match level + 1
@@ -191,7 +204,7 @@ impl TileLayout {
             true => group.iter().all(|each| can_be_narrow(tile, each, each.levels.len() - 1)),
             false => can_be_narrow(tile, component, level),
         };
-        let may_narrow = self.fused && !tile.has_classic;
+        let may_narrow = self.kernels.fused && !self.kernels.portable && !tile.has_classic;
         for (component, last) in group.iter().zip(&mut last_jobs) {
             let is_narrow = |level| may_narrow && is_narrow(component, level);
             *last = self.add_component(tile, component, fused, is_narrow);

@@ -2,13 +2,14 @@
 
 pub(super) mod classic;
 pub(super) mod jobs;
-mod layout;
-mod staging;
+pub(super) mod layout;
+pub(super) mod staging;
 pub(super) mod tables;
 
 use std::sync::Arc;
 
 use self::jobs::{BlockParams, Results};
+use self::layout::KernelSet;
 use self::staging::{Circumstances, GroupLayout};
 use self::tables::TABLES;
 use super::Gpu;
@@ -22,13 +23,10 @@ use super::wavelet::WaveletParams;
 use crate::backend::{DecodeLane, Fence, Lane, Session, Signal, Target};
 use crate::error::Result;
 use crate::image::{DeviceMemory, Image, Owner, Pitch};
-use crate::memory;
 use crate::plan::ImageWork;
 use crate::profile::{Activity, Recorder};
 
 const USUAL_COMMANDS: usize = 16;
-/// More pixels would not stay in the cache for the caller. Writing past it spares reading their lines.
-const MOST_CACHED_BYTES: usize = 8 << 20;
 
 pub struct GpuDecodeLane<D: Driver> {
     gpu: Gpu<D>,
@@ -77,28 +75,6 @@ impl<D: Driver> GpuDecodeLane<D> {
         commands.push(buffers.download(Activity::StatusD2h, offsets.results..offsets.blocks));
         commands
     }
-
-    /// Copies the pixels that have been downloaded to their targets.
-    fn deliver(
-        &self,
-        layout: &GroupLayout,
-        work: &[ImageWork],
-        targets: &mut [Target],
-        session: &mut Session,
-    ) -> Result<()> {
-        let pixels = &self.buffers.host.bytes()[layout.offsets.outputs..];
-        let mut copies = Vec::new();
-        for ((work, target), &place) in work.iter().zip(targets).zip(&layout.outputs) {
-            let Target::Host(bytes, pitch) = target else { continue };
-            let mut runs = memory::collect(pitch.runs(&work.plan.format, &pixels[place..]))?;
-            runs.sort_unstable_by_key(|&(_, start)| start);
-            memory::reserve(&mut copies, runs.len())?;
-            copies.extend(pieces_into(&runs, bytes));
-        }
-        let is_large = layout.offsets.scratch - layout.offsets.outputs > MOST_CACHED_BYTES;
-        let copy = if is_large { copy_past_the_cache } else { <[u8]>::copy_from_slice };
-        copy_in_parallel(copies, copy, session)
-    }
 }
 
 impl<D: Driver> Lane for GpuDecodeLane<D> {
@@ -140,8 +116,10 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
         let (gpu, _entered) = (&self.gpu, self.gpu.driver.enter()?);
         let tables = self.queue.tables(bytemuck::bytes_of(&TABLES), &mut session.recorder)?;
         let multiprocessors = gpu.driver.properties().multiprocessors;
-        let circumstances = Circumstances { prefetched, fused: gpu.fused, multiprocessors, rivals };
-        let layout = GroupLayout::new(work, targets, circumstances, session)?;
+        let kernels = KernelSet { fused: gpu.fused, portable: false };
+        let circumstances = Circumstances { prefetched, kernels, multiprocessors, rivals };
+        let goes_to_host = |image| matches!(targets[image], Target::Host(..));
+        let layout = GroupLayout::new(work, goes_to_host, circumstances, session)?;
         session.recorder.host(Activity::Alloc, || {
             self.buffers.host.reserve(layout.offsets.scratch)?;
             gpu.surfaces.with_room(|| self.buffers.device.reserve(layout.offsets.end))
@@ -182,7 +160,8 @@ impl<D: Driver> DecodeLane for GpuDecodeLane<D> {
         let split = results.split(self.gpu.driver.properties());
         // SAFETY: the download went into the lane's own buffer.
         unsafe { self.queue.report(&mut session.recorder, split) };
-        self.deliver(&layout, work, targets, session)?;
+        let pixels = &self.buffers.host.bytes()[layout.offsets.outputs..layout.offsets.scratch];
+        layout.deliver(pixels, work, targets, session)?;
         let outcome = |image| results.outcome(image, |place| layout.file_offset(place));
         Ok((0..work.len()).map(outcome).collect())
     }

@@ -7,8 +7,10 @@ use bytemuck::cast_slice_mut;
 
 use super::classic::{ClassicTables, Output};
 use super::jobs::{DeviceBlock, Results, SCRATCH_UNIT};
-use super::layout::{Step, TileBase, TileLayout};
-use crate::backend::gpu::copying::{Piece, TableWriter};
+use super::layout::{KernelSet, Step, TileBase, TileLayout};
+use crate::backend::gpu::copying::{
+    Piece, TableWriter, copy_in_parallel, copy_past_the_cache, pieces_into,
+};
 use crate::backend::gpu::memory::{Places, split_off};
 use crate::backend::gpu::timer::with_stamps;
 use crate::backend::gpu::wavelet::{
@@ -24,6 +26,8 @@ use crate::profile::Activity;
 const BLOCK_KERNELS: usize = 5;
 const TILES_PER_THREAD: usize = 32;
 const BLOCKS_PER_TASK: usize = 500;
+/// More pixels would not stay in the cache for the caller. Writing past it spares reading their lines.
+const MOST_CACHED_BYTES: usize = 8 << 20;
 
 /// Byte offsets that are the same in the pinned buffer and in the device's.
 #[derive(Default)]
@@ -45,7 +49,7 @@ pub struct GroupLayout {
     tiles: Vec<PlacedTile>,
     pub launches: Launches<Step>,
     pub offsets: Offsets,
-    /// For each image, its place after `offsets.outputs` if it goes to host memory.
+    /// For each image, its place after `offsets.outputs` if it needs one.
     pub outputs: Vec<usize>,
     /// Those in the table of HT blocks.
     pub block_count: usize,
@@ -67,7 +71,7 @@ struct PlacedTile {
 pub struct Circumstances<'a> {
     /// The place of each image's file, if the files are on the device already.
     pub prefetched: Option<&'a [usize]>,
-    pub fused: bool,
+    pub kernels: KernelSet,
     pub multiprocessors: u32,
     /// The other groups that the GPU has or is about to get.
     pub rivals: usize,
@@ -94,10 +98,11 @@ fn tiles_of<'a>(work: &'a [ImageWork]) -> impl Iterator<Item = (usize, &'a TileP
 }
 
 impl GroupLayout {
+    /// `needs_room` says of each image whether its pixels lie among the lane's outputs.
     pub fn new(
         work: &[ImageWork],
-        targets: &[Target],
-        Circumstances { prefetched, fused, multiprocessors, rivals }: Circumstances,
+        needs_room: impl Fn(usize) -> bool,
+        Circumstances { prefetched, kernels, multiprocessors, rivals }: Circumstances,
         Session { workers, recorder }: &mut Session,
     ) -> Result<Self> {
         work.iter().try_for_each(|work| check_size(&work.plan.format))?;
@@ -106,7 +111,7 @@ impl GroupLayout {
             workers.try_map(region, &plans, TILES_PER_THREAD, |&(image, plan), laps| {
                 memory::expect(plan.bands.len() as u64 * LAYOUT_BYTES_PER_BAND)?;
                 let layout =
-                    TileLayout::of(plan, work[image].plan.format.bytes_per_sample(), fused);
+                    TileLayout::of(plan, work[image].plan.format.bytes_per_sample(), kernels);
                 let gather = match prefetched {
                     Some(_) => Gather::merging(std::iter::once(0..work[image].file.len()), 0),
                     None => Gather::of(plan)?,
@@ -144,16 +149,21 @@ impl GroupLayout {
             group.classic.share_out(multiprocessors, 1 + rivals)?;
             // The HT kernels are done with their scratch before those of Part 1 begin.
             let scratch = group.classic.scratch_bytes().max(scratch as usize * SCRATCH_UNIT);
-            group.place(work, targets, [scratch, arena as usize * size_of::<u32>()]);
+            group.place(work, needs_room, [scratch, arena as usize * size_of::<u32>()]);
             Ok(group)
         })
     }
 
-    fn place(&mut self, work: &[ImageWork], targets: &[Target], [scratch, arena]: [usize; 2]) {
+    fn place(
+        &mut self,
+        work: &[ImageWork],
+        needs_room: impl Fn(usize) -> bool,
+        [scratch, arena]: [usize; 2],
+    ) {
         let (mut places, mut outputs) = (Places::default(), Places::default());
-        self.outputs.extend(work.iter().zip(targets).map(|(work, target)| match target {
-            Target::Host(..) => outputs.take(work.plan.format.byte_len() as usize),
-            Target::Device(_) => 0,
+        self.outputs.extend(work.iter().enumerate().map(|(image, work)| match needs_room(image) {
+            true => outputs.take(work.plan.format.byte_len() as usize),
+            false => 0,
         }));
         let results = Results::len(work.len());
         self.offsets = Offsets {
@@ -169,6 +179,11 @@ impl GroupLayout {
             arena: places.take(arena),
             end: places.len,
         };
+    }
+
+    #[cfg(feature = "wgpu")]
+    pub fn payload_len(&self) -> usize {
+        self.tiles.last().map_or(0, |tile| tile.base.payload as usize + tile.gather.len)
     }
 
     /// The bytes of the files that the blocks lie in.
@@ -238,6 +253,27 @@ impl GroupLayout {
             });
         });
         writers.into_iter().try_for_each(|writer| writer.outcome)
+    }
+
+    /// Copies the outputs, which have been downloaded into `pixels`, to their targets.
+    pub fn deliver(
+        &self,
+        pixels: &[u8],
+        work: &[ImageWork],
+        targets: &mut [Target],
+        session: &mut Session,
+    ) -> Result<()> {
+        let mut copies = Vec::new();
+        for ((work, target), &place) in work.iter().zip(targets).zip(&self.outputs) {
+            let Target::Host(bytes, pitch) = target else { continue };
+            let mut runs = memory::collect(pitch.runs(&work.plan.format, &pixels[place..]))?;
+            runs.sort_unstable_by_key(|&(_, start)| start);
+            memory::reserve(&mut copies, runs.len())?;
+            copies.extend(pieces_into(&runs, bytes));
+        }
+        let is_large = pixels.len() > MOST_CACHED_BYTES;
+        let copy = if is_large { copy_past_the_cache } else { <[u8]>::copy_from_slice };
+        copy_in_parallel(copies, copy, session)
     }
 
     /// The file offset of a byte of the payload.

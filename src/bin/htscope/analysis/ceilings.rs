@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use htscope::Result;
 
-use super::format::{Ceilings, Gpu, GpuCeilings, Machine, Settings};
+use super::format::{Backend, Ceilings, Gpu, GpuCeilings, Machine, Settings};
 use crate::memory;
 use crate::threads::{self, cores};
 
@@ -16,10 +16,14 @@ const LEAST_PROBE_BYTES: u64 = 1 << 20;
 const TRIES: usize = 3;
 
 impl Machine {
-    pub(super) fn of_this_process(device: Option<usize>) -> Self {
+    /// With the GPU that `gpu_of` names, if any.
+    pub(super) fn of_this_process(gpu_of: Option<&Settings>) -> Self {
         let listing = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = listing.lines().find_map(|line| line.strip_prefix("model name"));
-        let gpu = device.and_then(|index| htscope::devices().ok()?.into_iter().nth(index));
+        let device = |is_wgpu| gpu_of.filter(|it| (it.backend == Backend::Wgpu) == is_wgpu);
+        let gpu = device(false).and_then(|it| htscope::devices().ok()?.into_iter().nth(it.device));
+        let adapter =
+            device(true).and_then(|it| htscope::adapters().ok()?.into_iter().nth(it.device));
         Self {
             system: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
             processor: model.unwrap_or("unknown").trim_start_matches([' ', '\t', ':']).into(),
@@ -29,8 +33,14 @@ impl Machine {
                 multiprocessors: gpu.multiprocessors,
                 memory_bytes: gpu.memory_bytes,
             }),
+            adapter: adapter.map(|it| format!("{} through {}", it.name, it.api)),
         }
     }
+}
+
+/// A software adapter is never worth trying. Hardware comes first in the list.
+pub fn has_hardware_adapter() -> bool {
+    htscope::adapters().is_ok_and(|adapters| adapters[0].is_hardware)
 }
 
 pub fn measure(settings: &Settings, machine: &Machine) -> Result<Ceilings> {

@@ -124,7 +124,7 @@ impl Commands<'_> {
         words.extend((!decodes).then(|| format!("--{}", self.verb())));
         words.push(inputs.into());
         words.extend(self.flags(settings));
-        let stays_on_device = decodes && settings.backend == Backend::Cuda;
+        let stays_on_device = decodes && matches!(settings.backend, Backend::Cuda | Backend::Wgpu);
         match settings.pixels {
             _ if self.invocation.output.is_some() => {}
             Place::Host if stays_on_device => words.push("--pixels host".into()),

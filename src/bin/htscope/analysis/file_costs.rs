@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use htscope::Result;
 
-use super::format::{Backend, FileCost, Profile, Settings};
+use super::format::{FileCost, Profile, Settings};
 use super::measure::{Patience, nanos};
 use super::runner::{Outcome, with_runner};
 use super::statistics::median;
@@ -24,7 +24,7 @@ pub fn measure(
     on_gpu: bool,
     patience: Patience,
 ) -> Result<Vec<FileCost>> {
-    let backend = if on_gpu { Backend::Cuda } else { Backend::Cpu };
+    let backend = settings.backend_used(on_gpu);
     let settings = Settings { backend, batch: Some(1), ..settings.clone() };
     with_runner(workload, &settings, |runner| {
         let mut images = vec![(u64::MAX, false); runner.items.len()];

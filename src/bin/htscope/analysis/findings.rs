@@ -2,6 +2,7 @@
 
 use htscope::{Error, Result};
 
+use super::ceilings::has_hardware_adapter;
 use super::command::Commands;
 use super::format::{Cause, FailedFile, Finding, Operation, Profile, Timing, Trial};
 use super::job;
@@ -23,9 +24,11 @@ pub fn try_remedies(
     commands: &Commands,
     patience: Patience,
 ) -> Vec<Trial> {
-    let has_gpu = || htscope::devices().is_ok();
-    let possible =
-        leads(profile).into_iter().filter(|it| it.cause != Cause::CpuFallback || has_gpu());
+    let possible = leads(profile).into_iter().filter(|lead| match lead.cause {
+        Cause::CpuFallback => htscope::devices().is_ok(),
+        Cause::IdleGpu => has_hardware_adapter(),
+        _ => true,
+    });
     let trials = possible.map(|Lead { cause, evidence, settings, of_job }| {
         let (timing, error, changes, spared) = Default::default();
         let mut trial = Trial { cause, evidence, settings, timing, error, of_job, changes, spared };
@@ -83,6 +86,12 @@ pub fn rank(profile: &Profile, commands: &Commands) -> Vec<Finding> {
         findings.retain(|finding| finding.cause != Cause::Parsing);
     }
     findings.sort_by(|a, b| b.saving_ns().total_cmp(&a.saving_ns()));
+    // Of two ways to reach a GPU, only the faster is worth telling.
+    let mut has_named_a_gpu = false;
+    findings.retain(|finding| match finding.cause {
+        Cause::CpuFallback | Cause::IdleGpu => !std::mem::replace(&mut has_named_a_gpu, true),
+        _ => true,
+    });
     findings
 }
 

@@ -29,13 +29,13 @@ pub(crate) use {records, words};
 
 words! {
     pub enum Operation { Decode, Encode, Transcode }
-    pub enum Backend { Auto, Cpu, Cuda }
+    pub enum Backend { Auto, Cpu, Cuda, Wgpu }
     pub enum Place { Host, Device }
 
     pub enum Cause {
         SmallBatch, Link, Readback, Parsing, StartUp, TinyBlocks, TinyTiles, TinyPrecincts,
         ClassicBlocks, Refinement, Layers, NoIndex, CpuFallback, FewThreads, SmallCalls, CrowdedCpu,
-        PageFaults, SlowFile, SlowInput, SlowOutput, Caller, Queueing,
+        PageFaults, SlowFile, SlowInput, SlowOutput, Caller, Queueing, IdleGpu,
     }
 }
 
@@ -145,7 +145,11 @@ records! {
         pub processor: String,
         pub cores: usize,
         /// Only if the run used it.
+        /// The CUDA device that was used.
         pub gpu: Option<Gpu>,
+        /// The wgpu adapter that was used, with its API.
+        #[serde(default)]
+        pub adapter: Option<String>,
     }
 
     pub struct Gpu {
@@ -245,7 +249,7 @@ records! {
 
     pub struct Cold {
         pub read_ns: u64,
-        /// Making the codec, which starts CUDA if that was asked for.
+        /// Making the codec, which starts a GPU if one was asked for.
         pub start_ns: u64,
         pub first_run_ns: u64,
         /// The part of the first run spent allocating, loading kernels, or starting CUDA unasked.
@@ -386,7 +390,19 @@ impl Profile {
             Operation::Encode => "_encode",
             Operation::Transcode => "_transcode",
         };
-        format!("{}_htj2k{ending}", if self.work.on_gpu { "cuda" } else { "cpu" })
+        let backend = htscope::Backend::from(self.settings.backend_used(self.work.on_gpu));
+        format!("{backend}_htj2k{ending}")
+    }
+}
+
+impl Settings {
+    /// Never `Auto`.
+    pub fn backend_used(&self, on_gpu: bool) -> Backend {
+        match (self.backend, on_gpu) {
+            (_, false) => Backend::Cpu,
+            (Backend::Wgpu, true) => Backend::Wgpu,
+            (_, true) => Backend::Cuda,
+        }
     }
 }
 

@@ -8,6 +8,8 @@ use crate::recording::suspects::PAGE_FAULT_US;
 
 /// Fewer code-blocks than this for each multiprocessor leave most of its warps idle.
 const BLOCKS_PER_MULTIPROCESSOR: u64 = 32;
+/// wgpu does not say how many a GPU has.
+const ASSUMED_MULTIPROCESSORS: u32 = 32;
 const TRIAL_BATCH: u64 = 64;
 const TRIAL_BATCH_BYTES: u64 = 256 << 20;
 /// On the CPU, a call with fewer bytes of pixels gives a second thread little to do.
@@ -199,16 +201,19 @@ impl Inquiry<'_> {
 
     fn gpu(&mut self) {
         let Profile { work, machine, settings, cold, job, .. } = self.profile;
-        let Some(gpu) = machine.gpu.as_ref().filter(|_| work.on_gpu) else { return };
-        let (blocks, processors) = (work.blocks / work.calls, gpu.multiprocessors);
+        if !work.on_gpu {
+            return;
+        }
+        let (blocks, known) = (work.blocks / work.calls, machine.gpu.as_ref());
+        let processors = known.map_or(ASSUMED_MULTIPROCESSORS, |gpu| gpu.multiprocessors);
         let room = TRIAL_BATCH_BYTES.min(settings.max_memory / 4);
         let batch = (room / (work.pixel_bytes / work.images).max(1)).min(TRIAL_BATCH);
         if blocks < BLOCKS_PER_MULTIPROCESSOR * u64::from(processors)
             && batch >= 2 * work.images / work.calls
         {
-            let evidence = format!(
-                "A call has {blocks} code-blocks for the GPU's {processors} multiprocessors."
-            );
+            let room =
+                known.map(|_| format!("'s {processors} multiprocessors")).unwrap_or_default();
+            let evidence = format!("A call has {blocks} code-blocks for the GPU{room}.");
             self.follow(Cause::SmallBatch, evidence, |it| it.batch = Some(batch as usize));
         }
 
@@ -236,8 +241,9 @@ impl Inquiry<'_> {
         if settings.cold {
             let start = time((cold.start_ns + cold.alloc_ns) as f64);
             let warm = time(median(&self.profile.wall_ns));
+            let api = if settings.backend == Backend::Wgpu { "wgpu" } else { "CUDA" };
             let evidence =
-                format!("Starting CUDA and allocating take {start}, for {warm} of work.");
+                format!("Starting {api} and allocating take {start}, for {warm} of work.");
             self.follow(Cause::StartUp, evidence, |settings| {
                 (settings.backend, settings.pixels) = (Backend::Cpu, Place::Host);
             });
@@ -314,6 +320,13 @@ impl Inquiry<'_> {
         if work.route_reason == "cuda_startup" && !settings.cold {
             let evidence = format!("It ran on the CPU: {}.", route_in_words(&work.route_reason));
             self.follow(Cause::CpuFallback, evidence, |it| it.backend = Backend::Cuda);
+        }
+        let suits_wgpu = self.decodes() && !self.profile.inputs.iter().any(|it| it.classic_blocks);
+        if suits_wgpu && !work.on_gpu && settings.backend == Backend::Auto && !settings.cold {
+            let evidence = "It ran on the CPU, since `auto` never chooses wgpu.".into();
+            self.follow(Cause::IdleGpu, evidence, |it| {
+                (it.backend, it.device) = (Backend::Wgpu, 0)
+            });
         }
     }
 }

@@ -49,7 +49,7 @@ pub fn profile(
     let Some(measured) = measure_sound_files(&mut workload, settings, patience, on_fault)? else {
         return Ok(None);
     };
-    let machine = Machine::of_this_process(measured.used_gpu(settings).then_some(settings.device));
+    let machine = Machine::of_this_process(measured.used_gpu(settings).then_some(settings));
     let inputs = workload.describe(settings)?;
     let commands = workload.commands(&inputs);
     let (_, first_call) = &measured.typical.calls[0];

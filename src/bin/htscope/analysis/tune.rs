@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use htscope::{Error, Result};
 use serde::Serialize;
 
+use super::ceilings::has_hardware_adapter;
 use super::format::{Backend, Input, Layout, Machine, Operation, Settings, Timing};
 use super::measure::{Patience, measure};
 use super::measure_sound_files;
@@ -102,7 +103,7 @@ pub fn tune(
     if let Some(Input { layout, .. }) = inputs.iter().find(|input| input.classic_blocks) {
         search.attempt_layout("HT blocks".into(), layout, search.hindrance(&inputs), |_| {});
     }
-    search.backends();
+    search.backends(&inputs);
     search.layouts(&inputs);
     search.threads();
     search.batches(measured.work.images.div_ceil(measured.work.calls));
@@ -111,7 +112,7 @@ pub fn tune(
     Ok(Some(Tuning {
         format: "htscope-tuning",
         version: 1,
-        machine: Machine::of_this_process(Some(given.device)),
+        machine: Machine::of_this_process(Some(&attempts[best].settings)),
         command: workload.commands(&inputs).work(&attempts[best].settings),
         attempts,
         skipped,
@@ -179,16 +180,27 @@ impl Search<'_> {
             .timing())
     }
 
-    fn backends(&mut self) {
-        for backend in [Backend::Cpu, Backend::Cuda] {
-            let change = format!("--backend {}", htscope::Backend::from(backend));
-            let lacks_gpu = backend == Backend::Cuda && htscope::devices().is_err();
-            self.attempt(
-                change,
-                Settings { backend, ..self.best() },
-                lacks_gpu.then_some("there is no GPU"),
-            );
+    fn backends(&mut self, inputs: &[Input]) {
+        let lacks_cuda = htscope::devices().is_err().then_some("there is no GPU");
+        self.attempt_backend(Backend::Cpu, None);
+        self.attempt_backend(Backend::Cuda, lacks_cuda);
+        if self.workload.operation == Operation::Decode {
+            let keeps_part_1 = !self.best().recodes() && inputs.iter().any(|it| it.classic_blocks);
+            let futile = match has_hardware_adapter() {
+                true => keeps_part_1.then_some("it does not decode Part 1 blocks"),
+                false => Some("there is no hardware adapter"),
+            };
+            self.attempt_backend(Backend::Wgpu, futile);
         }
+    }
+
+    /// CUDA and wgpu number their devices apart, so a change between them starts from the first.
+    fn attempt_backend(&mut self, backend: Backend, futile: Option<&'static str>) {
+        let (best, given) = (self.best(), &self.attempts[0].settings);
+        let keeps_numbering = (backend == Backend::Wgpu) == (given.backend == Backend::Wgpu);
+        let device = if keeps_numbering { given.device } else { 0 };
+        let change = format!("--backend {}", htscope::Backend::from(backend));
+        self.attempt(change, Settings { backend, device, ..best }, futile);
     }
 
     /// Why the files cannot be re-coded at all, if so.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::format::{Cause, Finding, Input, Machine, Operation, Place, Profile, Stage};
+use super::format::{Backend, Cause, Finding, Input, Machine, Operation, Place, Profile, Stage};
 use super::statistics::{is_noisy, median, spread};
 use crate::document::figures::{and_more, counted, per_pixel, percent, rate, size, time};
 use crate::document::{Advice, Body, Cell, Document, Table};
@@ -17,7 +17,8 @@ const TELLING_CEILING: RangeInclusive<f64> = 0.5..=1.25;
 const TELLING_STAGE: f64 = 0.05;
 
 pub fn machine(machine: &Machine) -> String {
-    let gpu = machine.gpu.as_ref().map(|gpu| format!(", {}", gpu.name)).unwrap_or_default();
+    let gpu = machine.gpu.as_ref().map(|gpu| &gpu.name).or(machine.adapter.as_ref());
+    let gpu = gpu.map(|name| format!(", {name}")).unwrap_or_default();
     let cores = counted(machine.cores as u64, "core");
     format!("{}, {cores}, {}{gpu}", machine.processor, machine.system)
 }
@@ -295,7 +296,11 @@ impl Profile {
         });
         let mut facts = vec![("first image", input.structure())];
         facts.extend(input.comments.iter().map(|comment| ("comment", comment.clone())));
-        let backend = if work.on_gpu { "CUDA" } else { "CPU" };
+        let backend = match self.settings.backend_used(work.on_gpu) {
+            Backend::Cuda => "CUDA",
+            Backend::Wgpu => "wgpu",
+            Backend::Cpu | Backend::Auto => "CPU",
+        };
         let pixels =
             if self.settings.pixels == Place::Device { "on the GPU" } else { "on the host" };
         facts.extend([

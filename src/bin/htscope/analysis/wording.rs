@@ -42,6 +42,10 @@ pub fn wording(cause: Cause) -> (&'static str, &'static str) {
             "Fell back to the CPU",
             "In a process that makes many calls, ask for the GPU: --backend cuda, or Backend::Cuda.",
         ),
+        Cause::IdleGpu => (
+            "A GPU is idle",
+            "In a process that makes many calls, ask for it: --backend wgpu, or Backend::Wgpu.",
+        ),
         Cause::FewThreads => ("Idle cores", "Use every core: --threads 0."),
         Cause::CrowdedCpu => (
             "A crowded or throttled CPU",

@@ -137,6 +137,7 @@ impl From<Backend> for htscope::Backend {
             Backend::Auto => Self::Auto,
             Backend::Cpu => Self::Cpu,
             Backend::Cuda => Self::Cuda,
+            Backend::Wgpu => Self::Wgpu,
         }
     }
 }

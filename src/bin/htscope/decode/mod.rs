@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use htscope::{Backend, Decoder, ErrorKind, Image, JobStage, Result, Warning, WarningKind};
+use htscope::{Decoder, ErrorKind, Image, JobStage, Result, Warning, WarningKind};
 
 use super::arguments::{Common, DecodeArguments};
 use super::capture::Capture;
@@ -38,7 +38,7 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
         Decoder::new(common.decoder_options().allow_partial(arguments.allow_partial))?;
     destination.as_ref().map(Destination::prepare).transpose()?;
 
-    let stays_on_device = outputs.is_none() && common.backend == Backend::Cuda;
+    let stays_on_device = outputs.is_none() && common.names_a_gpu();
     let settings = Settings { arguments, max_memory: common.max_memory, outputs };
     let (spent, opened, is_partial, told) = Default::default();
     let capture = Capture::new(common);

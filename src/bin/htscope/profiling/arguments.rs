@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
-use htscope::{Backend, TranscodeOptions};
+use htscope::TranscodeOptions;
 
 use crate::analysis::format::{Operation, Place, Settings};
 use crate::arguments::{Common, Region, parse_region};
@@ -114,7 +114,7 @@ pub struct TuneArguments {
 
 #[derive(Args)]
 pub struct RequestFlags {
-    /// Where the pixels end, or start [default: device for a decode with --backend cuda, else host]
+    /// Where the pixels end, or start [default: device for a decode with --backend cuda or wgpu, else host]
     #[arg(long, value_enum, ignore_case = true)]
     pixels: Option<PlaceName>,
     /// Halve the width and height N times
@@ -155,7 +155,7 @@ impl RequestFlags {
             unfused: common.unfused,
             pixels: match self.pixels {
                 Some(PlaceName::Device) => Place::Device,
-                None if common.backend == Backend::Cuda && may_stay_on_device => Place::Device,
+                None if common.names_a_gpu() && may_stay_on_device => Place::Device,
                 _ => Place::Host,
             },
             keep_open: false,

@@ -173,6 +173,10 @@ impl Group {
     pub fn is_on_cpu(&self) -> bool {
         self.op.starts_with("cpu")
     }
+
+    pub fn is_on_gpu(&self) -> bool {
+        ["cuda", "wgpu"].iter().any(|api| self.op.starts_with(api))
+    }
 }
 
 /// A key's sum over several groups.

@@ -79,7 +79,11 @@ fn command(group: Option<&Group>, label: &str, flags: &str) -> String {
         Some("transcode") => ("--transcode", ""),
         _ => ("", &*frame),
     };
-    let backend = if op.starts_with("cuda") { "--backend cuda" } else { "" };
+    let backend = match op.split('_').next() {
+        Some("cuda") => "--backend cuda",
+        Some("wgpu") => "--backend wgpu",
+        _ => "",
+    };
     let words = ["htscope profile", &input, operation, frame, backend, flags];
     Vec::from_iter(words.into_iter().filter(|word| !word.is_empty())).join(" ")
 }
@@ -232,10 +236,9 @@ impl Inquiry<'_> {
         let (pixels, blocks) = (group.sum("pixel_count") / count, group.sum("block_count") / count);
         let (cause, is_small) = match group.is_on_cpu() {
             true => (Cause::SmallCalls, (1..=SMALL_CALL_PIXELS).contains(&pixels)),
-            false => (
-                Cause::SmallBatch,
-                group.op.starts_with("cuda") && (1..SMALL_CALL_BLOCKS).contains(&blocks),
-            ),
+            false => {
+                (Cause::SmallBatch, group.is_on_gpu() && (1..SMALL_CALL_BLOCKS).contains(&blocks))
+            }
         };
         if is_small && count >= MANY_CALLS {
             let evidence = format!("Each of {count} calls had about {blocks} code-blocks.");

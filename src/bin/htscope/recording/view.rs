@@ -225,7 +225,7 @@ impl Group {
             let figures = self.keys.get(key).filter(|figures| figures.sum > 0);
             text.extend(figures.map(|it| format!(", {} of {name}", micros(it.sum))));
         }
-        if self.op.starts_with("cuda") { format!("{text}. {GPU_STAGES_NOTE}") } else { text + "." }
+        if self.is_on_gpu() { format!("{text}. {GPU_STAGES_NOTE}") } else { text + "." }
     }
 
     fn stage_table(&self) -> Table {
