@@ -53,6 +53,11 @@ impl Common {
         Calls::new(self.threads, self.profile)
     }
 
+    pub fn cpu(&self, calls: &Calls) -> Cpu {
+        let Self { max_memory, unfused, .. } = *self;
+        Cpu { threads: calls.workers.count(), max_memory, unfused, refine: false }
+    }
+
     /// Starts a GPU if it was asked for by name.
     pub fn decoding_fleet(&self, cpu: Cpu) -> Result<Fleet<dyn DecodeLane>> {
         let settings = self.gpu_settings(&cpu);

@@ -6,7 +6,6 @@ use super::common::{Calls, begin_call, common_methods};
 use super::options::DecoderOptions;
 use super::stream::DecodeStream;
 use crate::backend::DeviceImage;
-use crate::backend::cpu::Cpu;
 use crate::engine::{
     DecodeEngine, DecodeJob, DecodeOutcome, Decoded, Destination, Inputs, Request, run_now,
 };
@@ -51,7 +50,7 @@ impl Decoder {
     pub fn new(options: DecoderOptions) -> Result<Self> {
         let (common, settings) = (&options.common, options.settings());
         let calls = common.calls();
-        let cpu = Cpu { threads: calls.workers.count(), unfused: common.unfused, refine: false };
+        let cpu = common.cpu(&calls);
         let spare = Mutex::new(ImagePool::new(common.max_memory));
         let engine = Arc::new(DecodeEngine {
             fleet: Arc::new(common.decoding_fleet(cpu)?),

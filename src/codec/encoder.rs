@@ -46,11 +46,7 @@ impl Encoder {
     pub fn new(options: EncoderOptions) -> Result<Self> {
         let (common, settings) = (&options.common, options.settings()?);
         let calls = common.calls();
-        let cpu = Cpu {
-            threads: calls.workers.count(),
-            unfused: common.unfused,
-            refine: settings.refine,
-        };
+        let cpu = Cpu { refine: settings.refine, ..common.cpu(&calls) };
         let engine = Arc::new(EncodeEngine::new(common.fleet(cpu, "encoding")?, settings));
         Ok(Self { options, calls, engine, report: None })
     }

@@ -33,6 +33,11 @@ fn threads_share_the_strips_of_one_large_tile() {
     let image = picture(1024, 3000);
     let file = encoder(THREADS, Rate::Lossless).encode(&image).unwrap().to_vec();
     assert!(decoder().decode(&file).unwrap() == image);
+
+    // With little room beside the pixels, they take one strip at a time.
+    let options = DecoderOptions::default().backend(Backend::Cpu).threads(THREADS);
+    let mut frugal = Decoder::new(options.max_memory(image.format().byte_len() * 3 / 2)).unwrap();
+    assert!(frugal.decode(&file).unwrap() == image);
 }
 
 /// Four threads take two such images as two teams, three as one team, and four each alone.

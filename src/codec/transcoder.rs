@@ -81,7 +81,7 @@ impl Transcoder {
     pub fn new(options: TranscodeOptions) -> Result<Self> {
         options.request.check()?;
         let calls = options.common.calls();
-        let cpu = Cpu { threads: calls.workers.count(), unfused: false, refine: false };
+        let cpu = Cpu { unfused: false, ..options.common.cpu(&calls) };
         let fleet = Arc::new(options.common.fleet(cpu, "transcoding")?);
         Ok(Self { options, calls, report: None, fleet })
     }

@@ -53,8 +53,7 @@ fn an_image_over_the_budget_is_refused_before_its_file_is_read() {
 #[test]
 fn an_image_that_fits_only_without_its_file_decodes_with_a_warning() {
     let sandbox = Sandbox::with(&[]);
-    // A test build's own code takes 13 MB more of the allowance than a release's does.
-    write_sparse(&sandbox, "flat.pgm", b"P5 6000 5500 255\n", 33_000_017);
+    write_sparse(&sandbox, "flat.pgm", b"P5 6000 6000 255\n", 36_000_017);
     sandbox.run("encode flat.pgm -o flat.jph --backend cpu").succeeds();
     let flat = sandbox.read("flat.jph");
     write_sparse(&sandbox, "padded.jph", &[&flat[..], b"\0\0\0\0free"].concat(), 39_000_000);

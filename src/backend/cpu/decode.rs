@@ -7,7 +7,7 @@ use super::grid::{BlockRows, Readable, Ring, Shared};
 use super::ht::{BlockContext, BlockDecoder, Failure};
 use super::routines::Routines;
 use super::scratch::{Scratch, grow_states};
-use super::strips::{Block, Schedule};
+use super::strips::{Block, STRIP_UNIT, Schedule};
 use super::synthesis::{Group, Synthesiser};
 use crate::codestream::{Rect, Wavelet};
 use crate::error::{Error, Result};
@@ -36,6 +36,7 @@ const COST_OF_SHARING: f64 = 0.03;
 pub struct CpuDecoder {
     routines: &'static Routines,
     unfused: bool,
+    max_memory: u64,
     threads: Vec<ThreadState>,
 }
 
@@ -82,8 +83,8 @@ enum Task<'a> {
 }
 
 impl CpuDecoder {
-    pub fn new(unfused: bool) -> Self {
-        Self { routines: Routines::best(), unfused, threads: Vec::new() }
+    pub fn new(unfused: bool, max_memory: u64) -> Self {
+        Self { routines: Routines::best(), unfused, max_memory, threads: Vec::new() }
     }
 
     /// Decodes each of `work` into the image at the same place, unless the call is cancelled. The
@@ -129,6 +130,9 @@ impl CpuDecoder {
         memory::expect(2 * size_of_val(&units[..]) as u64)?;
         let (shared, single): (Vec<_>, Vec<_>) =
             units.into_iter().partition(|unit| threads > 1 && unit.samples() > fair_share);
+        let coded = work.iter().flat_map(|it| &it.tiles).map(|tile| tile.payload_bytes);
+        let held = work.iter().map(|it| it.plan.format.byte_len()).chain(coded).sum();
+        let room = self.max_memory.saturating_sub(held);
         recorder.region(|region| {
             workers.run(region, states, single.into_iter(), |unit, state, laps| {
                 unit.note_shortage(unit.run_alone(state, workers, laps));
@@ -139,10 +143,13 @@ impl CpuDecoder {
                 let mut teams = Vec::from_iter(states.chunks_exact_mut(size).take(alike.len()));
                 let strip_samples =
                     (2 * STRIP_SAMPLES * size as u64).min(MAX_STRIP_SAMPLES / teams.len() as u64);
+                let overlap =
+                    teams.len() as u64 * alike[0].overlapping_bytes(strip_samples) <= room;
+                let strip_samples = if overlap { strip_samples } else { STRIP_SAMPLES };
                 workers.run(region, &mut teams, alike.iter(), |unit, team, laps| {
                     unit.note_shortage(match team {
                         [alone] => unit.run_alone(alone, workers, laps),
-                        _ => unit.run_shared(workers, region, team, strip_samples),
+                        _ => unit.run_shared(workers, region, team, strip_samples, overlap),
                     });
                     laps.skip();
                 });
@@ -203,6 +210,14 @@ impl Unit<'_> {
         self.components[0].window.area() * self.components.len() as u64
     }
 
+    /// About what its rings take while three strips are in use, with the rows that the smaller
+    /// levels keep.
+    fn overlapping_bytes(&self, strip_samples: u64) -> u64 {
+        let row = u64::from(self.components[0].window.width()) * self.components.len() as u64;
+        let strip = strip_samples.max(row * u64::from(STRIP_UNIT));
+        (5 * strip).min(self.samples()) * size_of::<u32>() as u64
+    }
+
     fn first_window_stage(&self) -> Activity {
         match self.components {
             all if all.iter().any(|component| !component.levels.is_empty()) => Activity::Idwt,
@@ -234,16 +249,18 @@ impl Unit<'_> {
         Ok(())
     }
 
-    /// A strip's windows come after the next strip's blocks, so threads seldom wait for each other.
+    /// With `overlap`, a strip's windows come after the next strip's blocks, so threads seldom wait for
+    /// each other. Without, one strip follows the other, in half of the memory.
     fn run_shared(
         &self,
         workers: &Workers,
         region: &Region,
         states: &mut [ThreadState],
         strip_samples: u64,
+        overlap: bool,
     ) -> Result<()> {
         let mut arena = std::mem::take(&mut states[0].arena);
-        self.prepare(&mut arena, strip_samples, true, &mut region.laps())?;
+        self.prepare(&mut arena, strip_samples, overlap, &mut region.laps())?;
         let Arena { schedule, jobs, coefficients } = &mut arena;
         let (memory, rings) = (Shared::new(coefficients), &schedule.rings);
         let width = (self.components[0].window.width()
@@ -253,27 +270,34 @@ impl Unit<'_> {
         for next in 0..=strips.len() {
             let blocks = strips.get(next).map(|strip| schedule.tasks(strip, jobs, states.len()));
             // No blocks follow the last windows, to even out the threads' loads.
-            let size = if next + 1 < strips.len() {
+            let size = if overlap && next + 1 < strips.len() {
                 [width, u32::MAX]
             } else {
                 [SHARED_WIDTH, SHARED_HEIGHT]
             };
-            let before = next.checked_sub(1).map(|strip| windows(strips[strip].area, size));
+            let ready = next.checked_sub(overlap.into()).and_then(|strip| strips.get(strip));
+            let before = ready.map(|strip| windows(strip.area, size));
             phases.push(Vec::from_iter(blocks.into_iter().flatten().map(Task::Blocks)));
             phases.push(before.into_iter().flatten().map(Task::Window).collect());
         }
         // SAFETY: with three phases at once, a strip's blocks are done before its windows begin,
         // and run beside the windows of at most the two strips before, whose rows the rings keep.
+        // With one at a time, nothing is written beside a window.
         let readable = unsafe { Readable::while_written(memory) };
-        workers.run_phases(region, states, &phases, 3, |task, ThreadState { tools, .. }, laps| {
-            match *task {
+        let at_once = if overlap { 3 } else { 1 };
+        workers.run_phases(
+            region,
+            states,
+            &phases,
+            at_once,
+            |task, ThreadState { tools, .. }, laps| match *task {
                 _ if workers.is_cancelled() || self.shortage.get().is_some() => {}
                 Task::Window(window) => {
                     self.note_shortage(self.synthesise(window, rings, readable, tools, laps))
                 }
                 Task::Blocks(task) => self.decode_blocks(task, jobs, rings, memory, tools, laps),
-            }
-        });
+            },
+        );
         states[0].arena = arena;
         Ok(())
     }

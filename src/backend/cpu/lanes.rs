@@ -18,6 +18,7 @@ const ENCODED_SAMPLES_PER_THREAD: u64 = 1 << 19;
 #[derive(Clone, Copy)]
 pub struct Cpu {
     pub threads: usize,
+    pub max_memory: u64,
     pub unfused: bool,
     /// Whether encoded blocks get SigProp and MagRef passes.
     pub refine: bool,
@@ -47,7 +48,8 @@ impl Backend<dyn DecodeLane> for Cpu {
     }
 
     fn new_lane(&self, _: u32) -> Result<Box<dyn DecodeLane>> {
-        Ok(Box::new(CpuDecodeLane { decoder: CpuDecoder::new(self.unfused), outcomes: Vec::new() }))
+        let decoder = CpuDecoder::new(self.unfused, self.max_memory);
+        Ok(Box::new(CpuDecodeLane { decoder, outcomes: Vec::new() }))
     }
 }
 

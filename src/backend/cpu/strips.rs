@@ -11,7 +11,7 @@ use crate::codestream::{Orientation, Rect};
 use crate::plan::{BlockJob, ComponentJob, TilePlan};
 
 /// The rows that one row of 64×64 blocks in the largest subbands makes.
-const STRIP_UNIT: u32 = 128;
+pub const STRIP_UNIT: u32 = 128;
 /// Strips end this far above a multiple of the unit, so that the wavelet's look-ahead does not
 /// call for the next row of blocks.
 const LOOK_AHEAD: u32 = 4;
