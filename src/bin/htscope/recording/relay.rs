@@ -60,7 +60,8 @@ pub struct Relay;
 #[cfg(not(unix))]
 impl Relay {
     pub fn start() -> Result<Self> {
-        let _ = signal_hook::flag::register(signal_hook::consts::SIGINT, Default::default());
+        let ignored = std::sync::Arc::<std::sync::atomic::AtomicBool>::default();
+        let _ = signal_hook::flag::register(signal_hook::consts::SIGINT, ignored);
         Ok(Self)
     }
 
