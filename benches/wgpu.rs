@@ -19,15 +19,13 @@ type Key = (&'static str, fn(&DecodeReport) -> Option<u64>);
 
 const WARM_UP_CALLS: usize = 3;
 const CALLS: usize = 9;
-const KEYS: [Key; 7] = [
+const KEYS: [Key; 3] = [
     ("profiled", |report| Some(report.wall_total_us)),
     ("busy", |report| report.gpu_busy_us),
     ("kernel", |report| report.gpu_kernel_us),
-    ("h2d", |report| Some(report.h2d_us)),
-    ("ht_cleanup", |report| Some(report.ht_cleanup_us)),
-    ("idwt", |report| Some(report.idwt_us)),
-    ("status_d2h", |report| Some(report.status_d2h_us)),
 ];
+/// Their times are taken unrounded, since some last only a few microseconds.
+const STAGES: [&str; 5] = ["payload_upload", "job_upload", "ht_cleanup", "idwt", "status_d2h"];
 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
@@ -67,7 +65,7 @@ fn main() -> Outcome<()> {
     };
     let (files, images) = (files::read(Path::new(folder))?, images.parse::<usize>()?);
     let mut decoder = Decoder::new(DecoderOptions::default().backend(backend.parse()?))?;
-    let key = |name, times| format!(" {name}_us={:.3}", median(times) / images as f64);
+    let key = |name, times| format!(" {name}_us={:.4}", median(times) / images as f64);
     let plain = calls(&mut decoder, &files, images)?.into_iter().map(|(wall, _)| wall);
     let mut line = format!("backend={backend} images={images}") + &key("wall", plain.collect());
     decoder.set_profile(true);
@@ -78,6 +76,10 @@ fn main() -> Outcome<()> {
     }
     for (name, value) in KEYS {
         line += &key(name, reports.iter().filter_map(value).map(|it| it as f64).collect());
+    }
+    for stage in STAGES {
+        let own = reports.iter().flat_map(|it| &it.activities).filter(|it| it.name == stage);
+        line += &key(stage, own.map(|it| it.device_ns as f64 / 1e3).collect());
     }
     println!("{line}");
     Ok(())

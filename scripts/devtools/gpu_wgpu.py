@@ -16,7 +16,7 @@ MOST_IDLE_SHARE = 0.1
 STALL_US, MOST_STALL_EFFECT = 300, 0.05
 # So long that the host's work before the first submission counts for little.
 LONG_BATCH = 256
-STAGES = ("h2d", "ht_cleanup", "idwt", "status_d2h")
+STAGES = ("payload_upload", "job_upload", "ht_cleanup", "idwt", "status_d2h")
 
 
 def _claim(holds: bool, text: str) -> str:
@@ -85,7 +85,7 @@ def _times(root: Path) -> Iterator[str]:
         before, after = (_bench(root, name, images, "wgpu", it) for it in (None, env))
         pairs = {it: (float(before[f"{it}_us"]), float(after[f"{it}_us"])) for it in STAGES}
         holds = all(abs(new - old) <= MOST_STALL_EFFECT * old for old, new in pairs.values())
-        moves = ", ".join(f"{stage} {old} to {new}" for stage, (old, new) in pairs.items())
+        moves = ", ".join(f"{stage} {old:.4g} to {new:.4g}" for stage, (old, new) in pairs.items())
         walls = f"wall {before['profiled_us']} to {after['profiled_us']}"
         yield _claim(holds, f"{name} ×{images}, stalled for {STALL_US} µs: {moves}; {walls}")
 
