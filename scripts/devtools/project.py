@@ -61,8 +61,11 @@ def _test_name(target: dict[str, Any]) -> str:
 
 
 def build_extension(profile: str) -> Path:
-    """Return the Python package's extension module, built as maturin would build it."""
-    arguments = ["build", "--package=htscope-python", f"--profile={profile}"]
+    """Return the Python package's extension module. A release is built as maturin does it."""
+    # With these it shares the dependencies that `cargo test --workspace` has built.
+    as_for_tests = ["--workspace", "--lib", "--example=round_trip"]
+    targets = as_for_tests if profile == "dev" else ["--package=htscope-python"]
+    arguments = ["build", *targets, f"--profile={profile}"]
     built = _messages(*arguments, PYO3_BUILD_EXTENSION_MODULE="1")
     (library,) = (
         each
