@@ -2,13 +2,16 @@
 //! unless it says otherwise.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Fence, Session};
 use crate::codestream::{Assembly, CodedBlock, RecodedBlock};
 use crate::error::{Error, Result};
 use crate::image::{DeviceMemory, Encoded, Image, Owner, Pitch};
 use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram, ImageWork, Recoding};
+
+/// How long a device may be silent. The drivers' own waits have no limit, which is why they are polled.
+pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
 /// Tells when a device has done a lane's work.
 pub trait Signal: Send + Sync {
@@ -19,9 +22,14 @@ pub trait Signal: Send + Sync {
         None
     }
 
-    /// The error for a device that has been silent for so long.
-    fn no_answer(&self, seconds: u64) -> Error {
-        super::no_answer(seconds)
+    /// Whether a wait that began at `start` has met silence for longer than [`WAIT_LIMIT`].
+    fn is_overdue(&self, start: Instant) -> bool {
+        self.last_answer().map_or(start, |answer| answer.max(start)).elapsed() > WAIT_LIMIT
+    }
+
+    /// The error for a device that is overdue.
+    fn no_answer(&self) -> Error {
+        super::no_answer(WAIT_LIMIT.as_secs())
     }
 }
 

@@ -13,6 +13,8 @@ use std::sync::Arc;
 
 pub use self::cpu::{drop_faulty_blocks, time_each_block};
 pub use self::device_image::{DeviceImage, Surface};
+#[cfg(feature = "wgpu")]
+use self::lanes::WAIT_LIMIT;
 pub use self::lanes::{
     Coded, DecodeLane, EncodeLane, Lane, Signal, Target, TranscodeLane, Workspace,
 };

@@ -17,8 +17,6 @@ use crate::error::Error;
 use crate::profile::{Activity, Announcement, Recorder};
 use crate::runtime::{Helpers, Workers, lock, pause};
 
-/// The drivers' own waits have no time limit, which is why devices are polled.
-const WAIT_LIMIT: Duration = Duration::from_secs(30);
 /// Work that is cancelled usually ends within this time, and then leaves nothing running.
 const CANCELLATION_GRACE: Duration = Duration::from_millis(200);
 /// A wait that has lasted this long is not made noticeably longer by sleeping.
@@ -236,11 +234,7 @@ fn outcome_of<Item>(waiting: &mut Waiting<Item>) -> Option<Result<(), (Error, Ab
             let since = waiting.cancelled.get_or_insert_with(Instant::now);
             (since.elapsed() > CANCELLATION_GRACE).then_some(cancelled)?
         }
-        Ok(()) => {
-            let Waiting { signal, since, .. } = waiting;
-            let silence = signal.last_answer().map_or(*since, |it| it.max(*since)).elapsed();
-            (silence > WAIT_LIMIT).then(|| signal.no_answer(WAIT_LIMIT.as_secs()))?
-        }
+        Ok(()) => waiting.signal.is_overdue(waiting.since).then(|| waiting.signal.no_answer())?,
     };
     Some(Err((error, Abandoned::Running)))
 }

@@ -12,14 +12,12 @@ use super::adapters::{REQUIRED_FEATURES, adapter, check_process};
 use super::info::unavailable;
 use super::shaders::Pipelines;
 use super::timer::Clock;
-use crate::backend::{Signal, use_the_cpu};
+use crate::backend::{Signal, WAIT_LIMIT, use_the_cpu};
 use crate::error::{Error, ErrorKind, Remedy, Result};
 use crate::runtime::lock;
 
 /// Larger submissions gain nothing, and on a slow GPU the system's watchdog could end them.
 const MOST_BUFFER_BYTES: u64 = 1 << 30;
-/// As long as the scheduler waits.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 const SPIN_LIMIT: Duration = Duration::from_millis(1);
 const NAP: Duration = Duration::from_micros(100);
 const APPLE: u32 = 0x106B;
@@ -169,7 +167,9 @@ impl Mappings {
         wanted: impl IntoIterator<Item = (&'a Buffer, MapMode)>,
     ) {
         self.context.queue.submit([encoder.finish()]);
-        wanted.into_iter().for_each(|(buffer, mode)| self.ask_for(buffer, mode));
+        for (buffer, mode) in wanted {
+            self.ask_for(buffer, mode);
+        }
     }
 
     /// If that fails, so does the first access to the buffer.
@@ -187,7 +187,7 @@ impl Mappings {
         let start = Instant::now();
         while !self.has_come()? {
             go_on()?;
-            if self.last_answer().map_or(start, |it| it.max(start)).elapsed() > PATIENCE {
+            if self.is_overdue(start) {
                 return Ok(false);
             }
             if start.elapsed() > SPIN_LIMIT {
@@ -211,7 +211,7 @@ impl Signal for Mappings {
         *lock(&self.context.health.last_answer)
     }
 
-    fn no_answer(&self, seconds: u64) -> Error {
-        failed(format!("the GPU has not answered for {seconds} s"))
+    fn no_answer(&self) -> Error {
+        failed(format!("the GPU has not answered for {} s", WAIT_LIMIT.as_secs()))
     }
 }

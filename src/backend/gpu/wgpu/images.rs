@@ -8,7 +8,7 @@ use wgpu::{Buffer, MapMode};
 
 use super::adapters::is_forked;
 use super::buffers::{self, Host};
-use super::context::{Context, Mappings, PATIENCE};
+use super::context::{Context, Mappings};
 use crate::backend::{Signal, Surface};
 use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::{Pitch, PixelFormat};
@@ -95,7 +95,7 @@ impl WgpuSurface {
             encoder.copy_buffer_to_buffer(&output.buffer, bytes.start as u64, &readback, 0, size);
             mappings.submit(encoder, [(&readback, MapMode::Read)]);
             if !mappings.wait(|| Ok(()))? {
-                return Err(mappings.no_answer(PATIENCE.as_secs()));
+                return Err(mappings.no_answer());
             }
             buffers::read(&readback, |pixels| {
                 match patch {

@@ -75,8 +75,9 @@ impl Round {
         let places = Staging::of(&layout, dispatches.len());
         let is_timed = session.recorder.enabled();
         let (buffers, timing) = session.recorder.host(Activity::Alloc, || {
-            let shaders = dispatches.iter().map(|it| it.shader).chain([Shader::Copy]);
-            shaders.map(|shader| context.pipeline(shader)).try_for_each(|it| it.map(drop))?;
+            for shader in dispatches.iter().map(|it| it.shader).chain([Shader::Copy]) {
+                context.pipeline(shader)?;
+            }
             let buffers = Buffers::reserve(&layout, &places, goes_to_host, &mut means)?;
             Result::Ok((buffers, is_timed.then(|| means.berth.prepare_timer(context))))
         })?;

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use wgpu::{Buffer, BufferUsages, CommandEncoder, ComputePassTimestampWrites, MapMode, QuerySet};
 
 use super::buffers;
-use super::context::{Context, Mappings, PATIENCE};
+use super::context::{Context, Mappings};
+use crate::backend::WAIT_LIMIT;
 use crate::backend::gpu::timer::Span;
 use crate::error::{Error, ErrorKind, Phrase, Remedy, Result, Setting};
 use crate::runtime::{Workers, lock};
@@ -89,7 +90,7 @@ impl Timer {
                 self.arrival.submit(encoder, [(readings, MapMode::Read)]);
             }
             if !self.arrival.wait(|| workers.go_on())? {
-                let cause = format!("the timestamps were not back in {} s", PATIENCE.as_secs());
+                let cause = format!("the timestamps were not back in {} s", WAIT_LIMIT.as_secs());
                 return Err(fault(cause, "see what else is using the GPU"));
             }
             let own = ..passes * size_of::<Stamps>();

@@ -144,7 +144,6 @@ records! {
         pub system: String,
         pub processor: String,
         pub cores: usize,
-        /// Only if the run used it.
         /// The CUDA device that was used.
         pub gpu: Option<Gpu>,
         /// The wgpu adapter that was used, with its API.
