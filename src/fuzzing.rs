@@ -10,8 +10,8 @@ use crate::plan::FileIndex;
 use crate::plan::{Gather, ImagePlan, Selection};
 use crate::profile::Region;
 use crate::{
-    Backend, BlockCoder, ByRange, Decoder, DecoderOptions, ErrorKind, Layout, Picture, ReadRanges,
-    Request, Source, inspect,
+    Backend, BlockCoder, ByRange, Decoder, DecoderOptions, ErrorKind, Layout, Patch, Picture,
+    ReadRanges, Request, Slide, SlideLevel, Source, inspect,
 };
 
 /// Larger images would only make each run slower.
@@ -27,10 +27,13 @@ pub fn boxes(file: &[u8]) {
     }
     drop(container::colour_description(file.into()));
     drop(container::metadata_kinds(file.into()));
+    drop(container::read_metadata(file.into()));
+    drop(container::box_names(file.into()));
 }
 
 pub fn markers(file: &[u8]) {
     drop(inspect(file));
+    drop(Source::for_one_pass(file).and_then(|source| source.contents()));
     let input = Input::from(file);
     let Ok(header) = Header::read_main(input, 0..file.len()) else { return };
     drop(header.estimate_index(header.size.tile_grid(), MAX_MEMORY));
@@ -85,6 +88,54 @@ pub fn dicom(file: &[u8]) {
     }
 }
 
+/// Reads a corner of each level, from memory and by range.
+pub fn slides(file: &[u8]) {
+    thread_local! {
+        static DECODER: RefCell<Decoder> = RefCell::new(Decoder::new(decoder_options()).expect("the CPU is there"));
+    }
+    let read = |slide: Slide| {
+        let corner = |(number, level): (usize, &SlideLevel)| {
+            let [width, height] = [level.width, level.height].map(|side| side.min(40));
+            Patch::new(number, level.width - width, level.height - height, width, height)
+        };
+        let patches = slide.levels().iter().enumerate().take(4).map(corner);
+        DECODER.with_borrow_mut(|decoder| slide.read(decoder, patches))
+    };
+    let Ok(whole) = Slide::new([file.to_vec()]).map(read) else { return };
+    let by_range = ByRange::new(InRanges(file.to_vec())).and_then(|it| Slide::new([it])).map(read);
+    for (one, other) in whole.iter().zip(by_range.expect("it opens from memory")) {
+        assert!(one.is_err() || other.is_err() || *one == other);
+    }
+}
+
+/// Re-codes DICOM of any transfer syntax, and splices the tiles of any other file.
+#[cfg(feature = "migrate")]
+pub fn migration(file: &[u8]) {
+    use crate::{EncoderOptions, Migrator, TranscodeOptions, Transcoder};
+    thread_local! {
+        static CODECS: RefCell<(Migrator, Transcoder)> = {
+            let encoding = EncoderOptions::default().backend(Backend::Cpu).threads(1);
+            let transcoding = TranscodeOptions::default().backend(Backend::Cpu).threads(1);
+            let migrator = Migrator::progressive(encoding.max_memory(MAX_MEMORY));
+            let transcoder = Transcoder::new(transcoding.max_memory(MAX_MEMORY));
+            RefCell::new(migrator.ok().zip(transcoder.ok()).expect("the CPU is there"))
+        };
+    }
+    CODECS.with_borrow_mut(|(migrator, transcoder)| {
+        if container::Meta::read(file).is_some() {
+            if let Ok(output) = migrator.recode_batch([file]).remove(0) {
+                assert!(inspect(&output.bytes).is_ok());
+            }
+        } else if let Ok(source) = Source::for_one_pass(file) {
+            drop(transcoder.transcode_in_tiles(&source, None, std::io::Cursor::new(Vec::new())));
+        }
+    });
+}
+
+fn decoder_options() -> DecoderOptions {
+    DecoderOptions::default().backend(Backend::Cpu).threads(1).max_memory(MAX_MEMORY)
+}
+
 pub fn ht_blocks(file: &[u8]) {
     blocks(file, BlockCoder::Classic);
 }
@@ -112,8 +163,7 @@ impl ReadRanges for InRanges {
 fn blocks(file: &[u8], left_out: BlockCoder) {
     thread_local! {
         static DECODERS: RefCell<[Decoder; 2]> = RefCell::new([false, true].map(|partial| {
-            let options = DecoderOptions::default().backend(Backend::Cpu).threads(1);
-            Decoder::new(options.max_memory(MAX_MEMORY).allow_partial(partial)).expect("the CPU is there")
+            Decoder::new(decoder_options().allow_partial(partial)).expect("the CPU is there")
         }));
     }
     let Ok(source) = Source::new(file) else { return };

@@ -19,10 +19,13 @@ pub mod internals;
 mod io;
 mod limits;
 mod memory;
+#[cfg(feature = "migrate")]
+mod migrate;
 mod picture;
 mod plan;
 mod profile;
 mod runtime;
+mod slide;
 
 pub use backend::DeviceImage;
 pub use backend::gpu::cuda::{
@@ -30,9 +33,10 @@ pub use backend::gpu::cuda::{
 };
 pub use backend::gpu::wgpu::{AdapterInfo, adapters};
 pub use codec::{
-    Backend, BatchLimits, BlockSurvey, DecodeStream, Decoder, DecoderOptions, EncodeStream,
-    Encoder, EncoderOptions, ImageInfo, Rate, Received, Signature, Source, SurveyedBlock,
-    TranscodeInput, TranscodeOptions, Transcoder, inspect, survey_blocks, time_blocks, transcode,
+    Backend, Bands, BatchLimits, BlockSurvey, Contents, DecodeStream, Decoder, DecoderOptions,
+    EncodeStream, Encoder, EncoderOptions, ImageInfo, Rate, Received, Signature, Source,
+    SurveyedBlock, TiledFile, TranscodeInput, TranscodeOptions, Transcoder, inspect, survey_blocks,
+    time_blocks, transcode,
 };
 pub use codestream::{BlockCoder, PacketOrder, Wavelet};
 pub use container::{ContainerKind, dicom_values};
@@ -43,12 +47,14 @@ pub use error::{
 };
 pub use image::colour::{Alpha, ColourSpace};
 pub use image::{
-    Component, DeviceBuffer, Encoded, HostBuffer, Image, Layout, Loss, PixelFormat, Pixels,
-    SampleType, Samples, Strided,
+    Component, DeviceBuffer, Encoded, HostBuffer, Image, Layout, Loss, Metadata, PixelFormat,
+    Pixels, SampleType, Samples, Strided,
 };
 pub use io::{ByRange, FileBytes, FileOptions, ReadRanges, SourceBytes};
 pub use limits::DEFAULT_MAX_MEMORY;
 pub use memory::{check_memory_available, memory_under_caps};
+#[cfg(feature = "migrate")]
+pub use migrate::{MigratedFile, MigrationOutcome, Migrator, Trees};
 pub use picture::{Conversion, Depth, Picture, Presentation};
 pub use profile::{
     ActivityTime, Bound, DecodeReport, EncodeReport, HostSlice, JobProfile, JobReport, JobSpan,
@@ -57,3 +63,4 @@ pub use profile::{
     profile_summaries, trace_path,
 };
 pub use runtime::Cancellation;
+pub use slide::{Patch, Slide, SlideLevel};

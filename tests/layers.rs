@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use source_paths::{NamedPath, paths_in};
 
 /// A module may use those of its own row and of the rows before it.
-const LAYERS: [&[&str]; 11] = [
+const LAYERS: [&[&str]; 12] = [
     &["error", "limits", "memory"],
     &["profile"],
     &["runtime"],
@@ -21,6 +21,7 @@ const LAYERS: [&[&str]; 11] = [
     &["engine"],
     &["picture"],
     &["codec"],
+    &["slide", "migrate"],
 ];
 /// These may use any layer, and no layer may use them.
 const OUTSIDE: [&str; 4] = ["lib", "bin", "fuzzing", "internals"];

@@ -5,11 +5,12 @@
 
 from ._decoder import Decoder, decode, decode_batch, decode_iter
 from ._devices import adapters, devices, profiler_start, profiler_stop
-from ._dicom import read_series, register_pydicom
+from ._dicom import Geometry, encode_dataset, read_series, register_pydicom
 from ._encoder import Encoder, encode, encode_batch
 from ._errors import CudaError, Error, InputError, OutOfMemoryError, PartialImageWarning, WgpuError
 from ._native import VERSION, DeviceArray
 from ._profile import Profile, flush_profile, label, profile
+from ._slide import Slide, SlideLevel
 from ._source import Request, Source, info
 from ._transcoder import Transcoder, transcode
 
@@ -22,11 +23,14 @@ __all__ = [
     "DeviceArray",
     "Encoder",
     "Error",
+    "Geometry",
     "InputError",
     "OutOfMemoryError",
     "PartialImageWarning",
     "Profile",
     "Request",
+    "Slide",
+    "SlideLevel",
     "Source",
     "Transcoder",
     "WgpuError",
@@ -37,6 +41,7 @@ __all__ = [
     "devices",
     "encode",
     "encode_batch",
+    "encode_dataset",
     "flush_profile",
     "info",
     "label",

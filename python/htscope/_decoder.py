@@ -35,6 +35,8 @@ class Decoder(Codec[_native.Decoder]):
         max_memory: the bytes that one image may take; 8 GiB by default.
         layout: "interleaved" gives (height, width, channels), "planar" (channels, height, width),
             and "components" a list of (height, width). One channel has no axis of its own.
+        picture: apply the file's palette, channel order, upsampling and colours, as the command
+            does for a picture file.
         allow_partial: decode what there is of a damaged file, with a `PartialImageWarning`.
         unfused: run each stage alone, so that the profile times each.
     """
@@ -76,8 +78,8 @@ class Decoder(Codec[_native.Decoder]):
     ) -> Any:
         """Decode a path, bytes, a buffer, a binary file object, a `Source` or a `Request`.
 
-        Returns the codestream's own samples as a NumPy array, or with `to_device` as a
-        `DeviceArray`. The other arguments are those of a `Request`.
+        Returns a NumPy array, or with `to_device` a `DeviceArray`. The other arguments are those
+        of a `Request`. For a part of an image, a file object that can seek is read by range.
         """
         if not isinstance(source, Request):
             source = Request(source, region, reduce, layers, frame)
@@ -127,7 +129,7 @@ class Decoder(Codec[_native.Decoder]):
         if device is not None:
             began, native = _profile.begin(), self._reaching({device})._native
             with parts_in_requests():
-                outcome = native.fill_device(inputs, CudaArray(out, device), began > 0)
+                outcome = native.fill_device(inputs, CudaArray(out, device), began > 0, True)
             self._finish(outcome, began, inputs, True, False)
         elif is_tensor(out):
             # For a tensor in host memory, this is the same memory.
@@ -155,11 +157,12 @@ class Decoder(Codec[_native.Decoder]):
         else:
             self._fill_by_copying(inputs, out)
 
-    def _fill_as_coded(self, inputs: Sequence[Input], out: NDArray[Any]) -> list[Any]:
+    def _fill_as_coded(self, inputs: Sequence[Input], out: NDArray[Any] | DeviceArray) -> list[Any]:
         """Fill a new array, for a caller that applies the header. Return each error, or None."""
-        began = _profile.begin()
+        began, native = _profile.begin(), self._native
+        fill = native.fill_device if isinstance(out, DeviceArray) else native.fill_host
         with parts_in_requests():
-            outcome = self._native.fill_host(inputs, out, began > 0, False)
+            outcome = fill(inputs, out, began > 0, False)
         assert outcome is not None
         return self._finish(outcome, began, inputs, True, True)
 
@@ -190,9 +193,10 @@ class Decoder(Codec[_native.Decoder]):
         inputs: Sequence[Input],
         batch: bool,
         return_exceptions: bool,
+        path: str | None = None,
     ) -> list[Any]:
         results, notes, report = outcome
-        _profile.add(report, "decode_batch" if batch else "decode", began)
+        _profile.add(report, path or ("decode_batch" if batch else "decode"), began)
         for number, is_partial, text in notes:
             warn_of_image(label(inputs, number, batch), is_partial, text)
         return settle(results, inputs, batch, return_exceptions)

@@ -18,6 +18,7 @@ class Encoder(Codec[_native.Encoder]):
     Options:
         qstep, quality, bpp: at most one of a quantisation step (0.00001 to 0.5 of the samples'
             range), a visual quality (1 to 100), and the most bits for each pixel.
+        irreversible: with `bpp`, use the 9/7 wavelet even where lossless coding would fit.
         bit_depth: the bits in use, if fewer than the samples' type has.
         layout: the order of the array's axes, as for `Decoder`. With "components" an image is a
             list of arrays, of which the later ones may be subsampled.

@@ -13,7 +13,7 @@ class Error(Exception):
 
     kind: str = "invalid_request"
     """`unknown_format`, `truncated`, `corrupt`, `unsupported`, `limit`, `invalid_request`,
-    `cuda_unavailable`, `cuda`, `wgpu_unavailable` or `wgpu`."""
+    `io`, `cuda_unavailable`, `cuda`, `wgpu_unavailable` or `wgpu`."""
     offset: int | None = None
     """The position in the file at which the fault was found."""
 
@@ -24,6 +24,10 @@ class InputError(Error, ValueError):
 
 class OutOfMemoryError(InputError, MemoryError):
     """The system or the GPU has too little memory for the work, or a thread cannot start."""
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written, or has changed while it was being read."""
 
 
 class CudaError(Error, RuntimeError):
@@ -42,6 +46,8 @@ def from_native(kind: str, message: str, offset: int | None, is_out_of_memory: b
     error: Error
     if is_out_of_memory:
         error = OutOfMemoryError(message)
+    elif kind == "Io":
+        error = FileError(message)
     elif kind.startswith("Wgpu"):
         error = WgpuError(message)
     else:

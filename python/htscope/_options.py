@@ -35,6 +35,7 @@ class _Structure(TypedDict, total=False):
 
 class DecoderOptions(_Common, total=False):
     allow_partial: bool
+    picture: bool
 
 
 class EncoderOptions(_Common, _Structure, total=False):
@@ -42,11 +43,16 @@ class EncoderOptions(_Common, _Structure, total=False):
     qstep: float
     quality: int
     bpp: float
+    irreversible: bool
     colour_transform: bool
 
 
 class TranscodeOptions(_Resources, _Structure, total=False):
     pass
+
+
+class MigrateOptions(RunOptions, total=False):
+    progressive: bool
 
 
 def require_run_options(options: RunOptions) -> None:

@@ -4,11 +4,12 @@ import json
 import mmap
 import os
 import pathlib
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO, Any, NamedTuple, Self
 
 from . import _native
 from ._errors import Error, blame
+from ._ranges import Reader, reader_for, reader_of
 
 Path = str | os.PathLike[str]
 File = Path | bytes | bytearray | memoryview | mmap.mmap | IO[bytes]
@@ -21,27 +22,34 @@ class Source(_native.Source):
     Its headers are read once, as requests need them. Threads and decoders can share it. A large
     file is mapped into memory, and must not change while it is open. It is pickled as its path, or
     as its bytes if it was made from those.
+
+    A file object is read whole at once. With `lazy=True`, each request reads only the ranges that
+    it needs, counted from the object's position now. The object then has to stay open, and is what
+    is pickled.
     """
 
     _path: str
+    _reader: Reader | None
 
-    def __new__(cls, file: File) -> Self:
+    def __new__(cls, file: File, *, lazy: bool = False) -> Self:
+        name, reader = name_of(file), reader_for(file) if lazy else None
         try:
-            source = super().__new__(cls, file)
+            source = super().__new__(cls, file, reader)
         except Error as error:
-            raise blame(error, name_of(file)) from None
-        name = name_of(file)
-        source._path = name and str(pathlib.Path(name).absolute())
+            raise blame(error, name) from None
+        source._path, source._reader = name and str(pathlib.Path(name).absolute()), reader
         return source
 
     @cached_property
     def info(self) -> dict[str, Any]:
         """What `htscope.info` gives for the file."""
-        described: dict[str, Any] = json.loads(self._info())
-        return described
+        header, contents = json.loads(self._info())
+        return {**header, **contents}
 
-    def __reduce__(self) -> tuple[type[Self], tuple[File]]:
-        return type(self), (self._path or self._bytes(),)
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._reader is None:
+            return type(self), (self._path or self._bytes(),)
+        return partial(type(self), lazy=True), (self._path or self._reader,)
 
     def __repr__(self) -> str:
         return f"Source({self._path!r})" if self._path else "Source(<bytes>)"
@@ -67,9 +75,12 @@ Input = File | Source | Request
 def info(file: File | Source) -> dict[str, Any]:
     """Read a file's main header: `width`, `height`, `components`, `frames`, `levels` and more.
 
-    The keys are those of `htscope info --json`.
+    The keys are those of `htscope info --json`, but for a slide's levels, which `Slide` has.
     """
-    return (file if isinstance(file, Source) else Source(file)).info
+    if isinstance(file, Source):
+        return file.info
+    reader: Any = None if name_of(file) else reader_of(file)
+    return Source(reader or file, lazy=reader is not None).info
 
 
 def name_of(given: object) -> str:

@@ -73,6 +73,8 @@ pub struct Capabilities {
     pub ran_on: RanOn,
     /// Whether it reads the code-blocks of Part 1.
     pub decodes_classic_blocks: bool,
+    /// Whether pixels can be [copied to it](DecodeLane::upload).
+    pub takes_pixels: bool,
 }
 
 /// How much work a back end takes at once.

@@ -2,17 +2,19 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::common::{Calls, begin_call, common_methods};
+use super::common::{Calls, Common, begin_call, common_methods};
 use super::options::DecoderOptions;
 use super::stream::DecodeStream;
-use crate::backend::DeviceImage;
+use crate::backend::{DeviceImage, Session};
 use crate::engine::{
-    DecodeEngine, DecodeJob, DecodeOutcome, Decoded, Destination, Inputs, Request, run_now,
+    DecodeEngine, DecodeJob, DecodeOutcome, Decoded, Destination, Inputs, Place, Request, run_now,
 };
 use crate::error::{Result, Warning};
-use crate::image::{DeviceBuffer, HostBuffer, Image, ImagePool, Loss, PixelFormat};
+use crate::image::{
+    DeviceBuffer, HostBuffer, Image, ImagePool, Layout, Loss, PixelFormat, check_format,
+};
 use crate::profile::{DecodeFacts, DecodeReport, RanOn, Recorder, Residency};
-use crate::runtime::lock;
+use crate::runtime::{Workers, lock};
 
 const SINGLE: &str = "decode";
 pub(super) const BATCH: &str = "decode_batch";
@@ -143,7 +145,54 @@ impl Decoder {
 
     /// The shape that decoding would give, from the main header alone.
     pub fn format_of<'a>(&self, request: impl Into<Request<'a>>) -> Result<PixelFormat> {
-        request.into().format(self.engine.settings.layout)
+        self.engine.settings.format_of(request.into())
+    }
+
+    /// Copies an image to one of the decoder's GPUs. It is not a decode, and has no report.
+    pub fn upload(&mut self, image: Image) -> Result<DeviceImage> {
+        self.upload_batch(vec![image]).remove(0)
+    }
+
+    /// Memory on the decoder's first GPU, to [decode into](Self::decode_batch_into_device) part by
+    /// part. Until then it holds anything.
+    pub fn new_device_image(&mut self, format: &PixelFormat) -> Result<DeviceImage> {
+        check_format(format)?;
+        self.start_for_uploads()?;
+        self.engine.fleet.device(Place::AnyGpu).new_images(&[format]).remove(0)
+    }
+
+    pub(crate) fn upload_batch(&mut self, images: Vec<Image>) -> Vec<Result<DeviceImage>> {
+        if let Err(error) = self.start_for_uploads() {
+            return images.iter().map(|_| Err(error.clone())).collect();
+        }
+        let notes = Vec::from_iter(images.iter().map(|it| (it.loss.clone(), it.warnings.clone())));
+        let mut session = Session { workers: self.workers(), recorder: Recorder::start(false) };
+        let job = DecodeJob::uploading(self.engine.clone(), images, &mut session);
+        let mut uploaded = run_now(job, &self.engine.fleet, session).0.finish(device_image).results;
+        for (image, (loss, warnings)) in uploaded.iter_mut().zip(notes) {
+            if let Ok(image) = image {
+                (image.loss, image.warnings) = (loss, warnings);
+            }
+        }
+        uploaded
+    }
+
+    fn start_for_uploads(&self) -> Result<()> {
+        self.engine.check_uploads()?;
+        self.engine.fleet.start_gpus(true, &mut Recorder::start(false)).map(drop)
+    }
+
+    pub(crate) fn common(&self) -> &Common {
+        &self.options.common
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.engine.settings.layout
+    }
+
+    /// For work between its calls, with the same threads and cancellation.
+    pub(crate) fn workers(&self) -> Workers {
+        self.calls.workers.for_call(self.calls.cancellation.clone())
     }
 
     /// Takes back an image's memory for later calls, which spares them the cost of fresh pages.
@@ -230,6 +279,7 @@ pub(super) fn conclude<T>(
         block_count,
         classic_block_count,
         payload_bytes,
+        reads: outcome.reads,
     };
     let failures = recorder.failures();
     let report = (image_count > 0).then(|| recorder.finish_decode(facts)).flatten();

@@ -76,6 +76,10 @@ impl Encoder {
 
     common_methods!(engine.fleet);
 
+    pub(super) fn options(&self) -> &EncoderOptions {
+        &self.options
+    }
+
     fn run(&mut self, path: &str, images: Vec<Pixels>) -> Vec<Result<Encoded>> {
         self.report = None;
         let _call = begin_call(path);

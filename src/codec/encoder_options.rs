@@ -30,18 +30,20 @@ pub enum Rate {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct EncoderOptions {
-    pub(super) common: Common,
-    rate: Rate,
+    pub(crate) common: Common,
+    pub(crate) rate: Rate,
     refine: bool,
-    container: ContainerKind,
-    levels: u8,
+    irreversible: bool,
+    pub(super) container: ContainerKind,
+    pub(crate) levels: u8,
+    pub(crate) part_per_resolution: bool,
     block_size: [u32; 2],
-    tile_size: Option<[u32; 2]>,
+    pub(super) tile_size: Option<[u32; 2]>,
     precincts: Vec<[u32; 2]>,
     order: PacketOrder,
     tlm: bool,
     plt: bool,
-    colour_transform: bool,
+    pub(crate) colour_transform: bool,
 }
 
 impl Default for EncoderOptions {
@@ -50,6 +52,8 @@ impl Default for EncoderOptions {
             common: Common::default(),
             rate: Rate::Lossless,
             refine: false,
+            irreversible: false,
+            part_per_resolution: false,
             container: ContainerKind::Codestream,
             levels: 5,
             block_size: [64, 64],
@@ -78,6 +82,9 @@ impl EncoderOptions {
         /// Gives SigProp and MagRef passes to every block of two or more bit-planes. Needs a step
         /// or a quality, and runs on the CPU.
         refine: bool;
+        /// Meets a [`Rate::BitsPerPixel`] with the 9/7 wavelet even where lossless coding would fit,
+        /// so that all frames of a sequence have one wavelet.
+        irreversible: bool;
         /// [`ContainerKind::Codestream`], the default, or [`ContainerKind::Jph`].
         container: ContainerKind;
         /// Wavelet levels, up to 32. 5 by default.
@@ -138,14 +145,20 @@ impl EncoderOptions {
             Rate::Quality(quality) => Quantiser::Fixed(Steps::Quality(quality)),
             Rate::BitsPerPixel(bits) => Quantiser::Target(bits),
         };
-        let Self { tile_size, order, colour_transform, tlm, plt, container, refine, .. } = *self;
-        let structure = Structure { style, tile_size, order, colour_transform, tlm, plt };
-        Ok(EncodeSettings { structure, container, quantiser, refine })
+        let Self { tile_size, order, colour_transform, tlm, plt, part_per_resolution, .. } = *self;
+        let structure =
+            Structure { style, tile_size, order, colour_transform, tlm, plt, part_per_resolution };
+        let Self { container, refine, irreversible, .. } = *self;
+        Ok(EncodeSettings { structure, container, quantiser, refine, irreversible })
     }
 
     fn check_rate(&self) -> Result<()> {
         match self.rate {
-            Rate::Lossless => {}
+            Rate::Lossless => require(
+                !self.irreversible,
+                "lossless coding with the irreversible wavelet",
+                ("add ", Setting::BitsPerPixel),
+            )?,
             Rate::Step(step) => require(
                 (0.00001..=0.5).contains(&step),
                 Setting::Step.number(step),

@@ -2,15 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::codestream::{BlockCoder, Header, PacketOrder, Wavelet};
+use crate::codestream::{BlockCoder, Header, PacketOrder, TEXT_COMMENT, Wavelet};
 use crate::container::ContainerKind;
 use crate::error::Result;
 use crate::image::Component;
 use crate::io::Input;
 use crate::plan::FileIndex;
-
-/// The registration value of a comment in ISO 8859-15, as opposed to binary data.
-const TEXT_COMMENT: [u8; 2] = [0, 1];
 
 /// A file's structure. The coding parameters are those of the first component in the main header;
 /// other components and tiles can override them. Of several frames, the first is described.
@@ -55,6 +52,22 @@ pub struct ImageInfo {
     pub comments: Vec<String>,
     /// The length of the codestream.
     pub codestream_bytes: u64,
+}
+
+/// What a file has beyond its [`ImageInfo`], from [`Source::contents`](crate::Source::contents).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Contents {
+    /// The names of its boxes, in order, as in `jp2h`, `jp2h/colr` and `uuid (XMP)`.
+    pub boxes: Vec<String>,
+    /// The profile that the codestream claims to keep to, in words.
+    pub profile: String,
+    /// The length of its ICC profile, if it has one.
+    pub icc_profile_bytes: Option<u64>,
+    /// Whether the first frame has TLM markers.
+    pub tlm: bool,
+    /// Whether the first frame's first tile-part has PLT markers.
+    pub plt: bool,
 }
 
 /// Reads the main header of a JPH, JP2 or DICOM file or a bare codestream.

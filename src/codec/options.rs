@@ -3,6 +3,7 @@
 use super::common::{Common, common_setters};
 use crate::engine::DecodeSettings;
 use crate::image::Layout;
+use crate::picture::AsTheFileSays;
 
 /// Where the work runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,14 +26,20 @@ pub enum Backend {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct DecoderOptions {
-    pub(super) common: Common,
+    pub(crate) common: Common,
     layout: Layout,
     allow_partial: bool,
+    picture: bool,
 }
 
 impl Default for DecoderOptions {
     fn default() -> Self {
-        Self { common: Common::default(), layout: Layout::Planar, allow_partial: false }
+        Self {
+            common: Common::default(),
+            layout: Layout::Planar,
+            allow_partial: false,
+            picture: false,
+        }
     }
 }
 
@@ -50,8 +57,16 @@ impl DecoderOptions {
         Self { allow_partial, ..self }
     }
 
+    /// Gives each image as its [`Picture`](crate::Picture): with the file's palette, channel order,
+    /// upsampling and colours applied. One that needs any of that is converted on the host, also on its
+    /// way to a GPU's memory.
+    pub fn picture(self, picture: bool) -> Self {
+        Self { picture, ..self }
+    }
+
     pub(super) fn settings(&self) -> DecodeSettings {
-        let Self { layout, allow_partial, .. } = *self;
-        DecodeSettings { layout, allow_partial, max_memory: self.common.max_memory }
+        let Self { layout, allow_partial, picture, .. } = *self;
+        let presenter = picture.then_some(&AsTheFileSays as _);
+        DecodeSettings { layout, allow_partial, max_memory: self.common.max_memory, presenter }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::inspect::{ImageInfo, describe};
+use super::inspect::{Contents, ImageInfo, describe};
+use crate::container;
 use crate::engine::{OwnedRequest, Request, RequestOwner};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
+use crate::image::Metadata;
 use crate::io::SourceBytes;
 use crate::picture::Presentation;
 use crate::plan::FileIndex;
@@ -77,8 +79,25 @@ impl<B: SourceBytes> Source<B> {
     pub fn metadata_kinds(&self) -> Vec<&'static str> {
         match &self.index.frames.dicom {
             Some(dicom) => dicom.metadata_kinds(self.bytes.as_input()),
-            None => crate::container::metadata_kinds(self.bytes.as_input()),
+            None => container::metadata_kinds(self.bytes.as_input()),
         }
+    }
+
+    /// What its boxes hold of the metadata that other formats have too. A DICOM file has none.
+    pub fn metadata(&self) -> Result<Metadata> {
+        container::read_metadata(self.bytes.as_input())
+    }
+
+    /// Its boxes, its profiles and its length markers.
+    pub fn contents(&self) -> Result<Contents> {
+        let (file, [tlm, plt]) = (self.bytes.as_input(), self.has_tlm_and_plt()?);
+        // Colours that make no picture are no reason not to describe a file.
+        let icc_profile_bytes = match self.presentation(0) {
+            Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+            outcome => outcome.ok().and_then(|it| Some(it.icc_profile()?.len() as u64)),
+        };
+        let profile = self.index.stream(file, Some(0))?.header.profile();
+        Ok(Contents { boxes: container::box_names(file)?, profile, icc_profile_bytes, tlm, plt })
     }
 
     /// Whether the first frame has TLM markers, by which a reader can skip tiles.

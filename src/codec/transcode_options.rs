@@ -11,9 +11,9 @@ use crate::plan::RecodeRequest;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct TranscodeOptions {
-    pub(super) common: Common,
+    pub(crate) common: Common,
     pub(super) container: Option<ContainerKind>,
-    pub(super) request: RecodeRequest,
+    pub(crate) request: RecodeRequest,
 }
 
 impl Default for TranscodeOptions {

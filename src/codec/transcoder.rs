@@ -1,14 +1,20 @@
 //! The transcoder.
 
+use std::io::{Seek, Write};
 use std::sync::Arc;
 
+use super::Source;
 use super::common::{Calls, begin_call, common_methods, ran_on};
 use super::transcode_options::TranscodeOptions;
 use crate::backend::TranscodeLane;
 use crate::backend::cpu::Cpu;
 use crate::container::ContainerKind;
-use crate::engine::{Extent, Fleet, TranscodeJob, Transcoded, run_now};
-use crate::error::Result;
+use crate::engine::{
+    Extent, Fleet, Request, TranscodeJob, Transcoded, run_now, transcode_in_tiles,
+};
+use crate::error::{Result, Warning};
+use crate::io::SourceBytes;
+use crate::plan::RecodeRequest;
 use crate::profile::{Label, TranscodeFacts, TranscodeReport};
 
 const SINGLE: &str = "transcode";
@@ -26,9 +32,9 @@ pub fn transcode(file: &[u8], options: &TranscodeOptions) -> Result<Transcoded> 
 #[derive(Clone)]
 #[must_use]
 pub struct TranscodeInput<'a> {
-    file: &'a [u8],
+    pub(crate) file: &'a [u8],
     container: Option<ContainerKind>,
-    label: Option<Label>,
+    pub(crate) label: Option<Label>,
 }
 
 impl<'a> TranscodeInput<'a> {
@@ -88,7 +94,7 @@ impl Transcoder {
 
     /// Re-codes one file.
     pub fn transcode<'a>(&mut self, file: impl Into<TranscodeInput<'a>>) -> Result<Transcoded> {
-        self.run(SINGLE, &[file.into()]).remove(0)
+        self.run(SINGLE, &[file.into()], None).remove(0)
     }
 
     /// Re-codes files.
@@ -96,7 +102,33 @@ impl Transcoder {
         &mut self,
         files: impl IntoIterator<Item = impl Into<TranscodeInput<'a>>>,
     ) -> Vec<Result<Transcoded>> {
-        self.run(BATCH, &Vec::from_iter(files.into_iter().map(Into::into)))
+        self.run(BATCH, &Vec::from_iter(files.into_iter().map(Into::into)), None)
+    }
+
+    /// Re-codes a tiled file that is too large to hold, a few tiles at a time, and gives what
+    /// [`Transcoded::warnings`] would. `container` is as for a [`TranscodeInput`].
+    ///
+    /// Each tile has to fit the memory budget, and the file should be read
+    /// [by range](crate::ByRange). It cannot be DICOM. Boxes after the codestream move before it.
+    pub fn transcode_in_tiles<B: SourceBytes>(
+        &mut self,
+        file: &Source<B>,
+        container: Option<ContainerKind>,
+        out: impl Write + Seek,
+    ) -> Result<Vec<Warning>> {
+        let (whole, request) = (Request::from(file).frame(0), self.options.request.clone());
+        let wanted = container.or(self.options.container);
+        transcode_in_tiles(
+            whole.file(),
+            &*whole.stream()?,
+            &request,
+            wanted,
+            out,
+            |tiles, request| {
+                let tiles = TranscodeInput::new(tiles).container(ContainerKind::Codestream);
+                self.run(SINGLE, &[tiles], Some(request)).remove(0)
+            },
+        )
     }
 
     /// The report of the last call, if it was profiled and re-coded at least one file.
@@ -106,10 +138,16 @@ impl Transcoder {
 
     common_methods!(fleet);
 
-    fn run(&mut self, path: &str, inputs: &[TranscodeInput]) -> Vec<Result<Transcoded>> {
+    fn run(
+        &mut self,
+        path: &str,
+        inputs: &[TranscodeInput],
+        request: Option<&RecodeRequest>,
+    ) -> Vec<Result<Transcoded>> {
         self.report = None;
         let _call = begin_call(path);
-        let TranscodeOptions { container, ref request, .. } = self.options;
+        let (container, request) =
+            (self.options.container, request.unwrap_or(&self.options.request));
         let files = Vec::from_iter(inputs.iter().map(|it| (it.file, it.container.or(container))));
         let job = TranscodeJob::new(&self.fleet, &files, request, self.calls.later);
         let (job, mut recorder) = run_now(job, &self.fleet, self.calls.session());

@@ -1,9 +1,11 @@
 //! What a header holds that decoding does not need, and that re-coding carries over.
 
 use super::header::Header;
+use super::header_writer::TEXT_COMMENT;
 use super::marker::{COM, CRG, PLT, SOD, SOT, Segments, TLM};
 use super::tile_parts::{PartsOfTile, TileParts};
 use crate::error::Result;
+use crate::io::{Input, OrDamage};
 use crate::memory;
 
 #[derive(Default)]
@@ -12,6 +14,18 @@ pub struct Annotations {
     pub markers: Vec<u8>,
     /// Whether there is TLM in a main header, or PLT in a tile's.
     pub lists_lengths: bool,
+}
+
+/// The rest of the main header's first text comment that starts with `prefix`. A header that cannot
+/// be read has none.
+pub fn comment_starting(file: Input, codestream: usize, prefix: &str) -> Result<Option<Vec<u8>>> {
+    let Ok(segments) = Segments::until(file, codestream + 2, SOT).or_damage()? else {
+        return Ok(None);
+    };
+    let mut comments = segments.iter().filter(|segment| segment.marker == COM);
+    let found = comments
+        .find_map(|it| it.rest.strip_prefix(&TEXT_COMMENT)?.strip_prefix(prefix.as_bytes()));
+    Ok(found.map(<[u8]>::to_vec))
 }
 
 impl Annotations {

@@ -20,6 +20,25 @@ impl Capabilities {
         Self(siz.u16().unwrap_or(0))
     }
 
+    /// The profile that the codestream claims to keep to (T.800 table A.10).
+    pub fn profile(self) -> String {
+        let name = match self.0 & !HAS_CAP_MARKER {
+            0 => "unrestricted",
+            1 => "profile 0",
+            2 => "profile 1",
+            3 => "2K digital cinema",
+            4 => "4K digital cinema",
+            5 => "scalable 2K digital cinema",
+            6 => "scalable 4K digital cinema",
+            7 => "long-term storage",
+            0x0100..=0x03FF => "broadcast",
+            0x0400..=0x09FF => "IMF",
+            PART_2.. => "Part 2",
+            _ => "unknown",
+        };
+        format!("{name} (Rsiz {:04X})", self.0)
+    }
+
     pub fn is_cinema(self) -> bool {
         CINEMA_PROFILES.contains(&(self.0 & !HAS_CAP_MARKER))
     }

@@ -68,6 +68,10 @@ impl Header {
         })
     }
 
+    pub fn profile(&self) -> String {
+        self.capabilities.profile()
+    }
+
     pub fn quirks(&self) -> Quirks {
         Quirk::CinemaColours.when(self.capabilities.is_cinema() && self.size.components.len() == 3)
     }

@@ -1,11 +1,9 @@
 //! Writes the main header and the tile-part headers.
 
-use super::marker::{COC, COD, PLT, QCC, QCD, RGN, SIZ, SOC, SOD, SOT, TLM};
+use super::marker::{CAP, COC, COD, COM, PLT, QCC, QCD, RGN, SIZ, SOC, SOD, SOT, TLM};
 use super::params::{ComponentParams, Params, Style, Wavelet};
 use super::size::Size;
 use crate::error::{Error, Phrase, Result, Setting};
-
-const CAP: u16 = 0xFF50;
 
 /// The Rsiz bit that points to CAP, and CAP's bit for Part 15.
 const HAS_CAPABILITIES: u16 = 0x4000;
@@ -18,6 +16,8 @@ const MAX_BOUND: u16 = 31;
 /// TLM entries with a 16-bit tile number and a 32-bit length.
 const WIDE_TLM_ENTRIES: u8 = 0x60;
 const MAX_PARAMETER_BYTES: usize = u16::MAX as usize - 2;
+/// The registration value of a comment in ISO 8859-15, as opposed to binary data.
+pub const TEXT_COMMENT: [u8; 2] = [0, 1];
 const SOT_LENGTH: usize = 12;
 
 fn segment(out: &mut Vec<u8>, marker: u16, parameters: impl FnOnce(&mut Vec<u8>)) {
@@ -68,23 +68,45 @@ impl<'a> MainHeader<'a> {
 /// With `tile_lengths`, each after its tile's number, it has TLM markers.
 pub fn main_header(header: &MainHeader, tile_lengths: Option<&[(u16, u32)]>) -> Vec<u8> {
     let mut out = Vec::with_capacity(256);
-    out.extend(SOC.to_be_bytes());
-    segment(&mut out, SIZ, |out| write_size(header.size, out));
-    segment(&mut out, CAP, |out| {
-        out.extend(PART_15.to_be_bytes());
-        out.extend(header.ht_capabilities().to_be_bytes());
-    });
+    write_start(header.size, header.ht_capabilities(), &mut out);
     write_params(header.params, None, &mut out);
     out.extend(header.markers);
-    let per_segment = (MAX_PARAMETER_BYTES - 2) / 6;
-    for (index, lengths) in tile_lengths.unwrap_or_default().chunks(per_segment).enumerate() {
-        segment(&mut out, TLM, |out| {
+    write_tile_lengths(tile_lengths.unwrap_or_default(), &mut out);
+    out
+}
+
+/// SOC, SIZ and CAP.
+pub(super) fn write_start(size: &Size, ht_capabilities: u16, out: &mut Vec<u8>) {
+    out.extend(SOC.to_be_bytes());
+    segment(out, SIZ, |out| write_size(size, out));
+    segment(out, CAP, |out| {
+        out.extend(PART_15.to_be_bytes());
+        out.extend(ht_capabilities.to_be_bytes());
+    });
+}
+
+/// What a codestream needs that has the tiles of two others.
+pub(super) fn joint_capabilities(first: u16, second: u16) -> u16 {
+    (first | second) & !MAX_BOUND | (first & MAX_BOUND).max(second & MAX_BOUND)
+}
+
+pub(super) fn write_tile_lengths(lengths: &[(u16, u32)], out: &mut Vec<u8>) {
+    for (index, lengths) in lengths.chunks((MAX_PARAMETER_BYTES - 2) / 6).enumerate() {
+        segment(out, TLM, |out| {
             out.extend([index as u8, WIDE_TLM_ENTRIES]);
             for (tile, length) in lengths {
                 out.extend(tile.to_be_bytes());
                 out.extend(length.to_be_bytes());
             }
         });
+    }
+}
+
+/// As many COM segments as the text needs, which is none if it is empty.
+pub fn comment_segments(text: &str) -> Vec<u8> {
+    let mut out = Vec::new();
+    for piece in text.as_bytes().chunks(MAX_PARAMETER_BYTES - TEXT_COMMENT.len()) {
+        segment(&mut out, COM, |out| out.extend(TEXT_COMMENT.iter().chain(piece)));
     }
     out
 }

@@ -28,12 +28,13 @@ mod quirks;
 mod recent;
 mod rect;
 mod size;
+mod splicing;
 mod tag_tree;
 mod tile;
 mod tile_parts;
 mod wanted;
 
-pub use annotations::Annotations;
+pub use annotations::{Annotations, comment_starting};
 pub use assembly::{Assembly, TileAssembly, TileLayout};
 pub use block::Block;
 pub use classic::{Modes, Piece};
@@ -41,7 +42,7 @@ pub use divisions::TileDivisions;
 pub use encode_tables::{ENCODE_TABLES, EncodeTables};
 pub use geometry::{Band, Orientation, TileComponent, TileGeometry};
 pub use header::Header;
-pub use header_writer::{MainHeader, write_params};
+pub use header_writer::{MainHeader, TEXT_COMMENT, comment_segments, write_params};
 pub use packet_writer::{CodedBlock, RecodedBlock, StuffedBits};
 pub use params::{
     BlockCoder, ComponentParams, MAX_LEVELS, Params, Quantisation, Style, TileStyle, Wavelet,
@@ -51,5 +52,6 @@ pub use quirks::{Quirk, Quirks};
 pub use recent::{Recent, mix};
 pub use rect::Rect;
 pub use size::{ComponentSize, Size};
+pub use splicing::Splicer;
 pub use tile::{Lack, Reading, TileIndex, TileReader};
 pub use tile_parts::{PartsOfTile, TileParts};

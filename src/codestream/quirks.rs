@@ -2,7 +2,7 @@
 
 use std::ops::{BitOr, BitOrAssign};
 
-use crate::error::{Warning, WarningKind};
+use crate::error::{Setting, Warning, WarningKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Quirk {
@@ -62,7 +62,11 @@ impl Quirk {
 
     pub fn warning(self) -> Warning {
         match self {
-            Self::FurtherCodestreams => Warning::new(WarningKind::Dropped, self.text()),
+            Self::FurtherCodestreams => Warning::new(WarningKind::Dropped, self.text())
+                .with_remedy((
+                    "if they are frames that follow each other, add ",
+                    Setting::Sequence,
+                )),
             Self::CinemaColours => Warning::new(WarningKind::Unchanged, self.text()),
             _ => Warning::new(WarningKind::Irregular, self.text())
                 .with_remedy("if the image looks wrong, the file is damaged: get an intact copy"),

@@ -22,6 +22,10 @@ pub struct Size {
 }
 
 impl ComponentSize {
+    pub fn of(&Component { bit_depth, signed, subsampling, .. }: &Component) -> Self {
+        Self { bit_depth, signed, subsampling }
+    }
+
     /// Its samples in an area of the reference grid, after `reduce` halvings.
     pub fn window(&self, area: Rect, reduce: u8) -> Rect {
         area.subsampled(self.subsampling).reduced(reduce)
@@ -62,8 +66,8 @@ impl Size {
         Ok(size)
     }
 
-    pub fn sample_count(&self) -> u64 {
-        let own = |component: &ComponentSize| component.window(self.image, 0).area();
+    pub fn samples_in(&self, area: Rect) -> u64 {
+        let own = |component: &ComponentSize| component.window(area, 0).area();
         self.components.iter().map(own).fold(0, u64::saturating_add)
     }
 
@@ -80,6 +84,12 @@ impl Size {
             x1: (area.x1 - x).div_ceil(width),
             y1: (area.y1 - y).div_ceil(height),
         }
+    }
+
+    /// The part of the image that these cells of the tile grid cover.
+    pub fn area_of(&self, tiles: Rect) -> Rect {
+        let corner = |cell| self.tile_area(self.tile_grid().index_of(cell));
+        corner([tiles.x0, tiles.y0]).enclosing(corner([tiles.x1 - 1, tiles.y1 - 1]))
     }
 
     pub fn tile_area(&self, tile: usize) -> Rect {

@@ -8,6 +8,7 @@ use super::marker::{
     sets_parameters,
 };
 use super::quirks::{Quirk, Quirks};
+use super::rect::Rect;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Input, OrDamage};
 use crate::memory;
@@ -65,9 +66,24 @@ pub struct PartsOfTile<'a> {
     all: &'a TileParts,
 }
 
-impl PartsOfTile<'_> {
+impl TilePart {
+    fn range(&self) -> Range<usize> {
+        self.header - SOT_BYTES..self.end
+    }
+}
+
+impl<'a> PartsOfTile<'a> {
     pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
+    }
+
+    /// The bytes of each, from its SOT marker on.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        self.parts.iter().map(TilePart::range)
+    }
+
+    pub fn byte_len(&self) -> u64 {
+        self.ranges().map(|range| range.len() as u64).sum()
     }
 
     pub(super) fn end(&self) -> End {
@@ -222,6 +238,23 @@ impl TileParts {
         let parts = &self.parts[before(tile)..before(tile + 1)];
         let gap = self.damage.as_ref().and_then(|_| first_after_gap(parts));
         PartsOfTile { parts: &parts[..gap.unwrap_or(parts.len())], all: self }
+    }
+
+    pub(super) fn all_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.parts.iter().map(TilePart::range)
+    }
+
+    /// The ranges, in file order, that make a codestream of these cells of the tile grid alone. The
+    /// comments between tile-parts go with the first tile.
+    pub fn excerpt(&self, header: &Header, tiles: Rect) -> Vec<Range<usize>> {
+        let numbers = tiles.points().map(|cell| header.size.tile_grid().index_of(cell));
+        let mut ranges = Vec::from_iter(numbers.flat_map(|tile| self.of(tile).ranges()));
+        ranges.push(header.range.start..header.first_tile_part);
+        if [tiles.x0, tiles.y0] == [0, 0] {
+            ranges.extend_from_slice(&self.comments);
+        }
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges
     }
 
     /// Those of a list from TLM markers, if the tile's own SOT markers bear it out.

@@ -7,6 +7,7 @@ mod foreign;
 mod frame;
 mod metadata;
 mod rebox;
+pub mod tiff;
 mod write;
 
 pub use foreign::foreign_format;
@@ -19,11 +20,18 @@ use crate::error::{Error, Result};
 use crate::io::{Input, OrDamage};
 use boxes::{Boxes, FileBox};
 pub use colour::colour_description;
-pub use dicom::{DicomRewriter, HtSyntax, PixelDescription, dicom_values};
+pub use dicom::{
+    ColourCoding, Dicom, DicomRewriter, HtSyntax, PixelDescription, SlideInstance, dicom_values,
+};
 pub use frame::{Frame, FrameBytes, Frames};
-pub use metadata::metadata_kinds;
-pub use rebox::{boxed_codestreams, rebox_as_jph};
-pub use write::{jph_boxes, wrap_as_jph};
+pub use metadata::{box_names, metadata_kinds, read_metadata};
+pub use rebox::{boxed_codestreams, rebox_as_jph, reboxed_head};
+pub use write::{guessed_jph_head, jph_boxes, jph_head, wrap_as_jph};
+#[cfg(feature = "migrate")]
+pub use {
+    dicom::{Meta, NativeFrames, not_exact},
+    foreign::refusal as not_an_image,
+};
 
 /// The SOC marker and the SIZ marker that must follow it.
 const CODESTREAM_START: &[u8] = &[0xFF, 0x4F, 0xFF, 0x51];

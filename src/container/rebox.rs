@@ -4,11 +4,41 @@ use std::ops::Range;
 
 use super::BOXED_START;
 use super::boxes::{Boxes, FileBox};
-use super::write::{jph_start, write_codestream_header};
+use super::write::{jph_start, write_box, write_codestream_header};
 use crate::error::{Error, Result};
+use crate::io::{Input, OrDamage};
 use crate::memory;
 
 const LONGEST_BOX_HEADER: usize = 16;
+/// JPIP's, which hold offsets into the file.
+const INDEX_BOXES: [&[u8; 4]; 3] = [b"iptr", b"cidx", b"fidx"];
+
+/// A JPH file's boxes before its codestream's, made of all the other boxes of a file.
+pub struct ReboxedHead {
+    pub boxes: Vec<u8>,
+    pub had_index: bool,
+    /// Whether bytes that are no box followed the last one.
+    pub had_trailer: bool,
+}
+
+/// For a file of one codestream. That comes last, so that it can be of any length.
+pub fn reboxed_head(file: Input) -> Result<ReboxedHead> {
+    let mut head = ReboxedHead { boxes: jph_start(), had_index: false, had_trailer: false };
+    for found in Boxes::within(file, BOXED_START.len()..file.len()).clipping(*b"jp2c") {
+        match found.or_damage()? {
+            Ok(FileBox { name, .. }) if matches!(&name, b"ftyp" | b"jp2c") => {}
+            Ok(FileBox { name, .. }) if INDEX_BOXES.contains(&&name) => head.had_index = true,
+            Ok(FileBox { name, content, .. }) => {
+                // Its own header may say that it reaches to the end of the file.
+                let content = file.get(content)?;
+                memory::reserve(&mut head.boxes, LONGEST_BOX_HEADER + content.len())?;
+                write_box(&mut head.boxes, &name, |out| out.extend_from_slice(&content));
+            }
+            Err(_) => head.had_trailer = true,
+        }
+    }
+    Ok(head)
+}
 
 fn top_boxes(file: &[u8]) -> impl Iterator<Item = FileBox> {
     let range = BOXED_START.len()..file.len();
@@ -44,7 +74,7 @@ pub fn rebox_as_jph(
         end = found.content.end;
         match &found.name {
             b"ftyp" => {}
-            b"iptr" | b"cidx" | b"fidx" => had_index = true,
+            name if INDEX_BOXES.contains(&name) => had_index = true,
             b"jp2c" => {
                 let codestream = next_codestream();
                 memory::reserve(&mut out, LONGEST_BOX_HEADER)?;

@@ -1,6 +1,7 @@
 //! Writes the boxes that make a codestream a JPH file (T.814 Annex D).
 
 use super::BOXED_START;
+use super::metadata::{write_resolution, write_uuid_boxes};
 use crate::error::Result;
 use crate::image::{Component, PixelFormat, Pixels};
 use crate::memory;
@@ -15,7 +16,7 @@ const GREY: u32 = 17;
 const SYCC: u32 = 18;
 const UNSPECIFIED: u16 = u16::MAX;
 
-fn write_box(out: &mut Vec<u8>, name: &[u8; 4], content: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn write_box(out: &mut Vec<u8>, name: &[u8; 4], content: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend([0; 4]);
     out.extend(name);
@@ -24,27 +25,55 @@ fn write_box(out: &mut Vec<u8>, name: &[u8; 4], content: impl FnOnce(&mut Vec<u8
     out[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }
 
+/// What a header says of the components beside their sizes and depths.
+struct Meaning<'a> {
+    icc_profile: Option<&'a [u8]>,
+    colours: usize,
+    alpha: bool,
+    is_ycc: bool,
+}
+
 /// All that comes before a codestream of `codestream_len` bytes.
 pub fn jph_boxes(pixels: &Pixels, codestream_len: usize) -> Vec<u8> {
-    let mut out = jph_start();
-    write_box(&mut out, b"jp2h", |out| {
-        write_header(
-            &pixels.format,
-            pixels.carried_profile(),
-            pixels.colour_count(),
-            pixels.alpha,
-            out,
-        )
-    });
+    let mut out = jph_head(pixels, [pixels.format.width, pixels.format.height]);
     write_codestream_header(codestream_len, &mut out);
     out
 }
 
-/// Makes a JPH file of a bare codestream, stating what a reader would have guessed of it.
-pub fn wrap_as_jph(format: &PixelFormat, codestream: &[u8]) -> Result<Vec<u8>> {
+/// The boxes before the codestream's own, for an image of this size that is otherwise like `pixels`.
+pub fn jph_head(pixels: &Pixels, [width, height]: [u32; 2]) -> Vec<u8> {
+    let (mut out, format) =
+        (jph_start(), PixelFormat { width, height, ..(*pixels.format).clone() });
+    let meaning = Meaning {
+        icc_profile: pixels.carried_profile(),
+        colours: pixels.colour_count(),
+        alpha: pixels.alpha,
+        is_ycc: pixels.ycc,
+    };
+    write_box(&mut out, b"jp2h", |out| {
+        write_header(&format, meaning, out);
+        if let Some(metadata) = pixels.metadata {
+            write_resolution(metadata, out);
+        }
+    });
+    if let Some(metadata) = pixels.metadata {
+        write_uuid_boxes(metadata, &mut out);
+    }
+    out
+}
+
+/// The same for a bare codestream, stating what a reader would have guessed of it.
+pub fn guessed_jph_head(format: &PixelFormat) -> Vec<u8> {
     let (mut out, alpha) = (jph_start(), matches!(format.components.len(), 2 | 4));
     let colours = if format.components.len() < 3 { 1 } else { 3 };
-    write_box(&mut out, b"jp2h", |out| write_header(format, None, colours, alpha, out));
+    let meaning = Meaning { icc_profile: None, colours, alpha, is_ycc: false };
+    write_box(&mut out, b"jp2h", |out| write_header(format, meaning, out));
+    out
+}
+
+/// Makes a JPH file of a bare codestream.
+pub fn wrap_as_jph(format: &PixelFormat, codestream: &[u8]) -> Result<Vec<u8>> {
+    let mut out = guessed_jph_head(format);
     write_codestream_header(codestream.len(), &mut out);
     memory::append(&mut out, codestream).map(|()| out)
 }
@@ -67,9 +96,7 @@ pub(super) fn write_codestream_header(codestream_len: usize, out: &mut Vec<u8>) 
 
 fn write_header(
     format: &PixelFormat,
-    icc_profile: Option<&[u8]>,
-    colours: usize,
-    alpha: bool,
+    Meaning { icc_profile, colours, alpha, is_ycc }: Meaning,
     out: &mut Vec<u8>,
 ) {
     let components = &format.components;
@@ -100,7 +127,7 @@ fn write_header(
             out.extend([ENUMERATED, 0, 0]);
             let space = if colours == 1 {
                 GREY
-            } else if format.has_subsampled_chroma() {
+            } else if is_ycc || format.has_subsampled_chroma() {
                 SYCC
             } else {
                 SRGB

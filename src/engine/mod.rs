@@ -22,12 +22,12 @@ mod transcode;
 
 pub use conveyor::{Conveyor, run_now};
 pub use decode::{
-    DecodeEngine, DecodeJob, DecodeOutcome, DecodeSettings, Decoded, Destination, Inputs,
-    plan_alone,
+    Converter, DecodeEngine, DecodeJob, DecodeOutcome, DecodeSettings, Decoded, Destination,
+    Inputs, PicturePlan, Presenter, plan_alone,
 };
 pub use encode::{EncodeEngine, EncodeJob, EncodeOutcome, EncodeSettings, Quantiser};
-pub use fleet::{Fleet, Gpus};
+pub use fleet::{Fleet, Gpus, Place};
 pub use job::Job;
 pub use request::{OwnedRequest, Request, RequestOwner};
 pub use route::{Policy, Route};
-pub use transcode::{Extent, TranscodeJob, Transcoded};
+pub use transcode::{Extent, TranscodeJob, Transcoded, transcode_in_tiles};

@@ -3,10 +3,11 @@
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+use super::Presenter;
 use crate::error::Result;
-use crate::image::{Encoded, Layout, PixelFormat};
-use crate::io::Input;
-use crate::plan::{FileIndex, ImagePlan, Selection, Stream};
+use crate::image::{Encoded, Layout};
+use crate::io::{Input, ReadMeter};
+use crate::plan::{FileIndex, Selection, Stream};
 use crate::profile::Label;
 
 /// A JPH, JP2 or DICOM file, a bare codestream or a [`Source`](crate::Source), and the part of it
@@ -19,6 +20,9 @@ pub struct Request<'a> {
     frame: Option<u32>,
     index: Option<&'a FileIndex>,
     pub(super) label: Option<&'a OsStr>,
+    /// These two take the place of the decoder's own.
+    pub(crate) layout: Option<Layout>,
+    pub(crate) presenter: Option<&'a dyn Presenter>,
 }
 
 /// A [`Request`] that owns its file, for a [`DecodeStream`](crate::DecodeStream). Clones share the
@@ -70,13 +74,12 @@ macro_rules! selection_setters {
 impl<'a> Request<'a> {
     /// The whole image.
     pub fn new(file: &'a [u8]) -> Self {
-        Self {
-            file: file.into(),
-            selection: Selection::WHOLE,
-            frame: None,
-            index: None,
-            label: None,
-        }
+        Self::of(file.into(), None)
+    }
+
+    fn of(file: Input<'a>, index: Option<&'a FileIndex>) -> Self {
+        let (selection, frame, label) = (Selection::WHOLE, None, None);
+        Self { file, selection, frame, index, label, layout: None, presenter: None }
     }
 
     selection_setters!();
@@ -88,19 +91,37 @@ impl<'a> Request<'a> {
 
     /// `index` must be that of `file`.
     pub(crate) fn indexed(file: Input<'a>, index: &'a FileIndex) -> Self {
-        Self { file, selection: Selection::WHOLE, frame: None, index: Some(index), label: None }
+        Self::of(file, Some(index))
     }
 
-    /// The shape that decoding would give, from the main header alone.
-    pub(crate) fn format(&self, layout: Layout) -> Result<PixelFormat> {
-        Ok(ImagePlan::new(&self.stream()?.header.size, self.selection, layout)?.format)
+    /// Likewise.
+    pub(crate) fn using(self, index: &'a FileIndex) -> Self {
+        Self { index: Some(index), ..self }
     }
 
-    pub(super) fn stream(&self) -> Result<Arc<Stream>> {
-        match self.index {
-            Some(index) => index.stream(self.file, self.frame),
-            None => FileIndex::of_frames(self.file)?.stream(self.file, self.frame),
-        }
+    pub(super) fn metered(self, meter: &'a ReadMeter) -> Self {
+        Self { file: self.file.metered(meter), ..self }
+    }
+
+    pub(crate) fn file(&self) -> Input<'a> {
+        self.file
+    }
+
+    pub(crate) fn selection(&self) -> Selection {
+        self.selection
+    }
+
+    pub(crate) fn stream(&self) -> Result<Arc<Stream>> {
+        self.with_index(|file, index, frame| index.stream(file, Some(frame)))
+    }
+
+    /// `look` is given the file, its index and the frame that is meant.
+    pub(crate) fn with_index<T>(
+        &self,
+        look: impl Fn(Input, &FileIndex, u32) -> Result<T>,
+    ) -> Result<T> {
+        let look = |index: &FileIndex| look(self.file, index, index.frames.choose(self.frame)?);
+        self.index.map_or_else(|| look(&FileIndex::of_frames(self.file)?), look)
     }
 }
 

@@ -73,7 +73,12 @@ impl Backend<TestLane> for Device {
 
 impl GpuApi<TestLane> for Device {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { name: "a test", ran_on: Default::default(), decodes_classic_blocks: false }
+        Capabilities {
+            name: "a test",
+            ran_on: Default::default(),
+            decodes_classic_blocks: false,
+            takes_pixels: false,
+        }
     }
 
     fn has_started(&self, _: usize) -> bool {

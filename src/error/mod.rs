@@ -85,6 +85,11 @@ impl Error {
         format!("{}{place}; {remedy}", cause.worded(vocabulary))
     }
 
+    /// The message without its place and its remedy, for a warning to quote.
+    pub(crate) fn cause(&self) -> Phrase {
+        self.0.cause.clone()
+    }
+
     /// For a front's own failures, which then read like the library's.
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {

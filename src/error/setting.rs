@@ -54,6 +54,10 @@ pub enum Setting {
     Refine,
     /// The bits that the samples to encode are declared to have.
     BitDepth,
+    /// The level of a slide.
+    Level,
+    /// Whether codestreams that follow each other are frames.
+    Sequence,
 }
 
 /// What a message says of a [`Setting`]'s value.
@@ -105,6 +109,8 @@ impl Setting {
         Self::BitsPerPixel,
         Self::Refine,
         Self::BitDepth,
+        Self::Level,
+        Self::Sequence,
     ];
 
     /// A short name in snake case, from which fronts derive most of their own.
@@ -133,6 +139,8 @@ impl Setting {
             Self::BitsPerPixel => "bpp",
             Self::Refine => "refine",
             Self::BitDepth => "bit_depth",
+            Self::Level => "level",
+            Self::Sequence => "sequence",
         }
     }
 
@@ -178,6 +186,8 @@ impl Vocabulary for RustNames {
             Setting::Reduce => "Request::reduce",
             Setting::Layers => "Request::layers",
             Setting::Frame => "Request::frame",
+            Setting::Sequence => return None,
+            Setting::Level => "the patch's level",
             Setting::RawComponents => "Image::plane",
             Setting::Block => "block_size",
             Setting::Tile => "tile_size",

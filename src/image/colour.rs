@@ -21,6 +21,13 @@ pub struct ColourDescription {
 }
 
 impl ColourDescription {
+    pub fn of_channels_in_order(space: ColourSpace) -> Self {
+        // As in a file that our encoder writes, this keeps three grey channels from being RGB.
+        let roles =
+            Vec::from_iter((space == ColourSpace::Grey).then_some((0, ChannelRole::Colour(0))));
+        Self { space, roles, ..Self::default() }
+    }
+
     /// A file can repeat a faulty box any number of times, and is told of it once.
     pub fn warn(&mut self, warning: Warning) {
         if !self.warnings.contains(&warning) {

@@ -130,6 +130,12 @@ impl PixelFormat {
         self
     }
 
+    /// Every component gets this size.
+    pub(crate) fn resized(&self, [width, height]: [u32; 2], origin: [u32; 2]) -> Self {
+        let components = self.components.iter().map(|&it| Component { width, height, ..it });
+        Self { width, height, origin, components: components.collect(), layout: self.layout }
+    }
+
     pub(crate) fn size_at(&self, subsampling: [u8; 2]) -> [u32; 2] {
         [0, 1].map(|axis| {
             let (start, step) = (self.origin[axis], u32::from(subsampling[axis].max(1)));

@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use super::pitch::check_address;
-use super::{DeviceBuffer, DeviceMemory, Image, Owner, Pitch, PixelFormat, Placement};
+use super::{DeviceBuffer, DeviceMemory, Image, Metadata, Owner, Pitch, PixelFormat, Placement};
 use crate::error::{Error, Result, Setting};
 use crate::limits::{MAX_COMPONENTS, MAX_ICC_PROFILE_BYTES};
 use crate::profile::Label;
@@ -19,8 +19,11 @@ pub struct Pixels<'a> {
     pub(crate) format: Cow<'a, PixelFormat>,
     memory: Memory<'a>,
     pub(crate) icc_profile: Option<&'a [u8]>,
+    pub(crate) metadata: Option<&'a Metadata>,
+    pub(crate) comment: &'a str,
     pub(crate) alpha: bool,
     pub(crate) grey: bool,
+    pub(crate) ycc: bool,
     pub(crate) label: Option<Label>,
 }
 
@@ -195,20 +198,32 @@ impl<'a> Pixels<'a> {
             return Err(Error::invalid("the planes are not in one memory", remedy));
         }
         let memory = Memory::Strided(buffers, planes.iter().map(|plane| plane.placement).collect());
-        Ok(Self {
-            format: Cow::Owned(format),
-            memory,
-            icc_profile: None,
-            alpha: false,
-            grey: false,
-            label: None,
-        })
+        Ok(Self::of(Cow::Owned(format), memory))
     }
 
     /// The colour profile to carry in a JPH file. A bare codestream has no place for it.
     #[must_use]
     pub fn icc_profile(self, profile: &'a [u8]) -> Self {
         Self { icc_profile: Some(profile), ..self }
+    }
+
+    /// The metadata to carry in a JPH file. A bare codestream has no place for it.
+    #[must_use]
+    pub fn metadata(self, metadata: &'a Metadata) -> Self {
+        Self { metadata: Some(metadata), ..self }
+    }
+
+    /// Text for the codestream's main header, which [`ImageInfo::comments`](crate::ImageInfo) gives back.
+    #[must_use]
+    pub fn comment(self, comment: &'a str) -> Self {
+        Self { comment, ..self }
+    }
+
+    /// Says that the first three components are Y, Cb and Cr. They get no colour transform, and a JPH
+    /// file calls them sYCC.
+    #[must_use]
+    pub fn ycc(self, ycc: bool) -> Self {
+        Self { ycc, ..self }
     }
 
     /// Says in a JPH file that the component after the colour ones is opacity.
@@ -243,10 +258,17 @@ impl<'a> Pixels<'a> {
     }
 
     pub(crate) fn in_buffer(format: Cow<'a, PixelFormat>, buffer: Buffer<'a>) -> Self {
+        Self::of(format, Memory::Whole(buffer))
+    }
+
+    fn of(format: Cow<'a, PixelFormat>, memory: Memory<'a>) -> Self {
         Self {
             format,
-            memory: Memory::Whole(buffer),
+            memory,
             icc_profile: None,
+            metadata: None,
+            comment: "",
+            ycc: false,
             alpha: false,
             grey: false,
             label: None,
@@ -269,14 +291,14 @@ impl<'a> Pixels<'a> {
         }
     }
 
-    /// Whether the format and the [planes](Self::planes) are the same.
+    /// Whether one plan serves both, and the [planes](Self::planes) are the same.
     pub(crate) fn is_laid_out_like(&self, other: &Self) -> bool {
         let has_same_planes = match (&self.memory, &other.memory) {
             (Memory::Whole(own), Memory::Whole(other)) => own.pitch() == other.pitch(),
             (Memory::Strided(_, own), Memory::Strided(_, other)) => own == other,
             _ => false,
         };
-        has_same_planes && self.format == other.format
+        has_same_planes && self.format == other.format && self.ycc == other.ycc
     }
 
     /// None of them if the pixels are on the host.

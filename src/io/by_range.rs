@@ -1,14 +1,16 @@
 //! Files that are read a range at a time, and are never in memory as a whole.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 
-use super::cache::RangeCache;
+use super::cache::{RangeCache, SMALL_GAP};
 use super::input::Input;
 use crate::error::Result;
 
 /// A file of which any range of bytes can be read, such as one on a disk or in an object store.
 ///
-/// Several threads can call it at once. Its content must not change while it is in use.
+/// Several threads can call it at once. A read that times out, or whose connection breaks, is made
+/// up to three times.
 pub trait ReadRanges: Send + Sync {
     /// The length of the file in bytes. It is asked for once.
     fn length(&self) -> io::Result<u64>;
@@ -22,6 +24,19 @@ pub trait ReadRanges: Send + Sync {
     fn read_ranges(&self, ranges: &mut [(u64, &mut [u8])]) -> io::Result<()> {
         ranges.iter_mut().try_for_each(|(offset, buffer)| self.read_range(*offset, buffer))
     }
+
+    /// About how many bytes could come in the time that it takes to start a read: 16 KiB by default,
+    /// and some hundred KiB over a network. More makes the reads fewer and longer.
+    fn bytes_per_round_trip(&self) -> u64 {
+        SMALL_GAP as u64
+    }
+
+    /// A number that changes whenever the content does, such as a hash of its time or its ETag. It is
+    /// asked for at first and after each read, which fails if it has changed. Without it, the content
+    /// must not change while the file is in use.
+    fn content_version(&self) -> io::Result<u64> {
+        Ok(0)
+    }
 }
 
 #[cfg(any(unix, windows))]
@@ -32,6 +47,12 @@ impl ReadRanges for std::fs::File {
             true => Ok(metadata.len()),
             false => Err(io::Error::other("only a regular file can be read by range")),
         }
+    }
+
+    fn content_version(&self) -> io::Result<u64> {
+        let (metadata, mut hasher) = (self.metadata()?, DefaultHasher::new());
+        (metadata.len(), metadata.modified().ok()).hash(&mut hasher);
+        Ok(hasher.finish())
     }
 
     #[cfg(unix)]

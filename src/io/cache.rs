@@ -5,23 +5,24 @@ use std::io;
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::by_range::ReadRanges;
 use super::gather::Gather;
+use super::meter::ReadMeter;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::zeroed;
+use crate::profile::{JobProfile, JobStage};
 
-/// What is read for a look at a new place. It holds most headers.
-pub const FIRST_READ: usize = 8 << 10;
 /// Reads that follow each other double in length up to this.
 const LONGEST_READ_AHEAD: usize = 1 << 20;
 /// A look that lands further than this behind a read does not follow it.
 const LONGEST_STEP: usize = 64 << 10;
-/// Reading a gap this small is cheaper than starting another read.
+/// On a disk, reading a gap this small is cheaper than starting another read.
 pub const SMALL_GAP: usize = 16 << 10;
+/// The waits before a read is made again.
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
 const CAPACITY: usize = 32 << 20;
-/// Reads for the cache stop at about this length, so that one cannot push out all the others.
-const LONGEST_READ: usize = CAPACITY / 2;
 /// About what the lists spend on a chunk.
 const CHUNK_OVERHEAD: usize = 128;
 
@@ -31,6 +32,9 @@ pub struct RangeCache {
     /// A reader that panics leaves nothing half done here.
     file: AssertUnwindSafe<Box<dyn ReadRanges>>,
     pub len: usize,
+    /// Reading a gap this small is cheaper than starting another read.
+    pub gap: usize,
+    version: u64,
     /// Never held during a read. Two threads may thus read the same bytes, but neither waits.
     chunks: Mutex<Chunks>,
 }
@@ -49,20 +53,48 @@ struct Chunks {
     /// The starts of `kept`, the oldest first.
     order: VecDeque<usize>,
     memory: usize,
+    capacity: usize,
 }
 
 impl RangeCache {
     pub fn new(file: Box<dyn ReadRanges>) -> Result<Self> {
-        let length = file.length().and_then(|it| isize::try_from(it).map_err(io::Error::other));
-        let len = length.map_err(|why| {
+        // The version comes first, so that a change of the length shows in it.
+        let facts = with_retries(|| {
+            let version = file.content_version()?;
+            Ok((version, isize::try_from(file.length()?).map_err(io::Error::other)? as usize))
+        });
+        let (version, len) = facts.map_err(|why| {
             Error::new(ErrorKind::Io, format!("cannot tell the file's length: {why}"), READ_REMEDY)
-        })? as usize;
-        Ok(Self { file: AssertUnwindSafe(file), len, chunks: Mutex::default() })
+        })?;
+        let gap =
+            file.bytes_per_round_trip().clamp(SMALL_GAP as u64, LONGEST_READ_AHEAD as u64) as usize;
+        Ok(Self {
+            file: AssertUnwindSafe(file),
+            len,
+            gap,
+            version,
+            chunks: Mutex::new(Chunks { capacity: CAPACITY, ..Chunks::default() }),
+        })
+    }
+
+    /// From its next read on.
+    pub fn keep_at_most(&self, bytes: usize) {
+        self.chunks().capacity = bytes.clamp(4 * LONGEST_READ_AHEAD, CAPACITY);
+    }
+
+    /// What is read for a look at a new place. It holds most headers.
+    pub fn first_read(&self) -> usize {
+        self.gap / 2
     }
 
     /// A chunk that holds the byte at `offset`. If it has to be read, it reaches `wanted` bytes
     /// on, or as far as another chunk.
-    pub fn chunk_at(&self, offset: usize, wanted: usize) -> Result<Chunk> {
+    pub fn chunk_at(
+        &self,
+        offset: usize,
+        wanted: usize,
+        meter: Option<&ReadMeter>,
+    ) -> Result<Chunk> {
         let Range { start, end } = {
             let chunks = self.chunks();
             let (start, ahead) = match chunks.last_from(offset) {
@@ -74,19 +106,25 @@ impl RangeCache {
                 _ => (offset, 0),
             };
             let next = chunks.kept.range(offset..).next().map_or(self.len, |(&start, _)| start);
-            start..next.min(offset + ahead.max(wanted).clamp(FIRST_READ, LONGEST_READ))
+            start
+                ..next
+                    .min(offset + ahead.max(wanted).clamp(self.first_read(), chunks.longest_read()))
         };
         let mut bytes = zeroed(end - start)?;
-        self.read(&mut [(start as u64, &mut bytes)])?;
+        self.read(&mut [(start as u64, &mut bytes)], meter)?;
         let chunk = Chunk { start, bytes: Arc::new(bytes) };
         self.chunks().add(chunk.clone());
         Ok(chunk)
     }
 
     /// Reads these ranges, which are in file order, in one call, as far as there is room for them.
-    pub fn prefetch(&self, ranges: impl Iterator<Item = Range<usize>>) -> Result<()> {
-        let (mut room, mut buffers) = (LONGEST_READ, Vec::new());
-        for range in Gather::merging(ranges, SMALL_GAP).ranges() {
+    pub fn prefetch(
+        &self,
+        ranges: impl Iterator<Item = Range<usize>>,
+        meter: Option<&ReadMeter>,
+    ) -> Result<()> {
+        let (mut room, mut buffers) = (self.chunks().longest_read(), Vec::new());
+        for range in Gather::merging(ranges, self.gap).ranges() {
             let holes = holes_in(range.clone(), &self.chunks().within(range));
             for hole in holes {
                 let length = hole.len().min(room);
@@ -97,7 +135,7 @@ impl RangeCache {
             }
         }
         let reads = buffers.iter_mut().map(|(start, bytes)| (*start as u64, &mut bytes[..]));
-        self.read(&mut Vec::from_iter(reads))?;
+        self.read(&mut Vec::from_iter(reads), meter)?;
         let mut chunks = self.chunks();
         for (start, bytes) in buffers {
             chunks.add(Chunk { start, bytes: Arc::new(bytes) });
@@ -106,7 +144,7 @@ impl RangeCache {
     }
 
     /// These ranges end to end. What the cache lacks of them is read in one call, and is not kept.
-    pub fn gather(&self, ranges: &Gather) -> Result<Vec<u8>> {
+    pub fn gather(&self, ranges: &Gather, meter: Option<&ReadMeter>) -> Result<Vec<u8>> {
         let mut gathered = zeroed(ranges.len)?;
         let (mut rest, mut reads) = (&mut gathered[..], Vec::new());
         for range in ranges.ranges() {
@@ -118,23 +156,37 @@ impl RangeCache {
                     .copy_from_slice(&chunk.bytes[start - chunk.start..end - chunk.start]);
             }
             let mut own_start = range.start;
-            for hole in Gather::merging(holes_in(range, &kept), SMALL_GAP).ranges() {
+            for hole in Gather::merging(holes_in(range, &kept), self.gap).ranges() {
                 let (passed, later) = own.split_at_mut(hole.end - own_start);
                 reads.push((hole.start as u64, &mut passed[hole.start - own_start..]));
                 (own, own_start) = (later, hole.end);
             }
         }
-        self.read(&mut reads)?;
+        self.read(&mut reads, meter)?;
         Ok(gathered)
     }
 
-    fn read(&self, ranges: &mut [(u64, &mut [u8])]) -> Result<()> {
+    fn read(&self, ranges: &mut [(u64, &mut [u8])], meter: Option<&ReadMeter>) -> Result<()> {
         let (Some(&(start, _)), Some((last, bytes))) = (ranges.first(), ranges.last()) else {
             return Ok(());
         };
         let end = last + bytes.len() as u64;
+        let (count, length) = (ranges.len(), ranges.iter().map(|(_, bytes)| bytes.len()).sum());
+        let mut read = || {
+            with_retries(|| {
+                self.file.read_ranges(ranges)?;
+                match self.file.content_version()? == self.version {
+                    true => Ok(()),
+                    false => Err(io::Error::other("it has changed since it was opened")),
+                }
+            })
+        };
+        let outcome = match meter {
+            Some(meter) => meter.measure(count, length, read),
+            None => JobProfile::current().during(JobStage::Read, &mut read),
+        };
         // The place goes in the words, since an error's own offset is that of a fault in the file.
-        self.file.read_ranges(ranges).map_err(|why| {
+        outcome.map_err(|why| {
             let cause = format!("cannot read the file between bytes {start} and {end}: {why}");
             Error::new(ErrorKind::Io, cause, READ_REMEDY)
         })
@@ -143,6 +195,30 @@ impl RangeCache {
     fn chunks(&self) -> MutexGuard<'_, Chunks> {
         self.chunks.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn with_retries<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    use io::ErrorKind::*;
+    for pause in PAUSES {
+        match attempt() {
+            Err(why)
+                if matches!(
+                    why.kind(),
+                    TimedOut
+                        | Interrupted
+                        | ConnectionReset
+                        | ConnectionAborted
+                        | ConnectionRefused
+                        | BrokenPipe
+                        | ResourceBusy
+                ) =>
+            {
+                std::thread::sleep(pause)
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt()
 }
 
 impl Chunk {
@@ -156,6 +232,11 @@ impl Chunk {
 }
 
 impl Chunks {
+    /// Reads for the cache stop at about this length, so that one cannot push out all the others.
+    fn longest_read(&self) -> usize {
+        self.capacity / 2
+    }
+
     /// The last chunk that starts at or before `offset`.
     fn last_from(&self, offset: usize) -> Option<&Chunk> {
         self.kept.range(..=offset).next_back().map(|(_, chunk)| chunk)
@@ -176,7 +257,7 @@ impl Chunks {
         self.memory += new.memory();
         self.order.push_back(new.start);
         self.kept.insert(new.start, new);
-        while self.memory > CAPACITY
+        while self.memory > self.capacity
             && let Some(oldest) = self.order.pop_front().and_then(|start| self.kept.remove(&start))
         {
             self.memory -= oldest.memory();

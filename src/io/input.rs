@@ -3,8 +3,9 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::cache::{FIRST_READ, RangeCache, SMALL_GAP};
+use super::cache::{RangeCache, SMALL_GAP};
 use super::gather::Gather;
+use super::meter::ReadMeter;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory;
 
@@ -26,6 +27,7 @@ struct Ranged<'a> {
     file: &'a RangeCache,
     /// The parts of the file that make up the input, unless it starts where the file does.
     parts: Option<&'a Gather>,
+    meter: Option<&'a ReadMeter>,
     len: usize,
 }
 
@@ -43,7 +45,25 @@ impl<'a> From<&'a [u8]> for Input<'a> {
 
 impl<'a> Input<'a> {
     pub(super) fn by_range(file: &'a RangeCache) -> Self {
-        Self(Kind::ByRange(Ranged { file, parts: None, len: file.len }))
+        Self(Kind::ByRange(Ranged { file, parts: None, meter: None, len: file.len }))
+    }
+
+    /// The same input, whose reads count in `meter`.
+    #[inline]
+    pub fn metered(self, meter: &'a ReadMeter) -> Self {
+        match self.0 {
+            Kind::Slice(_) => self,
+            Kind::ByRange(ranged) => Self(Kind::ByRange(Ranged { meter: Some(meter), ..ranged })),
+        }
+    }
+
+    /// The bytes that a round trip is worth, if that is more than on a disk.
+    #[inline]
+    pub fn remoteness(self) -> Option<usize> {
+        match self.0 {
+            Kind::Slice(_) => None,
+            Kind::ByRange(ranged) => Some(ranged.file.gap).filter(|&gap| gap > SMALL_GAP),
+        }
     }
 
     #[inline]
@@ -51,6 +71,13 @@ impl<'a> Input<'a> {
         match self.0 {
             Kind::Slice(bytes) => bytes.len(),
             Kind::ByRange(ranged) => ranged.len,
+        }
+    }
+
+    /// Limits what a file that is read by range keeps of its reads.
+    pub fn keep_at_most(self, bytes: u64) {
+        if let Kind::ByRange(ranged) = self.0 {
+            ranged.file.keep_at_most(bytes.try_into().unwrap_or(usize::MAX));
         }
     }
 
@@ -79,8 +106,8 @@ impl<'a> Input<'a> {
         match (self.0, &parts.pieces[..]) {
             (Kind::Slice(bytes), [(only, _)]) => Some(Self::from(&bytes[only.clone()])),
             (Kind::Slice(_), _) => None,
-            (Kind::ByRange(Ranged { file, .. }), _) => {
-                Some(Self(Kind::ByRange(Ranged { file, parts: Some(parts), len: parts.len })))
+            (Kind::ByRange(whole), _) => {
+                Some(Self(Kind::ByRange(Ranged { parts: Some(parts), len: parts.len, ..whole })))
             }
         }
     }
@@ -113,24 +140,24 @@ impl<'a> Input<'a> {
     pub fn expect(self, ranges: impl Iterator<Item = Range<usize>>) -> Result<()> {
         match self.0 {
             Kind::Slice(_) => Ok(()),
-            Kind::ByRange(ranged) => ranged.file.prefetch(ranged.in_file(ranges).into_iter()),
+            Kind::ByRange(ranged) => {
+                ranged.file.prefetch(ranged.in_file(ranges).into_iter(), ranged.meter)
+            }
         }
     }
 
     /// The same for the headers at the starts of these ranges, which can be in any order.
     pub fn expect_headers(self, ranges: impl Iterator<Item = Range<usize>>) -> Result<()> {
-        if self.as_slice().is_some() {
-            return Ok(());
-        }
-        let mut headers =
-            Vec::from_iter(ranges.map(|it| it.start..it.end.min(it.start + FIRST_READ)));
+        let Kind::ByRange(ranged) = self.0 else { return Ok(()) };
+        let length = ranged.file.first_read();
+        let mut headers = Vec::from_iter(ranges.map(|it| it.start..it.end.min(it.start + length)));
         headers.sort_unstable_by_key(|header| header.start);
         self.expect(headers.into_iter())
     }
 
     /// Few ranges that hold all of these, which are in the order of their starts.
-    pub fn cover(ranges: impl IntoIterator<Item = Range<usize>>) -> Gather {
-        Gather::merging(ranges, SMALL_GAP)
+    pub fn cover(self, ranges: impl IntoIterator<Item = Range<usize>>) -> Gather {
+        Gather::merging(ranges, self.remoteness().unwrap_or(SMALL_GAP))
     }
 
     /// A copy of these ranges, end to end.
@@ -143,9 +170,9 @@ impl<'a> Input<'a> {
                 }
                 Ok(gathered)
             }
-            Kind::ByRange(ranged) => {
-                ranged.file.gather(&Gather::merging(ranged.in_file(ranges.ranges()), 0))
-            }
+            Kind::ByRange(ranged) => ranged
+                .file
+                .gather(&Gather::merging(ranged.in_file(ranges.ranges()), 0), ranged.meter),
         }
     }
 }
@@ -180,7 +207,7 @@ impl Ranged<'_> {
             Some(parts) => parts.file_ranges(range).next().expect("the range is within the parts"),
             None => range,
         };
-        let chunk = self.file.chunk_at(range.start, wanted)?;
+        let chunk = self.file.chunk_at(range.start, wanted, self.meter)?;
         let within = range.start - chunk.start..range.end.min(chunk.end()) - chunk.start;
         Ok(Bytes::Read(chunk.bytes, within))
     }

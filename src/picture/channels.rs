@@ -11,12 +11,23 @@ use crate::image::colour::{
 #[derive(Clone, Copy)]
 pub struct Channel<'a> {
     pub plane: Plane<'a>,
+    /// The number of the plane's component.
+    component: usize,
     palette: Option<&'a PaletteColumn>,
     /// After the palette.
     pub depth: Depth,
 }
 
 impl Channel<'_> {
+    /// Whether it has just the samples of this component, one for each pixel.
+    pub fn is_component(&self, index: usize) -> bool {
+        let Plane { component, restatement, .. } = self.plane;
+        self.component == index
+            && self.palette.is_none()
+            && component.subsampling == [1, 1]
+            && !restatement.changes_samples()
+    }
+
     /// As [`Plane::read`], and then through the palette.
     pub fn read(&self, start: [u32; 2], row: &mut [i32], stride: usize) {
         self.plane.read(start, row, stride);
@@ -77,7 +88,7 @@ fn channel<'a>(
         Some(column) => Depth { bits: column.bit_depth, signed: column.signed },
         None => plane.restatement.stated,
     };
-    Channel { plane, palette: column, depth }
+    Channel { plane, component: mapping.component, palette: column, depth }
 }
 
 /// The stated space if the channels can have it, and otherwise a guess.

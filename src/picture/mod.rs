@@ -6,12 +6,15 @@ mod lab;
 mod mappings;
 mod plane;
 mod presentation;
+mod presenter;
 mod restatement;
 mod sycc;
+mod video;
 mod warnings;
 
 pub use depth::Depth;
 pub use presentation::{Conversion, Presentation};
+pub use presenter::{AsTheFileSays, plan_picture};
 
 use crate::error::{Error, ErrorKind, Remedy, Result, Setting, Warning};
 use crate::image::colour::{Alpha, ColourDescription, ColourSpace};
@@ -52,6 +55,7 @@ pub struct Picture<'a> {
     sycc_depths: Option<[Depth; 3]>,
     lab_scaling: Option<LabScaling>,
     divides_by_alpha: bool,
+    has_components_as_channels: bool,
 }
 
 impl<'a> Picture<'a> {
@@ -97,7 +101,10 @@ impl<'a> Picture<'a> {
             subsampling: [1, 1],
         };
         let components = depths.into_iter().map(component).collect();
+        let has_components_as_channels = channels.len() == planes.len()
+            && channels.iter().enumerate().all(|(index, channel)| channel.is_component(index));
         Ok(Self {
+            has_components_as_channels,
             format: PixelFormat { width, height, origin, components, layout: Layout::Interleaved },
             colour,
             channels,
@@ -211,20 +218,33 @@ impl<'a> Picture<'a> {
     /// All of the picture, in its [`format`](Self::format). Upsampling and a palette can make that
     /// far larger than the decoded image, so check its `byte_len` first if the file is a stranger's.
     pub fn to_image(&self) -> Result<Image> {
-        let mut image = Image::new(self.format.clone())?;
-        let sample_width = self.format.sample_width();
-        let row_bytes = self.format.width as usize * self.channels.len() * sample_width.bytes();
-        let mut row = memory::with_capacity(self.format.width as usize * self.channels.len())?;
-        for (y, line) in (0..).zip(image.as_bytes_mut().chunks_exact_mut(row_bytes)) {
+        self.to_image_in(Layout::Interleaved)
+    }
+
+    fn to_image_in(&self, layout: Layout) -> Result<Image> {
+        let format = PixelFormat { layout, ..self.format.clone() };
+        let (placements, count) = (Vec::from_iter(format.placements()), self.channels.len());
+        let (sample_width, mut image) = (format.sample_width(), Image::new(format)?);
+        let mut row = memory::with_capacity(self.format.width as usize * count)?;
+        for y in 0..self.format.height {
             self.read_row(y, &mut row);
-            for (place, &sample) in line.chunks_exact_mut(sample_width.bytes()).zip(&row) {
-                match sample_width {
-                    SampleWidth::Bits8 => place[0] = sample as u8,
-                    SampleWidth::Bits16 => place.copy_from_slice(&(sample as u16).to_ne_bytes()),
+            // The channels of an interleaved image are stored in one go.
+            let runs = if layout == Layout::Interleaved { 1 } else { count };
+            for (channel, placement) in placements[..runs].iter().enumerate() {
+                let first = placement.first + y as usize * placement.row_stride;
+                let line = &mut image.as_bytes_mut()[first * sample_width.bytes()..];
+                match runs {
+                    1 => store(row.iter(), line, sample_width),
+                    _ => store(row[channel..].iter().step_by(count), line, sample_width),
                 }
             }
         }
         Ok(image)
+    }
+
+    /// Whether the image's own components, as they are, are the picture's channels.
+    fn is_as_decoded(&self) -> bool {
+        self.has_components_as_channels && self.sycc_depths.is_none()
     }
 
     fn divide_by_alpha(&self, pixel: &mut [i32]) {
@@ -235,6 +255,16 @@ impl<'a> Picture<'a> {
             let level = i64::from(*sample - depth.lowest()) * i64::from(alpha_depth.span());
             *sample =
                 ((level + opacity / 2) / opacity).min(depth.span().into()) as i32 + depth.lowest();
+        }
+    }
+}
+
+fn store<'a>(samples: impl Iterator<Item = &'a i32>, line: &mut [u8], width: SampleWidth) {
+    match width {
+        SampleWidth::Bits8 => line.iter_mut().zip(samples).for_each(|(to, &it)| *to = it as u8),
+        SampleWidth::Bits16 => {
+            let places = line.as_chunks_mut().0.iter_mut();
+            places.zip(samples).for_each(|(to, &it)| *to = (it as u16).to_ne_bytes());
         }
     }
 }

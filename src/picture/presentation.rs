@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::depth::Depth;
 use super::restatement::Restatement;
+use super::video;
 use crate::container::{PixelDescription, colour_description};
 use crate::error::{ErrorKind, Result};
 use crate::image::colour::{ChannelRole, ColourDescription, ColourSpace};
@@ -49,7 +50,9 @@ impl Presentation {
     pub(crate) fn of_frame(file: Input, index: &FileIndex, frame: u32) -> Result<Self> {
         index.frames.choose(Some(frame))?;
         let Some(dicom) = &index.frames.dicom else {
-            return Ok(Self { colour: colour_description(file)?, ..Self::default() });
+            let mut colour = colour_description(file)?;
+            video::describe(file, &mut colour)?;
+            return Ok(Self { colour, ..Self::default() });
         };
         // The header describes the other frames too, so a damaged frame is no reason to fail.
         let stream = match index.stream(file, Some(frame)) {
@@ -59,14 +62,17 @@ impl Presentation {
             outcome => outcome.ok(),
         };
         let colour_transform = stream.is_none_or(|it| it.header.params.tile.colour_transform);
-        let PixelDescription { colour, bit_depth, signed, lowest_is_white } =
-            dicom.presentation(file, colour_transform)?;
+        dicom.presentation(file, colour_transform).map(Self::as_stated)
+    }
+
+    pub(crate) fn as_stated(description: PixelDescription) -> Self {
+        let PixelDescription { colour, bit_depth, signed, lowest_is_white } = description;
         // DICOM's colours are unsigned (PS3.5 8.2.4), whatever Pixel Representation says.
         let marks_colour_signed =
             signed == Some(true) && colour.space.colour_count() > 1 && colour.palette.is_empty();
         let signed = signed.map(|signed| signed && !marks_colour_signed);
         let inverts = lowest_is_white;
-        Ok(Self { colour, bit_depth, signed, inverts, marks_colour_signed, is_callers: false })
+        Self { colour, bit_depth, signed, inverts, marks_colour_signed, is_callers: false }
     }
 
     /// Leaves DICOM's MONOCHROME1, in which the lowest value is white, as it is stored. That suits
@@ -74,6 +80,11 @@ impl Presentation {
     #[must_use]
     pub fn without_inversion(self) -> Self {
         Self { inverts: false, ..self }
+    }
+
+    pub(crate) fn with_icc_profile(mut self, profile: Option<Vec<u8>>) -> Self {
+        self.colour.icc_profile = profile;
+        self
     }
 
     /// The colour space that the file states.
@@ -118,12 +129,11 @@ impl Presentation {
 /// For components from elsewhere, of which only the colour space is known.
 impl From<ColourSpace> for Presentation {
     fn from(space: ColourSpace) -> Self {
-        let mut colour = ColourDescription { space, ..Default::default() };
-        // As in a file that our encoder writes, this keeps three grey channels from being RGB.
-        colour
-            .roles
-            .extend((colour.space == ColourSpace::Grey).then_some((0, ChannelRole::Colour(0))));
-        Self { colour, is_callers: true, ..Self::default() }
+        Self {
+            colour: ColourDescription::of_channels_in_order(space),
+            is_callers: true,
+            ..Self::default()
+        }
     }
 }
 

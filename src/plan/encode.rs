@@ -10,7 +10,7 @@ use crate::codestream::{
     Size, Style, TileComponent, TileGeometry, TileStyle, Wavelet,
 };
 use crate::error::{Error, Result, Setting};
-use crate::image::{Component, PixelFormat, Pixels, Plane};
+use crate::image::{PixelFormat, Pixels, Plane};
 use crate::limits::{MAX_TILES, WorkLimits};
 
 /// Eight to an octave, from 2^-8 on. The first also has all that is smaller.
@@ -40,6 +40,8 @@ pub struct Structure {
     pub colour_transform: bool,
     pub tlm: bool,
     pub plt: bool,
+    /// Only with an `order` that starts with the resolution.
+    pub part_per_resolution: bool,
 }
 
 /// A way of choosing an image's quantisation.
@@ -61,7 +63,8 @@ pub struct EncodePlan {
     pub size: Size,
     pub params: Params,
     pub tiles: Vec<TileGeometry>,
-    has_subsampled_chroma: bool,
+    /// Whether the first three components are coded as luma and chroma.
+    is_ycc: bool,
 }
 
 /// One image, ready for a back end.
@@ -114,6 +117,7 @@ impl EncodeFault {
 impl EncodePlan {
     pub fn new(
         format: &PixelFormat,
+        is_ycc: bool,
         structure: &Structure,
         steps: &dyn StepSizes,
         goal: Goal,
@@ -122,13 +126,9 @@ impl EncodePlan {
         let PixelFormat { width, height, origin: [x0, y0], ref components, .. } = *format;
         let image = Rect { x0, y0, x1: x0 + width, y1: y0 + height };
         let tile_size = structure.tile_size.unwrap_or([image.x1, image.y1]);
-        let kind = |&Component { bit_depth, signed, subsampling, .. }| ComponentSize {
-            bit_depth,
-            signed,
-            subsampling,
-        };
-        let components: Vec<_> = components.iter().map(kind).collect();
+        let components = Vec::from_iter(components.iter().map(ComponentSize::of));
         let colour_transform = structure.colour_transform
+            && !is_ycc
             && matches!(components[..], [a, b, c, ..] if a == b && a == c);
         let size = Size {
             image,
@@ -137,12 +137,7 @@ impl EncodePlan {
             components,
         };
         let tiles = size.tile_grid().area();
-        if tiles > MAX_TILES {
-            return Err(Error::invalid(
-                (Setting::Tile, format!(" gives {tiles} tiles, over the 65,535 allowed")),
-                ("give a larger ", Setting::Tile),
-            ));
-        }
+        check_tile_count(&size)?;
 
         let tile = TileStyle {
             order: structure.order,
@@ -151,8 +146,8 @@ impl EncodePlan {
             header_end_markers: false,
         };
         let params = Params { tile, components: Vec::new(), progressions: Vec::new() };
-        let has_subsampled_chroma = format.has_subsampled_chroma();
-        let mut plan = Self { size, params, tiles: Vec::new(), has_subsampled_chroma };
+        let is_ycc = is_ycc || colour_transform || format.has_subsampled_chroma();
+        let mut plan = Self { size, params, tiles: Vec::new(), is_ycc };
         let limits = WorkLimits::new(max_memory);
         limits.add_memory(format.byte_len())?;
         limits.add_memory(encoding_memory(format, structure.style.levels, goal))?;
@@ -168,9 +163,8 @@ impl EncodePlan {
 
     pub fn set_steps(&mut self, style: Style, steps: &dyn StepSizes) -> Result<()> {
         let style = Style { wavelet: steps.wavelet(), ..style };
-        let is_ycc = self.params.tile.colour_transform || self.has_subsampled_chroma;
         let component = |(index, component)| {
-            let channel = (is_ycc && index < 3).then_some(index);
+            let channel = (self.is_ycc && index < 3).then_some(index);
             ComponentParams {
                 style,
                 quantisation: steps.quantisation(component, channel, style.levels),
@@ -221,6 +215,16 @@ impl EncodeWork<'_> {
         placement.first
             + (extent.y0 - whole.y0) as usize * placement.row_stride
             + (extent.x0 - whole.x0) as usize * placement.sample_stride
+    }
+}
+
+pub fn check_tile_count(size: &Size) -> Result<()> {
+    match size.tile_grid().area() {
+        ..=MAX_TILES => Ok(()),
+        tiles => Err(Error::invalid(
+            (Setting::Tile, format!(" gives {tiles} tiles, over the 65,535 allowed")),
+            ("give a larger ", Setting::Tile),
+        )),
     }
 }
 

@@ -82,7 +82,8 @@ impl ImagePlan {
     }
 }
 
-fn wanted_area(image: Rect, region: Option<[u32; 4]>) -> Result<Rect> {
+/// On the reference grid.
+pub fn wanted_area(image: Rect, region: Option<[u32; 4]>) -> Result<Rect> {
     let Some([x, y, width, height]) = region else { return Ok(image) };
     let fits = |start: u32, length, limit| {
         length > 0 && start.checked_add(length).is_some_and(|end| end <= limit)

@@ -27,12 +27,14 @@ pub use block::{BlockFault, BlockJob};
 pub use classic::ClassicJob;
 pub use encode::{
     EncodeFault, EncodePlan, EncodeWork, Goal, HISTOGRAM_BINS, Histogram, StepSizes, Structure,
-    encoding_memory, histogram_bin, histogram_bin_start, quantiser_scale,
+    check_tile_count, encoding_memory, histogram_bin, histogram_bin_start, quantiser_scale,
 };
 pub use file_index::FileIndex;
-pub use image::{ImagePlan, Selection};
+pub use image::{ImagePlan, Selection, wanted_area};
 #[cfg(feature = "wgpu")]
 pub use part::Patch;
+#[cfg(feature = "migrate")]
+pub use recode::THUMBNAIL_SIDE;
 pub use recode::{RecodeRequest, Recoded};
 pub use recoding::{COPIES_OF_OUTPUT, Recoding};
 pub use shape::{BandJob, ComponentJob, LevelJob, StoreJob, TileShape};

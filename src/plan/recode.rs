@@ -2,13 +2,16 @@
 
 use super::style::asked_style;
 use crate::codestream::{
-    ComponentParams, MAX_LEVELS, Modes, PacketOrder, Params, Quantisation, Quirks, Size, Style,
-    TileStyle,
+    ComponentParams, MAX_LEVELS, Modes, PacketOrder, Params, Quantisation, Quirks, Rect, Size,
+    Style, TileStyle,
 };
 use crate::error::{Error, Phrase, Result, Setting};
 
 const NEW_TRANSFORM: &str = " would need a new wavelet transform, which can alter samples: ";
 pub const RELAYOUT_REMEDY: &str = "leave that option out, or decode the file and encode the pixels";
+
+/// The most pixels along a side of the lowest resolution, in DICOM's progressive syntax.
+pub const THUMBNAIL_SIDE: u32 = 64;
 
 /// What is `None` stays as the input has it.
 #[derive(Debug, Clone, Default)]
@@ -23,12 +26,20 @@ pub struct RecodeRequest {
     pub precincts: Option<Vec<[u32; 2]>>,
     /// Only with an `order` that starts with the resolution.
     pub part_per_resolution: bool,
+    /// Only these cells of the tile grid. The output lacks the others, as the input may.
+    pub tiles: Option<Rect>,
+    /// Whether a DICOM header that contradicts its frames' colour transform is corrected.
+    pub corrects_dicom: bool,
+    /// Whether any lossless DICOM file is to get the progressive syntax, where it can.
+    pub prefers_progressive: bool,
 }
 
 pub struct Recoded {
     pub bytes: Vec<u8>,
     pub size: Size,
+    pub pixel_count: u64,
     pub had_layers: bool,
+    pub has_colour_transform: bool,
     pub is_reversible: bool,
     /// The fewest wavelet levels of any component of any tile.
     pub levels: u8,
@@ -41,9 +52,8 @@ pub struct Recoded {
 impl Recoded {
     /// Whether the lowest resolution is as small as DICOM's progressive syntax asks.
     pub fn has_thumbnail(&self) -> bool {
-        const MOST_PIXELS: u32 = 64;
         let lowest = self.size.image.reduced(self.levels);
-        lowest.width().min(lowest.height()) <= MOST_PIXELS
+        lowest.width().min(lowest.height()) <= THUMBNAIL_SIDE
     }
 }
 
@@ -72,6 +82,10 @@ impl RecodeRequest {
             (Some(_), None) => Setting::Block.into(),
             (None, _) => Setting::Precincts.into(),
         }
+    }
+
+    pub fn tiles_of(&self, size: &Size) -> Rect {
+        self.tiles.unwrap_or_else(|| size.tile_grid())
     }
 
     pub fn check_tiles(&self, size: &Size) -> Result<()> {

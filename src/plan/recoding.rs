@@ -35,6 +35,7 @@ pub struct Recoding<'a> {
 }
 
 struct Tile {
+    number: usize,
     source: TileIndex,
     had_layers: bool,
     quirks: Quirks,
@@ -56,7 +57,7 @@ impl<'a> Recoding<'a> {
         let (file, max_memory) = (&bytes[..range.end], request.max_memory);
         let header = Header::read_main(file.into(), range)?;
         request.check_tiles(&header.size)?;
-        let index_bytes = header.estimate_index(header.size.tile_grid(), max_memory)?;
+        let index_bytes = header.estimate_index(request.tiles_of(&header.size), max_memory)?;
         check_memory(
             held + index_bytes + COPIES_OF_OUTPUT * header.range.len() as u64,
             max_memory,
@@ -77,7 +78,9 @@ impl<'a> Recoding<'a> {
             laps.lap(Activity::Parse);
             tile
         };
-        let tiles = match &Vec::from_iter(0..self.header.size.tile_grid().area() as usize)[..] {
+        let size = &self.header.size;
+        let numbers = self.request.tiles_of(size).points().map(|it| size.tile_grid().index_of(it));
+        let tiles = match &Vec::from_iter(numbers)[..] {
             [only] => vec![read(only, laps)?],
             numbers => {
                 let tiles = workers.try_map(region, numbers, TILES_PER_THREAD, read);
@@ -109,6 +112,7 @@ impl<'a> Recoding<'a> {
         )?;
         let (had_layers, source) = (reader.params(header).tile.layers > 1, reader.into_index());
         Ok(Tile {
+            number: tile,
             had_layers,
             quirks: quirks | Quirk::SurplusPasses.when(has_surplus_passes(&source)),
             source,
@@ -171,6 +175,8 @@ impl<'a> Recoding<'a> {
         Recoded {
             bytes,
             size: self.header.size.clone(),
+            pixel_count: self.header.size.area_of(self.request.tiles_of(&self.header.size)).area(),
+            has_colour_transform: tiles.iter().all(|tile| tile.params.tile.colour_transform),
             had_layers: tiles.iter().any(|tile| tile.had_layers),
             is_reversible: styles().all(|style| style.wavelet == Wavelet::Reversible53),
             levels: styles().map(|style| style.levels).min().unwrap_or(0),
@@ -183,10 +189,16 @@ impl<'a> Recoding<'a> {
     /// The first tile's parameters go in the main header, so that tiles which agree need none.
     pub fn lay_out(&self, mut blocks: &[RecodedBlock]) -> Result<Assembly> {
         let tiles = &self.tiles;
-        let (main, mut tile_params, mut parts) = (&tiles[0].params, Vec::new(), Vec::new());
-        for (number, Tile { params, geometry, annotations, .. }) in tiles.iter().enumerate() {
+        let (is_partial, mut tile_params, mut parts) =
+            (self.request.tiles.is_some(), Vec::new(), Vec::new());
+        // The other tiles are coded apart, and all have to come to the same main header.
+        let as_stated =
+            is_partial.then(|| self.request.params(&self.header.params, &self.header.params));
+        let as_stated = as_stated.transpose()?;
+        let main = as_stated.as_ref().unwrap_or(&tiles[0].params);
+        for &Tile { number, ref params, ref geometry, ref annotations, .. } in tiles {
             // A tile without samples stays out if it was, as OpenJPEG refuses an empty one.
-            if geometry.precinct_count == 0 && self.parts.of(number).is_empty() {
+            if geometry.precinct_count == 0 && self.parts.of(number).is_empty() && !is_partial {
                 continue;
             }
             let mut markers = Vec::new();

@@ -4,16 +4,22 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::{ImagePlan, Selection, TilePlan, TileShape};
-use crate::codestream::{Header, PartsOfTile, Quirk, Quirks, Rect, TileParts, TileReader};
+use crate::codestream::{
+    Header, PacketOrder, PartsOfTile, Quirk, Quirks, Rect, TileParts, TileReader,
+};
 use crate::container::Frame;
 use crate::error::Result;
 use crate::io::Input;
 use crate::limits::{BYTES_PER_RESOLUTION, WorkLimits};
 use crate::memory;
 use crate::profile::{Activity, Laps};
+use crate::runtime::lock;
 
 /// About what the small allocations for an open image take, which add up in a long batch.
 const BYTES_PER_STREAM: u64 = 4096;
+
+/// Finding a tile's blocks takes about so many reads in turn. A tile that comes sooner is read whole.
+const ROUND_TRIPS_IN_TILE: usize = 16;
 
 /// By tile, and by the layers that were asked for.
 type KeptTiles = Mutex<HashMap<(usize, u16), Arc<Mutex<Option<TileReader>>>>>;
@@ -55,10 +61,44 @@ impl Stream {
         })
     }
 
-    /// The list that a request starts from. Only a region has tiles to skip.
+    /// The list that a request starts from. Only a request for a part has bytes to skip.
     pub fn tile_parts(&self, file: Input, selection: Selection) -> Result<&TileParts> {
         let input = self.input(file);
         self.listed(input, selection)?.map_or_else(|| self.walked(input), Ok)
+    }
+
+    /// Of a remote file, reads in one call what planning these tiles would read in many.
+    pub fn read_ahead(&self, file: Input, image: &ImagePlan) -> Result<()> {
+        let Some(round_trip) = file.remoteness() else { return Ok(()) };
+        let Selection { reduce, layers, .. } = image.selection;
+        let (parts, mut ranges) = (self.tile_parts(file, image.selection)?, Vec::new());
+        let is_known = |&tile: &usize| {
+            self.kept.as_ref().is_some_and(|it| lock(it).contains_key(&(tile, layers)))
+        };
+        let starts_low = matches!(
+            self.header.params.tile.order,
+            PacketOrder::Rlcp | PacketOrder::Rpcl | PacketOrder::Lrcp
+        );
+        for tile in image.tiles().filter(|tile| !is_known(tile)).map(|tile| parts.of(tile)) {
+            // Leaving out a resolution leaves about a third of the bytes.
+            let divisor = if starts_low { 3u64.saturating_pow(reduce.into()) } else { 1 };
+            let likely = (tile.byte_len() / divisor) as usize;
+            let mut left = if likely <= ROUND_TRIPS_IN_TILE * round_trip { likely } else { 0 };
+            for range in tile.ranges() {
+                let length = range.len().min(left.max(round_trip / 2));
+                ranges.push(range.start..range.start + length);
+                left = left.saturating_sub(length);
+            }
+        }
+        ranges.sort_unstable_by_key(|range| range.start);
+        self.input(file).expect(ranges.into_iter())
+    }
+
+    /// Frees the index of tiles that no request will come back to.
+    pub fn forget_tiles_before(&self, first_kept: usize) {
+        if let Some(kept) = &self.kept {
+            lock(kept).retain(|&(tile, _), _| tile >= first_kept);
+        }
     }
 
     /// The quirks of the frame as a whole, and of these tiles of it.
@@ -161,7 +201,7 @@ impl Stream {
     }
 
     fn listed(&self, input: Input, selection: Selection) -> Result<Option<&TileParts>> {
-        if selection.region.is_none() {
+        if selection == Selection::WHOLE {
             return Ok(None);
         }
         self.once(&self.listed, || TileParts::listed(input, &self.header)).map(Option::as_ref)

@@ -55,7 +55,7 @@ impl<'a> ImageWork<'a> {
             needed.extend_from_slice(&tile.bodies);
         }
         needed.sort_unstable_by_key(|range| range.start);
-        let fetched = Input::cover(needed);
+        let fetched = frame.cover(needed);
         limits.add_memory(fetched.len as u64)?;
         let file = FrameBytes::Joined(Arc::new(frame.gather(&fetched)?));
         tiles.iter_mut().for_each(|tile| relocate(tile, &fetched));

@@ -43,7 +43,7 @@ pub use job::{JobProfile, JobReport, JobSpan, JobStage};
 pub use label::Label;
 pub use own_file::{profile_files, trace_path};
 pub use per_process::PerProcess;
-pub use recorder::{DecodeFacts, EncodeFacts, Recorder, TranscodeFacts};
+pub use recorder::{DecodeFacts, EncodeFacts, Reads, Recorder, TranscodeFacts};
 pub use region::{Laps, Region};
 pub use report::{DecodeReport, EncodeReport, TranscodeReport};
 pub use slices::HostSlice;

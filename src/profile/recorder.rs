@@ -26,6 +26,16 @@ pub struct DecodeFacts {
     pub block_count: u64,
     pub classic_block_count: u64,
     pub payload_bytes: u64,
+    pub reads: Option<Reads>,
+}
+
+/// A call's reads by range.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reads {
+    /// In which at least one was under way.
+    pub time: Duration,
+    pub count: u64,
+    pub bytes: u64,
 }
 
 /// What only the encoder knows about a finished operation.

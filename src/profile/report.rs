@@ -105,6 +105,12 @@ report! {
         ht_refinement_dispatch_count: Option<u64>,
         /// The HT dispatches that also dequantise.
         fused_dequant_dispatch_count: Option<u64>,
+        /// The time in which a read by range was under way. It is part of `parse_us` and `plan_us`.
+        read_us: Option<u64>,
+        /// The ranges that were read.
+        read_count: Option<u64>,
+        /// Their bytes.
+        read_bytes: Option<u64>,
     }
     /// The backend that decoded.
     backend: RanOn,

@@ -14,6 +14,7 @@ pub(super) fn facts(backend: RanOn) -> DecodeFacts {
         image_count: 1,
         block_count: 2,
         classic_block_count: 0,
+        reads: None,
         payload_bytes: 3,
     }
 }

@@ -34,6 +34,13 @@ fn encoding_says(file: &[u8], flags: &str) -> String {
     sandbox.run(&format!("encode in -o out.jph --backend cpu {flags}")).succeeds().stderr
 }
 
+/// The same for a bare codestream, which has no place for metadata.
+fn bare_encoding_says(file: &[u8]) -> String {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write("in", file);
+    sandbox.run("encode in -o out.j2c --backend cpu").succeeds().stderr
+}
+
 fn left_out(input: &str, kinds: &str) -> String {
     format!("notice: {input}: metadata left out: {kinds}; keep the input if you need it\n")
 }
@@ -50,7 +57,13 @@ fn encode_names_the_metadata_of_a_png() {
         ((b"cICP", b"\x09\x10\0\x01"), "HDR or video colour space"),
     ];
     for (chunk, kind) in chunks {
-        assert_eq!(encoding_says(&png_with(&[chunk], &[]), ""), left_out("in", kind));
+        let (file, is_kept) =
+            (png_with(&[chunk], &[]), ["EXIF", "XMP", "resolution"].contains(&kind));
+        assert_eq!(
+            encoding_says(&file, ""),
+            if is_kept { String::new() } else { left_out("in", kind) }
+        );
+        assert!(bare_encoding_says(&file).contains(kind), "{kind}");
     }
     let late = [chunks[2].0, chunks[2].0];
     assert_eq!(encoding_says(&png_with(&[gamma], &late), ""), left_out("in", "gamma, text"));
@@ -86,7 +99,6 @@ fn encode_names_the_metadata_of_a_tiff() {
     };
     let tags = [
         (34665, "EXIF"),
-        (700, "XMP"),
         (34735, "GeoTIFF tags"),
         (301, "gamma"),
         (270, "description"),
@@ -95,7 +107,9 @@ fn encode_names_the_metadata_of_a_tiff() {
     for (tag, kind) in tags {
         assert_eq!(encoding_says(&tiff(Some(tag), ResolutionUnit::None), ""), left_out("in", kind));
     }
-    assert_eq!(encoding_says(&tiff(None, ResolutionUnit::Inch), ""), left_out("in", "resolution"));
+    let described = tiff(Some(700), ResolutionUnit::Inch);
+    assert_eq!(encoding_says(&described, ""), "");
+    assert!(["resolution", "XMP"].iter().all(|it| bare_encoding_says(&described).contains(it)));
     assert_eq!(encoding_says(&tiff(None, ResolutionUnit::None), ""), "");
 }
 
@@ -110,8 +124,10 @@ fn decode_names_what_its_output_lacks() {
     sandbox.write("icc.jph", &jph(&case, &read(&case), &[boxed(b"colr", &profile)]));
     for format in ["png", "tif", "pgm", "npy", "pgx", "raw"] {
         let says = |input| sandbox.run(&format!("decode {input} -o x.{format}")).succeeds().stderr;
-        assert_eq!(says("in.jph"), left_out("in.jph", "resolution, XML, XMP"));
         let keeps_profile = matches!(format, "png" | "tif");
+        // The XMP is empty, so nothing of it can be carried.
+        let lost = if keeps_profile { "XML, XMP" } else { "resolution, XML, XMP" };
+        assert_eq!(says("in.jph"), left_out("in.jph", lost));
         assert_eq!(says("icc.jph").contains("no place for the ICC profile"), !keeps_profile);
     }
     assert_eq!(sandbox.run("decode in.jph").succeeds().stderr, "");

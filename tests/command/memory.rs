@@ -26,21 +26,28 @@ fn refusal(sandbox: &Sandbox, line: &str) -> (String, u64) {
     (said, bytes.parse().unwrap())
 }
 
+/// A small codestream whose header gives it this width and height.
+fn claiming(side: u32) -> Vec<u8> {
+    let mut claim = read(&named("grey8"));
+    for field in [8, 12, 24, 28] {
+        claim[field..][..4].copy_from_slice(&side.to_be_bytes());
+    }
+    claim
+}
+
 #[test]
 fn an_image_over_the_budget_is_refused_before_its_file_is_read() {
     let sandbox = Sandbox::with(&[]);
     write_sparse(&sandbox, "bits.pbm", b"P4 16000 16000\n", 32_000_015);
     // Its pixels fit the budget, but not their encoding.
     write_sparse(&sandbox, "bytes.pgm", b"P5 7000 7000 255\n", 49_000_017);
-    let mut claim = read(&named("grey8"));
-    for field in [8, 12, 24, 28] {
-        claim[field..][..4].copy_from_slice(&20_000u32.to_be_bytes());
-    }
-    write_sparse(&sandbox, "large.j2c", &claim, 30_000_000);
+    write_sparse(&sandbox, "large.j2c", &claiming(20_000), 30_000_000);
+    // No real image is compressed so far, and in bands it would fill the disk.
+    write_sparse(&sandbox, "vast.j2c", &claiming(2_000_000), 30_000_000);
     let lines = [
         "encode bits.pbm -o x.jph",
         "encode bytes.pgm -o x.jph",
-        "decode large.j2c",
+        "decode vast.j2c",
         "transcode large.j2c -o x.j2c",
     ];
     for line in lines {
@@ -51,7 +58,7 @@ fn an_image_over_the_budget_is_refused_before_its_file_is_read() {
 }
 
 #[test]
-fn an_image_that_fits_only_without_its_file_decodes_with_a_warning() {
+fn an_image_that_fits_only_without_its_file_decodes_within_the_budget() {
     let sandbox = Sandbox::with(&[]);
     write_sparse(&sandbox, "flat.pgm", b"P5 6000 6000 255\n", 36_000_017);
     sandbox.run("encode flat.pgm -o flat.jph --backend cpu").succeeds();
@@ -63,9 +70,7 @@ fn an_image_that_fits_only_without_its_file_decodes_with_a_warning() {
     };
     assert_eq!(says("flat.jph flat.jph flat.jph flat.jph"), "");
     for inputs in ["padded.jph", "padded.jph padded.jph"] {
-        let said = says(inputs);
-        assert!(said.starts_with("warning: the memory budget of 40000000 bytes"), "{said}");
-        assert_eq!(said.lines().count(), 1);
+        assert_eq!(says(inputs), "");
     }
 }
 

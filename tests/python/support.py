@@ -1,6 +1,7 @@
 """What the tests share. Their oracle is OpenJPEG, through pylibjpeg-openjpeg."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,10 @@ RGB = TESTDATA / "rgb8-lossless.j2c"
 SMALL = TESTDATA / "rgb8-tile64.j2c"
 GREY = TESTDATA / "grey12-signed.j2c"
 
+COMMAND = Path(os.environ.get("HTSCOPE_BIN", ROOT / "target/debug/htscope"))
+# With it, the tests of whole jobs have their full sizes.
+IS_WHOLE = "HTSCOPE_WHOLE_SWEEPS" in os.environ
+
 SIMULATED = "HTSCOPE_CUDA_SIM" in os.environ
 needs_cuda = pytest.mark.skipif(
     not (SIMULATED or "HTSCOPE_REQUIRE_CUDA" in os.environ),
@@ -22,9 +27,38 @@ needs_cuda = pytest.mark.skipif(
 )
 needs_simulator = pytest.mark.skipif(not SIMULATED, reason="needs scripts/with-cuda-sim")
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus in {CORPUS}")
+needs_command = pytest.mark.skipif(not COMMAND.exists(), reason=f"{COMMAND} has not been built")
 IO_COUNTERS = Path("/proc/self/io")
 counts_reads = pytest.mark.skipif(not IO_COUNTERS.exists(), reason=f"needs {IO_COUNTERS}")
 BACKENDS = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+
+def needs_program(name):
+    return pytest.mark.skipif(not shutil.which(name), reason=f"{name} is not installed")
+
+
+def command(*arguments, status=0, stdin=None, **variables):
+    """Run `htscope`. Its output stays bytes, and its messages become text."""
+    env = {**os.environ, "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1", **variables}
+    words = [COMMAND, *map(str, arguments)]
+    finished = subprocess.run(words, input=stdin, env=env, capture_output=True, timeout=3000)
+    finished.stderr = finished.stderr.decode()
+    assert finished.returncode in np.ravel(status), finished.stderr
+    return finished
+
+
+def peak_memory(*arguments):
+    """Run `htscope`, and return the most bytes that it held."""
+    finished = command(*arguments, "--backend", "cpu", J2K_PROFILE_STAGES="summary")
+    assert "warning" not in finished.stderr
+    return int(lines_of(finished.stderr, "j2k_profile_job")[0]["peak_rss_bytes"])
+
+
+def smooth(shape, seed=0):
+    """A colour picture in which no two places are alike, and neighbours differ little."""
+    y, x = np.indices(shape[:2])[..., None]
+    waves = np.sin(x / [31, 47, 59] + seed) + np.cos(y / [53, 37, 41] + x / 97)
+    return (126 + 50 * waves).astype(np.uint8) + noise((*shape[:2], 1), bits=4, seed=seed)
 
 
 def openjpeg_decode(file):

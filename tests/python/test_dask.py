@@ -230,3 +230,26 @@ def test_gpus_are_told_apart_although_each_worker_calls_its_own_0():
     seen = {"a": ["GPU-a", "GPU-b"], "b": ["GPU-a"], "c": ["GPU-c"], "d": ["GPU-c"]}
     places = assign([Survey(name, "one", 8, 1, gpus) for name, gpus in seen.items()], False)
     assert [places[name].device for name in "abcd"] == [1, 0, 0, None]
+
+
+def test_a_tree_is_migrated_and_resumed(client, tmp_path):
+    import pydicom
+
+    from devtools.archives import write_tree
+
+    source, target = tmp_path / "old", tmp_path / "new"
+    kinds = write_tree(source, 26)
+    (source / "cut.dcm").write_bytes((source / "patient0/study0/IM0").read_bytes()[:-99])
+    with pytest.warns(UserWarning) as warned:
+        run = htscope.dask.migrate(client, source, target, batch=5, backend="cpu")
+        again = htscope.dask.migrate(client, source, target, backend="cpu")
+    assert "1 of 27 files failed" in str(warned[-1].message)
+    assert list(run.failed) == [source / "cut.dcm"] and not again.written
+    assert run.written == again.skipped == {source / name: target / name for name in kinds}
+    for name, kind in kinds.items():
+        assert run.outcomes[source / name][0] == kind.outcome
+        if kind.outcome != "copied":
+            new, old = (pydicom.dcmread(tree / name).pixel_array for tree in (target, source))
+            assert np.array_equal(new, old)
+    with pytest.raises(htscope.InputError, match="overlap"):
+        htscope.dask.migrate(client, source, source / "inner")

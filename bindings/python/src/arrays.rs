@@ -3,12 +3,13 @@
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use htscope::{Error, Image, PixelFormat};
+use htscope::{Error, Image, Layout, PixelFormat};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 
+use crate::errors;
 use crate::options::Arrangement;
 use crate::tensor::SampleType;
 
@@ -20,7 +21,7 @@ const MAX_RETURNED_BYTES: usize = 256 << 20;
 pub struct View {
     pub offset: usize,
     /// The first `rank` count.
-    sides: [usize; 3],
+    sides: [usize; 4],
     rank: usize,
     pub sample: SampleType,
 }
@@ -28,6 +29,30 @@ pub struct View {
 impl View {
     pub fn shape(&self) -> &[usize] {
         &self.sides[..self.rank]
+    }
+
+    /// For a stack of images.
+    pub fn of_shape(shape: &[usize], type_name: &str) -> PyResult<Self> {
+        let sample = SampleType::ALL.into_iter().find(|it| it.name() == type_name);
+        let (Some(sample), rank @ 3..=4) = (sample, shape.len()) else {
+            return errors::refuse(
+                format!("a GPU cannot be given {shape:?} of {type_name}"),
+                "keep it on the host",
+            );
+        };
+        let sides = std::array::from_fn(|axis| shape.get(axis).copied().unwrap_or(1));
+        Ok(Self { offset: 0, sides, rank, sample })
+    }
+
+    /// The stack's bytes as one grey image, with a row for each of its rows.
+    pub fn as_bytes(&self) -> PyResult<PixelFormat> {
+        let [images, rows, columns, channels] = self.sides;
+        match [columns * channels * self.sample.bytes, images * rows].map(u32::try_from) {
+            [Ok(width), Ok(height)] => {
+                Ok(PixelFormat::new(width, height, 1, 8, false, Layout::Planar))
+            }
+            _ => errors::refuse("the volume has too many rows for one array", "read it in parts"),
+        }
     }
 
     pub fn whole(format: &PixelFormat, arrangement: Arrangement) -> htscope::Result<Self> {
@@ -47,11 +72,11 @@ impl View {
         }
         let (height, width) = (first.height as usize, first.width as usize);
         let (sides, rank) = match arrangement {
-            _ if count == 1 => ([height, width, 1], 2),
-            Arrangement::Interleaved => ([height, width, count], 3),
-            _ => ([count, height, width], 3),
+            _ if count == 1 => ([height, width, 1, 1], 2),
+            Arrangement::Interleaved => ([height, width, count, 1], 3),
+            _ => ([count, height, width, 1], 3),
         };
-        let sample = SampleType { bytes: format.bytes_per_sample(), signed: first.signed };
+        let sample = SampleType::integer(format.bytes_per_sample(), first.signed);
         Ok(Self { offset: 0, sides, rank, sample })
     }
 
@@ -59,9 +84,10 @@ impl View {
     fn components(format: &PixelFormat) -> impl Iterator<Item = Self> {
         let (bytes, mut end) = (format.bytes_per_sample(), 0);
         format.components.iter().map(move |component| {
-            let (offset, sides) = (end, [component.height as usize, component.width as usize, 1]);
+            let (offset, sides) =
+                (end, [component.height as usize, component.width as usize, 1, 1]);
             end += sides[0] * sides[1] * bytes;
-            Self { offset, sides, rank: 2, sample: SampleType { bytes, signed: component.signed } }
+            Self { offset, sides, rank: 2, sample: SampleType::integer(bytes, component.signed) }
         })
     }
 }

@@ -160,14 +160,37 @@ impl<T: Decoded> Batch<T> {
         };
         let views = Vec::from_iter(self.results.iter().map(views));
         let mut results = views.into_iter().zip(self.results);
-        let mut next = || {
+        let mut next = |item: Item| {
             let (views, result) = results.next().expect("each request has a result");
-            let raise = errors::raise(Call::Decode);
-            result.map_err(&raise)?.into_python(py, views.map_err(&raise)?, arrays)
+            let raise = |error| item.file.raise(error);
+            result.map_err(raise)?.into_python(py, views.map_err(raise)?, arrays)
         };
-        let outcomes = self.items.into_iter().map(|item| item.and_then(|_| next()));
+        let outcomes = self.items.into_iter().map(|item| item.and_then(&mut next));
         Ok((errors::settle(py, outcomes)?, self.notes, self.report))
     }
+}
+
+/// The patches of a slide.
+pub fn of_patches<T: Decoded>(
+    py: Python<'_>,
+    results: Vec<Result<T>>,
+    report: Option<String>,
+    arrays: &Arrays,
+) -> PyResult<Outcome> {
+    let mut notes = Vec::new();
+    for (number, patch) in
+        results.iter().enumerate().filter_map(|(number, it)| Some((number, it.as_ref().ok()?)))
+    {
+        notes.extend(patch.loss().map(|loss| (number, true, loss.worded(&Call::Slide))));
+        notes.extend(patch.warnings().iter().map(|it| (number, false, it.worded(&Call::Slide))));
+    }
+    let raise = errors::raise(Call::Slide);
+    let outcomes = results.into_iter().map(|result| {
+        let patch = result.map_err(&raise)?;
+        let views = Views::of(patch.format(), arrays.arrangement).map_err(&raise)?;
+        patch.into_python(py, views, arrays)
+    });
+    Ok((errors::settle(py, outcomes)?, notes, report))
 }
 
 /// Adds warnings that are about no image in particular.
@@ -180,6 +203,6 @@ fn unapplied(item: &Item, format: &PixelFormat) -> Option<String> {
     let conversion = item.file.presentation().unapplied(format).into_iter().next()?;
     Some(format!(
         "a file was decoded to its codestream's own samples, without {conversion}; \
-         layout=\"components\" gives them without this warning"
+         picture=True applies it, and layout=\"components\" gives them without this warning"
     ))
 }

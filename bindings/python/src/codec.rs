@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::signals::{CHECK_INTERVAL, Signals};
 
-/// What the decoder, the encoder and the transcoder have in common.
+/// What the codecs have in common.
 pub trait Codec: Send {
     fn prepare(&mut self, profiled: bool, cancellation: Option<Cancellation>);
     fn note_queue_time(&mut self, waited: Duration);
@@ -31,6 +31,15 @@ macro_rules! impl_codec {
 }
 
 impl_codec!(htscope::Decoder, htscope::Encoder, htscope::Transcoder);
+
+/// It gives no reports. Its time shows in the job that it is a part of.
+impl Codec for htscope::Migrator {
+    fn prepare(&mut self, _: bool, cancellation: Option<Cancellation>) {
+        self.set_cancellation(cancellation);
+    }
+
+    fn note_queue_time(&mut self, _: Duration) {}
+}
 
 /// A call takes the codec out, and puts it back when it ends. Unlike a wait for a mutex, the wait
 /// for that can be interrupted.

@@ -2,24 +2,28 @@
 
 use std::num::NonZeroUsize;
 
-use htscope::{BatchLimits, Request, Result};
+use htscope::{BatchLimits, Image, Request, Result};
+use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::batch::{Arrays, Batch, Decoded, Filled, Outcome, readable, with_warnings};
+use crate::arrays::View;
+use crate::batch::{self, Arrays, Batch, Decoded, Filled, Outcome, readable, with_warnings};
 use crate::codec::Shared;
-use crate::errors;
+use crate::device_array::{DeviceArray, Lent};
 use crate::failed_devices::FailedDevices;
 use crate::input::{Objects, Paths};
 use crate::item::Named;
-use crate::options::{self, Arrangement, Decoding};
+use crate::options::{self, Decoding};
 use crate::profile::Labels;
 use crate::reader::Reader;
 use crate::resources;
+use crate::slide::{self, Slide};
 use crate::stream::Stream;
 use crate::target::Target;
 use crate::tensor::Tensor;
 use crate::vocabulary::Call;
+use crate::{errors, json};
 
 /// About what a call keeps for each image, or for its error.
 const BYTES_PER_ITEM: usize = 2048;
@@ -29,6 +33,7 @@ pub struct Decoder {
     codec: Shared<htscope::Decoder>,
     limits: BatchLimits,
     arrays: Arrays,
+    warns_of_unapplied: bool,
     failed_devices: FailedDevices,
 }
 
@@ -37,12 +42,14 @@ impl Decoder {
     #[new]
     fn new(given: &Bound<'_, PyDict>) -> PyResult<Self> {
         resources::check_room(0)?;
-        let Decoding { options, arrangement, max_memory } = options::decoder(given)?;
+        let Decoding { options, arrangement, max_memory, warns_of_unapplied } =
+            options::decoder(given)?;
         let codec = given.py().detach(|| htscope::Decoder::new(options));
         Ok(Self {
             codec: Shared::new(codec.map_err(errors::raise(Call::Decode))?),
             limits: BatchLimits::new(max_memory, None),
             arrays: Arrays { arrangement, returned: Default::default() },
+            warns_of_unapplied,
             failed_devices: FailedDevices::default(),
         })
     }
@@ -80,11 +87,12 @@ impl Decoder {
         items: &Bound<'_, PyAny>,
         out: &Bound<'_, PyAny>,
         profiled: bool,
+        warns_of_unapplied: bool,
     ) -> PyResult<Outcome> {
         let (out, count) = (Tensor::on_device(out)?, items.len()?);
         let shape = out.shape();
         match Target::new(out, self.arrays.arrangement).filter(|it| it.count() == count) {
-            Some(target) => self.fill(items, &target, profiled, true),
+            Some(target) => self.fill(items, &target, profiled, warns_of_unapplied),
             None => errors::refuse(
                 format!("out, of shape {shape:?}, cannot take {count} images"),
                 "give a writable array whose first axis counts them, with contiguous rows, and \
@@ -108,15 +116,57 @@ impl Decoder {
         target.map(|target| self.fill(items, &target, profiled, warns_of_unapplied)).transpose()
     }
 
+    /// Each patch is its region and its level.
+    fn read_slide(
+        &self,
+        py: Python<'_>,
+        slide: &Slide,
+        patches: Vec<(Bound<'_, PyAny>, Bound<'_, PyAny>)>,
+        to_device: bool,
+        profiled: bool,
+    ) -> PyResult<Outcome> {
+        resources::check_room(patches.len() * BYTES_PER_ITEM)?;
+        let patches = patches.iter().map(|(region, level)| slide::patch(region, level));
+        let patches = patches.collect::<PyResult<Vec<_>>>()?;
+        match to_device {
+            true => self.run_slide(py, profiled, |codec| slide.0.read_to_device(codec, patches)),
+            false => self.run_slide(py, profiled, |codec| slide.0.read(codec, patches)),
+        }
+    }
+
+    /// An array on the decoder's first GPU. It holds `content`, or else anything.
+    fn new_device_array(
+        &self,
+        py: Python<'_>,
+        shape: Vec<usize>,
+        type_name: &str,
+        content: Option<PyBuffer<u8>>,
+    ) -> PyResult<DeviceArray> {
+        let (view, raise) = (View::of_shape(&shape, type_name)?, errors::raise(Call::Other));
+        let mut on_host = None;
+        if let Some(content) = content {
+            let image = on_host.insert(Image::new(view.as_bytes()?).map_err(&raise)?);
+            content.copy_to_slice(py, image.as_bytes_mut())?;
+        }
+        let format = view.as_bytes()?;
+        let image = self.codec.call(py, false, |codec, _| {
+            Ok(match on_host {
+                Some(image) => codec.upload(image),
+                None => codec.new_device_image(&format),
+            })
+        })?;
+        Ok(DeviceArray { lent: Lent::new(image.map_err(raise)?), view })
+    }
+
     fn stream(
         this: Bound<'_, Self>,
         to_device: bool,
         read_ahead: NonZeroUsize,
     ) -> PyResult<Stream> {
-        let Self { ref codec, limits, arrays: Arrays { arrangement, .. }, .. } = *this.get();
+        let Self { ref codec, limits, warns_of_unapplied: warns, .. } = *this.get();
         let link = codec.call(this.py(), false, |codec, _| match to_device {
-            true => Reader::start(codec, htscope::Decoder::stream_to_device, limits, arrangement),
-            false => Reader::start(codec, htscope::Decoder::stream, limits, arrangement),
+            true => Reader::start(codec, htscope::Decoder::stream_to_device, limits, warns),
+            false => Reader::start(codec, htscope::Decoder::stream, limits, warns),
         })?;
         Ok(Stream::new(this.unbind(), link, read_ahead.get(), limits))
     }
@@ -145,6 +195,22 @@ impl Decoder {
         }
         let warnings = self.failed_devices.news(failed, Call::Decode);
         Ok(with_warnings(batch.into_python(py, &self.arrays)?, warnings))
+    }
+
+    fn run_slide<T: Decoded>(
+        &self,
+        py: Python<'_>,
+        profiled: bool,
+        read: impl FnOnce(&mut htscope::Decoder) -> Vec<Result<T>> + Send,
+    ) -> PyResult<Outcome> {
+        let (results, report, warnings) = self.codec.call(py, profiled, |codec, _| {
+            let results = read(codec);
+            // Without a patch that was read, the report could be an earlier call's.
+            let report = codec.report().filter(|_| profiled && results.iter().any(Result::is_ok));
+            let warnings = self.failed_devices.news(codec.failed_devices(), Call::Slide);
+            Ok((results, report.map(json), warnings))
+        })?;
+        Ok(with_warnings(batch::of_patches(py, results, report, &self.arrays)?, warnings))
     }
 
     fn fill(
@@ -210,7 +276,7 @@ impl Decoder {
                 codec.losses(),
                 codec.warnings(),
                 report,
-                warns_of_unapplied && self.arrays.arrangement != Arrangement::Components,
+                warns_of_unapplied && self.warns_of_unapplied,
             );
             Ok((batch, self.failed_devices.news(codec.failed_devices(), Call::Decode)))
         })?;

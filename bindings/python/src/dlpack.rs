@@ -100,7 +100,11 @@ pub fn export<'py>(
     let shape = view.shape();
     let strides = (1..=shape.len()).map(|inner| shape[inner..].iter().product());
     let mut numbers = Vec::from_iter(shape.iter().copied().chain(strides).map(|it| it as i64));
-    let code = if sample.signed { DLDataTypeCode::kDLInt } else { DLDataTypeCode::kDLUInt };
+    let code = match (sample.is_float, sample.signed) {
+        (true, _) => DLDataTypeCode::kDLFloat,
+        (false, true) => DLDataTypeCode::kDLInt,
+        (false, false) => DLDataTypeCode::kDLUInt,
+    };
     let first_number = numbers.as_mut_ptr();
     let tensor = DLTensor {
         data: (memory.address + *offset as u64) as *mut c_void,

@@ -1,12 +1,16 @@
-//! A file's bytes, with what the requests that share it have learnt about it.
+//! A file's bytes or the way to them, with what the requests that share it have learnt about it.
 
 use std::sync::{Arc, OnceLock};
 
-use htscope::{FileBytes, Presentation, Source};
+use htscope::{ByRange, FileBytes, OwnedRequest, Presentation, Request, Source, SourceBytes};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyMemoryView;
+
+use crate::ranges::Ranges;
+use crate::vocabulary::Call;
+use crate::{errors, json};
 
 /// Any thread can read and drop these, without the GIL.
 pub enum Bytes {
@@ -47,13 +51,6 @@ impl Buffer {
 #[derive(Clone)]
 pub struct SharedBytes(Arc<Bytes>);
 
-impl SharedBytes {
-    /// The memory that we have read the file into. A map, or an object of Python's, has none.
-    pub fn read_from_disk(&self) -> u64 {
-        if let Bytes::Disk(bytes) = &*self.0 { bytes.memory() } else { 0 }
-    }
-}
-
 impl From<Bytes> for SharedBytes {
     fn from(bytes: Bytes) -> Self {
         Self(Arc::new(bytes))
@@ -71,29 +68,123 @@ impl AsRef<[u8]> for SharedBytes {
 }
 
 pub struct File {
-    pub bytes: SharedBytes,
-    index: OnceLock<htscope::Result<Arc<Source<SharedBytes>>>>,
+    access: Access,
     presentation: OnceLock<Presentation>,
+}
+
+type Index<B> = OnceLock<htscope::Result<Arc<Source<B>>>>;
+
+enum Access {
+    Whole(SharedBytes, Index<SharedBytes>),
+    /// It has to be indexed before any request is made of it.
+    ByRange(Ranges, Index<ByRange>),
 }
 
 impl File {
     pub fn new(bytes: impl Into<SharedBytes>) -> Arc<Self> {
-        let (index, presentation) = Default::default();
-        Arc::new(Self { bytes: bytes.into(), index, presentation })
+        Self::of(Access::Whole(bytes.into(), Index::new()))
+    }
+
+    pub fn by_range(ranges: Ranges) -> Arc<Self> {
+        Self::of(Access::ByRange(ranges, Index::new()))
+    }
+
+    fn of(access: Access) -> Arc<Self> {
+        Arc::new(Self { access, presentation: OnceLock::new() })
+    }
+
+    /// The same file, with nothing learnt about it yet.
+    pub fn afresh(&self) -> Arc<Self> {
+        match &self.access {
+            Access::Whole(bytes, _) => Self::new(bytes.clone()),
+            Access::ByRange(ranges, _) => Self::by_range(ranges.clone()),
+        }
+    }
+
+    /// `None` if it is read by range.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Access::Whole(bytes, _) = &self.access { Some(bytes.as_ref()) } else { None }
+    }
+
+    /// The memory that we have read the file into. A map, or an object of Python's, has none.
+    pub fn read_from_disk(&self) -> u64 {
+        match &self.access {
+            Access::Whole(bytes, _) => {
+                if let Bytes::Disk(bytes) = &*bytes.0 {
+                    bytes.memory()
+                } else {
+                    0
+                }
+            }
+            Access::ByRange(..) => 0,
+        }
     }
 
     /// From now on its headers are kept, so that later requests need not read them again.
-    pub fn indexed(&self) -> htscope::Result<&Arc<Source<SharedBytes>>> {
-        let index = self.index.get_or_init(|| Source::new(self.bytes.clone()).map(Arc::new));
-        index.as_ref().map_err(Clone::clone)
+    pub fn index(&self) -> htscope::Result<()> {
+        fn outcome<T>(result: &htscope::Result<T>) -> htscope::Result<()> {
+            result.as_ref().map(drop).map_err(Clone::clone)
+        }
+        match &self.access {
+            Access::Whole(bytes, index) => {
+                outcome(index.get_or_init(|| Source::new(bytes.clone()).map(Arc::new)))
+            }
+            Access::ByRange(ranges, index) => outcome(
+                index.get_or_init(|| Source::new(ByRange::new(ranges.clone())?).map(Arc::new)),
+            ),
+        }
     }
 
-    pub fn index(&self) -> Option<&Arc<Source<SharedBytes>>> {
-        self.index.get()?.as_ref().ok()
+    /// For the whole image.
+    pub fn request(&self) -> Request<'_> {
+        match &self.access {
+            Access::Whole(bytes, index) => made(index).map_or(bytes.into(), |it| (&**it).into()),
+            Access::ByRange(_, index) => (&**made(index).expect("it has been indexed")).into(),
+        }
+    }
+
+    /// Likewise.
+    pub fn owned_request(&self) -> OwnedRequest {
+        match &self.access {
+            Access::Whole(bytes, index) => {
+                made(index).map_or_else(|| OwnedRequest::new(bytes.clone()), |it| it.clone().into())
+            }
+            Access::ByRange(_, index) => made(index).expect("it has been indexed").clone().into(),
+        }
+    }
+
+    /// Two objects in JSON, whose keys together are those of `htscope info --json`.
+    pub fn info(&self) -> htscope::Result<String> {
+        fn of<B: SourceBytes>(index: &Index<B>) -> htscope::Result<String> {
+            let source = made(index).expect("it has been indexed");
+            Ok(json(&(source.info()?, source.contents()?)))
+        }
+        self.index()?;
+        match &self.access {
+            Access::Whole(_, index) => of(index),
+            Access::ByRange(_, index) => of(index),
+        }
     }
 
     /// Boxes that cannot be read say nothing; the samples do not depend on them.
     pub fn presentation(&self) -> &Presentation {
-        self.presentation.get_or_init(|| Presentation::of(self.bytes.as_ref()).unwrap_or_default())
+        self.presentation.get_or_init(|| match &self.access {
+            Access::Whole(bytes, _) => Presentation::of(bytes.as_ref()).unwrap_or_default(),
+            Access::ByRange(_, index) => {
+                made(index).and_then(|it| it.presentation(0).ok()).unwrap_or_default()
+            }
+        })
     }
+
+    /// The exception for a failure to open or decode it.
+    pub fn raise(&self, error: htscope::Error) -> PyErr {
+        match &self.access {
+            Access::Whole(..) => errors::raise(Call::Decode)(error),
+            Access::ByRange(ranges, _) => ranges.raise(error),
+        }
+    }
+}
+
+fn made<B>(index: &Index<B>) -> Option<&Arc<Source<B>>> {
+    index.get()?.as_ref().ok()
 }

@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PyString};
 
 use crate::file::{Buffer, Bytes, File};
+use crate::ranges::Ranges;
 use crate::vocabulary::Call;
 use crate::{errors, resources};
 
@@ -64,6 +65,8 @@ impl<K: Eq + Hash> InUse<K> {
 pub struct Objects {
     in_place: InUse<(usize, usize)>,
     copied: InUse<(usize, usize)>,
+    /// File objects that are read by range, by their addresses.
+    by_range: HashMap<usize, Arc<File>>,
     /// Whether the caller's code runs between two inputs, and so may have refilled a buffer.
     may_be_refilled: bool,
     /// The size of the distinct files that it has taken, since this was last reset.
@@ -75,10 +78,34 @@ impl Objects {
         Self { may_be_refilled: true, ..Self::default() }
     }
 
+    /// The same, but a file object that can seek is read by range. In a stream it is not, since the
+    /// caller may close it before its turn comes.
+    pub fn input_for_a_part(&mut self, source: &Bound<'_, PyAny>) -> PyResult<Input> {
+        let is_file_object = || {
+            PyResult::Ok(
+                source.hasattr("seekable")?
+                    && !source.hasattr("__fspath__")?
+                    && PyMemoryView::from(source).is_err(),
+            )
+        };
+        let address = source.as_ptr().addr();
+        if !self.may_be_refilled
+            && !self.by_range.contains_key(&address)
+            && is_file_object()?
+            && let Some(ranges) = Ranges::of_file_object(source)?
+        {
+            self.by_range.insert(address, File::by_range(ranges));
+        }
+        self.input(source)
+    }
+
     pub fn input(&mut self, source: &Bound<'_, PyAny>) -> PyResult<Input> {
         if let Ok(bytes) = source.cast::<PyBytes>() {
             let place = place_of(bytes.as_bytes());
             return Ok(self.use_in_place(place, || Bytes::Python(bytes.clone().into())));
+        }
+        if let Some(file) = self.by_range.get(&source.as_ptr().addr()) {
+            return Ok(Input::Ready(file.clone()));
         }
         if source.is_instance_of::<PyString>() || source.hasattr("__fspath__")? {
             return source.extract().map(Input::Path);
@@ -106,7 +133,7 @@ impl Objects {
             return Ok(self.use_in_place(place, || Bytes::Buffer(buffer)));
         }
         let is_current =
-            |file: &Arc<File>| !self.may_be_refilled || file.bytes.as_ref() == buffer.bytes();
+            |file: &Arc<File>| !self.may_be_refilled || file.bytes() == Some(buffer.bytes());
         if let Some(file) = self.copied.get(&place).filter(is_current) {
             return Ok(Input::Ready(file));
         }

@@ -49,7 +49,11 @@ impl Named {
                 Input::Ready(opened.file(given.py())),
             ),
             Err(_) => {
-                let input = objects.input(source)?;
+                let input = if part == Part::default() {
+                    objects.input(source)?
+                } else {
+                    objects.input_for_a_part(source)?
+                };
                 (labels.of(input.path(), part.frame), input)
             }
         };
@@ -68,11 +72,13 @@ impl Named {
         let file =
             profile::reading("decode", label_of_path, || paths.open(self.input, wants_a_part))?;
         let is_shared = Arc::strong_count(&file) > 1;
-        if wants_a_part && is_shared {
+        if file.bytes().is_none() {
+            file.index().map_err(|error| file.raise(error))?;
+        } else if wants_a_part && is_shared {
             // Without an index, each request meets the fault itself and reports it.
-            file.indexed().ok();
+            file.index().ok();
         }
-        let bytes_read = if is_shared { 0 } else { file.bytes.read_from_disk() };
+        let bytes_read = if is_shared { 0 } else { file.read_from_disk() };
         Ok(Item { file, bytes_read, part: self.part, label: self.label })
     }
 }
@@ -99,19 +105,11 @@ macro_rules! select {
 
 impl Item {
     pub fn request(&self) -> Request<'_> {
-        let whole = match self.file.index() {
-            Some(index) => Request::from(&**index),
-            None => Request::from(&self.file.bytes),
-        };
-        select!(whole, self)
+        select!(self.file.request(), self)
     }
 
     pub fn owned_request(&self) -> OwnedRequest {
-        let whole = match self.file.index() {
-            Some(index) => OwnedRequest::from(index.clone()),
-            None => OwnedRequest::new(self.file.bytes.clone()),
-        };
-        select!(whole, self)
+        select!(self.file.owned_request(), self)
     }
 }
 

@@ -12,13 +12,16 @@ mod failed_devices;
 mod file;
 mod input;
 mod item;
+mod migrator;
 mod options;
 mod pixels;
 mod profile;
+mod ranges;
 mod reader;
 mod resources;
 mod signals;
 mod slice_headers;
+mod slide;
 mod source;
 mod stream;
 mod target;
@@ -35,8 +38,18 @@ use crate::vocabulary::Call;
 mod _native {
     #[pymodule_export]
     use crate::{
-        Capture, adapters, decoder::Decoder, device_array::DeviceArray, devices, encoder::Encoder,
-        flush_profile, profile::Job, slice_headers::slice_headers, source::Source, stream::Stream,
+        Capture, adapters,
+        decoder::Decoder,
+        device_array::DeviceArray,
+        devices,
+        encoder::Encoder,
+        flush_profile,
+        migrator::{Migrator, prepare_mirror},
+        profile::Job,
+        slice_headers::slice_headers,
+        slide::Slide,
+        source::Source,
+        stream::Stream,
         transcoder::Transcoder,
     };
 

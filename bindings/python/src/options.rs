@@ -23,6 +23,8 @@ pub struct Decoding {
     pub options: DecoderOptions,
     pub arrangement: Arrangement,
     pub max_memory: u64,
+    /// Whether a user should be told what a file says to apply to its samples.
+    pub warns_of_unapplied: bool,
 }
 
 /// What the encoder needs to know beyond an array's own shape and type.
@@ -149,6 +151,7 @@ macro_rules! set {
 
 pub fn decoder(given: &Bound<'_, PyDict>) -> PyResult<Decoding> {
     let (mut arrangement, mut max_memory) = (Arrangement::Interleaved, DEFAULT_MAX_MEMORY);
+    let mut is_picture = false;
     let options = apply(given, |options: DecoderOptions, keyword| {
         Ok(match keyword.name {
             "layout" => {
@@ -158,13 +161,18 @@ pub fn decoder(given: &Bound<'_, PyDict>) -> PyResult<Decoding> {
                 max_memory = keyword.count()?;
                 options.max_memory(max_memory)
             }
+            "picture" => {
+                is_picture = keyword.flag()?;
+                options.picture(is_picture)
+            }
             "allow_partial" => options.allow_partial(keyword.flag()?),
             _ => set!(how_to_run, options, keyword),
         })
     })?;
     let interleaved = arrangement == Arrangement::Interleaved;
     let options = options.layout(if interleaved { Layout::Interleaved } else { Layout::Planar });
-    Ok(Decoding { options, arrangement, max_memory })
+    let warns_of_unapplied = !is_picture && arrangement != Arrangement::Components;
+    Ok(Decoding { options, arrangement, max_memory, warns_of_unapplied })
 }
 
 pub fn encoder(given: &Bound<'_, PyDict>) -> PyResult<(EncoderOptions, Reading)> {
@@ -176,6 +184,7 @@ pub fn encoder(given: &Bound<'_, PyDict>) -> PyResult<(EncoderOptions, Reading)>
             "qstep" => rates.push(Rate::Step(keyword.get("0.00001 to 0.5")?)),
             "quality" => rates.push(Rate::Quality(keyword.get("a whole number from 1 to 100")?)),
             "bpp" => rates.push(Rate::BitsPerPixel(keyword.get("a number above 0")?)),
+            "irreversible" => return Ok(options.irreversible(keyword.flag()?)),
             "colour_transform" => return Ok(options.colour_transform(keyword.flag()?)),
             _ => return Ok(set!(structure, options, keyword, else how_to_run)),
         }
@@ -192,4 +201,14 @@ pub fn transcoder(given: &Bound<'_, PyDict>) -> PyResult<TranscodeOptions> {
     apply(given, |options: TranscodeOptions, keyword| {
         Ok(set!(structure, options, keyword, else resources))
     })
+}
+
+/// With whether the progressive transfer syntax is wanted.
+pub fn migrator(given: &Bound<'_, PyDict>) -> PyResult<(EncoderOptions, bool)> {
+    let mut is_progressive = false;
+    let options = apply(given, |options: EncoderOptions, keyword| match keyword.name {
+        "progressive" => keyword.flag().map(|flag| is_progressive = flag).and(Ok(options)),
+        _ => Ok(set!(how_to_run, options, keyword)),
+    })?;
+    Ok((options, is_progressive))
 }

@@ -10,7 +10,6 @@ use crate::batch::{Batch, Decoded, Outcome, readable};
 use crate::codec::Codec;
 use crate::input::Paths;
 use crate::item::{Item, Named};
-use crate::options::Arrangement;
 use crate::resources;
 
 /// The batches that are decoded at once. With more, finished ones would wait longer for a slow disk.
@@ -46,7 +45,7 @@ pub struct Reader<T> {
     /// The size of each batch that the consumer has not taken, from the oldest.
     untaken: VecDeque<u64>,
     limits: BatchLimits,
-    arrangement: Arrangement,
+    warns_of_unapplied: bool,
     stop: Cancellation,
     groups: Receiver<Group>,
     taken: Receiver<()>,
@@ -61,7 +60,7 @@ impl<T: Decoded> Reader<T> {
         decoder: &mut Decoder,
         stream: fn(&Decoder, usize) -> DecodeStream<T>,
         limits: BatchLimits,
-        arrangement: Arrangement,
+        warns_of_unapplied: bool,
     ) -> PyResult<Link> {
         let stop = Cancellation::new();
         let streams = [false, true].map(|profiled| {
@@ -74,7 +73,7 @@ impl<T: Decoded> Reader<T> {
             submitted: VecDeque::new(),
             untaken: VecDeque::new(),
             limits,
-            arrangement,
+            warns_of_unapplied,
             stop: stop.clone(),
             groups: groups.1,
             taken: taken.1,
@@ -152,7 +151,7 @@ impl<T: Decoded> Reader<T> {
             &losses,
             &warnings,
             report.as_ref(),
-            self.arrangement != Arrangement::Components,
+            self.warns_of_unapplied,
         );
         self.finished
             .send(Box::new(|py, decoder| decoder.finish_streamed(py, batch)))

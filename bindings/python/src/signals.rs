@@ -1,5 +1,6 @@
 //! Runs Python's signal handlers during work that has let go of the GIL, so that Ctrl-C ends it.
 
+use std::cell::RefCell;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,6 +22,10 @@ struct State {
     raised: OnceLock<PyErr>,
 }
 
+thread_local! {
+    static OF_THIS_THREAD: RefCell<Option<Signals>> = const { RefCell::new(None) };
+}
+
 impl Signals {
     /// Runs `work` without the GIL. If a handler raises meanwhile, that is the outcome.
     pub fn watch<R: Send>(
@@ -29,7 +34,9 @@ impl Signals {
     ) -> PyResult<R> {
         let signals =
             Self(Arc::new(State { last_check: Instant::now().into(), raised: OnceLock::new() }));
+        let outer = OF_THIS_THREAD.replace(Some(signals.clone()));
         let outcome = py.detach(|| work(&signals));
+        OF_THIS_THREAD.set(outer);
         match signals.0.raised.get() {
             Some(raised) => Err(raised.clone_ref(py)),
             None => py.check_signals().and(outcome),
@@ -68,6 +75,16 @@ impl Signals {
             py.check_signals().map_err(|error| self.0.raised.get_or_init(|| error).clone_ref(py))
         });
         checked.unwrap_or(Ok(()))
+    }
+
+    /// Those of the call that this thread is in.
+    pub fn of_this_thread() -> Option<Self> {
+        OF_THIS_THREAD.with_borrow(Clone::clone)
+    }
+
+    /// For what a handler has raised within Python code that the call has run.
+    pub fn end_with(&self, raised: PyErr) {
+        self.0.raised.get_or_init(|| raised);
     }
 
     pub fn cancellation(&self) -> Cancellation {

@@ -7,9 +7,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::file::File;
-use crate::input::{self, Paths};
-use crate::vocabulary::Call;
-use crate::{errors, json};
+use crate::input::{self, Input, Paths};
+use crate::ranges::Ranges;
+use crate::signals::Signals;
 
 #[pyclass(frozen, subclass, module = "htscope._native")]
 pub struct Source {
@@ -22,23 +22,31 @@ pub struct Source {
 
 #[pymethods]
 impl Source {
+    /// With a `reader` of the package's, the file is read by range through that.
     #[new]
-    fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let input = input::only(source)?;
-        let path = input.path().map(PathBuf::from);
-        let file = source.py().detach(|| Paths::default().open(input, true))?;
-        source.py().detach(|| file.indexed().map(drop)).map_err(errors::raise(Call::Decode))?;
+    fn new(source: &Bound<'_, PyAny>, reader: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let (path, input) = match reader {
+            Some(reader) => {
+                (source.extract().ok(), Input::Ready(File::by_range(Ranges::new(reader)?)))
+            }
+            None => input::only(source).map(|input| (input.path().map(PathBuf::from), input))?,
+        };
+        let file = Signals::watch(source.py(), |_| {
+            let file = Paths::default().open(input, true)?;
+            file.index().map_err(|error| file.raise(error))?;
+            Ok(file)
+        })?;
         Ok(Self { file: Mutex::new((file, std::process::id())), path })
     }
 
-    fn _bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        crate::resources::copy_to_python(py, self.file(py).bytes.as_ref())
+    /// `None` if it is read by range.
+    fn _bytes<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        self.file(py).bytes().map(|bytes| crate::resources::copy_to_python(py, bytes)).transpose()
     }
 
     fn _info(&self, py: Python<'_>) -> PyResult<String> {
         let file = self.file(py);
-        let info = py.detach(|| file.indexed()?.info());
-        info.map(|info| json(&info)).map_err(errors::raise(Call::Decode))
+        Signals::watch(py, |_| file.info().map_err(|error| file.raise(error)))
     }
 }
 
@@ -47,9 +55,12 @@ impl Source {
     pub fn file(&self, _: Python<'_>) -> Arc<File> {
         let (file, process) = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
         if *process != std::process::id() {
-            (*file, *process) = (File::new(file.bytes.clone()), std::process::id());
-            // Without an index, each request meets the fault itself and reports it.
-            file.indexed().ok();
+            (*file, *process) = (file.afresh(), std::process::id());
+            // A read by range would let go of the GIL, so that is left to the first request.
+            if file.bytes().is_some() {
+                // Without an index, each request meets the fault itself and reports it.
+                file.index().ok();
+            }
         }
         file.clone()
     }

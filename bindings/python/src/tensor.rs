@@ -13,12 +13,27 @@ use crate::{dlpack, errors};
 pub struct SampleType {
     pub bytes: usize,
     pub signed: bool,
+    pub is_float: bool,
 }
 
 impl SampleType {
+    /// The codec has only some of these. A series' volume can have any.
+    pub const ALL: [Self; 7] = [
+        Self::integer(1, false),
+        Self::integer(1, true),
+        Self::integer(2, false),
+        Self::integer(2, true),
+        Self::integer(4, false),
+        Self::integer(4, true),
+        Self { bytes: 4, signed: true, is_float: true },
+    ];
+
+    pub const fn integer(bytes: usize, signed: bool) -> Self {
+        Self { bytes, signed, is_float: false }
+    }
+
     fn named(name: &str) -> PyResult<Self> {
-        let all =
-            [1, 2].into_iter().flat_map(|bytes| [false, true].map(|signed| Self { bytes, signed }));
+        let all = Self::ALL.into_iter().filter(|it| it.bytes <= 2);
         all.into_iter().find(|known| known.name() == name).ok_or_else(|| {
             PyTypeError::new_err(format!(
                 "samples of type {name} are not supported; convert the array to uint8, int8, \
@@ -31,8 +46,11 @@ impl SampleType {
         match (self.bytes, self.signed) {
             (1, false) => "uint8",
             (1, true) => "int8",
-            (_, false) => "uint16",
-            (_, true) => "int16",
+            (2, false) => "uint16",
+            (2, true) => "int16",
+            _ if self.is_float => "float32",
+            (_, false) => "uint32",
+            (_, true) => "int32",
         }
     }
 }

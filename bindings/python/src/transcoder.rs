@@ -63,9 +63,10 @@ impl Transcoder {
                     }));
                 }
                 let mut files = opened.iter().flatten().map(|(file, label)| {
-                    label
-                        .iter()
-                        .fold(TranscodeInput::new(file.bytes.as_ref()), TranscodeInput::label)
+                    label.iter().fold(
+                        TranscodeInput::new(file.bytes().expect("only parts are read by range")),
+                        TranscodeInput::label,
+                    )
                 });
                 let outputs = match batch {
                     true => codec.transcode_batch(files),

@@ -9,6 +9,8 @@ pub enum Call {
     Decode,
     Encode,
     Transcode,
+    Slide,
+    Migrate,
     /// It takes none of the settings, but perhaps a device.
     Other,
 }
@@ -20,7 +22,9 @@ impl Call {
             Device | DeviceList => true,
             Backend | Threads | MaxMemory => self != Self::Other,
             Batch | Layout => matches!(self, Self::Decode | Self::Encode),
-            Region | Reduce | Layers | Frame | RawComponents => self == Self::Decode,
+            Region => matches!(self, Self::Decode | Self::Slide),
+            Reduce | Layers | Frame | RawComponents => self == Self::Decode,
+            Level => self == Self::Slide,
             Step | Quality | BitsPerPixel | BitDepth => self == Self::Encode,
             Container | Levels | Block | Tile | Precincts | Plt => {
                 matches!(self, Self::Encode | Self::Transcode)

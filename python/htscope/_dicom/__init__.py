@@ -1,12 +1,16 @@
 """DICOM through pydicom 3, which is imported only when one of these is called."""
 
+import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, overload
 
+import numpy as np
 from numpy.typing import NDArray
 
+from .._decoder import DeviceImage, HostImage
+from .._errors import InputError
 from .._native import Job
-from .._options import RunOptions, require_run_options
+from .._options import MigrateOptions, RunOptions, require_run_options
 from .._profile import run_job
 from .._source import Path
 
@@ -14,6 +18,19 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
     Instances = Path | Dataset | Iterable[Path | Dataset]
+
+MOST_LEVELS = 32
+
+
+class Geometry(NamedTuple):
+    """Where a volume lies. What the headers do not say, or do not agree on, is None."""
+
+    spacing: tuple[float | None, float | None, float | None]
+    """The millimetres between slices, between rows and between columns."""
+    affine: NDArray[np.float64] | None
+    """Takes (slice, row, column, 1) to the patient's (left, posterior, superior, 1), in mm."""
+    order: list[tuple[Any, int]]
+    """For each slice, its path or dataset, and its frame in that."""
 
 
 def require_pydicom() -> None:
@@ -36,31 +53,106 @@ def register_pydicom(**options: Unpack[RunOptions]) -> None:
     plugin.register(options)
 
 
+def encode_dataset(dataset: "Dataset", **options: Unpack[MigrateOptions]) -> "Dataset":
+    """Return a new dataset with the same pixels as HTJ2K, as `htscope migrate` would write it.
+
+    Uncompressed pixels are encoded without loss, and JPEG 2000 is transcoded. The result is decoded
+    and compared with the source. `progressive=True` asks for the transfer syntax .202, and the
+    other options are `Decoder`'s.
+    """
+    require_pydicom()
+    from .encoding import recode
+
+    return run_job("encode_dataset", lambda job: recode(dataset, options, job))
+
+
+@overload
 def read_series(
-    instances: "Instances", *, sort: bool = True, **options: Unpack[RunOptions]
-) -> NDArray[Any]:
+    instances: "Instances",
+    *,
+    sort: bool = True,
+    rescale: bool = False,
+    reduce: int = 0,
+    to_device: Literal[False] = False,
+    geometry: Literal[False] = False,
+    **options: Unpack[RunOptions],
+) -> NDArray[Any]: ...
+@overload
+def read_series(
+    instances: "Instances",
+    *,
+    sort: bool = True,
+    rescale: bool = False,
+    reduce: int = 0,
+    to_device: bool,
+    geometry: Literal[False] = False,
+    **options: Unpack[RunOptions],
+) -> DeviceImage: ...
+@overload
+def read_series(
+    instances: "Instances",
+    *,
+    sort: bool = True,
+    rescale: bool = False,
+    reduce: int = 0,
+    to_device: bool = False,
+    geometry: Literal[True],
+    **options: Unpack[RunOptions],
+) -> tuple[HostImage | DeviceImage, Geometry]: ...
+def read_series(
+    instances: "Instances",
+    *,
+    sort: bool = True,
+    rescale: bool = False,
+    reduce: int = 0,
+    to_device: bool = False,
+    geometry: bool = False,
+    **options: Unpack[RunOptions],
+) -> Any:
     """Decode a DICOM series as one batch, into an array of (slices, rows, columns[, samples]).
 
     `instances` is a folder, one file, or a list of files or pydicom datasets. Each slice is what
-    pydicom's `pixel_array` gives: stored values, with no rescaling. Slices go by their position
-    along their normal, or else by their Instance Number. The frames of an enhanced file go by
-    position too if each has its own, and otherwise stay in their order. With `sort=False` files
-    and frames stay as given, and may be of several series. The options are `Decoder`'s.
+    pydicom's `pixel_array` gives. Slices go by their position along their normal, or else by their
+    Instance Number. The frames of an enhanced file go by position too if each has its own, and
+    otherwise stay in their order. Objects without pixels are left out, with a warning.
+
+    Arguments:
+        sort: with False, files and frames stay as given, and may be of several series.
+        rescale: give float32 in the modality's units, such as Hounsfield's, not stored values.
+        reduce: halve the rows and columns this many times.
+        to_device: give a `DeviceArray`.
+        geometry: give the volume and its `Geometry`.
+        options: as for `Decoder`.
     """
     require_run_options(options)
-    return run_job("read_series", lambda job: _read_series(instances, sort, options, job))
+    if not 0 <= operator.index(reduce) <= MOST_LEVELS:
+        raise InputError(f"reduce={reduce} is not possible; give 0 to {MOST_LEVELS}")
+
+    def read(job: Job) -> Any:
+        job.during("start", _import_series_modules)
+        from .geometry import geometry_of, rescaled
+        from .series import list_slices
+        from .volume import decode_to_device, decode_volume, upload
+
+        found, slices, header = job.during(
+            "read", lambda: list_slices(instances, sort, rescale, geometry)
+        )
+        placement = geometry_of(found, slices, reduce) if geometry else None
+
+        def convert() -> Any:
+            if to_device and not rescale:
+                return decode_to_device(slices, header, options, reduce)
+            volume = decode_volume(slices, header, options, reduce)
+            volume = rescaled(volume, found, slices) if rescale else volume
+            return upload(volume, options) if to_device else volume
+
+        volume = job.during("convert", convert)
+        return (volume, placement) if geometry else volume
+
+    return run_job("read_series", read)
 
 
 def _import_series_modules() -> None:
     """The first time, this takes longer than reading a small series."""
     require_pydicom()
-    from . import series, volume  # noqa: F401
-
-
-def _read_series(instances: "Instances", sort: bool, options: RunOptions, job: Job) -> NDArray[Any]:
-    job.during("start", _import_series_modules)
-    from .series import list_slices
-    from .volume import decode_volume
-
-    slices, header = job.during("read", lambda: list_slices(instances, sort))
-    return job.during("convert", lambda: decode_volume(slices, header, options))
+    from . import geometry, series, volume  # noqa: F401

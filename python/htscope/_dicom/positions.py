@@ -34,22 +34,25 @@ def plane_of_image(header: Header) -> Plane:
     return Plane(header.get("ImageOrientationPatient"), header.get("ImagePositionPatient"))
 
 
+def frame_value(header: Header, frame: int, macro: str, keyword: str) -> Any:
+    """Return an element of an enhanced file's functional group `macro`, or else the file's own."""
+    shared, per_frame = (header.get(name) or [] for name in FUNCTIONAL_GROUPS)
+    own = [per_frame[frame]] if frame < len(per_frame) else []
+    items = (item for groups in (*own, *shared) for item in groups.get(macro) or [])
+    return next(items, header).get(keyword)
+
+
 def planes_of_frames(header: Header) -> list[Plane]:
     """Return one for each frame of an enhanced file, and none for any other file."""
-    shared, per_frame = (list(header.get(keyword) or []) for keyword in FUNCTIONAL_GROUPS)
-    if len(per_frame) != int(header.get("NumberOfFrames") or 1):
+    count = int(header.get("NumberOfFrames") or 1)
+    if len(header.get(PER_FRAME_GROUPS) or []) != count:
         return []
-
-    def value(own: Dataset, macro: str, keyword: str) -> Any:
-        items = (item for groups in (own, *shared) for item in groups.get(macro) or [])
-        return next(items, header).get(keyword)
-
     return [
         Plane(
-            value(own, "PlaneOrientationSequence", "ImageOrientationPatient"),
-            value(own, "PlanePositionSequence", "ImagePositionPatient"),
+            frame_value(header, frame, "PlaneOrientationSequence", "ImageOrientationPatient"),
+            frame_value(header, frame, "PlanePositionSequence", "ImagePositionPatient"),
         )
-        for own in per_frame
+        for frame in range(count)
     ]
 
 

@@ -21,7 +21,7 @@ from .positions import (
     planes_of_frames,
     stack_of,
 )
-from .volume import Slice, SliceFormat
+from .volume import Slice, SliceFormat, Uncompressed
 
 if TYPE_CHECKING:
     from . import Instances
@@ -31,31 +31,39 @@ GAP = 1.5
 REMEDY = "list the files that belong together, or give sort=False to stack them as they come"
 
 
-def list_slices(given: "Instances", sort: bool) -> tuple[list[Slice], SliceFormat]:
-    instances = read_instances(given)
+def list_slices(
+    given: "Instances", sort: bool, rescales: bool = False, wants_geometry: bool = False
+) -> tuple[list[Instance], list[Slice], SliceFormat]:
+    instances = read_instances(given, rescales or wants_geometry)
     Job.current().count(files=len(instances))
     if not instances:
-        raise InputError("the series has no file; name the folder that holds the files themselves")
+        raise InputError(
+            "the series has no file with pixels; name the folder that holds the files themselves"
+        )
     if sort:
         _require_same(
             instances, "series", lambda each: each.header.get("SeriesInstanceUID"), REMEDY
         )
-    _require_same(instances, "size or type", _format_of, "read them apart")
+    coded = [each for each in instances if each.is_coded]
+    _require_same(coded or instances, "size or type", _format_of, "read them apart")
+    common = _format_of((coded or instances)[0])
+    if 0 < len(coded) < len(instances):
+        _require_same(instances, "size or type", _decoded_format_of, "read them apart")
     slices = _sorted(instances) if sort else _all_frames(instances)
     scales = {
         (each.header.get("RescaleSlope"), each.header.get("RescaleIntercept")) for each in instances
     }
-    if len(scales) > 1:
+    if len(scales) > 1 and not rescales:
         warn(
-            "the slices differ in Rescale Slope or Intercept, so their stored values do not compare"
+            "the slices differ in Rescale Slope or Intercept, so their stored values do not "
+            "compare; rescale=True applies them"
         )
-    common = _format_of(instances[0])
     if common.signed and common.samples > 1:
         warn(
             "the header marks colours as signed, which DICOM's never are; they come as pydicom "
             "gives them, so view the array as unsigned"
         )
-    return slices, common
+    return instances, slices, common
 
 
 def _format_of(instance: Instance) -> SliceFormat:
@@ -64,6 +72,12 @@ def _format_of(instance: Instance) -> SliceFormat:
         cause = f"the header lacks {FORMAT[values.index(None)]}"
         raise InputError(f"{instance.name}: {cause}; leave out what is no image")
     return values
+
+
+def _decoded_format_of(instance: Instance) -> SliceFormat:
+    """Coding changes the word for a slice's colours, which all come out as RGB."""
+    stored = _format_of(instance)
+    return stored._replace(photometric="RGB") if stored.samples == 3 else stored
 
 
 def _require_same(
@@ -91,7 +105,7 @@ def _frames_by_position(instances: list[Instance]) -> list[Slice] | None:
     if PER_FRAME_GROUPS not in instances[0].header:
         return None
     planes: list[Plane] = []
-    for name, header, _ in instances:
+    for name, header, *_ in instances:
         try:
             own = planes_of_frames(header)
         except MemoryError:
@@ -145,19 +159,29 @@ def _all_frames(instances: list[Instance]) -> list[Slice]:
     return [frame for each in instances for frame in _frames(each)]
 
 
-def _frames(instance: Instance) -> Iterator[Slice]:
-    name, header, path = instance
+def _frames(instance: Instance) -> list[Slice]:
+    parts = enumerate(_parts(instance))
+    return [Slice(part, instance.name, instance.number, frame) for frame, part in parts]
+
+
+def _parts(instance: Instance) -> Iterator[Request | Uncompressed]:
+    name, header, path, is_coded, _ = instance
     count = int(header.get("NumberOfFrames") or 1)
-    if path is not None and count == 1:
-        yield Slice(Request(path), name)
+    if path is not None and count > 1 and count > Path(path).stat().st_size:
+        raise InputError(f"{name}: it cannot hold {count} frames; get an intact copy")
+    if path is None and "PixelData" not in header:
+        raise InputError(f"{name}: it has no Pixel Data; read it whole, or give its path")
+    if not is_coded:
+        if isinstance(header, Dataset) and path is None and count > 8 * len(header.PixelData):
+            raise InputError(f"{name}: it cannot hold {count} frames; get an intact copy")
+        yield from (Uncompressed(path or header, frame) for frame in range(count))
+    elif path is not None and count == 1:
+        yield Request(path)
     elif path is not None:
         source = Source(path)
-        if count > Path(path).stat().st_size:
-            raise InputError(f"{name}: it cannot hold {count} frames; get an intact copy")
-        yield from (Slice(Request(source, frame=frame), name) for frame in range(count))
+        yield from (Request(source, frame=frame) for frame in range(count))
     else:
-        if not isinstance(header, Dataset) or "PixelData" not in header:
-            raise InputError(f"{name}: it has no Pixel Data; read it whole, or give its path")
+        assert isinstance(header, Dataset)
         table = header.get("ExtendedOffsetTable"), header.get("ExtendedOffsetTableLengths")
         frames = list(
             generate_frames(
@@ -168,4 +192,4 @@ def _frames(instance: Instance) -> Iterator[Slice]:
         )
         if len(frames) < count:
             raise InputError(f"{name}: it has {len(frames)} of {count} frames; get an intact copy")
-        yield from (Slice(Request(frame), name) for frame in frames[:count])
+        yield from map(Request, frames[:count])

@@ -8,6 +8,15 @@ except ImportError as error:
 
 from ._arrays import read_image, read_series
 from ._files import decode_files, encode_files, transcode_files
+from ._migration import migrate
 from ._run import Run
 
-__all__ = ["Run", "decode_files", "encode_files", "read_image", "read_series", "transcode_files"]
+__all__ = [
+    "Run",
+    "decode_files",
+    "encode_files",
+    "migrate",
+    "read_image",
+    "read_series",
+    "transcode_files",
+]

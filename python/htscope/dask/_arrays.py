@@ -2,6 +2,8 @@
 
 import os
 import pathlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
@@ -15,12 +17,15 @@ from .._dicom import require_pydicom
 from .._errors import InputError
 from .._keywords import without
 from .._options import RunOptions, require_run_options
+from .._slide import Slide
 from .._source import Path, Request, Source
 
 if TYPE_CHECKING:
     from .._dicom import Instances
 
 CHUNK_SIDE = 2048
+# One pixel shows the type, and finds a request that no chunk could meet.
+CORNER = {None: {"array-location": [(0, 1)] * 2}}
 
 
 class _Axis(NamedTuple):
@@ -58,6 +63,33 @@ def _open(file: _File) -> Source:
     return Source(file.path)
 
 
+@lru_cache(maxsize=8)
+def _open_slide(file: _File) -> Slide:
+    return Slide(file.path)
+
+
+def _slide_in(file: _File, part: dict[str, Any], level: int | None) -> Slide | None:
+    """A DICOM file of one frame is an image, unless a level is asked for."""
+    if level is not None:
+        return _open_slide(file)
+    with suppress(InputError, IsADirectoryError):
+        if part["frame"] is not None or _open(file).info["frames"] == 1:
+            return None
+    try:
+        return _open_slide(file)
+    except InputError as error:
+        # What is no slide either is best refused as an image.
+        if error.kind != "unknown_format":
+            raise
+    return None
+
+
+def _read_patch(file: _File, level: int, options: RunOptions, block_info: Any = None) -> Any:
+    (top, bottom), (left, right) = block_info[None]["array-location"][:2]
+    with without("region", "layout"):
+        return _open_slide(file).read((left, top, right - left, bottom - top), level, **options)
+
+
 def _decode_chunk(
     file: _File,
     axes: list[_Axis],
@@ -77,34 +109,48 @@ def read_image(
     chunks: int | tuple[int, int] | None = None,
     reduce: int = 0,
     frame: int | None = None,
+    level: int | None = None,
     **options: Unpack[RunOptions],
 ) -> da.Array:
-    """Return an image as a lazy (height, width[, channels]), of which each chunk is a region.
+    """Return an image or a slide as a lazy (height, width[, channels]). Each chunk is a region.
 
     `chunks` is their side, or (rows, columns); by default about 2,048, in whole tiles. `reduce` and
-    `frame` are a `Request`'s, and the options `Decoder`'s.
+    `frame` are a `Request`'s, `level` is a `Slide`'s, and the options are `Decoder`'s.
     """
     require_run_options(options)
     status, part = pathlib.Path(path).stat(), {"reduce": reduce, "frame": frame}
     file = _File(os.fspath(pathlib.Path(path).absolute()), status.st_size, status.st_mtime_ns)
+    if slide := _slide_in(file, part, level):
+        if reduce or frame is not None:
+            raise InputError(f"{path}: a slide takes neither reduce nor frame; give a level")
+        read = partial(_read_patch, file, level or 0, options)
+        corner, (width, height, tile_size, _) = read(CORNER), slide.levels[level or 0]
+        return _lazy(read, corner, (width, height), tile_size, chunks)
     found = _open(file).info
     if len({(*each["subsampling"], each["signed"]) for each in found["components"]}) > 1:
         remedy = 'ask for its regions with htscope.decode(layout="components")'
         raise InputError(f"{path}: its components differ in size or sign; {remedy}")
     sides, steps = (found["width"], found["height"]), found["components"][0]["subsampling"]
     axes = [_Axis(found["origin"][at], sides[at], steps[at] << max(reduce, 0)) for at in (0, 1)]
-    # One pixel shows the type, and finds a request that no chunk could meet.
-    corner = _decode_chunk(file, axes, part, options, {None: {"array-location": [(0, 1)] * 2}})
+    read = partial(_decode_chunk, file, axes, part, options)
+    tiles = [max(side // axis.step, 1) for side, axis in zip(found["tile_size"], axes, strict=True)]
+    return _lazy(read, read(CORNER), [axis.length for axis in axes], tiles, chunks)
+
+
+def _lazy(
+    read: Callable[..., Any],
+    corner: NDArray[Any],
+    size: Sequence[int],
+    tile_size: Sequence[int],
+    chunks: int | tuple[int, int] | None,
+) -> da.Array:
     if chunks is None:
-        tiles = (
-            max(side // axis.step, 1) for side, axis in zip(found["tile_size"], axes, strict=True)
-        )
-        width, height = (CHUNK_SIDE // side * side or CHUNK_SIDE for side in tiles)
+        width, height = (CHUNK_SIDE // side * side or CHUNK_SIDE for side in tile_size)
         chunks = height, width
     wanted = (chunks, chunks) if isinstance(chunks, int) else chunks
-    shape = (axes[1].length, axes[0].length, *corner.shape[2:])
+    shape = (size[1], size[0], *corner.shape[2:])
     image: da.Array = da.map_blocks(
-        partial(_decode_chunk, file, axes, part, options),
+        read,
         chunks=da.core.normalize_chunks((*wanted, *corner.shape[2:]), shape),
         meta=np.empty((0,) * corner.ndim, corner.dtype),
     )
@@ -125,7 +171,7 @@ def read_series(
     require_run_options(options)
     if chunks < 1:
         raise InputError(f"chunks={chunks} is not possible; give 1 or more slices")
-    slices, header = list_slices(instances, sort)
+    _, slices, header = list_slices(instances, sort)
 
     def lazy(batch: list[Any]) -> Any:
         task = dask.delayed(partial(decode_volume, batch, header, options))()

@@ -44,6 +44,8 @@ class Run:
     """Inputs that have no output, each with the reason."""
     warnings: set[str] = field(default_factory=set)
     """What the workers have warned of."""
+    outcomes: dict[Path, tuple[str, str]] = field(default_factory=dict)
+    """Of a migration: each input's outcome and reason, as in the command's report."""
     _timings: list[Timing] = field(default_factory=list)
     _summaries: dict[str, Summaries] = field(default_factory=dict)
 
@@ -67,7 +69,9 @@ class Run:
 
     def _add(self, other: "Run") -> None:
         self.written |= other.written
+        self.skipped |= other.skipped
         self.failed |= other.failed
+        self.outcomes |= other.outcomes
         self.warnings |= other.warnings
         self._timings += other._timings
         for worker, sums in other._summaries.items():

@@ -36,34 +36,40 @@ def run_all(
     client: Client, pairs: list[Pair], operation: Operation, batch: int, settings: dict[str, Any]
 ) -> Run:
     """`settings` are what decides the outputs' content, beyond the operation's options."""
-    if batch < 1:
-        raise InputError(f"batch={batch} is not possible; give 1 or more files")
-    if not pairs:
+    if not batches_of(pairs, batch):
         return Run()
-
-    def on_a_worker(function: Callable[..., Any], *arguments: object) -> Any:
-        return client.submit(partial(function, *arguments), pure=False).result()
-
     folder, options = pairs[0][1].parent, operation.options
     settings = settings | {name: options[name] for name in options.keys() - RESOURCES}
-    finished = on_a_worker(_outputs.prepare, folder, settings, pairs)
+    finished = on_a_worker(client, _outputs.prepare, folder, settings, pairs)
     run = Run(skipped={source: output for source, output in pairs if output in finished})
     left = [pair for pair in pairs if pair[1] not in finished]
     places = place_workers(client, options.get("backend", "auto")) if left else {}
     task = partial(process, operation=operation, places=places)
-    _gather(
-        client, task, [left[first : first + batch] for first in range(0, len(left), batch)], run
-    )
-    on_a_worker(_outputs.remove_unfinished, folder, [output for _, output in pairs])
+    gather(client, task, batches_of(left, batch), run)
+    on_a_worker(client, _outputs.remove_unfinished, folder, [output for _, output in pairs])
+    warn_of(run, len(pairs))
+    return run
+
+
+def batches_of(pairs: list[Pair], batch: int) -> list[list[Pair]]:
+    if batch < 1:
+        raise InputError(f"batch={batch} is not possible; give 1 or more files")
+    return [pairs[first : first + batch] for first in range(0, len(pairs), batch)]
+
+
+def on_a_worker(client: Client, function: Callable[..., Any], *arguments: object) -> Any:
+    return client.submit(partial(function, *arguments), pure=False).result()
+
+
+def warn_of(run: Run, file_count: int) -> None:
     for message in sorted(run.warnings):
         warn(message)
     if run.failed:
         source, why = next(iter(run.failed.items()))
-        warn(f"{len(run.failed)} of {len(pairs)} files failed; see Run.failed. {source}: {why}")
-    return run
+        warn(f"{len(run.failed)} of {file_count} files failed; see Run.failed. {source}: {why}")
 
 
-def _gather(
+def gather(
     client: Client, task: Callable[[list[Pair]], Run], batches: list[list[Pair]], run: Run
 ) -> None:
     futures = client.map(task, batches, key="htscope", pure=False)

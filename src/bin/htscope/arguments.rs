@@ -7,11 +7,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use htscope::{Backend, DecoderOptions, EncoderOptions, TranscodeOptions};
 
-use super::encode::EncodeArguments;
+use super::encode::{EncodeArguments, parse_dimensions};
+use super::migrate::MigrateArguments;
 use super::profiling::{CompareArguments, ProfileArguments, TuneArguments};
 use super::recording::{RecordArguments, ReportArguments};
 use super::transcode::TranscodeArguments;
-use crate::files::FileFormat;
+use crate::files::{FileFormat, TiffCompression};
 
 const AFTER_HELP: &str = "\
 Profiling:
@@ -32,9 +33,9 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show how a file is coded
+    /// Show how a file is coded, or the levels of a slide
     Info {
-        /// A JPH, JP2 or DICOM file, or a bare codestream
+        /// A JPH, JP2 or DICOM file, a bare codestream or a slide; an http(s) address; or -
         file: PathBuf,
         /// Print JSON
         #[arg(long)]
@@ -50,6 +51,9 @@ pub enum Command {
     Encode(EncodeArguments),
     /// Re-code JPEG 2000 files, or folders of them, as HTJ2K without changing a sample
     Transcode(TranscodeArguments),
+    /// Mirror a tree of files, with its JPEG 2000 and DICOM images as HTJ2K
+    #[command(after_help = AFTER_HELP)]
+    Migrate(MigrateArguments),
     /// Show where a decode, an encode or a transcode spends its time, and what to change
     Profile(ProfileArguments),
     /// Run any program that uses htscope, and show where its time went
@@ -66,31 +70,46 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct DecodeArguments {
-    /// Files or folders
+    /// Files, folders, http(s) addresses, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
-    /// A file, whose extension gives the format, or a folder. Without it the pixels are discarded
+    /// A file, whose extension gives the format; a folder; or - for standard output. Without it the pixels are discarded
     #[arg(short, long, value_name = "FILE|DIR")]
     pub output: Option<PathBuf>,
-    /// The format of the files written to a folder [default: png]
+    /// The format of the files written to a folder or to - [default: png]
     #[arg(long, requires = "output", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(FileFormat::BY_EXTENSION.map(|known| known.0)))]
     pub format: Option<String>,
     /// Halve the width and height N times
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u8).range(..=32))]
     pub reduce: u8,
-    /// Decode only this rectangle, in full-resolution pixels from the top left corner
+    /// Decode only this rectangle, in full-resolution pixels from the top left corner, or in the level's
     #[arg(long, value_name = "X,Y,W,H", value_parser = parse_region)]
     pub region: Option<Region>,
     /// Decode only the first N quality layers
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub layers: Option<u16>,
-    /// Decode only this frame of a DICOM file, counted from 0 [default: each, to NAME-N.EXT]
+    /// Decode only this frame of a DICOM file or a sequence, counted from 0 [default: each, to NAME-N.EXT]
     #[arg(long, value_name = "N")]
     pub frame: Option<u32>,
     /// Decode what there is of a cut or damaged file, say what is missing, and exit with 3
     #[arg(long)]
     pub allow_partial: bool,
+    /// Decode this level of a slide; 0 is the largest. A folder is then one slide's DICOM files
+    #[arg(long, value_name = "N", conflicts_with_all = ["reduce", "layers", "frame", "sequence"])]
+    pub level: Option<usize>,
+    /// Take the codestreams that follow each other in a file as its frames, as is done for -
+    #[arg(long)]
+    pub sequence: bool,
+    /// Frames a second of a Y4M output [default: those of the video that was encoded, or 25]
+    #[arg(long, value_name = "N[/D]", requires = "output", value_parser = parse_frame_rate)]
+    pub frame_rate: Option<[u32; 2]>,
+    /// Write a TIFF in tiles of this size, in multiples of 16 [default: strips]
+    #[arg(long, value_name = "WxH", requires = "output", value_parser = parse_tiff_tile)]
+    pub tiff_tile: Option<[u32; 2]>,
+    /// Compress a TIFF, without loss [default: none]
+    #[arg(long, value_enum, ignore_case = true, requires = "output")]
+    pub tiff_compression: Option<TiffCompression>,
 }
 
 #[derive(Args)]
@@ -131,6 +150,14 @@ impl Common {
     /// Whether a GPU was asked for by name.
     pub fn names_a_gpu(&self) -> bool {
         matches!(self.backend, Backend::Cuda | Backend::Wgpu)
+    }
+}
+
+impl Region {
+    pub fn lies_within(self, size: [u32; 2]) -> bool {
+        (0..2).all(|axis| {
+            u64::from(self.corner[axis]) + u64::from(self.size[axis]) <= size[axis].into()
+        })
     }
 }
 
@@ -180,6 +207,21 @@ pub fn parse_region(text: &str) -> Result<Region, &'static str> {
         Ok([_, _, 0, _] | [_, _, _, 0]) => Err("the width and height must be at least 1"),
         Ok(&[x, y, width, height]) => Ok(Region { corner: [x, y], size: [width, height] }),
         _ => Err("give four whole numbers, such as 0,0,512,512"),
+    }
+}
+
+fn parse_tiff_tile(text: &str) -> Result<[u32; 2], &'static str> {
+    let is_possible = |size: &[u32; 2]| size.iter().all(|side| side % 16 == 0 && *side <= 1 << 15);
+    Some(parse_dimensions(text)?)
+        .filter(is_possible)
+        .ok_or("give multiples of 16 up to 32768, such as 256x256")
+}
+
+fn parse_frame_rate(text: &str) -> Result<[u32; 2], &'static str> {
+    let (frames, seconds) = text.split_once(['/', ':']).unwrap_or((text, "1"));
+    match [frames, seconds].map(|part| part.trim().parse()) {
+        [Ok(frames @ 1..), Ok(seconds @ 1..)] => Ok([frames, seconds]),
+        _ => Err("give a whole number or a fraction, such as 24 or 30000/1001"),
     }
 }
 

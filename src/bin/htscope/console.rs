@@ -8,7 +8,7 @@ use std::path::Path;
 use htscope::{Error, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Failure, flags};
+use super::{Failure, flags, remote};
 use crate::files::{Notice, io_error};
 use crate::job::JOB;
 
@@ -49,7 +49,7 @@ pub fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(io_error("cannot write to standard output", &error))
+            Err(io_error("cannot write to standard output", error))
         }
         _ => Ok(()),
     }
@@ -60,11 +60,11 @@ pub fn error(message: impl Display) {
 }
 
 pub fn file_error(path: &Path, cause: &Error) {
-    error(format_args!("{}: {}", path.display(), cause.worded(flags::running())));
+    error(format_args!("{}: {}", remote::shown(path).display(), cause.worded(flags::running())));
 }
 
 pub fn warning(path: &Path, message: impl Display) {
-    say("warning", format_args!("{}: {message}", path.display()));
+    say("warning", format_args!("{}: {message}", remote::shown(path).display()));
 }
 
 pub fn general_warning(message: impl Display) {
@@ -117,7 +117,9 @@ impl Progress {
         match outcome {
             Ok(notices) => {
                 for text in notices.into_iter().filter(|text| self.noticed.insert(text.clone())) {
-                    self.bar.suspend(|| notice(format_args!("{}: {text}", path.display())));
+                    self.bar.suspend(|| {
+                        notice(format_args!("{}: {text}", remote::shown(path).display()))
+                    });
                 }
             }
             Err(cause) => {
@@ -135,10 +137,17 @@ impl Progress {
     }
 
     pub fn finish(self) -> std::result::Result<(), Failure> {
-        self.bar.finish_and_clear();
         if self.failed > 0 && self.total > 1 {
-            notice(format_args!("{} of {} {} failed", self.failed, self.total, self.counted));
+            self.suspend(|| {
+                notice(format_args!("{} of {} {} failed", self.failed, self.total, self.counted))
+            });
         }
+        self.finish_quietly()
+    }
+
+    /// For a command that has counted the failures itself.
+    pub fn finish_quietly(self) -> std::result::Result<(), Failure> {
+        self.bar.finish_and_clear();
         if self.failed == 0 { Ok(()) } else { Err(Failure::Reported) }
     }
 }

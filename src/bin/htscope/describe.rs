@@ -3,22 +3,113 @@
 use std::path::Path;
 
 use htscope::{
-    AdapterInfo, BlockCoder, Component, ContainerKind, ErrorKind, ImageInfo, JobStage, Wavelet,
-    inspect,
+    AdapterInfo, BlockCoder, ByRange, Component, ContainerKind, Contents, ErrorKind, ImageInfo,
+    JobStage, Signature, Slide, SlideLevel, Source, SourceBytes, Wavelet,
 };
+use serde::Serialize;
 
 use super::arguments::Common;
 use super::job::JOB;
+use super::remote::{self, Remote};
 use super::{Failure, console, flags, inputs};
+use crate::files::read::is_tiff;
+
+/// A DICOM file can have both parts. The JSON has their keys side by side.
+#[derive(Serialize, Default)]
+struct Description {
+    #[serde(flatten)]
+    image: Option<ImageDescription>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slide: Option<SlideDescription>,
+}
+
+#[derive(Serialize)]
+struct ImageDescription {
+    #[serde(flatten)]
+    info: ImageInfo,
+    #[serde(flatten)]
+    contents: Contents,
+}
+
+#[derive(Serialize)]
+struct SlideDescription {
+    levels: Vec<SlideLevel>,
+    microns_per_pixel: Option<[f64; 2]>,
+    icc_profile_bytes: Option<u64>,
+}
+
+type Row = (&'static str, String);
 
 pub fn info(path: &Path, json: bool, common: &Common) -> Result<(), Failure> {
-    let info = inputs::open(path, true, common.max_memory).and_then(|file| inspect(&file));
-    JOB.count_files(1, info.is_err().into());
-    let info = info.map_err(|error| {
+    let found = describe(path, common.max_memory);
+    JOB.count_files(1, found.is_err().into());
+    let found = found.map_err(|error| {
         console::file_error(path, &error);
         Failure::Reported
     })?;
-    Ok(console::print(&if json { as_json(&info) } else { as_table(path, &info) })?)
+    let text = match json {
+        true => console::printable_json(
+            &serde_json::to_string_pretty(&found).expect("it is plain data"),
+        ),
+        false => as_table(path, &found),
+    };
+    Ok(console::print(&text)?)
+}
+
+fn describe(path: &Path, max_memory: u64) -> htscope::Result<Description> {
+    if let Some(remote) = Remote::open(path)? {
+        let start = remote.start().map_err(inputs::read_error)?;
+        return describe_file(path, &start, ByRange::new(remote.clone())?, || {
+            Slide::new([ByRange::new(remote)?])
+        });
+    }
+    if path.is_dir() {
+        return Ok(Description {
+            image: None,
+            slide: Some(describe_slide(path, &Slide::open(path)?)),
+        });
+    }
+    let file = inputs::open(path, true, max_memory)?;
+    let open_slide =
+        || if path.is_file() { Slide::open(path) } else { Slide::new([file.as_ref().to_vec()]) };
+    describe_file(path, file.as_ref(), file.as_ref(), open_slide)
+}
+
+fn describe_file(
+    path: &Path,
+    start: &[u8],
+    file: impl SourceBytes,
+    open_slide: impl FnOnce() -> htscope::Result<Slide>,
+) -> htscope::Result<Description> {
+    if is_tiff(start) && Signature::of(start).container().is_none() {
+        return Ok(Description { image: None, slide: Some(describe_slide(path, &open_slide()?)) });
+    }
+    let source = Source::for_one_pass(file)?;
+    let image = ImageDescription { info: source.info()?, contents: source.contents()? };
+    let slide = match (image.info.container == ContainerKind::Dicom).then(open_slide) {
+        Some(Ok(slide)) => Some(describe_slide(path, &slide)),
+        Some(Err(why)) if why.kind() != ErrorKind::UnknownFormat => {
+            console::warning(
+                path,
+                format_args!("its slide cannot be read: {}", why.worded(flags::running())),
+            );
+            None
+        }
+        _ => None,
+    };
+    Ok(Description { image: Some(image), slide })
+}
+
+fn describe_slide(path: &Path, slide: &Slide) -> SlideDescription {
+    for warning in slide.warnings() {
+        console::warning(path, warning.worded(flags::running()));
+    }
+    let icc_profile_bytes = slide.presentation().icc_profile().map(|it| it.len() as u64);
+    SlideDescription {
+        levels: slide.levels().into(),
+        microns_per_pixel: slide.microns_per_pixel(),
+        icc_profile_bytes,
+    }
 }
 
 pub fn devices() -> Result<(), Failure> {
@@ -60,12 +151,34 @@ fn adapter_line(adapter: &AdapterInfo) -> String {
     )
 }
 
-fn as_json(info: &ImageInfo) -> String {
-    let json = serde_json::to_string_pretty(info).expect("the description is plain data");
-    console::printable_json(&json)
+fn as_table(path: &Path, Description { image, slide }: &Description) -> String {
+    let mut rows = vec![("file", remote::shown(path).display().to_string())];
+    rows.extend(image.iter().flat_map(image_rows));
+    rows.extend(slide.iter().flat_map(slide_rows));
+    rows.iter().map(|(name, value)| format!("{name:18}{}\n", console::escaped(value))).collect()
 }
 
-fn as_table(path: &Path, info: &ImageInfo) -> String {
+fn slide_rows(
+    SlideDescription { levels, microns_per_pixel, icc_profile_bytes }: &SlideDescription,
+) -> Vec<Row> {
+    let level = |(number, level): (usize, &SlideLevel)| {
+        let (size, tiles) = (dimensions([level.width, level.height]), dimensions(level.tile_size));
+        (
+            "slide level",
+            format!("{number}: {size} in tiles of {tiles}, downsampled {:.4}", level.downsample),
+        )
+    };
+    let mut rows = Vec::from_iter(levels.iter().enumerate().map(level));
+    rows.extend(
+        microns_per_pixel
+            .map(|[across, down]| ("slide pixel", format!("{across:.4} x {down:.4} µm"))),
+    );
+    rows.extend(icc_profile_bytes.map(|bytes| ("slide ICC profile", format!("{bytes} bytes"))));
+    rows
+}
+
+fn image_rows(ImageDescription { info, contents }: &ImageDescription) -> Vec<Row> {
+    let yes_or_no = |holds| if holds { "yes" } else { "no" }.to_owned();
     let container = match info.container {
         ContainerKind::Codestream => "bare codestream",
         ContainerKind::Jp2 => "JP2",
@@ -92,7 +205,9 @@ fn as_table(path: &Path, info: &ImageInfo) -> String {
         precincts.truncate(1);
     }
 
-    let mut rows = vec![("file", path.display().to_string()), ("container", container.to_owned())];
+    let mut rows = vec![("container", container.to_owned())];
+    rows.extend((!contents.boxes.is_empty()).then(|| ("boxes", contents.boxes.join(", "))));
+    rows.extend(contents.icc_profile_bytes.map(|bytes| ("ICC profile", format!("{bytes} bytes"))));
     rows.extend(info.transfer_syntax.clone().map(|uid| ("transfer syntax", uid)));
     if info.container == ContainerKind::Dicom {
         rows.push(("frames", info.frames.to_string()));
@@ -108,17 +223,20 @@ fn as_table(path: &Path, info: &ImageInfo) -> String {
         ("blocks", dimensions(info.block_size)),
         ("wavelet", wavelet.to_owned()),
         ("levels", info.levels.to_string()),
-        ("colour transform", if info.colour_transform { "yes" } else { "no" }.to_owned()),
+        ("colour transform", yes_or_no(info.colour_transform)),
         ("precincts", precincts.join(", ")),
         ("layers", info.layers.to_string()),
         ("packet order", info.order.to_string()),
+        ("TLM", yes_or_no(contents.tlm)),
+        ("PLT", yes_or_no(contents.plt)),
+        ("profile", contents.profile.clone()),
         (
             "codestream",
             format!("{} bytes, {bits_per_pixel:.3} bits per pixel", info.codestream_bytes),
         ),
     ]);
     rows.extend(info.comments.iter().map(|comment| ("comment", comment.clone())));
-    rows.iter().map(|(name, value)| format!("{name:18}{}\n", console::escaped(value))).collect()
+    rows
 }
 
 /// Describes a run of equal components.

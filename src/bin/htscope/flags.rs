@@ -99,19 +99,20 @@ mod tests {
     use crate::arguments::Arguments;
 
     /// The shortest line of each subcommand, and the settings that it has beyond the common ones.
-    const LINES: [(&str, &str); 14] = [
+    const LINES: [(&str, &str); 15] = [
         ("info in", ""),
         ("devices", ""),
         ("completions bash", ""),
         ("compare old new", ""),
-        ("decode in", "region reduce layers frame raw_components"),
+        ("migrate old new", ""),
+        ("decode in", "region reduce layers frame level sequence raw_components"),
         ("record", ""),
         ("report in", ""),
         ("tune in", "region reduce layers frame"),
         ("tune in --encode", "levels block tile precincts plt qstep quality bpp refine"),
         ("profile in --transcode", "levels block tile precincts plt"),
-        ("transcode in -o out", "levels block tile precincts plt"),
-        ("encode in -o out", "levels block tile precincts plt qstep quality bpp refine"),
+        ("transcode in -o out", "levels block tile precincts plt sequence"),
+        ("encode in -o out", "levels block tile precincts plt qstep quality bpp refine sequence"),
         ("profile in --encode", "levels block tile precincts plt qstep quality bpp refine"),
         ("profile in", "region reduce layers frame"),
     ];
@@ -160,7 +161,7 @@ mod tests {
     /// The subcommands that can print a source file's texts, by the start of its path. The first match
     /// counts, and any other file belongs to all of them. A file that writes lines for several
     /// subcommands has `|` between them.
-    const PRINTERS: [(&str, &str); 12] = [
+    const PRINTERS: [(&str, &str); 14] = [
         ("analysis/command.rs", "profile|decode|encode|transcode"),
         ("analysis/stored.rs", "compare"),
         ("analysis/compare.rs", "compare"),
@@ -170,9 +171,11 @@ mod tests {
         ("decode/", "decode"),
         ("encode/source.rs", "encode profile"),
         ("encode/", "encode"),
+        ("files/mod.rs", "decode"),
+        ("outlets.rs", "decode encode transcode"),
         ("outputs.rs", "decode encode transcode"),
         ("recording/suspects.rs", "profile"),
-        ("transcode.rs", "transcode"),
+        ("transcode/", "transcode"),
     ];
 
     /// The flags in a text that its subcommands lack. A flag after the name of another
@@ -243,6 +246,7 @@ mod tests {
         assert_eq!(region.as_deref(), Some("--region X,Y,W,H"));
         let dicom = |line| name(line, Setting::Container, SettingValue::Choice("dicom"));
         assert_eq!(dicom("transcode in -o out").as_deref(), Some("a .dcm output"));
-        assert_eq!(dicom("encode in -o out"), None);
+        assert_eq!(dicom("encode in -o out").as_deref(), Some("a .dcm output"));
+        assert_eq!(dicom("decode in"), None);
     }
 }

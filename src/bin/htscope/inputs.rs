@@ -1,14 +1,16 @@
 //! Finds and reads the input files.
 
 use std::fs::{self, DirEntry};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use htscope::{
-    Error, ErrorKind, FileBytes, FileOptions, JobStage, Label, Result, Setting, Signature,
+    Error, ErrorKind, FileBytes, FileOptions, JobStage, Label, ReadRanges, Result, Setting,
+    Signature,
 };
 
 use super::console;
+use super::remote::{self, Remote};
 use crate::files::io_error;
 use crate::job::JOB;
 
@@ -29,11 +31,46 @@ pub const JPEG2000: InputKind = InputKind {
     has_signature: |start| Signature::of(start).could_be_jpeg2000(),
 };
 
+/// The bytes of a file, wherever it has come from.
+pub enum Content {
+    OnDisk(FileBytes),
+    Read(Vec<u8>),
+}
+
+impl Content {
+    /// What it takes from the budget while little of it is looked at.
+    pub fn memory(&self) -> u64 {
+        match self {
+            Self::OnDisk(bytes) => bytes.memory(),
+            Self::Read(bytes) => bytes.len() as u64,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Content {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Self::OnDisk(bytes) => bytes,
+            Self::Read(bytes) => bytes,
+        }
+    }
+}
+
+/// Whether it stands for standard input or output.
+pub fn is_standard_stream(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// An input's name in the profile.
+pub fn label(path: &Path) -> Label {
+    Label::new(&*remote::shown(path))
+}
+
 /// Replaces each folder with the files of this kind directly in it, sorted by name.
 pub fn expand(arguments: &[PathBuf], kind: &InputKind) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for argument in arguments {
-        if argument.is_dir() {
+        if argument.is_dir() && !is_standard_stream(argument) {
             files.extend(list(argument, kind)?);
         } else {
             files.push(argument.clone());
@@ -47,7 +84,7 @@ fn list(folder: &Path, kind: &InputKind) -> Result<Vec<PathBuf>> {
     let (shown, name) = (folder.display(), kind.name);
     let mut entries = fs::read_dir(folder)
         .and_then(Iterator::collect::<io::Result<Vec<_>>>)
-        .map_err(|error| io_error(format_args!("cannot list {shown}"), &error))?;
+        .map_err(|error| io_error(format_args!("cannot list {shown}"), error))?;
     entries.sort_by_cached_key(DirEntry::file_name);
     let (mut files, mut skipped) = (Vec::new(), Vec::new());
     for entry in entries {
@@ -95,19 +132,57 @@ pub fn read_start(path: &Path) -> io::Result<Vec<u8>> {
 
 /// The content of a file; of one of another kind, only enough to say what it is.
 pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
-    let _stage = JOB.enter(JobStage::Read, Some(&Label::new(path)));
-    let file = kind.file_options(max_memory).read(path).map_err(read_error)?;
+    let _stage = JOB.enter(JobStage::Read, Some(&label(path)));
+    let file = match Remote::open(path)? {
+        Some(remote) => return download(&remote, kind, max_memory),
+        None if is_standard_stream(path) => read_stream(io::stdin(), kind, max_memory)?,
+        None => kind.file_options(max_memory).read(path).map_err(read_error)?,
+    };
     JOB.count_bytes(file.len() as u64, 0);
     Ok(file)
 }
 
-/// The same for a JPEG 2000 file, which is mapped if it is large.
-pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<FileBytes> {
+/// Likewise.
+pub fn read_stream(mut stream: impl Read, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    stream.by_ref().take(FileOptions::START_BYTES).read_to_end(&mut file).map_err(read_error)?;
+    if (kind.has_signature)(&file) {
+        stream.take(max_memory).read_to_end(&mut file).map_err(read_error)?;
+        check_length(file.len() as u64, max_memory)?;
+    }
+    Ok(file)
+}
+
+/// Likewise.
+pub fn download(remote: &Remote, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
+    let start = remote.start().map_err(read_error)?;
+    if !(kind.has_signature)(&start) {
+        return Ok(start);
+    }
+    check_length(remote.len(), max_memory)?;
+    let mut file = crate::memory::zeroed(remote.len() as usize)?;
+    let unreadable =
+        |why| Error::new(ErrorKind::Io, format!("cannot read the address: {why}"), "try again");
+    remote.read_range(0, &mut file).map(|()| file).map_err(unreadable)
+}
+
+fn check_length(length: u64, max_memory: u64) -> Result<()> {
+    let cause = || format!("the file is larger than the memory budget of {max_memory} bytes");
+    (length <= max_memory)
+        .then_some(())
+        .ok_or_else(|| Error::new(ErrorKind::Limit, cause(), ("raise ", Setting::MaxMemory)))
+}
+
+/// The same for a JPEG 2000 file, which is mapped if it is large and on a disk.
+pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<Content> {
+    if is_standard_stream(path) || remote::is_address(path) {
+        return read(path, &JPEG2000, max_memory).map(Content::Read);
+    }
     let _stage = JOB.enter(JobStage::Read, Some(&Label::new(path)));
     let options = JPEG2000.file_options(max_memory).wants_a_part(wants_a_part);
     let file = options.open(path).map_err(read_error)?;
     JOB.count_bytes(if wants_a_part { file.memory() } else { file.len() as u64 }, 0);
-    Ok(file)
+    Ok(Content::OnDisk(file))
 }
 
 /// The length of a regular file. A pipe's is not known before it has been read, and counts as 0.
@@ -128,11 +203,11 @@ impl InputKind {
     }
 }
 
-fn read_error(error: io::Error) -> Error {
+pub fn read_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::FileTooLarge => {
             Error::new(ErrorKind::Limit, error.to_string(), ("raise ", Setting::MaxMemory))
         }
-        _ => io_error("cannot read the file", &error),
+        _ => io_error("cannot read the file", error),
     }
 }

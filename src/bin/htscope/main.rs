@@ -16,11 +16,15 @@ mod flags;
 mod inputs;
 mod job;
 mod memory;
+mod migrate;
+mod outlets;
 mod outputs;
 mod pipeline;
 mod process_status;
 mod profiling;
 mod recording;
+mod remote;
+mod sequence;
 mod threads;
 mod transcode;
 mod vulkan;
@@ -96,6 +100,7 @@ fn main() -> ExitCode {
         Command::Tune(arguments) => profiling::tune(&arguments, &common),
         Command::Decode(arguments) => decode::run(&arguments, &common),
         Command::Transcode(arguments) => transcode::run(&arguments, &common),
+        Command::Migrate(arguments) => migrate::run(&arguments, &common),
         Command::Encode(arguments) => encode::run(&arguments, &common),
     };
     memory::warn_if_over(common.max_memory);

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf, is_separator};
 
 use htscope::Error;
 
-use super::Failure;
+use super::inputs::is_standard_stream;
+use super::{Failure, remote};
 use crate::files::{FileFormat, Targets, final_target, io_error};
 
 /// The formats that a command can write.
@@ -38,12 +39,21 @@ enum Place {
 }
 
 impl<F: OutputFormat> Destination<F> {
-    /// `several` says that the inputs are more than one file, or a folder.
-    pub fn new(output: &Path, format_name: Option<&str>, several: bool) -> Result<Self, Failure> {
+    /// `several` says that the inputs are more than one file, or a folder. `holds_several` says whether
+    /// one file of a format can take them all.
+    pub fn new(
+        output: &Path,
+        format_name: Option<&str>,
+        several: bool,
+        holds_several: impl Fn(F) -> bool,
+    ) -> Result<Self, Failure> {
         let shown = output.display();
         let named = output.extension().and_then(F::from_extension);
         let extension = format_name.unwrap_or(F::EXTENSIONS[0].0).to_ascii_lowercase();
         let flagged = F::from_extension(extension.as_ref()).expect("a listed format");
+        if is_standard_stream(output) {
+            return Ok(Self { format: flagged, place: Place::File(output.to_owned()) });
+        }
         let is_folder = output.is_dir()
             || output.to_string_lossy().ends_with(is_separator)
             || named.is_none()
@@ -59,7 +69,7 @@ impl<F: OutputFormat> Destination<F> {
                 "cannot tell a format from the name {shown}; end it with one of {known}, or with / for a folder"
             )));
         };
-        if several {
+        if several && !holds_several(format) {
             return Err(Failure::Usage(format!(
                 "several images cannot go into the one file {shown}; give -o a folder, and --format"
             )));
@@ -72,12 +82,17 @@ impl<F: OutputFormat> Destination<F> {
         Ok(Self { format, place: Place::File(output.to_owned()) })
     }
 
-    /// One path for each input, all different.
+    pub fn is_folder(&self) -> bool {
+        matches!(self.place, Place::Folder { .. })
+    }
+
+    /// One path for each input. In a folder, all are different.
     pub fn paths(&self, inputs: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
         let (folder, extension) = match &self.place {
-            Place::File(path) => return Ok(vec![path.clone()]),
+            Place::File(path) => return Ok(vec![path.clone(); inputs.len()]),
             Place::Folder { path, extension } => (path, extension),
         };
+        let inputs = &Vec::from_iter(inputs.iter().map(|input| remote::shown(input)));
         let mut stem_uses = HashMap::<OsString, usize>::new();
         for input in inputs {
             *stem_uses.entry(comparable(input.file_stem().unwrap_or_default())).or_default() += 1;
@@ -113,12 +128,13 @@ impl<F: OutputFormat> Destination<F> {
                 // A link to a folder that does not exist yet is followed too.
                 let target = final_target(path).unwrap_or_else(|_| path.clone());
                 fs::create_dir_all(target).map_err(|error| {
-                    io_error(format_args!("cannot create the folder {}", path.display()), &error)
+                    io_error(format_args!("cannot create the folder {}", path.display()), error)
                 })
             }
+            Place::File(path) if is_standard_stream(path) => Ok(()),
             Place::File(path) => fs::metadata(path.with_file_name("."))
                 .map(drop)
-                .map_err(|error| io_error(format_args!("cannot write {}", path.display()), &error)),
+                .map_err(|error| io_error(format_args!("cannot write {}", path.display()), error)),
         }
     }
 }

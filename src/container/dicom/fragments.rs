@@ -95,6 +95,14 @@ impl Fragments {
         }
     }
 
+    /// What finding a frame's fragments will look at, if the table tells.
+    pub fn span(&self, frame: usize) -> Range<usize> {
+        match self.table.get(frame..frame + 2) {
+            Some(&[start, end]) => start..end,
+            _ => 0..0,
+        }
+    }
+
     /// Never empty. The last can be cut short by the end of the file.
     pub fn of_frame(&self, file: Input, frame: usize) -> Result<Vec<Range<usize>>> {
         if let Some(fragments) = self.by_table(file, frame)? {

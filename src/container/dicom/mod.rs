@@ -1,10 +1,15 @@
 //! DICOM files whose pixel data is JPEG 2000 or HTJ2K. Only the way to the frames is read.
 
 mod elements;
+#[cfg(feature = "migrate")]
+mod explicit;
 mod fragments;
+#[cfg(feature = "migrate")]
+mod native;
 mod palette;
 mod presentation;
 mod rewrite;
+mod slide;
 
 use std::ops::{Range, RangeInclusive};
 
@@ -12,13 +17,18 @@ use crate::error::{Error, Result};
 use crate::io::Input;
 use elements::{Element, text};
 pub use fragments::Fragments;
+#[cfg(feature = "migrate")]
+pub use native::{Meta, NativeFrames, not_exact};
 pub use presentation::PixelDescription;
-pub use rewrite::{DicomRewriter, HtSyntax};
+pub use rewrite::{ColourCoding, DicomRewriter, HtSyntax};
+pub use slide::SlideInstance;
 
 const PREAMBLE_BYTES: usize = 128;
 const PREFIX: &[u8] = b"DICM";
 const TRANSFER_SYNTAX: u32 = 0x0002_0010;
 const NUMBER_OF_FRAMES: u32 = 0x0028_0008;
+const ROWS: u32 = 0x0028_0010;
+const COLUMNS: u32 = 0x0028_0011;
 const EXTENDED_OFFSET_TABLE: u32 = 0x7FE0_0001;
 const PIXEL_DATA: u32 = 0x7FE0_0010;
 const IMAGE_GROUP: u32 = 0x0028;

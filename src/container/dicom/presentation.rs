@@ -10,16 +10,16 @@ use crate::io::{Bytes, Input};
 use crate::limits::MAX_ICC_PROFILE_BYTES;
 use crate::memory;
 
-const PHOTOMETRIC_INTERPRETATION: u32 = 0x0028_0004;
-const BITS_STORED: u32 = 0x0028_0101;
-const PIXEL_REPRESENTATION: u32 = 0x0028_0103;
+pub const PHOTOMETRIC_INTERPRETATION: u32 = 0x0028_0004;
+pub const BITS_STORED: u32 = 0x0028_0101;
+pub const PIXEL_REPRESENTATION: u32 = 0x0028_0103;
 const RESCALE_INTERCEPT: u32 = 0x0028_1052;
 const RESCALE_SLOPE: u32 = 0x0028_1053;
 /// Those of green and blue follow these three.
 const RED_PALETTE_DESCRIPTOR: u32 = 0x0028_1101;
 const RED_PALETTE_DATA: u32 = 0x0028_1201;
 const RED_SEGMENTED_DATA: u32 = 0x0028_1221;
-const ICC_PROFILE: u32 = 0x0028_2000;
+pub const ICC_PROFILE: u32 = 0x0028_2000;
 
 pub struct PixelDescription {
     pub colour: ColourDescription,

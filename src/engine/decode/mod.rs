@@ -3,6 +3,7 @@
 mod effort;
 mod open;
 mod outputs;
+mod presenting;
 mod steps;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -11,16 +12,18 @@ use self::effort::Effort;
 pub use self::open::plan_alone;
 use self::open::{Opened, open_all};
 pub use self::outputs::{Decoded, Destination};
+pub use self::presenting::{Converter, PicturePlan, Presenter};
 use super::cutting::Cost;
 use super::fences::{Fences, while_in_use};
 use super::fleet::{Fleet, Place};
 use super::job::{Group, Job, Seat};
 use super::request::{OwnedRequest, Request};
 use super::route::{Policy, Route, Work};
-use crate::backend::{DecodeLane, Session};
+use crate::backend::{Capabilities, DecodeLane, Session};
 use crate::error::{Error, Result, Warning};
 use crate::image::{Image, ImagePool, Layout, Loss, Owner};
-use crate::profile::{Activity, RanOn, Recorder};
+use crate::io::ReadMeter;
+use crate::profile::{Activity, RanOn, Reads, Recorder};
 use crate::runtime::lock;
 
 #[derive(Clone, Copy)]
@@ -28,6 +31,8 @@ pub struct DecodeSettings {
     pub layout: Layout,
     pub allow_partial: bool,
     pub max_memory: u64,
+    /// With one, the images are pictures.
+    pub presenter: Option<&'static dyn Presenter>,
 }
 
 /// What all calls of one decoder share.
@@ -50,6 +55,9 @@ pub struct DecodeJob<'a> {
     /// How many more calls like it share the cost of starting a GPU.
     later_calls: u64,
     is_profiled: bool,
+    reads: ReadMeter,
+    /// Images that need no decoding, and have yet to go to a GPU.
+    ready: Mutex<Vec<(usize, Image)>>,
     route: OnceLock<Route>,
     entries: Vec<Mutex<Entry>>,
 }
@@ -92,6 +100,19 @@ pub struct DecodeOutcome<T> {
     pub left_on_device: bool,
     pub block_count: u64,
     pub payload_bytes: u64,
+    pub reads: Option<Reads>,
+}
+
+impl DecodeEngine {
+    pub fn check_uploads(&self) -> Result<()> {
+        match self.fleet.capabilities() {
+            Capabilities { takes_pixels: true, .. } => Ok(()),
+            Capabilities { name, .. } => {
+                let what = format!("moving pixels that the host has made to a device of {name}");
+                Err(Error::unsupported(what, "leave them on the host"))
+            }
+        }
+    }
 }
 
 impl Inputs<'_> {
@@ -122,7 +143,30 @@ impl<'a> DecodeJob<'a> {
         let fences = Fences::new(buffers, &engine.fleet, session);
         let entries = (0..inputs.len()).map(|_| Mutex::default()).collect();
         let (is_profiled, route) = (session.recorder.enabled(), OnceLock::new());
-        Self { engine, inputs, destination, fences, later_calls, is_profiled, route, entries }
+        let (reads, ready) = (ReadMeter::for_this_thread(), Mutex::default());
+        Self {
+            engine,
+            inputs,
+            destination,
+            fences,
+            later_calls,
+            is_profiled,
+            reads,
+            ready,
+            route,
+            entries,
+        }
+    }
+
+    /// A job that only copies images to a GPU.
+    pub fn uploading(engine: Arc<DecodeEngine>, images: Vec<Image>, session: &mut Session) -> Self {
+        let inputs = Inputs::Borrowed(vec![Request::new(&[]); images.len()]);
+        let job = Self::new(engine, inputs, Destination::NewOnDevice, 0, session);
+        Self { ready: Mutex::new(images.into_iter().enumerate().collect()), ..job }
+    }
+
+    fn request(&self, number: usize) -> Request<'_> {
+        self.inputs.request(number).metered(&self.reads)
     }
 
     /// Tells the recorder what has become of each image. Returns the number of Part 1 blocks.
@@ -175,6 +219,7 @@ impl<'a> DecodeJob<'a> {
             left_on_device,
             block_count,
             payload_bytes,
+            reads: self.reads.reads(),
         }
     }
 
@@ -184,12 +229,15 @@ impl<'a> DecodeJob<'a> {
 
     /// The images that can be opened and that fit their buffers. The others are settled.
     fn open(&self, numbers: &[usize], session: &mut Session) -> Vec<Opened> {
-        let request = |number| self.inputs.request(number);
+        let request = |number| self.request(number);
         let opened = open_all(numbers, request, &self.engine.settings, session);
         let admit = |(&number, image): (&usize, Result<Opened>)| {
             let image = image.and_then(|image| {
                 self.gpu_for(number)?;
-                self.destination.check(number, &image.plan.format).map(|()| image)
+                if self.goes_by_the_host(&image) {
+                    self.engine.check_uploads()?;
+                }
+                self.destination.check(number, image.format()).map(|()| image)
             });
             image.map_err(|error| self.settle(number, Err(error))).ok()
         };
@@ -198,13 +246,28 @@ impl<'a> DecodeJob<'a> {
             .host(Activity::Plan, || numbers.iter().zip(opened).filter_map(admit).collect())
     }
 
+    /// Whether it is wanted on a GPU, but has to be converted on the host.
+    fn goes_by_the_host(&self, image: &Opened) -> bool {
+        image.converter().is_some() && self.destination.is_on_device()
+    }
+
     fn gpu_for(&self, number: usize) -> Result<Place> {
         self.destination
             .device_buffer(number)
             .map_or(Ok(Place::AnyGpu), |it| self.fences.place_of(it))
     }
 
-    fn group(&self, images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
+    /// The images of a group all end on one side of the link.
+    fn group(&self, mut images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
+        let by_the_host = Vec::from_iter(images.extract_if(.., |it| self.goes_by_the_host(it)));
+        let mut groups = self.cut(images, session);
+        if !by_the_host.is_empty() {
+            groups.extend(self.cut(by_the_host, session));
+        }
+        groups
+    }
+
+    fn cut(&self, images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
         let (fleet, route) = (&self.engine.fleet, self.route.get().expect("the route is chosen"));
         // Each part of a call gets its share of the lanes.
         let lanes = if route.on_gpu { fleet.lanes_at(Place::AnyGpu) } else { 1 };
@@ -280,6 +343,10 @@ impl Job for DecodeJob<'_> {
     type Item = Item;
 
     fn begin(&self, session: &mut Session) -> Vec<Group<Item>> {
+        let ready = std::mem::take(&mut *lock(&self.ready));
+        if !ready.is_empty() {
+            return self.uploads_of(ready);
+        }
         let (fleet, on_device) = (&self.engine.fleet, self.destination.is_on_device());
         let is_bound_for_gpu =
             fleet.policy == Policy::Gpu || (fleet.policy == Policy::Auto && on_device);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::DecodeSettings;
+use super::presenting::{Converter, PicturePlan};
 use crate::backend::Session;
 use crate::codestream::{Quirk, Quirks};
 use crate::container::FrameBytes;
@@ -10,8 +11,8 @@ use crate::engine::Request;
 use crate::engine::cutting::Cost;
 use crate::engine::route::Work;
 use crate::error::{Error, Result, Warning};
-use crate::image::{Loss, Pitch};
-use crate::limits::WorkLimits;
+use crate::image::{Layout, Loss, Pitch, PixelFormat};
+use crate::limits::{WorkLimits, check_memory};
 use crate::plan::{ImagePlan, ImageWork, Selection, Stream, TileRequest};
 use crate::profile::{Activity, Laps};
 
@@ -28,6 +29,7 @@ pub struct Opened {
     pub number: usize,
     pub stream: Arc<Stream>,
     pub plan: ImagePlan,
+    pub picture: Option<Arc<PicturePlan>>,
     pub cost: Cost,
     /// What is wrong between its tile-parts, if a partial image is allowed.
     damage: Option<Error>,
@@ -45,6 +47,28 @@ pub struct Planning<'a, 'b> {
     pub pitch: Pitch,
 }
 
+impl DecodeSettings {
+    /// The shape that decoding would give, from the headers alone.
+    pub fn format_of(&self, request: Request) -> Result<PixelFormat> {
+        let (plan, picture) = self.plans(request, &*request.stream()?)?;
+        Ok(picture.map_or(plan.format, |picture| picture.format.clone()))
+    }
+
+    fn plans(
+        &self,
+        request: Request,
+        stream: &Stream,
+    ) -> Result<(ImagePlan, Option<Arc<PicturePlan>>)> {
+        let (size, layout) = (&stream.header.size, request.layout.unwrap_or(self.layout));
+        let Some(presenter) = request.presenter.or(self.presenter) else {
+            return Ok((ImagePlan::new(size, request.selection, layout)?, None));
+        };
+        let picture = presenter.plan(request, stream, layout)?;
+        let layout = if picture.converter.is_some() { Layout::Planar } else { layout };
+        Ok((ImagePlan::new(size, picture.selection, layout)?, Some(Arc::new(picture))))
+    }
+}
+
 impl Opened {
     fn new(
         number: usize,
@@ -56,8 +80,10 @@ impl Opened {
         laps.lap(Activity::Parse);
         let stream = stream?;
         let header = &stream.header;
-        let plan = ImagePlan::new(&header.size, request.selection, settings.layout)?;
-        WorkLimits::new(settings.max_memory).add_memory(plan.format.byte_len())?;
+        let (plan, picture) = settings.plans(request, &stream)?;
+        let converted = picture.as_ref().filter(|it| it.converter.is_some());
+        let converted_bytes = converted.map_or(0, |picture| picture.format.byte_len());
+        check_memory(plan.format.byte_len().saturating_add(converted_bytes), settings.max_memory)?;
         let index_bytes = header.estimate_index(plan.wanted_tiles, settings.max_memory)?;
         laps.lap(Activity::Plan);
         let parts = stream.tile_parts(request.file, plan.selection)?;
@@ -70,8 +96,19 @@ impl Opened {
         let cost = Cost { samples: plan.format.sample_count(), more_bytes: index_bytes };
         match damage {
             Some(damage) if !settings.allow_partial => Err(stream.frame.in_file(damage)),
-            damage => Ok(Self { number, stream, plan, cost, damage, quirks, classic_bytes }),
+            damage => {
+                Ok(Self { number, stream, plan, picture, cost, damage, quirks, classic_bytes })
+            }
         }
+    }
+
+    /// Of what the caller gets.
+    pub fn format(&self) -> &PixelFormat {
+        self.picture.as_ref().map_or(&self.plan.format, |picture| &picture.format)
+    }
+
+    pub fn converter(&self) -> Option<&Converter> {
+        self.picture.as_ref()?.converter.as_ref()
     }
 
     pub fn work(&self) -> Work {
@@ -87,7 +124,13 @@ impl Opened {
     }
 
     pub fn warnings(&self, work: &ImageWork) -> Vec<Warning> {
-        self.stream.quirks(self.quirks, &work.tiles).iter().map(Quirk::warning).collect()
+        let of_picture = self.picture.iter().flat_map(|picture| picture.warnings.iter().cloned());
+        self.stream
+            .quirks(self.quirks, &work.tiles)
+            .iter()
+            .map(Quirk::warning)
+            .chain(of_picture)
+            .collect()
     }
 
     pub fn loss(&self, work: &ImageWork) -> Option<Box<Loss>> {
@@ -135,6 +178,7 @@ pub fn plan_all<'a>(
                 (image.plan.clone().with_pitch(pitch), WorkLimits::new(settings.max_memory));
             limits.add_memory(plan.format.byte_len())?;
             limits.add_memory(image.cost.samples.saturating_mul(working_bytes))?;
+            stream.read_ahead(file, &plan)?;
             let tile_request = TileRequest {
                 file,
                 image: &plan,

@@ -1,14 +1,17 @@
 //! Takes one group of images through a decoding lane.
 
+use std::collections::HashMap;
+
 use super::effort::Effort;
 use super::open::{Opened, Planning, plan_all};
 use super::outputs::Output;
+use super::presenting::Converter;
 use super::{DecodeJob, Item};
 use crate::backend::{Capabilities, DecodeLane, Session, Target, drop_faulty_blocks, use_the_cpu};
 use crate::engine::fleet::Place;
 use crate::engine::job::{Group, Seat};
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::Image;
+use crate::image::{Image, Pitch};
 use crate::plan::{ImageWork, TilePlan};
 use crate::profile::Activity;
 use crate::runtime::lock;
@@ -22,6 +25,8 @@ pub struct Started<'a, 'b> {
     numbers: Vec<usize>,
     work: Vec<ImageWork<'b>>,
     outputs: Vec<Output<'a, 'b>>,
+    /// For those that have yet to become pictures, by their numbers.
+    converters: HashMap<usize, Converter>,
     /// Of each one's file on the device, if the files went there early.
     places: Vec<usize>,
 }
@@ -63,25 +68,29 @@ impl<'a> DecodeJob<'a> {
         started: Started,
         seat: &mut Seat<dyn DecodeLane>,
     ) -> Result<Vec<Group<Item>>> {
-        let Started { numbers, work, mut outputs, .. } = started;
+        let Started { numbers, work, mut outputs, mut converters, .. } = started;
         if work.is_empty() {
             return Ok(Vec::new());
         }
         let mut targets = Vec::from_iter(outputs.iter_mut().map(Output::target));
         let outcomes = seat.lane.finish(&work, &mut targets, &mut seat.session)?;
         drop(targets);
-        let mut staged = Vec::new();
+        let (mut staged, mut to_convert) = (Vec::new(), Vec::new());
         for (((number, work), output), outcome) in
             numbers.into_iter().zip(work).zip(outputs).zip(outcomes)
         {
-            match (outcome, output) {
-                (Err(error), _) => self.settle_faulty(number, work.origin.in_frame(error)),
-                (Ok(()), Output::Image(pixels)) if self.destination.is_on_device() => {
+            match (outcome, output, converters.remove(&number)) {
+                (Err(error), ..) => self.settle_faulty(number, work.origin.in_frame(error)),
+                (Ok(()), Output::Image(pixels), Some(it)) => to_convert.push((number, pixels, it)),
+                (Ok(()), Output::Image(pixels), _) if self.destination.is_on_device() => {
                     staged.push((number, pixels));
                 }
-                (Ok(()), output) => self.settle(number, Ok(output.into_decoded(work.plan.format))),
+                (Ok(()), output, _) => {
+                    self.settle(number, Ok(output.into_decoded(work.plan.format)))
+                }
             }
         }
+        staged.extend(self.present(to_convert, &mut seat.session));
         Ok(self.uploads_of(staged))
     }
 
@@ -89,7 +98,7 @@ impl<'a> DecodeJob<'a> {
     #[cold]
     fn settle_faulty(&self, number: usize, error: Error) {
         lock(&self.entries[number]).has_faulty_block = error.kind() == ErrorKind::Corrupt;
-        let stream = self.inputs.request(number).stream();
+        let stream = self.request(number).stream();
         self.settle(number, stream.and_then(|stream| Err(stream.frame.in_file(error))));
     }
 
@@ -102,7 +111,7 @@ impl<'a> DecodeJob<'a> {
     ) -> Result<(Vec<Result<ImageWork<'b>>>, PrefetchedAt)> {
         let least_bytes = self.engine.fleet.station(*place).capacity.least_prefetched_bytes;
         let large_file = |image: &&Opened| {
-            let file = image.needed_whole(self.inputs.request(image.number))?;
+            let file = image.needed_whole(self.request(image.number))?;
             (*neighbours == 0 && file.len() >= least_bytes).then_some(file)
         };
         let Some(files) = images.iter().map(large_file).collect::<Option<Vec<_>>>() else {
@@ -125,8 +134,11 @@ impl<'a> DecodeJob<'a> {
         let (settings, is_on_device) = (&self.engine.settings, place != Place::Host);
         let plannings = Vec::from_iter(images.iter().map(|&image| Planning {
             image,
-            request: self.inputs.request(image.number),
-            pitch: self.destination.pitch(image.number, is_on_device),
+            request: self.request(image.number),
+            pitch: match image.converter() {
+                Some(_) => Pitch::PACKED,
+                None => self.destination.pitch(image.number, is_on_device),
+            },
         }));
         let bytes_per_sample = self.engine.fleet.station(place).capacity.bytes_per_sample;
         let working_bytes = if is_on_device { bytes_per_sample } else { 0 };
@@ -157,14 +169,23 @@ impl<'a> DecodeJob<'a> {
                 Err(error) => self.settle(image.number, Err(error)),
             }
         }
+        let direct = kept.iter().filter(|(index, _)| images[*index].converter().is_none());
         let (numbers, formats): (Vec<_>, Vec<_>) =
-            kept.iter().map(|(index, work)| (images[*index].number, &work.plan.format)).unzip();
+            direct.map(|(index, work)| (images[*index].number, &work.plan.format)).unzip();
         let device = self.engine.fleet.station(place).backend().device();
-        let outputs = self.destination.outputs(&numbers, &formats, device, &self.engine.spare);
+        let mut outputs =
+            self.destination.outputs(&numbers, &formats, device, &self.engine.spare).into_iter();
         started.work.reserve(kept.len());
         started.outputs.reserve(kept.len());
-        for ((index, work), output) in kept.into_iter().zip(outputs) {
+        for (index, work) in kept {
             let image = images[index];
+            let output = match image.converter() {
+                Some(converter) => {
+                    started.converters.insert(image.number, converter.clone());
+                    lock(&self.engine.spare).image(work.plan.format.clone()).map(Output::Image)
+                }
+                None => outputs.next().expect("each of the others has an output"),
+            };
             let Ok(output) = output.map_err(|error| self.settle(image.number, Err(error))) else {
                 continue;
             };
@@ -198,7 +219,7 @@ impl<'a> DecodeJob<'a> {
         }
     }
 
-    fn uploads_of(&self, staged: Vec<(usize, Image)>) -> Vec<Group<Item>> {
+    pub(super) fn uploads_of(&self, staged: Vec<(usize, Image)>) -> Vec<Group<Item>> {
         let mut uploads: Vec<(Place, Vec<_>)> = Vec::new();
         for (number, image) in staged {
             let place = self.gpu_for(number).expect("the image was admitted");

@@ -2,9 +2,12 @@
 
 use super::EncodeSettings;
 use crate::backend::Session;
-use crate::codestream::{Assembly, CodedBlock, MainHeader, TileAssembly, TileLayout};
+use crate::codestream::{
+    Assembly, CodedBlock, MainHeader, TileAssembly, TileLayout, comment_segments,
+};
 use crate::container::{self, ContainerKind};
 use crate::error::Result;
+use crate::image::{Metadata, Pixels};
 use crate::memory;
 use crate::plan::EncodeWork;
 use crate::profile::{Activity, Laps};
@@ -21,7 +24,8 @@ pub fn lay_out_files(
 ) -> Vec<Option<Result<Assembly>>> {
     let per_thread =
         |items: usize, blocks: usize| items.div_ceil(1 + blocks / BLOCKS_PER_THREAD).max(1);
-    let layout = TileLayout { plt: structure.plt, ..TileLayout::default() };
+    let layout =
+        TileLayout { plt: structure.plt, part_per_resolution: structure.part_per_resolution };
     let images = Vec::from_iter(work.iter().zip(blocks));
     let all_blocks = blocks.iter().flatten().map(|blocks| blocks.len()).sum();
     recorder.region_of(Activity::Packetize, |region| {
@@ -46,14 +50,20 @@ pub fn lay_out_files(
                 [only] => vec![lay_out(only, laps)?],
                 tiles => workers.try_map(region, tiles, tiles_per_thread, lay_out)?,
             };
-            // The boxes hold a copy of the profile, in a list that doubles as it grows.
-            memory::expect(3 * work.pixels.icc_profile.map_or(0, <[u8]>::len) as u64)?;
+            // The headers hold copies of these, in lists that double as they grow.
+            let Pixels { icc_profile, metadata, comment, .. } = work.pixels;
+            let copied =
+                icc_profile.map_or(0, <[u8]>::len) + metadata.map_or(0, Metadata::byte_len);
+            memory::expect(3 * (copied + comment.len()) as u64)?;
             let boxes = |length| match container {
                 ContainerKind::Jph => container::jph_boxes(work.pixels, length),
                 _ => Vec::new(),
             };
             let file = Assembly::new(
-                &MainHeader::new(&work.size, &work.params),
+                &MainHeader {
+                    markers: &comment_segments(comment),
+                    ..MainHeader::new(&work.size, &work.params)
+                },
                 tiles,
                 structure.tlm,
                 boxes,

@@ -15,9 +15,9 @@ use super::route::{Policy, Route};
 use crate::backend::{EncodeLane, Session};
 use crate::container::ContainerKind;
 use crate::error::{Error, Remedy, Result, Setting};
-use crate::image::{Buffer, DeviceMemory, Encoded, Owner, PixelFormat, Pixels};
+use crate::image::{Buffer, DeviceMemory, Encoded, Owner, Pixels};
 use crate::plan::rate::Steps;
-use crate::plan::{EncodePlan, Goal, Structure};
+use crate::plan::{Goal, Structure};
 use crate::profile::{Activity, Recorder};
 use crate::runtime::lock;
 
@@ -43,6 +43,8 @@ pub struct EncodeSettings {
     pub container: ContainerKind,
     pub quantiser: Quantiser,
     pub refine: bool,
+    /// Whether a target size is met with the 9/7 wavelet even where lossless coding would fit.
+    pub irreversible: bool,
 }
 
 /// What all calls of one encoder share.
@@ -50,7 +52,7 @@ pub struct EncodeEngine {
     pub fleet: Arc<Fleet<dyn EncodeLane>>,
     settings: EncodeSettings,
     /// The plan that was last made, which the next images of a series can use again.
-    last_plan: Mutex<Option<(PixelFormat, Steps, Arc<EncodePlan>)>>,
+    last_plan: Mutex<Option<steps::KeptPlan>>,
 }
 
 struct Written {

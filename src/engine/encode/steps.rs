@@ -9,7 +9,7 @@ use crate::backend::{EncodeLane, Session, Workspace};
 use crate::codestream::Assembly;
 use crate::engine::job::Seat;
 use crate::error::Result;
-use crate::image::{PixelFormat, Plane, check_format};
+use crate::image::{PixelFormat, Pixels, Plane, check_format};
 use crate::plan::rate::Steps;
 use crate::plan::{EncodeFault, EncodePlan, EncodeWork, Goal};
 use crate::profile::{Activity, Laps};
@@ -33,18 +33,31 @@ pub struct Series<'a> {
     plan: Arc<EncodePlan>,
 }
 
+/// A plan, and what it was made for.
+pub struct KeptPlan {
+    format: PixelFormat,
+    is_ycc: bool,
+    steps: Steps,
+    plan: Arc<EncodePlan>,
+}
+
 impl EncodeEngine {
-    fn plan(&self, format: &PixelFormat, steps: Steps) -> Result<Arc<EncodePlan>> {
-        if let Some((last_format, last_steps, plan)) = &*lock(&self.last_plan)
-            && (last_format, *last_steps) == (format, steps)
+    fn plan(&self, Pixels { format, ycc, .. }: &Pixels, steps: Steps) -> Result<Arc<EncodePlan>> {
+        if let Some(last) = &*lock(&self.last_plan)
+            && (&last.format, last.is_ycc, last.steps) == (format, *ycc, steps)
         {
-            return Ok(plan.clone());
+            return Ok(last.plan.clone());
         }
         check_format(format)?;
         let (structure, goal) = (&self.settings.structure, self.settings.quantiser.goal());
-        let plan = EncodePlan::new(format, structure, &steps, goal, self.fleet.max_memory)?;
-        let plan = Arc::new(plan);
-        let _older = lock(&self.last_plan).replace((format.clone(), steps, plan.clone()));
+        let plan = EncodePlan::new(format, *ycc, structure, &steps, goal, self.fleet.max_memory)?;
+        let (format, plan) = (PixelFormat::clone(format), Arc::new(plan));
+        let _older = lock(&self.last_plan).replace(KeptPlan {
+            format,
+            is_ycc: *ycc,
+            steps,
+            plan: plan.clone(),
+        });
         Ok(plan)
     }
 }
@@ -75,7 +88,7 @@ impl EncodeJob<'_> {
     ) -> Vec<Series<'b>> {
         let plan = |&numbers: &&'b [usize], laps: &mut Laps| {
             let first = &self.images[numbers[0]];
-            let series = match self.engine.plan(&first.format, steps) {
+            let series = match self.engine.plan(first, steps) {
                 Ok(plan) => Some(Series { numbers, planes: first.planes(), plan }),
                 Err(error) => {
                     numbers.iter().for_each(|&number| self.settle(number, Err(error.clone())));

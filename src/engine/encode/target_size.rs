@@ -53,7 +53,8 @@ impl EncodeJob<'_> {
 
         let may_fit = |&index: &usize| {
             let depths = batch.work[index].size.components.iter().map(|each| each.bit_depth);
-            searches[index].lossless_may_fit(depths.min().unwrap_or(1))
+            !self.engine.settings.irreversible
+                && searches[index].lossless_may_fit(depths.min().unwrap_or(1))
         };
         let hopeful: Vec<_> =
             (0..targets.len()).filter(may_fit).map(|index| batch.numbers[index]).collect();

@@ -4,7 +4,7 @@ use super::{EncodeSettings, Quantiser};
 use crate::container::ContainerKind;
 use crate::error::{Remedy, Setting, Warning, WarningKind};
 use crate::image::colour::oversized_profile;
-use crate::image::{Pixels, Placement, SampleWidth};
+use crate::image::{Metadata, Pixels, Placement, SampleWidth};
 use crate::plan::rate::Steps;
 
 /// With so many of the top bits unused, errors are eight times what the caller expects.
@@ -16,6 +16,8 @@ pub fn of(pixels: &Pixels, settings: &EncodeSettings) -> Vec<Warning> {
         let would_be_rgb = pixels.grey && pixels.format.components.len() >= 3;
         warnings.extend(would_be_rgb.then(|| needs_boxes("the word that the channels are grey")));
         warnings.extend(pixels.icc_profile.map(|_| needs_boxes("the ICC profile")));
+        let has_metadata = pixels.metadata.is_some_and(|it| *it != Metadata::default());
+        warnings.extend(has_metadata.then(|| needs_boxes("metadata")));
     } else if pixels.icc_profile.is_some() && pixels.carried_profile().is_none() {
         warnings.push(oversized_profile());
     }

@@ -103,7 +103,7 @@ impl Progress {
 impl Extent {
     fn add(&mut self, recoded: &Recoded) {
         self.codestream_count += 1;
-        self.pixel_count += recoded.size.image.area();
+        self.pixel_count += recoded.pixel_count;
         self.block_count += recoded.block_count;
         self.classic_block_count += recoded.classic_block_count;
     }

@@ -2,6 +2,7 @@
 //! writes its boxes or DICOM elements around them again.
 
 mod file;
+mod in_tiles;
 mod notice;
 mod steps;
 mod wrapping;
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 
 pub use self::file::Extent;
 use self::file::{Done, File};
+pub use self::in_tiles::transcode_in_tiles;
 use self::wrapping::Wrapping;
 use super::cutting::Cost;
 use super::fleet::{Fleet, Place};
@@ -101,12 +103,13 @@ impl<'a> TranscodeJob<'a> {
         let read = || {
             let header = Header::read_main(own.bytes[..own.range.end].into(), own.range.clone())?;
             wrapping.request.check_tiles(&header.size)?;
-            let index = header.estimate_index(header.size.tile_grid(), self.request.max_memory)?;
+            let tiles = self.request.tiles_of(&header.size);
+            let index = header.estimate_index(tiles, self.request.max_memory)?;
             let bytes = header.range.len() as u64;
             Ok(Codestream {
                 file,
                 part,
-                samples: header.size.sample_count(),
+                samples: header.size.samples_in(header.size.area_of(tiles)),
                 classic_bytes: if header.announces_classic() { bytes } else { 0 },
                 more_bytes: index + COPIES_OF_OUTPUT * bytes,
             })

@@ -8,6 +8,7 @@ pub enum Notice {
     LayersMerged,
     BoxesDropped,
     IndexDropped,
+    TrailerDropped,
     IconKept,
     FrameBoxesDropped,
     PreambleCleared,
@@ -25,6 +26,7 @@ impl Notice {
             Self::IndexDropped => {
                 "the JPIP index boxes were left out, as their offsets no longer hold"
             }
+            Self::TrailerDropped => "the bytes after the last box were left out",
             Self::IconKept => "the DICOM icon image was kept as it is, not re-coded",
             Self::FrameBoxesDropped => {
                 "the JP2 boxes around the frames were left out, as DICOM allows only codestreams"
@@ -56,6 +58,7 @@ impl Notice {
                 Warning::new(WarningKind::Dropped, cause).with_remedy(remedy)
             }
             Self::IndexDropped
+            | Self::TrailerDropped
             | Self::FrameBoxesDropped
             | Self::PreambleCleared
             | Self::OfInput(Quirk::CinemaColours) => of_kind(WarningKind::Dropped),

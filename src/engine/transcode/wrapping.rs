@@ -7,7 +7,7 @@ use super::Transcoded;
 use super::notice::Notice;
 use crate::codestream::Quirk;
 use crate::container::{
-    self, ContainerKind, DicomRewriter, Frame, FrameBytes, Frames, HtSyntax, Located,
+    self, ColourCoding, ContainerKind, DicomRewriter, Frame, FrameBytes, Frames, HtSyntax, Located,
 };
 use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::Layout;
@@ -75,6 +75,9 @@ impl<'a> Wrapping<'a> {
         }
         let rewriter = DicomRewriter::new(file)?;
         let mut syntax = rewriter.syntax;
+        if syntax == HtSyntax::Lossless && request.prefers_progressive {
+            syntax = HtSyntax::Progressive;
+        }
         if syntax == HtSyntax::Progressive {
             match request.progressive() {
                 Some(progressive) => request = Cow::Owned(progressive),
@@ -129,8 +132,7 @@ impl<'a> Wrapping<'a> {
     pub fn write(&self, parts: Vec<(Recoded, Vec<Notice>)>) -> Result<Transcoded> {
         let mut notices = Notices::default();
         if let Form::Dicom(dicom) = &self.form {
-            notices.add(dicom.1.has_coded_icon().then_some(Notice::IconKept));
-            notices.add(dicom.1.is_also_tiff().then_some(Notice::PreambleCleared));
+            notices.add(of_header(&dicom.1));
         }
         for (recoded, own) in &parts {
             notices.add(own.iter().copied());
@@ -151,14 +153,30 @@ impl<'a> Wrapping<'a> {
                 notices.add(had_index.then_some(Notice::IndexDropped));
                 bytes
             }
-            Form::Dicom(dicom) => write_dicom(&dicom.1, dicom.2, parts, &mut notices)?,
+            Form::Dicom(dicom) => {
+                write_dicom(&dicom.1, dicom.2, self.request.corrects_dicom, parts, &mut notices)?
+            }
         };
-        let warnings = notices.0.iter().map(|notice| notice.warning()).collect();
-        Ok(Transcoded {
-            bytes,
-            warnings,
-            notices: notices.0.into_iter().map(Notice::text).collect(),
-        })
+        Ok(notices.with(bytes))
+    }
+}
+
+fn of_header(header: &DicomRewriter) -> impl Iterator<Item = Notice> {
+    let icon = header.has_coded_icon().then_some(Notice::IconKept);
+    icon.into_iter().chain(header.is_also_tiff().then_some(Notice::PreambleCleared))
+}
+
+#[cfg(feature = "migrate")]
+impl Transcoded {
+    /// `header` has written `bytes`.
+    pub(crate) fn of_dicom(bytes: Vec<u8>, header: &DicomRewriter) -> Self {
+        Notices(of_header(header).collect()).with(bytes)
+    }
+
+    pub(crate) fn now_is_progressive(&mut self, bytes: Vec<u8>) {
+        self.bytes = bytes;
+        self.warnings.retain(|warning| *warning != Notice::NotProgressive.warning());
+        self.notices.retain(|&text| text != Notice::NotProgressive.text());
     }
 }
 
@@ -172,13 +190,17 @@ impl Form<'_> {
             (true, None | Some(ContainerKind::Jph)) => {
                 container::boxed_codestreams(file).map(Self::OldBoxes)
             }
-            (_, Some(_)) => Err(Error::invalid(
-                "a file that is not DICOM can only become JPH or a bare codestream",
-                Remedy::new(("use ", Setting::Container.choice("jph")))
-                    .or(("use ", Setting::Container.choice("codestream"))),
-            )),
+            (_, Some(_)) => Err(unwritable_container()),
         }
     }
+}
+
+pub(super) fn unwritable_container() -> Error {
+    Error::invalid(
+        "a file that is not DICOM can only become JPH or a bare codestream",
+        Remedy::new(("use ", Setting::Container.choice("jph")))
+            .or(("use ", Setting::Container.choice("codestream"))),
+    )
 }
 
 /// Each once, in the order of their first time.
@@ -186,6 +208,11 @@ impl Form<'_> {
 struct Notices(Vec<Notice>);
 
 impl Notices {
+    fn with(self, bytes: Vec<u8>) -> Transcoded {
+        let warnings = self.0.iter().map(|notice| notice.warning()).collect();
+        Transcoded { bytes, warnings, notices: self.0.into_iter().map(Notice::text).collect() }
+    }
+
     fn add(&mut self, notices: impl IntoIterator<Item = Notice>) {
         for notice in notices {
             if !self.0.contains(&notice) {
@@ -198,11 +225,19 @@ impl Notices {
 fn write_dicom(
     rewriter: &DicomRewriter,
     mut syntax: HtSyntax,
+    corrects_header: bool,
     frames: impl Iterator<Item = Recoded>,
     notices: &mut Notices,
 ) -> Result<Vec<u8>> {
-    let mut coded = Vec::new();
+    let (mut coded, mut colours) = (Vec::new(), Some(ColourCoding::Apart));
     for recoded in frames {
+        let own = match (recoded.has_colour_transform, recoded.is_reversible) {
+            (false, _) => ColourCoding::Apart,
+            (true, true) => ColourCoding::Reversible,
+            (true, false) => ColourCoding::Irreversible,
+        };
+        // No header can describe frames that differ in this.
+        colours = Some(own).filter(|_| coded.is_empty() || colours == Some(own));
         if !recoded.is_reversible {
             syntax = HtSyntax::MaybeLossy;
         } else if syntax == HtSyntax::Progressive && !recoded.has_thumbnail() {
@@ -212,5 +247,5 @@ fn write_dicom(
     }
     let is_demoted = rewriter.syntax == HtSyntax::Progressive && syntax != HtSyntax::Progressive;
     notices.add(is_demoted.then_some(Notice::NotProgressive));
-    rewriter.write(&coded, syntax)
+    rewriter.write(&coded, syntax, colours.filter(|_| corrects_header))
 }

@@ -78,7 +78,12 @@ pub fn decoding_api(settings: Settings) -> Result<Box<dyn GpuApi<dyn DecodeLane>
 
 impl GpuApi<dyn DecodeLane> for Wgpu {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { name: "wgpu", ran_on: RanOn::Wgpu, decodes_classic_blocks: false }
+        Capabilities {
+            name: "wgpu",
+            ran_on: RanOn::Wgpu,
+            decodes_classic_blocks: false,
+            takes_pixels: false,
+        }
     }
 
     /// Only `Auto` asks, and it never chooses wgpu.

@@ -153,7 +153,7 @@ impl Commands<'_> {
     }
 
     /// The line that re-codes the files which the settings name, and the folder that it fills.
-    fn recoding(&self, settings: &Settings) -> Option<(String, PathBuf)> {
+    pub(super) fn recoding(&self, settings: &Settings) -> Option<(String, PathBuf)> {
         if self.operation != Operation::Decode || !settings.recodes() {
             return None;
         }
@@ -270,6 +270,7 @@ pub fn names(inputs: &[PathBuf]) -> String {
 }
 
 fn quoted(path: &Path) -> String {
+    let path = crate::remote::shown(path);
     let bytes = path.as_os_str().as_encoded_bytes();
     let guard = if bytes.starts_with(b"-") { "./" } else { "" };
     let is_printable = |it: char| it.is_alphanumeric() || it.is_ascii_graphic() || it == ' ';

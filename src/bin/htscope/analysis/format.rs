@@ -35,7 +35,7 @@ words! {
     pub enum Cause {
         SmallBatch, Link, Readback, Parsing, StartUp, TinyBlocks, TinyTiles, TinyPrecincts,
         ClassicBlocks, Refinement, Layers, NoIndex, CpuFallback, FewThreads, SmallCalls, CrowdedCpu,
-        PageFaults, SlowFile, SlowInput, SlowOutput, Caller, Queueing, IdleGpu,
+        PageFaults, SlowFile, SlowInput, SlowOutput, Caller, Queueing, IdleGpu, ReadLayout,
     }
 }
 

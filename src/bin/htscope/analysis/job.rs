@@ -35,7 +35,7 @@ pub fn try_out(commands: &Commands, settings: &Settings, patience: Patience) -> 
     let _signals = Deferral::start();
     let place = if output.is_dir() { output.clone() } else { output.with_file_name(".") };
     let folder = tempfile::Builder::new().prefix(".htscope-").tempdir_in(place);
-    let folder = folder.map_err(|error| io_error("cannot make a folder for the trial", &error))?;
+    let folder = folder.map_err(|error| io_error("cannot make a folder for the trial", error))?;
     let name = output.file_name().filter(|_| !output.is_dir()).unwrap_or_default();
     repeat(commands, settings, &folder.path().join(name), format.as_deref(), patience)
 }
@@ -71,7 +71,7 @@ fn repeat(
 fn run(arguments: &[std::ffi::OsString]) -> Result<Job> {
     // An interrupt ends the child, and then this process once it has removed the recording.
     let _signals = Deferral::start();
-    let failure = |error| io_error("cannot run the command itself", &error);
+    let failure = |error| io_error("cannot run the command itself", error);
     let mut messages = tempfile::tempfile().map_err(failure)?;
     let mut command = Command::new(std::env::current_exe().map_err(failure)?);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null());

@@ -18,7 +18,7 @@ const SMALL_CALL_BYTES: u64 = 1 << 20;
 const FRUGAL_BATCH: usize = 4;
 const LARGE_BLOCK: [u32; 2] = [64, 64];
 const LARGE_TILE: [u32; 2] = [1024, 1024];
-const SKIPPABLE_PRECINCT: [u32; 2] = [256, 256];
+pub const SKIPPABLE_PRECINCT: [u32; 2] = [256, 256];
 
 pub struct Lead {
     pub cause: Cause,

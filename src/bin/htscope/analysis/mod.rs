@@ -1,5 +1,6 @@
 //! Repeated runs, findings, comparison and tuning.
 
+mod by_range;
 mod call;
 mod ceilings;
 pub mod command;
@@ -89,6 +90,11 @@ pub fn profile(
         profile.findings = findings::rank(&profile, &commands);
     }
     profile.suspects = unmeasured::suspects(&profile, &commands);
+    if try_remedies && let Some(suspect) = by_range::suspect(&profile, &workload, &commands) {
+        // The download of the whole file was the profile's own doing.
+        profile.suspects.retain(|other| other.cause != format::Cause::SlowInput);
+        profile.suspects.insert(0, suspect);
+    }
     Ok(Some((profile, first_call.trace())))
 }
 

@@ -155,7 +155,10 @@ impl<'a> Setup<'a> {
                 let memory = if settings.pixels == Place::Host { pixel_bytes } else { 0 };
                 self.items.push(Item { file, pixels, pixel_bytes, file_bytes, memory });
                 let number = (source.frames() > 1).then_some(frame);
-                images.push((request, Label::of_file(&workload.files[file].path, number)));
+                images.push((
+                    request,
+                    Label::of_file(&*crate::remote::shown(&workload.files[file].path), number),
+                ));
             }
         }
         let is_single = self.is_single();

@@ -38,6 +38,11 @@ pub fn wording(cause: Cause) -> (&'static str, &'static str) {
         Cause::NoIndex => {
             ("No index for reading a region", "Transcode the files with --tlm and --plt.")
         }
+        Cause::ReadLayout => (
+            "The file's layout makes reading by range slow",
+            "Transcode it with --tlm and --plt, and with --precincts 256x256 if it has none, so that \
+             a reader can go straight to the bytes that it needs.",
+        ),
         Cause::CpuFallback => (
             "Fell back to the CPU",
             "In a process that makes many calls, ask for the GPU: --backend cuda, or Backend::Cuda.",

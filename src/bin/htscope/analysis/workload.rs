@@ -43,7 +43,7 @@ pub struct Workload {
 
 impl InputFile {
     pub fn name(&self) -> String {
-        self.path.display().to_string()
+        crate::remote::shown(&self.path).display().to_string()
     }
 
     pub(super) fn blame(&self, error: Error) -> Error {
@@ -117,7 +117,11 @@ impl Settings {
     }
 
     pub(super) fn request<'a>(&self, source: &'a Source<&[u8]>, frame: u32) -> Request<'a> {
-        let mut request = Request::from(source).frame(frame).reduce(self.reduce);
+        self.select(source.into(), frame)
+    }
+
+    pub(super) fn select<'a>(&self, whole: Request<'a>, frame: u32) -> Request<'a> {
+        let mut request = whole.frame(frame).reduce(self.reduce);
         if let Some([x, y, width, height]) = self.region {
             request = request.region(x, y, width, height);
         }

@@ -6,34 +6,50 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use htscope::{
-    ByRange, Error, ErrorKind, FileBytes, ImageInfo, JobStage, Label, Presentation, Remedy,
-    Request, Result, Setting, Source,
+    ByRange, ContainerKind, Error, ErrorKind, ImageInfo, JobStage, Label, Metadata, Presentation,
+    Request, Result, Signature, Source,
 };
 
-use super::job::{Settings, image_bytes};
-use crate::inputs;
+use super::job::{Settings, image_bytes, needs_bands};
+use super::slide::SlideJob;
+use crate::files::read::is_tiff;
+use crate::inputs::{self, Content};
 use crate::job::{JOB, step};
+use crate::remote::{self, Remote};
+use crate::sequence::{self, Files, FrameNumber};
 
-/// A series is read a frame at a time if its file would take more than this part of the budget.
-const SERIES_IN_BUDGET: u64 = 4;
+/// A file is read by range if it would take more than this part of the budget.
+const FILES_IN_BUDGET: u64 = 4;
 /// What a [`ByRange`] keeps of a file at most.
 const RANGE_CACHE_BYTES: u64 = 32 << 20;
 
+/// What an input has turned out to be.
+pub enum Loaded {
+    Frames(Frames),
+    Slide(Box<SlideJob>),
+    /// Each is a file of one frame.
+    Sequence(Box<dyn Iterator<Item = Result<Frames>> + Send>),
+}
+
 pub struct Input {
+    /// Its place among the inputs.
+    pub index: usize,
+    /// As it is shown.
     pub path: PathBuf,
     source: Opened,
     /// What the file takes from the memory budget while it is open.
     pub memory: u64,
     /// What is read for each frame in addition.
     pub frame_memory: u64,
-    /// Whether no more of it is read than a request for a part needs.
+    /// Whether no more of it is read than a request for a part needs, and nothing else counts that.
     pub is_read_in_part: bool,
     /// The number of frames, if there are several and `--frame` picks none.
-    pub series_length: Option<u32>,
+    series_length: Option<u32>,
+    in_sequence: Option<FrameNumber>,
 }
 
 enum Opened {
-    Whole(Source<FileBytes>),
+    Whole(Source<Content>),
     ByRange(Source<ByRange>),
 }
 
@@ -47,37 +63,143 @@ macro_rules! with_source {
     };
 }
 
-impl Opened {
-    /// Looks at a large file's headers before it is read. It refuses an image that is over the budget,
-    /// and gives a source by range for a series that is better not held whole. Any other fault is
-    /// left for decoding to report.
-    fn preview(path: &Path, settings: &Settings) -> Result<Option<Self>> {
-        let (length, max_memory) = (inputs::length(path), settings.max_memory);
-        let is_heavy = length > max_memory / SERIES_IN_BUDGET;
-        let wants_a_part = settings.arguments.wants_a_part();
-        // A request for a part maps a large file, which only a pass over many frames brings in whole.
-        let is_worth_a_look = !wants_a_part || is_heavy && settings.arguments.frame.is_none();
-        let open = || Source::for_one_pass(ByRange::new(File::open(path).ok()?).ok()?).ok();
-        let Some(source) =
-            (length >= inputs::LARGE_FILE_BYTES && is_worth_a_look).then(open).flatten()
-        else {
-            return Ok(None);
+impl Loaded {
+    pub fn open(index: usize, path: &Path, settings: &Settings) -> Result<Self> {
+        step(JobStage::Read, &inputs::label(path), || Self::read(index, path, settings))
+    }
+
+    fn read(index: usize, path: &Path, settings: &Settings) -> Result<Self> {
+        let (arguments, shown) = (settings.arguments, remote::shown(path).into_owned());
+        let slide = |slide| {
+            Ok(Self::Slide(Box::new(SlideJob::new(index, shown.clone(), slide, settings)?)))
         };
-        let Ok(info) = source.info() else { return Ok(None) };
-        let (pixel_bytes, frames) = (image_bytes(&info, settings.arguments), source.frames());
-        if frames == 1 && !wants_a_part && pixel_bytes > max_memory {
-            let cause = format!(
-                "the image needs at least {pixel_bytes} bytes, over the budget of {max_memory}"
-            );
-            let remedy = Remedy::new(("raise ", Setting::MaxMemory))
-                .or(("use ", Setting::Reduce))
-                .or(("use ", Setting::Region));
-            return Err(Error::new(ErrorKind::Limit, cause, remedy));
+        let is_slide = |start: &[u8]| {
+            arguments.level.is_some()
+                || is_tiff(start) && Signature::of(start).container().is_none()
+        };
+        let frames = |input: Input, only| Ok(Self::Frames(input.frames(only)));
+        if inputs::is_standard_stream(path) || arguments.sequence {
+            return match sequence::open_files(path, arguments.frame, settings.max_memory)? {
+                Files::One(file) if is_slide(&file) => slide(htscope::Slide::new([file])?),
+                Files::One(file) => {
+                    // Any other frame has been picked already.
+                    let is_dicom = Signature::of(&file).container() == Some(ContainerKind::Dicom);
+                    frames(
+                        Input::whole(index, shown, Content::Read(file), false)?,
+                        arguments.frame.filter(|_| is_dicom),
+                    )
+                }
+                Files::Several(files) => Ok(Self::Sequence(Box::new(files.map(move |file| {
+                    let (file, frame) = file?;
+                    let input = Input::whole(index, shown.clone(), Content::Read(file), false);
+                    let input =
+                        input.map_err(|error| error.prefixed(&FrameNumber::prefix(Some(frame))))?;
+                    Ok(Input { in_sequence: Some(frame), ..input }.frames(None))
+                })))),
+            };
         }
-        // The decoder counts what it reads by range against its budget, so a frame must fit easily.
-        let frame_bytes = pixel_bytes.saturating_add(length / u64::from(frames));
-        let pays = frames > 1 && is_heavy && frame_bytes <= max_memory / 2;
-        Ok(pays.then_some(Self::ByRange(source)))
+        if let Some(remote) = Remote::open(path)? {
+            let (length, is_heavy) =
+                (remote.len(), remote.len() > settings.max_memory / FILES_IN_BUDGET);
+            return if is_slide(&remote.start().map_err(inputs::read_error)?) {
+                slide(htscope::Slide::new([ByRange::new(remote)?])?)
+            } else if arguments.wants_a_part() || is_heavy {
+                frames(
+                    Input::by_range(
+                        index,
+                        shown,
+                        Source::for_one_pass(ByRange::new(remote)?)?,
+                        length,
+                    ),
+                    arguments.frame,
+                )
+            } else {
+                let file = Content::Read(inputs::download(
+                    &remote,
+                    &inputs::JPEG2000,
+                    settings.max_memory,
+                )?);
+                frames(Input::whole(index, shown, file, false)?, arguments.frame)
+            };
+        }
+        if arguments.level.is_some() {
+            return slide(htscope::Slide::open(path)?);
+        }
+        let (wants_a_part, length) = (arguments.wants_a_part(), inputs::length(path));
+        if let Some(source) = better_by_range(path, length, settings) {
+            JOB.count_bytes(if wants_a_part { 0 } else { length }, 0);
+            return frames(
+                Input {
+                    is_read_in_part: wants_a_part,
+                    ..Input::by_range(index, shown, source, length)
+                },
+                arguments.frame,
+            );
+        }
+        match inputs::open(path, wants_a_part, settings.max_memory)? {
+            file if is_slide(file.as_ref()) && path.is_file() => slide(htscope::Slide::open(path)?),
+            file => frames(Input::whole(index, shown, file, wants_a_part)?, arguments.frame),
+        }
+    }
+}
+
+/// Looks at a large file's headers before it is read. Any fault is left for decoding to report.
+fn better_by_range(path: &Path, length: u64, settings: &Settings) -> Option<Source<ByRange>> {
+    let is_heavy = length > settings.max_memory / FILES_IN_BUDGET;
+    // A request for a part maps a large file, and brings in only what it looks at.
+    if length < inputs::LARGE_FILE_BYTES || settings.arguments.wants_a_part() && !is_heavy {
+        return None;
+    }
+    let source = Source::for_one_pass(ByRange::new(File::open(path).ok()?).ok()?).ok()?;
+    let (info, frames) = (source.info().ok()?, source.frames());
+    let is_large = needs_bands(
+        image_bytes(&info, settings.arguments),
+        length / u64::from(frames),
+        settings.max_memory,
+    );
+    (is_large || frames > 1 && is_heavy && settings.arguments.frame.is_none()).then_some(source)
+}
+
+impl Input {
+    fn whole(index: usize, path: PathBuf, file: Content, wants_a_part: bool) -> Result<Self> {
+        // Even a mapped file comes into memory, if all of it is looked at.
+        let memory = if wants_a_part { file.memory() } else { file.as_ref().len() as u64 };
+        let (source, is_read_in_part) =
+            (Opened::Whole(Source::for_one_pass(file)?), wants_a_part && memory == 0);
+        Ok(Self {
+            index,
+            path,
+            source,
+            memory,
+            frame_memory: 0,
+            is_read_in_part,
+            series_length: None,
+            in_sequence: None,
+        })
+    }
+
+    fn by_range(index: usize, path: PathBuf, source: Source<ByRange>, length: u64) -> Self {
+        let (memory, frame_memory) =
+            (length.min(RANGE_CACHE_BYTES), length / u64::from(source.frames()));
+        let source = Opened::ByRange(source);
+        Self {
+            index,
+            path,
+            source,
+            memory,
+            frame_memory,
+            is_read_in_part: false,
+            series_length: None,
+            in_sequence: None,
+        }
+    }
+
+    fn frames(self, only: Option<u32>) -> Frames {
+        let (count, present) = with_source!(self.source, it => (it.frames(), it.frames_present()));
+        // The first frame that is absent stands for all the rest.
+        let numbers = only.map_or(0..=present.min(count - 1), |only| only..=only);
+        let series_length = (only.is_none() && count > 1).then_some(count);
+        Frames { input: Arc::new(Self { series_length, ..self }), numbers }
     }
 }
 
@@ -88,48 +210,6 @@ pub struct Frames {
 }
 
 impl Frames {
-    pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
-        step(JobStage::Read, &Label::new(path), || Self::read(path, settings))
-    }
-
-    fn read(path: &Path, settings: &Settings) -> Result<Self> {
-        let arguments = settings.arguments;
-        let wants_a_part = arguments.wants_a_part();
-        let (source, memory) = match Opened::preview(path, settings)? {
-            Some(source) => {
-                JOB.count_bytes(if wants_a_part { 0 } else { inputs::length(path) }, 0);
-                (source, inputs::length(path).min(RANGE_CACHE_BYTES))
-            }
-            None => {
-                let bytes = inputs::open(path, wants_a_part, settings.max_memory)?;
-                // Even a mapped file comes into memory, if all of it is looked at.
-                let memory = if wants_a_part { bytes.memory() } else { bytes.len() as u64 };
-                (Opened::Whole(Source::for_one_pass(bytes)?), memory)
-            }
-        };
-        let (count, present) = with_source!(source, it => (it.frames(), it.frames_present()));
-        let frame_memory = match source {
-            Opened::Whole(_) => 0,
-            Opened::ByRange(_) => inputs::length(path) / u64::from(count),
-        };
-        let numbers = match arguments.frame {
-            Some(only) => only..=only,
-            // The first frame that is absent stands for all the rest.
-            None => 0..=present.min(count - 1),
-        };
-        let series_length = (arguments.frame.is_none() && count > 1).then_some(count);
-        let is_read_in_part = wants_a_part && (memory == 0 || matches!(source, Opened::ByRange(_)));
-        let input = Arc::new(Input {
-            path: path.to_owned(),
-            source,
-            memory,
-            frame_memory,
-            is_read_in_part,
-            series_length,
-        });
-        Ok(Self { input, numbers })
-    }
-
     pub fn count(&self) -> u64 {
         u64::from(self.numbers.end() - self.first()) + 1
     }
@@ -141,6 +221,15 @@ impl Frames {
     /// The methods below speak of the first frame alone.
     fn first(&self) -> u32 {
         *self.numbers.start()
+    }
+
+    /// `None` if it is its input's only image.
+    pub fn number(&self) -> Option<FrameNumber> {
+        let in_series = self
+            .input
+            .series_length
+            .map(|count| FrameNumber { number: self.first(), count: Some(count) });
+        in_series.or(self.input.in_sequence)
     }
 
     pub fn info(&self) -> Result<ImageInfo> {
@@ -156,6 +245,10 @@ impl Frames {
         with_source!(self.input.source, it => it.metadata_kinds())
     }
 
+    pub fn metadata(&self) -> Result<Metadata> {
+        with_source!(self.input.source, it => it.metadata())
+    }
+
     pub fn request(&self) -> Request<'_> {
         with_source!(self.input.source, it => Request::from(it)).frame(self.first())
     }
@@ -163,25 +256,18 @@ impl Frames {
     /// Its name in the profile.
     pub fn profile_label(&self) -> Label {
         let has_several = with_source!(self.input.source, it => it.frames()) > 1;
-        Label::of_file(&self.input.path, has_several.then(|| self.first()))
-    }
-
-    /// What comes before a message, to tell the frames of a series apart.
-    pub fn label(&self) -> String {
-        self.input.series_length.map_or_else(String::new, |_| format!("frame {}: ", self.first()))
+        Label::of_file(
+            &self.input.path,
+            has_several.then(|| self.first()).or(self.number().map(|it| it.number)),
+        )
     }
 
     pub fn blame(&self, error: Error) -> Error {
-        error.prefixed(&self.label())
+        error.prefixed(&FrameNumber::prefix(self.number()))
     }
+}
 
-    /// In a series, `scan.png` becomes `scan-07.png`, with as many digits as the last frame has.
-    pub fn output_path(&self, named: &Path) -> PathBuf {
-        let Some(count) = self.input.series_length else { return named.to_owned() };
-        let (number, digits) = (self.first(), (count - 1).ilog10() as usize + 1);
-        let mut name = named.file_stem().unwrap_or_default().to_owned();
-        name.push(format!("-{number:0digits$}."));
-        name.push(named.extension().unwrap_or_default());
-        named.with_file_name(name)
-    }
+/// Whether a frame's error is one that `--allow-partial` passes over.
+pub fn is_damage(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Truncated | ErrorKind::Corrupt)
 }

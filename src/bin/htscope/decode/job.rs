@@ -1,25 +1,20 @@
 //! One image of the `decode` command: what to ask the decoder for, and what to do with it.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
-
 use htscope::{
-    Error, ErrorKind, Image, ImageInfo, JobStage, Label, Picture, Remedy, Request, Result, Setting,
-    Warning, WarningKind,
+    DEFAULT_MAX_MEMORY, Decoder, Image, ImageInfo, JobStage, Label, Loss, Request, Result, Warning,
 };
 
 use super::input::Frames;
+use super::output::{ImageSource, Outputs, Product};
 use crate::arguments::{DecodeArguments, Region};
-use crate::files::{
-    ComponentFormat, FileFormat, Notice, PictureFormat, ProtectedFiles, metadata_notice,
-    profile_notice, stale_component, write_components, write_picture,
-};
-use crate::job::{JOB, step};
-use crate::{console, flags, memory};
+use crate::files::{Banded, FileFormat, View};
+use crate::job::step;
+use crate::memory;
+use crate::outlets::Written;
 
-const SERIES_NOTICE: &str =
-    "each frame has its own file, with its number in the name; --frame picks one";
+/// A few bytes can claim an image that would fill any disk. One of over the default budget is decoded in
+/// bands only if its file has at least this part of its size.
+const MOST_COMPRESSION: u64 = 1 << 16;
 
 /// What all jobs of a run share.
 pub struct Settings<'a> {
@@ -28,56 +23,47 @@ pub struct Settings<'a> {
     pub outputs: Option<Outputs>,
 }
 
-pub struct Outputs {
-    format: FileFormat,
-    /// One for each input.
-    paths: Vec<PathBuf>,
-    /// The same, to keep a numbered frame from taking one.
-    taken: HashSet<PathBuf>,
-    protected: ProtectedFiles,
-    /// The files of a series would all repeat the same warning.
-    warned: Mutex<HashSet<String>>,
-}
-
 pub struct Job {
     pub frame: Frames,
     pub label: Label,
+    info: ImageInfo,
     /// An estimate of the memory that the image takes.
     pub image_bytes: u64,
+    /// Whether it is too large to hold, and is written as it is decoded.
+    pub is_banded: bool,
     region: Option<Region>,
-    /// Where the picture starts on the reduced reference grid, if `region` has a margin.
-    first_pixel: Option<[u32; 2]>,
 }
 
-impl Outputs {
-    pub fn new(format: FileFormat, paths: Vec<PathBuf>, protected: ProtectedFiles) -> Self {
-        let taken = paths.iter().cloned().collect();
-        Self { format, paths, taken, protected, warned: Mutex::default() }
-    }
+/// What the bands of an image have had to tell.
+#[derive(Default)]
+pub struct Flaws {
+    pub warnings: Vec<Warning>,
+    /// That of the first band with one.
+    pub loss: Option<Loss>,
+}
 
-    /// Prints the warnings that speak of a fault in the file, and returns the others as notices.
-    fn tell(&self, input: &Path, warnings: &[Warning]) -> Vec<Notice> {
-        let mut notices = Vec::new();
-        for warning in warnings {
-            let text = warning.worded(flags::running());
-            match warning.kind() {
-                WarningKind::Contradiction | WarningKind::Dropped | WarningKind::Irregular => {
-                    self.warn_once(input, text)
-                }
-                WarningKind::Inverted => {
-                    let advised = warning.clone().with_remedy(".npy and .pgx keep the values");
-                    notices.push(advised.worded(flags::running()).into());
-                }
-                _ => notices.push(text.into()),
+struct InBands<'a> {
+    decoder: &'a mut Decoder,
+    request: Request<'a>,
+    flaws: &'a mut Flaws,
+}
+
+impl Flaws {
+    pub fn note(&mut self, band: &Image) {
+        self.loss = self.loss.take().or_else(|| band.loss().cloned());
+        for warning in band.warnings() {
+            if !self.warnings.contains(warning) {
+                self.warnings.push(warning.clone());
             }
         }
-        notices
     }
+}
 
-    fn warn_once(&self, input: &Path, text: String) {
-        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone()) {
-            console::warning(input, text);
-        }
+impl ImageSource for InBands<'_> {
+    fn banded(&mut self) -> Result<Banded<'_>> {
+        let (bands, flaws) = (self.decoder.bands(self.request)?, &mut *self.flaws);
+        let format = bands.format().clone();
+        Banded::new(bands.inspect(|band| band.iter().for_each(|it| flaws.note(it))), |_| format)
     }
 }
 
@@ -86,13 +72,13 @@ impl Job {
         let DecodeArguments { region, reduce, .. } = *settings.arguments;
         let label = frame.profile_label();
         let info = step(JobStage::Read, &label, || frame.info())?;
-        let format = settings.outputs.as_ref().map(|outputs| outputs.format);
-        let widened = region
-            .filter(|_| matches!(format, Some(FileFormat::Picture(_))))
-            .and_then(|region| with_upsampling_margin(region, &info, reduce));
-        let (region, first_pixel) = widened.map_or((region, None), |(r, at)| (Some(r), Some(at)));
-        let image_bytes = image_bytes(&info, settings.arguments);
-        Ok(Self { frame, label, image_bytes, region, first_pixel })
+        let is_picture =
+            settings.outputs.as_ref().is_some_and(|it| matches!(it.format, FileFormat::Picture(_)));
+        let region = region
+            .map(|it| if is_picture { with_upsampling_margin(it, &info, reduce) } else { it });
+        let (image_bytes, is_banded) =
+            (image_bytes(&info, settings.arguments), is_banded(&frame, &info, settings));
+        Ok(Self { frame, label, info, image_bytes, is_banded, region })
     }
 
     pub fn request(&self, settings: &Settings) -> Request<'_> {
@@ -103,85 +89,74 @@ impl Job {
         settings.arguments.layers.map_or(request, |layers| request.layers(layers))
     }
 
-    /// Writes the image of input `index`, if the run has outputs.
-    pub fn write(&self, image: &Image, index: usize, settings: &Settings) -> Result<Vec<Notice>> {
+    /// Writes the image, if the run has outputs.
+    pub fn write(&self, mut image: &Image, settings: &Settings) -> Result<Written> {
         self.note_held(image);
-        let Some(outputs) = &settings.outputs else { return Ok(Vec::new()) };
-        let path = self.frame.output_path(&outputs.paths[index]);
-        let in_series = self.frame.input.series_length.is_some();
-        if in_series && outputs.taken.contains(&path) {
-            let cause = format!("another input is written to {}", path.display());
-            return Err(self.frame.blame(Error::invalid(cause, "write them to separate folders")));
+        settings
+            .outputs
+            .as_ref()
+            .map_or(Ok(Written::default()), |it| self.write_to(it, &mut image, settings))
+    }
+
+    pub fn run_in_bands(
+        &self,
+        decoder: &mut Decoder,
+        settings: &Settings,
+        flaws: &mut Flaws,
+    ) -> Result<Written> {
+        let mut image = InBands { decoder, request: self.request(settings), flaws };
+        match &settings.outputs {
+            Some(outputs) => self.write_to(outputs, &mut image, settings),
+            None => image.discard().map_err(|error| self.frame.blame(error)),
         }
-        let written = match outputs.format {
-            FileFormat::Components(format) => self.write_components(image, format, &path, outputs),
-            FileFormat::Picture(format) => {
-                self.write_picture(image, format, &path, outputs, settings.max_memory)
-            }
-        };
-        let mut notices = written.map_err(|error| self.frame.blame(error))?;
-        notices.extend(metadata_notice(&self.frame.metadata_kinds()));
-        notices.extend(in_series.then_some(SERIES_NOTICE.into()));
-        Ok(notices)
     }
 
     pub fn note_held(&self, image: &Image) {
         memory::note_held(self.frame.input.memory + image.format().byte_len());
     }
 
-    fn write_components(
+    fn write_to(
         &self,
-        image: &Image,
-        format: ComponentFormat,
-        path: &Path,
         outputs: &Outputs,
-    ) -> Result<Vec<Notice>> {
-        write_components(image, format, path, &outputs.protected)?;
-        if format == ComponentFormat::Pgx
-            && let Some(stale) = stale_component(image, path)
-        {
-            let set = path.display();
-            console::warning(
-                &stale,
-                format_args!(
-                    "this older file is not part of the image, but encoding {set} would join it; \
-                     remove it, or choose another output name"
-                ),
-            );
-        }
-        // These formats must work even where the colour boxes cannot be read.
-        let has_profile = self.frame.presentation().is_ok_and(|it| it.icc_profile().is_some());
-        Ok(Vec::from_iter(has_profile.then(|| profile_notice("a file of components"))))
+        image: &mut dyn ImageSource,
+        settings: &Settings,
+    ) -> Result<Written> {
+        let (DecodeArguments { region, reduce, .. }, origin) =
+            (settings.arguments, self.info.origin);
+        let (corner, scale) = (region.map_or([0, 0], |it| it.corner), 1u64 << reduce);
+        let first_pixel =
+            [0, 1].map(|axis| (u64::from(origin[axis]) + u64::from(corner[axis])).div_ceil(scale));
+        let product = Product {
+            index: self.frame.input.index,
+            path: &self.frame.input.path,
+            label: &self.label,
+            frame: self.frame.number(),
+            is_large: self.is_banded,
+            presentation: self.frame.presentation(),
+            first_pixel: first_pixel.map(|it| it as u32),
+            view: View {
+                corner: [0, 1]
+                    .map(|axis| (first_pixel[axis] * scale - u64::from(origin[axis])) as f64),
+                scale: scale as f64,
+            },
+            metadata_kinds: self.frame.metadata_kinds(),
+            metadata: &|| self.frame.metadata(),
+            info: Some(&self.info),
+        };
+        outputs.write(product, image).map_err(|error| self.frame.blame(error))
     }
+}
 
-    fn write_picture(
-        &self,
-        image: &Image,
-        format: PictureFormat,
-        path: &Path,
-        outputs: &Outputs,
-        max_memory: u64,
-    ) -> Result<Vec<Notice>> {
-        let converting = JOB.enter(JobStage::Convert, Some(&self.label));
-        let mut presentation = self.frame.presentation()?;
-        // An array is for computing with, not for looking at.
-        if format == PictureFormat::Npy {
-            presentation = presentation.without_inversion();
-        }
-        let mut picture = Picture::new(image, &presentation)?;
-        let mut notices = outputs.tell(&self.frame.input.path, picture.warnings());
-        self.first_pixel.map(|point| picture.crop_before(point)).transpose()?;
-        let bytes = picture.format().byte_len();
-        // Upsampling and palettes can make a picture far larger than its image.
-        if bytes > max_memory {
-            let cause = format!("the picture would take {bytes} bytes");
-            let remedy = Remedy::new(("raise ", Setting::MaxMemory)).or("write .pgx");
-            return Err(Error::new(ErrorKind::Limit, cause, remedy));
-        }
-        drop(converting);
-        notices.extend(write_picture(picture, format, path, &outputs.protected)?);
-        Ok(notices)
-    }
+/// `file_bytes` are those of the image's frame, of which no more is read than its pixels can need.
+pub fn needs_bands(image_bytes: u64, file_bytes: u64, max_memory: u64) -> bool {
+    let (read, index) = (file_bytes.min(image_bytes.saturating_mul(2)), image_bytes / 16);
+    image_bytes.saturating_add(read).saturating_add(index) > max_memory
+}
+
+pub fn is_banded(frame: &Frames, info: &ImageInfo, settings: &Settings) -> bool {
+    let (bytes, input) = (image_bytes(info, settings.arguments), &frame.input);
+    needs_bands(bytes, input.memory.max(input.frame_memory), settings.max_memory)
+        && bytes <= DEFAULT_MAX_MEMORY.max(info.codestream_bytes.saturating_mul(MOST_COMPRESSION))
 }
 
 /// An estimate of the memory that the image takes.
@@ -199,25 +174,17 @@ pub fn image_bytes(
 }
 
 /// A region's first pixels may share their chroma with pixels before it. Returns the region
-/// extended to those, and where the one asked for starts on the reduced reference grid.
-fn with_upsampling_margin(
-    region: Region,
-    info: &ImageInfo,
-    reduce: u8,
-) -> Option<(Region, [u32; 2])> {
-    let end = |axis: usize| u64::from(region.corner[axis]) + u64::from(region.size[axis]);
+/// extended to those.
+fn with_upsampling_margin(mut region: Region, info: &ImageInfo, reduce: u8) -> Region {
     // The decoder refuses it, and must quote the user's own numbers.
-    if end(0) > info.width.into() || end(1) > info.height.into() {
-        return None;
+    if !region.lies_within([info.width, info.height]) {
+        return region;
     }
-    let (mut widened, mut first_pixel) = (region, [0; 2]);
-    for (axis, first) in first_pixel.iter_mut().enumerate() {
-        let step = info.components.iter().map(|component| component.subsampling[axis]).max()?;
-        let corner = u64::from(region.corner[axis]);
-        let margin = (u64::from(step - 1) << reduce).min(corner) as u32;
-        widened.corner[axis] -= margin;
-        widened.size[axis] += margin;
-        *first = (u64::from(info.origin[axis]) + corner).div_ceil(1 << reduce) as u32;
+    for axis in [0, 1] {
+        let step = info.components.iter().fold(1, |most, it| it.subsampling[axis].max(most));
+        let margin = (u64::from(step - 1) << reduce).min(region.corner[axis].into()) as u32;
+        region.corner[axis] -= margin;
+        region.size[axis] += margin;
     }
-    (widened != region).then_some((widened, first_pixel))
+    region
 }

@@ -2,65 +2,96 @@
 
 mod input;
 mod job;
+mod output;
+mod slide;
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use htscope::{Decoder, ErrorKind, Image, JobStage, Result, Warning, WarningKind};
+use htscope::{Decoder, Image, JobStage, Loss, Result, Warning, WarningKind};
 
 use super::arguments::{Common, DecodeArguments};
 use super::capture::Capture;
 use super::console::{self, Progress};
 use super::job::{JOB, close_down, shared_step, step};
+use super::outlets::{Outlets, Written};
 use super::outputs::Destination;
 use super::pipeline::{Stages, run_batches};
-use super::{Failure, flags, inputs, memory};
-use crate::files::{Notice, ProtectedFiles};
-use input::Frames;
-use job::{Job, Outputs, Settings, image_bytes};
+use super::sequence::FrameNumber;
+use super::{Failure, allocator, flags, inputs, memory, threads};
+use crate::files::{
+    ComponentFormat, FileFormat, PictureFormat, ProtectedFiles, TiffCompression, TiffLayout,
+};
+use input::{Frames, Loaded, is_damage};
+use job::{Flaws, Job, Settings, image_bytes, is_banded};
+use output::Outputs;
+use slide::SlideJob;
 
-/// The image is `None` if it was left on the device, or goes to no file.
-type Decoded = (Job, Option<Image>);
+/// One image of an input: a frame, first as [`Frames`] and then as its [`Job`], or a slide.
+enum Subject<Frame> {
+    Frame(Frame),
+    Slide(Box<SlideJob>),
+}
+
+enum Decoded {
+    /// The image is `None` if it was left on the device, or goes to no file.
+    Image(Box<Job>, Option<Image>),
+    /// It was written as it was decoded.
+    Written(Written),
+}
 
 pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<(), Failure> {
     let setting_up = JOB.enter(JobStage::Start, None);
-    let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
+    let expands_folders = arguments.level.is_none();
+    let several = arguments.inputs.len() > 1 || expands_folders && arguments.inputs[0].is_dir();
+    let is_video = |format| format == FileFormat::Components(ComponentFormat::Y4m);
     let destination = (arguments.output.as_deref())
-        .map(|output| Destination::new(output, arguments.format.as_deref(), several))
+        .map(|output| Destination::new(output, arguments.format.as_deref(), several, is_video))
         .transpose()?;
-    let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
-    let paths = destination.as_ref().map_or(Ok(Vec::new()), |it| it.paths(&inputs))?;
-    let protected = ProtectedFiles::new(&inputs, &paths)?;
-    let outputs = destination.as_ref().map(|it| Outputs::new(it.format, paths, protected));
+    let inputs = match expands_folders {
+        true => inputs::expand(&arguments.inputs, &inputs::JPEG2000)?,
+        false => arguments.inputs.iter().inspect(|_| JOB.count_files(1, 0)).cloned().collect(),
+    };
+    let outputs =
+        destination.as_ref().map(|it| outputs(it, &inputs, arguments, common)).transpose()?;
+    if outputs.is_none() {
+        // The trace is an output too.
+        ProtectedFiles::new(&inputs, &[])?;
+    }
     let mut decoder =
         Decoder::new(common.decoder_options().allow_partial(arguments.allow_partial))?;
     destination.as_ref().map(Destination::prepare).transpose()?;
 
     let stays_on_device = outputs.is_none() && common.names_a_gpu();
     let settings = Settings { arguments, max_memory: common.max_memory, outputs };
-    let (spent, opened, is_partial, told) = Default::default();
-    let capture = Capture::new(common);
-    let pipeline = Pipeline {
-        inputs: &inputs,
-        settings,
-        stays_on_device,
-        capture,
-        spent,
-        opened,
-        is_partial,
-        told,
-    };
+    let ((spent, is_partial, told), capture) = (Default::default(), Capture::new(common));
+    let pipeline =
+        Pipeline { inputs: &inputs, settings, stays_on_device, capture, spent, is_partial, told };
     let mut progress = Progress::new(inputs.len());
     drop(setting_up);
-    match (!several).then(|| Frames::open(&inputs[0], &pipeline.settings)).transpose() {
-        Ok(Some(only)) if only.input.series_length.is_none() => {
-            progress.file_done(&inputs[0], pipeline.run_single(only, &mut decoder, common));
+    let mut run_single = |subject| {
+        let written = pipeline.run_single(subject, &mut decoder, common);
+        match pipeline.outlets() {
+            Some(outlets) => {
+                outlets.deliver(0, written).and_then(|notices| outlets.finish().map(|()| notices))
+            }
+            None => written.map(|written| written.notices),
         }
-        Ok(series) => {
-            *pipeline.opened.lock().unwrap_or_else(PoisonError::into_inner) = series;
-            pipeline.run_batches(&mut decoder, common, &mut progress)?;
+    };
+    match (!several).then(|| pipeline.load(0)).transpose() {
+        Ok(Some((Loaded::Frames(only), _))) if only.number().is_none() => {
+            progress.file_done(&inputs[0], run_single(Subject::Frame(only)))
+        }
+        Ok(Some((Loaded::Slide(slide), _))) => {
+            progress.file_done(&inputs[0], run_single(Subject::Slide(slide)))
+        }
+        Ok(first) => {
+            run_batches(&pipeline, first, common, &mut progress, |subjects, later_calls| {
+                decoder.expect_later_calls(later_calls);
+                pipeline.run_batch(subjects, &mut decoder, common)
+            })?
         }
         Err(error) => progress.file_done(&inputs[0], Err(error)),
     }
@@ -70,6 +101,47 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
     if is_partial { Err(Failure::Partial) } else { Ok(()) }
 }
 
+fn outputs(
+    destination: &Destination<FileFormat>,
+    inputs: &[PathBuf],
+    arguments: &DecodeArguments,
+    common: &Common,
+) -> std::result::Result<Outputs, Failure> {
+    let (format, DecodeArguments { tiff_tile: tile, tiff_compression, frame_rate, .. }) =
+        (destination.format, arguments);
+    let outlets = Outlets::new(inputs, destination.paths(inputs)?)?;
+    let misuse = match format {
+        FileFormat::Components(ComponentFormat::Pgx) if outlets.is_standard_output() => {
+            Some("PGX is a file for each component, and cannot go to -; give another --format")
+        }
+        _ if (tile.is_some() || tiff_compression.is_some())
+            && format != FileFormat::Picture(PictureFormat::Tiff) =>
+        {
+            Some("--tiff-tile and --tiff-compression are for TIFF; write .tif, or leave them out")
+        }
+        _ if frame_rate.is_some() && format != FileFormat::Components(ComponentFormat::Y4m) => {
+            Some("--frame-rate is for Y4M; write .y4m, or leave it out")
+        }
+        _ => None,
+    };
+    if let Some(misuse) = misuse {
+        return Err(Failure::Usage(misuse.into()));
+    }
+    let compression = tiff_compression.unwrap_or_default();
+    let pool = (compression != TiffCompression::None)
+        .then(|| threads::pool(common.threads.into()))
+        .transpose()?;
+    let (tiff_layout, warned) = (TiffLayout { tile: *tile, compression, pool }, Mutex::default());
+    Ok(Outputs {
+        format,
+        outlets,
+        tiff_layout,
+        frame_rate: *frame_rate,
+        max_memory: common.max_memory,
+        warned,
+    })
+}
+
 struct Pipeline<'a> {
     inputs: &'a [PathBuf],
     settings: Settings<'a>,
@@ -77,8 +149,6 @@ struct Pipeline<'a> {
     capture: Capture,
     /// Written images, whose memory the decoder can reuse.
     spent: Mutex<Vec<Image>>,
-    /// The only input, if it has turned out to be a series. A pipe could not be read again.
-    opened: Mutex<Option<Frames>>,
     is_partial: AtomicBool,
     /// The warnings that have been printed, each with its file unless it holds for a whole run.
     told: Mutex<HashSet<(Option<PathBuf>, Warning)>>,
@@ -87,11 +157,14 @@ struct Pipeline<'a> {
 impl Pipeline<'_> {
     fn run_single(
         &self,
-        frame: Frames,
+        subject: Subject<Frames>,
         decoder: &mut Decoder,
         common: &Common,
-    ) -> Result<Vec<Notice>> {
-        let job = Job::new(frame, &self.settings)?;
+    ) -> Result<Written> {
+        let job = match self.unpack(subject)? {
+            Subject::Frame(job) if !job.is_banded => job,
+            large => return self.run_in_bands(&large, decoder),
+        };
         self.check_room(std::slice::from_ref(&job), 0, common)?;
         let request = job.request(&self.settings);
         let image = self.capture.run(|| match self.stays_on_device {
@@ -100,46 +173,107 @@ impl Pipeline<'_> {
         })?;
         count_parts_read(decoder, std::slice::from_ref(&job));
         self.report_flaws(decoder, std::slice::from_ref(&job));
-        self.write(0, (job, image))
+        self.write(0, Decoded::Image(Box::new(job), image))
+    }
+
+    fn run_batch(
+        &self,
+        subjects: Vec<Subject<Job>>,
+        decoder: &mut Decoder,
+        common: &Common,
+    ) -> Result<Vec<Result<Decoded>>> {
+        let (mut jobs, mut large) = (Vec::new(), Vec::new());
+        for subject in subjects {
+            match subject {
+                Subject::Frame(job) if !job.is_banded => {
+                    jobs.push(job);
+                    large.push(None);
+                }
+                other => large.push(Some(self.run_in_bands(&other, decoder).map(Decoded::Written))),
+            }
+        }
+        self.check_room(&jobs, self.recycle(decoder, &jobs), common)?;
+        let mut decoded =
+            if jobs.is_empty() { Vec::new() } else { self.decode_batch(decoder, jobs) }.into_iter();
+        Ok(large.into_iter().flat_map(|done| done.or_else(|| decoded.next())).collect())
+    }
+
+    fn run_in_bands(&self, subject: &Subject<Job>, decoder: &mut Decoder) -> Result<Written> {
+        allocator::return_large_blocks();
+        self.free_spare_memory();
+        let (mut flaws, settings) = (Flaws::default(), &self.settings);
+        let stage = if settings.outputs.is_some() { JobStage::Write } else { JobStage::Other };
+        let (path, frame, written) = JOB.during(stage, || match subject {
+            Subject::Frame(job) => (
+                &job.frame.input.path,
+                job.frame.number(),
+                job.run_in_bands(decoder, settings, &mut flaws),
+            ),
+            Subject::Slide(slide) => (&slide.path, None, slide.run(decoder, settings, &mut flaws)),
+        });
+        flaws.warnings.iter().for_each(|warning| self.warn(path, warning));
+        flaws.loss.inspect(|loss| self.warn_of_loss(path, frame, loss));
+        written
     }
 
     fn report_flaws(&self, decoder: &Decoder, jobs: &[Job]) {
         for (image, warning) in decoder.warnings() {
-            let (path, text) = (&jobs[*image].frame.input.path, warning.worded(flags::running()));
-            // The frames of a series would all repeat it, and every cinema frame has XYZ colours.
-            let subject = (warning.kind() != WarningKind::Unchanged).then(|| path.clone());
-            let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-            if told.insert((subject, warning.clone())) {
-                console::warning(path, text);
-            }
+            self.warn(&jobs[*image].frame.input.path, warning);
         }
         for loss in decoder.losses() {
             let frame = &jobs[loss.image].frame;
-            self.warn_of_loss(
-                frame,
-                format_args!("{}{}", frame.label(), loss.worded(flags::running())),
-            );
+            self.warn_of_loss(&frame.input.path, frame.number(), loss);
         }
     }
 
-    fn warn_of_loss(&self, frame: &Frames, message: std::fmt::Arguments) {
-        self.is_partial.store(true, Ordering::Relaxed);
-        console::warning(&frame.input.path, message);
+    fn warn(&self, path: &Path, warning: &Warning) {
+        // The frames of a series would all repeat it, and every cinema frame has XYZ colours.
+        let subject = (warning.kind() != WarningKind::Unchanged).then(|| path.to_owned());
+        if self
+            .told
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert((subject, warning.clone()))
+        {
+            console::warning(path, warning.worded(flags::running()));
+        }
     }
 
-    fn run_batches(
+    fn warn_of_loss(&self, path: &Path, frame: Option<FrameNumber>, loss: &Loss) {
+        self.is_partial.store(true, Ordering::Relaxed);
+        console::warning(path, FrameNumber::prefix(frame) + &loss.worded(flags::running()));
+    }
+
+    /// With its size beside its file. `None` for a damaged frame that is left out.
+    fn sized(
         &self,
-        decoder: &mut Decoder,
-        common: &Common,
-        progress: &mut Progress,
-    ) -> Result<()> {
-        let mut left = self.inputs.len();
-        run_batches(self, common, progress, |jobs| {
-            left = left.saturating_sub(jobs.len());
-            decoder.expect_later_calls(left / jobs.len().max(1));
-            self.check_room(&jobs, self.recycle(decoder, &jobs), common)?;
-            Ok(self.decode_batch(decoder, jobs))
-        })
+        frame: Frames,
+        any_received: &mut bool,
+    ) -> Option<(Result<Subject<Frames>>, u64)> {
+        let (settings, share) = (&self.settings, frame.input.frame_memory);
+        let bytes = match frame.info() {
+            // It takes all of the budget, so it is alone.
+            Ok(info) if is_banded(&frame, &info, settings) => settings.max_memory,
+            Ok(info) => {
+                *any_received = true;
+                // What waits for its turn in a stream is held as an image and as a file.
+                let copies = 1 + u64::from(
+                    settings.outputs.as_ref().is_some_and(|it| it.joins(frame.number())),
+                );
+                image_bytes(&info, settings.arguments).saturating_mul(copies).saturating_add(share)
+            }
+            Err(why) if settings.arguments.allow_partial && *any_received && is_damage(&why) => {
+                self.is_partial.store(true, Ordering::Relaxed);
+                console::warning(
+                    &frame.input.path,
+                    format_args!("left out {}", why.worded(flags::running())),
+                );
+                return None;
+            }
+            // Unpacking it will report the error.
+            Err(_) => share,
+        };
+        Some((Ok(Subject::Frame(frame)), bytes))
     }
 
     /// Gives the decoder only the spent images that these jobs will use. It would keep any others,
@@ -209,7 +343,7 @@ impl Pipeline<'_> {
         count_parts_read(decoder, &jobs);
         self.report_flaws(decoder, &jobs);
         let paired = |(job, image): (Job, Result<_>)| match image {
-            Ok(image) => Ok((job, image)),
+            Ok(image) => Ok(Decoded::Image(Box::new(job), image)),
             Err(error) => Err(job.frame.blame(error)),
         };
         jobs.into_iter().zip(images).map(paired).collect()
@@ -225,12 +359,17 @@ fn count_parts_read(decoder: &Decoder, jobs: &[Job]) {
 }
 
 impl Stages for Pipeline<'_> {
-    type Loaded = Frames;
-    type Unpacked = Job;
+    type Loaded = Loaded;
+    type Image = Subject<Frames>;
+    type Unpacked = Subject<Job>;
     type Coded = Decoded;
 
     fn inputs(&self) -> &[PathBuf] {
         self.inputs
+    }
+
+    fn outlets(&self) -> Option<&Outlets> {
+        self.settings.outputs.as_ref().map(|outputs| &outputs.outlets)
     }
 
     fn bytes_to_load(&self, index: usize) -> u64 {
@@ -240,45 +379,53 @@ impl Stages for Pipeline<'_> {
         if wants_a_part { length.min(inputs::LARGE_FILE_BYTES) } else { length }
     }
 
-    fn load(&self, index: usize) -> Result<(Frames, u64)> {
-        let opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let frames =
-            opened.map_or_else(|| Frames::open(&self.inputs[index], &self.settings), Ok)?;
-        let bytes = frames.input.memory;
-        Ok((frames, bytes))
+    fn load(&self, index: usize) -> Result<(Loaded, u64)> {
+        let loaded = Loaded::open(index, &self.inputs[index], &self.settings)?;
+        let bytes = if let Loaded::Frames(frames) = &loaded { frames.input.memory } else { 0 };
+        Ok((loaded, bytes))
     }
 
-    fn split(&self, frames: Frames) -> (impl Iterator<Item = (Frames, u64)>, u64) {
-        let (arguments, count) = (self.settings.arguments, frames.count());
-        let (share, mut any_received) = (frames.input.frame_memory, false);
-        let images = frames.one_by_one().filter_map(move |frame| match frame.info() {
-            Ok(info) => {
-                any_received = true;
-                Some((frame, image_bytes(&info, arguments).saturating_add(share)))
+    fn split(&self, loaded: Loaded) -> (impl Iterator<Item = (Result<Self::Image>, u64)>, u64) {
+        let (mut any_received, mut count) = (false, 1);
+        let images: Box<dyn Iterator<Item = _>> = match loaded {
+            Loaded::Frames(frames) => {
+                count = frames.count();
+                Box::new(
+                    frames
+                        .one_by_one()
+                        .filter_map(move |frame| self.sized(frame, &mut any_received)),
+                )
             }
-            Err(why)
-                if arguments.allow_partial
-                    && any_received
-                    && matches!(why.kind(), ErrorKind::Truncated | ErrorKind::Corrupt) =>
-            {
-                let why = why.worded(flags::running());
-                self.warn_of_loss(&frame, format_args!("left out {why}"));
-                None
+            Loaded::Slide(slide) => {
+                Box::new(std::iter::once((Ok(Subject::Slide(slide)), self.settings.max_memory)))
             }
-            // Unpacking it will report the error.
-            Err(_) => Some((frame, share)),
-        });
+            Loaded::Sequence(frames) => Box::new(frames.filter_map(move |frame| match frame {
+                Ok(frame) => {
+                    let file_bytes = frame.input.memory;
+                    self.sized(frame, &mut any_received)
+                        .map(|(it, bytes)| (it, bytes.saturating_add(file_bytes)))
+                }
+                Err(error) => Some((Err(error), 0)),
+            })),
+        };
         (images, count)
     }
 
-    fn unpack(&self, frame: Frames) -> Result<Job> {
-        Job::new(frame, &self.settings)
+    fn unpack(&self, subject: Subject<Frames>) -> Result<Subject<Job>> {
+        Ok(match subject {
+            Subject::Frame(frame) => Subject::Frame(Job::new(frame, &self.settings)?),
+            Subject::Slide(slide) => Subject::Slide(slide),
+        })
     }
 
-    fn write(&self, index: usize, (job, image): Decoded) -> Result<Vec<Notice>> {
-        let Some(image) = image else { return Ok(Vec::new()) };
+    fn write(&self, _: usize, decoded: Decoded) -> Result<Written> {
+        let (job, image) = match decoded {
+            Decoded::Image(job, Some(image)) => (job, image),
+            Decoded::Image(_, None) => return Ok(Written::default()),
+            Decoded::Written(written) => return Ok(written),
+        };
         let stage = if self.settings.outputs.is_some() { JobStage::Write } else { JobStage::Other };
-        let outcome = step(stage, &job.label, || job.write(&image, index, &self.settings));
+        let outcome = step(stage, &job.label, || job.write(&image, &self.settings));
         self.spent().push(image);
         outcome
     }

@@ -14,21 +14,28 @@ impl OutputFormat for ContainerKind {
         ("j2c", Self::Codestream),
         ("j2k", Self::Codestream),
         ("jhc", Self::Codestream),
+        ("dcm", Self::Dicom),
     ];
 }
 
 #[derive(Args)]
 pub struct EncodeArguments {
-    /// PNG, TIFF, PNM, PGX or NPY files, or folders of them
+    /// PNG, TIFF, PNM, PGX, NPY, Y4M or DICOM files; folders of them; http(s) addresses; or -
     #[arg(required = true, value_name = "INPUT")]
     pub inputs: Vec<PathBuf>,
-    /// A .jph file, a bare codestream (.j2c, .j2k, .jhc), or a folder
+    /// A .jph file, a bare codestream (.j2c, .j2k, .jhc), DICOM (.dcm), a folder, or -
     #[arg(short, long, value_name = "FILE|DIR")]
     pub output: PathBuf,
-    /// The format of the files written to a folder [default: jph]
+    /// The format of the files written to a folder [default: jph] or to - [default: j2c]
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(ContainerKind::EXTENSIONS.iter().map(|known| known.0)))]
     pub format: Option<String>,
+    /// Write all images one after another into the one output file, as is done for -
+    #[arg(long)]
+    pub sequence: bool,
+    /// With --bpp, use the 9/7 wavelet even where lossless coding would fit, as a video needs
+    #[arg(long, requires = "bpp")]
+    pub irreversible: bool,
     #[command(flatten)]
     pub rate: RateFlags,
     #[command(flatten)]

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use htscope::{EncoderOptions, Error, ErrorKind, Label, PixelFormat, Result, Setting};
+use htscope::{
+    ContainerKind, EncoderOptions, Error, ErrorKind, PixelFormat, Result, Setting, Signature,
+};
 
 use crate::files::read::{
     Raster, check_memory, component_path, is_picture, join_components, raster_format, read_raster,
@@ -16,8 +18,20 @@ pub const PICTURES: InputKind = InputKind {
     has_signature: is_picture,
 };
 
+pub const DICOM: InputKind = InputKind {
+    name: "DICOM",
+    extensions: &["dcm"],
+    has_signature: |start| Signature::of(start).container() == Some(ContainerKind::Dicom),
+};
+
+/// A DICOM file without a preamble has no signature to go by.
+pub const DICOM_OR_NOT: InputKind = InputKind {
+    has_signature: |start| (DICOM.has_signature)(start) || start.starts_with(&[8, 0]),
+    ..DICOM
+};
+
+#[derive(Default)]
 pub struct Source {
-    pub label: Label,
     /// One, unless it is a set.
     files: Vec<Vec<u8>>,
     /// Whether this is `x_0.pgx` on its own, although `x_1.pgx` exists.
@@ -32,36 +46,33 @@ impl Source {
     /// A picture that is over the budget, or whose encoding with `options` would be, is refused by
     /// its header.
     pub fn load(path: &Path, options: &EncoderOptions, max_memory: u64) -> Result<Self> {
-        let mut files = Vec::new();
-        let [mut file_bytes, mut sample_bytes, mut working_bytes] = [0u64; 3];
-        let estimate = |file: &[u8]| {
-            let format = raster_format(file)?;
-            check_memory(format.byte_len(), max_memory)?;
-            Ok::<_, Error>((format.byte_len(), self::working_bytes(&format, options)?))
-        };
+        let mut source = Self { is_part_of_set: is_part_of_set(path), ..Self::default() };
         for path in members(path) {
-            if file_bytes.saturating_add(sample_bytes) > max_memory {
+            if source.file_bytes.saturating_add(source.sample_bytes) > max_memory {
                 let cause = format!("the set is larger than the budget of {max_memory} bytes");
                 return Err(Error::new(ErrorKind::Limit, cause, ("raise ", Setting::MaxMemory)));
             }
-            inputs::preview(&path).map(|file| estimate(&file)).transpose()?;
-            let file = inputs::read(&path, &PICTURES, max_memory)?;
-            let (samples, working) = estimate(&file)?;
-            memory::note_held(samples.saturating_add(file.len() as u64));
-            file_bytes += file.len() as u64;
-            sample_bytes = samples.saturating_add(sample_bytes);
-            working_bytes = working.saturating_add(working_bytes);
-            files.push(file);
+            inputs::preview(&path).map(|file| estimate(&file, options, max_memory)).transpose()?;
+            source =
+                source.with(inputs::read(&path, &PICTURES, max_memory)?, options, max_memory)?;
         }
-        let is_part_of_set = is_part_of_set(path);
-        Ok(Self {
-            label: Label::new(path),
-            files,
-            is_part_of_set,
-            file_bytes,
-            sample_bytes,
-            working_bytes,
-        })
+        Ok(source)
+    }
+
+    /// Adds a file that has been read.
+    pub fn with(
+        mut self,
+        file: Vec<u8>,
+        options: &EncoderOptions,
+        max_memory: u64,
+    ) -> Result<Self> {
+        let (samples, working) = estimate(&file, options, max_memory)?;
+        memory::note_held(samples.saturating_add(file.len() as u64));
+        self.file_bytes += file.len() as u64;
+        self.sample_bytes = samples.saturating_add(self.sample_bytes);
+        self.working_bytes = working.saturating_add(self.working_bytes);
+        self.files.push(file);
+        Ok(self)
     }
 
     pub fn unpack(self, max_memory: u64) -> Result<Raster> {
@@ -77,6 +88,13 @@ impl Source {
         }
         Ok(raster)
     }
+}
+
+/// The bytes of a file's samples, and its [`working_bytes`].
+fn estimate(file: &[u8], options: &EncoderOptions, max_memory: u64) -> Result<(u64, u64)> {
+    let format = raster_format(file)?;
+    check_memory(format.byte_len(), max_memory)?;
+    Ok((format.byte_len(), working_bytes(&format, options)?))
 }
 
 /// What to set aside for encoding an image, beside its samples. Fails if it is over the budget.

@@ -2,42 +2,102 @@
 
 use std::io::{self, Write};
 
-use htscope::{ColourSpace, Depth, Error, Picture};
+use htscope::{Alpha, ColourSpace, Depth, Error, Image, Picture, Presentation, Result, Warning};
 
-use super::Notice;
 use super::packing::{ByteOrder, bytes_for, pack};
+use super::{Banded, Carried, Notice};
 
 pub struct Fitted<'a> {
-    pub picture: Picture<'a>,
+    image: Banded<'a>,
+    making: Making<'a>,
     pub width: u32,
     pub height: u32,
     /// Each channel's own range.
     pub depths: Vec<Depth>,
+    pub space: ColourSpace,
+    colour_count: usize,
+    pub alpha: Option<Alpha>,
+    pub icc_profile: Option<&'a [u8]>,
+    pub metadata: Carried,
     /// The range that all channels are scaled to, if the format has one.
     scaled_to: Option<Depth>,
-    has_signed_lab: bool,
     pub notices: Vec<Notice>,
+    /// The picture's. A later band can add to them.
+    pub warnings: Vec<Warning>,
+}
+
+/// How each band becomes a picture.
+#[derive(Clone, Copy)]
+struct Making<'a> {
+    presentation: &'a Presentation,
+    first_pixel: [u32; 2],
+    straightens_alpha: bool,
+    has_signed_lab: bool,
+}
+
+impl<'a> Making<'a> {
+    fn picture<'b>(self, band: &'b Image) -> Result<Picture<'b>>
+    where
+        'a: 'b,
+    {
+        let mut picture = Picture::new(band, self.presentation)?;
+        picture.crop_before(self.first_pixel)?;
+        if self.straightens_alpha {
+            picture.straighten_alpha();
+        }
+        if self.has_signed_lab {
+            picture.standardise_lab();
+        }
+        Ok(picture)
+    }
 }
 
 impl<'a> Fitted<'a> {
-    pub fn new(picture: Picture<'a>) -> Self {
+    /// What lies before `first_pixel` on the reference grid is left out.
+    pub fn new(
+        image: Banded<'a>,
+        presentation: &'a Presentation,
+        first_pixel: [u32; 2],
+    ) -> Result<Self> {
+        let making =
+            Making { presentation, first_pixel, straightens_alpha: false, has_signed_lab: false };
+        let picture = making.picture(image.first())?;
         let format = picture.format();
-        Self {
+        Ok(Self {
+            making,
             width: format.width,
-            height: format.height,
+            height: image.format.height - (image.first().format().height - format.height),
             depths: format.components.iter().map(Depth::of).collect(),
+            space: picture.colour_space().clone(),
+            colour_count: picture.colour_count(),
+            alpha: picture.alpha(),
+            icc_profile: picture.icc_profile().and(presentation.icc_profile()),
+            metadata: Carried::default(),
             scaled_to: None,
-            has_signed_lab: false,
             notices: Vec::new(),
-            picture,
-        }
+            warnings: picture.warnings().to_vec(),
+            image,
+        })
     }
 
     /// Has a CIELab picture written as TIFF defines it: L unsigned, and a and b signed.
-    pub fn store_lab_as_tiff(&mut self) {
-        self.has_signed_lab = *self.picture.colour_space() == ColourSpace::Lab;
-        self.picture.standardise_lab();
-        self.depths = self.picture.format().components.iter().map(Depth::of).collect();
+    pub fn store_lab_as_tiff(&mut self) -> Result<()> {
+        if self.space == ColourSpace::Lab {
+            self.making.has_signed_lab = true;
+            let picture = self.making.picture(self.image.first())?;
+            self.depths = picture.format().components.iter().map(Depth::of).collect();
+        }
+        Ok(())
+    }
+
+    pub fn straighten_alpha(&mut self) {
+        self.making.straightens_alpha = true;
+        self.alpha = self.alpha.map(|_| Alpha::Straight);
+    }
+
+    /// Of the image that the picture is made of.
+    pub fn image_bytes(&self) -> u64 {
+        self.image.format.byte_len()
     }
 
     pub fn deepest(&self) -> u8 {
@@ -55,14 +115,14 @@ impl<'a> Fitted<'a> {
 
     /// Channels that are neither colour nor alpha.
     pub fn other_channel_count(&self) -> usize {
-        let named = self.picture.colour_count() + usize::from(self.picture.alpha().is_some());
+        let named = self.colour_count + usize::from(self.alpha.is_some());
         self.depths.len() - named
     }
 
     /// The error for a format that cannot hold this picture.
     pub fn refusal(&self, format: &str) -> Error {
         let count = self.depths.len();
-        let (what, remedy) = match (self.picture.colour_space(), self.picture.alpha()) {
+        let (what, remedy) = match (&self.space, self.alpha) {
             (ColourSpace::Other(name), _) => {
                 (format!("the colour space {name}"), "write its samples to .npy or .pgx")
             }
@@ -107,8 +167,8 @@ impl<'a> Fitted<'a> {
 
     /// Writes the interleaved samples, without padding.
     pub fn write_rows(
-        &self,
-        out: &mut impl Write,
+        &mut self,
+        out: &mut dyn Write,
         bytes: usize,
         order: ByteOrder,
     ) -> io::Result<()> {
@@ -116,30 +176,37 @@ impl<'a> Fitted<'a> {
     }
 
     pub fn for_each_row(
-        &self,
+        &mut self,
         bytes: usize,
         order: ByteOrder,
         mut consume: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
+        let middle = 1 << (self.stored().bits - 1);
+        let Self { image, making, depths, scaled_to, warnings, .. } = self;
         let (mut row, mut packed) = (Vec::new(), Vec::new());
-        for y in 0..self.height {
-            self.picture.read_row(y, &mut row);
-            for (index, depth) in self.depths.iter().enumerate() {
-                if let Some(stored) = self.scaled_to.filter(|stored| stored != depth) {
-                    for sample in row[index..].iter_mut().step_by(self.depths.len()) {
-                        *sample = depth.rescale(*sample, stored);
+        image.for_each(|band| {
+            let picture = making.picture(band).map_err(io::Error::other)?;
+            warnings.extend(Vec::from_iter(
+                picture.warnings().iter().filter(|it| !warnings.contains(it)).cloned(),
+            ));
+            for y in 0..picture.format().height {
+                picture.read_row(y, &mut row);
+                for (index, depth) in depths.iter().enumerate() {
+                    if let Some(stored) = scaled_to.filter(|stored| stored != depth) {
+                        for sample in row[index..].iter_mut().step_by(depths.len()) {
+                            *sample = depth.rescale(*sample, stored);
+                        }
                     }
                 }
-            }
-            if self.has_signed_lab {
-                let middle = 1 << (self.stored().bits - 1);
-                for pixel in row.chunks_exact_mut(self.depths.len()) {
-                    (pixel[1], pixel[2]) = (pixel[1] - middle, pixel[2] - middle);
+                if making.has_signed_lab {
+                    for pixel in row.chunks_exact_mut(depths.len()) {
+                        (pixel[1], pixel[2]) = (pixel[1] - middle, pixel[2] - middle);
+                    }
                 }
+                pack(&row, bytes, order, &mut packed);
+                consume(&packed)?;
             }
-            pack(&row, bytes, order, &mut packed);
-            consume(&packed)?;
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

@@ -43,8 +43,13 @@ pub fn flush_profile_on_signals() {
     }
 }
 
+/// Whether a signal waits for the unfinished files to go.
+pub fn has_signal() -> bool {
+    SIGNALS.received.load(SeqCst) != 0
+}
+
 fn watch() {
-    while SIGNALS.received.load(SeqCst) == 0 {
+    while !has_signal() {
         thread::sleep(WATCH_INTERVAL);
     }
     // This acts on the signal, unless a writer has to clean up first.
@@ -129,7 +134,7 @@ pub struct Interruptible<W>(pub W);
 
 impl<W: Write> Write for Interruptible<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if SIGNALS.received.load(SeqCst) != 0 {
+        if has_signal() {
             // Not `ErrorKind::Interrupted`, after which callers try again.
             return Err(io::Error::other("a signal has ended the command"));
         }

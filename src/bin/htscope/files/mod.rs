@@ -1,8 +1,12 @@
 //! Writes images to files; [`read`] reads them.
 //!
-//! PGX and raw hold the codestream's own components. The other formats hold a [`Picture`].
+//! PGX, raw and Y4M hold the codestream's own components. The other formats hold a [`Picture`](htscope::Picture).
 
+mod bands;
+mod carried;
+mod components;
 mod fitted;
+mod geo;
 mod interruption;
 mod npy;
 mod packing;
@@ -12,25 +16,28 @@ mod pnm;
 mod protected;
 pub mod read;
 mod staging;
+mod tags;
 mod targets;
 mod tiff;
+mod tiff_chunks;
 
 use std::borrow::Cow;
-use std::io::Write;
+use std::io;
 use std::path::{Path, PathBuf};
 
-pub use interruption::{Deferral, flush_profile_on_signals};
+pub use bands::Banded;
+pub use carried::Carried;
+pub use components::write_raw;
+pub use fitted::Fitted;
+pub use geo::View;
+pub use interruption::{Deferral, flush_profile_on_signals, has_signal};
 pub use protected::ProtectedFiles;
-pub use staging::io_error;
+pub use staging::{Out, Staged, io_error, write_file};
 pub use targets::{Targets, final_target};
+pub use tiff_chunks::{TiffCompression, TiffLayout};
 
-use htscope::{Image, JobStage, Picture, Result};
+use htscope::{Error, ErrorKind, Remedy, Result, Setting};
 
-use fitted::Fitted;
-use packing::ByteOrder;
-use staging::Staging;
-
-use crate::job::JOB;
 use crate::memory;
 
 /// A row is held as 32-bit values, as packed bytes, and several times by PNG's filters.
@@ -62,6 +69,7 @@ pub enum FileFormat {
 pub enum ComponentFormat {
     Pgx,
     Raw,
+    Y4m,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,7 +81,7 @@ pub enum PictureFormat {
 }
 
 impl FileFormat {
-    pub const BY_EXTENSION: [(&str, Self); 11] = [
+    pub const BY_EXTENSION: [(&str, Self); 12] = [
         ("png", Self::Picture(PictureFormat::Png)),
         ("tif", Self::Picture(PictureFormat::Tiff)),
         ("tiff", Self::Picture(PictureFormat::Tiff)),
@@ -85,78 +93,77 @@ impl FileFormat {
         ("pgx", Self::Components(ComponentFormat::Pgx)),
         ("raw", Self::Components(ComponentFormat::Raw)),
         ("yuv", Self::Components(ComponentFormat::Raw)),
+        ("y4m", Self::Components(ComponentFormat::Y4m)),
     ];
 }
 
-/// Writes the components of a planar image: all of its files, or none.
-pub fn write_components(
-    image: &Image,
-    format: ComponentFormat,
+/// Writes all of an image's PGX files, or none. `with_image` is called for each, and lends the image.
+///
+/// Gives a file that was not written with them, but that reading them as a set would join to them.
+pub fn write_pgx(
     path: &Path,
     protected: &ProtectedFiles,
-) -> Result<()> {
-    let mut staging = Staging::new(protected);
-    let component_count = image.format().components.len();
-    match format {
-        ComponentFormat::Pgx => {
-            for index in 0..component_count {
-                staging.write(&pgx::component_path(path, index), |out| {
-                    pgx::write(out, image, index)
-                })?;
-            }
-        }
-        ComponentFormat::Raw => staging.write(path, |out| {
-            let bytes = image.format().bytes_per_sample();
-            for index in 0..component_count {
-                packing::write_plane(out, packing::plane(image, index), bytes, ByteOrder::Little)?;
-            }
+    mut with_image: impl FnMut(&mut dyn FnMut(Banded) -> Result<()>) -> Result<()>,
+) -> Result<Option<PathBuf>> {
+    let (mut files, mut count) = (Vec::new(), 1);
+    while files.len() < count {
+        with_image(&mut |mut image| {
+            let (index, own) = (files.len(), pgx::component_path(path, files.len()));
+            count = image.format.components.len();
+            files.push(staging::write_unnamed(&own, protected, |out| {
+                pgx::write(out, &mut image, index)
+            })?);
             Ok(())
-        })?,
+        })?;
     }
-    staging.publish()
-}
-
-/// A file that was not written with this image, but that reading its PGX files as a set would join
-/// to them.
-pub fn stale_component(image: &Image, path: &Path) -> Option<PathBuf> {
-    Some(pgx::component_path(path, image.format().components.len())).filter(|next| next.exists())
+    // A signal waits until all of them have their names.
+    let _signals = Deferral::start();
+    files.into_iter().try_for_each(staging::Unnamed::publish)?;
+    Ok(Some(pgx::component_path(path, count)).filter(|next| next.exists()))
 }
 
 /// Writes a file that is whole in memory.
 pub fn write_bytes(bytes: &[u8], path: &Path, protected: &ProtectedFiles) -> Result<()> {
-    let mut staging = Staging::new(protected);
-    staging.write(path, |out| out.write_all(bytes))?;
-    staging.publish()
+    write_file(path, protected, |out| out.write_all(bytes))
 }
 
-/// Writes a picture, or refuses it if the format cannot hold it.
-pub fn write_picture(
-    picture: Picture,
-    format: PictureFormat,
-    path: &Path,
-    protected: &ProtectedFiles,
-) -> Result<Vec<Notice>> {
-    let converting = JOB.enter(JobStage::Convert, None);
-    let mut fitted = Fitted::new(picture);
-    match format {
-        PictureFormat::Png => png::fit(&mut fitted)?,
-        PictureFormat::Tiff => tiff::fit(&mut fitted)?,
-        PictureFormat::Pnm(flavour) => pnm::fit(&mut fitted, flavour)?,
-        PictureFormat::Npy => {
-            fitted.notices.extend(fitted.picture.icc_profile().map(|_| profile_notice("NPY")));
+impl PictureFormat {
+    /// Brings a picture to what the format can hold, or refuses it.
+    pub fn fit(self, fitted: &mut Fitted, tiff_layout: &TiffLayout, max_memory: u64) -> Result<()> {
+        match self {
+            Self::Png => png::fit(fitted)?,
+            Self::Tiff => tiff::fit(fitted)?,
+            Self::Pnm(flavour) => pnm::fit(fitted, flavour)?,
+            Self::Npy => fitted.notices.extend(fitted.icc_profile.map(|_| profile_notice("NPY"))),
+        }
+        if tiff_layout.tile.is_some() && tiff_layout.memory(fitted) > max_memory / 2 {
+            let cause = format!(
+                "a row of the TIFF's tiles needs a budget of {} bytes",
+                2 * tiff_layout.memory(fitted)
+            );
+            let remedy = Remedy::new("give a lower --tiff-tile").or(("raise ", Setting::MaxMemory));
+            return Err(Error::new(ErrorKind::Limit, cause, remedy));
+        }
+        let row_samples = u64::from(fitted.width) * fitted.depths.len() as u64;
+        let profile_bytes = fitted.icc_profile.map_or(0, <[u8]>::len) as u64;
+        memory::check_available(
+            WRITER_BYTES_PER_ROW_SAMPLE * row_samples
+                + 2 * profile_bytes
+                + tiff_layout.memory(fitted),
+        )
+    }
+
+    pub fn write(
+        self,
+        out: &mut dyn Out,
+        fitted: &mut Fitted,
+        tiff_layout: &TiffLayout,
+    ) -> io::Result<()> {
+        match self {
+            Self::Png => png::write(out, fitted),
+            Self::Tiff => tiff::write(out, fitted, tiff_layout),
+            Self::Pnm(flavour) => pnm::write(out, fitted, flavour),
+            Self::Npy => npy::write(out, fitted),
         }
     }
-    drop(converting);
-    let row_samples = u64::from(fitted.width) * fitted.depths.len() as u64;
-    let profile_bytes = fitted.picture.icc_profile().map_or(0, <[u8]>::len) as u64;
-    memory::check_available(WRITER_BYTES_PER_ROW_SAMPLE * row_samples + 2 * profile_bytes)?;
-    let mut staging = Staging::new(protected);
-    staging.write(path, |out| match format {
-        PictureFormat::Png => png::write(out, &fitted),
-        PictureFormat::Tiff => tiff::write(out, &fitted),
-        PictureFormat::Pnm(flavour) => pnm::write(out, &fitted, flavour),
-        PictureFormat::Npy => npy::write(out, &fitted),
-    })?;
-    staging.publish()?;
-    Ok(fitted.notices)
 }

@@ -14,7 +14,7 @@ const ALIGNMENT: usize = 64;
 /// NumPy refuses long headers.
 const MAX_LISTED_DEPTHS: usize = 1024;
 
-pub fn write(out: &mut impl Write, fitted: &Fitted) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, fitted: &mut Fitted) -> io::Result<()> {
     let mut depths = fitted.depths.clone();
     let signed = depths.iter().any(|depth| depth.signed);
     let bits_needed = depths.iter().map(|depth| depth.bits + u8::from(signed && !depth.signed));

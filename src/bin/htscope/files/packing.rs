@@ -45,13 +45,13 @@ pub fn pack<T: Copy + Into<i32>>(
 }
 
 pub fn write_plane(
-    out: &mut impl Write,
+    out: &mut dyn Write,
     plane: Samples,
     bytes: usize,
     order: ByteOrder,
 ) -> io::Result<()> {
     fn write<T: Copy + Into<i32>>(
-        out: &mut impl Write,
+        out: &mut dyn Write,
         samples: &[T],
         bytes: usize,
         order: ByteOrder,

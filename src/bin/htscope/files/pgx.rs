@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use htscope::{Component, Image};
+use htscope::Component;
 
+use super::Banded;
 use super::packing::{ByteOrder, bytes_for, plane, write_plane};
 
 /// `x.pgx` becomes `x_0.pgx`, `x_1.pgx`, ….
@@ -15,9 +16,10 @@ pub fn component_path(path: &Path, index: usize) -> PathBuf {
     path.with_file_name(name)
 }
 
-pub fn write(out: &mut impl Write, image: &Image, index: usize) -> io::Result<()> {
-    let Component { width, height, bit_depth, signed, .. } = image.format().components[index];
+pub fn write(out: &mut dyn Write, image: &mut Banded, index: usize) -> io::Result<()> {
+    let Component { width, height, bit_depth, signed, .. } = image.format.components[index];
     let sign = if signed { '-' } else { '+' };
     writeln!(out, "PG ML {sign}{bit_depth} {width} {height}")?;
-    write_plane(out, plane(image, index), bytes_for(bit_depth), ByteOrder::Big)
+    image
+        .for_each(|band| write_plane(out, plane(band, index), bytes_for(bit_depth), ByteOrder::Big))
 }

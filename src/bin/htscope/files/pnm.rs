@@ -21,29 +21,28 @@ pub enum Flavour {
 }
 
 pub fn fit(fitted: &mut Fitted, flavour: Flavour) -> Result<()> {
-    let is_grey = *fitted.picture.colour_space() == ColourSpace::Grey && fitted.depths.len() == 1;
-    let is_rgb = *fitted.picture.colour_space() == ColourSpace::Rgb && fitted.depths.len() == 3;
+    let is_grey = fitted.space == ColourSpace::Grey && fitted.depths.len() == 1;
+    let is_rgb = fitted.space == ColourSpace::Rgb && fitted.depths.len() == 3;
     let (name, fits) = match flavour {
         Flavour::Grey => ("PGM", is_grey),
         Flavour::Rgb => ("PPM", is_rgb),
         Flavour::GreyOrRgb => ("PNM", is_grey || is_rgb),
-        Flavour::Arbitrary => (
-            "PAM",
-            !matches!(fitted.picture.colour_space(), ColourSpace::Lab | ColourSpace::Other(_)),
-        ),
+        Flavour::Arbitrary => {
+            ("PAM", !matches!(fitted.space, ColourSpace::Lab | ColourSpace::Other(_)))
+        }
     };
     if !fits {
         return Err(fitted.refusal(name));
     }
-    if fitted.picture.icc_profile().is_some() {
+    if fitted.icc_profile.is_some() {
         fitted.notices.push(profile_notice("PNM"));
     }
-    fitted.picture.straighten_alpha();
+    fitted.straighten_alpha();
     fitted.store_at_one_depth(false);
     Ok(())
 }
 
-pub fn write(out: &mut impl Write, fitted: &Fitted, flavour: Flavour) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, fitted: &mut Fitted, flavour: Flavour) -> io::Result<()> {
     let (width, height, count) = (fitted.width, fitted.height, fitted.depths.len());
     let stored = fitted.stored();
     let maxval = stored.highest();
@@ -55,12 +54,12 @@ pub fn write(out: &mut impl Write, fitted: &Fitted, flavour: Flavour) -> io::Res
             "P7\n{comment}WIDTH {width}\nHEIGHT {height}\nDEPTH {count}\nMAXVAL {maxval}\n"
         )?;
         if fitted.other_channel_count() == 0 {
-            let colours = match *fitted.picture.colour_space() {
+            let colours = match fitted.space {
                 ColourSpace::Grey => "GRAYSCALE",
                 ColourSpace::Cmyk => "CMYK",
                 _ => "RGB",
             };
-            let alpha = if fitted.picture.alpha().is_some() { "_ALPHA" } else { "" };
+            let alpha = if fitted.alpha.is_some() { "_ALPHA" } else { "" };
             writeln!(out, "TUPLTYPE {colours}{alpha}")?;
         }
         writeln!(out, "ENDHDR")?;

@@ -52,7 +52,7 @@ impl ProtectedFiles {
 
     /// Refuses an output that could not be written, before any work is spent on it.
     pub fn check_early(&self, path: &Path) -> Result<()> {
-        self.check(path, &final_target(path).map_err(|error| write_error(path, &error))?)
+        self.check(path, &final_target(path).map_err(|error| write_error(path, error))?)
     }
 
     /// `target` is the [`final_target`] of the output `path`.

@@ -1,7 +1,7 @@
-//! Output files that appear under their names only when all of them are whole.
+//! Output files that appear under their names only when they are whole.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use htscope::{Error, ErrorKind, Result};
@@ -14,49 +14,78 @@ use crate::memory;
 
 const BUFFER_BYTES: usize = 1 << 18;
 
-/// Files written under temporary names. Dropping it removes them.
-pub struct Staging<'a> {
-    protected: &'a ProtectedFiles,
-    written: Vec<(TempPath, PathBuf)>,
-    /// Last, so that a signal ends the process only when the files are gone.
+/// What the formats are written to.
+pub trait Out: Write + Seek {}
+
+impl<T: Write + Seek> Out for T {}
+
+/// A file that is being written under a temporary name. Dropping it removes it.
+pub struct Staged {
+    out: BufWriter<Interruptible<File>>,
+    /// As it was given.
+    path: PathBuf,
+    unnamed: Unnamed,
+}
+
+/// A whole file that has yet to get its name. Dropping it removes it.
+pub struct Unnamed {
+    temporary: TempPath,
+    target: PathBuf,
+    /// Last, so that a signal ends the process only when the file is gone.
     _signals: Deferral,
 }
 
-impl<'a> Staging<'a> {
-    pub fn new(protected: &'a ProtectedFiles) -> Self {
-        Self { protected, written: Vec::new(), _signals: Deferral::start() }
-    }
-
-    pub fn write(
-        &mut self,
-        path: &Path,
-        content: impl FnOnce(&mut BufWriter<Interruptible<File>>) -> io::Result<()>,
-    ) -> Result<()> {
-        let target = self.protected.targets.of(path).map_err(|error| write_error(path, &error))?;
-        self.protected.check(path, &target)?;
-        let existing = fs::metadata(&target).ok();
-        let stage = || {
+impl Staged {
+    pub fn begin(path: &Path, protected: &ProtectedFiles) -> Result<Self> {
+        let _signals = Deferral::start();
+        let target = protected.targets.of(path).map_err(|error| write_error(path, error))?;
+        protected.check(path, &target)?;
+        let create = || {
             let (file, temporary) = temporary_beside(&target)?.into_parts();
-            if let Some(existing) = existing {
+            if let Ok(existing) = fs::metadata(&target) {
                 file.set_permissions(existing.permissions())?;
             }
-            let mut out = BufWriter::with_capacity(BUFFER_BYTES, Interruptible(file));
-            content(&mut out)?;
-            out.flush()?;
-            JOB.count_bytes(0, out.get_ref().0.metadata()?.len());
-            Ok(temporary)
+            Ok((BufWriter::with_capacity(BUFFER_BYTES, Interruptible(file)), temporary))
         };
-        let temporary = stage().map_err(|error| write_error(path, &error))?;
-        self.written.push((temporary, target));
-        Ok(())
+        let (out, temporary) = create().map_err(|error| write_error(path, error))?;
+        Ok(Self { out, path: path.into(), unnamed: Unnamed { temporary, target, _signals } })
     }
 
-    /// Gives the files their names. A signal waits until all of them have theirs.
-    pub fn publish(mut self) -> Result<()> {
-        self.written.drain(..).try_for_each(|(temporary, target)| {
-            temporary.persist(&target).map_err(|failure| write_error(&target, &failure.error))
-        })
+    pub fn write(&mut self, content: impl FnOnce(&mut dyn Out) -> io::Result<()>) -> Result<()> {
+        content(&mut self.out).map_err(|error| write_error(&self.path, error))
     }
+
+    pub fn finish(mut self) -> Result<Unnamed> {
+        let written = self.out.flush().and_then(|()| self.out.get_ref().0.metadata());
+        JOB.count_bytes(0, written.map_err(|error| write_error(&self.path, error))?.len());
+        Ok(self.unnamed)
+    }
+}
+
+impl Unnamed {
+    pub fn publish(self) -> Result<()> {
+        self.temporary
+            .persist(&self.target)
+            .map_err(|failure| write_error(&self.target, failure.error))
+    }
+}
+
+pub fn write_unnamed(
+    path: &Path,
+    protected: &ProtectedFiles,
+    content: impl FnOnce(&mut dyn Out) -> io::Result<()>,
+) -> Result<Unnamed> {
+    let mut file = Staged::begin(path, protected)?;
+    file.write(content)?;
+    file.finish()
+}
+
+pub fn write_file(
+    path: &Path,
+    protected: &ProtectedFiles,
+    content: impl FnOnce(&mut dyn Out) -> io::Result<()>,
+) -> Result<()> {
+    write_unnamed(path, protected, content)?.publish()
 }
 
 /// In the target's folder, because only there is a rename atomic.
@@ -68,13 +97,17 @@ fn temporary_beside(target: &Path) -> io::Result<NamedTempFile> {
         .make_in(target.parent().unwrap_or(Path::new(".")), |path| File::create_new(path))
 }
 
-pub fn write_error(path: &Path, error: &io::Error) -> Error {
+pub fn write_error(path: &Path, error: io::Error) -> Error {
     io_error(format_args!("cannot write {}", path.display()), error)
 }
 
-/// `failure` says what could not be done.
-pub fn io_error(failure: impl std::fmt::Display, error: &io::Error) -> Error {
+/// `failure` says what could not be done. An error of ours that a writer has passed on stays as it is.
+pub fn io_error(failure: impl std::fmt::Display, error: io::Error) -> Error {
     use io::ErrorKind as Io;
+    let error = match error.downcast::<Error>() {
+        Ok(ours) => return ours,
+        Err(error) => error,
+    };
     if error.kind() == Io::OutOfMemory {
         return Error::out_of_memory(format!("{failure}: {error}"), memory::SHORTAGE_REMEDY);
     }

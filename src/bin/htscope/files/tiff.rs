@@ -1,4 +1,4 @@
-//! Uncompressed TIFF: samples as they are, in 8 or 16 bits, with their true range in tags.
+//! TIFF: samples as they are, in 8 or 16 bits, with their true range in tags.
 
 use std::io::{self, Seek, Write};
 
@@ -7,23 +7,23 @@ use tiff::encoder::{
     DirectoryEncoder, Rational, TiffEncoder, TiffKind, TiffKindBig, TiffKindStandard,
 };
 use tiff::tags::{
-    CompressionMethod, ExtraSamples, PhotometricInterpretation, PlanarConfiguration,
-    ResolutionUnit, SampleFormat, Tag, Type,
+    ExtraSamples, PhotometricInterpretation, ResolutionUnit, SampleFormat, Tag, Type,
 };
-use tiff::{Directory, TiffError, TiffResult};
+use tiff::{TiffError, TiffResult};
 
 use super::fitted::Fitted;
-use super::packing::{ByteOrder, bytes_for};
+use super::tiff_chunks::TiffLayout;
+use super::{Out, tags};
 
-const STRIP_BYTES: u64 = 1 << 16;
+const XMP: Tag = Tag::Unknown(700);
 /// Leaves room for the tags below the 4 GiB that plain TIFF can address.
 const BIG_TIFF_FROM_BYTES: u64 = 4_000_000_000;
 
 pub fn fit(fitted: &mut Fitted) -> Result<()> {
-    if matches!(fitted.picture.colour_space(), ColourSpace::Other(_)) {
+    if matches!(fitted.space, ColourSpace::Other(_)) {
         return Err(fitted.refusal("TIFF"));
     }
-    fitted.store_lab_as_tiff();
+    fitted.store_lab_as_tiff()?;
     let signed = fitted.depths[0].signed;
     if fitted.depths.iter().any(|depth| depth.signed != signed) {
         let feature = "signed and unsigned channels in one TIFF";
@@ -33,55 +33,69 @@ pub fn fit(fitted: &mut Fitted) -> Result<()> {
     Ok(())
 }
 
-pub fn write(out: &mut (impl Write + Seek), fitted: &Fitted) -> io::Result<()> {
-    let written = if fitted.picture.format().byte_len() < BIG_TIFF_FROM_BYTES {
-        write_as::<TiffKindStandard>(out, fitted)
+pub fn write(out: &mut dyn Out, fitted: &mut Fitted, layout: &TiffLayout) -> io::Result<()> {
+    let written = if layout.most_bytes(fitted) < BIG_TIFF_FROM_BYTES {
+        write_as::<TiffKindStandard>(out, fitted, layout)
     } else {
-        write_as::<TiffKindBig>(out, fitted)
+        write_as::<TiffKindBig>(out, fitted, layout)
     };
-    written.map_err(|error| match error {
-        TiffError::IoError(error) => error,
-        other => io::Error::other(other),
-    })
+    written.map_err(as_io_error)
 }
 
-fn write_as<K: TiffKind>(out: &mut (impl Write + Seek), fitted: &Fitted) -> TiffResult<()> {
+pub fn as_io_error(error: TiffError) -> io::Error {
+    match error {
+        TiffError::IoError(error) => error,
+        other => io::Error::other(other),
+    }
+}
+
+fn write_as<K: TiffKind>(
+    out: &mut dyn Out,
+    fitted: &mut Fitted,
+    layout: &TiffLayout,
+) -> TiffResult<()> {
     let mut encoder = TiffEncoder::<_, K>::new_generic(out)?;
+    let fields = tags::settle(&mut encoder, &fitted.metadata.fields)?;
     let mut directory = encoder.image_directory()?;
-    write_strips(&mut directory, fitted)?;
+    tags::pad_to_word(&mut directory)?;
+    layout.write(&mut directory, fitted)?;
     write_sample_tags(&mut directory, fitted)?;
     write_colour_tags(&mut directory, fitted)?;
+    write_resolution(&mut directory, fitted.metadata.resolution)?;
+    tags::add(&mut directory, &fields)?;
+    if let Some(xmp) = &fitted.metadata.xmp {
+        tags::add_bytes(&mut directory, XMP, Type::BYTE, xmp)?;
+    }
     directory.write_tag(Tag::ImageWidth, fitted.width)?;
     directory.write_tag(Tag::ImageLength, fitted.height)?;
-    directory.write_tag(Tag::XResolution, Rational { n: 1, d: 1 })?;
-    directory.write_tag(Tag::YResolution, Rational { n: 1, d: 1 })?;
-    directory.write_tag(Tag::ResolutionUnit, ResolutionUnit::None.to_u16())?;
     directory.finish()
 }
 
-fn write_strips<K: TiffKind>(
+/// In inches if that gives round numbers, as scanners have them, and otherwise in centimetres.
+fn write_resolution<K: TiffKind>(
     directory: &mut DirectoryEncoder<impl Write + Seek, K>,
-    fitted: &Fitted,
+    in_a_metre: Option<[f64; 2]>,
 ) -> TiffResult<()> {
-    let bytes = bytes_for(fitted.deepest());
-    let start = pad_to_word(directory)?;
-    fitted.for_each_row(bytes, ByteOrder::NATIVE, |row| {
-        directory.write_data(row).map(drop).map_err(io::Error::other)
-    })?;
-    pad_to_word(directory)?;
-
-    let (row_bytes, height) = (fitted.row_bytes(), u64::from(fitted.height));
-    let rows_per_strip = (STRIP_BYTES / row_bytes).clamp(1, height);
-    let (mut offsets, mut lengths) = (Vec::new(), Vec::new());
-    for row in (0..height).step_by(rows_per_strip as usize) {
-        offsets.push(K::convert_offset(start + row * row_bytes)?);
-        lengths.push(K::convert_offset(rows_per_strip.min(height - row) * row_bytes)?);
+    let is_round = |pixels: f64| (pixels * 4.0 - (pixels * 4.0).round()).abs() < 1e-7 * pixels;
+    let (unit, pixels) = match in_a_metre.map(|it| (it, it.map(|pixels| pixels * 0.0254))) {
+        None => (ResolutionUnit::None, [1.0; 2]),
+        Some((_, in_an_inch)) if in_an_inch.into_iter().all(is_round) => {
+            (ResolutionUnit::Inch, in_an_inch)
+        }
+        Some((in_a_metre, _)) => (ResolutionUnit::Centimeter, in_a_metre.map(|it| it / 100.0)),
+    };
+    for (tag, pixels) in [Tag::XResolution, Tag::YResolution].into_iter().zip(pixels) {
+        let is_exact = |d: &u32| {
+            (pixels * f64::from(*d) - (pixels * f64::from(*d)).round()).abs()
+                < 1e-9 * pixels * f64::from(*d)
+        };
+        let fitting = (0..10)
+            .map(|digits| 10u32.pow(digits))
+            .filter(|&d| pixels * f64::from(d) < f64::from(u32::MAX));
+        let d = fitting.clone().find(is_exact).or(fitting.max()).unwrap_or(1);
+        directory.write_tag(tag, Rational { n: (pixels * f64::from(d)).round() as u32, d })?;
     }
-    directory.write_tag(Tag::Compression, CompressionMethod::None.to_u16())?;
-    directory.write_tag(Tag::PlanarConfiguration, PlanarConfiguration::Chunky.to_u16())?;
-    directory.write_tag(Tag::RowsPerStrip, rows_per_strip as u32)?;
-    directory.write_tag(Tag::StripOffsets, K::convert_slice(&offsets))?;
-    directory.write_tag(Tag::StripByteCounts, K::convert_slice(&lengths))
+    directory.write_tag(Tag::ResolutionUnit, unit.to_u16())
 }
 
 fn write_sample_tags<K: TiffKind>(
@@ -108,14 +122,14 @@ fn write_colour_tags<K: TiffKind>(
     directory: &mut DirectoryEncoder<impl Write + Seek, K>,
     fitted: &Fitted,
 ) -> TiffResult<()> {
-    let interpretation = match *fitted.picture.colour_space() {
+    let interpretation = match fitted.space {
         ColourSpace::Grey => PhotometricInterpretation::BlackIsZero,
         ColourSpace::Cmyk => PhotometricInterpretation::CMYK,
         ColourSpace::Lab => PhotometricInterpretation::CIELab,
         _ => PhotometricInterpretation::RGB,
     };
     directory.write_tag(Tag::PhotometricInterpretation, interpretation.to_u16())?;
-    let alpha = fitted.picture.alpha().map(|alpha| match alpha {
+    let alpha = fitted.alpha.map(|alpha| match alpha {
         Alpha::Premultiplied => ExtraSamples::AssociatedAlpha,
         _ => ExtraSamples::UnassociatedAlpha,
     });
@@ -124,21 +138,8 @@ fn write_colour_tags<K: TiffKind>(
     if !extras.is_empty() {
         directory.write_tag(Tag::ExtraSamples, &extras[..])?;
     }
-    if let Some(profile) = fitted.picture.icc_profile() {
-        let entry = directory.write_entry_bytes(Type::UNDEFINED, profile)?;
-        directory.extend_from(&Directory::from_iter([(Tag::IccProfile, entry)]));
-        pad_to_word(directory)?;
+    if let Some(profile) = fitted.icc_profile {
+        tags::add_bytes(directory, Tag::IccProfile, Type::UNDEFINED, profile)?;
     }
     Ok(())
-}
-
-/// TIFF wants values and directories at even offsets. Returns the offset reached.
-fn pad_to_word<K: TiffKind>(
-    directory: &mut DirectoryEncoder<impl Write + Seek, K>,
-) -> TiffResult<u64> {
-    let offset = directory.write_data(&[0u8; 0][..])?;
-    if offset % 2 == 1 {
-        directory.write_data(0u8)?;
-    }
-    Ok(offset.next_multiple_of(2))
 }

@@ -32,7 +32,7 @@ pub struct Loader<'a, S: Stages, F> {
     pass_on: F,
     /// Has a message for each batch that has been written.
     written: Receiver<()>,
-    batch: Vec<Item<S::Loaded>>,
+    batch: Vec<Item<S::Image>>,
     /// The batch's size for `limits`, in which the frames of a file share its bytes.
     batch_size: u64,
     /// The memory that is freed with the batch. A file is freed with its last frame.
@@ -43,7 +43,7 @@ pub struct Loader<'a, S: Stages, F> {
     waiting_memory: u64,
 }
 
-impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, F> {
+impl<'a, S: Stages, F: FnMut(Vec<Item<S::Image>>) -> Option<()>> Loader<'a, S, F> {
     pub fn new(stages: &'a S, common: &Common, pass_on: F, written: Receiver<()>) -> Self {
         let max_memory = memory::budget_under_caps(common);
         Self {
@@ -66,8 +66,9 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
         }
     }
 
-    pub fn run(mut self, pool: &ThreadPool) -> Option<()> {
-        let (stages, mut next) = (self.stages, 0);
+    pub fn run(mut self, first: Option<(S::Loaded, u64)>, pool: &ThreadPool) -> Option<()> {
+        let (stages, mut next) = (self.stages, usize::from(first.is_some()));
+        first.map_or(Some(()), |first| self.add_input(0, Ok(first)))?;
         while next < stages.inputs().len() {
             let sizes = self.sizes_to_load_together(next);
             self.make_room(sizes.iter().sum())?;
@@ -113,7 +114,7 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
         };
         let (images, count) = self.stages.split(loaded);
         for (image, bytes) in images {
-            self.add(index, Ok(image), bytes, file_bytes, count)?;
+            self.add(index, image, bytes, file_bytes, count)?;
         }
         self.batch_memory = self.batch_memory.saturating_add(file_bytes);
         Some(())
@@ -123,7 +124,7 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Loaded>>) -> Option<()>> Loader<'a, S, 
     fn add(
         &mut self,
         index: usize,
-        image: Result<S::Loaded>,
+        image: Result<S::Image>,
         bytes: u64,
         file_bytes: u64,
         count: u64,

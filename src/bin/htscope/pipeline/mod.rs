@@ -14,7 +14,7 @@ use super::arguments::Common;
 use super::console::Progress;
 use super::job::JOB;
 use super::{allocator, memory, threads};
-use crate::files::Notice;
+use crate::outlets::{Outlets, Written};
 use loader::Loader;
 
 /// Each has a heap of its own, which stays as large as it has ever been.
@@ -33,10 +33,15 @@ type Item<T> = (usize, Result<T>);
 /// [step of the job](crate::job::step).
 pub trait Stages: Sync {
     type Loaded: Send;
+    /// One of an input's images, as it is in its file.
+    type Image: Send;
     type Unpacked: Send;
     type Coded: Send;
 
     fn inputs(&self) -> &[PathBuf];
+
+    /// `None` if the run writes nothing.
+    fn outlets(&self) -> Option<&Outlets>;
 
     /// The most memory that loading an input will take, told without reading it.
     fn bytes_to_load(&self, index: usize) -> u64;
@@ -45,19 +50,22 @@ pub trait Stages: Sync {
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)>;
 
     /// The images of an input, each with an estimate of its size beside the file, and how many there
-    /// are at most.
-    fn split(&self, loaded: Self::Loaded) -> (impl Iterator<Item = (Self::Loaded, u64)>, u64);
+    /// are at most. A stream's are read as they are asked for.
+    fn split(
+        &self,
+        loaded: Self::Loaded,
+    ) -> (impl Iterator<Item = (Result<Self::Image>, u64)>, u64);
 
     /// What coding an image takes in addition. It counts against the budget, but not as its size.
-    fn working_bytes(&self, _image: &Self::Loaded) -> u64 {
+    fn working_bytes(&self, _image: &Self::Image) -> u64 {
         0
     }
 
     /// The slow part of reading. Runs on a batch's inputs in parallel.
-    fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked>;
+    fn unpack(&self, image: Self::Image) -> Result<Self::Unpacked>;
 
     /// Runs on many inputs in parallel, of several batches too.
-    fn write(&self, index: usize, coded: Self::Coded) -> Result<Vec<Notice>>;
+    fn write(&self, index: usize, coded: Self::Coded) -> Result<Written>;
 
     /// Frees what `write` has kept for later batches, because the budget has no room for it.
     fn free_spare_memory(&self) {}
@@ -82,12 +90,14 @@ pub fn batch_limits(
 }
 
 /// `code` runs on the calling thread, and gives a result for each item that it is given, or one error
-/// for all of them.
+/// for all of them. It is told how many more calls to expect. `first` is the first input, if that has been
+/// loaded already.
 pub fn run_batches<S: Stages>(
     stages: &S,
+    first: Option<(S::Loaded, u64)>,
     common: &Common,
     progress: &mut Progress,
-    mut code: impl FnMut(Vec<S::Unpacked>) -> Result<Vec<Result<S::Coded>>>,
+    mut code: impl FnMut(Vec<S::Unpacked>, usize) -> Result<Vec<Result<S::Coded>>>,
 ) -> Result<()> {
     // Fresh pages cost time, which only a budget that was lowered is worth.
     if memory::budget_under_caps(common) < DEFAULT_MAX_MEMORY {
@@ -101,7 +111,7 @@ pub fn run_batches<S: Stages>(
     // It holds nothing, so the loader is one batch ahead of the codec at most.
     let (send_unpacked, unpacked) = sync_channel(0);
     // For each batch that is being written, where its outcomes will arrive.
-    let (send_writing, writing) = channel::<Receiver<Vec<Item<Vec<Notice>>>>>();
+    let (send_writing, writing) = channel::<Receiver<Vec<Item<Written>>>>();
     let (send_written, written) = channel();
     thread::scope(|scope| {
         // Moved here, so that the threads end when this closure does, even by an error.
@@ -109,27 +119,42 @@ pub fn run_batches<S: Stages>(
         threads::spawn(scope, move || {
             let mut last_index = None;
             for outcomes in writing.into_iter().map_while(|batch| batch.recv().ok()) {
-                // After the last batch nothing listens.
-                let _ = send_written.send(());
                 for (index, outcome) in outcomes {
                     if last_index.replace(index) == Some(index) {
                         progress.add_frame();
                     }
+                    let outcome = match stages.outlets() {
+                        Some(outlets) => outlets.deliver(index, outcome),
+                        None => outcome.map(|written| written.notices),
+                    };
                     progress.file_done(&stages.inputs()[index], outcome);
                 }
+                // After the last batch nothing listens.
+                let _ = send_written.send(());
                 progress.suspend(|| memory::warn_if_over(common.max_memory));
             }
         })?;
         threads::spawn(scope, move || {
             let pass_on = |batch| {
                 let batch = pool.install(|| for_each(batch, |_, loaded| stages.unpack(loaded)));
-                send_unpacked.send(batch).ok()
+                send_unpacked
+                    .send(batch)
+                    .ok()
+                    .filter(|()| !stages.outlets().is_some_and(Outlets::is_unheard))
             };
-            Loader::new(stages, common, pass_on, written).run(readers)
+            Loader::new(stages, common, pass_on, written).run(first, readers)
         })?;
         pool.in_place_scope_fifo(|writers| {
+            let mut images = 0;
             for batch in unpacked {
-                let coded = JOB.during(JobStage::Codec, || for_all(batch, &mut code));
+                images += batch.len();
+                let later = match stages.inputs().len().checked_sub(images) {
+                    Some(left) => left / batch.len(),
+                    // A stream or a series is taken to go on for as long again.
+                    None => images / batch.len() - 1,
+                };
+                let coded =
+                    JOB.during(JobStage::Codec, || for_all(batch, |batch| code(batch, later)));
                 let (send_outcomes, outcomes) = channel();
                 writers.spawn_fifo(move |_| {
                     _ = send_outcomes.send(for_each(coded, |index, it| stages.write(index, it)));
@@ -139,8 +164,9 @@ pub fn run_batches<S: Stages>(
                 }
             }
         });
-        Ok(())
-    })
+        Result::Ok(())
+    })?;
+    stages.outlets().map_or(Ok(()), Outlets::finish)
 }
 
 /// Takes each item that has not failed a step further, in parallel.

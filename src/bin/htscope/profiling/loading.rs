@@ -12,7 +12,7 @@ use crate::analysis::format::{FailedFile, Operation};
 use crate::analysis::{Content, InputFile, Workload};
 use crate::encode::{PICTURES, Source};
 use crate::inputs::{self, JPEG2000};
-use crate::{Failure, console, flags};
+use crate::{Failure, console, flags, remote};
 
 /// The files that were left out.
 #[derive(Default)]
@@ -21,7 +21,8 @@ pub struct Faults(pub Vec<FailedFile>);
 impl Faults {
     pub fn tell(&mut self, path: &Path, error: &Error) {
         console::file_error(path, error);
-        let (name, error) = (path.display().to_string(), error.worded(flags::running()));
+        let (name, error) =
+            (remote::shown(path).display().to_string(), error.worded(flags::running()));
         self.0.push(FailedFile { name, error });
     }
 }
@@ -80,7 +81,11 @@ pub fn load(workload: &mut Workload, max_memory: u64, faults: &mut Faults) -> Re
         room = room.checked_sub(memory).ok_or_else(|| {
             let cause = "the inputs so far pass the memory budget, and all must be held at once";
             let remedy = Remedy::new("name fewer files").or(("raise ", Setting::MaxMemory));
-            Error::new(ErrorKind::Limit, format!("{}: {cause}", path.display()), remedy)
+            Error::new(
+                ErrorKind::Limit,
+                format!("{}: {cause}", remote::shown(path).display()),
+                remedy,
+            )
         })?;
         workload.unpack_time += unpack_time;
         workload.files.push(Arc::new(file));

@@ -81,7 +81,7 @@ fn check_job(
                 "{name} is no format of this output; give one of {known}"
             )));
         }
-        Destination::<F>::new(output, format, several).map(drop)
+        Destination::<F>::new(output, format, several, |_| false).map(drop)
     }
     let ProfileArguments { format, json, html, trace, .. } = arguments;
     let check = match workload.operation {

@@ -30,7 +30,7 @@ pub fn record(mut command: Command, title: String, relay: Option<Relay>) -> Resu
         let cause = format!("cannot make a folder for the recording: {error}");
         Error::new(ErrorKind::Io, cause, "set TMPDIR to a folder that can be written")
     })?;
-    let unreadable = |error| io_error("cannot read the recording", &error);
+    let unreadable = |error| io_error("cannot read the recording", error);
     // The program may change its working folder.
     command.env(SWITCH, std::path::absolute(folder.path()).map_err(unreadable)?);
     let (clock_time, start) = (SystemTime::now(), Instant::now());
@@ -91,7 +91,7 @@ fn supervise(
         drop(running);
         Ok((status?, Instant::now()))
     });
-    waited.map_err(|error| io_error("cannot wait for the program", &error))
+    waited.map_err(|error| io_error("cannot wait for the program", error))
 }
 
 fn shell_status(status: ExitStatus) -> u8 {

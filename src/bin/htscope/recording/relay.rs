@@ -28,7 +28,7 @@ mod unix {
             let ignored = process_status::ignored_signals().unwrap_or(0);
             let ending = [SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter();
             let caught = ending.filter(|signal| ignored >> (signal - 1) & 1 == 0).chain([SIGCHLD]);
-            SignalsInfo::new(caught).map(Self).map_err(|it| io_error("cannot catch signals", &it))
+            SignalsInfo::new(caught).map(Self).map_err(|it| io_error("cannot catch signals", it))
         }
 
         pub fn wait(mut self, child: &mut Child) -> io::Result<ExitStatus> {

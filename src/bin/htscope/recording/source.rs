@@ -36,7 +36,7 @@ enum Kind {
 
 /// Adds a log or a trace to `digest`. `-` is standard input.
 pub fn read(path: &Path, digest: &mut Digest, is_one_of_several: bool) -> Result<Option<Saved>> {
-    let unreadable = |error: io::Error| io_error("cannot read the file", &error);
+    let unreadable = |error: io::Error| io_error("cannot read the file", error);
     let (mut text, mut start) = (open(path).map_err(unreadable)?, Vec::new());
     text.by_ref().take(START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
     let kind = Kind::of(&start);
@@ -102,7 +102,7 @@ fn read_saved(text: impl Read) -> Result<Saved> {
     }
     let mut bytes = Vec::new();
     let outcome = text.take(stored::MAX_BYTES).read_to_end(&mut bytes);
-    outcome.map_err(|error| io_error("cannot read the file", &error))?;
+    outcome.map_err(|error| io_error("cannot read the file", error))?;
     match serde_json::from_slice(&bytes) {
         Ok(Head { format, version }) if format == FORMAT && version > VERSION => {
             let feature = format!("a report of version {version}, after {VERSION}");

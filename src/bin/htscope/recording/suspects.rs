@@ -6,7 +6,7 @@ use super::format::{Group, LabelCost, Report, total};
 use crate::analysis::command::names;
 use crate::analysis::crowding::stake;
 use crate::analysis::format::{Cause, Crowding, Suspect};
-use crate::document::figures::{counted, micros, percent, rate};
+use crate::document::figures::{counted, micros, percent, rate, size};
 
 /// About what it takes to map and clear a page.
 pub const PAGE_FAULT_US: f64 = 1.0;
@@ -23,6 +23,9 @@ const LEAST_US: f64 = 1000.0;
 const SMALL_CALL_PIXELS: u64 = 128 * 128;
 const SMALL_CALL_BLOCKS: u64 = 2000;
 const MANY_CALLS: u64 = 100;
+/// With an index, an image takes fewer reads than this, and fewer bytes than these beside its own.
+const MANY_READS: u64 = 24;
+const SPARE_BYTES: u64 = 2 << 20;
 
 struct Inquiry<'a> {
     report: &'a Report,
@@ -53,6 +56,7 @@ pub fn suspects(report: &Report) -> Vec<Suspect> {
     inquiry.processors();
     for group in &report.groups {
         inquiry.calls(group);
+        inquiry.ranges(group);
         inquiry.stages(group);
     }
     let mut suspects = inquiry.suspects;
@@ -262,6 +266,28 @@ impl Inquiry<'_> {
         }
     }
 
+    fn ranges(&mut self, group: &Group) {
+        let [us, count, bytes, coded, images] =
+            ["read_us", "read_count", "read_bytes", "payload_bytes", "image_count"]
+                .map(|key| group.sum(key));
+        let is_wasteful = count / images.max(1) >= MANY_READS
+            || bytes.saturating_sub(coded.saturating_mul(4)) / images.max(1) >= SPARE_BYTES;
+        if is_wasteful && us as f64 >= LEAST_US.max(LEAST_SHARE * group.wall().sum as f64) {
+            let evidence = format!(
+                "An image took {} of {} in all, for {} that were decoded. That is {} of the calls' time.",
+                counted(count / images.max(1), "read"),
+                size((bytes / images.max(1)) as f64),
+                size((coded / images.max(1)) as f64),
+                percent(us as f64 / group.wall().sum.max(us) as f64)
+            );
+            let line = command(Some(group), &group.example, "");
+            // The job's wait for its input is this same time.
+            let earlier = self.suspects.extract_if(.., |it| it.cause == Cause::SlowInput);
+            let share = earlier.fold(us as f64 * self.share_per_us, |_, it| it.share);
+            self.suspect(Cause::ReadLayout, share, evidence, line);
+        }
+    }
+
     fn stages(&mut self, group: &Group) {
         if group.op.ends_with("transcode") {
             return;
@@ -292,7 +318,9 @@ impl Inquiry<'_> {
         let (stages, wall) = (group.stages(), group.wall().sum.max(1) as f64);
         for (cause, subject, names, least, flags) in rules {
             let named = stages.iter().filter(|(name, _)| names.contains(name));
-            let us = named.map(|(_, figures)| figures.sum as f64).sum::<f64>().min(wall);
+            // Parsing includes the wait for a file that is read by range.
+            let waited = if cause == Cause::Parsing { group.sum("read_us") as f64 } else { 0.0 };
+            let us = named.map(|(_, figures)| figures.sum as f64).sum::<f64>().min(wall) - waited;
             if us >= LEAST_US.max(least * wall) {
                 let evidence = format!("{subject} {} of the calls' time.", percent(us / wall));
                 // If one file has the cause, it is the costliest.

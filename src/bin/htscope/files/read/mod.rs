@@ -8,35 +8,49 @@ mod pnm;
 mod raster;
 mod stored;
 mod tiff;
+mod windows;
 mod words;
 
 pub use super::pgx::component_path;
 pub use pgx::join_components;
 pub use raster::{Raster, check_memory};
+pub use tiff::Directory;
+pub use windows::{Window, Windows};
 
-use htscope::{Error, ErrorKind, Layout, PixelFormat, Result, Signature};
+use htscope::{ContainerKind, Error, ErrorKind, Layout, PixelFormat, Result, Signature};
 
 use raster::Shape;
+use windows::PlainRows;
 
-/// The two steps of reading one format.
+/// The steps of reading one format.
 struct Reader {
-    /// Looks at the header alone.
-    shape: fn(&[u8]) -> Result<Shape>,
-    /// Takes the file and the memory budget.
-    read: fn(Vec<u8>, u64) -> Result<Raster>,
+    shape: Look<Shape>,
+    plain_rows: Look<Option<PlainRows>>,
+    read: Read,
 }
 
+/// Looks at the header alone.
+type Look<T> = fn(&[u8]) -> Result<T>;
+/// Takes the file, and the memory budget. A file of plain rows can have another width and height than
+/// its header says, which then come between those.
+type Read = fn(Vec<u8>, Option<[u32; 2]>, u64) -> Result<Raster>;
+
 fn reader_for(start: &[u8]) -> Option<Reader> {
-    Some(match start {
-        [0x89, b'P', b'N', b'G', ..] => Reader { shape: png::shape, read: png::read },
-        [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
-            Reader { shape: tiff::shape, read: tiff::read }
-        }
-        [b'P', b'G', b' ' | b'\t', ..] => Reader { shape: pgx::shape, read: pgx::read },
-        _ if start.starts_with(npy::MAGIC) => Reader { shape: npy::shape, read: npy::read },
-        _ if pnm::has_signature(start) => Reader { shape: pnm::shape, read: pnm::read },
-        _ => return None,
-    })
+    let of = |shape: Look<Shape>, plain_rows: Look<Option<PlainRows>>, read: Read| {
+        Some(Reader { shape, plain_rows, read })
+    };
+    match start {
+        _ if png::has_signature(start) => of(png::shape, |_| Ok(None), png::read),
+        _ if is_tiff(start) => of(tiff::shape, |_| Ok(None), tiff::read),
+        [b'P', b'G', b' ' | b'\t', ..] => of(pgx::shape, pgx::plain_rows, pgx::read),
+        _ if start.starts_with(npy::MAGIC) => of(npy::shape, npy::plain_rows, npy::read),
+        _ if pnm::has_signature(start) => of(pnm::shape, pnm::plain_rows, pnm::read),
+        _ => None,
+    }
+}
+
+pub fn is_tiff(start: &[u8]) -> bool {
+    matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
 }
 
 /// Whether a file that starts like this is in a format that can be read.
@@ -52,7 +66,7 @@ pub fn raster_format(file: &[u8]) -> Result<PixelFormat> {
 
 pub fn read_raster(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
     let reader = reader_for(&file).ok_or_else(|| refusal(&file))?;
-    (reader.read)(file, max_memory)
+    (reader.read)(file, None, max_memory)
 }
 
 fn refusal(file: &[u8]) -> Error {
@@ -60,6 +74,9 @@ fn refusal(file: &[u8]) -> Error {
     let (cause, remedy) = match (file, Signature::of(file).other_format()) {
         ([], _) => ("the file is empty".into(), "copy or download it again"),
         ([b'P', b'F' | b'f', b'\n' | b'\r', ..], _) => return float_samples(),
+        _ if Signature::of(file).container() == Some(ContainerKind::Dicom) => {
+            ("this is a DICOM file, which can only become DICOM".into(), "give a .dcm output")
+        }
         (_, Some(what)) => (format!("this is {what}, which cannot be encoded"), CONVERT),
         _ if Signature::of(file).could_be_jpeg2000() => {
             ("this file holds JPEG 2000 already".into(), "use `htscope decode` to get its pixels")
@@ -87,7 +104,7 @@ fn several_images(what: &str) -> Error {
 }
 
 /// For faults whose place a library does not tell.
-fn damaged(fault: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(fault: impl std::fmt::Display) -> Error {
     let cause = format!("the file is damaged: {fault}");
     Error::new(ErrorKind::Corrupt, cause, "get an intact copy, or save it again")
 }

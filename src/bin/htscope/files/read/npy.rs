@@ -3,6 +3,7 @@
 use htscope::{Depth, Error, Result};
 
 use super::raster::{Raster, Shape, places};
+use super::windows::PlainRows;
 use super::{damaged, deep_samples, float_samples, sample_bytes};
 use crate::files::npy::DEPTHS_COMMENT;
 use crate::files::packing::ByteOrder;
@@ -28,8 +29,16 @@ pub fn shape(file: &[u8]) -> Result<Shape> {
     Ok(header(file)?.shape)
 }
 
-pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+pub fn plain_rows(file: &[u8]) -> Result<Option<PlainRows>> {
+    let Header { shape, item, is_fortran_order, end } = header(file)?;
+    Ok((!is_fortran_order)
+        .then(|| PlainRows { start: end, pixel_bytes: shape.channels() * item.bytes }))
+}
+
+pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Raster> {
     let Header { shape, item, is_fortran_order, end } = header(&file)?;
+    let has_more_channels_than_rows = shape.channels() > (shape.height as usize).max(4);
+    let shape = shape.with_size(size);
     let items = sample_bytes(&file, end, shape.sample_count().saturating_mul(item.bytes as u64))?;
     if file[end + items.len()..].starts_with(MAGIC) {
         return Err(super::several_images("an NPY file of several arrays"));
@@ -60,7 +69,7 @@ pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
     if !all_fit {
         return Err(damaged("a sample does not fit the depth in its header's comment"));
     }
-    if shape.channels() > height.max(4) {
+    if has_more_channels_than_rows {
         raster.notices.push(
             "the array was taken as (height, width, channels); if its channels come first, move them last".into(),
         );

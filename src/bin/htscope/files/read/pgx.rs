@@ -4,6 +4,7 @@ use htscope::{Error, Layout, PixelFormat, Result};
 
 use super::raster::{Raster, Shape};
 use super::sample_bytes;
+use super::windows::PlainRows;
 use super::words::Words;
 use crate::files::packing::{ByteOrder, plane, write_plane};
 
@@ -13,8 +14,17 @@ pub fn shape(file: &[u8]) -> Result<Shape> {
     Ok(header(file)?.0)
 }
 
-pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+pub fn plain_rows(file: &[u8]) -> Result<Option<PlainRows>> {
+    let (shape, _, words) = header(file)?;
+    Ok(Some(PlainRows {
+        start: words.start_of_samples(shape.byte_len()),
+        pixel_bytes: shape.bytes_per_sample(),
+    }))
+}
+
+pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Raster> {
     let (shape, order, words) = header(&file)?;
+    let shape = shape.with_size(size);
     let bytes = sample_bytes(&file, words.start_of_samples(shape.byte_len()), shape.byte_len())?;
     let mut raster = Raster::blank(&shape, max_memory)?;
     raster.copy_from(bytes, order);

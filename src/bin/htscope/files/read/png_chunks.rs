@@ -1,27 +1,28 @@
 //! What a PNG's ancillary chunks say beside the samples.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read, Seek};
 
 use flate2::bufread::ZlibDecoder;
-use htscope::Result;
+use htscope::{Metadata, Result};
 
 use super::raster::Raster;
 use crate::files::metadata_notice;
-use crate::files::png::SIGNS_KEYWORD;
+use crate::files::png::{SIGNS_KEYWORD, XMP_KEYWORD};
 use crate::memory;
 
 const SIGNATURE_BYTES: usize = 8;
 const CHECKSUM_BYTES: usize = 4;
 const MAX_PROFILE_BYTES: u64 = 256 << 20;
+const MAX_METADATA_BYTES: u64 = 32 << 20;
 /// A profile is copied on its way into the output, so it may take only a part of the budget.
 const PROFILES_IN_BUDGET: u64 = 4;
 /// One this small does not matter to any budget.
 const SMALL_PROFILE_BYTES: u64 = 4 << 20;
 
-/// Passes on the ICC profile, and names all that is left out.
+/// Passes on the ICC profile and the metadata that JPH can carry, and names all that is left out.
 pub fn describe(file: &[u8], raster: &mut Raster, max_memory: u64) -> Result<()> {
+    let limit = (max_memory / PROFILES_IN_BUDGET).clamp(SMALL_PROFILE_BYTES, MAX_PROFILE_BYTES);
     if let Some((_, content)) = chunks(file).find(|(name, _)| *name == b"iCCP") {
-        let limit = (max_memory / PROFILES_IN_BUDGET).clamp(SMALL_PROFILE_BYTES, MAX_PROFILE_BYTES);
         read_profile(content, limit, raster)?;
     }
     // Either of these takes precedence over the gamma and the chromaticities, and JPH keeps it.
@@ -29,9 +30,12 @@ pub fn describe(file: &[u8], raster: &mut Raster, max_memory: u64) -> Result<()>
         raster.icc_profile.is_some() || chunks(file).any(|(name, _)| name == b"sRGB");
     let mut kinds = Vec::new();
     for (name, content) in chunks(file) {
+        if carry(name, content, limit.min(MAX_METADATA_BYTES), &mut raster.metadata)? {
+            continue;
+        }
         let kind = match name {
             b"eXIf" => "EXIF",
-            b"iTXt" if content.starts_with(b"XML:com.adobe.xmp\0") => "XMP",
+            b"iTXt" if content.starts_with(XMP_KEYWORD) => "XMP",
             b"tEXt" if signs_in(content).is_some() => continue,
             b"tEXt" | b"zTXt" | b"iTXt" => "text",
             b"pHYs" | b"sCAL" => "resolution",
@@ -51,6 +55,64 @@ pub fn describe(file: &[u8], raster: &mut Raster, max_memory: u64) -> Result<()>
     Ok(())
 }
 
+/// Returns whether the chunk has been taken into `metadata`.
+fn carry(name: &[u8; 4], content: &[u8], limit: u64, metadata: &mut Metadata) -> Result<bool> {
+    match (name, content) {
+        _ if content.len() as u64 > limit => return Ok(false),
+        (b"eXIf", _) if metadata.exif.is_none() => {
+            metadata.exif =
+                Some(memory::copied(content.strip_prefix(b"Exif\0\0").unwrap_or(content))?);
+        }
+        // The unit is the metre.
+        (b"pHYs", &[a, b, c, d, e, f, g, h, 1])
+            if [a, b, c, d] != [0; 4] && [e, f, g, h] != [0; 4] =>
+        {
+            metadata.resolution =
+                Some([[a, b, c, d], [e, f, g, h]].map(|it| u32::from_be_bytes(it).into()));
+        }
+        (b"iTXt", _) if metadata.xmp.is_none() => {
+            let Some([is_compressed, _, rest @ ..]) = content.strip_prefix(XMP_KEYWORD) else {
+                return Ok(false);
+            };
+            // A language and a translated keyword come first.
+            let text = rest.splitn(3, |&byte| byte == 0).nth(2).unwrap_or_default();
+            metadata.xmp = if *is_compressed == 0 {
+                Some(memory::copied(text)?)
+            } else {
+                inflated(text, limit)?.ok()
+            };
+            return Ok(metadata.xmp.is_some());
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// The signature and the other chunks, as far as they are whole and `most` bytes hold them.
+pub fn without_image_data(
+    mut file: BufReader<impl Read + Seek>,
+    most: usize,
+) -> io::Result<Vec<u8>> {
+    let (mut kept, mut header) = (vec![0; SIGNATURE_BYTES], [0; 8]);
+    file.read_exact(&mut kept)?;
+    while file.read_exact(&mut header).is_ok() && &header[4..] != b"IEND" {
+        let length = u32::from_be_bytes([header[0], header[1], header[2], header[3]]) as usize
+            + CHECKSUM_BYTES;
+        if &header[4..] == b"IDAT" {
+            file.seek_relative(length as i64)?;
+        } else {
+            kept.extend(header);
+            file.by_ref()
+                .take(length.min(most.saturating_sub(kept.len())) as u64)
+                .read_to_end(&mut kept)?;
+        }
+        if kept.len() >= most {
+            return Err(io::Error::other("its chunks beside the picture are too large"));
+        }
+    }
+    Ok(kept)
+}
+
 /// The record of signed channels that our writer leaves.
 pub fn signs(file: &[u8]) -> Option<&[u8]> {
     chunks(file).filter(|(name, _)| *name == b"tEXt").find_map(|(_, content)| signs_in(content))
@@ -63,25 +125,29 @@ fn signs_in(text: &[u8]) -> Option<&[u8]> {
 fn read_profile(content: &[u8], limit: u64, raster: &mut Raster) -> Result<()> {
     // A name and the compression method come first.
     let after_name = content.splitn(2, |&byte| byte == 0).nth(1).unwrap_or_default();
-    let inflated = || ZlibDecoder::new(after_name.get(1..).unwrap_or_default());
-    // It is measured first, so that one which is too large costs no memory.
-    match io::copy(&mut inflated().take(limit + 1), &mut io::sink()) {
-        Ok(length) if length > limit => raster.notices.push(
-            format!(
-                "the ICC profile was left out: it has over {limit} bytes, so colours may differ"
-            )
-            .into(),
-        ),
-        Ok(length @ 1..) => {
-            let mut profile = memory::zeroed(length as usize)?;
-            inflated().read_exact(&mut profile).expect("it has been inflated once already");
-            raster.icc_profile = Some(profile);
-        }
-        _ => raster
+    match inflated(after_name.get(1..).unwrap_or_default(), limit)? {
+        Ok(profile) => raster.icc_profile = Some(profile),
+        Err(why) => raster
             .notices
-            .push("the ICC profile was left out: it cannot be read, so colours may differ".into()),
+            .push(format!("the ICC profile was left out: {why}, so colours may differ").into()),
     }
     Ok(())
+}
+
+/// The inner error says why there is nothing to use.
+fn inflated(compressed: &[u8], limit: u64) -> Result<std::result::Result<Vec<u8>, String>> {
+    // It is measured first, so that one which is too large costs no memory.
+    Ok(match io::copy(&mut ZlibDecoder::new(compressed).take(limit + 1), &mut io::sink()) {
+        Ok(length) if length > limit => Err(format!("it has over {limit} bytes")),
+        Ok(length @ 1..) => {
+            let mut content = memory::zeroed(length as usize)?;
+            ZlibDecoder::new(compressed)
+                .read_exact(&mut content)
+                .expect("it has been inflated once already");
+            Ok(content)
+        }
+        _ => Err("it cannot be read".into()),
+    })
 }
 
 /// Each chunk's name and content, as far as they are whole.

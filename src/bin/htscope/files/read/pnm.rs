@@ -3,6 +3,7 @@
 use htscope::{Error, Result};
 
 use super::raster::{Raster, Shape, apply_signs, unpack_bits};
+use super::windows::PlainRows;
 use super::words::Words;
 use super::{cmyk, damaged, sample_bytes, several_images};
 use crate::files::packing::ByteOrder;
@@ -29,8 +30,16 @@ pub fn shape(file: &[u8]) -> Result<Shape> {
     Ok(header(file)?.shape)
 }
 
-pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+pub fn plain_rows(file: &[u8]) -> Result<Option<PlainRows>> {
+    let Header { shape, kind, words, .. } = header(file)?;
+    let pixel_bytes = shape.channels() * shape.bytes_per_sample();
+    Ok((kind > 4)
+        .then(|| PlainRows { start: words.start_of_samples(shape.byte_len()), pixel_bytes }))
+}
+
+pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Raster> {
     let Header { shape, maxval, kind, tuple_type, words } = header(&file)?;
+    let shape = shape.with_size(size);
     let mut depths = shape.depths.clone();
     let mut lines = file[..words.position].split(|&byte| byte == b'\n');
     if let Some(signs) = lines.clone().find_map(|line| line.strip_prefix(SIGNS_COMMENT.as_bytes()))

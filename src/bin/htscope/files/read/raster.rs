@@ -1,7 +1,9 @@
 //! The samples of a file that was read, and what the file says about them.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use htscope::{Depth, Error, ErrorKind, Image, Layout, PixelFormat, Result, Setting};
+use htscope::{
+    Depth, Error, ErrorKind, Image, Layout, Metadata, PixelFormat, Pixels, Result, Setting,
+};
 
 use super::stored::Stored;
 use super::{damaged, deep_samples};
@@ -43,6 +45,11 @@ impl Shape {
         }
     }
 
+    pub fn with_size(self, size: Option<[u32; 2]>) -> Self {
+        let [width, height] = size.unwrap_or([self.width, self.height]);
+        Self { width, height, ..self }
+    }
+
     pub fn channels(&self) -> usize {
         self.depths.len()
     }
@@ -77,6 +84,7 @@ impl Shape {
 pub struct Raster {
     pub image: Stored,
     pub icc_profile: Option<Vec<u8>>,
+    pub metadata: Metadata,
     /// Whether the channel after the colours is opacity.
     pub has_alpha: bool,
     /// Whether the file says that it is grey, however many channels it has.
@@ -110,7 +118,48 @@ impl Raster {
     fn of(image: Stored) -> Self {
         // What decoding assumes too, where a file does not say.
         let has_alpha = matches!(image.format().components.len(), 2 | 4);
-        Self { image, icc_profile: None, has_alpha, is_grey: false, notices: Vec::new() }
+        Self {
+            image,
+            icc_profile: None,
+            metadata: Metadata::default(),
+            has_alpha,
+            is_grey: false,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Adds what the file says to its samples, or to some of them.
+    pub fn described<'a>(&'a self, pixels: Pixels<'a>) -> Pixels<'a> {
+        let pixels = pixels.alpha(self.has_alpha).grey(self.is_grey).metadata(&self.metadata);
+        match &self.icc_profile {
+            Some(profile) => pixels.icc_profile(profile),
+            None => pixels,
+        }
+    }
+
+    /// Takes away what only boxes can hold, with a notice.
+    pub fn fit_to_codestream(&mut self) {
+        let Metadata { resolution, xmp, exif, geotiff, .. } = std::mem::take(&mut self.metadata);
+        let kinds = [
+            (exif.is_some(), "EXIF"),
+            (xmp.is_some(), "XMP"),
+            (geotiff.is_some(), "GeoTIFF tags"),
+            (resolution.is_some(), "resolution"),
+        ];
+        let kinds = Vec::from_iter(
+            kinds.into_iter().filter_map(|(is_there, kind)| is_there.then_some(kind)),
+        )
+        .join(", ");
+        for what in self
+            .icc_profile
+            .take()
+            .map(|_| "the ICC profile")
+            .into_iter()
+            .chain(Some(&*kinds).filter(|it| !it.is_empty()))
+        {
+            self.notices
+                .push(format!("a bare codestream has no place for {what}; .jph keeps it").into());
+        }
     }
 
     pub(super) fn shape(&self) -> Shape {
@@ -212,6 +261,7 @@ impl Raster {
         let notices = self.notices.clone();
         Ok(Self {
             icc_profile,
+            metadata: self.metadata.clone(),
             notices,
             has_alpha: self.has_alpha,
             is_grey: self.is_grey,

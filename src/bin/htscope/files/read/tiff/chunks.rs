@@ -1,11 +1,14 @@
 //! How a TIFF's page is cut into strips or tiles, and where those lie in the file.
 
+use std::ops::Range;
+
 use htscope::Result;
 use tiff::tags::Tag;
 
 use super::directory::Directory;
 use crate::files::read::damaged;
 use crate::files::read::raster::Shape;
+use crate::files::read::windows::Window;
 
 pub struct Chunks {
     /// In pixels. A tile at an edge is stored whole.
@@ -20,6 +23,7 @@ pub struct Chunks {
 }
 
 /// A strip or a tile.
+#[derive(Clone, Copy)]
 pub struct Chunk {
     pub index: usize,
     pub offset: usize,
@@ -30,6 +34,21 @@ pub struct Chunk {
     pub top: usize,
     pub columns: usize,
     pub rows: usize,
+}
+
+impl Chunk {
+    /// Those of its own rows that are in the window. None if it lies beside that.
+    pub fn rows_in(
+        &self,
+        Window { corner: [left, top], size: [width, height] }: Window,
+    ) -> Range<usize> {
+        let is_beside = self.left >= left + width || self.left + self.columns <= left;
+        top.saturating_sub(self.top)..if is_beside {
+            0
+        } else {
+            (top + height).saturating_sub(self.top).min(self.rows)
+        }
+    }
 }
 
 impl Chunks {

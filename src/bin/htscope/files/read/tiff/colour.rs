@@ -29,9 +29,11 @@ pub fn as_grey_or_rgb(raster: Raster, page: &Page, max_memory: u64) -> Result<Ra
         }
         Colours::Palette { entries, .. } => {
             let (sample, colours) = (raster.sampler(), entries.len() / 3);
-            raster.remade(&final_shape(page), max_memory, |pixel, channel| {
-                entries[channel * colours + sample(pixel, 0) as usize].into()
-            })
+            raster.remade(
+                &final_shape(page).with_size(Some([shape.width, shape.height])),
+                max_memory,
+                |pixel, channel| entries[channel * colours + sample(pixel, 0) as usize].into(),
+            )
         }
         Colours::YCbCr => {
             let image =

@@ -3,6 +3,7 @@
 //! The `tiff` crate gives no tag of a page that it could not decode, and calls many valid pages
 //! malformed. Reading the tags here lets a refusal say what the file is.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use htscope::{Error, Result};
@@ -15,6 +16,8 @@ use crate::memory;
 const TYPE_OFFSET: usize = 2;
 const COUNT_OFFSET: usize = 4;
 const BIG_TIFF_VERSION: u8 = 43;
+/// EXIF defines about 150.
+const MOST_LISTED_TAGS: usize = 1024;
 
 /// One image file directory (TIFF 6.0, section 2).
 pub struct Directory<'a> {
@@ -42,7 +45,35 @@ impl<'a> Directory<'a> {
     }
 
     pub fn next(&self) -> Result<Option<Self>> {
-        let start = self.number_at(self.entries.end, self.word)?;
+        self.at(self.number_at(self.entries.end, self.word)?)
+    }
+
+    /// The one whose offset is a tag's value.
+    pub fn pointed_to_by(&self, tag: Tag) -> Result<Option<Self>> {
+        let Some(Values { size, bytes, .. }) = self.values(tag)? else { return Ok(None) };
+        self.at(bytes.get(..size).map_or(0, |digits| self.number(digits) as usize))
+    }
+
+    /// Each once.
+    pub fn tags(&self) -> BTreeSet<u16> {
+        let entries = self.entries.clone().step_by(self.entry_bytes()).take(MOST_LISTED_TAGS);
+        entries.map(|entry| self.number(&self.file[entry..][..2]) as u16).collect()
+    }
+
+    /// A tag's type, and its values in this machine's byte order. `None` if it has none.
+    pub fn native_bytes(&self, tag: Tag) -> Result<Option<(Type, Vec<u8>)>> {
+        let Some(Values { kind, size, bytes: bytes @ [_, ..] }) = self.values(tag)? else {
+            return Ok(None);
+        };
+        let mut bytes = memory::copied(bytes)?;
+        if self.order != ByteOrder::NATIVE {
+            let is_pair = matches!(kind, Type::RATIONAL | Type::SRATIONAL);
+            bytes.chunks_mut(if is_pair { size / 2 } else { size }).for_each(<[u8]>::reverse);
+        }
+        Ok(Some((kind, bytes)))
+    }
+
+    fn at(&self, start: usize) -> Result<Option<Self>> {
         if start == 0 {
             return Ok(None);
         }
@@ -79,23 +110,23 @@ impl<'a> Directory<'a> {
         Ok(self.numbers(tag)?.first().map_or(default, |&number| number as u64))
     }
 
-    /// Gives an edit that marks this page as BlackIsZero. For any other colour space the `tiff` crate
-    /// drops further channels or refuses the page; for this one it gives every sample as it is.
-    pub fn relabelling_as_grey(&self) -> impl FnOnce(&mut [u8]) + use<> {
-        let (entry, order) = (self.entry(Tag::PhotometricInterpretation), self.order);
+    /// Gives a place in the file, and the bytes that there mark this page as BlackIsZero. For any other
+    /// colour space the `tiff` crate drops further channels or refuses the page; for this one it gives
+    /// every sample as it is.
+    pub fn relabelling_as_grey(&self) -> (usize, Vec<u8>) {
+        let Some(entry) = self.entry(Tag::PhotometricInterpretation) else {
+            return (0, Vec::new());
+        };
         let fields = [
-            (TYPE_OFFSET, 2, Type::SHORT.to_u16()),
-            (COUNT_OFFSET, self.word, 1),
-            (COUNT_OFFSET + self.word, 2, PhotometricInterpretation::BlackIsZero.to_u16()),
+            (2, Type::SHORT.to_u16()),
+            (self.word, 1),
+            (2, PhotometricInterpretation::BlackIsZero.to_u16()),
         ];
-        move |file| {
-            let Some(entry) = entry else { return };
-            for (at, bytes, value) in fields {
-                let field = &mut file[entry + at..][..bytes];
-                field.fill(0);
-                field[if order == ByteOrder::Big { bytes - 1 } else { 0 }] = value as u8;
-            }
-        }
+        let field = |(bytes, value): (usize, u16)| {
+            let low = if self.order == ByteOrder::Big { bytes - 1 } else { 0 };
+            (0..bytes).map(move |place| if place == low { value as u8 } else { 0 })
+        };
+        (entry + TYPE_OFFSET, fields.into_iter().flat_map(field).collect())
     }
 
     /// Refuses a tag with more values than the file has bytes, for which the `tiff` crate would

@@ -11,8 +11,14 @@ mod samples;
 use htscope::{Depth, Result};
 
 use super::raster::{Raster, Shape};
-use page::Page;
+use super::windows::{Viewed, Window, only_whole};
+use chunks::Chunk;
+use compression::{ByteCoding, Compression};
+pub use directory::Directory;
+pub use page::Page;
 
+/// A compressed strip can be read only from its start.
+const CHUNKS_IN_BUDGET: u64 = 8;
 const SAVE_PLAINLY: &str = "save it as grey or RGB, uncompressed or with LZW, Deflate or ZSTD";
 
 pub fn shape(file: &[u8]) -> Result<Shape> {
@@ -20,13 +26,45 @@ pub fn shape(file: &[u8]) -> Result<Shape> {
     Ok(colour::final_shape(&page))
 }
 
-pub fn read(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
+pub fn read(file: Vec<u8>, _: Option<[u32; 2]>, max_memory: u64) -> Result<Raster> {
     let mut page = Page::read(&file)?;
-    let mut raster = samples::read(file, &page, max_memory)?;
+    let whole = Window {
+        corner: [0, 0],
+        size: [page.shape.width, page.shape.height].map(|it| it as usize),
+    };
+    let raster = samples::read(&mut &file[..], &page, whole, max_memory)?;
+    drop(file);
+    upright(interpreted(raster, &mut page, max_memory)?, page.orientation, max_memory)
+}
+
+pub fn page_for_windows(file: &[u8], max_memory: u64) -> Result<Page> {
+    let page = Page::read(file)?;
+    if (2..=8).contains(&page.orientation) {
+        return Err(only_whole("a TIFF that has to be turned upright"));
+    }
+    let is_large =
+        |chunk: Chunk| chunk.length.is_none_or(|it| it as u64 > max_memory / CHUNKS_IN_BUDGET);
+    if page.compression != Compression::Bytes(ByteCoding::None)
+        && page.chunks.present().any(is_large)
+    {
+        return Err(only_whole("a TIFF whose compressed strips are so large"));
+    }
+    Ok(page)
+}
+
+pub(super) fn read_window(
+    file: &mut dyn Viewed,
+    page: &mut Page,
+    window: Window,
+    max_memory: u64,
+) -> Result<Raster> {
+    interpreted(samples::read(file, page, window, max_memory)?, page, max_memory)
+}
+
+fn interpreted(mut raster: Raster, page: &mut Page, max_memory: u64) -> Result<Raster> {
     page.describe(&mut raster);
     let raster = narrowed(raster, page.recorded_depth, max_memory)?;
-    let raster = colour::as_grey_or_rgb(raster, &page, max_memory)?;
-    upright(raster, page.orientation, max_memory)
+    colour::as_grey_or_rgb(raster, page, max_memory)
 }
 
 /// Takes the depth that the range tags give, if the samples keep to it.

@@ -1,6 +1,6 @@
 //! What the tags of a TIFF's first page say.
 
-use htscope::{Depth, Error, Result};
+use htscope::{Depth, Error, Metadata, Result};
 use tiff::tags::{ExtraSamples, PhotometricInterpretation, SampleFormat, Tag};
 
 use super::chunks::Chunks;
@@ -48,7 +48,8 @@ pub struct Page {
     pub chunks: Chunks,
     first_extra: Option<ExtraSamples>,
     icc_profile: Option<Vec<u8>>,
-    metadata: Vec<&'static str>,
+    metadata: Metadata,
+    left_out: Vec<&'static str>,
     has_reduced_copies: bool,
 }
 
@@ -65,6 +66,8 @@ impl Page {
         };
         let profile = memory::copied(tags.bytes(Tag::IccProfile)?)?;
         let first_extra = tags.number_or(Tag::ExtraSamples, u64::MAX)?;
+        let orientation = tags.number_or(Tag::Orientation, 1)? as u16;
+        let (metadata, left_out) = metadata::read(tags, orientation);
         Ok(Self {
             colours: colours(tags, &shape, compression)?,
             compression,
@@ -73,21 +76,23 @@ impl Page {
             // A JPEG stream has a bit order of its own.
             has_reversed_bits: tags.number_or(Tag::FillOrder, 1)? == 2
                 && compression != Compression::Jpeg,
-            orientation: tags.number_or(Tag::Orientation, 1)? as u16,
+            orientation,
             recorded_depth: recorded_depth(tags, shape.depths[0]),
             chunks: Chunks::read(tags, &shape)?,
             first_extra: ExtraSamples::from_u16(first_extra as u16),
             icc_profile: Some(profile).filter(|profile| !profile.is_empty()),
-            metadata: metadata::kinds(tags),
+            metadata,
+            left_out,
             shape,
             has_reduced_copies,
         })
     }
 
-    /// Passes on what the tags say beyond the samples.
+    /// Passes on what the tags say beyond the samples. Only the first raster gets the profile and metadata.
     pub fn describe(&mut self, raster: &mut Raster) {
         raster.icc_profile = self.icc_profile.take();
-        raster.notices.extend(metadata_notice(&self.metadata));
+        raster.metadata = std::mem::take(&mut self.metadata);
+        raster.notices.extend(metadata_notice(&self.left_out));
         let is_rgb = matches!(self.colours, Colours::Rgb | Colours::YCbCr);
         let channels = self.shape.channels();
         raster.is_grey = matches!(self.colours, Colours::Grey | Colours::WhiteIsZero);

@@ -1,6 +1,7 @@
 //! Gathers a TIFF's strips or tiles into interleaved samples, whatever they mean.
 
-use std::io::{self, Cursor};
+use std::borrow::Cow;
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
 use htscope::{Error, Result};
 use tiff::TiffError;
@@ -14,50 +15,83 @@ use super::page::Page;
 use crate::files::packing::{ByteOrder, pack};
 use crate::files::read::damaged;
 use crate::files::read::raster::{Raster, check_memory, unpack_bits};
+use crate::files::read::windows::{Viewed, Window};
 use crate::memory;
 
 /// A JPEG's samples are held as coefficients too, if it is progressive.
 const JPEG_BYTES_PER_SAMPLE: u64 = 3;
 
-pub fn read(mut file: Vec<u8>, page: &Page, max_memory: u64) -> Result<Raster> {
-    let raster = Raster::blank(&page.shape, max_memory)?;
-    let mut canvas = Canvas { raster, page, values: Vec::new(), native: Vec::new() };
+/// An uncompressed strip is looked at in pieces of this size, since it can be the whole file.
+const PIECE_BYTES: usize = 4 << 20;
+
+pub fn read(file: &mut dyn Viewed, page: &Page, window: Window, max_memory: u64) -> Result<Raster> {
+    let raster = Raster::blank(
+        &page.shape.clone().with_size(Some(window.size.map(|it| it as u32))),
+        max_memory,
+    )?;
+    let mut canvas = Canvas { raster, window, page, values: Vec::new(), native: Vec::new() };
     // A row is held in up to three forms, of which the widest has four bytes a sample.
-    let row_samples = page.chunks.width as u64 * page.chunks.channels as u64;
-    check_memory(canvas.row_bytes(page.chunks.width) as u64, max_memory)?;
+    let (row_samples, row_bytes) = (
+        page.chunks.width as u64 * page.chunks.channels as u64,
+        canvas.row_bytes(page.chunks.width),
+    );
+    check_memory(row_bytes as u64, max_memory)?;
     memory::check_available(row_samples.saturating_mul(8))?;
+    let chunks = page.chunks.present().filter(|chunk| !chunk.rows_in(window).is_empty());
     match page.compression {
-        Compression::Bytes(coding) => {
-            undo_fill_order(&mut file, page);
-            for chunk in page.chunks.present() {
-                expand(&file, coding, &chunk, &mut canvas)?;
+        Compression::Bytes(ByteCoding::None) => {
+            for chunk in chunks {
+                let (wanted, step) = (chunk.rows_in(window), (PIECE_BYTES / row_bytes).max(1));
+                for first in wanted.clone().step_by(step) {
+                    let (offset, rows) = (
+                        chunk.offset.saturating_add(first.saturating_mul(row_bytes)),
+                        step.min(wanted.end - first),
+                    );
+                    // The geometry gives the length, and some writers state a wrong one.
+                    let piece =
+                        Chunk { offset, top: chunk.top + first, rows, length: None, ..chunk };
+                    expand(file.bytes(rows * row_bytes)?, ByteCoding::None, &piece, &mut canvas)?;
+                }
             }
         }
-        Compression::Jpeg | Compression::Fax4 => decode_pictures(file, &mut canvas, max_memory)?,
+        Compression::Bytes(coding) => {
+            for chunk in chunks {
+                expand(file.bytes(chunk.length.unwrap_or(0))?, coding, &chunk, &mut canvas)?;
+            }
+        }
+        Compression::Jpeg | Compression::Fax4 => {
+            let length = page
+                .chunks
+                .present()
+                .filter(|it| !it.rows_in(window).is_empty())
+                .flat_map(|it| it.length)
+                .fold(0, usize::saturating_add);
+            decode_pictures(file.bytes(length)?, chunks, &mut canvas, max_memory)?;
+        }
     }
     Ok(canvas.raster)
 }
 
-/// It spoils the tags, so they must have been read.
-fn undo_fill_order(file: &mut [u8], page: &Page) {
-    if page.has_reversed_bits {
-        file.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
-    }
-}
-
 fn expand(file: &[u8], coding: ByteCoding, chunk: &Chunk, canvas: &mut Canvas) -> Result<()> {
     let rest = file.get(chunk.offset..).unwrap_or_default();
-    // Without compression the geometry gives the length, and some writers state a wrong one.
-    let stated = chunk.length.filter(|_| coding != ByteCoding::None);
-    let whole = stated.and_then(|length| rest.get(..length));
+    let whole = chunk.length.and_then(|length| rest.get(..length));
     let cut_short = || Error::truncated(file.len(), "its samples");
     let mut row = vec![0; canvas.row_bytes(canvas.page.chunks.width)];
     let expected = row.len() as u64 * chunk.rows as u64;
-    let mut expanded = match coding.expand(whole.unwrap_or(rest), expected) {
-        Err(_) if stated.is_some() && whole.is_none() => return Err(cut_short()),
+    let mut stored = Cow::Borrowed(whole.unwrap_or(rest));
+    if canvas.page.has_reversed_bits {
+        let length = if coding == ByteCoding::None {
+            stored.len().min(expected as usize)
+        } else {
+            stored.len()
+        };
+        stored = memory::collected(stored[..length].iter().map(|byte| byte.reverse_bits()))?.into();
+    }
+    let mut expanded = match coding.expand(&stored, expected) {
+        Err(_) if chunk.length.is_some() && whole.is_none() => return Err(cut_short()),
         outcome => outcome?,
     };
-    for y in 0..chunk.rows {
+    for y in 0..chunk.rows_in(canvas.window).end {
         expanded.read_exact(&mut row).map_err(|error| match (whole, error.kind()) {
             (None, _) => cut_short(),
             (_, io::ErrorKind::UnexpectedEof) => {
@@ -71,19 +105,24 @@ fn expand(file: &[u8], coding: ByteCoding, chunk: &Chunk, canvas: &mut Canvas) -
 }
 
 /// For the compressions that code pictures and not bytes, which the `tiff` crate decodes.
-fn decode_pictures(mut file: Vec<u8>, canvas: &mut Canvas, max_memory: u64) -> Result<()> {
-    let (page, file_length) = (canvas.page, file.len());
-    let failed = |error| translate(error, file_length);
+fn decode_pictures(
+    file: &[u8],
+    chunks: impl Iterator<Item = Chunk>,
+    canvas: &mut Canvas,
+    max_memory: u64,
+) -> Result<()> {
+    let (page, failed) = (canvas.page, |error| translate(error, file.len()));
     if page.compression == Compression::Fax4 && page.chunks.width > u16::MAX.into() {
         return Err(Error::unsupported("a Fax4 TIFF over 65535 pixels wide", SAVE_PLAINLY));
     }
-    let tags = Directory::first(&file)?;
+    let tags = Directory::first(file)?;
     tags.check_counts()?;
-    tags.relabelling_as_grey()(&mut file);
-    let mut decoder =
-        Decoder::new(Cursor::new(file)).map_err(failed)?.with_limits(Limits::unlimited());
-    undo_fill_order(decoder.inner().get_mut(), page);
-    for chunk in page.chunks.present() {
+    let edited =
+        Edited { file: Cursor::new(file), edit: tags.relabelling_as_grey(), reverses_bits: false };
+    let mut decoder = Decoder::new(edited).map_err(failed)?.with_limits(Limits::unlimited());
+    // That would have spoilt the tags.
+    decoder.inner().reverses_bits = page.has_reversed_bits;
+    for chunk in chunks {
         let row_bytes = canvas.row_bytes(chunk.columns);
         // In every plane but the first, the crate also gives a tile's rows below the picture.
         let length = decoder.image_chunk_buffer_layout(chunk.index as u32).map_err(failed)?.len;
@@ -95,7 +134,7 @@ fn decode_pictures(mut file: Vec<u8>, canvas: &mut Canvas, max_memory: u64) -> R
         let mut rows = memory::zeroed(length)?;
         let mut frame = JpegFrame::default();
         if page.compression == Compression::Jpeg {
-            let coded = decoder.inner().get_ref().get(chunk.offset..).unwrap_or_default();
+            let coded = file.get(chunk.offset..).unwrap_or_default();
             frame = JpegFrame::of(coded);
             let (samples, copied) = (frame.samples(), chunk.length.unwrap_or(0).min(coded.len()));
             check_memory(samples, max_memory)?;
@@ -110,6 +149,35 @@ fn decode_pictures(mut file: Vec<u8>, canvas: &mut Canvas, max_memory: u64) -> R
     Ok(())
 }
 
+/// A file as the `tiff` crate is to see it.
+struct Edited<'a> {
+    file: Cursor<&'a [u8]>,
+    /// Bytes, after their place.
+    edit: (usize, Vec<u8>),
+    reverses_bits: bool,
+}
+
+impl Read for Edited<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (start, count) = (self.file.position() as usize, self.file.read(buffer)?);
+        for (place, &byte) in (self.edit.0..).zip(&self.edit.1) {
+            if let Some(own) = place.checked_sub(start).and_then(|it| buffer[..count].get_mut(it)) {
+                *own = byte;
+            }
+        }
+        if self.reverses_bits {
+            buffer[..count].iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+        }
+        Ok(count)
+    }
+}
+
+impl Seek for Edited<'_> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.file.seek(position)
+    }
+}
+
 fn translate(error: TiffError, file_length: usize) -> Error {
     match error {
         TiffError::IoError(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -122,9 +190,10 @@ fn translate(error: TiffError, file_length: usize) -> Error {
     }
 }
 
-/// The picture, as the chunks' rows fill it.
+/// A window of the picture, as the chunks' rows fill it.
 struct Canvas<'a> {
     raster: Raster,
+    window: Window,
     page: &'a Page,
     /// These two are kept from row to row, for their memory.
     values: Vec<i32>,
@@ -140,6 +209,9 @@ impl Canvas<'_> {
 
     /// Takes row `y` of a chunk, as it is stored.
     fn put_row(&mut self, chunk: &Chunk, y: usize, stored: &[u8]) {
+        if !chunk.rows_in(self.window).contains(&y) {
+            return;
+        }
         let Page { shape, chunks, byte_order, is_differenced, .. } = self.page;
         let (bits, bytes) = (shape.depths[0].bits, shape.bytes_per_sample());
         let mut row = &stored[..self.row_bytes(chunk.columns)];
@@ -151,9 +223,13 @@ impl Canvas<'_> {
         }
 
         let pixel_bytes = shape.channels() * bytes;
-        let first_pixel = (chunk.top + y) * shape.width as usize + chunk.left;
+        let Window { corner: [left, top], size: [width, _] } = self.window;
+        let columns = chunk.left.max(left)..(chunk.left + chunk.columns).min(left + width);
+        let row = &row[(columns.start - chunk.left) * chunks.channels * bytes..]
+            [..columns.len() * chunks.channels * bytes];
+        let first_pixel = (chunk.top + y - top) * width + columns.start - left;
         let picture = self.raster.image.as_bytes_mut();
-        let line = &mut picture[first_pixel * pixel_bytes..][..chunk.columns * pixel_bytes];
+        let line = &mut picture[first_pixel * pixel_bytes..][..columns.len() * pixel_bytes];
         if chunks.channels == shape.channels() {
             line.copy_from_slice(row);
         } else {

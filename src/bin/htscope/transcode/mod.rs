@@ -1,5 +1,7 @@
 //! The `transcode` command.
 
+mod stages;
+
 use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,8 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 use htscope::{
-    Backend, ContainerKind, FileBytes, JobStage, Label, PacketOrder, Result, Signature,
-    TranscodeInput, TranscodeOptions, Transcoded, Transcoder,
+    Backend, ContainerKind, JobStage, PacketOrder, Result, Signature, TranscodeOptions, Transcoder,
 };
 
 use super::arguments::Common;
@@ -17,24 +18,30 @@ use super::capture::Capture;
 use super::console::{self, Progress};
 use super::document::figures::size;
 use super::encode::{parse_dimensions, parse_order};
-use super::job::{JOB, close_down, step};
+use super::job::{JOB, close_down};
+use super::outlets::Outlets;
 use super::outputs::{Destination, OutputFormat};
-use super::pipeline::{Stages, run_batches};
-use super::{Failure, flags, inputs, memory};
-use crate::files::{Notice, ProtectedFiles, write_bytes};
+use super::pipeline::run_batches;
+use super::remote::{self, Remote};
+use super::sequence::FrameNumber;
+use super::{Failure, flags, inputs};
+use stages::{Bytes, File, Output, Pipeline};
 
 #[derive(Args)]
 pub struct TranscodeArguments {
-    /// JP2, JPH or DICOM files, bare codestreams, or folders of them
+    /// JP2, JPH or DICOM files, bare codestreams, folders of them, http(s) addresses, or -
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
-    /// A .jph file, a bare codestream (.j2c, .j2k, .jhc), a DICOM file (.dcm), or a folder
+    /// A .jph file, a bare codestream (.j2c, .j2k, .jhc), a DICOM file (.dcm), a folder, or -
     #[arg(short, long, value_name = "FILE|DIR")]
     output: PathBuf,
-    /// The format of the files written to a folder [default: each input's own kind]
+    /// The format of the files written to a folder or to - [default: each input's own kind]
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(Format::EXTENSIONS.iter().map(|known| known.0)))]
     format: Option<String>,
+    /// Take the codestreams that follow each other in a file as its frames, as is done for -
+    #[arg(long)]
+    sequence: bool,
     #[command(flatten)]
     layout: LayoutChanges,
 }
@@ -105,58 +112,83 @@ impl LayoutChanges {
 pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Result<(), Failure> {
     let setting_up = JOB.enter(JobStage::Start, None);
     let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
-    let destination =
-        Destination::<Format>::new(&arguments.output, arguments.format.as_deref(), several)?;
+    let destination = Destination::<Format>::new(
+        &arguments.output,
+        arguments.format.as_deref(),
+        several,
+        |_| false,
+    )?;
     let options = arguments.layout.apply(common.transcode_options());
     // A flag that no input could take is wrong usage, which a missing GPU is not.
     Transcoder::new(options.clone().backend(Backend::Cpu))
         .map_err(|error| Failure::Usage(error.worded(flags::running())))?;
     let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
-    let mut outputs = Vec::from_iter(
-        destination.paths(&inputs)?.into_iter().map(|path| (path, destination.format.0)),
-    );
-    if arguments.format.is_none() && outputs[0].0 != arguments.output {
-        keep_kinds(&inputs, &mut outputs)?;
+    let (mut paths, keeps_kinds) = (destination.paths(&inputs)?, arguments.format.is_none());
+    // Standard output has no name that its content would have to suit.
+    let kind = Some(destination.format.0)
+        .filter(|_| !(keeps_kinds && inputs::is_standard_stream(&arguments.output)));
+    let mut kinds = vec![kind; inputs.len()];
+    if keeps_kinds && destination.is_folder() {
+        keep_kinds(&inputs, &mut paths, &mut kinds)?;
     }
-    let paths = Vec::from_iter(outputs.iter().map(|(path, _)| path.clone()));
-    let protected = ProtectedFiles::new(&inputs, &paths)?;
-    let (max_memory, sizes) = (common.max_memory, Mutex::default());
-    let pipeline = Pipeline { inputs, outputs, protected, max_memory, sizes };
+    let (outlets, max_memory, sizes) =
+        (Outlets::new(&inputs, paths)?, common.max_memory, Mutex::default());
+    let pipeline =
+        Pipeline { inputs, kinds, outlets, is_sequence: arguments.sequence, max_memory, sizes };
     let mut transcoder = Transcoder::new(options)?;
     destination.prepare()?;
     drop(setting_up);
 
     let mut progress = Progress::new(pipeline.inputs.len());
-    let (capture, mut left) = (Capture::new(common), pipeline.inputs.len());
-    run_batches(&pipeline, common, &mut progress, |files| {
-        left = left.saturating_sub(files.len());
-        transcoder.expect_later_calls(left / files.len().max(1));
-        let outputs = capture.run_batch(files.len(), || {
-            let mut inputs = files
-                .iter()
-                .map(|(file, kind, label)| TranscodeInput::new(file).container(*kind).label(label));
-            match several {
-                true => transcoder.transcode_batch(inputs),
-                false => Vec::from_iter(inputs.next().map(|only| transcoder.transcode(only))),
+    let capture = Capture::new(common);
+    run_batches(&pipeline, None, common, &mut progress, |files, later_calls| {
+        transcoder.expect_later_calls(later_calls);
+        let whole = Vec::from_iter(files.iter().filter_map(|file| pipeline.whole(file)));
+        let outputs = capture.run_batch(whole.len(), || match &whole[..] {
+            [] => Vec::new(),
+            [only] if !several && files[0].frame.is_none() => {
+                vec![transcoder.transcode(only.clone())]
             }
+            _ => transcoder.transcode_batch(whole.iter().cloned()),
         });
-        let lengths = files.iter().map(|(file, ..)| file.len() as u64);
-        Ok(outputs.into_iter().zip(lengths).map(|(file, length)| Ok((file?, length))).collect())
+        let mut outputs = outputs.into_iter();
+        let mut code = |file: &File| {
+            let output = match &file.bytes {
+                Bytes::Whole(_) => Output::Whole(outputs.next().expect("each file has a result")?),
+                Bytes::ByRange(source) => pipeline.run_in_tiles(file, source, &mut transcoder)?,
+            };
+            Result::Ok((output, file.length, file.frame))
+        };
+        Ok(files
+            .iter()
+            .map(|file| code(file).map_err(|it| it.prefixed(&FrameNumber::prefix(file.frame))))
+            .collect())
     })?;
     close_down(transcoder);
     let sizes = pipeline.sizes.into_inner().unwrap_or_else(PoisonError::into_inner);
-    if sizes.files > 0 {
-        progress.suspend(|| console::notice(sizes));
-    }
+    progress.suspend(|| sizes.tell());
     progress.finish()
 }
 
 /// Of the files that have been written.
 #[derive(Default)]
-struct Sizes {
+pub struct Sizes {
     files: u64,
     before: u64,
     after: u64,
+}
+
+impl Sizes {
+    pub fn add(&mut self, before: u64, after: u64) {
+        (self.files, self.before, self.after) =
+            (self.files + 1, self.before + before, self.after + after);
+    }
+
+    pub fn tell(&self) {
+        if self.before > 0 {
+            console::notice(self);
+        }
+    }
 }
 
 impl fmt::Display for Sizes {
@@ -173,14 +205,17 @@ impl fmt::Display for Sizes {
 /// In a folder, a codestream stays bare, and a DICOM file keeps its name, to which others may refer.
 fn keep_kinds(
     inputs: &[PathBuf],
-    outputs: &mut [(PathBuf, ContainerKind)],
+    paths: &mut [PathBuf],
+    kinds: &mut [Option<ContainerKind>],
 ) -> std::result::Result<(), Failure> {
     let mut taken = HashSet::new();
-    for (input, (path, kind)) in inputs.iter().zip(outputs) {
-        *kind = kind_of(input).unwrap_or(*kind);
+    for ((input, path), kind) in inputs.iter().zip(paths).zip(kinds) {
+        *kind = kind_of(input).or(*kind);
         match *kind {
-            ContainerKind::Dicom => path.set_file_name(input.file_name().unwrap_or_default()),
-            ContainerKind::Codestream => *path = path.with_extension("j2c"),
+            Some(ContainerKind::Dicom) => {
+                path.set_file_name(remote::shown(input).file_name().unwrap_or_default())
+            }
+            Some(ContainerKind::Codestream) => *path = path.with_extension("j2c"),
             _ => {}
         }
         if !taken.insert(path.clone()) {
@@ -194,66 +229,10 @@ fn keep_kinds(
 }
 
 fn kind_of(input: &Path) -> Option<ContainerKind> {
-    // A pipe cannot be read twice.
-    let start = input.is_file().then(|| inputs::read_start(input))?.ok()?;
-    Signature::of(&start).container()
-}
-
-struct Pipeline {
-    inputs: Vec<PathBuf>,
-    /// One for each input.
-    outputs: Vec<(PathBuf, ContainerKind)>,
-    protected: ProtectedFiles,
-    max_memory: u64,
-    sizes: Mutex<Sizes>,
-}
-
-impl Stages for Pipeline {
-    type Loaded = (FileBytes, ContainerKind, Label);
-    type Unpacked = Self::Loaded;
-    /// With the length of its input.
-    type Coded = (Transcoded, u64);
-
-    fn inputs(&self) -> &[PathBuf] {
-        &self.inputs
-    }
-
-    fn bytes_to_load(&self, index: usize) -> u64 {
-        inputs::length(&self.inputs[index])
-    }
-
-    fn load(&self, index: usize) -> Result<(Self::Loaded, u64)> {
-        let (path, label) = (&self.inputs[index], Label::new(&self.inputs[index]));
-        // If the file is mapped, the transcoder can refuse it by its header, and no more is read.
-        let may_be_refused = memory::for_transcoding(inputs::length(path)) > self.max_memory;
-        let file =
-            step(JobStage::Read, &label, || inputs::open(path, may_be_refused, self.max_memory))?;
-        // All of it will be looked at, so even a mapped file comes into memory.
-        let bytes = file.len() as u64;
-        Ok(((file, self.outputs[index].1, label), bytes))
-    }
-
-    fn split(&self, loaded: Self::Loaded) -> (impl Iterator<Item = (Self::Loaded, u64)>, u64) {
-        // The output is about as long as the input.
-        let bytes = loaded.0.len() as u64;
-        (std::iter::once((loaded, bytes)), 1)
-    }
-
-    fn working_bytes(&self, (file, ..): &Self::Loaded) -> u64 {
-        memory::for_transcoding(file.len() as u64) - file.len() as u64
-    }
-
-    fn unpack(&self, loaded: Self::Loaded) -> Result<Self::Unpacked> {
-        Ok(loaded)
-    }
-
-    fn write(&self, index: usize, (file, input_bytes): Self::Coded) -> Result<Vec<Notice>> {
-        let (path, label) = (&self.outputs[index].0, Label::new(&self.inputs[index]));
-        step(JobStage::Write, &label, || write_bytes(&file.bytes, path, &self.protected))?;
-        let mut sizes = self.sizes.lock().unwrap_or_else(PoisonError::into_inner);
-        sizes.files += 1;
-        sizes.before += input_bytes;
-        sizes.after += file.bytes.len() as u64;
-        Ok(file.warnings.iter().map(|warning| warning.worded(flags::running()).into()).collect())
-    }
+    let start = match Remote::open(input).ok()? {
+        Some(remote) => remote.start(),
+        // A pipe cannot be read twice.
+        None => input.is_file().then(|| inputs::read_start(input))?,
+    };
+    Signature::of(&start.ok()?).container()
 }

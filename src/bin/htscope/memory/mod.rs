@@ -1,14 +1,14 @@
 //! Turns a shortage of memory into an error, and says when the process has passed its budget.
 
+mod allocation;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-pub use htscope::check_memory_available as check_available;
-use htscope::{Error, Result, memory_under_caps};
+use htscope::{Result, memory_under_caps};
 
+pub use self::allocation::{SHORTAGE_REMEDY, check_available, collected, copied, zeroed};
 use crate::arguments::Common;
 use crate::{console, process_status, threads};
-
-pub const SHORTAGE_REMEDY: &str = "free some memory, or raise the process's limit on it";
 
 /// What the program itself, its stacks and its buffers may take beyond the budget.
 const ALLOWANCE: u64 = 32_000_000;
@@ -42,29 +42,6 @@ pub fn for_transcoding(file_bytes: u64) -> u64 {
 
 fn codec_bytes(threads: usize) -> u64 {
     CODEC_BYTES + threads::count(threads) as u64 * CODEC_BYTES_PER_THREAD
-}
-
-pub fn zeroed(length: usize) -> Result<Vec<u8>> {
-    check_available(length as u64)?;
-    bytemuck::try_zeroed_vec(length).map_err(|()| shortage(length as u64))
-}
-
-pub fn copied(bytes: &[u8]) -> Result<Vec<u8>> {
-    collected(bytes.iter().copied())
-}
-
-pub fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
-    let (mut list, count) = (Vec::new(), items.len());
-    let bytes = count.saturating_mul(size_of::<T>()) as u64;
-    check_available(bytes)?;
-    list.try_reserve_exact(count).map_err(|_| shortage(bytes))?;
-    list.extend(items);
-    Ok(list)
-}
-
-fn shortage(bytes: u64) -> Error {
-    let cause = format!("the work needs another {bytes} bytes, more than the system can give");
-    Error::out_of_memory(cause, SHORTAGE_REMEDY)
 }
 
 /// Notes that the process holds at least this much, for where its memory cannot be measured.

@@ -1,0 +1,25 @@
+//! A codestream's own components, one after another with no header.
+
+use std::io::{self, SeekFrom};
+
+use super::packing::{ByteOrder, plane, write_plane};
+use super::{Banded, Out};
+
+/// A sample has one byte, or two in little-endian order.
+pub fn write_raw(out: &mut dyn Out, image: &mut Banded) -> io::Result<()> {
+    let (bytes, mut end) = (image.format.bytes_per_sample(), out.stream_position()?);
+    // Where each component goes on.
+    let mut places = Vec::from_iter(image.format.components.iter().map(|component| {
+        let length = u64::from(component.width) * u64::from(component.height) * bytes as u64;
+        end += length;
+        end - length
+    }));
+    image.for_each(|band| {
+        for (index, place) in places.iter_mut().enumerate() {
+            out.seek(SeekFrom::Start(*place))?;
+            write_plane(out, plane(band, index), bytes, ByteOrder::Little)?;
+            *place = out.stream_position()?;
+        }
+        Ok(())
+    })
+}
