@@ -133,6 +133,33 @@ def part1_workloads(seed: int) -> Path:
     return folder
 
 
+def slide_tiles(seed: int) -> Path:
+    """Return a folder with the Part 1 slide tiles in `rgb`, and as YCbCr 4:2:2 in `ycbcr`."""
+    import numpy as np
+
+    from .slides import as_ycbcr
+
+    originals = part1_workloads(seed)
+    folder, programs = originals.with_name(f"{originals.name}-slides"), openjpeg() / "bin"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
+            made, raw = Path(scratch, "tiles"), Path(scratch, "planes.raw")
+            shutil.copytree(originals / "part1-slide-tiles", made / "rgb")
+            (made / "ycbcr").mkdir()
+            for tile in (made / "rgb").iterdir():
+                run([programs / "opj_decompress", "-i", tile, "-o", raw])
+                rgb = np.fromfile(raw, np.uint8).reshape(3, 256, 256).transpose(1, 2, 0)
+                y, cb, cr = as_ycbcr(rgb).transpose(2, 0, 1)
+                raw.write_bytes(b"".join(plane.tobytes() for plane in (y, cb[:, ::2], cr[:, ::2])))
+                ratio = rgb.size / tile.stat().st_size
+                flags = f"-F 256,256,3,8,u@1x1:2x1:2x1 -mct 0 -I -r {ratio:.3f}".split()
+                run(
+                    [programs / "opj_compress", "-i", raw, "-o", made / "ycbcr" / tile.name, *flags]
+                )
+            made.rename(folder)
+    return folder
+
+
 def encoder_references(htscope: Path, workloads: Path) -> Path:
     """Return a folder with OpenJPH's figures for these workloads, and the photographs."""
     inputs = [*sorted(workloads.glob("*/*")), Path(encoder_quality.__file__)]

@@ -178,8 +178,10 @@ def main() -> int:
         _pack_wgpu(pack, arguments.seed)
     if "findings" in parts or "compare" in parts:
         pack.add_tree(fetch.workloads(arguments.seed), "workloads")
-    if "python" in parts or "neighbours" in parts:
+    if {"python", "neighbours", "slides"} & set(parts):
         _pack_python(pack, arguments.seed)
+    if "slides" in parts:
+        pack.add_tree(fetch.slide_tiles(arguments.seed), "slide-tiles")
     pack.finish(parts)
 
     size = sum((pack.folder / name).stat().st_size for name in pack.stamps)

@@ -325,6 +325,26 @@ def neighbours(root: Path) -> Verdict:
     return Verdict(result.status == 0, result.tail(1), result.tail(40))
 
 
+def slides(root: Path) -> Verdict:
+    """Time patches, and test slides, migration and series with the GPU."""
+    tree = root / "python-check"
+    env: dict[str, str | Path] = {
+        "HTSCOPE_REQUIRE_CUDA": "1",
+        "HTSCOPE_TESTDATA": root / "testdata",
+        "HTSCOPE_BIN": root / "bin/htscope",
+        "PYTHONPATH": os.pathsep.join([str(tree / "python"), *sys.path]),
+    }
+    files = [f"tests/python/test_{name}.py" for name in ("slides", "migrate", "series", "pictures")]
+    commands: list[Command] = [
+        ["benches/python/patches.py", root / "slide-tiles"],
+        ["-m", "pytest", "--quiet", "--tb=short", "-rs", "-k", "not dask", *files],
+    ]
+    results = [attempt([sys.executable, *each], env, tree, TIME_LIMIT_S) for each in commands]
+    details = "\n".join([_machine(root), *(result.tail(80) for result in results)])
+    figures = "; ".join(result.tail(1) for result in results)
+    return Verdict(all(result.status == 0 for result in results), figures, details)
+
+
 def start_building_peers(
     root: Path, arguments: argparse.Namespace, pool: ThreadPoolExecutor
 ) -> dict[str, Future[Path]]:

@@ -30,6 +30,7 @@ PARTS = (
     "compare",
     "python",
     "neighbours",
+    "slides",
 )
 PARTS_WITH_PEERS = {"bench", "part1", "scaling"}
 CONTENTS = "contents.json"
@@ -47,6 +48,7 @@ LAST_PARTS = {
     "compare": gpu_parts.compare,
     "python": gpu_parts.python,
     "neighbours": gpu_parts.neighbours,
+    "slides": gpu_parts.slides,
 }
 
 

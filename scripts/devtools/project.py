@@ -50,7 +50,9 @@ def build_tests() -> dict[str, Path]:
     """Return the library's, the command's and the integration tests' programs, by name."""
     return {
         _test_name(each["target"]): Path(each["executable"])
-        for each in _executables("test", "--no-run", "--lib", "--bins", "--test", "*")
+        for each in _executables(
+            "test", "--workspace", "--no-run", "--lib", "--bins", "--test", "*"
+        )
         if each["profile"]["test"]
     }
 

@@ -20,7 +20,7 @@ def main(folder: Path) -> None:
     levels = slides.pyramid(picture, 2)
 
     def code(tile: slides.Picture) -> bytes:
-        return bytes(imagecodecs.jpeg2k_encode(tile, codecformat="j2k"))
+        return bytes(imagecodecs.jpeg2k_encode(tile.copy(), codecformat="j2k"))
 
     slides.write_svs(folder / "rgb.svs", levels, 16, code, icc_profile=bytes(132))
     slides.write_svs(folder / "big.svs", levels, 16, code, slides.APERIO_YCBCR, bigtiff=True)
@@ -48,7 +48,9 @@ def main(folder: Path) -> None:
     exif = Image.Exif()
     exif[274], exif.get_ifd(34665)[36867] = 6, "2020:01:02 03:04:05"
     for extension in ("png", "tiff", "ppm", "jp2"):
-        Image.fromarray(picture).save(folder / f"described.{extension}", exif=exif.tobytes(), dpi=(300, 300))
+        Image.fromarray(picture).save(
+            folder / f"described.{extension}", exif=exif.tobytes(), dpi=(300, 300)
+        )
     array = io.BytesIO()
     np.save(array, picture)
     (folder / "array.npy").write_bytes(array.getvalue())

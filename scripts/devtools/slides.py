@@ -29,11 +29,13 @@ def pyramid(base: Picture, count: int) -> list[Picture]:
 
 
 def tiles_of(level: Picture, side: int, code: Coder) -> Iterator[bytes]:
-    padding = [(0, -length % side) for length in level.shape[:2]]
-    padded = np.pad(level, [*padding, (0, 0)], mode="edge")
-    for y in range(0, padded.shape[0], side):
-        for x in range(0, padded.shape[1], side):
-            yield code(np.ascontiguousarray(padded[y : y + side, x : x + side]))
+    for y in range(0, level.shape[0], side):
+        for x in range(0, level.shape[1], side):
+            tile = level[y : y + side, x : x + side]
+            padding = [(0, side - length) for length in tile.shape[:2]]
+            yield code(
+                tile if tile.shape[:2] == (side, side) else np.pad(tile, [*padding, (0, 0)], "edge")
+            )
 
 
 def write_svs(

@@ -204,8 +204,7 @@ impl<'a> Picture<'a> {
             channel.read([origin[0], origin[1] + y], &mut row[index..], count);
         }
         if let Some(depths) = self.sycc_depths {
-            let coding = self.colour.ycc;
-            row.chunks_exact_mut(count).for_each(|pixel| sycc::to_rgb(pixel, depths, coding));
+            sycc::to_rgb(row, count, depths, self.colour.ycc);
         }
         if let Some(scaling) = self.lab_scaling {
             row.chunks_exact_mut(count).for_each(|pixel| scaling.apply(pixel));

@@ -95,8 +95,18 @@ impl<'a> Plane<'a> {
                 _ => spread(line, row, stride),
             }
         } else {
-            for (place, x) in row.iter_mut().step_by(stride).zip(x..=u32::MAX) {
-                *place = line[sample_at(0, x) * sample_stride].into();
+            // As `sample_at`, without its division for each pixel.
+            let (step, last) = (u32::from(subsampling[0]), width as usize - 1);
+            let (first_cell, mut cell, mut phase) =
+                (self.origin[0].div_ceil(step), x / step, x % step);
+            for pixel in row.chunks_mut(stride) {
+                pixel[0] = line
+                    [(cell.saturating_sub(first_cell) as usize).min(last) * sample_stride]
+                    .into();
+                phase += 1;
+                if phase == step {
+                    (cell, phase) = (cell.saturating_add(1), 0);
+                }
             }
         }
     }

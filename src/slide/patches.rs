@@ -16,7 +16,7 @@ use crate::io::Gather;
 use crate::limits::check_memory;
 use crate::memory;
 use crate::plan::wanted_area;
-use crate::profile::{JobSpan, JobStage, Region};
+use crate::profile::{JobProfile, JobSpan, JobStage, Region};
 use crate::runtime::lock;
 
 /// A batch has at most so many tiles, and so many bytes of them.
@@ -191,6 +191,10 @@ impl<'a> Fetched<'a> {
                 let own = places.iter().flatten().filter(|place| place.file == number);
                 let ranges =
                     file.cover(sorted(own.flat_map(|place| place.ranges.clone()).collect()));
+                // A remote source counts its own requests, which take more than these bytes.
+                if file.remoteness().is_none() {
+                    JobProfile::current().count_bytes(ranges.len as u64, 0);
+                }
                 Ok((FrameBytes::Joined(file.gather(&ranges)?.into()), Some(ranges)))
             });
         Self { files: files.collect(), places }

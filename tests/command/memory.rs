@@ -75,6 +75,22 @@ fn an_image_that_fits_only_without_its_file_decodes_within_the_budget() {
 }
 
 #[test]
+fn a_budget_that_could_not_be_kept_gets_one_warning() {
+    // The pixels and their coefficients fit. That noise does not compress shows only afterwards.
+    let (sandbox, mut state) = (Sandbox::with(&[]), 1u32);
+    let noise = std::iter::repeat_with(|| {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        (state >> 24) as u8
+    });
+    let header = b"P5 6000 6000 255\n".iter().copied();
+    sandbox.write("noise.pgm", &Vec::from_iter(header.chain(noise.take(36_000_000))));
+    let line = "encode noise.pgm -o noise.jph --backend cpu --threads 2 --max-memory 82MB";
+    let said = sandbox.run(line).succeeds().stderr;
+    assert!(said.starts_with("warning: the memory budget of 82000000 bytes"), "{said}");
+    assert_eq!(said.lines().count(), 1);
+}
+
+#[test]
 fn a_series_larger_than_the_budget_is_read_frame_by_frame() {
     let (sandbox, frame) = (Sandbox::with(&["noise-rgb16"]), read(&named("noise-rgb16")));
     let count = 6_000_000 / frame.len();

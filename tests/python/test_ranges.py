@@ -141,7 +141,8 @@ def fetch(server, folder, region=REGION, **keywords):
 
 
 @needs_command
-@pytest.mark.parametrize("tile", [256, 512] if IS_WHOLE else [256])
+@pytest.mark.skipif(not IS_WHOLE, reason="needs HTSCOPE_WHOLE_SWEEPS")
+@pytest.mark.parametrize("tile", [256, 512])
 def test_a_region_of_100_mb_takes_six_requests_and_three_percent(tile, tmp_path):
     picture = np.tile(noise((1440, 1440, 3)), (4, 4, 1))
     content = htscope.encode(picture, tile=(tile, tile), tlm=True, container="jph", backend="cpu")
@@ -159,6 +160,7 @@ def test_a_region_of_100_mb_takes_six_requests_and_three_percent(tile, tmp_path)
 
 
 PASSING = {
+    "none": lambda _: None,
     "cut": lambda number: "cut" if number in (0, 2, 3) else None,
     "busy": lambda number: 503 if number in (0, 2, 3) else None,
     "redirect": lambda _: "redirect",
@@ -173,6 +175,7 @@ def test_a_server_with_passing_faults_gives_the_right_pixels(fault, picture, con
     with serving(content, PASSING[fault]) as server:
         fetch(server, tmp_path)
     assert_same(np.load(tmp_path / "a.npy"), cut(picture))
+    assert fault != "none" or (len(server.requests) <= 3 and server.bytes_sent < len(content) / 8)
 
 
 @needs_command

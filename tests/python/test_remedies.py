@@ -68,7 +68,10 @@ OVER_THE_BUDGET = {
         "raise max_memory",
     ),
     "transcode": (lambda **options: htscope.transcode(SMALL, **options), "raise max_memory"),
-    "read_series": (lambda **options: htscope.read_series(SERIES, **options), "raise max_memory"),
+    "read_series": (
+        lambda **options: htscope.read_series(SERIES, **options),
+        "raise max_memory, or use reduce",
+    ),
     "pydicom": (through_pydicom, "raise max_memory"),
     "dask.read_image": (
         lambda **options: htscope.dask.read_image(SMALL, **options),
@@ -98,6 +101,7 @@ def test_the_librarys_settings_are_named_only_for_functions_that_have_them():
         r"([A-Z][\w |]+) =>(.*?)(?=\n {12}\S[\w |]* =>)", table.partition("\n}")[0], re.S
     )
     functions = {"Decode": htscope.decode, "Encode": htscope.encode, "Transcode": htscope.transcode}
+    functions |= {"Slide": htscope.Slide.read, "Migrate": htscope.encode_dataset}
     checked = set()
     for settings, condition in arms:
         named = set(re.findall(r"Self::(\w+)", condition))

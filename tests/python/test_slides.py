@@ -12,7 +12,6 @@ import tifffile
 from PIL import Image, ImageCms
 
 import htscope
-import htscope.dask
 from devtools import slides
 from support import BACKENDS, RGB, assert_same, command, needs_command, needs_cuda, smooth
 
@@ -24,7 +23,7 @@ PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
 def part1(tile, **options):
-    return imagecodecs.jpeg2k_encode(tile, codecformat="j2k", **options)
+    return imagecodecs.jpeg2k_encode(tile.copy(), codecformat="j2k", **options)
 
 
 def as_ycbcr(tile):
@@ -126,7 +125,7 @@ def test_a_shared_tile_is_decoded_once(lossless):
     with htscope.profile() as profile:
         patches = htscope.Slide(lossless).read_batch(np.array(regions), layout="planar")
     assert [report["image_count"] for report in profile.reports] == [2]
-    assert profile.jobs[0]["path"] == "read_slide"
+    assert profile.jobs[0]["path"] == "read_slide" and profile.jobs[0]["bytes_read"] > 0
     for patch, (x, *_) in zip(patches, regions, strict=True):
         assert_same(patch, LEVELS[0][3:23, x : x + 20].transpose(2, 0, 1))
 
@@ -166,6 +165,8 @@ def test_a_slide_is_pickled_and_notices_a_change(lossless, tmp_path):
 
 
 def test_dask_opens_slides(written):
+    import htscope.dask
+
     path, slide = written[0], htscope.Slide(written[0])
     image = htscope.dask.read_image(path, chunks=100)
     assert_same(image.compute(scheduler="threads"), slide.read((0, 0, 360, 280)))

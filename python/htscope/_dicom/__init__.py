@@ -1,6 +1,5 @@
 """DICOM through pydicom 3, which is imported only when one of these is called."""
 
-import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, overload
 
@@ -8,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._decoder import DeviceImage, HostImage
-from .._errors import InputError
 from .._native import Job
 from .._options import MigrateOptions, RunOptions, require_run_options
 from .._profile import run_job
@@ -18,8 +16,6 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
     Instances = Path | Dataset | Iterable[Path | Dataset]
-
-MOST_LEVELS = 32
 
 
 class Geometry(NamedTuple):
@@ -125,8 +121,6 @@ def read_series(
         options: as for `Decoder`.
     """
     require_run_options(options)
-    if not 0 <= operator.index(reduce) <= MOST_LEVELS:
-        raise InputError(f"reduce={reduce} is not possible; give 0 to {MOST_LEVELS}")
 
     def read(job: Job) -> Any:
         job.during("start", _import_series_modules)
@@ -137,7 +131,6 @@ def read_series(
         found, slices, header = job.during(
             "read", lambda: list_slices(instances, sort, rescale, geometry)
         )
-        placement = geometry_of(found, slices, reduce) if geometry else None
 
         def convert() -> Any:
             if to_device and not rescale:
@@ -147,7 +140,7 @@ def read_series(
             return upload(volume, options) if to_device else volume
 
         volume = job.during("convert", convert)
-        return (volume, placement) if geometry else volume
+        return (volume, geometry_of(found, slices, reduce)) if geometry else volume
 
     return run_job("read_series", read)
 

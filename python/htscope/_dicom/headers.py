@@ -95,7 +95,7 @@ def _read_all(
     unusual = [*FUNCTIONAL_GROUPS, *(TABLES if wants_details else [])]
     groups = [*shared_keywords, "TransferSyntaxUID"], list(NUMERIC), unusual
     summaries = iter(slice_headers(names, *([int(Tag(it)) for it in group] for group in groups)))
-    wanted = [*shared_keywords, *NUMERIC, *unusual, "SOPClassUID"]
+    wanted = [*shared_keywords, *NUMERIC, *unusual, "SOPClassUID", "SOPInstanceUID"]
     folder = None if all(map(os.path.isabs, names)) else Path.cwd()
     known: dict[bytes, dict[str, Any]] = {}
     for number, each in enumerate(listed):
@@ -137,7 +137,9 @@ def _header_of(path: str, name: str, wanted: list[str]) -> Dataset | None:
             # Values are converted when they are first used, and damage gives errors of any class.
             list(header.file_meta), list(header)
             int(header.get("NumberOfFrames") or 1), float(header.get("InstanceNumber") or 0)
-            is_image = bool(file.read(1)) or _is_of_image_class(header)
+            # A file that is cut short before the instance's UID may have only a part of its class's.
+            is_cut = "SOPInstanceUID" not in header
+            is_image = bool(file.read(1)) or is_cut or _is_of_image_class(header)
         except MemoryError:
             raise
         except Exception as error:

@@ -1,5 +1,6 @@
 """Decodes slices into one array, with the values that pydicom would give them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -20,6 +21,7 @@ from .._options import RunOptions
 from .._source import Request, Source, info, name_of
 from .samples import check_fits, ict_as_rgb, interleave
 
+MOST_LEVELS = 32
 LACKING = ("region", "layers", "frame", "layout")
 CONVERTED_COLOURS = ("YBR_ICT", "YBR_FULL", "YBR_FULL_422")
 
@@ -51,6 +53,8 @@ class SliceFormat(NamedTuple):
         return (self.rows, self.columns, self.samples)[: 2 if self.samples == 1 else 3]
 
     def reduced(self, times: int) -> "SliceFormat":
+        if not 0 <= operator.index(times) <= MOST_LEVELS:
+            raise InputError(f"reduce={times} is not possible; give 0 to {MOST_LEVELS}")
         return self._replace(rows=-(-self.rows >> times), columns=-(-self.columns >> times))
 
     @property
@@ -141,7 +145,7 @@ def _fill(decoder: Decoder, slices: list[Slice], volume: NDArray[Any] | DeviceAr
 def _decode_coded(
     slices: Sequence[Slice], stated: SliceFormat, options: RunOptions, reduce: int
 ) -> NDArray[Any]:
-    slices, header = _ready(slices, reduce), stated.reduced(reduce)
+    header, slices = stated.reduced(reduce), _ready(slices, reduce)
     if not _is_coded_as_stated(slices[0], stated):
         return _decode_and_convert(slices, header, options)
     volume = np.empty((len(slices), *header.shape), header.dtype)

@@ -158,7 +158,12 @@ def _lazy(
 
 
 def read_series(
-    instances: "Instances", *, chunks: int = 32, sort: bool = True, **options: Unpack[RunOptions]
+    instances: "Instances",
+    *,
+    chunks: int = 32,
+    sort: bool = True,
+    reduce: int = 0,
+    **options: Unpack[RunOptions],
 ) -> da.Array:
     """Return what `htscope.read_series` would, as a lazy array with `chunks` slices in a batch.
 
@@ -174,8 +179,8 @@ def read_series(
     _, slices, header = list_slices(instances, sort)
 
     def lazy(batch: list[Any]) -> Any:
-        task = dask.delayed(partial(decode_volume, batch, header, options))()
-        return da.from_delayed(task, (len(batch), *header.shape), header.dtype)
+        task = dask.delayed(partial(decode_volume, batch, header, options, reduce))()
+        return da.from_delayed(task, (len(batch), *header.reduced(reduce).shape), header.dtype)
 
     batches = [slices[first : first + chunks] for first in range(0, len(slices), chunks)]
     volume: da.Array = da.concatenate([lazy(batch) for batch in batches])
