@@ -3,13 +3,16 @@
 mod comparing;
 mod encoding;
 mod files;
+mod outcome;
 mod progressive;
+mod sighting;
+mod task;
 mod trees;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-pub use self::files::{MigratedFile, MigrationOutcome};
+pub use self::outcome::{MigratedFile, MigrationOutcome};
 pub use self::trees::Trees;
 use crate::codec::{
     Decoder, DecoderOptions, Encoder, EncoderOptions, Rate, TranscodeInput, TranscodeOptions,

@@ -28,9 +28,19 @@ needs_cuda = pytest.mark.skipif(
 needs_simulator = pytest.mark.skipif(not SIMULATED, reason="needs scripts/with-cuda-sim")
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus in {CORPUS}")
 needs_command = pytest.mark.skipif(not COMMAND.exists(), reason=f"{COMMAND} has not been built")
+needs_whole_sweep = pytest.mark.skipif(not IS_WHOLE, reason="needs HTSCOPE_WHOLE_SWEEPS")
 IO_COUNTERS = Path("/proc/self/io")
 counts_reads = pytest.mark.skipif(not IO_COUNTERS.exists(), reason=f"needs {IO_COUNTERS}")
 BACKENDS = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+
+def sample(cases, count):
+    """As parameters, of which only the first `count` run unless the sweep is whole."""
+    values = [case if isinstance(case, tuple) else (case,) for case in cases]
+    return [
+        pytest.param(*each, marks=needs_whole_sweep if number >= count else ())
+        for number, each in enumerate(values)
+    ]
 
 
 def needs_program(name):

@@ -8,12 +8,13 @@ import tifffile
 from PIL import Image
 
 from support import (
-    IS_WHOLE,
     assert_same,
     command,
     needs_command,
+    needs_whole_sweep,
     openjpeg_decode,
     peak_memory,
+    sample,
     smooth,
 )
 
@@ -25,15 +26,15 @@ TIGHT = "--max-memory", "1500K"
 ALLOWANCE = 32_000_000
 WRITERS = {
     "strips.tif": lambda path: tifffile.imwrite(path, PICTURE, compression="lzw", rowsperstrip=9),
-    "one_strip.tif": lambda path: tifffile.imwrite(path, PICTURE, rowsperstrip=700),
     "tiles.tif": lambda path: tifffile.imwrite(path, PICTURE, compression="zlib", tile=(48, 80)),
     "a.png": lambda path: Image.fromarray(PICTURE).save(path),
+    "one_strip.tif": lambda path: tifffile.imwrite(path, PICTURE, rowsperstrip=700),
     "a.ppm": lambda path: Image.fromarray(PICTURE).save(path),
     "a.npy": lambda path: np.save(path, PICTURE),
 }
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", sample(WRITERS, 3))
 def test_tiles_one_by_one_make_the_same_file(name, tmp_path):
     WRITERS[name](source := tmp_path / name)
     layout = "--tile", "128x96", "--tlm", "--plt"
@@ -53,8 +54,8 @@ def test_part_1_is_transcoded_tile_by_tile(is_lossy, tmp_path):
     assert_same(openjpeg_decode(tmp_path / "a.jph"), openjpeg_decode(old))
 
 
-@pytest.mark.parametrize("flags", ["", "--quality 80", "--tile 200x100"])
-@pytest.mark.parametrize("part", ["", "--region 33,21,800,650"])
+@pytest.mark.parametrize("flags", sample(["--quality 80", "", "--tile 200x100"], 1))
+@pytest.mark.parametrize("part", sample(["--region 33,21,800,650", ""], 1))
 def test_bands_make_the_same_picture(flags, part, tmp_path):
     np.save(tmp_path / "a.npy", PICTURE)
     command("encode", tmp_path / "a.npy", "-o", coded := tmp_path / "a.jph", *flags.split())
@@ -84,8 +85,12 @@ def test_tiff_output_is_tiled_and_compressed(compression, tile, dtype, tmp_path)
         assert_same(page.asarray(), picture)
 
 
-def test_a_huge_image_stays_within_the_budget(tmp_path):
-    side, budget, step = (40_000, 512 << 20, 800) if IS_WHOLE else (4800, 24 << 20, 800)
+@needs_whole_sweep
+@pytest.mark.parametrize(
+    ("side", "budget", "tile"), [(4800, 24 << 20, 512), (40_000, 512 << 20, 1024)]
+)
+def test_a_huge_image_stays_within_the_budget(side, budget, tile, tmp_path):
+    step = 800
     pattern, corners = smooth((step, step)) & 0xF0, range(0, side, step)
 
     def tiles():
@@ -94,7 +99,7 @@ def test_a_huge_image_stays_within_the_budget(tmp_path):
     shape = {"shape": (side, side, 3), "dtype": np.uint8, "tile": (step, step)}
     tifffile.imwrite(tmp_path / "a.tif", tiles(), **shape, bigtiff=True)
     jobs = [
-        ("encode", "a.tif", "a.jph", "--tile", "1024x1024" if IS_WHOLE else "512x512", "--tlm"),
+        ("encode", "a.tif", "a.jph", "--tile", f"{tile}x{tile}", "--tlm"),
         ("transcode", "a.jph", "b.jph", "--plt"),
         ("decode", "b.jph", "b.tif"),
     ]

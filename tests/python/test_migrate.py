@@ -26,6 +26,7 @@ from support import (
     command,
     lines_of,
     needs_command,
+    needs_whole_sweep,
     noise,
     openjpeg_decode,
     peak_memory,
@@ -96,7 +97,7 @@ def test_a_gpu_writes_the_same_tree(tmp_path, backend):
 
 
 @needs_command
-@pytest.mark.skipif(not IS_WHOLE, reason="needs HTSCOPE_WHOLE_SWEEPS")
+@needs_whole_sweep
 def test_memory_does_not_grow_with_the_tree(tmp_path):
     write_tree(tmp_path / "old/0", 1000, (128, 128))
     few = peak_memory("migrate", tmp_path / "old", tmp_path / "few")

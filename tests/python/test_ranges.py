@@ -12,7 +12,7 @@ import pytest
 
 import htscope
 from servers import serving
-from support import IS_WHOLE, assert_same, command, lines_of, needs_command, noise
+from support import assert_same, command, lines_of, needs_command, needs_whole_sweep, noise, sample
 
 REGION = 700, 900, 100, 120
 
@@ -141,7 +141,7 @@ def fetch(server, folder, region=REGION, **keywords):
 
 
 @needs_command
-@pytest.mark.skipif(not IS_WHOLE, reason="needs HTSCOPE_WHOLE_SWEEPS")
+@needs_whole_sweep
 @pytest.mark.parametrize("tile", [256, 512])
 def test_a_region_of_100_mb_takes_six_requests_and_three_percent(tile, tmp_path):
     picture = np.tile(noise((1440, 1440, 3)), (4, 4, 1))
@@ -182,7 +182,7 @@ def test_a_server_with_passing_faults_gives_the_right_pixels(fault, picture, con
 @pytest.mark.parametrize(
     ("fault", "words"),
     [(404, "404"), ("shifted", "other bytes"), ("whole", "other bytes"), (bytes, "has changed")]
-    + [(503, "in 5 tries"), ("cut", "cut short")][: 2 if IS_WHOLE else 1],
+    + sample([(503, "in 5 tries"), ("cut", "cut short")], 1),
 )
 def test_a_lasting_fault_is_an_error(fault, words, content, other_content, tmp_path):
     fault = other_content if fault is bytes else fault

@@ -95,3 +95,18 @@ def test_an_image_larger_than_a_binding_stays_on_the_device_in_parts(tmp_path):
     subprocess.run(build, check=True)
     small = {"LD_LIBRARY_PATH": str(tmp_path), "VULKAN_FAULT": "binding 1500000"}
     run_alone(tmp_path, decode_in_parts, **small)
+
+
+def make_pictures():
+    file = TESTDATA / "yuv420.j2c"
+    with pytest.warns(UserWarning, match="sYCC"):
+        picture, expected = (
+            htscope.decode(file, picture=True, backend=it) for it in ("wgpu", "cpu")
+        )
+    assert_same(picture, expected)
+    with pytest.raises(htscope.InputError, match="wgpu"):
+        htscope.decode(file, picture=True, backend="wgpu", to_device=True)
+
+
+def test_pictures_are_made_on_the_host(tmp_path):
+    run_alone(tmp_path, make_pictures)

@@ -137,7 +137,7 @@ def _header_of(path: str, name: str, wanted: list[str]) -> Dataset | None:
             # Values are converted when they are first used, and damage gives errors of any class.
             list(header.file_meta), list(header)
             int(header.get("NumberOfFrames") or 1), float(header.get("InstanceNumber") or 0)
-            # A file that is cut short before the instance's UID may have only a part of its class's.
+            # A file that ends before the instance's UID may have only a part of its class's.
             is_cut = "SOPInstanceUID" not in header
             is_image = bool(file.read(1)) or is_cut or _is_of_image_class(header)
         except MemoryError:
