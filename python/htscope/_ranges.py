@@ -1,6 +1,7 @@
 """File objects as files that the extension module reads by range, from any thread."""
 
 import io
+import mmap
 import os
 import sys
 import threading
@@ -109,6 +110,9 @@ class _InStore(Reader):
 
 def reader_of(file: Any) -> Reader | None:
     """Return None, and leave the file as it is, unless it is a binary file that can seek."""
+    # A map has a position too, but counts as a buffer.
+    if isinstance(file, mmap.mmap):
+        return None
     try:
         if not file.seekable() or not isinstance(file.read(0), bytes):
             return None
@@ -135,6 +139,8 @@ def reader_for(file: Any) -> Reader:
     """For a path, bytes or a file object that has to be read by range."""
     if isinstance(file, Reader):
         return file
+    if isinstance(file, mmap.mmap):
+        return Reader(file, 0, len(file))
     if isinstance(file, str | os.PathLike) and not hasattr(file, "read"):
         # Opening a pipe would wait for ever.
         if Path(file).exists() and not Path(file).is_file():

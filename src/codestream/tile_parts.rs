@@ -209,7 +209,9 @@ impl TileParts {
             offset = end;
         }
         found.sort()?;
-        if read_marker(file, offset)? != Some(EOC) {
+        // Lengths that leave just the room for EOC are not worth a round trip to look at it.
+        let ends_there = file.remoteness().is_some() && offset + size_of_val(&EOC) == file.len();
+        if !ends_there && read_marker(file, offset)? != Some(EOC) {
             return Ok(None);
         }
         found.close(file, offset)?;

@@ -97,19 +97,17 @@ fn encode_names_the_metadata_of_a_tiff() {
         image.write_data(&[7]).unwrap();
         file.into_inner()
     };
-    let tags = [
-        (34665, "EXIF"),
-        (34735, "GeoTIFF tags"),
-        (301, "gamma"),
-        (270, "description"),
-        (33432, "text"),
-    ];
+    // This EXIF tag points at no directory.
+    let tags = [(34665, "EXIF"), (33723, "IPTC"), (301, "gamma"), (270, "description")];
     for (tag, kind) in tags {
         assert_eq!(encoding_says(&tiff(Some(tag), ResolutionUnit::None), ""), left_out("in", kind));
     }
-    let described = tiff(Some(700), ResolutionUnit::Inch);
-    assert_eq!(encoding_says(&described, ""), "");
-    assert!(["resolution", "XMP"].iter().all(|it| bare_encoding_says(&described).contains(it)));
+    for (tag, kind) in [(700, "XMP"), (34735, "GeoTIFF tags"), (33432, "EXIF")] {
+        let described = tiff(Some(tag), ResolutionUnit::Inch);
+        assert_eq!(encoding_says(&described, ""), "");
+        let said = bare_encoding_says(&described);
+        assert!(said.contains("resolution") && said.contains(kind), "{said}");
+    }
     assert_eq!(encoding_says(&tiff(None, ResolutionUnit::None), ""), "");
 }
 

@@ -84,9 +84,9 @@ fn a_budget_that_could_not_be_kept_gets_one_warning() {
     });
     let header = b"P5 6000 6000 255\n".iter().copied();
     sandbox.write("noise.pgm", &Vec::from_iter(header.chain(noise.take(36_000_000))));
-    let line = "encode noise.pgm -o noise.jph --backend cpu --threads 2 --max-memory 82MB";
+    let line = "encode noise.pgm -o noise.jph --backend cpu --threads 2 --max-memory 84MB";
     let said = sandbox.run(line).succeeds().stderr;
-    assert!(said.starts_with("warning: the memory budget of 82000000 bytes"), "{said}");
+    assert!(said.starts_with("warning: the memory budget of 84000000 bytes"), "{said}");
     assert_eq!(said.lines().count(), 1);
 }
 

@@ -60,13 +60,15 @@ class Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(content, fault=lambda number: None, has_tags=True):
+def serving(content, fault=lambda number: None, has_tags=True, tls=None):
     """`fault` gives, for each request's number, a status, new content or a misdeed's name."""
     with Server(("127.0.0.1", 0), Handler) as server:
         server.serve(content)
         server.fault, server.has_tags, server.lock = fault, has_tags, threading.Lock()
         server.requests, server.bytes_sent = [], 0
-        server.address = f"http://127.0.0.1:{server.server_port}/scene.jph"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.address = f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}/scene.jph"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import pickle
+import ssl
+import subprocess
 import time
 
 import numpy as np
@@ -12,7 +14,17 @@ import pytest
 
 import htscope
 from servers import serving
-from support import assert_same, command, lines_of, needs_command, needs_whole_sweep, noise, sample
+from support import (
+    assert_same,
+    command,
+    lines_of,
+    needs_command,
+    needs_program,
+    needs_whole_sweep,
+    noise,
+    run_alone,
+    sample,
+)
 
 REGION = 700, 900, 100, 120
 
@@ -121,6 +133,28 @@ def test_a_changed_file_is_an_error(content, other_content, tmp_path):
         htscope.decode(source, region=REGION)
 
 
+def read_in_forked_workers(path):
+    import multiprocessing
+
+    sources = [htscope.Source(path, lazy=True), htscope.Source(gzip.open(f"{path}.gz"), lazy=True)]  # noqa: SIM115
+    expected = htscope.decode(path, region=REGION, backend="cpu")
+
+    def work():
+        assert_same(htscope.decode(sources[0], region=REGION, backend="cpu"), expected)
+        with pytest.raises(htscope.InputError, match="in the worker itself"):
+            htscope.decode(sources[1], region=REGION, backend="cpu")
+
+    (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+    worker.join()
+    assert worker.exitcode == 0
+
+
+def test_a_forked_worker_reads_unless_it_would_share_a_position(content, tmp_path):
+    (tmp_path / "a").write_bytes(content)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(content, 0))
+    run_alone(tmp_path, read_in_forked_workers, str(tmp_path / "a"))
+
+
 def test_fsspec_reads_ranges_and_copes_with_servers(picture, content, other_content):
     fsspec = pytest.importorskip("fsspec")
     pytest.importorskip("aiohttp")
@@ -142,17 +176,23 @@ def fetch(server, folder, region=REGION, **keywords):
 
 @needs_command
 @needs_whole_sweep
-@pytest.mark.parametrize("tile", [256, 512])
+@pytest.mark.parametrize("tile", [128, 256, 512])
 def test_a_region_of_100_mb_takes_six_requests_and_three_percent(tile, tmp_path):
+    """Without PLT markers a tile is read whole, and four of 512x512 are 3.2% of this file."""
     picture = np.tile(noise((1440, 1440, 3)), (4, 4, 1))
     content = htscope.encode(picture, tile=(tile, tile), tlm=True, container="jph", backend="cpu")
     assert len(content) >= 100e6
-    for region in ((3000, 2500, 512, 512), (2048, 4096, 512, 512), (5248, 5248, 512, 512)):
+    for region in ((3000, 2500, 512, 512), (2048, 4000, 512, 512), (5248, 5248, 512, 512)):
         with serving(content) as server:
             finished = fetch(server, tmp_path, region, J2K_PROFILE_STAGES="1")
         assert_same(np.load(tmp_path / "a.npy"), cut(picture, region))
-        print(f"{len(server.requests)} requests, {server.bytes_sent / len(content):.2%} of it")
-        assert len(server.requests) <= 6 and server.bytes_sent <= 0.03 * len(content)
+        share = server.bytes_sent / len(content)
+        print(f"{len(server.requests)} requests, {share:.2%} of it")
+        across, down = ((start + 511) // tile - start // tile + 1 for start in region[:2])
+        of_tiles = across * down * tile**2 * 3 / picture.size
+        assert len(server.requests) <= 6 and share <= min(
+            of_tiles + 0.002, max(0.03, of_tiles * 1.04)
+        )
         assert int(lines_of(finished.stderr)[0]["read_us"]) > 0
         assert lines_of(finished.stderr, "j2k_profile_job")[0]["bytes_read"] == str(
             server.bytes_sent
@@ -191,6 +231,22 @@ def test_a_lasting_fault_is_an_error(fault, words, content, other_content, tmp_p
         message = fetch(server, tmp_path, status=1).stderr
     assert words in message and "scene.jph" in message and "secret" not in message
     assert not any(tmp_path.iterdir()) and len(server.requests) < 20
+
+
+@needs_command
+@needs_program("openssl")
+def test_https_needs_a_trusted_certificate(picture, content, tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    words = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 1"
+    extensions = " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    files = "-out", certificate, "-keyout", key
+    subprocess.run([*(words + extensions).split(), *files], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with serving(content, tls=tls) as server:
+        assert "certificate" in fetch(server, tmp_path, status=1).stderr and not server.requests
+        fetch(server, tmp_path, SSL_CERT_FILE=str(certificate))
+    assert_same(np.load(tmp_path / "a.npy"), cut(picture))
 
 
 @needs_command

@@ -81,13 +81,8 @@ impl Objects {
     /// The same, but a file object that can seek is read by range. In a stream it is not, since the
     /// caller may close it before its turn comes.
     pub fn input_for_a_part(&mut self, source: &Bound<'_, PyAny>) -> PyResult<Input> {
-        let is_file_object = || {
-            PyResult::Ok(
-                source.hasattr("seekable")?
-                    && !source.hasattr("__fspath__")?
-                    && PyMemoryView::from(source).is_err(),
-            )
-        };
+        let is_file_object =
+            || PyResult::Ok(source.hasattr("seekable")? && !source.hasattr("__fspath__")?);
         let address = source.as_ptr().addr();
         if !self.may_be_refilled
             && !self.by_range.contains_key(&address)

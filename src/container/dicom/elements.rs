@@ -22,7 +22,6 @@ pub enum Coding {
     Explicit,
     Implicit,
     /// Explicit too.
-    #[cfg_attr(not(feature = "migrate"), expect(dead_code))]
     BigEndian,
 }
 
