@@ -80,6 +80,14 @@ __device__ __forceinline__ uint32_t coefficient(const ClassicBlock &block, uint6
     return __float_as_uint(__fmul_rn(float(t), factor)) | (negative ? SIGN : 0);
 }
 
+__device__ __forceinline__ uint64_t long_coefficient(const ClassicBlock &block, uint64_t t, bool negative) {
+    uint64_t magnitude = t >> 1;
+    if (block.output == LONG_INTEGERS) {
+        magnitude = block.roi_shift > 0 && t >> block.roi_shift > 1 ? t >> block.roi_shift >> 1 : t << block.plane >> 1;
+    }
+    return negative ? 0 - magnitude : magnitude;
+}
+
 constexpr int SAMPLE_THREADS = 256;
 
 // From bit-planes to coefficients, with a warp for each block and a lane for each column of a stripe.
@@ -107,7 +115,11 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) classic_samples(con
         for (uint32_t row = 0; row < 4; ++row) {
             const uint32_t y = 4 * stripe + row;
             const uint64_t t = signs >> row & 1 ? 2 * magnitudes[row] + 2 - (reached >> row & 1) : 0;
-            if (y < block.height) params.arena[block.target + y * block.stride + x] = coefficient(block, t, signs >> (4 + row) & 1);
+            if (y >= block.height) continue;
+            const uint32_t line = block.target + y * block.stride;
+            const bool negative = signs >> (4 + row) & 1;
+            if (block.output < LONG_INTEGERS) params.arena[line + x] = coefficient(block, t, negative);
+            else *long_at(params.arena, line + 2 * x) = long_coefficient(block, t, negative);
         }
     }
 }

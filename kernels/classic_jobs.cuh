@@ -13,7 +13,7 @@ enum Mode : uint32_t {
     MODE_SEGMENT_MARKS = 0x20,
 };
 
-enum Output : uint8_t { FLOATS, INTEGERS, QUANTISED };
+enum Output : uint8_t { FLOATS, INTEGERS, QUANTISED, LONG_INTEGERS, LONG_QUANTISED };
 
 struct __align__(16) ClassicTables {
     uint2 successors[94];

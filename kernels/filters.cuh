@@ -5,23 +5,39 @@
 #include <stdint.h>
 
 // The 5/3 wavelet and RCT. Sums are unsigned, because damaged data can overflow.
-struct Integer {
-    using Sample = uint32_t;
+template <typename Unsigned, typename Signed> struct Reversible {
+    using Sample = Unsigned;
     // Pairs of lifting steps, which is also how many pairs of samples an output looks ahead.
     static constexpr int REACH = 1;
 
-    static __device__ __forceinline__ Sample from_bits(uint32_t bits) { return bits; }
-    static __device__ __forceinline__ uint32_t to_bits(Sample sample) { return sample; }
-
     // Undoes one lifting step. Even steps change low-pass samples, odd ones high-pass samples.
     static __device__ __forceinline__ Sample unlift(int step, Sample own, Sample before, Sample after) {
-        return step == 0 ? own - (int(before + after + 2) >> 2) : own + (int(before + after) >> 1);
+        return step == 0 ? own - (Signed(before + after + 2) >> 2) : own + (Signed(before + after) >> 1);
     }
 
     // Does one lifting step. Even steps change high-pass samples, odd ones low-pass samples.
     static __device__ __forceinline__ Sample lift(int step, Sample own, Sample before, Sample after) {
-        return step == 0 ? own - (int(before + after) >> 1) : own + (int(before + after + 2) >> 2);
+        return step == 0 ? own - (Signed(before + after) >> 1) : own + (Signed(before + after + 2) >> 2);
     }
+
+    static __device__ __forceinline__ Sample negated(Sample sample) { return 0 - sample; }
+
+    static __device__ __forceinline__ void to_ycbcr(Sample &red, Sample &green, Sample &blue) {
+        const Sample cb = blue - green, cr = red - green;
+        red = green + (Signed(cb + cr) >> 2), green = cb, blue = cr;
+    }
+
+    static __device__ __forceinline__ void to_rgb(Sample &y, Sample &cb, Sample &cr) {
+        const Sample green = y - (Signed(cb + cr) >> 2), blue = green + cb;
+        y = green + cr, cb = green, cr = blue;
+    }
+};
+
+using Long = Reversible<uint64_t, int64_t>;
+
+struct Integer : Reversible<uint32_t, int> {
+    static __device__ __forceinline__ Sample from_bits(uint32_t bits) { return bits; }
+    static __device__ __forceinline__ uint32_t to_bits(Sample sample) { return sample; }
 
     // An unsigned sample less `shift`. `field` is for __byte_perm: it takes the sample's bytes from
     // `packed`, and the others from the same places in the second word.
@@ -31,17 +47,6 @@ struct Integer {
 
     static __device__ __forceinline__ Sample from_narrow(int16_t value, float) { return int(value); }
     static __device__ __forceinline__ uint32_t to_narrow(Sample sample, float) { return sample; }
-    static __device__ __forceinline__ Sample negated(Sample sample) { return 0 - sample; }
-
-    static __device__ __forceinline__ void to_ycbcr(Sample &red, Sample &green, Sample &blue) {
-        const Sample cb = blue - green, cr = red - green;
-        red = green + (int(cb + cr) >> 2), green = cb, blue = cr;
-    }
-
-    static __device__ __forceinline__ void to_rgb(Sample &y, Sample &cb, Sample &cr) {
-        const Sample green = y - (int(cb + cr) >> 2), blue = green + cb;
-        y = green + cr, cb = green, cr = blue;
-    }
 
     // The nearest integer within the bounds, plus `shift`, which is even. Only its low 16 bits are right.
     static __device__ __forceinline__ uint32_t round(Sample sample, int low, int high, int shift) {

@@ -1,50 +1,12 @@
 // The HT block decoder's kernels.
 #include "ht_narrow.cuh"
-#include "ht_refine.cuh"
+#include "ht_serial.cuh"
 
-// MEL, VLC, SigProp and MagRef: all that is serial within a block.
 extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_quads(const BlockParams params) {
-    __shared__ union {
-        CleanupTables cleanup;
-        RefinementMemory refinement;
-    } shared_phase;
+    __shared__ PhaseMemory shared_phase;
     __shared__ QuadMemory shared_memory;
-    static_assert(sizeof shared_phase + sizeof shared_memory == 34560, "the host counts on it");
     const Stopwatch stopwatch(params);
-    const long long started = clock64();
-    auto &phase = *kept_in_a_register(&shared_phase);
-    QuadMemory &memory = *kept_in_a_register(&shared_memory);
-    load_table(phase.cleanup, params.tables->cleanup);
-
-    const uint32_t index = warp_id() * params.blocks_per_warp + lane_id();
-    const bool has_block = lane_id() < int(params.blocks_per_warp) && index < params.count;
-    const DeviceBlock &block = params.blocks[has_block ? index : 0];
-    const uint8_t *cleanup = params.payload + block.offsets[0];
-    const uint32_t length = block.lengths[0], passes = has_block ? block.passes : 0;
-    const uint32_t suffix = passes > 0 ? suffix_length(cleanup, length) : 0;
-    const BlockShape shape(block);
-    const bool has_whole_runs = __all_sync(ALL_LANES, suffix == 0 || shape.quads_across % 8 == 0);
-    __syncthreads();
-
-    uint4 *scratch = params.scratch + block.scratch;
-    if (suffix > 0) {
-        QuadDecoder decoder(cleanup + (length - suffix), suffix, phase.cleanup, memory);
-        const bool is_intact = has_whole_runs ? decoder.decode<true>(shape, scratch) : decoder.decode<false>(shape, scratch);
-        if (!is_intact) params.results->report(block, FAULT_VLC_OVERRUN);
-    } else if (passes > 0) {
-        params.results->report(block, FAULT_SUFFIX_LENGTH);
-    }
-    if (!params.has_refinement) return;
-
-    __syncthreads();
-    const long long cleaned = clock64();
-    load_table(phase.refinement.tables, params.tables->refinement);
-    __syncthreads();
-    if (suffix > 0 && passes > 1) Refiner(block, params.payload, memory, phase.refinement).refine(scratch);
-    __syncwarp();
-    if (lane_id() != 0) return;
-    params.results->cleanup.add(cleaned - started);
-    params.results->all.add(clock64() - started);
+    decode_serial_parts<false>(params, shared_phase, shared_memory);
 }
 
 constexpr int SAMPLE_THREADS = 128;
@@ -57,6 +19,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 12) ht_decode_sampl
     const uint32_t warp = warp_id();
     if (warp >= params.count) return;
     const DeviceBlock block = params.blocks[warp];
+    if (block.storage == LONG) return;
     const uint8_t *cleanup = params.payload + block.offsets[0];
     // The loads that follow would each wait for memory in turn.
     if (block.passes > 0 && 8 * uint32_t(lane_id()) < BlockShape(block).quad_runs()) prefetch(params.scratch + block.scratch + 8 * lane_id());
@@ -97,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_refine_samples(c
     const Stopwatch stopwatch(params);
     const uint32_t warp = warp_id(), warps = gridDim.x * (SAMPLE_THREADS / WARP), own = warp + lane_id() * warps;
     const auto is_refined = [&](const DeviceBlock &block) {
-        return block.storage != WIDE && block.passes > 1 && suffix_length(params.payload + block.offsets[0], block.lengths[0]) > 0;
+        return block.is_narrow() && block.passes > 1 && suffix_length(params.payload + block.offsets[0], block.lengths[0]) > 0;
     };
     uint32_t left = __ballot_sync(ALL_LANES, own < params.count && is_refined(params.blocks[own]));
     for (; left != 0; left &= left - 1) {
@@ -112,6 +75,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) dequantise(const Bl
     const uint32_t warp = warp_id();
     if (warp >= params.count) return;
     const DeviceBlock block = params.blocks[warp];
+    if (block.storage == LONG) return;
     const Dequantiser dequantiser(block);
     for (uint32_t y = 0; y < block.height; ++y) {
         uint32_t *row = params.arena + (block.target + y * block.stride);

@@ -24,6 +24,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 7) ht_encode(const EncodeP
     const uint32_t warp = warp_id();
     if (warp >= params.block_count) return;
     const Block block(params, warp);
+    if (block.band->is_long) return;
     const uint32_t units = block.band->slot_units, slot = block.band->first_slot + block.index * units;
     auto *start = reinterpret_cast<uint8_t *>(params.slots + slot);
     BlockEncoder encoder(*params.tables, memories[threadIdx.x / WARP], start, start + units * sizeof(uint4));
@@ -47,6 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) ht_encode_refined(const
     if (warp >= params.block_count) return;
     const Block block(params, warp);
     const BandJob &band = *block.band;
+    if (band.is_long) return;
     const bool integer = band.reversible || params.quantised;
     const float scale = band.scale;
     RefinementEncoder refiner(patches[threadIdx.x / WARP], block.width, block.height, band.causal);

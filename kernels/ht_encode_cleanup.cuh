@@ -1,4 +1,4 @@
-// Writes a block's cleanup pass, with a warp. No quad depends on how another was coded, so the lanes
+// Writes a block's cleanup pass, the inverse of T.814 7.3, with a warp. No quad depends on how another was coded, so the lanes
 // take 32 pairs of quads at a time in scan order, whatever rows they are in.
 #pragma once
 
@@ -52,7 +52,12 @@ struct Block {
         height = min(top + (1 << band->block_log2[1]), extent.y1) - y0;
         stride = band->stride;
         is_narrow = band->is_narrow, starts_halfway = is_narrow && x0 % 2 == 1;
-        corner = params.arena + (band->corner + y0 * stride + (x0 >> is_narrow));
+        corner = params.arena + (band->corner + y0 * stride + (x0 >> is_narrow << band->is_long));
+    }
+
+    // 0 outside the block.
+    __device__ __forceinline__ uint64_t long_sample(uint32_t x, uint32_t y) const {
+        return x < width && y < height ? __ldg(long_at(corner, y * stride + 2 * x)) : 0;
     }
 };
 
@@ -126,6 +131,32 @@ __device__ __forceinline__ uint32_t float_magnitude(uint32_t bits, float scale) 
     return __float2uint_rz(__fmul_rn(fabsf(__uint_as_float(bits)), scale));
 }
 
+// The VLC bits of a pair of long quads, whose residuals can be beyond the table's (T.814 7.3.6).
+struct Code {
+    uint64_t bits = 0;
+    uint32_t length = 0;
+
+    __device__ __forceinline__ void append(uint32_t more, uint32_t count) { bits |= uint64_t(more) << length, length += count; }
+
+    __device__ __forceinline__ void append_residuals(bool first_row, uint32_t first, uint32_t second) {
+        const bool both_are_large = first_row && first > 2 && second > 2;
+        const uint32_t residuals[2] = {first - 2 * both_are_large, second - 2 * both_are_large};
+        append_prefix(residuals[0]);
+        if (first_row && first > 2 && (second == 1 || second == 2)) append(second - 1, 1);
+        else append_prefix(residuals[1]);
+        constexpr uint32_t LEAST_EXTENDED = 5 + LEAST_EXTENDED_SUFFIX;
+        for (const uint32_t u : residuals) {
+            if (u >= 5) append(u < LEAST_EXTENDED ? u - 5 : LEAST_EXTENDED_SUFFIX + (u - LEAST_EXTENDED) % 4, 5);
+            else if (u >= 3) append(u - 3, 1);
+        }
+        for (const uint32_t u : residuals) {
+            if (u >= LEAST_EXTENDED) append((u - LEAST_EXTENDED) / 4, 4);
+        }
+    }
+
+    __device__ __forceinline__ void append_prefix(uint32_t u) { append(u < 3 ? u : u < 5 ? 4 : 0, min(u, 3u)); }
+};
+
 class BlockEncoder {
 public:
     // Of this lane's magnitudes.
@@ -178,6 +209,24 @@ public:
         }
     }
 
+    // The same for long coefficients. Returns the largest magnitude of the whole block.
+    __device__ __forceinline__ uint64_t code_long(const Block &block, uint32_t skipped) {
+        uint64_t largest = 0;
+        for (PairCursor place(block); place.number - lane_id() < place.count; place.advance()) {
+            uint64_t samples[2][4];
+            for_each_sample([&](int q, int i) {
+                samples[q][i] = block.long_sample(4 * place.x + 2 * q + i / 2, place.number / place.across * 2 + i % 2);
+                largest = max(largest, long_magnitude(samples[q][i]));
+            });
+            // The slot has no room for it, and the caller reports it.
+            if (__any_sync(ALL_LANES, largest >> block.band->magnitude_bits != 0)) break;
+            const LongQuad quads[2] = {{samples[0], skipped}, {samples[1], skipped}};
+            code_pairs(quads, place);
+        }
+        for (int distance = 1; distance < WARP; distance *= 2) largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+        return largest;
+    }
+
     // Ends the streams, and returns the lengths of MagSgn and of the rest.
     __device__ __forceinline__ uint2 finish() {
         magsgn_.finish_with_ones();
@@ -221,6 +270,21 @@ private:
         }
     };
 
+    struct LongQuad {
+        uint64_t values[4], bottom[2];
+        uint32_t rho = 0;
+
+        __device__ __forceinline__ LongQuad(const uint64_t (&samples)[4], uint32_t skipped) {
+#pragma unroll
+            for (int i = 3; i >= 0; --i) {
+                const uint64_t magnitude = long_magnitude(samples[i]) >> skipped, less = magnitude - (magnitude > 0);
+                values[i] = less << 1 | samples[i] >> 63;
+                if (i % 2 == 1) bottom[i / 2] = magnitude + less;
+                rho = 2 * rho + (magnitude > 0);
+            }
+        }
+    };
+
     // A quad's entry in the VLC table, its residual, and in a byte each its samples' MagSgn bits.
     struct Coded {
         uint32_t entry, residual, counts;
@@ -232,7 +296,7 @@ private:
     }
 
     // `place` is that of the quad's context in the VLC tables.
-    __device__ __forceinline__ Coded code_quad(const Quad &quad, uint32_t place, int top_bit_above) const {
+    template <typename AnyQuad> __device__ __forceinline__ Coded code_quad(const AnyQuad &quad, uint32_t place, int top_bit_above) const {
         const int kappa = (quad.rho & (quad.rho - 1)) != 0 ? max(top_bit_above, 1) : 1;
         const int own = top_bit(quad.values[0] | quad.values[1] | quad.values[2] | quad.values[3]), bound = max(own + 1, kappa);
         // Without a residual, the shift leaves nothing.
@@ -244,7 +308,7 @@ private:
         return {entry, uint32_t(bound - kappa), spread_nibble(quad.rho) * bound - spread_nibble(entry >> 4 & 15)};
     }
 
-    __device__ __forceinline__ void code_pairs(const Quad (&quads)[2], const PairCursor &place) {
+    template <typename AnyQuad> __device__ __forceinline__ void code_pairs(const AnyQuad (&quads)[2], const PairCursor &place) {
         PairEdges *const edges = memory_.edges + place.number;
         *edges = {int8_t(top_bit(quads[0].bottom[0])), int8_t(top_bit(quads[0].bottom[1] | quads[1].bottom[0])),
                   int8_t(top_bit(quads[1].bottom[1])), int8_t(quads[1].rho)};
@@ -279,8 +343,11 @@ private:
         // In the first row, a pair with two residuals has a symbol after those of its quads.
         const uint32_t smaller_residual = min(coded[0].residual, coded[1].residual);
         if (first_row && smaller_residual > 0) symbols += (smaller_residual > 2) << symbol_count++;
+        put_pairs(quads, coded, first_row, symbols, symbol_count);
+    }
 
-        const uint32_t residuals = __ldg(tables_.residual + (table + 32 * coded[0].residual + coded[1].residual));
+    __device__ __forceinline__ void put_pairs(const Quad (&quads)[2], const Coded (&coded)[2], bool first_row, uint32_t symbols, uint32_t symbol_count) {
+        const uint32_t residuals = __ldg(tables_.residual + ((first_row ? 0 : 1024) + 32 * coded[0].residual + coded[1].residual));
         const uint32_t lengths[2] = {coded[0].entry & 15, coded[1].entry & 15};
         const uint32_t code = coded[0].entry >> 8 | (coded[1].entry >> 8 | residuals >> 8 << lengths[1]) << lengths[0];
         const uint32_t ends[2] = {coded[0].counts * BYTES, coded[1].counts * BYTES};
@@ -299,6 +366,33 @@ private:
         __syncwarp();
         magsgn_.flush();
         vlc_.flush();
+    }
+
+    __device__ __forceinline__ void put_pairs(const LongQuad (&quads)[2], const Coded (&coded)[2], bool first_row, uint32_t symbols, uint32_t symbol_count) {
+        Code code;
+        for (const Coded &quad : coded) code.append(quad.entry >> 8, quad.entry & 15);
+        code.append_residuals(first_row, coded[0].residual, coded[1].residual);
+
+        const uint32_t sizes = (coded[0].counts * BYTES >> 24) + (coded[1].counts * BYTES >> 24) + (code.length << 14) + (symbol_count << 25);
+        const uint32_t through = running_sum(sizes), starts = through - sizes, totals = __shfl_sync(ALL_LANES, through, WARP - 1);
+        uint32_t start = magsgn_.end + (starts & low_bits(14));
+        for_each_sample([&](int q, int i) {
+            const uint32_t count = coded[q].counts >> (8 * i) & 255;
+            magsgn_.put_long(start, quads[q].values[i] & ((1ull << count) - 1));
+            start += count;
+        });
+        symbols_.put(symbols_.end + (starts >> 25), symbols);
+        magsgn_.end += totals & low_bits(14), symbols_.end += totals >> 25;
+        __syncwarp();
+        magsgn_.flush();
+        // The ring has room for the codes of half of the lanes.
+        const uint32_t vlc_start = vlc_.end;
+        for (int half = 0; half < 2; ++half) {
+            if (lane_id() / (WARP / 2) == half) vlc_.put_long(vlc_start + (starts >> 14 & low_bits(11)), code.bits);
+            vlc_.end = vlc_start + (__shfl_sync(ALL_LANES, through, (half + 1) * WARP / 2 - 1) >> 14 & low_bits(11));
+            __syncwarp();
+            vlc_.flush();
+        }
     }
 
     // The bits of TOGETHER samples fit a word. They are shifted in from the top, which needs no mask.

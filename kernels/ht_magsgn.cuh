@@ -1,11 +1,11 @@
 // The parallel half of the cleanup pass, with a warp for each block and a lane for each quad of a
-// row: MagSgn bits to samples, merged with their refinement and dequantised.
+// row: MagSgn bits to samples (T.814 7.3.7 and 7.3.8), merged with their refinement and dequantised.
 #pragma once
 
 #include "ht_tables.cuh"
 #include "warp.cuh"
 
-// A row of 32 quads takes at most 120 words, and a refill adds 32.
+// A row of 32 quads takes at most 120 words, or 192 if they are long, and a refill adds 32.
 constexpr uint32_t MAGSGN_RING_WORDS = 256;
 // The ring's first words are repeated after it, so that no window has to wrap around.
 constexpr uint32_t REPEATED_WORDS = 2;

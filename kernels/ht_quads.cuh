@@ -1,4 +1,4 @@
-// The serial half of the cleanup pass, MEL and VLC, with a thread for each block.
+// The serial half of the cleanup pass, MEL and VLC (T.814 7.3.4 to 7.3.6), with a thread for each block.
 #pragma once
 
 #include "ht_bit_column.cuh"
@@ -62,7 +62,7 @@ private:
 };
 
 // Unstuffs the VLC stream, which runs backwards. Each vector is loaded before it is needed.
-class Vlc {
+template <uint32_t MOST_PAIR_BITS> class Vlc {
 public:
     __device__ Vlc(const uint8_t *suffix, uint32_t length, QuadMemory &memory)
         : ring_(memory.bits), start_(suffix), next_(suffix + length - 2), stream_bits_(8 * (length - 1)) {
@@ -73,9 +73,9 @@ public:
         low_ = ring_.window(position_ - 32), high_ = ring_.window(position_);
     }
 
-    // A run has four pairs of quads, of up to 30 bits each.
+    // A run has four pairs of quads.
     __device__ __forceinline__ void top_up() {
-        ring_.top_up<RUNS_PER_TOP_UP * 4 * 30 + 32>(position_, [&] {
+        ring_.template top_up<RUNS_PER_TOP_UP * 4 * MOST_PAIR_BITS + 32>(position_, [&] {
             const uint32_t words[4] = {reversed(loaded_.w), reversed(loaded_.z), reversed(loaded_.y), reversed(loaded_.x)};
             next_ -= sizeof(uint4);
             load_next();
@@ -133,10 +133,11 @@ private:
     uint32_t low_, high_;
 };
 
-class QuadDecoder {
+// Only the residuals of long coefficients can be large enough to have an extension.
+template <bool MAY_BE_LONG> class QuadDecoder {
 public:
-    __device__ QuadDecoder(const uint8_t *suffix, uint32_t length, const CleanupTables &tables, QuadMemory &memory)
-        : tables_(tables), above_(&memory.above[0][threadIdx.x]), mel_(suffix, length, tables), vlc_(suffix, length, memory) {}
+    __device__ QuadDecoder(const uint8_t *suffix, uint32_t length, const CleanupTables &tables, QuadMemory &memory, bool is_long)
+        : tables_(tables), above_(&memory.above[0][threadIdx.x]), mel_(suffix, length, tables), vlc_(suffix, length, memory), is_long_(is_long) {}
 
     // Returns whether the VLC stream was long enough. With WHOLE_RUNS, each run has all its eight quads.
     template <bool WHOLE_RUNS> __device__ __forceinline__ bool decode(const BlockShape &shape, uint4 *words) {
@@ -192,13 +193,26 @@ private:
             vlc_.skip(first + second + prefixes);
 
             const uint32_t first_suffix = shift_right(bits, suffixes), second_suffix = shift_right(first_suffix, suffixes >> 8);
-            const uint32_t residuals = (__byte_perm(first_suffix, second_suffix, 0x4000) & suffixes) + prefixes;
+            const uint32_t both_suffixes = __byte_perm(first_suffix, second_suffix, 0x4000) & suffixes;
+            const uint32_t residuals = both_suffixes + prefixes + (MAY_BE_LONG && is_long_ ? extensions(both_suffixes) : 0);
             words[pair] = __byte_perm(__byte_perm(first, second, 0x0062), residuals, 0x7160);
             significance = __funnelshift_l(second, __funnelshift_l(first, significance, 2), 2);
         }
         mel_.skip(SYMBOLS - top_bit(symbols));
         bottom = __brev(significance) >> 16;
         return make_uint4(words[0], words[1], words[2], words[3]);
+    }
+
+    // What the extensions add to the residuals, in the upper two bytes, where `suffixes` has those.
+    __device__ __forceinline__ uint32_t extensions(uint32_t suffixes) {
+        uint32_t added = 0;
+#pragma unroll
+        for (uint32_t place = 16; place < 32; place += 8) {
+            if ((suffixes >> place & 255) < LEAST_EXTENDED_SUFFIX) continue;
+            added += (vlc_.peek() & 15 << 2) << place;
+            vlc_.skip(4);
+        }
+        return added;
     }
 
     template <bool FIRST_ROW>
@@ -214,7 +228,8 @@ private:
     const CleanupTables &tables_;
     uint16_t *above_;
     Mel mel_;
-    Vlc vlc_;
+    Vlc<MAY_BE_LONG ? 38 : 30> vlc_;
+    const bool is_long_;
     // The table's entry for the last quad.
     uint32_t left_ = 0;
 };

@@ -19,6 +19,8 @@ public:
         add_ones(start / 32 + 1, __funnelshift_l(bits, 0u, start));
     }
 
+    __device__ __forceinline__ void put_long(uint32_t start, uint64_t bits) { put(start, uint32_t(bits)), put(start + 32, uint32_t(bits >> 32)); }
+
     __device__ __forceinline__ uint32_t &word(uint32_t index) const { return words_[index % WORDS]; }
 
 private:
@@ -127,7 +129,8 @@ private:
     uint32_t position_ = 0, last_;
 };
 
-// 32 pairs of quads have up to 240 words of MagSgn and 30 of VLC, and 32 are left from before.
+// 32 pairs of quads have up to 240 words of MagSgn, or 392 if they are long, and 30 of VLC. 32 are
+// left from before.
 constexpr uint32_t MAGSGN_WORDS = 512, VLC_WORDS = 64;
 // A block has up to 1280 symbols. They take at most 1.5 bits on average, before stuffing.
 constexpr uint32_t MEL_WORDS = 128;

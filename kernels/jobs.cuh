@@ -4,7 +4,7 @@
 
 #include "stopwatch.cuh"
 
-enum Storage : uint32_t { WIDE, NARROW, NARROW_FROM_ODD };
+enum Storage : uint32_t { WIDE, NARROW, NARROW_FROM_ODD, LONG };
 
 struct __align__(8) DeviceBlock {
     uint64_t offsets[3];
@@ -24,6 +24,8 @@ struct __align__(8) DeviceBlock {
     uint32_t stride;
     uint32_t scratch;
     uint32_t image;
+
+    __device__ bool is_narrow() const { return storage == NARROW || storage == NARROW_FROM_ODD; }
 };
 static_assert(sizeof(DeviceBlock) == 72, "the host's layout");
 
@@ -77,6 +79,9 @@ struct BlockParams : Timed {
 struct Rect {
     int x0, y0, x1, y1;
 };
+
+// Further values of a wavelet job's `reversible` and `is_signed`, which only the deep kernels meet.
+constexpr uint8_t REVERSIBLE_AND_LONG = 2, SIGNED_FLOATS = 2;
 
 struct __align__(16) WaveletJob {
     Rect support;
@@ -134,7 +139,7 @@ struct __align__(16) BandJob {
     uint8_t passes;
     uint8_t causal;
     uint16_t is_narrow;
-    uint32_t unused;
+    uint32_t is_long;
 };
 static_assert(sizeof(BandJob) == 64, "the host's layout");
 
@@ -157,7 +162,8 @@ struct EncodeParams : Timed {
     uint32_t band_count;
     uint32_t block_count;
     uint32_t image_count;
-    uint32_t quantised;
+    uint16_t quantised;
+    uint16_t has_refinement;
 };
 
 struct GatherParams : Timed {

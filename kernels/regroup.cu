@@ -12,7 +12,7 @@ struct __align__(8) RegroupJob {
     uint16_t width, height;
     uint8_t source_log2[2];
     uint8_t reversible;
-    uint8_t unused;
+    uint8_t is_long;
 };
 static_assert(sizeof(RegroupJob) == 32, "the host's layout");
 
@@ -28,25 +28,22 @@ struct RegroupParams : Timed {
     uint64_t count;
 };
 
-// A magnitude that is known down to `plane`, in units of that.
-struct Known {
-    uint32_t magnitude, plane;
-};
-
-// Gives each new block the one bit-plane that all its samples end at.
-extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupParams params) {
-    const Stopwatch stopwatch(params);
-    const uint32_t warp = warp_id();
-    if (warp >= params.count) return;
-    const RegroupJob job = params.jobs[warp];
+// `Word` is unsigned, and as wide as the block's coefficients.
+template <typename Word> __device__ __forceinline__ void regroup(const RegroupParams &params, const RegroupJob &job, uint32_t warp) {
+    constexpr Word TOP = Word(1) << (8 * sizeof(Word) - 1);
+    // A magnitude that is known down to `plane`, in units of that.
+    struct Known {
+        Word magnitude;
+        uint32_t plane;
+    };
     const auto for_each_sample = [&](auto visit) {
         for (uint32_t index = lane_id(); index < uint32_t(job.width) * job.height; index += WARP) {
             const uint32_t x = index % job.width, y = index / job.width;
-            uint32_t &sample = params.arena[job.corner + y * job.stride + x];
+            Word &sample = reinterpret_cast<Word *>(params.arena + (job.corner + y * job.stride))[x];
             if (sample == 0) continue;
             const uint32_t column = (job.x0 + x) >> job.source_log2[0], row = (job.y0 + y) >> job.source_log2[1];
             const Depth depth = params.depths[job.first_depth + row * job.depths_across + column];
-            const uint32_t magnitude = sample & SIGN ? 0 - sample : sample;
+            const Word magnitude = sample & TOP ? 0 - sample : sample;
             // After SigProp, the lowest bit of a magnitude above 1 is only a midpoint.
             const uint32_t unknown = depth.passes == 2 && magnitude > 1;
             visit(sample, Known{magnitude >> unknown, depth.plane + unknown});
@@ -54,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupPa
     };
 
     uint32_t lowest = MIXED_PLANES, highest = 0;
-    for_each_sample([&](uint32_t &, Known known) {
+    for_each_sample([&](Word &, Known known) {
         lowest = min(lowest, known.plane);
         highest = max(highest, known.plane);
     });
@@ -64,10 +61,23 @@ extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupPa
     }
     const bool are_mixed = lowest < highest;
     if (lane_id() == 0) params.planes[warp] = !are_mixed ? highest : job.reversible ? 0 : MIXED_PLANES;
-    for_each_sample([&](uint32_t &sample, Known known) {
-        // What a decoder makes of it for the 5/3 wavelet: the middle of what it can be.
-        const uint64_t middle = (2 * uint64_t(known.magnitude) + 1) << min(known.plane, 31u) >> 1;
-        const uint32_t magnitude = !are_mixed ? known.magnitude : middle < SIGN ? uint32_t(middle) : ~SIGN;
-        sample = sample & SIGN ? 0 - magnitude : magnitude;
+    for_each_sample([&](Word &sample, Known known) {
+        Word magnitude = known.magnitude;
+        if (are_mixed) {
+            // What a decoder makes of it for the 5/3 wavelet: the middle of what it can be. If that
+            // does not fit, the largest magnitude has the host refuse the block.
+            const bool fits = top_bit(magnitude) + known.plane + 2 < 8 * sizeof(Word);
+            magnitude = fits ? (2 * magnitude + 1) << known.plane >> 1 : TOP - 1;
+        }
+        sample = sample & TOP ? 0 - magnitude : magnitude;
     });
+}
+
+// Gives each new block the one bit-plane that all its samples end at.
+extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupParams params) {
+    const Stopwatch stopwatch(params);
+    const uint32_t warp = warp_id();
+    if (warp >= params.count) return;
+    const RegroupJob job = params.jobs[warp];
+    job.is_long ? regroup<uint64_t>(params, job, warp) : regroup<uint32_t>(params, job, warp);
 }

@@ -26,7 +26,7 @@ __device__ __forceinline__ uint32_t shift_right(uint32_t value, uint32_t count) 
     return __funnelshift_r(value, 0u, count);
 }
 
-// The next three are one instruction for each step. From plain C++ the compiler makes two to four.
+// The next three, for 32 bits, are one instruction for each step. From plain C++ the compiler makes two to four.
 
 // The place of the highest bit that is set, or -1.
 __device__ __forceinline__ int top_bit(uint32_t value) {
@@ -37,6 +37,8 @@ __device__ __forceinline__ int top_bit(uint32_t value) {
     return 31 - __clz(value);
 #endif
 }
+
+__device__ __forceinline__ int top_bit(uint64_t value) { return 63 - __clzll(value); }
 
 __device__ __forceinline__ uint32_t at_most_one(uint32_t value) {
 #ifdef __CUDA_ARCH__
@@ -77,6 +79,11 @@ template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Ent
 
 // A byte of 0 or 1 for each bit of a nibble.
 __device__ __forceinline__ uint32_t spread_nibble(uint32_t nibble) { return nibble * 0x00204081u & 0x01010101u; }
+
+// The coefficient of 64 bits at a place in the arena, which counts words.
+__device__ __forceinline__ uint64_t *long_at(uint32_t *arena, uint32_t place) { return reinterpret_cast<uint64_t *>(arena + place); }
+
+__device__ __forceinline__ uint64_t long_magnitude(uint64_t coefficient) { return int64_t(coefficient) < 0 ? 0 - coefficient : coefficient; }
 
 // An address in device memory. Saying so spares each access the check for other kinds of memory.
 template <typename T> __device__ __forceinline__ T *global(uint64_t address) {
@@ -127,6 +134,9 @@ template <typename Table> __device__ __forceinline__ void load_table(Table &to, 
         reinterpret_cast<uint4 *>(&to)[i] = __ldg(reinterpret_cast<const uint4 *>(&from) + i);
     }
 }
+
+// From this value on, a U-VLC suffix is followed by four more bits, in units of 4.
+constexpr uint32_t LEAST_EXTENDED_SUFFIX = 28;
 
 // The exponent of the MEL coder's run length in each of its 13 states.
 __device__ __forceinline__ uint32_t mel_exponent(int state) { return uint32_t(05433222111000ull >> (3 * state)) & 7; }

@@ -8,6 +8,8 @@ use crate::error::{Error, ErrorKind, Remedy, Result, Setting};
 pub const DEFAULT_MAX_MEMORY: u64 = 8 << 30;
 
 /// The standard allows no more.
+/// The standard allows 38 bits, which no picture format or array type would hold.
+pub const MAX_BIT_DEPTH: u8 = 32;
 pub const MAX_COMPONENTS: usize = 16384;
 pub const MAX_TILES: u64 = 65535;
 

@@ -33,7 +33,7 @@ class Encoder(Codec[_native.Encoder]):
         super().__init__(_native.Encoder, options)
 
     def encode(self, image: object) -> bytes:
-        """Encode an array of uint8, int8, uint16 or int16, in host memory or on a GPU.
+        """Encode an array of integers or floats of up to 32 bits, in host memory or on a GPU.
 
         One in CUDA memory is encoded on the GPU that holds it, whatever `device` is. It must
         not be written to during the call.

@@ -73,6 +73,8 @@ pub struct Capabilities {
     pub ran_on: RanOn,
     /// Whether it reads the code-blocks of Part 1.
     pub decodes_classic_blocks: bool,
+    /// Whether it gives floats, and samples of over 16 bits.
+    pub decodes_deep_samples: bool,
     /// Whether pixels can be [copied to it](DecodeLane::upload).
     pub takes_pixels: bool,
 }

@@ -1,11 +1,12 @@
 //! What Rsiz announces: a profile, or extensions of Part 2 (T.800 A.5.1, T.801 A.2).
 
-use super::marker::{COC, COD, Segment};
+use super::marker::{COC, COD, NLT, Segment};
 use crate::error::{Error, Result};
 
 pub const PART_2_REMEDY: &str = "encode the image again without extensions of JPEG 2000 Part 2";
 
 const PART_2: u16 = 0x8000;
+const NON_LINEARITY: u16 = 0x0200;
 /// 2K and 4K, their scalable forms, and long-term storage.
 const CINEMA_PROFILES: std::ops::RangeInclusive<u16> = 3..=7;
 /// Set by HT codestreams, beside any profile.
@@ -18,6 +19,11 @@ impl Capabilities {
     /// A SIZ marker that is too short announces nothing. Reading its sizes will refuse it.
     pub fn of(mut siz: Segment) -> Self {
         Self(siz.u16().unwrap_or(0))
+    }
+
+    /// Rsiz for an HT codestream.
+    pub fn to_write(has_floats: bool) -> u16 {
+        HAS_CAP_MARKER | if has_floats { PART_2 | NON_LINEARITY } else { 0 }
     }
 
     /// The profile that the codestream claims to keep to (T.800 table A.10).
@@ -67,9 +73,11 @@ fn extension_in(segment: Segment) -> Option<&'static str> {
         (0xFF71, _) => "visual masking",
         (0xFF72 | 0xFF73, _) => "an arbitrary decomposition",
         (0xFF74 | 0xFF75 | 0xFF77 | 0xFF78, _) => "a multiple component transform",
-        // A non-linearity of type 0 changes nothing.
-        (0xFF76, [_, _, _, 0, ..]) => return None,
-        (0xFF76, _) => "a non-linear point transform",
+        // Type 0 changes nothing, and type 3 marks floats.
+        (NLT, [_, _, _, 0 | 3, ..]) => return None,
+        (NLT, [_, _, _, 1, ..]) => "a non-linear point transform of type 1, a gamma curve",
+        (NLT, [_, _, _, 2, ..]) => "a non-linear point transform of type 2, a look-up table",
+        (NLT, _) => "a non-linear point transform of an unknown type",
         (COD, [flags, _, _, _, _, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,
         // With over 256 components the index has two bytes, and the segment is refused as well.
         (COC, [_, flags, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,

@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::cxtvlc;
-use super::ht_tables::{Code, MEL_EXPONENTS};
+use super::ht_tables::{Code, LEAST_EXTENDED_SUFFIX, MEL_EXPONENTS};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -62,35 +62,43 @@ const fn quad_table(rows: &[u32]) -> [u16; 2048] {
     table
 }
 
-/// A residual's prefix and suffix, each as bits and length.
-const fn residual_code(residual: u32) -> [(u32, u32); 2] {
+/// A residual's prefix, suffix and extension, each as bits and length (T.814 7.3.6).
+const fn residual_code(residual: u32) -> [(u32, u32); 3] {
+    const NONE: (u32, u32) = (0, 0);
     match residual {
-        0 => [(0, 0), (0, 0)],
-        1 => [(1, 1), (0, 0)],
-        2 => [(2, 2), (0, 0)],
-        3 | 4 => [(4, 3), (residual - 3, 1)],
-        _ => [(0, 3), (residual - 5, 5)],
+        0 => [NONE; 3],
+        1 => [(1, 1), NONE, NONE],
+        2 => [(2, 2), NONE, NONE],
+        3 | 4 => [(4, 3), (residual - 3, 1), NONE],
+        5..=32 => [(0, 3), (residual - 5, 5), NONE],
+        _ => [(0, 3), (LEAST_EXTENDED_SUFFIX + (residual - 33) % 4, 5), ((residual - 33) / 4, 4)],
     }
+}
+
+/// An entry of [`EncodeTables::residual`], for any residuals. Only long coefficients have larger
+/// ones than the table does.
+pub const fn residual_entry(first_row: bool, first: u32, second: u32) -> u32 {
+    let codes = match (first, second) {
+        (3.., 3..) if first_row => [residual_code(first - 2), residual_code(second - 2)],
+        (3.., 1 | 2) if first_row => [residual_code(first), [(second - 1, 1), (0, 0), (0, 0)]],
+        _ => [residual_code(first), residual_code(second)],
+    };
+    // Both prefixes come first, then both suffixes, and then both extensions.
+    let (mut bits, mut length, mut part) = (0, 0, 0);
+    while part < 6 {
+        let (own_bits, own_length) = codes[part % 2][part / 2];
+        bits |= own_bits << length;
+        length += own_length;
+        part += 1;
+    }
+    bits << 8 | length
 }
 
 const fn residual_table(first_row: bool) -> [u32; 1024] {
     let mut table = [0; 1024];
     let mut index = 0;
     while index < 1024 {
-        let (first, second) = (index / 32, index % 32);
-        let ([first_prefix, first_suffix], [second_prefix, second_suffix]) = match (first, second) {
-            (3.., 3..) if first_row => (residual_code(first - 2), residual_code(second - 2)),
-            (3.., 1 | 2) if first_row => (residual_code(first), [(second - 1, 1), (0, 0)]),
-            _ => (residual_code(first), residual_code(second)),
-        };
-        let parts = [first_prefix, second_prefix, first_suffix, second_suffix];
-        let (mut bits, mut length, mut part) = (0, 0, 0);
-        while part < parts.len() {
-            bits |= parts[part].0 << length;
-            length += parts[part].1;
-            part += 1;
-        }
-        table[index as usize] = bits << 8 | length;
+        table[index as usize] = residual_entry(first_row, index / 32, index % 32);
         index += 1;
     }
     table

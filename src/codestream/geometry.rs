@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::params::{ComponentParams, Params, Style};
+use super::params::{ComponentParams, Params, Style, Wavelet};
 use super::rect::Rect;
 use super::size::Size;
 use crate::error::{Error, Result};
@@ -55,6 +55,8 @@ pub struct TileComponent {
     pub style: Style,
     pub roi_shift: u8,
     pub subsampling: [u8; 2],
+    /// Whether its coefficients have 64 bits.
+    pub is_long: bool,
     /// From the lowest.
     pub resolutions: Range<usize>,
 }
@@ -82,6 +84,7 @@ impl TileGeometry {
             bands: Vec::with_capacity(3 * resolutions),
             ..Self::default()
         };
+        let needs_long = size.needs_long_coefficients();
         for (component, coding) in size.components.iter().zip(&params.components) {
             let first = geometry.resolutions.len();
             let extent = geometry.area.subsampled(component.subsampling);
@@ -96,6 +99,7 @@ impl TileGeometry {
                 style: coding.style,
                 roi_shift: coding.roi_shift,
                 subsampling: component.subsampling,
+                is_long: needs_long && coding.style.wavelet == Wavelet::Reversible53,
                 resolutions: first..geometry.resolutions.len(),
             });
         }

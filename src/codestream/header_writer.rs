@@ -1,12 +1,13 @@
 //! Writes the main header and the tile-part headers.
 
-use super::marker::{CAP, COC, COD, COM, PLT, QCC, QCD, RGN, SIZ, SOC, SOD, SOT, TLM};
+use super::capabilities::Capabilities;
+use super::marker::{CAP, COC, COD, COM, NLT, PLT, QCC, QCD, RGN, SIZ, SOC, SOD, SOT, TLM};
+use super::non_linearity;
 use super::params::{ComponentParams, Params, Style, Wavelet};
 use super::size::Size;
 use crate::error::{Error, Phrase, Result, Setting};
 
-/// The Rsiz bit that points to CAP, and CAP's bit for Part 15.
-const HAS_CAPABILITIES: u16 = 0x4000;
+/// CAP's bit for Part 15.
 const PART_15: u32 = 1 << (32 - 15);
 /// Bits of Ccap15. Its others stay 0: all blocks are HT, with one HT set each.
 const IRREVERSIBLE_HT: u16 = 1 << 5;
@@ -70,6 +71,9 @@ pub fn main_header(header: &MainHeader, tile_lengths: Option<&[(u16, u32)]>) -> 
     let mut out = Vec::with_capacity(256);
     write_start(header.size, header.ht_capabilities(), &mut out);
     write_params(header.params, None, &mut out);
+    for parameters in non_linearity::markers(&header.size.components) {
+        segment(&mut out, NLT, |out| out.extend(parameters));
+    }
     out.extend(header.markers);
     write_tile_lengths(tile_lengths.unwrap_or_default(), &mut out);
     out
@@ -112,14 +116,14 @@ pub fn comment_segments(text: &str) -> Vec<u8> {
 }
 
 fn write_size(size: &Size, out: &mut Vec<u8>) {
-    out.extend(HAS_CAPABILITIES.to_be_bytes());
+    out.extend(Capabilities::to_write(size.components.iter().any(|it| it.float)).to_be_bytes());
     let image = [size.image.x1, size.image.y1, size.image.x0, size.image.y0];
     for value in image.into_iter().chain(size.tile_size).chain(size.tile_origin) {
         out.extend(value.to_be_bytes());
     }
     out.extend((size.components.len() as u16).to_be_bytes());
     for component in &size.components {
-        out.push((component.bit_depth - 1) | u8::from(component.signed) << 7);
+        out.push(component.depth_byte());
         out.extend(component.subsampling);
     }
 }

@@ -8,6 +8,9 @@ use super::cxtvlc;
 /// The exponent of the MEL coder's run length in each of its states.
 pub const MEL_EXPONENTS: [u8; 13] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5];
 
+/// From this value on, a U-VLC suffix is followed by four more bits, in units of 4 (T.814 7.3.6).
+pub const LEAST_EXTENDED_SUFFIX: u32 = 28;
+
 /// The longest MEL codeword.
 pub const MEL_STEP_BITS: u32 = 6;
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::marker::{Segment, Segments, sets_parameters};
+use super::non_linearity;
 use super::params::Params;
 use super::recent::{Recent, mix};
 use super::rect::Rect;
@@ -51,8 +52,9 @@ impl MainParams {
             }
         }
 
-        let size = Size::read(siz)?;
+        let mut size = Size::read(siz)?;
         let segments = Vec::from_iter(later.iter());
+        non_linearity::read(&segments, &mut size.components)?;
         let params = Params::of_main_header(&segments, size.components.len(), later.end())?;
         let key = key.map(|(hash, bytes)| Key { hash, bytes: bytes.into() });
         let mut new = Self { size, params, key, whole_index_bytes: None };

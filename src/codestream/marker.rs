@@ -21,6 +21,7 @@ pub const PPM: u16 = 0xFF60;
 pub const PPT: u16 = 0xFF61;
 pub const CRG: u16 = 0xFF63;
 pub const COM: u16 = 0xFF64;
+pub const NLT: u16 = 0xFF76;
 pub const SOT: u16 = 0xFF90;
 pub const SOP: u16 = 0xFF91;
 pub const EPH: u16 = 0xFF92;
@@ -48,7 +49,7 @@ pub struct Segments<'a> {
 
 /// Whether the marker holds coding parameters.
 pub fn sets_parameters(marker: u16) -> bool {
-    matches!(marker, COD | COC | QCD | QCC | RGN | POC)
+    matches!(marker, COD | COC | QCD | QCC | RGN | POC | NLT)
 }
 
 /// Whether another image starts soon after the EOC marker at `eoc`, bare or in boxes.
@@ -172,6 +173,7 @@ impl Segment<'_> {
             POC => "POC",
             PPM => "PPM",
             PPT => "PPT",
+            NLT => "NLT",
             SOT => "SOT",
             _ => "next",
         };

@@ -1,4 +1,5 @@
-//! The SIZ marker: the image, its tiles and its components on the reference grid.
+//! The SIZ marker: the image, its tiles and its components on the reference grid (T.800 A.5.1, B.2
+//! and B.3).
 
 use super::marker::Segment;
 use super::rect::Rect;
@@ -6,10 +7,16 @@ use crate::error::Result;
 use crate::image::Component;
 use crate::limits::{MAX_COMPONENTS, MAX_TILES};
 
+/// The colour transform and the wavelet add four bits to these, and the block coders' 32-bit
+/// arithmetic holds 29.
+const MOST_BITS_IN_WORDS: u8 = 24;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ComponentSize {
     pub bit_depth: u8,
     pub signed: bool,
+    /// From the NLT markers.
+    pub float: bool,
     pub subsampling: [u8; 2],
 }
 
@@ -22,8 +29,18 @@ pub struct Size {
 }
 
 impl ComponentSize {
-    pub fn of(&Component { bit_depth, signed, subsampling, .. }: &Component) -> Self {
-        Self { bit_depth, signed, subsampling }
+    pub fn of(&Component { bit_depth, signed, float, subsampling, .. }: &Component) -> Self {
+        Self { bit_depth, signed, float, subsampling }
+    }
+
+    /// Whether the 5/3 wavelet needs coefficients of 64 bits, which are called long.
+    pub fn needs_long_coefficients(&self) -> bool {
+        self.bit_depth > MOST_BITS_IN_WORDS
+    }
+
+    /// The depth and sign, as markers and boxes give them.
+    pub fn depth_byte(&self) -> u8 {
+        (self.bit_depth - 1) | u8::from(self.signed) << 7
     }
 
     /// Its samples in an area of the reference grid, after `reduce` halvings.
@@ -32,8 +49,10 @@ impl ComponentSize {
     }
 
     pub fn within(&self, area: Rect, reduce: u8) -> Component {
-        let (window, Self { bit_depth, signed, subsampling }) = (self.window(area, reduce), *self);
-        Component { width: window.width(), height: window.height(), bit_depth, signed, subsampling }
+        let (window, Self { bit_depth, signed, float, subsampling }) =
+            (self.window(area, reduce), *self);
+        let (width, height) = (window.width(), window.height());
+        Component { width, height, bit_depth, signed, float, subsampling }
     }
 }
 
@@ -58,12 +77,22 @@ impl Size {
             let bit_depth = (depth & 0x7F) + 1;
             siz.require(bit_depth <= 38, "gives a depth of over 38 bits")?;
             siz.require(!subsampling.contains(&0), "gives a subsampling of 0")?;
-            components.push(ComponentSize { bit_depth, signed: depth >= 0x80, subsampling });
+            components.push(ComponentSize {
+                bit_depth,
+                signed: depth >= 0x80,
+                float: false,
+                subsampling,
+            });
         }
 
         let size = Self { image, tile_origin, tile_size, components };
         siz.require(size.tile_grid().area() <= MAX_TILES, "gives over 65,535 tiles")?;
         Ok(size)
+    }
+
+    /// If one component needs them, all that have the 5/3 wavelet get them.
+    pub fn needs_long_coefficients(&self) -> bool {
+        self.components.iter().any(ComponentSize::needs_long_coefficients)
     }
 
     pub fn samples_in(&self, area: Rect) -> u64 {

@@ -129,6 +129,7 @@ impl TileReader {
             memory::push(&mut segments, segment)?;
         }
         header.capabilities.check(segments.iter().copied())?;
+        super::non_linearity::check_tile(&segments, &header.size.components)?;
         // A tile that has no sample of any component needs no tile-part.
         let start = parts.first().map_or(header.range.end, |part| part.header);
         let overridden = header.params.overridden(&segments)?;

@@ -77,6 +77,7 @@ impl GpuApi<TestLane> for Device {
             name: "a test",
             ran_on: Default::default(),
             decodes_classic_blocks: false,
+            decodes_deep_samples: false,
             takes_pixels: false,
         }
     }

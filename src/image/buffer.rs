@@ -28,10 +28,18 @@ pub enum Samples<'a> {
     U8(&'a [u8]),
     /// Signed, in an image of up to 8 bits.
     I8(&'a [i8]),
-    /// Unsigned, in an image with a component of over 8 bits.
+    /// Unsigned, in an image of 9 to 16 bits.
     U16(&'a [u16]),
-    /// Signed, in an image with a component of over 8 bits.
+    /// Signed, in an image of 9 to 16 bits.
     I16(&'a [i16]),
+    /// Unsigned, in an image with a component of over 16 bits.
+    U32(&'a [u32]),
+    /// Signed, in an image with a component of over 16 bits.
+    I32(&'a [i32]),
+    /// The bits of half floats.
+    F16(&'a [u16]),
+    /// The bits of single floats, for [`f32::from_bits`]. As bits they compare exactly, NaNs too.
+    F32(&'a [u32]),
 }
 
 impl Image {
@@ -84,12 +92,7 @@ impl Image {
         let first = self.format.placements().nth(index)?.first;
         let count = self.format.components[index].sample_count() as usize;
         let bytes = &self.as_bytes()[first * sample_type.bytes()..][..count * sample_type.bytes()];
-        Some(match sample_type {
-            SampleType::U8 => Samples::U8(bytes),
-            SampleType::I8 => Samples::I8(cast_slice(bytes)),
-            SampleType::U16 => Samples::U16(cast_slice(bytes)),
-            SampleType::I16 => Samples::I16(cast_slice(bytes)),
-        })
+        Some(Samples::of(sample_type, bytes))
     }
 
     /// The same bytes as [`as_bytes`](Self::as_bytes), to change.
@@ -114,8 +117,22 @@ impl std::fmt::Debug for Image {
     }
 }
 
-impl Samples<'_> {
-    /// A copy of the samples in one type, whatever their own.
+impl<'a> Samples<'a> {
+    pub(crate) fn of(sample_type: SampleType, bytes: &'a [u8]) -> Self {
+        match sample_type {
+            SampleType::U8 => Self::U8(bytes),
+            SampleType::I8 => Self::I8(cast_slice(bytes)),
+            SampleType::U16 => Self::U16(cast_slice(bytes)),
+            SampleType::I16 => Self::I16(cast_slice(bytes)),
+            SampleType::U32 => Self::U32(cast_slice(bytes)),
+            SampleType::I32 => Self::I32(cast_slice(bytes)),
+            SampleType::F16 => Self::F16(cast_slice(bytes)),
+            SampleType::F32 => Self::F32(cast_slice(bytes)),
+        }
+    }
+
+    /// A copy of the samples in one type, whatever their own. Floats give their bits, and so do
+    /// unsigned samples from 2³¹ on.
     pub fn to_i32(&self) -> Vec<i32> {
         fn widen<T: Copy + Into<i32>>(samples: &[T]) -> Vec<i32> {
             samples.iter().map(|&sample| sample.into()).collect()
@@ -123,8 +140,10 @@ impl Samples<'_> {
         match *self {
             Self::U8(samples) => widen(samples),
             Self::I8(samples) => widen(samples),
-            Self::U16(samples) => widen(samples),
+            Self::U16(samples) | Self::F16(samples) => widen(samples),
             Self::I16(samples) => widen(samples),
+            Self::U32(samples) | Self::F32(samples) => cast_slice(samples).to_vec(),
+            Self::I32(samples) => samples.to_vec(),
         }
     }
 }

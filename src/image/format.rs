@@ -2,6 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A deep sample has twice the bytes as a pixel, as a coefficient and coded. On a GPU it also takes
+/// one more plane of coefficients, since its last steps are not fused.
+pub const DEEP_SAMPLE_WEIGHT: u64 = 3;
+
 /// The order of samples in a buffer.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,10 +26,18 @@ pub enum SampleType {
     U8,
     /// Signed, in an image of up to 8 bits.
     I8,
-    /// Unsigned, in an image with a component of over 8 bits.
+    /// Unsigned, in an image of 9 to 16 bits.
     U16,
-    /// Signed, in an image with a component of over 8 bits.
+    /// Signed, in an image of 9 to 16 bits.
     I16,
+    /// Unsigned, in an image with a component of over 16 bits.
+    U32,
+    /// Signed, in an image with a component of over 16 bits.
+    I32,
+    /// A half float, in an image of 16 bits.
+    F16,
+    /// A single float. Half floats are widened to it in an image with a component of over 16 bits.
+    F32,
 }
 
 /// What the sample types of an image's components have in common. Code that moves samples matches
@@ -34,6 +46,7 @@ pub enum SampleType {
 pub enum SampleWidth {
     Bits8,
     Bits16,
+    Bits32,
 }
 
 /// The size, depth and sign of one component.
@@ -48,6 +61,9 @@ pub struct Component {
     pub bit_depth: u8,
     /// Whether samples are two's complement.
     pub signed: bool,
+    /// Whether samples are IEEE 754 floats. They then are signed, and have 16 or 32 bits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub float: bool,
     /// Pixels per sample, across and down: `[2, 2]` for the chroma of 4:2:0.
     pub subsampling: [u8; 2],
 }
@@ -82,7 +98,8 @@ impl SampleType {
     pub fn bytes(self) -> usize {
         let width = match self {
             Self::U8 | Self::I8 => SampleWidth::Bits8,
-            Self::U16 | Self::I16 => SampleWidth::Bits16,
+            Self::U16 | Self::I16 | Self::F16 => SampleWidth::Bits16,
+            Self::U32 | Self::I32 | Self::F32 => SampleWidth::Bits32,
         };
         width.bytes()
     }
@@ -94,11 +111,25 @@ impl SampleWidth {
         match self {
             Self::Bits8 => 1,
             Self::Bits16 => 2,
+            Self::Bits32 => 4,
         }
     }
 }
 
 impl Component {
+    pub(crate) fn sample_type(&self, width: SampleWidth) -> SampleType {
+        match (width, self.signed) {
+            (SampleWidth::Bits8, false) => SampleType::U8,
+            (SampleWidth::Bits8, true) => SampleType::I8,
+            (SampleWidth::Bits16, _) if self.float => SampleType::F16,
+            (SampleWidth::Bits16, false) => SampleType::U16,
+            (SampleWidth::Bits16, true) => SampleType::I16,
+            (SampleWidth::Bits32, _) if self.float => SampleType::F32,
+            (SampleWidth::Bits32, false) => SampleType::U32,
+            (SampleWidth::Bits32, true) => SampleType::I32,
+        }
+    }
+
     pub(crate) fn sample_count(&self) -> u64 {
         u64::from(self.width) * u64::from(self.height)
     }
@@ -114,8 +145,18 @@ impl PixelFormat {
         signed: bool,
         layout: Layout,
     ) -> Self {
-        let component = Component { width, height, bit_depth, signed, subsampling: [1, 1] };
+        let component =
+            Component { width, height, bit_depth, signed, float: false, subsampling: [1, 1] };
         Self { width, height, origin: [0, 0], components: vec![component; components], layout }
+    }
+
+    /// Makes every component one of floats: half floats if its depth is 16, and single if 32.
+    #[must_use]
+    pub fn floats(mut self) -> Self {
+        for component in &mut self.components {
+            (component.signed, component.float) = (true, true);
+        }
+        self
     }
 
     /// Gives a component one sample for this many pixels across and down.
@@ -152,25 +193,34 @@ impl PixelFormat {
     /// How a component's samples are stored, or `None` if there is no such component. All
     /// components take the size that the deepest one needs, and each keeps its own sign.
     pub fn sample_type(&self, component: usize) -> Option<SampleType> {
-        Some(match (self.sample_width(), self.components.get(component)?.signed) {
-            (SampleWidth::Bits8, false) => SampleType::U8,
-            (SampleWidth::Bits8, true) => SampleType::I8,
-            (SampleWidth::Bits16, false) => SampleType::U16,
-            (SampleWidth::Bits16, true) => SampleType::I16,
-        })
+        Some(self.components.get(component)?.sample_type(self.sample_width()))
     }
 
-    /// The size of every component's [`sample_type`](Self::sample_type): 1 if no component is
-    /// deeper than 8 bits, and otherwise 2.
+    /// The size of every component's [`sample_type`](Self::sample_type): 1, 2 or 4.
     pub fn bytes_per_sample(&self) -> usize {
         self.sample_width().bytes()
     }
 
     pub(crate) fn sample_width(&self) -> SampleWidth {
-        match self.components.iter().all(|component| component.bit_depth <= 8) {
-            true => SampleWidth::Bits8,
-            false => SampleWidth::Bits16,
+        match self.components.iter().fold(0, |most, component| component.bit_depth.max(most)) {
+            ..=8 => SampleWidth::Bits8,
+            9..=16 => SampleWidth::Bits16,
+            _ => SampleWidth::Bits32,
         }
+    }
+
+    pub(crate) fn has_floats(&self) -> bool {
+        self.components.iter().any(|component| component.float)
+    }
+
+    /// Whether it has floats, or samples of over 16 bits.
+    pub(crate) fn is_deep(&self) -> bool {
+        self.components.iter().any(|component| component.float || component.bit_depth > 16)
+    }
+
+    /// The samples of up to 16 bits that would take as much working memory as the image does.
+    pub(crate) fn weighted_sample_count(&self) -> u64 {
+        self.sample_count().saturating_mul(if self.is_deep() { DEEP_SAMPLE_WEIGHT } else { 1 })
     }
 
     /// The size of a buffer that holds the image.

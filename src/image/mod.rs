@@ -3,6 +3,7 @@
 mod buffer;
 pub mod colour;
 mod encoded;
+pub mod float;
 mod foreign;
 mod format;
 mod loss;
@@ -14,7 +15,9 @@ mod pool;
 pub use buffer::{Image, Samples};
 pub use encoded::Encoded;
 pub use foreign::{DeviceBuffer, DeviceMemory, HostBuffer, Owner};
-pub use format::{Component, Layout, PixelFormat, Placement, SampleType, SampleWidth};
+pub use format::{
+    Component, DEEP_SAMPLE_WEIGHT, Layout, PixelFormat, Placement, SampleType, SampleWidth,
+};
 pub use loss::Loss;
 pub use metadata::Metadata;
 pub use pitch::{Pitch, Rows};

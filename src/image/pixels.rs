@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::pitch::check_address;
 use super::{DeviceBuffer, DeviceMemory, Image, Metadata, Owner, Pitch, PixelFormat, Placement};
 use crate::error::{Error, Result, Setting};
-use crate::limits::{MAX_COMPONENTS, MAX_ICC_PROFILE_BYTES};
+use crate::limits::{MAX_BIT_DEPTH, MAX_COMPONENTS, MAX_ICC_PROFILE_BYTES};
 use crate::profile::Label;
 
 /// An image to encode. Samples have [`PixelFormat::bytes_per_sample`] bytes, in native order.
@@ -332,8 +332,11 @@ pub fn check_format(format: &PixelFormat) -> Result<()> {
         return refuse("an image has 1 to 16,384 components", remedy);
     }
     for component in components {
-        if !(1..=16).contains(&component.bit_depth) {
-            return refuse("samples have 1 to 16 bits", remedy);
+        if !(1..=MAX_BIT_DEPTH).contains(&component.bit_depth) {
+            return refuse("samples have 1 to 32 bits", remedy);
+        }
+        if component.float && !(component.signed && matches!(component.bit_depth, 16 | 32)) {
+            return refuse("floats are signed, and have 16 or 32 bits", remedy);
         }
         if component.subsampling.contains(&0)
             || [component.width, component.height] != format.size_at(component.subsampling)

@@ -85,7 +85,7 @@ fn channel<'a>(
     let plane = planes[mapping.component];
     let column = mapping.palette_column.map(|column| &colour.palette[column]);
     let depth = match column {
-        Some(column) => Depth { bits: column.bit_depth, signed: column.signed },
+        Some(column) => Depth::new(column.bit_depth, column.signed),
         None => plane.restatement.stated,
     };
     Channel { plane, component: mapping.component, palette: column, depth }

@@ -1,56 +1,79 @@
 //! The range of a channel's samples, and scaling between two ranges.
 
+use std::ops::RangeInclusive;
+
 use crate::image::Component;
 
-/// The range of a channel's samples.
+/// The range of a channel's samples. A value from 2³¹ on is given and taken as its bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Depth {
-    /// From 1 to 16, with the sign.
+    /// From 1 to 32, with the sign.
     pub bits: u8,
     /// Whether the range has 0 in its middle.
     pub signed: bool,
+    /// Whether the samples are the bits of floats, to which no range applies.
+    pub float: bool,
 }
 
 impl Depth {
-    /// `bits` is from 1 to 16.
+    /// That of integers. `bits` is from 1 to 32.
     pub const fn new(bits: u8, signed: bool) -> Self {
-        Self { bits, signed }
+        Self { bits, signed, float: false }
+    }
+
+    /// That of floats of 16 or 32 bits.
+    pub const fn of_floats(bits: u8) -> Self {
+        Self { bits, signed: true, float: true }
     }
 
     /// That of a component's samples.
     pub fn of(component: &Component) -> Self {
-        Self::new(component.bit_depth, component.signed)
+        Self { bits: component.bit_depth, signed: component.signed, float: component.float }
+    }
+
+    /// From the least value to the greatest.
+    #[inline]
+    pub fn range(self) -> RangeInclusive<i64> {
+        let lowest = if self.signed { -(1 << (self.bits - 1)) } else { 0 };
+        lowest..=lowest + (1 << self.bits) - 1
     }
 
     /// The least value.
     #[inline]
     pub fn lowest(self) -> i32 {
-        if self.signed { -(1 << (self.bits - 1)) } else { 0 }
+        *self.range().start() as i32
     }
 
     /// The greatest value.
     #[inline]
     pub fn highest(self) -> i32 {
-        self.lowest() + self.span()
+        *self.range().end() as i32
     }
 
     /// From the least value to the greatest.
     #[inline]
     pub fn span(self) -> i32 {
-        (1 << self.bits) - 1
+        self.highest().wrapping_sub(self.lowest())
     }
 
     /// Whether the value is within the range.
     #[inline]
     pub fn holds(self, value: i32) -> bool {
-        (self.lowest()..=self.highest()).contains(&value)
+        self.level(value) <= self.span() as u32
     }
 
     /// For a value within the range, the nearest one at the same fraction of another range.
     #[inline]
     pub fn rescale(self, value: i32, to: Self) -> i32 {
-        let (level, from_span) = ((value - self.lowest()) as u64, self.span() as u64);
-        ((level * to.span() as u64 + from_span / 2) / from_span) as i32 + to.lowest()
+        let (level, from_span) = (u64::from(self.level(value)), u64::from(self.span() as u32));
+        let scaled = (level * u64::from(to.span() as u32) + from_span / 2) / from_span;
+        (scaled as i32).wrapping_add(to.lowest())
+    }
+
+    /// How far the value is above the least.
+    #[inline]
+    fn level(self, value: i32) -> u32 {
+        value.wrapping_sub(self.lowest()) as u32
     }
 }

@@ -59,11 +59,12 @@ pub struct Picture<'a> {
 }
 
 impl<'a> Picture<'a> {
-    /// Fails if a subsampled component has no sample, or if the caller calls fewer than four
-    /// components CMYK. What a file says wrongly gives a warning instead.
+    /// Fails if a subsampled component has no sample, if the caller calls fewer than four components
+    /// CMYK, or for YCbCr or CIELab in floats or in over 16 bits. What a file says wrongly gives a warning instead.
     pub fn new(image: &'a Image, presentation: &'a Presentation) -> Result<Self> {
         let colour = &presentation.colour;
-        let planes = Plane::all_of(image, |component| presentation.restate(component));
+        let planes =
+            Plane::all_of(image, |component, width| presentation.restate(component, width));
         if presentation.is_callers && colour.space == ColourSpace::Cmyk && planes.len() < 4 {
             let cause = "the image has too few components for CMYK";
             return Err(Error::new(ErrorKind::Corrupt, cause, "give the space that it has"));
@@ -74,6 +75,11 @@ impl<'a> Picture<'a> {
             let cause = "a subsampled component has no sample in so small a picture";
             let remedy = Remedy::new(ASK_FOR_MORE).or(("use ", Setting::RawComponents));
             return Err(Error::invalid(cause, remedy));
+        }
+        let is_deep = channels.iter().any(|channel| channel.depth.float || channel.depth.bits > 16);
+        if is_deep && matches!(space, ColourSpace::Sycc | ColourSpace::Lab) {
+            let feature = "YCbCr or CIELab in floats or in samples of over 16 bits";
+            return Err(Error::unsupported(feature, ("use ", Setting::RawComponents)));
         }
         let icc_profile = colour.icc_profile.as_deref().filter(|_| space == colour.space);
         let loses_profile = icc_profile.is_none() && colour.icc_profile.is_some();
@@ -93,11 +99,12 @@ impl<'a> Picture<'a> {
         warnings.extend(presentation.inverts.then(warnings::inverted));
 
         let PixelFormat { width, height, origin, .. } = *image.format();
-        let component = |Depth { bits, signed }| Component {
+        let component = |Depth { bits, signed, float }| Component {
             width,
             height,
             bit_depth: bits,
             signed,
+            float,
             subsampling: [1, 1],
         };
         let components = depths.into_iter().map(component).collect();
@@ -168,9 +175,10 @@ impl<'a> Picture<'a> {
         Ok(())
     }
 
-    /// Divides premultiplied colours by their opacity. Any other picture stays as it is.
+    /// Divides premultiplied colours by their opacity. Any other picture stays as it is, and so
+    /// does one of floats or of over 16 bits.
     pub fn straighten_alpha(&mut self) {
-        if self.alpha == Some(Alpha::Premultiplied) {
+        if self.alpha == Some(Alpha::Premultiplied) && !self.format.is_deep() {
             self.alpha = Some(Alpha::Straight);
             self.divides_by_alpha = true;
         }
@@ -184,7 +192,7 @@ impl<'a> Picture<'a> {
         }
         let depths = [0, 1, 2].map(|index| self.channels[index].depth);
         let bits = depths.iter().fold(0, |most, depth| depth.bits.max(most)).next_multiple_of(8);
-        let to = Depth { bits, signed: false };
+        let to = Depth::new(bits, false);
         self.lab_scaling = Some(LabScaling::new(self.colour.lab, depths, to));
         for component in &mut self.format.components[..3] {
             (component.bit_depth, component.signed) = (to.bits, to.signed);
@@ -192,6 +200,7 @@ impl<'a> Picture<'a> {
     }
 
     /// Replaces the content of `row` with the interleaved samples of row `y`, counted from 0.
+    /// Floats give their bits, and so do unsigned samples from 2³¹ on.
     ///
     /// # Panics
     /// If there is no such row.
@@ -264,6 +273,13 @@ fn store<'a>(samples: impl Iterator<Item = &'a i32>, line: &mut [u8], width: Sam
         SampleWidth::Bits16 => {
             let places = line.as_chunks_mut().0.iter_mut();
             places.zip(samples).for_each(|(to, &it)| *to = (it as u16).to_ne_bytes());
+        }
+        SampleWidth::Bits32 => {
+            line.as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(samples)
+                .for_each(|(to, it)| *to = it.to_ne_bytes());
         }
     }
 }

@@ -17,17 +17,15 @@ pub struct Plane<'a> {
 }
 
 impl<'a> Plane<'a> {
-    pub fn all_of(image: &'a Image, restate: impl Fn(&Component) -> Restatement) -> Vec<Self> {
+    pub fn all_of(
+        image: &'a Image,
+        restate: impl Fn(&Component, SampleWidth) -> Restatement,
+    ) -> Vec<Self> {
         let (format, bytes) = (image.format(), image.as_bytes());
         let sample_width = format.sample_width();
         let plane = |(&component, placement): (&Component, Placement)| {
-            let buffer = match (sample_width, component.signed) {
-                (SampleWidth::Bits8, false) => Samples::U8(bytes),
-                (SampleWidth::Bits8, true) => Samples::I8(cast_slice(bytes)),
-                (SampleWidth::Bits16, false) => Samples::U16(cast_slice(bytes)),
-                (SampleWidth::Bits16, true) => Samples::I16(cast_slice(bytes)),
-            };
-            let restatement = restate(&component);
+            let buffer = Samples::of(component.sample_type(sample_width), bytes);
+            let restatement = restate(&component, sample_width);
             Self { component, restatement, buffer, placement, origin: format.origin }
         };
         format.components.iter().zip(format.placements()).map(plane).collect()
@@ -66,7 +64,13 @@ impl<'a> Plane<'a> {
         match self.buffer {
             Samples::U8(buffer) => self.upsample(buffer, start, row, stride),
             Samples::I8(buffer) => self.upsample(buffer, start, row, stride),
-            Samples::U16(buffer) => self.upsample(buffer, start, row, stride),
+            Samples::I32(buffer) => self.upsample(buffer, start, row, stride),
+            Samples::U32(bits) | Samples::F32(bits) => {
+                self.upsample::<i32>(cast_slice(bits), start, row, stride)
+            }
+            Samples::U16(buffer) | Samples::F16(buffer) => {
+                self.upsample(buffer, start, row, stride)
+            }
             Samples::I16(buffer) => self.upsample(buffer, start, row, stride),
         }
     }

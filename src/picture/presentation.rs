@@ -8,7 +8,7 @@ use super::video;
 use crate::container::{PixelDescription, colour_description};
 use crate::error::{ErrorKind, Result};
 use crate::image::colour::{ChannelRole, ColourDescription, ColourSpace};
-use crate::image::{Component, PixelFormat};
+use crate::image::{Component, PixelFormat, SampleWidth};
 use crate::io::Input;
 use crate::plan::FileIndex;
 
@@ -116,12 +116,15 @@ impl Presentation {
         steps.into_iter().filter_map(|(step, is_needed)| is_needed.then_some(step)).collect()
     }
 
-    pub(super) fn restate(&self, component: &Component) -> Restatement {
+    pub(super) fn restate(&self, component: &Component, width: SampleWidth) -> Restatement {
         let coded = Depth::of(component);
-        let stated = Depth {
-            bits: self.bit_depth.unwrap_or(coded.bits),
-            signed: self.signed.unwrap_or(coded.signed),
-        };
+        if coded.float {
+            // A half float beside deeper samples lies in memory as a single one.
+            let held = Depth::of_floats(8 * width.bytes() as u8);
+            return Restatement { coded: held, stated: held, inverts: false };
+        }
+        let stated =
+            Depth::new(self.bit_depth.unwrap_or(coded.bits), self.signed.unwrap_or(coded.signed));
         Restatement { coded, stated, inverts: self.inverts }
     }
 }

@@ -14,27 +14,29 @@ impl Restatement {
         self.coded != self.stated || self.inverts
     }
 
+    /// Unsigned samples of 32 bits come and go as their bits.
     pub fn apply(self, sample: i32) -> i32 {
-        let (lowest, highest) = (self.stated.lowest(), self.stated.highest());
+        let (lowest, highest) = self.stated.range().into_inner();
         let kept = self.with_stated_sign(sample).clamp(lowest, highest);
-        if self.inverts { lowest + highest - kept } else { kept }
+        (if self.inverts { lowest + highest - kept } else { kept }) as i32
     }
 
     pub fn clips(self, sample: i32) -> bool {
-        !(self.stated.lowest()..=self.stated.highest()).contains(&self.with_stated_sign(sample))
+        !self.stated.range().contains(&self.with_stated_sign(sample))
     }
 
     /// A writer that gets the sign wrong codes the right bits as the wrong type.
-    fn with_stated_sign(self, sample: i32) -> i32 {
+    fn with_stated_sign(self, sample: i32) -> i64 {
         let Self { coded, stated, .. } = self;
         let unused = i32::BITS - u32::from(coded.bits.min(stated.bits));
         match (coded.signed, stated.signed) {
-            (false, true) => sample << unused >> unused,
+            (false, true) => (sample << unused >> unused).into(),
             // With bits to spare, no unsigned sample has turned negative.
             (true, false) if coded.bits <= stated.bits => {
-                ((sample as u32) << unused >> unused) as i32
+                ((sample as u32) << unused >> unused).into()
             }
-            _ => sample,
+            (true, _) => sample.into(),
+            (false, false) => (sample as u32).into(),
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::error::{ErrorKind, Result};
 use crate::image::colour::{ColourDescription, ColourSpace};
 use crate::io::Input;
 
-/// The video's own parameters follow it. `docs/formats.md` describes the note.
+/// The video's own parameters follow it. `docs/pipes.md` describes the note.
 const PREFIX: &str = "htscope:y4m ";
 
 /// Nothing else says that a bare codestream has YCbCr, or that any has the studio's range.

@@ -63,6 +63,6 @@ pub fn inverted() -> Warning {
     Warning::new(WarningKind::Inverted, "MONOCHROME1 was inverted so that 0 is black")
 }
 
-fn in_words(Depth { bits, signed }: Depth) -> String {
+fn in_words(Depth { bits, signed, .. }: Depth) -> String {
     format!("{bits}-bit {}", if signed { "signed" } else { "unsigned" })
 }

@@ -1,13 +1,13 @@
 //! A subband as a transcoder reads it and as it writes it.
 
-use super::block::{BlockCoding, BlockJob};
+use super::block::{BlockCoding, BlockJob, MAX_LONG_EXPONENT};
 use super::classic::ClassicJob;
 use super::recode::{RELAYOUT_REMEDY, RecodeRequest};
 use crate::codestream::{Band, Block, Piece, RecodedBlock, Rect, TileComponent, Wavelet};
 use crate::error::{Error, Result};
 
-/// The most that a cleanup pass can hold of a magnitude.
-pub const MOST_RECODED_BITS: u32 = 29;
+/// The most that a cleanup pass can hold of a magnitude, unless the coefficients are long.
+const MOST_RECODED_BITS: u32 = 29;
 /// The most that Ccap15 can announce.
 const MAX_PLANES: u32 = 74;
 
@@ -47,7 +47,8 @@ pub fn block_size(area: Rect) -> [u16; 2] {
 
 pub fn too_deep() -> Error {
     Error::unsupported(
-        "a code-block too deep for the HT coder, which holds 29 bit-planes",
+        "a code-block too deep for the HT coder, which holds 29 bit-planes \
+         (47 for samples of over 24 bits)",
         "keep the file as it is, or decode it and encode the pixels",
     )
 }
@@ -75,6 +76,15 @@ impl<'a> BandPair<'a> {
 
     pub fn is_reversible(&self) -> bool {
         self.component.style.wavelet == Wavelet::Reversible53
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.component.is_long
+    }
+
+    /// The most that a cleanup pass can hold of a magnitude.
+    pub fn most_recoded_bits(&self) -> u32 {
+        if self.is_long() { MAX_LONG_EXPONENT as u32 - 1 } else { MOST_RECODED_BITS }
     }
 
     /// M_b with the ROI shift.
@@ -109,7 +119,7 @@ impl<'a> BandPair<'a> {
 
     /// What a packet header says of a block but for its lengths, if the HT decoder would take it.
     /// `largest` is the largest magnitude in its cleanup pass, and not 0.
-    pub fn entry(&self, Depth { plane, passes }: Depth, largest: u32) -> Result<RecodedBlock> {
+    pub fn entry(&self, Depth { plane, passes }: Depth, largest: u64) -> Result<RecodedBlock> {
         let is_refined = passes > 1;
         let zero_planes = self.planes() - 1 - plane - u32::from(is_refined);
         let mut block = Block::default();
@@ -117,7 +127,7 @@ impl<'a> BandPair<'a> {
         block.lengths = [2, is_refined.into(), 0];
         let fits = |job: BlockJob| (2 * largest - 1).ilog2() < job.max_exponent.into();
         let is_decodable = zero_planes < MAX_PLANES
-            && largest >> MOST_RECODED_BITS == 0
+            && largest >> self.most_recoded_bits() == 0
             && self.coding.job(&block).is_ok_and(fits);
         let (zero_planes, has_magref) = (zero_planes as u8, passes == 3);
         is_decodable

@@ -8,6 +8,9 @@ use crate::error::{Error, Result};
 
 /// Twice a magnitude plus its midpoint has to fit in an `i32`.
 const MAX_EXPONENT: i32 = 30;
+/// The same for long coefficients. Samples of 32 bits need 37, and the buffers of the block coders
+/// have room for this many.
+pub const MAX_LONG_EXPONENT: i32 = 48;
 /// Keeps `scale × 2^plane` finite.
 const MAX_FLOAT_PLANE: i32 = 60;
 
@@ -53,6 +56,8 @@ pub struct BlockCoding {
     roi_shift: i32,
     /// A block may end in the bit-planes below this. 0 with a region of interest.
     plain_planes: u32,
+    /// The most bits that its coefficients' type holds of a magnitude.
+    most_bits: i32,
     scale: f32,
     reversible: bool,
     causal: bool,
@@ -72,8 +77,10 @@ struct Depth {
 impl BlockCoding {
     pub fn new(component: &TileComponent, band: &Band, gain: f64) -> Self {
         let reversible = component.style.wavelet == Wavelet::Reversible53;
-        let valid_planes = if reversible { MAX_EXPONENT } else { MAX_FLOAT_PLANE + 1 };
+        let most_bits = if component.is_long { MAX_LONG_EXPONENT } else { MAX_EXPONENT };
+        let valid_planes = if reversible { most_bits } else { MAX_FLOAT_PLANE + 1 };
         Self {
+            most_bits,
             plain_planes: if component.roi_shift == 0 { valid_planes as u32 } else { 0 },
             planes: i32::from(band.magnitude_bits) + i32::from(component.roi_shift),
             roi_shift: component.roi_shift.into(),
@@ -85,11 +92,16 @@ impl BlockCoding {
         }
     }
 
+    /// Whether its coefficients have 64 bits.
+    pub fn is_long(&self) -> bool {
+        self.most_bits == MAX_LONG_EXPONENT
+    }
+
     /// What `t << plane` is multiplied by for the 9/7 wavelet, if that and a 5/3 coefficient fit 16
     /// bits whatever an HT block's bytes are. A damaged block's magnitudes reach 2^M_b.
     pub fn scale_if_narrow(&self) -> Option<f32> {
         let most_planes = if self.reversible { 14 } else { 13 };
-        (self.roi_shift == 0 && self.planes <= most_planes).then_some(self.scale)
+        (self.roi_shift == 0 && self.planes <= most_planes && !self.is_long()).then_some(self.scale)
     }
 
     /// The bytes of these blocks and whether any is refined, if each has no data or is plain. That
@@ -167,7 +179,7 @@ impl BlockCoding {
         let refined = refinement > 0 && decodes_refinement();
         let plane = self.planes - 1 - skipped - i32::from(refined);
         let shifted = if self.reversible { plane } else { 0 };
-        let max_exponent = (skipped + 2).min(MAX_EXPONENT - i32::from(refined) - shifted);
+        let max_exponent = (skipped + 2).min(self.most_bits - i32::from(refined) - shifted);
         let passes = if refined { block.set_passes } else { 1 };
         let is_valid = (plane as u32) < self.plain_planes && max_exponent >= 1 && cleanup >= 2;
         let (max_exponent, plane) = (max_exponent as u8, plane as u8);
@@ -181,10 +193,10 @@ impl BlockCoding {
         let cleanup_plane = self.planes - 1 - skipped;
         let refined = block.lengths[1..] != [0, 0] && cleanup_plane > 0 && decodes_refinement();
         let lowest = cleanup_plane - i32::from(refined);
-        let (plane, roi_shift) = self.plane_and_shift(lowest, MAX_EXPONENT);
+        let (plane, roi_shift) = self.plane_and_shift(lowest, self.most_bits);
         let shifted = if self.reversible && roi_shift == 0 { plane } else { 0 };
-        let max_exponent = (skipped + 2).min(MAX_EXPONENT - i32::from(refined) - shifted);
-        let max_plane = if self.reversible { MAX_EXPONENT } else { MAX_FLOAT_PLANE };
+        let max_exponent = (skipped + 2).min(self.most_bits - i32::from(refined) - shifted);
+        let max_plane = if self.reversible { self.most_bits } else { MAX_FLOAT_PLANE };
         if cleanup_plane < 0 || max_exponent < 1 || plane > max_plane {
             return Err(BlockFault::Exponent);
         }
@@ -223,7 +235,7 @@ impl BlockCoding {
         let coded = classic::planes_of(passes);
         let lowest = available - coded as i32;
         let (plane, roi_shift) = self.plane_and_shift(lowest, classic::MAX_PLANES as i32);
-        let too_large = self.reversible && available - self.roi_shift > MAX_EXPONENT;
+        let too_large = self.reversible && available - self.roi_shift > self.most_bits;
         if lowest < 0 || coded > classic::MAX_PLANES || plane > MAX_FLOAT_PLANE || too_large {
             return Err(BlockFault::Exponent.at(data.offset));
         }
@@ -237,6 +249,7 @@ impl BlockCoding {
             plane: plane as u8,
             roi_shift: roi_shift as u8,
             reversible: self.reversible,
+            is_long: self.is_long(),
             last_piece: data.last_piece,
             tile_pieces,
         }))
@@ -306,7 +319,8 @@ impl BlockFault {
             Self::MagSgnOverrun => "a code-block runs out of MagSgn bits",
             Self::SegmentMark => "a code-block has a wrong segmentation symbol",
             Self::Exponent => {
-                "a code-block has more bit-planes than its subband allows, or over 30"
+                "a code-block has more bit-planes than its subband allows, or over 30 \
+                 (48 for samples of over 24 bits)"
             }
         };
         Error::corrupt(offset as usize, fault)

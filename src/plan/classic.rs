@@ -20,6 +20,7 @@ pub struct ClassicJob<'a> {
     pub plane: u8,
     pub roi_shift: u8,
     pub reversible: bool,
+    pub is_long: bool,
     pub(super) last_piece: u32,
     pub(super) tile_pieces: &'a [Piece],
 }
@@ -37,6 +38,7 @@ impl ClassicJob<'_> {
             plane: 0,
             roi_shift: 0,
             reversible: true,
+            is_long: false,
             last_piece: 0,
             tile_pieces: &[],
         }

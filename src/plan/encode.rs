@@ -123,6 +123,11 @@ impl EncodePlan {
         goal: Goal,
         max_memory: u64,
     ) -> Result<Self> {
+        if format.has_floats() && steps.wavelet() != Wavelet::Reversible53 {
+            // Errors in the floats' bits would be tiny near 0, and could turn large ones into NaNs.
+            let remedy = "code them without loss, or scale them to integers first";
+            return Err(Error::unsupported("lossy coding of floating-point samples", remedy));
+        }
         let PixelFormat { width, height, origin: [x0, y0], ref components, .. } = *format;
         let image = Rect { x0, y0, x1: x0 + width, y1: y0 + height };
         let tile_size = structure.tile_size.unwrap_or([image.x1, image.y1]);
@@ -183,6 +188,11 @@ impl EncodePlan {
         self.params.components[0].style.wavelet == Wavelet::Reversible53
     }
 
+    /// Whether its coefficients have 64 bits.
+    pub fn is_long(&self) -> bool {
+        self.tiles[0].components[0].is_long
+    }
+
     pub fn levels(&self) -> usize {
         self.params.components[0].style.levels.into()
     }
@@ -230,7 +240,9 @@ pub fn check_tile_count(size: &Size) -> Result<()> {
 
 /// The memory that encoding takes beside the pixels and the coded bytes, which only coding can count.
 pub fn encoding_memory(format: &PixelFormat, levels: u8, goal: Goal) -> u64 {
-    let all = format.sample_count().saturating_mul(size_of::<u32>() as u64);
+    let is_long =
+        format.components.iter().any(|it| ComponentSize::of(it).needs_long_coefficients());
+    let all = format.sample_count().saturating_mul(if is_long { 8 } else { 4 });
     // The levels take turns with two low-pass subbands, and the last level's is coded at once.
     let low_pass = [(1, all / 4), (2, all / 16)].into_iter().filter(|&(level, _)| level < levels);
     let kept = if goal == Goal::Measure { all } else { 0 };

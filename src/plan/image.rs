@@ -3,8 +3,7 @@
 use crate::codestream::{Rect, Size};
 use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::{Layout, Pitch, PixelFormat, Placement};
-
-const MAX_BIT_DEPTH: u8 = 16;
+use crate::limits::MAX_BIT_DEPTH;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Selection {
@@ -33,7 +32,7 @@ impl ImagePlan {
     pub fn new(size: &Size, selection: Selection, layout: Layout) -> Result<Self> {
         if let Some(deep) = size.components.iter().find(|each| each.bit_depth > MAX_BIT_DEPTH) {
             let feature = format!("samples of {} bits", deep.bit_depth);
-            return Err(Error::unsupported(feature, "use a decoder that goes beyond 16 bits"));
+            return Err(Error::unsupported(feature, "use a decoder that goes beyond 32 bits"));
         }
         if selection.layers == 0 {
             return Err(Error::invalid(

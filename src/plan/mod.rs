@@ -20,7 +20,7 @@ mod tests;
 mod tile;
 mod work;
 
-pub use band_pair::{BandPair, Depth, MOST_RECODED_BITS, SourceBlock, block_size, too_deep};
+pub use band_pair::{BandPair, Depth, SourceBlock, block_size, too_deep};
 #[cfg(feature = "internals")]
 pub use block::REFINEMENT_LEFT_OUT;
 pub use block::{BlockFault, BlockJob};

@@ -11,7 +11,7 @@ use crate::codestream::{
     Orientation, Recent, Rect, TileComponent, TileDivisions, TileGeometry, Wavelet, mix,
 };
 use crate::error::{Error, Result, Setting};
-use crate::image::{PixelFormat, Placement};
+use crate::image::{Component, PixelFormat, Placement};
 
 /// The 9/7 wavelet's scaling constant. It is folded into the subbands' steps, so that the
 /// backends only lift.
@@ -50,11 +50,14 @@ pub struct StoreJob {
     pub placement: Placement,
     pub bit_depth: u8,
     pub signed: bool,
+    pub float: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct ComponentJob {
     pub wavelet: Wavelet,
+    /// Whether its coefficients have 64 bits.
+    pub is_long: bool,
     pub window: Rect,
     /// From the smallest.
     pub levels: Range<usize>,
@@ -108,10 +111,11 @@ impl LevelJob {
 impl StoreJob {
     /// The range of a sample before the level shift.
     pub fn bounds(&self) -> (i32, i32) {
-        let half = 1 << (self.bit_depth - 1);
-        (-half, half - 1)
+        let highest = i32::MAX >> (32 - self.bit_depth);
+        (!highest, highest)
     }
 
+    /// It is added with wrapping.
     pub fn level_shift(&self) -> i32 {
         if self.signed { 0 } else { 1 << (self.bit_depth - 1) }
     }
@@ -244,13 +248,14 @@ impl TileShape {
         self.bands[first_band..].reverse();
         self.number_blocks(first_band);
 
-        let format = &image.format.components[number];
+        let Component { bit_depth, signed, float, .. } = image.format.components[number];
         self.components.push(ComponentJob {
             wavelet: style.wavelet,
+            is_long: component.is_long,
             window,
             levels: first_level..self.levels.len(),
             bands: first_band..self.bands.len(),
-            store: StoreJob { placement, bit_depth: format.bit_depth, signed: format.signed },
+            store: StoreJob { placement, bit_depth, signed, float },
         });
         Ok(())
     }

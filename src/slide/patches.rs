@@ -15,9 +15,12 @@ use crate::image::{Image, Layout, Pitch, PixelFormat};
 use crate::io::Gather;
 use crate::limits::check_memory;
 use crate::memory;
+use crate::picture::Depth;
 use crate::plan::wanted_area;
 use crate::profile::{JobProfile, JobSpan, JobStage, Region};
 use crate::runtime::lock;
+
+const HALF_FLOAT_ONE: u32 = 0x3C00;
 
 /// A batch has at most so many tiles, and so many bytes of them.
 const MOST_TILES: usize = 1 << 13;
@@ -264,11 +267,17 @@ impl Canvas {
             let mut filling = image_like(image.format(), gap)?;
             let first = filling.format().components[0];
             if filling.format().components.len() >= 3 {
-                let white = (u16::MAX >> (16 - first.bit_depth + u8::from(first.signed)).min(15))
-                    .to_ne_bytes();
+                let white = match (first.float, filling.format().bytes_per_sample()) {
+                    (false, _) => Depth::of(&first).highest() as u32,
+                    (true, 2) => HALF_FLOAT_ONE,
+                    (true, _) => 1f32.to_bits(),
+                };
                 match filling.format().bytes_per_sample() {
-                    1 => filling.as_bytes_mut().fill(u16::from_ne_bytes(white) as u8),
-                    _ => filling.as_bytes_mut().as_chunks_mut().0.fill(white),
+                    1 => filling.as_bytes_mut().fill(white as u8),
+                    2 => {
+                        filling.as_bytes_mut().as_chunks_mut().0.fill((white as u16).to_ne_bytes())
+                    }
+                    _ => filling.as_bytes_mut().as_chunks_mut().0.fill(white.to_ne_bytes()),
                 }
             }
             copy_overlap(&filling, gap, &mut image, self.area);

@@ -125,7 +125,7 @@ fn level(file: Input, page: &Page) -> Result<Tiles> {
 
 fn facts(file: Input, base: &Page) -> Result<Facts> {
     let channels = (base.number_or(file, SAMPLES_PER_PIXEL, 1)? as usize).clamp(1, MAX_COMPONENTS);
-    let bits = base.number_or(file, BITS_PER_SAMPLE, 8)?.clamp(1, 16) as u8;
+    let bits = base.number_or(file, BITS_PER_SAMPLE, 8)?.clamp(1, 32) as u8;
     let is_grey = channels < 3 || base.number_or(file, PHOTOMETRIC, 2)? < 2;
     let profile = base.bytes(file, ICC_PROFILE, MAX_ICC_PROFILE_BYTES)?;
     let is_oversized = profile.is_none() && base.values(ICC_PROFILE).count > 0;

@@ -5,6 +5,7 @@
 pub mod support;
 
 mod command;
+mod deep;
 mod depths;
 mod input;
 mod markers;

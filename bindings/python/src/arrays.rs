@@ -64,6 +64,9 @@ impl View {
                 remedy,
             ));
         }
+        if format.components.iter().any(|each| each.float != first.float) {
+            return Err(Error::invalid("floats and integers cannot share an array", remedy));
+        }
         if format.components.iter().any(|each| each.signed != first.signed) {
             return Err(Error::invalid(
                 "signed and unsigned components cannot share an array",
@@ -76,7 +79,7 @@ impl View {
             Arrangement::Interleaved => ([height, width, count, 1], 3),
             _ => ([count, height, width, 1], 3),
         };
-        let sample = SampleType::integer(format.bytes_per_sample(), first.signed);
+        let sample = SampleType::of(format, &first);
         Ok(Self { offset: 0, sides, rank, sample })
     }
 
@@ -87,7 +90,7 @@ impl View {
             let (offset, sides) =
                 (end, [component.height as usize, component.width as usize, 1, 1]);
             end += sides[0] * sides[1] * bytes;
-            Self { offset, sides, rank: 2, sample: SampleType::integer(bytes, component.signed) }
+            Self { offset, sides, rank: 2, sample: SampleType::of(format, component) }
         })
     }
 }

@@ -180,7 +180,7 @@ pub fn encoder(given: &Bound<'_, PyDict>) -> PyResult<(EncoderOptions, Reading)>
     let options = apply(given, |options: EncoderOptions, keyword| {
         match keyword.name {
             "layout" => reading.arrangement = Some(keyword.arrangement()?),
-            "bit_depth" => reading.bit_depth = Some(keyword.get("1 to 16")?),
+            "bit_depth" => reading.bit_depth = Some(keyword.get("1 to 32")?),
             "qstep" => rates.push(Rate::Step(keyword.get("0.00001 to 0.5")?)),
             "quality" => rates.push(Rate::Quality(keyword.get("a whole number from 1 to 100")?)),
             "bpp" => rates.push(Rate::BitsPerPixel(keyword.get("a number above 0")?)),

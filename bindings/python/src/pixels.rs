@@ -111,14 +111,22 @@ fn planes(tensors: &[Tensor], arrangement: Option<Arrangement>) -> Result<Vec<Pl
 fn format(tensor: &Tensor, planes: &[Plane], bit_depth: Option<u8>) -> Result<PixelFormat> {
     let (sample, size) = (tensor.sample, |plane: &Plane| [plane.columns.len, plane.rows.len]);
     let depth = bit_depth.unwrap_or(8 * sample.bytes as u8);
-    if usize::from(depth.div_ceil(8)) != sample.bytes {
+    let is_possible = match sample.is_float {
+        true => usize::from(depth) == 8 * sample.bytes,
+        false => depth > 0 && usize::from(depth.div_ceil(8).next_power_of_two()) == sample.bytes,
+    };
+    if !is_possible {
         let cause = format!("bit_depth={depth} is not possible with {}", sample.name());
-        return Err(Error::invalid(cause, "give 1 to 8 bits in one byte, or 9 to 16 in two"));
+        let remedy = "give integers 1 to 8 bits in one byte, 9 to 16 in two, or 17 to 32 in four";
+        return Err(Error::invalid(cause, remedy));
     }
     let full = size(&planes[0]);
     let [width, height] = full.map(|side| side as u32);
     let mut format =
         PixelFormat::new(width, height, planes.len(), depth, sample.signed, Layout::Planar);
+    if sample.is_float {
+        format = format.floats();
+    }
     for (index, own) in planes.iter().map(size).enumerate() {
         let step =
             |axis: usize| (1..=u8::MAX).find(|&step| full[axis].div_ceil(step.into()) == own[axis]);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use htscope::DeviceBuffer;
+use htscope::{Component, PixelFormat};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -17,27 +18,34 @@ pub struct SampleType {
 }
 
 impl SampleType {
-    /// The codec has only some of these. A series' volume can have any.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::integer(1, false),
         Self::integer(1, true),
         Self::integer(2, false),
         Self::integer(2, true),
         Self::integer(4, false),
         Self::integer(4, true),
+        Self { bytes: 2, signed: true, is_float: true },
         Self { bytes: 4, signed: true, is_float: true },
     ];
 
-    pub const fn integer(bytes: usize, signed: bool) -> Self {
+    pub fn of(format: &PixelFormat, component: &Component) -> Self {
+        Self {
+            bytes: format.bytes_per_sample(),
+            signed: component.signed,
+            is_float: component.float,
+        }
+    }
+
+    const fn integer(bytes: usize, signed: bool) -> Self {
         Self { bytes, signed, is_float: false }
     }
 
     fn named(name: &str) -> PyResult<Self> {
-        let all = Self::ALL.into_iter().filter(|it| it.bytes <= 2);
-        all.into_iter().find(|known| known.name() == name).ok_or_else(|| {
+        Self::ALL.into_iter().find(|known| known.name() == name).ok_or_else(|| {
             PyTypeError::new_err(format!(
-                "samples of type {name} are not supported; convert the array to uint8, int8, \
-                 uint16 or int16"
+                "samples of type {name} are not supported; convert the array to integers or \
+                 floats of up to 32 bits, in the machine's byte order"
             ))
         })
     }
@@ -46,6 +54,7 @@ impl SampleType {
         match (self.bytes, self.signed) {
             (1, false) => "uint8",
             (1, true) => "int8",
+            (2, _) if self.is_float => "float16",
             (2, false) => "uint16",
             (2, true) => "int16",
             _ if self.is_float => "float32",

@@ -34,9 +34,11 @@ def interleave(components: list[NDArray[Any]], rows: int, columns: int, count: i
 
 
 def check_fits(frame: NDArray[Any], bits_allocated: int) -> None:
-    """Samples of two bytes are cut to the header's one, which must lose nothing."""
-    if frame.itemsize > 1 and bits_allocated <= 8:
-        narrow = np.iinfo(f"{frame.dtype.kind}1")
+    """Samples are cut to the header's size, which must lose nothing."""
+    if frame.dtype.kind == "f":
+        raise InputError("DICOM has no place for coded floats; use htscope.decode()")
+    if 8 * frame.itemsize > max(bits_allocated, 8):
+        narrow = np.iinfo(f"{frame.dtype.kind}{1 if bits_allocated <= 8 else 2}")
         if frame.min() < narrow.min or frame.max() > narrow.max:
             cause = f"the samples do not fit the header's Bits Allocated of {bits_allocated}"
             raise InputError(f"{cause}; correct the header, or use htscope.decode()")

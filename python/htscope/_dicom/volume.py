@@ -173,9 +173,14 @@ def _is_coded_as_stated(first: Slice, header: SliceFormat) -> bool:
             components = first.request.source.info["components"]
     stated = (header.rows, header.columns, header.bits_allocated, header.signed)
     return 0 < len(components) == header.samples and all(
-        (each["height"], each["width"], -(-each["bit_depth"] // 8) * 8, each["signed"]) == stated
+        (each["height"], each["width"], _bits_in_memory(each["bit_depth"]), each["signed"]) == stated
+        and not each.get("float")
         for each in components
     )
+
+
+def _bits_in_memory(bit_depth: int) -> int:
+    return next((bits for bits in (8, 16) if bit_depth <= bits), 32)
 
 
 def _fail_at_first(slices: Sequence[Slice], outcomes: list[Any]) -> None:

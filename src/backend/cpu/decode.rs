@@ -61,6 +61,7 @@ struct Tools {
     classic: ClassicDecoder,
     integer: Synthesiser<i32>,
     float: Synthesiser<f32>,
+    long: Synthesiser<i64>,
 }
 
 /// A group of components of a tile: what is decoded independently of all else.
@@ -89,9 +90,9 @@ impl CpuDecoder {
 
     /// Decodes each of `work` into the image at the same place, unless the call is cancelled. The
     /// outer error is a shortage of memory.
-    pub fn decode<'a>(
+    pub fn decode<'a, 'b>(
         &mut self,
-        work: &[ImageWork],
+        work: &'b [ImageWork],
         images: impl Iterator<Item = &'a mut [u8]>,
         workers: &Workers,
         recorder: &mut Recorder,
@@ -99,13 +100,16 @@ impl CpuDecoder {
         let failures: Vec<_> = work.iter().map(|_| Mutex::new(None)).collect();
         let (mut units, shortage) = (Vec::new(), &OnceLock::new());
         for ((work, image), failure) in work.iter().zip(images).zip(&failures) {
-            let context =
-                BlockContext { file: &work.file, routines: self.routines, unfused: self.unfused };
+            let context = BlockContext {
+                routines: self.routines,
+                unfused: self.unfused,
+                ..BlockContext::of(&work.file)
+            };
             let sample_width = work.plan.format.sample_width();
             let output = Shared::new(image);
             for tile in &work.tiles {
-                let unit = |components| Unit {
-                    context,
+                let unit = |components: &'b [ComponentJob]| Unit {
+                    context: BlockContext { is_long: components[0].is_long, ..context },
                     tile,
                     components,
                     output,
@@ -215,7 +219,12 @@ impl Unit<'_> {
     fn overlapping_bytes(&self, strip_samples: u64) -> u64 {
         let row = u64::from(self.components[0].window.width()) * self.components.len() as u64;
         let strip = strip_samples.max(row * u64::from(STRIP_UNIT));
-        (5 * strip).min(self.samples()) * size_of::<u32>() as u64
+        (5 * strip).min(self.samples()) * (self.words() * size_of::<u32>()) as u64
+    }
+
+    /// Of a coefficient.
+    fn words(&self) -> usize {
+        1 + usize::from(self.context.is_long)
     }
 
     fn first_window_stage(&self) -> Activity {
@@ -321,8 +330,9 @@ impl Unit<'_> {
         self.tile.flatten(bands, |_, job| arena.jobs.push(job));
         arena.schedule.sort_blocks(&arena.jobs);
         laps.lap(Activity::Flatten);
-        if arena.coefficients.len() < arena.schedule.memory {
-            arena.coefficients.at_least(arena.schedule.memory)?;
+        let words = self.words() * arena.schedule.memory;
+        if arena.coefficients.len() < words {
+            arena.coefficients.at_least(words)?;
             laps.lap(Activity::Alloc);
         }
         Ok(())
@@ -341,7 +351,9 @@ impl Unit<'_> {
         let target = |block: &Block| {
             let (job, ring) = (job_of(block), &rings[block.ring as usize]);
             // SAFETY: each block is in one task, and its ring has room for all rows of the strip.
-            unsafe { BlockRows::in_ring(memory, ring, job.corner, [job.width, job.height]) }
+            let rows =
+                unsafe { BlockRows::in_ring(memory, ring, job.corner, [job.width, job.height]) };
+            if self.context.is_long { rows.of_long_coefficients() } else { rows }
         };
         let jobs = blocks.iter().map(job_of);
         let has_ht = !self.tile.has_classic || jobs.clone().any(|job| job.passes > 0);
@@ -400,6 +412,7 @@ impl Unit<'_> {
         // SAFETY: units, strips and windows each divide the image without overlap.
         unsafe {
             match components[0].wavelet {
+                _ if context.is_long => tools.long.run(&context.routines.long, group, window, laps),
                 Wavelet::Reversible53 => {
                     tools.integer.run(&context.routines.integer, group, window, laps)
                 }

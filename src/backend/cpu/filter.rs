@@ -8,6 +8,8 @@ use super::vector::Vector;
 pub trait Sample: Pod + Default + Send + Sync {
     /// Pairs of lifting steps, which is also how many pairs of samples an output looks ahead.
     const REACH: usize;
+    /// Of 32 bits, in which working memory is counted.
+    const WORDS: usize = size_of::<Self>() / size_of::<u32>();
 
     /// Does one lifting step, or undoes one. Even steps change the high-pass samples when going
     /// forward, and otherwise the low-pass ones.
@@ -21,52 +23,67 @@ pub trait Sample: Pod + Default + Send + Sync {
 
     fn negated(self) -> Self;
 
-    /// The nearest integer within the bounds.
+    /// The nearest integer within bounds of up to 16 bits.
     fn round(self, low: i32, high: i32) -> i32;
+
+    /// The same for any bounds.
+    fn round_deep(self, low: i32, high: i32) -> i32;
 }
 
 // Damaged data can overflow, which must not panic.
-impl Sample for i32 {
-    const REACH: usize = 1;
+macro_rules! integer_sample {
+    ($integer:ty) => {
+        impl Sample for $integer {
+            const REACH: usize = 1;
 
-    #[inline(always)]
-    fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V {
-        let (sum, changes_high_pass) = (before.add(after), FORWARD == (step == 0));
-        let amount = if changes_high_pass {
-            sum.shift_right(1)
-        } else {
-            sum.add(V::splat(2)).shift_right(2)
-        };
-        if step == 0 { own.sub(amount) } else { own.add(amount) }
-    }
+            #[inline(always)]
+            fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V {
+                let (sum, changes_high_pass) = (before.add(after), FORWARD == (step == 0));
+                let amount = if changes_high_pass {
+                    sum.shift_right(1)
+                } else {
+                    sum.add(V::splat(2)).shift_right(2)
+                };
+                if step == 0 { own.sub(amount) } else { own.add(amount) }
+            }
 
-    #[inline(always)]
-    fn to_rgb([y, cb, cr]: [Self; 3]) -> [Self; 3] {
-        let green = y.wrapping_sub(cb.wrapping_add(cr) >> 2);
-        [green.wrapping_add(cr), green, green.wrapping_add(cb)]
-    }
+            #[inline(always)]
+            fn to_rgb([y, cb, cr]: [Self; 3]) -> [Self; 3] {
+                let green = y.wrapping_sub(cb.wrapping_add(cr) >> 2);
+                [green.wrapping_add(cr), green, green.wrapping_add(cb)]
+            }
 
-    #[inline(always)]
-    fn to_ycbcr([red, green, blue]: [Self; 3]) -> [Self; 3] {
-        let (cb, cr) = (blue.wrapping_sub(green), red.wrapping_sub(green));
-        [green.wrapping_add(cb.wrapping_add(cr) >> 2), cb, cr]
-    }
+            #[inline(always)]
+            fn to_ycbcr([red, green, blue]: [Self; 3]) -> [Self; 3] {
+                let (cb, cr) = (blue.wrapping_sub(green), red.wrapping_sub(green));
+                [green.wrapping_add(cb.wrapping_add(cr) >> 2), cb, cr]
+            }
 
-    #[inline(always)]
-    fn from_integer(value: i32) -> Self {
-        value
-    }
+            #[inline(always)]
+            fn from_integer(value: i32) -> Self {
+                value as Self
+            }
 
-    #[inline(always)]
-    fn negated(self) -> Self {
-        self.wrapping_neg()
-    }
+            #[inline(always)]
+            fn negated(self) -> Self {
+                self.wrapping_neg()
+            }
 
-    #[inline(always)]
-    fn round(self, low: i32, high: i32) -> i32 {
-        self.max(low).min(high)
-    }
+            #[inline(always)]
+            fn round(self, low: i32, high: i32) -> i32 {
+                self.max(low as Self).min(high as Self) as i32
+            }
+
+            #[inline(always)]
+            fn round_deep(self, low: i32, high: i32) -> i32 {
+                self.round(low, high)
+            }
+        }
+    };
 }
+
+integer_sample!(i32);
+integer_sample!(i64);
 
 /// δ, γ, β and α of the 9/7 wavelet.
 const LIFTING: [f32; 4] = [0.443_506_87, 0.882_911_1, -0.052_980_117, -1.586_134_3];
@@ -110,5 +127,10 @@ impl Sample for f32 {
         let raised = if self > low { self } else { low };
         let clamped = if raised < high { raised } else { high };
         (clamped + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32
+    }
+
+    #[inline(always)]
+    fn round_deep(self, low: i32, high: i32) -> i32 {
+        (self.max(low as f32).round_ties_even() as i32).min(high)
     }
 }

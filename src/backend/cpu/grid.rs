@@ -55,7 +55,7 @@ impl<'a> Readable<'a> {
 }
 
 /// Where the rows of a subband are kept. Only `rows` of them fit, and each later one takes the
-/// place of the oldest.
+/// place of the oldest. Places count coefficients, whatever their size.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Ring {
     pub offset: usize,
@@ -71,6 +71,8 @@ impl Ring {
     pub fn row<'a, T: Pod>(&self, memory: Readable<'a>, x: u32, y: u32, length: usize) -> &'a [T] {
         let row = self.offset + ((y - self.origin[1]) % self.rows) as usize * self.stride;
         let start = row + (x - self.origin[0]) as usize;
+        let words = size_of::<T>() / size_of::<u32>();
+        let (start, length) = (start * words, length * words);
         assert!(start + length <= memory.0.len());
         // SAFETY: that is within the memory, and the view's maker vouches that it is not written.
         let row = unsafe { std::slice::from_raw_parts(memory.0.cast::<u32>().add(start), length) };
@@ -105,6 +107,11 @@ impl<'a> BlockRows<'a> {
         let (ring_rows, first_row) = (ring.rows as usize, (corner[1] % ring.rows) as usize);
         assert!(height <= ring_rows && corner[0] as usize + width <= ring.stride);
         Self { memory, offset, stride: ring.stride, ring_rows, first_row, width, height }
+    }
+
+    /// The same block in a ring of long coefficients. Its rows then have two words for each.
+    pub fn of_long_coefficients(self) -> Self {
+        Self { offset: 2 * self.offset, stride: 2 * self.stride, width: 2 * self.width, ..self }
     }
 
     /// All of `memory`, in rows of `width`.

@@ -94,7 +94,7 @@ impl<T: Sample> BandRow<'_, T> {
         prefetch_line(self.samples.as_ptr().wrapping_add(start + self.ahead));
         prefetch_line(self.samples.as_ptr().wrapping_add(start + self.ahead + V::LANES));
         let near = V::load_padded(&self.samples[start..]);
-        let places = V::load(&columns.places[index..]);
+        let places = V::load_places(&columns.places[index..]);
         near.pick(places.sub(V::splat(start as u32))).without(places.shift_right(31))
     }
 }

@@ -1,10 +1,12 @@
 //! Takes a block of either coder back to its quantised samples, and codes such samples as HT.
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::classic::ClassicDecoder;
 use super::encode::{
     BlockEncoder, Coefficients, MOST_BLOCK_BYTES, Quantiser, RefinementStyle, encode_refinement,
+    largest_long_magnitude,
 };
-use super::grid::BlockRows;
 use super::ht::{BlockContext, BlockDecoder};
 use super::routines::Routines;
 use crate::codestream::{CodedBlock, RecodedBlock, StuffedBits};
@@ -16,7 +18,9 @@ use crate::profile::{Activity, Laps};
 /// One thread's working memory.
 pub struct Recoder {
     /// The block between reading and writing, row by row.
-    pub samples: Vec<i32>,
+    samples: Vec<i32>,
+    /// In place of `samples`, for a band of long coefficients.
+    long_samples: Vec<i64>,
     classic: ClassicDecoder,
     ht: BlockDecoder,
     encoder: Box<BlockEncoder>,
@@ -27,13 +31,48 @@ pub struct Recoder {
 
 impl Default for Recoder {
     fn default() -> Self {
-        let (samples, classic, ht, mel, halved, significant) = Default::default();
-        Self { samples, classic, ht, encoder: bytemuck::zeroed_box(), mel, halved, significant }
+        let (samples, long_samples, classic, ht, mel, halved, significant) = Default::default();
+        Self {
+            samples,
+            long_samples,
+            classic,
+            ht,
+            encoder: bytemuck::zeroed_box(),
+            mel,
+            halved,
+            significant,
+        }
     }
 }
 
 impl Recoder {
-    /// Fills `samples`, unless the block has no data.
+    /// The samples of the block that was last read.
+    pub fn samples(&self) -> impl Iterator<Item = i64> {
+        self.samples.iter().map(|&sample| sample.into()).chain(self.long_samples.iter().copied())
+    }
+
+    /// Makes these the block to write.
+    pub fn set_samples(
+        &mut self,
+        pair: &BandPair,
+        samples: impl Iterator<Item = i64>,
+    ) -> Result<()> {
+        self.clear();
+        for sample in samples {
+            match pair.is_long() {
+                true => self.long_samples.push(sample),
+                false => self.samples.push(sample.try_into().map_err(|_| too_deep())?),
+            }
+        }
+        Ok(())
+    }
+
+    fn clear(&mut self) {
+        self.samples.clear();
+        self.long_samples.clear();
+    }
+
+    /// Takes in the block's samples, unless it has no data.
     pub fn read(
         &mut self,
         file: &[u8],
@@ -42,10 +81,10 @@ impl Recoder {
         laps: &mut Laps,
     ) -> Result<Option<Depth>> {
         let Some((block, depth)) = pair.source_block(cell)? else { return Ok(None) };
-        self.samples.clear();
+        self.clear();
         match block {
             SourceBlock::Classic(job) => self.read_classic(file, &job, laps)?,
-            SourceBlock::Ht(job) => self.read_ht(file, job, laps)?,
+            SourceBlock::Ht(job) => self.read_ht(file, &job, pair.is_long(), laps)?,
         }
         Ok(Some(depth))
     }
@@ -54,24 +93,36 @@ impl Recoder {
         let samples = self.classic.quantised(file, job).map_err(|fault| fault.at(job.offset))?;
         // Without the sign above it and the midpoint below.
         let magnitude = |sample: u64| sample << 1 >> 2;
-        if samples.iter().fold(0, |all, &sample| all | magnitude(sample)) > i32::MAX as u64 {
+        let signed = |&sample: &u64| magnitude(sample) as i64 * (sample as i64 >> 63 | 1);
+        if job.is_long {
+            self.long_samples.extend(samples.iter().map(signed));
+        } else if samples.iter().fold(0, |all, &sample| all | magnitude(sample)) <= i32::MAX as u64
+        {
+            self.samples.extend(samples.iter().map(|sample| signed(sample) as i32));
+        } else {
             return Err(too_deep().at(job.offset as usize));
         }
-        let signed = |&sample: &u64| magnitude(sample) as i32 * ((sample as i64 >> 63) as i32 | 1);
-        self.samples.extend(samples.iter().map(signed));
         laps.lap(Activity::Classic);
         Ok(())
     }
 
-    fn read_ht(&mut self, file: &[u8], job: BlockJob, laps: &mut Laps) -> Result<()> {
-        let width = usize::from(job.width);
-        self.samples.resize(width * usize::from(job.height), 0);
-        let mut rows = Some(BlockRows::packed(bytemuck::cast_slice_mut(&mut self.samples), width));
-        let context = BlockContext { file, routines: Routines::best(), unfused: false };
-        let target = |_| rows.take().expect("one job has one target");
-        self.ht
-            .decode(context, std::iter::once(&job), target, laps)
-            .map_err(|(offset, fault)| fault.at(offset))
+    fn read_ht(
+        &mut self,
+        file: &[u8],
+        job: &BlockJob,
+        is_long: bool,
+        laps: &mut Laps,
+    ) -> Result<()> {
+        let count = usize::from(job.width) * usize::from(job.height);
+        let words = if is_long {
+            self.long_samples.resize(count, 0);
+            cast_slice_mut(&mut self.long_samples)
+        } else {
+            self.samples.resize(count, 0);
+            cast_slice_mut(&mut self.samples)
+        };
+        let context = BlockContext { is_long, ..BlockContext::of(file) };
+        self.ht.decode_one(context, job, words, laps).map_err(|(offset, fault)| fault.at(offset))
     }
 
     /// Appends the segments of `samples`, unless they are all zero.
@@ -82,29 +133,22 @@ impl Recoder {
         depth: Depth,
         out: &mut Vec<u8>,
     ) -> Result<RecodedBlock> {
-        let (routines, [width, height]) = (Routines::best(), size.map(usize::from));
-        let view = |samples| Coefficients { samples, stride: width, width, height };
-        let (whole, refined) = (view(bytemuck::cast_slice(&self.samples)), depth.passes > 1);
-        let mut cleanup = whole;
-        if refined {
-            self.halved.clear();
-            self.halved.extend(self.samples.iter().map(|sample| sample / 2));
-            cleanup = view(bytemuck::cast_slice(&self.halved));
-        }
-        // SigProp finds samples only beside significant ones, so it has none here either.
-        let largest = (routines.largest_magnitude)(cleanup, Quantiser::Integer);
-        if largest == 0 {
-            return Ok(RecodedBlock::default());
-        }
-        let entry = pair.entry(depth, largest)?;
-
-        memory::reserve(out, MOST_BLOCK_BYTES)?;
-        let start = out.len();
-        (routines.quantise)(&mut self.encoder, cleanup, Quantiser::Integer, 0);
-        (routines.encode_cleanup)(&mut self.encoder, [width, height], &mut self.mel, out);
-        let (middle, has_magref) = (out.len(), entry.has_magref);
-        if refined {
-            let style = RefinementStyle { has_magref, causal: pair.component.style.causal() };
+        let (start, is_refined) = (out.len(), depth.passes > 1);
+        let [width, height] = size.map(usize::from);
+        let entry = match pair.is_long() {
+            true => self.write_long_cleanup(pair, [width, height], depth, out)?,
+            false => self.write_cleanup(pair, [width, height], depth, out)?,
+        };
+        // SigProp finds samples only beside significant ones, so it has none in an empty block.
+        let Some(entry) = entry else { return Ok(RecodedBlock::default()) };
+        let middle = out.len();
+        if is_refined {
+            let whole =
+                Coefficients { samples: cast_slice(&self.samples), stride: width, width, height };
+            let style = RefinementStyle {
+                has_magref: entry.has_magref,
+                causal: pair.component.style.causal(),
+            };
             encode_refinement(whole, Quantiser::Integer, style, &mut self.significant, out);
         }
         let lengths = CodedBlock {
@@ -112,5 +156,56 @@ impl Recoder {
             refinement: (out.len() - middle) as u16,
         };
         Ok(RecodedBlock { lengths, ..entry })
+    }
+
+    /// `None` if the cleanup pass has no sample.
+    fn write_cleanup(
+        &mut self,
+        pair: &BandPair,
+        [width, height]: [usize; 2],
+        depth: Depth,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<RecodedBlock>> {
+        let (routines, mut samples) = (Routines::best(), &self.samples);
+        if depth.passes > 1 {
+            self.halved.clear();
+            self.halved.extend(samples.iter().map(|sample| sample / 2));
+            samples = &self.halved;
+        }
+        let block = Coefficients { samples: cast_slice(samples), stride: width, width, height };
+        let largest = (routines.largest_magnitude)(block, Quantiser::Integer);
+        if largest == 0 {
+            return Ok(None);
+        }
+        let entry = pair.entry(depth, largest.into())?;
+        memory::reserve(out, MOST_BLOCK_BYTES)?;
+        (routines.quantise)(&mut self.encoder, block, Quantiser::Integer, 0);
+        (routines.encode_cleanup)(&mut self.encoder, [width, height], &mut self.mel, out);
+        Ok(Some(entry))
+    }
+
+    /// The same for long coefficients. It leaves in `samples` what refinement needs of them.
+    fn write_long_cleanup(
+        &mut self,
+        pair: &BandPair,
+        [width, height]: [usize; 2],
+        depth: Depth,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<RecodedBlock>> {
+        if depth.passes > 1 {
+            // The sign, the lowest bit, and whether any other is set.
+            let stand_in = |sample: i64| (2 * (sample / 2).signum() + sample % 2) as i32;
+            self.samples.extend(self.long_samples.iter().copied().map(stand_in));
+            self.long_samples.iter_mut().for_each(|sample| *sample /= 2);
+        }
+        let block = Coefficients { samples: &self.long_samples, stride: width, width, height };
+        let largest = largest_long_magnitude(block);
+        if largest == 0 {
+            return Ok(None);
+        }
+        let entry = pair.entry(depth, largest)?;
+        memory::reserve(out, MOST_BLOCK_BYTES)?;
+        (Routines::best().encode_long)(&mut self.encoder, block, &mut self.mel, out);
+        Ok(Some(entry))
     }
 }

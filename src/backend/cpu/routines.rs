@@ -17,7 +17,7 @@ use super::ht::refine::{self, Refinement};
 use super::ht::{LANES, dequantise};
 use super::lifting::{self, BandRow, Columns};
 use super::rows;
-use super::vector::Portable;
+use super::vector::{Long, Portable};
 use crate::codestream::StuffedBits;
 use crate::image::SampleWidth;
 use crate::plan::{BlockFault, BlockJob, ClassicJob, Histogram, StoreJob};
@@ -43,6 +43,9 @@ type QuadsRoutine = fn(&mut [QuadLane; LANES], &[Suffix]);
 type MagSgnRoutine =
     fn(&mut MagSgn, &[u8], Quads, u32, Output, &mut BlockRows) -> Result<(), BlockFault>;
 
+type LongMagSgnRoutine =
+    fn(&mut MagSgn, &[u8], Quads, u32, Option<u8>, &mut BlockRows) -> Result<(), BlockFault>;
+
 type RefineRoutine = fn(&mut Refinement, [&[u8]; 2], Quads, &BlockJob, &mut [u32]);
 
 type SegmentRoutine = fn(&mut Passes, &[u8], Range<u16>, &ClassicJob) -> Result<(), BlockFault>;
@@ -64,6 +67,10 @@ pub struct Routines {
     pub encode_cleanup: fn(&mut BlockEncoder, [usize; 2], &mut StuffedBits, &mut Vec<u8>),
     pub integer: RowRoutines<i32>,
     pub float: RowRoutines<f32>,
+    pub long: RowRoutines<i64>,
+    pub long_quads: QuadsRoutine,
+    pub long_magsgn: LongMagSgnRoutine,
+    pub encode_long: fn(&mut BlockEncoder, Coefficients<i64>, &mut StuffedBits, &mut Vec<u8>),
 }
 
 pub struct RowRoutines<T> {
@@ -98,6 +105,12 @@ macro_rules! routines {
                 a: &mut BlockEncoder, b: [usize; 2], c: &mut StuffedBits, d: &mut Vec<u8>),
             integer: routines!(@rows $build, $vector, i32),
             float: routines!(@rows $build, $vector, f32),
+            long: routines!(@rows $build, Long, i64),
+            long_quads: $build!(quads::decode_long, a: &mut [QuadLane; LANES], b: &[Suffix]),
+            long_magsgn: $build!(magsgn::decode_long,
+                a: &mut MagSgn, b: &[u8], c: Quads, d: u32, e: Option<u8>, f: &mut BlockRows => Result<(), BlockFault>),
+            encode_long: $build!(encode::encode_long,
+                a: &mut BlockEncoder, b: Coefficients<i64>, c: &mut StuffedBits, d: &mut Vec<u8>),
         }
     };
     (@rows $build:ident, $vector:ty, $t:ty) => {

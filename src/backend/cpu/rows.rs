@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::filter::Sample;
 use crate::image::SampleWidth;
+use crate::image::float::{complement_negative, widen_half};
 use crate::plan::StoreJob;
 
 #[inline(always)]
@@ -24,11 +25,32 @@ pub fn store<T: Sample>(row: &[T], job: &StoreJob, width: SampleWidth, output: &
                 *target = (sample.round(low, high) + shift) as u8;
             }
         }
-        SampleWidth::Bits16 => {
-            for (target, sample) in output.as_chunks_mut::<2>().0.iter_mut().zip(row) {
-                *target = ((sample.round(low, high) + shift) as u16).to_ne_bytes();
-            }
+        SampleWidth::Bits16 if job.float => store_each(row, output, |it| {
+            (complement_negative(it.round(low, high), 16) as u16).to_ne_bytes()
+        }),
+        SampleWidth::Bits32 if job.float && job.bit_depth == 16 => store_each(row, output, |it| {
+            widen_half(complement_negative(it.round(low, high), 16) as u16).to_ne_bytes()
+        }),
+        SampleWidth::Bits32 if job.float => store_each(row, output, |it| {
+            complement_negative(it.round_deep(low, high), 32).to_ne_bytes()
+        }),
+        SampleWidth::Bits32 => {
+            store_each(row, output, |it| it.round_deep(low, high).wrapping_add(shift).to_ne_bytes())
         }
+        SampleWidth::Bits16 => {
+            store_each(row, output, |it| ((it.round(low, high) + shift) as u16).to_ne_bytes())
+        }
+    }
+}
+
+#[inline(always)]
+fn store_each<T: Copy, const SIZE: usize>(
+    row: &[T],
+    output: &mut [u8],
+    bytes: impl Fn(T) -> [u8; SIZE],
+) {
+    for (target, &sample) in output.as_chunks_mut().0.iter_mut().zip(row) {
+        *target = bytes(sample);
     }
 }
 
@@ -39,6 +61,9 @@ pub fn interleave(planes: &[u8], width: SampleWidth, output: &mut [u8]) {
         SampleWidth::Bits8 => interleave_units::<u8>(planes, output),
         SampleWidth::Bits16 => {
             interleave_units::<UnalignedPair>(cast_slice(planes), cast_slice_mut(output))
+        }
+        SampleWidth::Bits32 => {
+            interleave_units::<[u8; 4]>(cast_slice(planes), cast_slice_mut(output))
         }
     }
 }

@@ -5,9 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::classic::ClassicDecoder;
-use super::grid::BlockRows;
 use super::ht::{BlockContext, BlockDecoder, Failure};
-use super::routines::Routines;
 use super::scratch::grow_states;
 use crate::error::Error;
 use crate::plan::{BlockJob, ImageWork, TilePlan};
@@ -18,7 +16,8 @@ use crate::runtime::Workers;
 struct Trial {
     ht: BlockDecoder,
     classic: ClassicDecoder,
-    samples: Vec<u32>,
+    /// Long, so that they have the room and alignment for either kind of coefficient.
+    samples: Vec<u64>,
 }
 
 /// Decodes each block of the image on trial, and takes those that fail out of its plan.
@@ -27,7 +26,7 @@ pub fn drop_faulty_blocks(
     workers: &Workers,
     recorder: &mut Recorder,
 ) -> Result<(), Error> {
-    let context = BlockContext { file: &work.file, routines: Routines::best(), unfused: false };
+    let context = BlockContext::of(&work.file);
     let tiles = work.tiles.iter().enumerate();
     let bands: Vec<_> = tiles
         .flat_map(|(tile, plan)| (0..plan.bands.len()).map(move |band| (tile, band)))
@@ -63,7 +62,7 @@ pub fn drop_faulty_blocks(
 /// The time of each block on this thread, in the order of the tiles and their bands. It is the lesser
 /// of two tries, since the system may interrupt one.
 pub fn time_each_block(work: &ImageWork, recorder: &mut Recorder) -> Vec<Duration> {
-    let context = BlockContext { file: &work.file, routines: Routines::best(), unfused: false };
+    let context = BlockContext::of(&work.file);
     let (mut trial, mut times) = (Trial::default(), Vec::new());
     recorder.region(|region| {
         let mut laps = region.laps();
@@ -99,8 +98,7 @@ impl Trial {
             return outcome.map_err(|fault| (coded.offset, fault));
         }
         self.samples.resize(usize::from(job.width) * usize::from(job.height), 0);
-        let mut rows = Some(BlockRows::packed(&mut self.samples, job.width.into()));
-        let target = |_| rows.take().expect("one job has one target");
-        self.ht.decode(context, std::iter::once(job), target, laps)
+        let context = BlockContext { is_long: tile.bands[band].coding.is_long(), ..context };
+        self.ht.decode_one(context, job, bytemuck::cast_slice_mut(&mut self.samples), laps)
     }
 }

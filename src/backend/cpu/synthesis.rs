@@ -159,7 +159,7 @@ impl<T: Sample> Synthesiser<T> {
             let (stride, rows) =
                 (state.stream.stride, (job.window.y1 - origin[1]).next_multiple_of(2));
             let bands = group.sources(component, level, (&state.lower, state.lower_ring));
-            let output = self.spare.at_least(stride * rows as usize)?;
+            let output = self.spare.at_least(T::WORDS * stride * rows as usize)?;
             state.stream.fill(routines, &bands, cast_slice_mut(output));
             std::mem::swap(&mut state.lower, &mut self.spare);
             state.lower_ring = Some(Ring { offset: 0, stride, rows, origin });
@@ -228,16 +228,26 @@ unsafe fn store<'a, T: Sample>(
 /// # Safety
 /// No other thread may be writing the samples at `places`.
 unsafe fn scatter(stored: &[u8], group: Group, places: impl Iterator<Item = usize>) {
-    let size = group.sample_width.bytes();
+    let output = group.output;
     // SAFETY: the caller vouches for them.
-    let sample = |place: usize| unsafe { group.output.slice(place * size..(place + 1) * size) };
-    match group.sample_width {
-        SampleWidth::Bits8 => {
-            places.zip(stored).for_each(|(place, &byte)| sample(place)[0] = byte);
+    unsafe {
+        match group.sample_width {
+            SampleWidth::Bits8 => scatter_units::<1>(stored, output, places),
+            SampleWidth::Bits16 => scatter_units::<2>(stored, output, places),
+            SampleWidth::Bits32 => scatter_units::<4>(stored, output, places),
         }
-        SampleWidth::Bits16 => {
-            let pairs = stored.as_chunks::<2>().0;
-            places.zip(pairs).for_each(|(place, pair)| sample(place).copy_from_slice(pair));
-        }
+    }
+}
+
+/// # Safety
+/// As for [`scatter`].
+unsafe fn scatter_units<const SIZE: usize>(
+    stored: &[u8],
+    output: Shared<u8>,
+    places: impl Iterator<Item = usize>,
+) {
+    for (place, sample) in places.zip(stored.as_chunks::<SIZE>().0) {
+        // SAFETY: the caller vouches for it.
+        unsafe { output.slice(place * SIZE..(place + 1) * SIZE) }.copy_from_slice(sample);
     }
 }

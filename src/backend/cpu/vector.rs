@@ -1,4 +1,4 @@
-//! Vectors of 32-bit lanes for the wavelets, whose shuffles the compiler does not find by itself.
+//! Vectors for the wavelets, whose shuffles the compiler does not find by itself.
 
 use std::mem::replace;
 
@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast, cast_slice, pod_read_unaligned};
 /// The lanes of the widest vector. Rows are worked on in multiples of it.
 pub const MOST_LANES: usize = 16;
 
-/// Its lanes are integers or floats, as each operation takes them.
+/// Its lanes have 32 bits, but for [`Long`]. They are integers or floats, as each operation takes them.
 pub trait Vector: Copy {
     type Lanes: Pod;
     const LANES: usize = size_of::<Self::Lanes>() / size_of::<u32>();
@@ -37,6 +37,12 @@ pub trait Vector: Copy {
 
     /// As many of `values` as there are, and then zeros.
     fn load_padded<T: Pod>(values: &[T]) -> Self;
+
+    /// For [`pick`](Self::pick). Each keeps its sign.
+    #[inline(always)]
+    fn load_places(places: &[u32]) -> Self {
+        Self::load(places)
+    }
 
     #[inline(always)]
     fn load<T: Pod>(values: &[T]) -> Self {
@@ -88,14 +94,8 @@ impl Vector for Portable {
         fn mul_add(self, factor: Self, addend: Self) -> Self =
             Self::each(|at| cast(self.float(at).mul_add(factor.float(at), addend.float(at))));
         fn delayed(self, carry: &mut Self) -> Self = Self([replace(carry, self).0[3], self.0[0], self.0[1], self.0[2]]);
-        fn interleave(self, odd: Self) -> [Self; 2] = {
-            let (Self([a, c, e, g]), Self([b, d, f, h])) = (self, odd);
-            [Self([a, b, c, d]), Self([e, f, g, h])]
-        };
-        fn deinterleave(self, next: Self) -> [Self; 2] = {
-            let (Self([a, b, c, d]), Self([e, f, g, h])) = (self, next);
-            [Self([a, c, e, g]), Self([b, d, f, h])]
-        };
+        fn interleave(self, odd: Self) -> [Self; 2] = interleave_fours(self.0, odd.0).map(Self);
+        fn deinterleave(self, next: Self) -> [Self; 2] = deinterleave_fours(self.0, next.0).map(Self);
         fn pick(self, places: Self) -> Self = Self::each(|at| self.0[places.0[at] as usize % 4]);
     }
 
@@ -103,6 +103,54 @@ impl Vector for Portable {
     fn load_padded<T: Pod>(values: &[T]) -> Self {
         Self::each(|at| values.get(at).map_or(0, |&value| cast(value)))
     }
+}
+
+/// Lanes of 64 bits, in plain code that the compiler vectorises for each instruction set.
+#[derive(Clone, Copy)]
+pub struct Long([i64; 4]);
+
+impl Long {
+    #[inline(always)]
+    fn each(lane: impl Fn(usize) -> i64) -> Self {
+        Self([lane(0), lane(1), lane(2), lane(3)])
+    }
+}
+
+impl Vector for Long {
+    type Lanes = [i64; 4];
+    const LANES: usize = 4;
+
+    methods! {
+        fn from_lanes(lanes: [i64; 4]) -> Self = Self(lanes);
+        fn lanes(self) -> [i64; 4] = self.0;
+        fn splat(bits: u32) -> Self = Self([bits.into(); 4]);
+        fn add(self, other: Self) -> Self = Self::each(|at| self.0[at].wrapping_add(other.0[at]));
+        fn sub(self, other: Self) -> Self = Self::each(|at| self.0[at].wrapping_sub(other.0[at]));
+        fn without(self, other: Self) -> Self = Self::each(|at| self.0[at] & !other.0[at]);
+        fn shift_right(self, count: u32) -> Self = Self::each(|at| self.0[at] >> count);
+        fn add_floats(self, _: Self) -> Self = unreachable!("only the 5/3 wavelet has long coefficients");
+        fn mul_add(self, _: Self, _: Self) -> Self = unreachable!("only the 5/3 wavelet has long coefficients");
+        fn delayed(self, carry: &mut Self) -> Self = Self([replace(carry, self).0[3], self.0[0], self.0[1], self.0[2]]);
+        fn interleave(self, odd: Self) -> [Self; 2] = interleave_fours(self.0, odd.0).map(Self);
+        fn deinterleave(self, next: Self) -> [Self; 2] = deinterleave_fours(self.0, next.0).map(Self);
+        fn pick(self, places: Self) -> Self = Self::each(|at| self.0[places.0[at] as usize % 4]);
+        fn load_places(places: &[u32]) -> Self = Self::each(|at| (places[at] as i32).into());
+    }
+
+    #[inline(always)]
+    fn load_padded<T: Pod>(values: &[T]) -> Self {
+        Self::each(|at| values.get(at).map_or(0, |&value| cast(value)))
+    }
+}
+
+#[inline(always)]
+fn interleave_fours<T>([a, c, e, g]: [T; 4], [b, d, f, h]: [T; 4]) -> [[T; 4]; 2] {
+    [[a, b, c, d], [e, f, g, h]]
+}
+
+#[inline(always)]
+fn deinterleave_fours<T>([a, b, c, d]: [T; 4], [e, f, g, h]: [T; 4]) -> [[T; 4]; 2] {
+    [[a, c, e, g], [b, d, f, h]]
 }
 
 /// Only the table of routines for an instruction set may name that set's vector. The table is

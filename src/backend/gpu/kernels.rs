@@ -15,6 +15,9 @@ pub enum Module {
     ClassicDecode,
     Regroup,
     Copy,
+    HtLongDecode,
+    HtLongEncode,
+    Deep,
 }
 
 macro_rules! kernels {
@@ -50,6 +53,15 @@ kernels! {
     EncodeRefined: "ht_encode_refined" in HtEncode, 128 threads;
     Regroup: "regroup_blocks" in Regroup, 128 threads;
     GatherBlocks: "gather_blocks" in HtEncode, 128 threads;
+    DecodeLongQuads: "ht_decode_long_quads" in HtLongDecode, 64 threads;
+    DecodeLongSamples: "ht_decode_long_samples" in HtLongDecode, 128 threads;
+    EncodeLong: "ht_encode_long" in HtLongEncode, 128 threads;
+    IdwtLong: "idwt_long" in Deep, 128 threads;
+    InverseMctLong: "inverse_mct_long" in Deep, 128 threads;
+    StoreDeep: "store_deep" in Deep, 128 threads;
+    LoadDeep: "load_deep" in Deep, 128 threads;
+    ForwardMctLong: "forward_mct_long" in Deep, 128 threads;
+    DwtLong: "dwt_long" in Deep, 128 threads;
     Upload: "upload" in Copy, 256 threads;
     Download: "download" in Copy, 256 threads;
 }

@@ -42,7 +42,9 @@ pub struct WaveletJob {
     pub bit_depth: u8,
     /// 0 if the plane is in the arena.
     pub bytes_per_sample: u8,
+    /// 0 for the 9/7 wavelet, 1 for the 5/3, and 2 if that has long coefficients.
     pub reversible: u8,
+    /// 0, 1, or 2 for floats.
     pub signed: u8,
     /// Whether HL, LH and HH are integers, two to a word and with half the stride. If so, the 9/7
     /// wavelet multiplies by these scales as it reads or writes them.
@@ -86,12 +88,23 @@ pub trait WaveletStep: Ord + Copy {
 pub struct Plane {
     /// The place that the point (0, 0) would have.
     zero: u32,
+    /// In places, which are words.
     pub stride: u32,
-    /// Whether each place has two coefficients.
-    pub is_narrow: bool,
+    pub width: Width,
 }
 
-/// Hands out planes. Its length is in coefficients.
+/// The room that a coefficient takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Width {
+    /// Half a word.
+    Narrow,
+    #[default]
+    Word,
+    /// Two words.
+    Long,
+}
+
+/// Hands out planes. Its length is in words.
 #[derive(Debug, Default)]
 pub struct Arena {
     pub len: u64,
@@ -137,22 +150,33 @@ pub fn relative(area: Rect, [x, y]: [u32; 2]) -> Rect {
     Rect { x0: area.x0 - x, y0: area.y0 - y, x1: area.x1 - x, y1: area.y1 - y }
 }
 
+impl Width {
+    pub fn whole(is_long: bool) -> Self {
+        if is_long { Self::Long } else { Self::Word }
+    }
+
+    pub fn narrowed(self, is_narrow: bool) -> Self {
+        if is_narrow { Self::Narrow } else { self }
+    }
+
+    /// Those before the coefficient of this number.
+    #[inline]
+    fn words(self, coefficients: u32) -> u32 {
+        (u64::from(coefficients) << self as u32 >> 1) as u32
+    }
+}
+
 impl Plane {
+    #[inline]
     pub fn place(self, [x, y]: [u32; 2]) -> u32 {
-        self.zero
-            .wrapping_add(y.wrapping_mul(self.stride))
-            .wrapping_add(x >> u32::from(self.is_narrow))
+        self.zero.wrapping_add(y.wrapping_mul(self.stride)).wrapping_add(self.width.words(x))
     }
 }
 
 impl Arena {
-    pub fn plane(&mut self, area: Rect, stride: u32) -> Plane {
-        self.detail_plane(area, stride, false)
-    }
-
-    /// `stride` is that of a wide plane.
-    pub fn detail_plane(&mut self, area: Rect, stride: u32, is_narrow: bool) -> Plane {
-        let plane = Plane { zero: 0, stride: stride >> u32::from(is_narrow), is_narrow };
+    /// `stride` counts coefficients.
+    pub fn plane(&mut self, area: Rect, stride: u32, width: Width) -> Plane {
+        let plane = Plane { zero: 0, stride: width.words(stride), width };
         let zero = (self.len as u32).wrapping_sub(plane.place([area.x0 & !3, area.y0]));
         self.len += u64::from(plane.stride) * u64::from(area.height());
         Plane { zero, ..plane }
@@ -170,7 +194,7 @@ impl WaveletJob {
         placement: Placement,
         bytes_per_sample: usize,
         bit_depth: u8,
-        signed: bool,
+        [signed, float]: [bool; 2],
     ) -> Self {
         let Placement { first, row_stride, sample_stride } = placement;
         let before = (self.window.y0 as usize)
@@ -182,7 +206,7 @@ impl WaveletJob {
             sample_stride: sample_stride as u32,
             bit_depth,
             bytes_per_sample: bytes_per_sample as u8,
-            signed: signed.into(),
+            signed: u8::from(signed) + u8::from(float),
             ..self
         }
     }

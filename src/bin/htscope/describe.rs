@@ -241,8 +241,12 @@ fn image_rows(ImageDescription { info, contents }: &ImageDescription) -> Vec<Row
 
 /// Describes a run of equal components.
 fn components(run: &[Component]) -> String {
-    let Component { width, height, bit_depth, signed, subsampling, .. } = run[0];
-    let sign = if signed { "signed" } else { "unsigned" };
+    let Component { width, height, bit_depth, signed, float, subsampling, .. } = run[0];
+    let sign = match (float, signed) {
+        (true, _) => "float",
+        (_, true) => "signed",
+        _ => "unsigned",
+    };
     let mut text = format!("{} of {width}x{height}, {bit_depth}-bit {sign}", run.len());
     if subsampling != [1, 1] {
         text += &format!(", subsampled {}", dimensions(subsampling.map(u32::from)));

@@ -76,7 +76,7 @@ impl Dicom {
         Ok(PixelDescription {
             colour,
             bit_depth: number(BITS_STORED)?
-                .filter(|bits| (1..=16).contains(bits))
+                .filter(|bits| (1..=32).contains(bits))
                 .map(|bits| bits as u8),
             signed,
             lowest_is_white: photometric == "MONOCHROME1",

@@ -93,7 +93,7 @@ impl Opened {
             / header.size.image.area() as f64;
         let classic_bytes = (header.range.len() as f64 * wanted_share) as u64;
         let classic_bytes = if header.announces_classic() { classic_bytes } else { 0 };
-        let cost = Cost { samples: plan.format.sample_count(), more_bytes: index_bytes };
+        let cost = Cost { samples: plan.format.weighted_sample_count(), more_bytes: index_bytes };
         match damage {
             Some(damage) if !settings.allow_partial => Err(stream.frame.in_file(damage)),
             damage => {

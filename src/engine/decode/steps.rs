@@ -12,7 +12,7 @@ use crate::engine::fleet::Place;
 use crate::engine::job::{Group, Seat};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::{Image, Pitch};
-use crate::plan::{ImageWork, TilePlan};
+use crate::plan::ImageWork;
 use crate::profile::Activity;
 use crate::runtime::lock;
 
@@ -164,7 +164,7 @@ impl<'a> DecodeJob<'a> {
     ) -> Started<'a, 'b> {
         let (mut started, mut kept) = (Started::default(), Vec::with_capacity(images.len()));
         for (index, (&image, work)) in images.iter().zip(planned).enumerate() {
-            match work.and_then(|work| self.check_coders(&work, place).map(|()| work)) {
+            match work.and_then(|work| self.check_capabilities(&work, place).map(|()| work)) {
                 Ok(work) => kept.push((index, work)),
                 Err(error) => self.settle(image.number, Err(error)),
             }
@@ -198,13 +198,20 @@ impl<'a> DecodeJob<'a> {
         started
     }
 
-    fn check_coders(&self, work: &ImageWork, place: Place) -> Result<()> {
-        let Capabilities { name, decodes_classic_blocks, .. } = self.engine.fleet.capabilities();
-        let can_decode = |tile: &TilePlan| decodes_classic_blocks || !tile.has_classic;
-        if place == Place::Host || work.tiles.iter().all(can_decode) {
+    fn check_capabilities(&self, work: &ImageWork, place: Place) -> Result<()> {
+        let Capabilities { name, decodes_classic_blocks, decodes_deep_samples, .. } =
+            self.engine.fleet.capabilities();
+        let format = &work.plan.format;
+        let feature = if place == Place::Host {
             return Ok(());
-        }
-        let cause = format!("JPEG 2000 Part 1 (classic) code-blocks on {name}");
+        } else if !decodes_deep_samples && format.is_deep() {
+            if format.has_floats() { "floating-point samples" } else { "samples of over 16 bits" }
+        } else if !decodes_classic_blocks && work.tiles.iter().any(|tile| tile.has_classic) {
+            "JPEG 2000 Part 1 (classic) code-blocks"
+        } else {
+            return Ok(());
+        };
+        let cause = format!("{feature} on {name}");
         Err(Error::unsupported(cause, use_the_cpu()))
     }
 

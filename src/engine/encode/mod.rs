@@ -182,7 +182,7 @@ impl Job for EncodeJob<'_> {
             Some((place.ok()?, number))
         });
         let cost = |&number: &usize| {
-            let samples = self.images[number].format.sample_count();
+            let samples = self.images[number].format.weighted_sample_count();
             let more_bytes = match self.engine.settings.quantiser {
                 Quantiser::Fixed(_) => 0,
                 Quantiser::Target(_) => samples.saturating_mul(target_size::TRIAL_BYTES_PER_SAMPLE),

@@ -35,9 +35,16 @@ fn needs_boxes(what: &str) -> Warning {
 
 /// `None` for samples of up to 8 bits, which are then a dark picture, and for those on a GPU.
 fn shallow_samples(pixels: &Pixels) -> Option<Warning> {
-    if pixels.format.sample_width() == SampleWidth::Bits8 {
-        return None;
-    }
+    let (bytes, bits_in_use): (_, fn(&[u8], usize, bool) -> u8) = match pixels.format.sample_width()
+    {
+        SampleWidth::Bits8 => return None,
+        SampleWidth::Bits16 => {
+            (2, |row, stride, signed| bits_in_use(row, stride, signed, i16::from_ne_bytes))
+        }
+        SampleWidth::Bits32 => {
+            (4, |row, stride, signed| bits_in_use(row, stride, signed, i32::from_ne_bytes))
+        }
+    };
     // Alpha is mostly opaque, however few bits the colours use.
     let alpha = pixels.alpha.then(|| pixels.colour_count());
     let (mut used, mut declared) = (0, 0);
@@ -46,10 +53,10 @@ fn shallow_samples(pixels: &Pixels) -> Option<Warning> {
             continue;
         }
         let (buffer, Placement { first, row_stride, sample_stride }) = pixels.planes()[index];
-        let samples = pixels.buffers()[buffer].on_host()?.as_chunks().0;
+        let samples = pixels.buffers()[buffer].on_host()?;
         let row_length = (component.width as usize - 1) * sample_stride + 1;
         for y in 0..component.height as usize {
-            let row = &samples[first + y * row_stride..][..row_length];
+            let row = &samples[bytes * (first + y * row_stride)..][..bytes * row_length];
             let bits = bits_in_use(row, sample_stride, component.signed);
             if bits + FAR_FEWER_BITS > component.bit_depth {
                 return None;
@@ -70,16 +77,22 @@ fn shallow_samples(pixels: &Pixels) -> Option<Warning> {
 }
 
 /// The least depth that holds every `stride`th sample, or 0 if they are all 0.
-fn bits_in_use(row: &[[u8; 2]], stride: usize, signed: bool) -> u8 {
+fn bits_in_use<const SIZE: usize, T: Into<i32>>(
+    row: &[u8],
+    stride: usize,
+    signed: bool,
+    read: impl Fn([u8; SIZE]) -> T,
+) -> u8 {
     // A signed sample's sign moves to the lowest bit, which leaves it as long as its least depth.
-    let add = |all: u16, &bytes: &[u8; 2]| {
-        let sample = i16::from_ne_bytes(bytes);
-        all | if signed { sample << 1 ^ sample >> 15 } else { sample } as u16
+    let add = |all: u32, &bytes: &[u8; SIZE]| {
+        let sample: i32 = read(bytes).into();
+        all | if signed { sample << 1 ^ sample >> 31 } else { sample } as u32
     };
+    let samples = row.as_chunks().0.iter();
     let all = match stride {
         // The compiler vectorises only this loop.
-        1 => row.iter().fold(0, add),
-        _ => row.iter().step_by(stride).fold(0, add),
+        1 => samples.fold(0, add),
+        _ => samples.step_by(stride).fold(0, add),
     };
-    (u16::BITS - all.leading_zeros()) as u8
+    (u32::BITS - all.leading_zeros()).min(8 * SIZE as u32) as u8
 }

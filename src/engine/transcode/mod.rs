@@ -21,6 +21,7 @@ use crate::backend::{Session, TranscodeLane};
 use crate::codestream::Header;
 use crate::container::ContainerKind;
 use crate::error::{Error, Result, Warning};
+use crate::image::DEEP_SAMPLE_WEIGHT;
 use crate::memory;
 use crate::plan::{COPIES_OF_OUTPUT, RecodeRequest};
 use crate::profile::Activity;
@@ -56,6 +57,8 @@ pub struct Codestream {
     file: usize,
     part: usize,
     samples: u64,
+    /// How many times the usual memory each of them takes.
+    weight: u64,
     classic_bytes: u64,
     /// Of its index and its output.
     more_bytes: u64,
@@ -110,6 +113,7 @@ impl<'a> TranscodeJob<'a> {
                 file,
                 part,
                 samples: header.size.samples_in(header.size.area_of(tiles)),
+                weight: if header.size.needs_long_coefficients() { DEEP_SAMPLE_WEIGHT } else { 1 },
                 classic_bytes: if header.announces_classic() { bytes } else { 0 },
                 more_bytes: index + COPIES_OF_OUTPUT * bytes,
             })
@@ -136,7 +140,7 @@ impl<'a> TranscodeJob<'a> {
 
 impl Codestream {
     fn cost(&self) -> Cost {
-        Cost { samples: self.samples, more_bytes: self.more_bytes }
+        Cost { samples: self.samples.saturating_mul(self.weight), more_bytes: self.more_bytes }
     }
 }
 

@@ -64,7 +64,8 @@ impl TranscodeJob<'_> {
                 let (wrapping, held) = self.files[item.file].wanting(item.part)?;
                 let read = wrapping.part(item.part).and_then(|part| {
                     let (bytes, range) = (part.bytes.clone(), part.range.clone());
-                    let held = held.saturating_add(item.samples.saturating_mul(bytes_per_sample));
+                    let held =
+                        held.saturating_add(item.cost().samples.saturating_mul(bytes_per_sample));
                     let work = Recoding::open(bytes, range, &wrapping.request, held)
                         .and_then(|work| work.with_tiles(workers, region, laps))
                         .map_err(|error| part.in_file(error))?;

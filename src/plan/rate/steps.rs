@@ -5,6 +5,7 @@ use crate::plan::StepSizes;
 
 /// Coefficients then stay below 2^28, which every decoder's 32-bit path takes.
 const MAX_EXPONENT: i32 = 27;
+const LARGEST_WRITTEN_EXPONENT: u8 = 31;
 /// Rounding in the 5/3 wavelet adds about as much to shallow samples as their own range.
 const LEAST_LOSSLESS_DEPTH: u8 = 5;
 
@@ -69,7 +70,10 @@ fn quantisation(
             // With two guard bits, this covers the largest gain of any number of levels.
             let depth =
                 (component.bit_depth + u8::from(channel.is_some())).max(LEAST_LOSSLESS_DEPTH);
-            return Quantisation::new(2, bands.map(|(_, [x, y])| (depth + (x + y) as u8, 0)));
+            // What the five bits of an exponent cannot say goes into further guard bits.
+            let excess = (depth + 2).saturating_sub(LARGEST_WRITTEN_EXPONENT);
+            let exponents = bands.map(|(_, [x, y])| (depth + (x + y) as u8 - excess, 0));
+            return Quantisation::new(2 + excess, exponents);
         }
         Steps::Base(step) => (step, 0.0),
         Steps::Quality(quality) => {
@@ -134,7 +138,7 @@ mod tests {
     use super::*;
 
     const EIGHT_BITS: ComponentSize =
-        ComponentSize { bit_depth: 8, signed: false, subsampling: [1, 1] };
+        ComponentSize { bit_depth: 8, signed: false, float: false, subsampling: [1, 1] };
 
     #[test]
     fn a_base_step_gives_the_steps_that_openjph_writes() {

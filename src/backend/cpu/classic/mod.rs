@@ -9,6 +9,7 @@ use self::mq::{MqDecoder, RawBits, States};
 use self::passes::MINUS;
 pub use self::passes::{Passes, Shape};
 use super::grid::BlockRows;
+use super::ht::long;
 use super::routines::Routines;
 use crate::codestream::{Modes, Piece, classic_tables};
 use crate::plan::{BlockFault, ClassicJob};
@@ -57,7 +58,11 @@ impl ClassicDecoder {
         job: &ClassicJob,
         rows: &mut BlockRows,
     ) -> Result<(), BlockFault> {
-        (Routines::best().classic_dequantise)(self.quantised(file, job)?, job, rows);
+        let samples = self.quantised(file, job)?;
+        match job.is_long {
+            true => long::dequantise(samples, job.size[0].into(), [job.plane, job.roi_shift], rows),
+            false => (Routines::best().classic_dequantise)(samples, job, rows),
+        }
         Ok(())
     }
 }

@@ -18,8 +18,17 @@ const CHUNK_ROWS: i64 = 8;
 /// One component's samples, from the corner of the resolution.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
-    Pixels { bytes: &'a [u8], row_stride: usize, format: SampleFormat },
-    Lower { samples: &'a [u32], stride: usize },
+    Pixels {
+        bytes: &'a [u8],
+        row_stride: usize,
+        format: SampleFormat,
+    },
+    /// A coefficient has `words` of these samples, and `stride` counts coefficients.
+    Lower {
+        samples: &'a [u32],
+        stride: usize,
+        words: usize,
+    },
 }
 
 /// Where a window's subbands lie in its buffer: LL, HL, LH and HH for each component in turn.
@@ -91,8 +100,9 @@ impl Input<'_> {
                     count * format.stride.min(4) * format.width.bytes(),
                 );
             }
-            Self::Lower { samples, stride } => {
-                prefetch(samples.as_ptr().wrapping_add(y * stride + x), count * size_of::<u32>());
+            Self::Lower { samples, stride, words } => {
+                let start = samples.as_ptr().wrapping_add(words * (y * stride + x));
+                prefetch(start, words * count * size_of::<u32>());
             }
         }
     }
@@ -104,8 +114,9 @@ impl Input<'_> {
                 format,
                 row,
             ),
-            Self::Lower { samples, stride } => {
-                row.copy_from_slice(cast_slice(&samples[y * stride + x..][..row.len()]));
+            Self::Lower { samples, stride, .. } => {
+                let words = &samples[T::WORDS * (y * stride + x)..][..T::WORDS * row.len()];
+                row.copy_from_slice(cast_slice(words));
                 true
             }
         }
@@ -130,7 +141,7 @@ impl<T: Sample> Analyser<T> {
         laps: &mut Laps,
     ) -> bool {
         let (bands, mut in_range) = (Subbands::of(window, false), true);
-        let output: &mut [T] = cast_slice_mut(&mut output[..bands.len(inputs.len())]);
+        let output: &mut [T] = cast_slice_mut(&mut output[..T::WORDS * bands.len(inputs.len())]);
         for (component, input) in inputs.iter().enumerate() {
             for y in window.rows() {
                 let row = &mut output[bands.place(component, 0, [window.x0, y])..]

@@ -1,4 +1,4 @@
-//! The HT cleanup encoder. No quad depends on how another was coded, so each step is a loop over
+//! The HT cleanup encoder, the inverse of T.814 7.3. No quad depends on how another was coded, so each step is a loop over
 //! the whole block, and all but the look-ups and the packing of bits are vectorised.
 //!
 //! The block is kept as the top and the bottom samples of its rows of quads, each row followed by
@@ -28,34 +28,34 @@ pub struct BlockEncoder {
     /// Of the top and the bottom samples, by column: the MagSgn value, the exponent E, and the
     /// number of MagSgn bits.
     values: [[u32; 2 * MAX_QUADS]; 2],
-    exponents: [[u8; 2 * MAX_QUADS]; 2],
-    counts: [[u8; 2 * MAX_QUADS]; 2],
+    pub(super) exponents: [[u8; 2 * MAX_QUADS]; 2],
+    pub(super) counts: [[u8; 2 * MAX_QUADS]; 2],
     /// By quad: the index into the VLC table and its entry, U and u.
-    indices: [u16; MAX_QUADS],
-    entries: [u16; MAX_QUADS],
+    pub(super) indices: [u16; MAX_QUADS],
+    pub(super) entries: [u16; MAX_QUADS],
     bounds: [u8; MAX_QUADS],
-    residuals: [u8; MAX_QUADS],
+    pub(super) residuals: [u8; MAX_QUADS],
     /// By pair of quads.
     residual_entries: [u32; MAX_QUADS / 2],
     /// The bits that are to be written next, and their lengths.
-    codes: [u64; MAX_QUADS],
-    lengths: [u8; MAX_QUADS],
-    vlc: RawBits<{ 2048 + 8 }>,
-    magsgn: RawBits<{ 16384 + 8 }>,
+    pub(super) codes: [u64; MAX_QUADS],
+    pub(super) lengths: [u8; MAX_QUADS],
+    vlc: RawBits<{ 4096 + 8 }>,
+    pub(super) magsgn: RawBits<{ 32768 + 8 }>,
 }
 
 #[derive(Clone, Copy)]
-struct Grid {
-    across: usize,
-    stride: usize,
+pub(super) struct Grid {
+    pub across: usize,
+    pub stride: usize,
     /// The first quad, the one after the last row, and their distance in whole vectors.
-    first: usize,
+    pub first: usize,
     end: usize,
-    count: usize,
+    pub count: usize,
 }
 
 impl Grid {
-    fn new(width: usize, height: usize) -> Self {
+    pub fn new(width: usize, height: usize) -> Self {
         let (across, down) = (width.div_ceil(2), height.div_ceil(2));
         let stride = (across + 1).next_multiple_of(2);
         let first = (stride + 1).next_multiple_of(32);
@@ -78,10 +78,7 @@ pub fn quantise(
     dropped_planes: u32,
 ) {
     let grid = Grid::new(block.width, block.height);
-    encoder
-        .exponents
-        .iter_mut()
-        .for_each(|exponents| exponents[..2 * (grid.first + grid.count)].fill(0));
+    encoder.clear_exponents(grid);
     for y in 0..block.height {
         let start = 2 * (grid.first + y / 2 * grid.stride);
         let (values, exponents) =
@@ -133,16 +130,9 @@ pub fn encode_cleanup(
 
     let start = out.len();
     encoder.write_magsgn(grid, largest_bound, out);
-    // A decoder reads 0xFF after the end.
-    out.truncate(out.len() - usize::from(out[start..].last() == Some(&0xFF)));
-
     encoder.write_mel(grid, mel);
-    let count = encoder.join_pairs(grid);
-    let mut vlc = encoder.vlc.writer();
-    // The low half of the first byte belongs to the length.
-    vlc.put(15, 4);
-    vlc.put_all(&encoder.codes[..count], &encoder.lengths[..count]);
-    write_suffix(mel, vlc, out);
+    encoder.join_pairs(grid);
+    encoder.finish(grid, start, mel, out);
 }
 
 #[inline(always)]
@@ -151,10 +141,35 @@ fn low_bits(value: u32, count: u8) -> u32 {
 }
 
 impl BlockEncoder {
+    #[inline(always)]
+    pub(super) fn clear_exponents(&mut self, grid: Grid) {
+        for exponents in &mut self.exponents {
+            exponents[..2 * (grid.first + grid.count)].fill(0);
+        }
+    }
+
+    /// Ends the segment whose MagSgn bytes begin at `start`, with MEL and the pairs' VLC codes.
+    #[inline(always)]
+    pub(super) fn finish(
+        &mut self,
+        grid: Grid,
+        start: usize,
+        mel: &mut StuffedBits,
+        out: &mut Vec<u8>,
+    ) {
+        // A decoder reads 0xFF after the end.
+        out.truncate(out.len() - usize::from(out[start..].last() == Some(&0xFF)));
+        let mut vlc = self.vlc.writer();
+        // The low half of the first byte belongs to the length.
+        vlc.put(15, 4);
+        vlc.put_all(&self.codes[..grid.count / 2], &self.lengths[..grid.count / 2]);
+        write_suffix(mel, vlc, out);
+    }
+
     /// Finds each quad's table index, U and u. Returns the largest U. From here on, quads are
     /// counted from the block's first.
     #[inline(always)]
-    fn classify(&mut self, grid: Grid) -> u8 {
+    pub(super) fn classify(&mut self, grid: Grid) -> u8 {
         let count = grid.count;
         let pairs =
             |side: usize, start: usize| &self.exponents[side][start..].as_chunks::<2>().0[..count];
@@ -206,7 +221,7 @@ impl BlockEncoder {
     }
 
     #[inline(always)]
-    fn look_up(&mut self, grid: Grid) {
+    pub(super) fn look_up(&mut self, grid: Grid) {
         self.look_up_pairs(0, 0..grid.stride / 2);
         // Past the first row come runs of a fixed length, of which those without a code are skipped.
         let whole = (grid.stride / 2).next_multiple_of(RUN_PAIRS);
@@ -238,9 +253,9 @@ impl BlockEncoder {
         }
     }
 
-    /// Makes each pair's VLC bits, and returns the number of pairs.
+    /// Makes each pair's VLC bits.
     #[inline(always)]
-    fn join_pairs(&mut self, grid: Grid) -> usize {
+    fn join_pairs(&mut self, grid: Grid) {
         let count = grid.count / 2;
         let (entries, residuals) =
             (&self.entries.as_chunks::<2>().0[..count], &self.residual_entries[..count]);
@@ -252,11 +267,10 @@ impl BlockEncoder {
                 (both >> 8 & 0xFF | (both >> 24 | residuals[pair] >> 8 << second) << first).into();
             lengths[pair] = (first + second + (residuals[pair] & 0xFF)) as u8;
         }
-        count
     }
 
     #[inline(always)]
-    fn write_mel(&mut self, grid: Grid, bits: &mut StuffedBits) {
+    pub(super) fn write_mel(&mut self, grid: Grid, bits: &mut StuffedBits) {
         let is_event = |index: u16| index < 256 && index != NO_QUAD;
         let mut mel = MelWriter::new(bits);
         // In the first row, a pair with two residuals has a symbol after those of its quads.
@@ -293,8 +307,9 @@ impl BlockEncoder {
         mel.finish();
     }
 
+    /// Finds the number of each sample's MagSgn bits.
     #[inline(always)]
-    fn write_magsgn(&mut self, grid: Grid, largest_bound: u8, out: &mut Vec<u8>) {
+    pub(super) fn count_magsgn(&mut self, grid: Grid) {
         let (count, columns) = (grid.count, 2 * grid.first..2 * (grid.first + grid.count));
         let (bounds, entries) = (&self.bounds[..count], &self.entries[..count]);
         for side in 0..2 {
@@ -309,7 +324,12 @@ impl BlockEncoder {
                     significant.wrapping_mul(bounds[quad].into()).wrapping_sub(known).to_le_bytes();
             }
         }
+    }
 
+    #[inline(always)]
+    fn write_magsgn(&mut self, grid: Grid, largest_bound: u8, out: &mut Vec<u8>) {
+        self.count_magsgn(grid);
+        let (count, columns) = (grid.count, 2 * grid.first..2 * (grid.first + grid.count));
         let ([top, bottom], [top_counts, bottom_counts]) = (&mut self.values, &mut self.counts);
         let (top, bottom) = (&mut top[columns.clone()][..2 * count], &bottom[columns][..2 * count]);
         let (top_counts, bottom_counts) =

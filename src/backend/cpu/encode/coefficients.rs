@@ -4,10 +4,10 @@ use crate::plan::{Histogram, histogram_bin};
 
 const SIGN: u32 = 1 << 31;
 
-/// A block's coefficients, as the bits of integers or floats.
+/// A block's coefficients, as the bits of integers or floats, or as long integers.
 #[derive(Clone, Copy)]
-pub struct Coefficients<'a> {
-    pub samples: &'a [u32],
+pub struct Coefficients<'a, T = u32> {
+    pub samples: &'a [T],
     pub stride: usize,
     pub width: usize,
     pub height: usize,
@@ -20,9 +20,9 @@ pub enum Quantiser {
     Float { scale: f32 },
 }
 
-impl<'a> Coefficients<'a> {
+impl<'a, T> Coefficients<'a, T> {
     #[inline(always)]
-    pub fn row(&self, y: usize) -> &'a [u32] {
+    pub fn row(&self, y: usize) -> &'a [T] {
         &self.samples[y * self.stride..][..self.width]
     }
 }

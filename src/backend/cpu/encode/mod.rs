@@ -6,6 +6,7 @@ mod backend;
 mod bits;
 mod cleanup;
 mod coefficients;
+mod long;
 mod refine;
 pub mod rows;
 mod task;
@@ -14,7 +15,8 @@ mod windows;
 pub use backend::CpuEncoder;
 pub use cleanup::{BlockEncoder, encode_cleanup, quantise};
 pub use coefficients::{Coefficients, Quantiser, count_quads, largest_magnitude};
+pub use long::{encode_long, largest_long_magnitude};
 pub use refine::{RefinementStyle, encode_refinement};
 
-/// More than the passes of one block can take: 4096 samples of 32 bits, stuffed, with their VLC.
+/// More than the passes of one block can take: 4096 samples of 48 bits, stuffed, with their VLC.
 pub const MOST_BLOCK_BYTES: usize = 32 << 10;

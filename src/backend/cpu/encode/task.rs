@@ -4,17 +4,20 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use bytemuck::cast_slice;
+
 use super::MOST_BLOCK_BYTES;
 use super::analysis::{Analyser, Input};
 use super::cleanup::BlockEncoder;
 use super::coefficients::Quantiser;
+use super::long::largest_long_magnitude;
 use super::refine::{RefinementStyle, encode_refinement};
 use super::windows::Window;
 use crate::backend::cpu::filter::Sample;
 use crate::backend::cpu::grid::Shared;
 use crate::backend::cpu::routines::{Routines, RowRoutines};
 use crate::backend::cpu::scratch::{Scratch, prefetch_to_write};
-use crate::codestream::{CodedBlock, StuffedBits};
+use crate::codestream::{Band, CodedBlock, StuffedBits};
 use crate::error::{Error, Result};
 use crate::memory;
 use crate::plan::{EncodeFault, EncodeWork, HISTOGRAM_BINS};
@@ -34,6 +37,7 @@ pub struct ImageState {
 pub struct ThreadState {
     integer: Analyser<i32>,
     float: Analyser<f32>,
+    long: Analyser<i64>,
     subbands: Scratch<u32>,
     pub coder: Coder,
 }
@@ -66,7 +70,7 @@ impl Default for Coder {
 }
 
 pub fn subbands_len(window: &Window) -> usize {
-    window.subbands().len(window.components.len())
+    window.words * window.subbands().len(window.components.len())
 }
 
 impl Context<'_> {
@@ -92,6 +96,15 @@ impl Context<'_> {
             [0, 1, 2].map(|index| window.input(work, lower, index % window.components.len()));
         let inputs = &inputs[..window.components.len()];
         let in_range = match work.is_reversible() {
+            true if work.is_long() => transform(
+                &mut state.long,
+                &self.routines.long,
+                inputs,
+                work,
+                window,
+                subbands,
+                laps,
+            ),
             true => transform(
                 &mut state.integer,
                 &self.routines.integer,
@@ -120,12 +133,15 @@ impl Context<'_> {
             for (index, y) in
                 (0..inputs.len()).flat_map(|index| area.rows().map(move |y| (index, y)))
             {
-                let (start, width) = (planes.place(index, [area.x0, y]), area.width() as usize);
+                let (start, width) =
+                    (planes.place(index, [area.x0, y]), window.words * area.width() as usize);
                 // SAFETY: the windows of a level do not overlap.
                 let row = unsafe { output.slice(start..start + width) };
-                let ahead = PREFETCH_ROWS * planes.extent.width() as usize;
+                let ahead = PREFETCH_ROWS * window.words * planes.extent.width() as usize;
                 prefetch_to_write(row.as_ptr().wrapping_add(ahead), size_of_val(row));
-                row.copy_from_slice(&subbands[layout.place(index, 0, [area.x0, y])..][..width]);
+                row.copy_from_slice(
+                    &subbands[window.words * layout.place(index, 0, [area.x0, y])..][..width],
+                );
             }
             laps.lap(Activity::Dwt);
         }
@@ -159,47 +175,75 @@ impl Context<'_> {
         laps.lap(Activity::Quantize);
     }
 
+    /// Whether a block with this largest magnitude is to be coded. If so, the coder has room for it.
+    #[inline(always)]
+    fn admits(&self, largest: u64, band: &Band, image: &ImageState, coder: &mut Coder) -> bool {
+        if largest >> band.magnitude_bits != 0 {
+            image.fault.fetch_max(EncodeFault::Magnitude as u32, Relaxed);
+            return false;
+        }
+        let Coder { bytes, coded, .. } = coder;
+        let mut make_room =
+            || memory::reserve(bytes, MOST_BLOCK_BYTES).and(memory::reserve(coded, 1));
+        largest > 0 && self.unless_short(make_room()).is_some()
+    }
+
     pub fn code(&self, window: &Window, subbands: &[u32], coder: &mut Coder, laps: &mut Laps) {
         let (work, image) = (&self.work[window.image], &self.images[window.image]);
         let quantising = if work.is_reversible() { Activity::HtEncode } else { Activity::Quantize };
-        let Coder { encoder, mel, significant, bytes, coded } = coder;
-        let (before, elsewhere) = (bytes.len(), image.bytes.load(Relaxed));
-        window.for_each_block(work, subbands, |number, band, quantiser, block| {
-            if elsewhere + (bytes.len() - before) as u64 > work.byte_limit {
-                return;
-            }
-            let largest = (self.routines.largest_magnitude)(block, quantiser);
-            if largest >> band.magnitude_bits != 0 {
-                image.fault.fetch_max(EncodeFault::Magnitude as u32, Relaxed);
-            } else if largest > 0 {
-                let room = memory::reserve(bytes, MOST_BLOCK_BYTES).and(memory::reserve(coded, 1));
-                let Some(()) = self.unless_short(room) else { return };
-                let (start, refined) = (bytes.len(), self.refine && largest > 1);
-                (self.routines.quantise)(encoder, block, quantiser, refined.into());
-                laps.lap(quantising);
-                (self.routines.encode_cleanup)(encoder, [block.width, block.height], mel, bytes);
-                let middle = bytes.len();
-                if refined {
-                    encode_refinement(
-                        block,
-                        quantiser,
-                        RefinementStyle::BOTH_PASSES,
-                        significant,
+        let (before, elsewhere) = (coder.bytes.len(), image.bytes.load(Relaxed));
+        let is_within =
+            |coder: &Coder| elsewhere + (coder.bytes.len() - before) as u64 <= work.byte_limit;
+        if work.is_long() {
+            window.for_each_block(work, cast_slice(subbands), |number, band, _, block| {
+                if is_within(coder)
+                    && self.admits(largest_long_magnitude(block), band, image, coder)
+                {
+                    let Coder { encoder, mel, bytes, coded, .. } = coder;
+                    let start = bytes.len();
+                    (self.routines.encode_long)(encoder, block, mel, bytes);
+                    coded.push((
+                        number,
+                        CodedBlock { cleanup: (bytes.len() - start) as u16, refinement: 0 },
+                    ));
+                }
+            });
+        } else {
+            window.for_each_block(work, subbands, |number, band, quantiser, block| {
+                if !is_within(coder) {
+                    return;
+                }
+                let largest = (self.routines.largest_magnitude)(block, quantiser);
+                if self.admits(largest.into(), band, image, coder) {
+                    let Coder { encoder, mel, significant, bytes, coded } = coder;
+                    let (start, refined) = (bytes.len(), self.refine && largest > 1);
+                    (self.routines.quantise)(encoder, block, quantiser, refined.into());
+                    laps.lap(quantising);
+                    (self.routines.encode_cleanup)(
+                        encoder,
+                        [block.width, block.height],
+                        mel,
                         bytes,
                     );
+                    let middle = bytes.len();
+                    if refined {
+                        encode_refinement(
+                            block,
+                            quantiser,
+                            RefinementStyle::BOTH_PASSES,
+                            significant,
+                            bytes,
+                        );
+                    }
+                    let (cleanup, refinement) =
+                        ((middle - start) as u16, (bytes.len() - middle) as u16);
+                    coded.push((number, CodedBlock { cleanup, refinement }));
+                    laps.lap(Activity::HtEncode);
                 }
-                coded.push((
-                    number,
-                    CodedBlock {
-                        cleanup: (middle - start) as u16,
-                        refinement: (bytes.len() - middle) as u16,
-                    },
-                ));
-                laps.lap(Activity::HtEncode);
-            }
-        });
+            });
+        }
         laps.lap(quantising);
-        let own = (bytes.len() - before) as u64;
+        let own = (coder.bytes.len() - before) as u64;
         if image.bytes.fetch_add(own, Relaxed) + own > work.byte_limit {
             image.fault.fetch_max(EncodeFault::OverLimit as u32, Relaxed);
         }

@@ -17,7 +17,9 @@ const WINDOW_ROWS_LOG2: u8 = 6;
 /// The low-pass subbands of a group, each component after the other.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LowerPlanes {
+    /// In words, of which a coefficient has `words`.
     pub offset: usize,
+    pub words: usize,
     pub extent: Rect,
 }
 
@@ -32,6 +34,8 @@ pub struct Window {
     /// The resolution that it splits, from the lowest: 0 only if there is no wavelet.
     resolution: usize,
     pub area: Rect,
+    /// Of a coefficient.
+    pub words: usize,
     /// Where the level before left its input, and where its own LL goes, unless that is coded.
     input: Option<LowerPlanes>,
     pub output: Option<LowerPlanes>,
@@ -43,6 +47,7 @@ pub fn plan(work: &[EncodeWork]) -> Result<(Vec<Vec<Window>>, [usize; 2])> {
     let depth = work.iter().map(|work| work.levels()).max().unwrap_or(0).max(1);
     let (mut levels, mut memory, mut first_block) = (vec![Vec::new(); depth], vec![0; depth], 0);
     for (image, work) in work.iter().enumerate() {
+        let words = 1 + usize::from(work.is_long());
         for (tile, geometry) in work.tiles.iter().enumerate() {
             for components in work.groups() {
                 let resolutions = &geometry.resolutions
@@ -52,10 +57,12 @@ pub fn plan(work: &[EncodeWork]) -> Result<(Vec<Vec<Window>>, [usize; 2])> {
                 {
                     let output = (resolution > 1).then(|| {
                         let planes = LowerPlanes {
-                            offset: memory[level],
+                            offset: usize::next_multiple_of(memory[level], words),
+                            words,
                             extent: resolutions[resolution - 1].extent,
                         };
-                        memory[level] += planes.extent.area() as usize * components.len();
+                        memory[level] = planes.offset
+                            + words * planes.extent.area() as usize * components.len();
                         planes
                     });
                     let (extent, components) = (resolutions[resolution].extent, components.clone());
@@ -66,6 +73,7 @@ pub fn plan(work: &[EncodeWork]) -> Result<(Vec<Vec<Window>>, [usize; 2])> {
                         components,
                         resolution,
                         area: extent,
+                        words,
                         input,
                         output,
                     };
@@ -94,7 +102,8 @@ pub fn plan(work: &[EncodeWork]) -> Result<(Vec<Vec<Window>>, [usize; 2])> {
 
 impl LowerPlanes {
     pub fn place(&self, component: usize, point: [u32; 2]) -> usize {
-        self.offset + component * self.extent.area() as usize + self.extent.index_of(point)
+        self.offset
+            + self.words * (component * self.extent.area() as usize + self.extent.index_of(point))
     }
 }
 
@@ -125,6 +134,7 @@ impl Window {
             return Input::Lower {
                 samples: &lower[planes.place(index, [extent.x0, extent.y0])..],
                 stride: extent.width() as usize,
+                words: self.words,
             };
         }
         let (buffer, placement) = work.planes[component];
@@ -135,6 +145,7 @@ impl Window {
             stride: placement.sample_stride,
             bit_depth: kind.bit_depth,
             signed: kind.signed,
+            float: kind.float,
         };
         Input::Pixels {
             bytes: &bytes[work.first_sample(component, extent) * width.bytes()..],
@@ -145,11 +156,11 @@ impl Window {
 
     /// Calls `visit` with each block: its number in the group, its subband, its quantiser, and
     /// its part of the window's `samples`.
-    pub fn for_each_block(
+    pub fn for_each_block<T>(
         &self,
         work: &EncodeWork,
-        samples: &[u32],
-        mut visit: impl FnMut(usize, &Band, Quantiser, Coefficients),
+        samples: &[T],
+        mut visit: impl FnMut(usize, &Band, Quantiser, Coefficients<T>),
     ) {
         let (geometry, subbands) = (&work.tiles[self.tile], self.subbands());
         for (index, component) in geometry.components[self.components.clone()].iter().enumerate() {

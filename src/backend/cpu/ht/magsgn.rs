@@ -1,14 +1,15 @@
-//! The parallel half of the cleanup pass: MagSgn bits to samples, in plain code.
+//! The parallel half of the cleanup pass: MagSgn bits to samples, in plain code (T.814 7.3.7 and 7.3.8).
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable, try_cast_slice_mut};
 
+use super::long;
 use super::quads::{Quads, RESIDUAL_SHIFT, TOP_BITS_SHIFT, rho};
 use super::unstuff::{self, peek};
 use crate::backend::cpu::grid::BlockRows;
 use crate::plan::{BlockFault, BlockJob};
 
-/// 4096 samples of 30 bits, which this many stuffed bytes surely hold.
-const MAX_BYTES: usize = 17_600;
+/// 4096 samples of 48 bits, which this many stuffed bytes surely hold.
+const MAX_BYTES: usize = 28_100;
 /// 512 quads, with a zero before them and a vector's length after.
 pub const EDGE_LENGTH: usize = 512 + 16;
 
@@ -18,6 +19,8 @@ pub struct MagSgn {
     pub(super) stream: [u8; 32768 + 8],
     /// For two rows of quads in turn, the MagSgn values of the bottom left and right samples.
     pub(super) edges: [[[u32; EDGE_LENGTH]; 2]; 2],
+    /// The same for the plain code, which long coefficients go through too.
+    plain_edges: [[[u64; EDGE_LENGTH]; 2]; 2],
 }
 
 /// What to make of each sample's `t` (see [`BlockJob`]).
@@ -96,11 +99,46 @@ pub fn decode(
     output: Output,
     rows: &mut BlockRows,
 ) -> Result<(), BlockFault> {
+    let convert = |t: u64, sign: u64| output.convert(t as u32, (sign as u32) << 31);
+    decode_with(state, bytes, quads, max_exponent, rows, convert)
+}
+
+/// Gives long coefficients that end at `plane`, or without that, `t` with the sign in the top bit.
+#[inline(always)]
+pub fn decode_long(
+    state: &mut MagSgn,
+    bytes: &[u8],
+    quads: Quads,
+    max_exponent: u32,
+    plane: Option<u8>,
+    rows: &mut BlockRows,
+) -> Result<(), BlockFault> {
+    let convert = |t: u64, sign: u64| match plane {
+        Some(plane) => long::coefficient(t, plane, sign != 0) as u64,
+        None => t | sign << 63,
+    };
+    decode_with(state, bytes, quads, max_exponent, rows, convert)
+}
+
+/// `convert` takes a significant sample's `t`, and its sign as 0 or 1.
+#[inline(always)]
+fn decode_with<Word: Pod>(
+    state: &mut MagSgn,
+    bytes: &[u8],
+    quads: Quads,
+    max_exponent: u32,
+    rows: &mut BlockRows,
+    convert: impl Fn(u64, u64) -> Word,
+) -> Result<(), BlockFault> {
     let bits = state.start(bytes, quads)?;
+    for edge in state.plain_edges.as_flattened_mut() {
+        edge[..quads.grid.across + 2].fill(0);
+    }
     let mut used = Used { bits: 0, exponent: 0 };
-    let [mut above, mut current] = state.edges.each_mut();
+    let [mut above, mut current] = state.plain_edges.each_mut();
     for y in 0..quads.grid.down {
-        let pair = rows.pair(2 * y);
+        // The row below a block is empty, and need not be aligned.
+        let pair = rows.pair(2 * y).map(|row| try_cast_slice_mut(row).unwrap_or_default());
         for (x, &word) in quads.row(y)[..quads.grid.across].iter().enumerate() {
             let (rho, word) = (rho(word), u32::from(word));
             let neighbours = above[1][x] | above[0][x + 1] | above[1][x + 1] | above[0][x + 2];
@@ -108,14 +146,14 @@ pub fn decode(
             let bound = kappa + (word >> RESIDUAL_SHIFT);
             used.exponent = used.exponent.max(bound);
             for sample in 0..4 {
-                let (mut value, mut converted) = (0, 0);
+                let (mut value, mut converted) = (0, Word::zeroed());
                 if rho >> sample & 1 != 0 {
                     let known = word >> sample & 1;
                     let count = bound.min(max_exponent) - known;
-                    value = peek(&state.stream, used.bits) as u32 & ((1 << count) - 1)
-                        | (word >> (TOP_BITS_SHIFT + sample) & known) << count;
+                    value = peek(&state.stream, used.bits) & ((1 << count) - 1)
+                        | u64::from(word >> (TOP_BITS_SHIFT + sample) & known) << count;
                     used.bits += count as usize;
-                    converted = output.convert((value | 1) + 2, value << 31);
+                    converted = convert((value | 1) + 2, value & 1);
                 }
                 let (right, bottom) = (sample as usize / 2, sample as usize % 2);
                 if bottom == 1 {

@@ -1,7 +1,8 @@
-//! The HT block decoder. MEL and VLC give a word for each quad; MagSgn turns the words into
+//! The HT block decoder (T.814 clause 7). MEL and VLC give a word for each quad; MagSgn turns the words into
 //! samples; SigProp and MagRef, which need only the words, refine them.
 
 pub mod dequantise;
+pub mod long;
 pub mod magsgn;
 #[cfg(target_arch = "x86_64")]
 pub mod magsgn_avx2;
@@ -37,6 +38,8 @@ pub struct BlockDecoder {
     magsgn: Box<MagSgn>,
     refinement: Box<Refinement>,
     samples: Vec<u32>,
+    /// Empty until a block of long coefficients needs them.
+    long_samples: Vec<u64>,
 }
 
 /// What a run of blocks needs besides its jobs.
@@ -46,6 +49,14 @@ pub struct BlockContext<'a> {
     pub routines: &'a Routines,
     /// Dequantise in a loop of its own, so that it can be timed.
     pub unfused: bool,
+    /// Whether the coefficients have 64 bits, and so two words each in a block's rows.
+    pub is_long: bool,
+}
+
+impl<'a> BlockContext<'a> {
+    pub fn of(file: &'a [u8]) -> Self {
+        Self { file, routines: Routines::best(), unfused: false, is_long: false }
+    }
 }
 
 impl Default for BlockDecoder {
@@ -55,6 +66,7 @@ impl Default for BlockDecoder {
             magsgn: bytemuck::zeroed_box(),
             refinement: bytemuck::zeroed_box(),
             samples: vec![0; MAX_PADDED_SAMPLES],
+            long_samples: Vec::new(),
         }
     }
 }
@@ -92,19 +104,39 @@ impl BlockDecoder {
                     note(job, BlockFault::SuffixLength);
                 }
             }
-            (context.routines.quads)(&mut self.lanes, &suffixes[..count]);
+            let Routines { quads, long_quads, .. } = context.routines;
+            let decode_quads = if context.is_long { long_quads } else { quads };
+            decode_quads(&mut self.lanes, &suffixes[..count]);
             for (lane, &(place, job, prefix)) in coded[..count].iter().enumerate() {
-                self.finish_block(context, lane, prefix, job, target(place), laps)
-                    .unwrap_or_else(|fault| note(job, fault));
+                let outcome = match context.is_long {
+                    true => self.finish_long_block(context, lane, prefix, job, target(place), laps),
+                    false => self.finish_block(context, lane, prefix, job, target(place), laps),
+                };
+                outcome.unwrap_or_else(|fault| note(job, fault));
             }
         }
         laps.lap(Activity::HtCleanup);
         least.map_or(Ok(()), Err)
     }
 
+    /// Decodes a block into the start of `samples`, in rows without gaps.
+    pub fn decode_one(
+        &mut self,
+        context: BlockContext,
+        job: &BlockJob,
+        samples: &mut [u32],
+        laps: &mut Laps,
+    ) -> Result<(), Failure> {
+        let width = usize::from(job.width) << u8::from(context.is_long);
+        let mut rows =
+            Some(BlockRows::packed(&mut samples[..width * usize::from(job.height)], width));
+        let target = |_| rows.take().expect("one job has one target");
+        self.decode(context, std::iter::once(job), target, laps)
+    }
+
     fn finish_block(
         &mut self,
-        BlockContext { file, routines, unfused }: BlockContext,
+        BlockContext { file, routines, unfused, .. }: BlockContext,
         lane: usize,
         prefix: &[u8],
         job: &BlockJob,
@@ -136,10 +168,17 @@ impl BlockDecoder {
             laps.lap(Activity::HtRefine);
         }
         (routines.dequantise)(samples, job, &mut target);
-        // Cleanup alone would dequantise as it goes, so this second loop is refinement's cost.
-        let fused_into = if job.passes > 1 { Activity::HtRefine } else { Activity::HtCleanup };
-        laps.lap(if unfused { Activity::Dequant } else { fused_into });
+        laps.lap(dequantising_stage(job, unfused));
         Ok(())
+    }
+}
+
+/// Cleanup alone would dequantise as it goes, so a second loop for that is refinement's cost.
+fn dequantising_stage(job: &BlockJob, unfused: bool) -> Activity {
+    match job.passes {
+        _ if unfused => Activity::Dequant,
+        ..=1 => Activity::HtCleanup,
+        _ => Activity::HtRefine,
     }
 }
 

@@ -1,4 +1,4 @@
-//! The serial half of the cleanup pass: MEL and VLC, to a word for each quad.
+//! The serial half of the cleanup pass: MEL and VLC, to a word for each quad (T.814 7.3.4 to 7.3.6).
 //!
 //! From its lowest bits, a word has ε_k; then ε_1 where ε_k is set and ρ elsewhere; and then the
 //! exponent residual u.
@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use super::LANES;
 use super::mel::Mel;
 use super::unstuff::{self, peek};
-use crate::codestream::ht_tables::{DECODE_TABLES, pair_mode, quad};
+use crate::codestream::ht_tables::{DECODE_TABLES, LEAST_EXTENDED_SUFFIX, pair_mode, quad};
 use crate::plan::BlockFault;
 
 pub const TOP_BITS_SHIFT: u32 = 4;
@@ -20,8 +20,8 @@ const RUN: usize = 32;
 /// 512 rows of 8 words, a zero word before them, and room to read a whole run in the last.
 const MAX_WORDS: usize = 4096 + 8 + RUN + 8;
 const FIRST_WORD: usize = 8;
-/// A block's 512 pairs of quads can use 30 bits each, which 2200 stuffed bytes surely hold.
-const MAX_VLC_BYTES: usize = 2200;
+/// A block's 512 pairs of quads can use 38 bits each, which 2800 stuffed bytes surely hold.
+const MAX_VLC_BYTES: usize = 2800;
 /// The low half of the VLC stream's first byte belongs to the length.
 pub const FIRST_VLC_BIT: usize = 4;
 
@@ -97,6 +97,14 @@ pub fn rho(word: u16) -> u16 {
     (word | word >> TOP_BITS_SHIFT) & 15
 }
 
+/// The U-VLC suffixes of a pair of quads, from its entry in the table and its bits.
+#[inline(always)]
+fn suffixes(entry: u32, bits: u32) -> [u32; 2] {
+    let (length, prefixes, first_length) = (entry & 31, entry >> 8 & 7, entry >> 11 & 7);
+    let both = (bits & !(u32::MAX << length)) >> prefixes;
+    [both & !(u32::MAX << first_length), both >> first_length]
+}
+
 impl QuadGrid {
     pub fn new(width: usize, height: usize) -> Self {
         let across = width.div_ceil(2);
@@ -158,10 +166,9 @@ impl QuadLane {
         let pairs = self.words[start..][..RUN].as_chunks_mut::<2>().0;
         for (pair, words) in pairs.iter_mut().enumerate() {
             let (entry, bits) = (self.residuals[0][pair], self.residuals[1][pair]);
-            let (length, prefixes, first_suffix) = (entry & 31, entry >> 8 & 7, entry >> 11 & 7);
-            let suffixes = (bits & !(u32::MAX << length)) >> prefixes;
-            let first = (entry >> 16).wrapping_add(suffixes & !(u32::MAX << first_suffix));
-            let second = (entry >> 24).wrapping_add(suffixes >> first_suffix);
+            let [first, second] = suffixes(entry, bits);
+            let (first, second) =
+                ((entry >> 16).wrapping_add(first), (entry >> 24).wrapping_add(second));
             let word = |quad: usize, residual: u32| {
                 self.entries[quad][pair] >> quad::E_K_SHIFT & 255
                     | (residual & 255) << RESIDUAL_SHIFT
@@ -176,20 +183,34 @@ impl QuadLane {
 /// Decodes each block into the lane at the same place. Those of one size should follow each other.
 #[inline(always)]
 pub fn decode(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
+    decode_in_turns::<false>(lanes, blocks);
+}
+
+/// The same for long coefficients, whose residuals alone can be large enough to have an extension.
+#[inline(always)]
+pub fn decode_long(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
+    decode_in_turns::<true>(lanes, blocks);
+}
+
+#[inline(always)]
+fn decode_in_turns<const LONG: bool>(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
     let mut done = 0;
     while let rest @ [first, ..] = &blocks[done..] {
         let lanes = &mut lanes[done..];
         done += match rest.iter().take(TURNS).take_while(|it| it.grid == first.grid).count() {
-            TURNS => decode_together::<TURNS>(lanes, rest),
-            1 => decode_together::<1>(lanes, rest),
-            _ => decode_together::<2>(lanes, rest),
+            TURNS if !LONG => decode_together::<TURNS, false>(lanes, rest),
+            1 => decode_together::<1, LONG>(lanes, rest),
+            _ => decode_together::<2, LONG>(lanes, rest),
         };
     }
 }
 
 /// Decodes the first `N` blocks, and returns that number.
 #[inline(always)]
-fn decode_together<const N: usize>(lanes: &mut [QuadLane], blocks: &[Suffix]) -> usize {
+fn decode_together<const N: usize, const LONG: bool>(
+    lanes: &mut [QuadLane],
+    blocks: &[Suffix],
+) -> usize {
     let (lanes, grid) =
         (lanes.first_chunk_mut::<N>().expect("each block has a lane"), blocks[0].grid);
     let (mut vlc_bits, mut mels) = ([0; N], [Mel::EMPTY; N]);
@@ -223,8 +244,8 @@ fn decode_together<const N: usize>(lanes: &mut [QuadLane], blocks: &[Suffix]) ->
                 continue;
             }
             match y {
-                0 => decode_run::<N, true>(lanes, &mut cursors, count),
-                _ => decode_run::<N, false>(lanes, &mut cursors, count),
+                0 => decode_run::<N, true, LONG>(lanes, &mut cursors, count),
+                _ => decode_run::<N, false, LONG>(lanes, &mut cursors, count),
             }
             for lane in 0..N {
                 mels[lane].skip(symbols + MEL_BIT - cursors[lane].mel.ilog2());
@@ -240,26 +261,30 @@ fn decode_together<const N: usize>(lanes: &mut [QuadLane], blocks: &[Suffix]) ->
 }
 
 #[inline(always)]
-fn decode_run<const N: usize, const FIRST_ROW: bool>(
+fn decode_run<const N: usize, const FIRST_ROW: bool, const LONG: bool>(
     lanes: &mut [QuadLane; N],
     cursors: &mut [Cursor; N],
     count: usize,
 ) {
     for pair in 0..(count / 2).min(RUN / 2) {
         for lane in 0..N {
-            cursors[lane].pair::<FIRST_ROW, true>(&mut lanes[lane], pair);
+            cursors[lane].pair::<FIRST_ROW, true, LONG>(&mut lanes[lane], pair);
         }
     }
     if count % 2 == 1 {
         for lane in 0..N {
-            cursors[lane].pair::<FIRST_ROW, false>(&mut lanes[lane], count / 2);
+            cursors[lane].pair::<FIRST_ROW, false, LONG>(&mut lanes[lane], count / 2);
         }
     }
 }
 
 impl Cursor {
     #[inline(always)]
-    fn pair<const FIRST_ROW: bool, const BOTH: bool>(&mut self, lane: &mut QuadLane, pair: usize) {
+    fn pair<const FIRST_ROW: bool, const BOTH: bool, const LONG: bool>(
+        &mut self,
+        lane: &mut QuadLane,
+        pair: usize,
+    ) {
         let above = |x: usize| if FIRST_ROW { 0 } else { lane.contexts[x].into() };
         let mut bits = peek(&lane.vlc, self.position);
         let first = self.quad::<FIRST_ROW>(above(2 * pair), &mut bits);
@@ -271,9 +296,18 @@ impl Cursor {
             mode = (pair_mode::FIRST_ROW_BOTH + (self.mel as u32 >> MEL_BIT & 1)) * U_OFF;
             self.mel >>= 1;
         }
-        let entry = DECODE_TABLES.residual[(mode | bits as u32 & 63) as usize % 512];
+        let mut entry = DECODE_TABLES.residual[(mode | bits as u32 & 63) as usize % 512];
         // All three have their lengths in their low bits.
         self.position += (first.wrapping_add(second).wrapping_add(entry) & 63) as usize;
+        if LONG {
+            let mut following = bits >> (entry & 31);
+            for (suffix, place) in suffixes(entry, bits as u32).into_iter().zip([16, 24]) {
+                if suffix >= LEAST_EXTENDED_SUFFIX {
+                    entry += (4 * (following as u32 & 15)) << place;
+                    (following, self.position) = (following >> 4, self.position + 4);
+                }
+            }
+        }
         (lane.entries[0][pair], lane.entries[1][pair]) = (first, second);
         (lane.residuals[0][pair], lane.residuals[1][pair]) = (entry, bits as u32);
     }

@@ -4,7 +4,7 @@ use crate::backend::cpu::Recoder;
 use crate::codestream::{RecodedBlock, Rect};
 use crate::error::Result;
 use crate::memory;
-use crate::plan::{BandPair, COPIES_OF_OUTPUT, Depth, Recoding, block_size, too_deep};
+use crate::plan::{BandPair, COPIES_OF_OUTPUT, Depth, Recoding, block_size};
 use crate::profile::{Activity, Laps};
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct CodedRow {
 /// A coefficient whose magnitude is known down to `plane`, in units of that.
 #[derive(Clone, Copy, Default)]
 struct Known {
-    value: i32,
+    value: i64,
     plane: u32,
 }
 
@@ -94,7 +94,7 @@ impl RowCoder {
                 continue;
             };
             let points = pair.source.block_area(cell).points();
-            for (point, &value) in points.zip(&self.recoder.samples) {
+            for (point, value) in points.zip(self.recoder.samples()) {
                 self.patch[area.index_of(point)] = match passes {
                     2 if value.abs() > 1 => Known { value: value / 2, plane: plane + 1 },
                     _ => Known { value, plane },
@@ -114,14 +114,11 @@ impl RowCoder {
             };
             let mut planes = known().filter(|it| it.value != 0).map(|it| it.plane);
             let Some(mut plane) = planes.next() else { continue };
-            self.recoder.samples.clear();
             if planes.all(|other| other == plane) {
-                self.recoder.samples.extend(known().map(|it| it.value));
+                self.recoder.set_samples(pair, known().map(|it| it.value))?;
             } else if pair.is_reversible() {
                 plane = 0;
-                for coefficient in known() {
-                    self.recoder.samples.push(coefficient.as_integer().ok_or_else(too_deep)?);
-                }
+                self.recoder.set_samples(pair, known().map(|it| it.as_integer()))?;
             } else {
                 return Err(pair.mixed_planes());
             }
@@ -132,12 +129,10 @@ impl RowCoder {
 }
 
 impl Known {
-    /// What a decoder makes of it for the 5/3 wavelet: the middle of what it can be.
-    fn as_integer(self) -> Option<i32> {
-        if self.value == 0 {
-            return Some(0);
-        }
-        let doubled = 2 * i64::from(self.value) + i64::from(self.value.signum());
-        i32::try_from(doubled.checked_mul(2i64.checked_pow(self.plane)?)? / 2).ok()
+    /// What a decoder makes of it for the 5/3 wavelet: the middle of what it can be. If that does not
+    /// fit, it is still too large for the block coder.
+    fn as_integer(self) -> i64 {
+        let doubled = self.value.saturating_mul(2).saturating_add(self.value.signum());
+        doubled.saturating_mul(2i64.saturating_pow(self.plane)) / 2
     }
 }

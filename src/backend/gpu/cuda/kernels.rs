@@ -12,7 +12,7 @@ use crate::backend::gpu::kernels::Kernel;
 use crate::error::Result;
 
 /// In the order of [`Module`](crate::backend::gpu::kernels::Module).
-const MODULES: [&str; 7] = [
+const MODULES: [&str; 10] = [
     concat!(include_str!("../../../../kernels/ptx/ht_decode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/synthesis.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/ht_encode.ptx"), "\0"),
@@ -20,16 +20,24 @@ const MODULES: [&str; 7] = [
     concat!(include_str!("../../../../kernels/ptx/classic_decode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/regroup.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/copy.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/ht_long_decode.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/ht_long_encode.ptx"), "\0"),
+    concat!(include_str!("../../../../kernels/ptx/deep.ptx"), "\0"),
 ];
 
 /// A context's kernels. A module is loaded, for good, when one of its kernels is first needed.
 #[derive(Default)]
 pub struct Kernels(Mutex<Loaded>);
 
-#[derive(Default)]
 struct Loaded {
     modules: [Option<sys::CUmodule>; MODULES.len()],
     functions: [Option<sys::CUfunction>; Kernel::COUNT],
+}
+
+impl Default for Loaded {
+    fn default() -> Self {
+        Self { modules: Default::default(), functions: [None; Kernel::COUNT] }
+    }
 }
 
 // SAFETY: the handles may be used from any thread.

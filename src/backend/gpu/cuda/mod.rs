@@ -27,7 +27,7 @@ macro_rules! offers_lanes {
     ($($lane:ty),*) => {$(
         impl GpuApi<$lane> for Cuda {
             fn capabilities(&self) -> Capabilities {
-                Capabilities { name: "CUDA", ran_on: RanOn::Cuda, decodes_classic_blocks: true, takes_pixels: true }
+                Capabilities { name: "CUDA", ran_on: RanOn::Cuda, decodes_classic_blocks: true, decodes_deep_samples: true, takes_pixels: true }
             }
 
             fn has_started(&self, device: usize) -> bool {

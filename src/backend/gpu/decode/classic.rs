@@ -11,7 +11,7 @@ use crate::backend::gpu::command::Command;
 use crate::backend::gpu::copying::copy_past_the_cache;
 use crate::backend::gpu::kernels::{Kernel, WARP};
 use crate::backend::gpu::memory::Places;
-use crate::backend::gpu::wavelet::too_large;
+use crate::backend::gpu::wavelet::{Plane, Width, too_large};
 use crate::codestream::classic_tables;
 use crate::error::Result;
 use crate::memory;
@@ -56,6 +56,7 @@ struct ClassicBlock {
     plane: u8,
     roi_shift: u8,
     /// 0 for 9/7 coefficients, 1 for those of 5/3, and 2 for [quantised](Output::Quantised) samples.
+    /// The last two are 3 and 4 where they are long.
     output: u8,
     /// The blocks of its warp.
     lanes: u8,
@@ -99,7 +100,8 @@ struct ClassicParams {
 #[derive(Clone, Copy)]
 pub struct Destination {
     pub target: u32,
-    pub stride: u32,
+    /// The one that the target is in.
+    pub plane: Plane,
     pub image: u32,
 }
 
@@ -151,10 +153,22 @@ impl ClassicTables {
         &mut self,
         [width, height]: [u16; 2],
         coded: Option<ClassicJob>,
-        Destination { target, stride, image }: Destination,
+        Destination { target, plane, image }: Destination,
         locate: impl Fn(u64) -> u64,
     ) {
-        let mut block = ClassicBlock { target, stride, image, width, height, ..Default::default() };
+        let output = match self.output {
+            Output::Coefficients => coded.is_none_or(|job| job.reversible).into(),
+            Output::Quantised => 2,
+        } + 2 * u8::from(plane.width == Width::Long);
+        let mut block = ClassicBlock {
+            target,
+            stride: plane.stride,
+            image,
+            width,
+            height,
+            output,
+            ..Default::default()
+        };
         let mut effort = 0;
         if let Some(job) = coded {
             let first_piece = self.pieces.len();
@@ -177,10 +191,6 @@ impl ClassicTables {
                 contexts: classic_tables::device_significance(job.orientation),
                 plane: job.plane,
                 roi_shift: job.roi_shift,
-                output: match self.output {
-                    Output::Coefficients => job.reversible.into(),
-                    Output::Quantised => 2,
-                },
                 ..block
             };
             let bytes: u64 = own.iter().map(|piece| u64::from(piece.length)).sum();

@@ -29,6 +29,8 @@ pub enum Storage {
     Narrow,
     /// The same, with the first in the upper half of its word.
     NarrowFromOdd,
+    /// Two words each.
+    Long,
 }
 
 /// An image's first faulty block of each kind, or [`NO_FAULT`].
@@ -92,7 +94,12 @@ pub struct Results<'a> {
 
 impl BlockParams {
     /// The kernels for the HT blocks. It chooses `blocks_per_warp` itself.
-    pub fn commands(self, device: Properties, recorder: &mut Recorder) -> [Command; 4] {
+    pub fn commands(
+        self,
+        has_long: bool,
+        device: Properties,
+        recorder: &mut Recorder,
+    ) -> [Command; 5] {
         let (count, serial_warps) =
             (self.count, SERIAL_WARPS_PER_MULTIPROCESSOR * device.multiprocessors);
         let params = Self { blocks_per_warp: count.div_ceil(serial_warps).clamp(1, WARP), ..self };
@@ -106,8 +113,11 @@ impl BlockParams {
         let refining_warps = (REFINING_WARPS_PER_MULTIPROCESSOR * device.multiprocessors)
             .clamp(to_refine.div_ceil(WARP), to_refine);
         let quad_warps = count.div_ceil(params.blocks_per_warp);
+        let (quads, long_warps) =
+            if has_long { (Kernel::DecodeLongQuads, count) } else { (Kernel::DecodeQuads, 0) };
         [
-            Command::launch(Activity::HtCleanup, Kernel::DecodeQuads, quad_warps, params),
+            Command::launch(Activity::HtCleanup, quads, quad_warps, params),
+            Command::launch(Activity::HtCleanup, Kernel::DecodeLongSamples, long_warps, params),
             Command::launch(Activity::HtCleanup, Kernel::DecodeSamples, count, params),
             Command::launch(Activity::HtRefine, Kernel::RefineSamples, refining_warps, params),
             Command::launch(
@@ -141,7 +151,10 @@ impl<'a> Results<'a> {
     pub fn split(&self, device: Properties) -> impl Fn(&Command) -> Vec<(Activity, f64)> + use<> {
         let share = self.cycles.refinement_share(device);
         move |command| match (command.operation, share) {
-            (Operation::Launch { kernel: Kernel::DecodeQuads, .. }, Some(share)) => {
+            (
+                Operation::Launch { kernel: Kernel::DecodeQuads | Kernel::DecodeLongQuads, .. },
+                Some(share),
+            ) => {
                 vec![(Activity::HtRefine, share)]
             }
             _ => Vec::new(),

@@ -7,9 +7,10 @@ use super::classic::{ClassicTables, Destination};
 use super::jobs::{DeviceBlock, Storage, scratch_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
-    Arena, Jobs, Plane, WaveletJob, WaveletStep, origin_of, padded_width, relative,
+    Arena, Jobs, Plane, WaveletJob, WaveletStep, Width, origin_of, padded_width, relative,
 };
 use crate::codestream::{Orientation, Wavelet};
+use crate::image::PixelFormat;
 use crate::plan::{BandJob, BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
 use crate::profile::Activity;
 
@@ -31,8 +32,11 @@ pub struct KernelSet {
 /// reverse of this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
+    StoreDeep,
     Store,
+    MctLong,
     Mct,
+    IdwtLong { levels_after: u8 },
     IdwtMctStore,
     IdwtStore,
     Idwt { levels_after: u8 },
@@ -45,10 +49,12 @@ pub struct TileLayout {
     pub scratch_units: u64,
     pub jobs: Jobs<Step>,
     pub has_small_narrow_blocks: bool,
+    pub has_long: bool,
     /// Each with the scratch units of the bands before it.
     bands: Vec<(Plane, u32)>,
     kernels: KernelSet,
     bytes_per_sample: usize,
+    is_deep: bool,
 }
 
 /// Where a tile's shares of the group's buffers start.
@@ -70,6 +76,9 @@ impl Step {
     pub fn launch(self) -> (Kernel, Activity, &'static [Activity]) {
         match self {
             Self::Store => (Kernel::Store, Activity::Store, &[]),
+            Self::StoreDeep => (Kernel::StoreDeep, Activity::Store, &[]),
+            Self::MctLong => (Kernel::InverseMctLong, Activity::Mct, &[]),
+            Self::IdwtLong { .. } => (Kernel::IdwtLong, Activity::Idwt, &[]),
             Self::Mct => (Kernel::InverseMct, Activity::Mct, &[]),
             Self::IdwtMctStore => {
                 (Kernel::IdwtMctStore, Activity::Idwt, &[Activity::Mct, Activity::Store])
@@ -82,9 +91,9 @@ impl Step {
 
 impl TileLayout {
     /// It is kept with the tile's shape, for the other images of a series.
-    pub fn of(tile: &TilePlan, bytes_per_sample: usize, kernels: KernelSet) -> Arc<Self> {
+    pub fn of(tile: &TilePlan, format: &PixelFormat, kernels: KernelSet) -> Arc<Self> {
         type Variants = [OnceLock<Arc<TileLayout>>; 16];
-        let new = || Arc::new(Self::new(tile, bytes_per_sample, kernels));
+        let new = || Arc::new(Self::new(tile, format, kernels));
         let traits = [kernels.fused, kernels.portable, tile.has_refinement, tile.has_classic];
         let variant = traits.into_iter().fold(0, |bits, it| 2 * bits + usize::from(it));
         match tile.derived.get_or_init(|| Box::new(Variants::default())).downcast_ref::<Variants>()
@@ -94,19 +103,21 @@ impl TileLayout {
         }
     }
 
-    fn new(tile: &TilePlan, bytes_per_sample: usize, kernels: KernelSet) -> Self {
+    fn new(tile: &TilePlan, format: &PixelFormat, kernels: KernelSet) -> Self {
         let columns = if kernels.portable { PORTABLE_STRIP_COLUMNS } else { Step::STRIP_COLUMNS };
         let mut layout = Self {
             jobs: Jobs::with_capacity(tile.levels.len()).in_strips_of(columns),
             bands: vec![Default::default(); tile.bands.len()],
             kernels,
-            bytes_per_sample,
+            bytes_per_sample: format.bytes_per_sample(),
+            is_deep: format.is_deep(),
+            has_long: tile.components.iter().any(|component| component.is_long),
             ..Self::default()
         };
         tile.groups().for_each(|group| layout.add_group(tile, group));
         for (band, (plane, first_scratch)) in tile.bands.iter().zip(&mut layout.bands) {
             layout.has_small_narrow_blocks |=
-                plane.is_narrow && band.block_log2 != [*NARROW_BLOCK_LOG2.end(); 2];
+                plane.width == Width::Narrow && band.block_log2 != [*NARROW_BLOCK_LOG2.end(); 2];
             *first_scratch = layout.scratch_units as u32;
             layout.scratch_units +=
                 band.cells.area() * u64::from(block_scratch(band, tile.has_refinement));
@@ -142,10 +153,11 @@ impl TileLayout {
     ) {
         let (band, (plane, scratch_before)) = (&tile.bands[number], self.bands[number]);
         let (units, stride) = (block_scratch(band, tile.has_refinement), plane.stride);
-        let storage = |x: u32| match (plane.is_narrow, (band.area.x0 + x) % 2) {
-            (false, _) => Storage::Wide as u32,
-            (true, 0) => Storage::Narrow as u32,
-            (true, _) => Storage::NarrowFromOdd as u32,
+        let storage = |x: u32| match (plane.width, (band.area.x0 + x) % 2) {
+            (Width::Word, _) => Storage::Wide as u32,
+            (Width::Long, _) => Storage::Long as u32,
+            (Width::Narrow, 0) => Storage::Narrow as u32,
+            (Width::Narrow, _) => Storage::NarrowFromOdd as u32,
         };
         for (row, (y, height)) in (0..).zip(band.rows()) {
             let scratch = scratch + scratch_before + row * band.cells.width() * units;
@@ -179,8 +191,7 @@ impl TileLayout {
             }
             let (plane, area) = (self.bands[band].0, tile.bands[band].area);
             let target = plane.place([area.x0 + job.corner[0], area.y0 + job.corner[1]]);
-            let to =
-                Destination { target: target.wrapping_add(arena), stride: plane.stride, image };
+            let to = Destination { target: target.wrapping_add(arena), plane, image };
             tables.add([job.width, job.height], tile.classic_job(band, &job), to, |it| {
                 payload + gather.locate(it)
             });
@@ -193,6 +204,7 @@ impl TileLayout {
         };
         let stride = last_stride(&group[0]);
         let fused = self.kernels.fused
+            && !self.is_deep
             && stride.is_some()
             && group.iter().all(|each| last_stride(each) == stride);
         let mut last_jobs = [WaveletJob::default(); 3];
@@ -212,7 +224,13 @@ impl TileLayout {
         let (joined, alone) = match (fused, group.len() == 3) {
             (true, true) => (Some(Step::IdwtMctStore), None),
             (true, false) => (None, Some(Step::IdwtStore)),
-            (false, colour) => (colour.then_some(Step::Mct), Some(Step::Store)),
+            (false, colour) => {
+                let transform = if group[0].is_long { Step::MctLong } else { Step::Mct };
+                (
+                    colour.then_some(transform),
+                    Some(if self.is_deep { Step::StoreDeep } else { Step::Store }),
+                )
+            }
         };
         self.jobs.push_group(&last_jobs[..group.len()], joined, alone);
     }
@@ -231,17 +249,19 @@ impl TileLayout {
             None if level == 0 => padded_width(tile.bands[first_band].area),
             None => padded_width(component.window),
         };
-        let reversible = (component.wavelet == Wavelet::Reversible53).into();
-        let mut lower = self.arena.plane(tile.bands[first_band].area, stride_into(0));
+        let reversible =
+            u8::from(component.wavelet == Wavelet::Reversible53) + u8::from(component.is_long);
+        let width = Width::whole(component.is_long);
+        let mut lower = self.arena.plane(tile.bands[first_band].area, stride_into(0), width);
         self.bands[first_band].0 = lower;
         for (index, level) in levels.iter().enumerate() {
-            let origin = origin_of(level.support);
+            let (origin, stride) = (origin_of(level.support), stride_into(index));
             let mut bands = [lower.place(origin.map(|at| at / 2)); 4];
             let (is_narrow, mut detail_scales) = (is_narrow(index), [0.0; 3]);
             for detail in 0..3 {
                 let number = first_band + 3 * index + 1 + detail;
                 let BandJob { area, coding, .. } = tile.bands[number];
-                self.bands[number].0 = self.arena.detail_plane(area, lower.stride, is_narrow);
+                self.bands[number].0 = self.arena.plane(area, stride, width.narrowed(is_narrow));
                 bands[1 + detail] = self.bands[number].0.place(origin.map(|at| at / 2));
                 detail_scales[detail] = coding.scale_if_narrow().unwrap_or_default();
             }
@@ -261,9 +281,13 @@ impl TileLayout {
             if fused && levels_after == 0 {
                 return self.storing(job, component);
             }
-            lower = self.arena.plane(level.window, stride_into(index + 1));
+            lower = self.arena.plane(level.window, stride_into(index + 1), width);
             if !window.is_empty() {
-                self.jobs.push(Step::Idwt { levels_after }, job.with_arena_plane(lower, origin));
+                let step = match width {
+                    Width::Long => Step::IdwtLong { levels_after },
+                    _ => Step::Idwt { levels_after },
+                };
+                self.jobs.push(step, job.with_arena_plane(lower, origin));
             }
         }
         let origin = origin_of(component.window);
@@ -279,8 +303,8 @@ impl TileLayout {
     }
 
     fn storing(&self, job: WaveletJob, component: &ComponentJob) -> WaveletJob {
-        let StoreJob { placement, bit_depth, signed } = component.store;
-        job.with_pixels(placement, self.bytes_per_sample, bit_depth, signed)
+        let StoreJob { placement, bit_depth, signed, float } = component.store;
+        job.with_pixels(placement, self.bytes_per_sample, bit_depth, [signed, float])
     }
 }
 

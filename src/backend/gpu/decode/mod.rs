@@ -62,7 +62,7 @@ impl<D: Driver> GpuDecodeLane<D> {
         };
         let mut commands = Vec::with_capacity(USUAL_COMMANDS);
         commands.push(buffers.upload(Activity::JobUpload, offsets.results..offsets.outputs));
-        commands.extend(blocks.commands(self.gpu.driver.properties(), recorder));
+        commands.extend(blocks.commands(layout.has_long, self.gpu.driver.properties(), recorder));
         commands.extend(layout.classic.commands(buffers.address(0), blocks));
         let (jobs, starts) = (buffers.address(offsets.jobs), buffers.address(offsets.starts));
         let addresses = WaveletParams { jobs, starts, arena: blocks.arena, ..Default::default() };

@@ -22,8 +22,9 @@ use crate::memory;
 use crate::plan::{Gather, ImageWork, TilePlan};
 use crate::profile::Activity;
 
-/// At most: quads, samples, and refinement or dequantisation for HT; and passes and samples for Part 1.
-const BLOCK_KERNELS: usize = 5;
+/// At most: quads, samples, long samples, and refinement or dequantisation for HT; and passes and
+/// samples for Part 1.
+const BLOCK_KERNELS: usize = 6;
 const TILES_PER_THREAD: usize = 32;
 const BLOCKS_PER_TASK: usize = 500;
 /// More pixels would not stay in the cache for the caller. Writing past it spares reading their lines.
@@ -56,6 +57,7 @@ pub struct GroupLayout {
     pub classic: ClassicTables,
     pub has_refinement: bool,
     pub refines_apart: bool,
+    pub has_long: bool,
 }
 
 struct PlacedTile {
@@ -110,8 +112,7 @@ impl GroupLayout {
         let tiles = recorder.region_of(Activity::Flatten, |region| {
             workers.try_map(region, &plans, TILES_PER_THREAD, |&(image, plan), laps| {
                 memory::expect(plan.bands.len() as u64 * LAYOUT_BYTES_PER_BAND)?;
-                let layout =
-                    TileLayout::of(plan, work[image].plan.format.bytes_per_sample(), kernels);
+                let layout = TileLayout::of(plan, &work[image].plan.format, kernels);
                 let gather = match prefetched {
                     Some(_) => Gather::merging(std::iter::once(0..work[image].file.len()), 0),
                     None => Gather::of(plan)?,
@@ -137,6 +138,7 @@ impl GroupLayout {
                     scratch += tile.layout.scratch_units;
                     group.block_count += plan.block_count;
                 }
+                group.has_long |= tile.layout.has_long;
                 group.has_refinement |= plan.has_refinement;
                 group.refines_apart |= plan.has_refinement && tile.layout.has_small_narrow_blocks;
             }

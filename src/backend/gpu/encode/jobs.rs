@@ -35,7 +35,8 @@ pub struct BandJob {
     pub causal: u8,
     /// Whether the coefficients are quantised already, two to a word. Only `ht_encode` reads such.
     pub is_narrow: u16,
-    pub unused: u32,
+    /// Whether they take two words each. Only `ht_encode_long` reads such.
+    pub is_long: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -48,13 +49,16 @@ pub struct EncodeParams {
     pub records: u64,
     /// A fault for each image, and then the blocks' lengths or the images' histograms.
     pub results: u64,
-    /// Where each block's largest magnitude goes, or 0.
+    /// Where each block's largest magnitude goes, or 0. The upper words of long ones follow all
+    /// the lower words.
     pub largest: u64,
     pub band_count: u32,
     pub block_count: u32,
     pub image_count: u32,
     /// Whether the 9/7 coefficients have been turned into integers.
-    pub quantised: u32,
+    pub quantised: u16,
+    /// As in [`GatherParams`].
+    pub has_refinement: u16,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -69,11 +73,13 @@ pub struct GatherParams {
     pub has_refinement: u32,
 }
 
-/// The units that a block can need: MagSgn, 15 VLC bits and 2 MEL bits a quad, all with their
+/// The units that a block can need: MagSgn, 15 VLC bits and 2 MEL bits a quad, or 4 more if its
+/// residual can have an extension, all with their
 /// stuffing, and the bytes that end the streams.
 pub fn slot_units(width: u32, height: u32, magnitude_bits: u8) -> u32 {
     let quads = width.div_ceil(2).next_multiple_of(2) * height.div_ceil(2);
-    let bits = width * height * (u32::from(magnitude_bits) + 1) + 18 * quads;
+    let bits = width * height * (u32::from(magnitude_bits) + 1)
+        + quads * if magnitude_bits > 30 { 22 } else { 18 };
     (bits.div_ceil(7) + 8).div_ceil(SLOT_UNIT as u32)
 }
 

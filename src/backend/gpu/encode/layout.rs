@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use super::jobs::{BandJob, refinement_units, slot_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
-    Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, WaveletJob, WaveletStep, origin_of, padded_width,
-    relative,
+    Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, WaveletJob, WaveletStep, Width, origin_of,
+    padded_width, relative,
 };
 use crate::codestream::{Band, Rect, TileGeometry};
 use crate::error::Result;
@@ -26,7 +26,10 @@ const MOST_NARROW_LOSSLESS_DEPTH: u8 = 11;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Load,
+    LoadDeep,
     Mct,
+    MctLong,
+    DwtLong { level: u8 },
     LoadMctDwt,
     LoadDwt,
     Dwt { level: u8 },
@@ -69,6 +72,9 @@ impl Step {
     pub fn launch(self) -> (Kernel, Activity, &'static [Activity]) {
         match self {
             Self::Load => (Kernel::Load, Activity::Deinterleave, &[]),
+            Self::LoadDeep => (Kernel::LoadDeep, Activity::Deinterleave, &[]),
+            Self::MctLong => (Kernel::ForwardMctLong, Activity::Mct, &[]),
+            Self::DwtLong { .. } => (Kernel::DwtLong, Activity::Dwt, &[]),
             Self::Mct => (Kernel::ForwardMct, Activity::Mct, &[]),
             Self::LoadMctDwt => {
                 (Kernel::LoadMctDwt, Activity::Dwt, &[Activity::Deinterleave, Activity::Mct])
@@ -90,7 +96,7 @@ impl ImageLayout {
         for tile in &work.tiles {
             planes.clear();
             planes.resize(tile.bands.len(), Plane::default());
-            let may_narrow = fused && !refine && !kept;
+            let may_narrow = fused && !refine && !kept && !work.is_long();
             for group in work.groups() {
                 layout.add_group(work, tile, group, fused, may_narrow, &mut planes);
             }
@@ -115,7 +121,8 @@ impl ImageLayout {
                     reversible: work.is_reversible().into(),
                     refinement_units,
                     passes: if refine { 3 } else { 1 },
-                    is_narrow: plane.is_narrow.into(),
+                    is_narrow: (plane.width == Width::Narrow).into(),
+                    is_long: work.is_long().into(),
                     ..BandJob::default()
                 });
                 layout.block_count += band.blocks.area() as u32;
@@ -169,7 +176,9 @@ impl ImageLayout {
         let strides = |component: usize| {
             (work.planes[component].1.row_stride, work.planes[component].1.sample_stride)
         };
+        let is_deep = work.pixels.format.is_deep();
         let fused = fused
+            && !is_deep
             && work.levels() > 0
             && group.clone().all(|component| strides(component) == strides(group.start));
         // The kernel for a colour transform writes all three components in one way.
@@ -182,7 +191,13 @@ impl ImageLayout {
         let (joined, alone) = match (fused, group.len() == 3) {
             (true, true) => (Some(Step::LoadMctDwt), None),
             (true, false) => (None, Some(Step::LoadDwt)),
-            (false, colour) => (colour.then_some(Step::Mct), Some(Step::Load)),
+            (false, colour) => {
+                let transform = if work.is_long() { Step::MctLong } else { Step::Mct };
+                (
+                    colour.then_some(transform),
+                    Some(if is_deep { Step::LoadDeep } else { Step::Load }),
+                )
+            }
         };
         self.jobs.push_group(&first_jobs[..group.len()], joined, alone);
     }
@@ -203,14 +218,15 @@ impl ImageLayout {
             WaveletJob {
                 support: window,
                 window,
-                reversible: work.is_reversible().into(),
+                reversible: u8::from(work.is_reversible()) + u8::from(work.is_long()),
                 ..WaveletJob::default()
             }
         };
         let whole = resolutions[resolutions.len() - 1].extent;
+        let width = Width::whole(work.is_long());
         let (mut first, mut upper) = (blank(whole), Plane::default());
         if !fused {
-            upper = self.arena.plane(whole, padded_width(whole));
+            upper = self.arena.plane(whole, padded_width(whole), width);
             (first.bands, first.band_stride) = ([upper.place(origin_of(whole)); 4], upper.stride);
         }
         for (level, pair) in resolutions.windows(2).rev().enumerate() {
@@ -218,10 +234,10 @@ impl ImageLayout {
             let areas = tile.bands[details.clone()].iter().map(|band| band.extent);
             let stride =
                 areas.clone().map(padded_width).fold(padded_width(pair[0].extent), u32::max);
-            let lower = self.arena.plane(pair[0].extent, stride);
+            let lower = self.arena.plane(pair[0].extent, stride, width);
             let is_narrow = is_narrow(level);
             for (plane, area) in planes[details.clone()].iter_mut().zip(areas) {
-                *plane = self.arena.detail_plane(area, stride, is_narrow);
+                *plane = self.arena.plane(area, stride, width.narrowed(is_narrow));
             }
             let (coding, resolution) = (&tile.components[component], resolutions.len() - 1 - level);
             let scale =
@@ -230,7 +246,7 @@ impl ImageLayout {
             let [hl, lh, hh] = [0, 1, 2].map(|index| place(planes[details.start + index]));
             let job = WaveletJob {
                 bands: [place(lower), hl, lh, hh],
-                band_stride: stride,
+                band_stride: lower.stride,
                 has_narrow_details: is_narrow.into(),
                 detail_scales: std::array::from_fn(scale),
                 ..blank(extent)
@@ -238,10 +254,10 @@ impl ImageLayout {
             if fused && level == 0 {
                 first = job;
             } else if !extent.is_empty() {
-                self.jobs.push(
-                    Step::Dwt { level: level as u8 },
-                    job.with_arena_plane(upper, origin_of(extent)),
-                );
+                let level = level as u8;
+                let step =
+                    if work.is_long() { Step::DwtLong { level } } else { Step::Dwt { level } };
+                self.jobs.push(step, job.with_arena_plane(upper, origin_of(extent)));
             }
             upper = lower;
         }
@@ -253,7 +269,7 @@ impl ImageLayout {
             placement,
             work.pixels.format.bytes_per_sample(),
             kind.bit_depth,
-            kind.signed,
+            [kind.signed, kind.float],
         );
         WaveletJob { image: buffer as u32, ..job }
     }

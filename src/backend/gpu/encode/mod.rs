@@ -56,7 +56,7 @@ struct Space<D: Driver> {
 
 impl<D: Driver> Space<D> {
     /// The commands that end the first submission.
-    fn block_commands(&self, goal: Goal, lossy: bool, recorder: &mut Recorder) -> [Command; 3] {
+    fn block_commands(&self, goal: Goal, lossy: bool, recorder: &mut Recorder) -> [Command; 4] {
         let Self { buffers, layout, params, coder } = self;
         let launch = |activity, kernel, runs: bool| {
             Command::launch(activity, kernel, params.block_count * u32::from(runs), *params)
@@ -69,7 +69,8 @@ impl<D: Driver> Space<D> {
             Goal::Measure => launch(Activity::Quantize, Kernel::CountQuads, true),
         };
         let quantising = launch(Activity::Quantize, Kernel::Quantise, params.quantised != 0);
-        [quantising, coding, buffers.download(Activity::StatusD2h, layout.download(goal))]
+        let long = launch(Activity::HtEncode, Kernel::EncodeLong, layout.has_long);
+        [quantising, coding, long, buffers.download(Activity::StatusD2h, layout.download(goal))]
     }
 
     /// What the kernel for `goal` wrote after the faults.
@@ -169,6 +170,7 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
             block_count: layout.block_count as u32,
             image_count: work.len() as u32,
             quantised: (lossy && !gpu.fused && goal == Goal::Code).into(),
+            has_refinement: gpu.refine.into(),
         };
         commands.push(buffers.upload(Activity::JobUpload, offsets.jobs..cleared.end));
         let addresses = WaveletParams {

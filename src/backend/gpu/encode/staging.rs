@@ -17,8 +17,8 @@ use crate::image::Pixels;
 use crate::plan::{EncodeWork, Goal, Histogram};
 use crate::profile::Activity;
 
-/// At most: quantisation, and coding or counting.
-const BLOCK_KERNELS: usize = 2;
+/// At most: quantisation, and coding of either width or counting.
+const BLOCK_KERNELS: usize = 3;
 const IMAGES_PER_TASK: usize = 8;
 const IMAGES_PER_THREAD: usize = 32;
 
@@ -46,6 +46,7 @@ pub struct GroupLayout {
     pub offsets: Offsets,
     pub block_count: usize,
     pub band_count: usize,
+    pub has_long: bool,
     /// For each image, the place of each buffer in the payload, if it is in host memory.
     /// Buffers that overlap, as the planes of interleaved pixels do, go up once.
     uploads: Vec<Vec<usize>>,
@@ -115,6 +116,7 @@ impl GroupLayout {
                 let base = ImageBase { image, arena: arena as u32, slot: slots as u32, block };
                 (arena, slots) = (arena + layout.arena.len, slots + layout.slot_units);
                 group.block_count += work.block_count();
+                group.has_long |= work.is_long();
                 group.band_count += layout.band_count();
                 group.uploads.push(place_buffers(work.pixels, &mut payload_end, &mut payload));
                 group.images.push((layout, base));

@@ -32,7 +32,7 @@ pub struct RegroupJob {
     pub size: [u16; 2],
     pub source_log2: [u8; 2],
     pub reversible: u8,
-    pub unused: u8,
+    pub is_long: u8,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -30,8 +30,8 @@ use crate::memory;
 use crate::plan::Recoding;
 use crate::profile::{Activity, Recorder};
 
-/// At most: two for each coder's blocks, one to regroup and one to encode.
-const KERNELS: usize = 6;
+/// At most: three for HT blocks, two for those of Part 1, one to regroup and two to encode.
+const KERNELS: usize = 8;
 const CODESTREAMS_PER_THREAD: usize = 4;
 /// The memory of a smaller codestream has usually been used before.
 const LEAST_BYTES_MADE_READY: usize = 1 << 20;
@@ -79,7 +79,8 @@ impl Offsets {
             return Err(too_large());
         }
         let (mut places, blocks, word) = (Places::default(), tables.encode.len(), size_of::<u32>());
-        let (lengths, largest) = (places.take((1 + blocks) * word), places.take(blocks * word));
+        let (lengths, largest) =
+            (places.take((1 + blocks) * word), places.take(tables.largest_words() * word));
         let planes = places.take(tables.regroup.len() * word);
         let results_len = with_stamps(Results::len(tables.codestreams.len()), KERNELS);
         let results = places.take(results_len);
@@ -161,16 +162,23 @@ impl<D: Driver> GpuTranscodeLane<D> {
             block_count: tables.encode.len() as u32,
             image_count: 1,
             quantised: 0,
+            has_refinement: tables.encodes_refinement.into(),
         };
         let coder =
             if tables.encodes_refinement { Kernel::EncodeRefined } else { Kernel::EncodeBlocks };
         let mut commands =
             vec![buffers.upload(Activity::JobUpload, offsets.results.start..offsets.places)];
-        commands.extend(decode.commands(self.gpu.driver.properties(), recorder));
+        commands.extend(decode.commands(tables.has_long, self.gpu.driver.properties(), recorder));
         commands.extend(tables.classic.commands(buffers.address(0), decode));
         commands.extend([
             Command::launch(Activity::HtEncode, Kernel::Regroup, regroup.count as u32, regroup),
             Command::launch(Activity::HtEncode, coder, encode.block_count, encode),
+            Command::launch(
+                Activity::HtEncode,
+                Kernel::EncodeLong,
+                encode.block_count * u32::from(tables.has_long),
+                encode,
+            ),
             buffers.download(Activity::StatusD2h, offsets.lengths..offsets.results.end),
         ]);
         commands
@@ -239,7 +247,7 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
         let (tables, offsets) = (&self.tables, &self.offsets);
         let coded = Coded {
             lengths: self.downloaded(offsets.lengths + size_of::<u32>(), tables.encode.len()),
-            largest: self.downloaded(offsets.largest, tables.encode.len()),
+            largest: self.downloaded(offsets.largest, tables.largest_words()),
             planes: self.downloaded(offsets.planes, tables.regroup.len()),
         };
         let blocks = |index: usize| {

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::jobs::{MIXED_PLANES, RegroupJob};
 use crate::backend::gpu::decode::classic::{ClassicTables, Destination, Output};
-use crate::backend::gpu::decode::jobs::{DeviceBlock, scratch_units};
+use crate::backend::gpu::decode::jobs::{DeviceBlock, Storage, scratch_units};
 use crate::backend::gpu::encode::jobs::{BandJob, refinement_units, slot_units};
-use crate::backend::gpu::wavelet::{Arena, Plane, padded_width};
+use crate::backend::gpu::wavelet::{Arena, Plane, Width, padded_width};
 use crate::codestream::{CodedBlock, RecodedBlock, Rect};
 use crate::error::Result;
 use crate::memory;
-use crate::plan::{BandPair, Depth, MOST_RECODED_BITS, Recoding, SourceBlock, block_size};
+use crate::plan::{BandPair, Depth, Recoding, SourceBlock, block_size};
 
 /// A cell of this many samples across and down holds any block.
 const ANY_BLOCK_LOG2: [u8; 2] = [10, 10];
@@ -19,6 +19,8 @@ const ANY_BLOCK_LOG2: [u8; 2] = [10, 10];
 pub struct Tables {
     pub ht: Vec<DeviceBlock>,
     pub has_refinement: bool,
+    /// Whether any block has long coefficients.
+    pub has_long: bool,
     pub classic: ClassicTables,
     pub regroup: Vec<RegroupJob>,
     pub depths: Vec<[u16; 2]>,
@@ -45,6 +47,7 @@ pub struct Placed {
 /// What the kernels have written for all of a group's blocks.
 pub struct Coded<'a> {
     pub lengths: &'a [CodedBlock],
+    /// The lower words, and then, if any block is long, the upper words of those.
     pub largest: &'a [u32],
     pub planes: &'a [u32],
 }
@@ -90,7 +93,7 @@ impl Tables {
         for cell in pair.source.blocks.points() {
             let Some((block, depth)) = pair.source_block(cell)? else { continue };
             let area = pair.source.block_area(cell);
-            let plane = self.arena.plane(area, padded_width(area));
+            let plane = self.arena.plane(area, padded_width(area), Width::whole(pair.is_long()));
             let bits = block.most_bits();
             self.add_source(Some(block), area, plane, payload)?;
             self.add_target(number, pair, cell, plane, bits, DepthOf::Source(depth));
@@ -100,7 +103,11 @@ impl Tables {
 
     fn add_regrouped_blocks(&mut self, number: u32, pair: &BandPair, payload: u64) -> Result<()> {
         let BandPair { source, target, .. } = *pair;
-        let plane = self.arena.plane(source.extent, padded_width(source.extent));
+        let plane = self.arena.plane(
+            source.extent,
+            padded_width(source.extent),
+            Width::whole(pair.is_long()),
+        );
         let first_depth = self.depths.len() as u32;
         for cell in source.blocks.points() {
             let (block, depth) = pair.source_block(cell)?.unzip();
@@ -120,7 +127,7 @@ impl Tables {
                 size: block_size(area),
                 source_log2: source.block_log2,
                 reversible: pair.is_reversible().into(),
-                unused: 0,
+                is_long: pair.is_long().into(),
             };
             memory::push(&mut self.regroup, job)?;
             let bits = pair.planes() + 1;
@@ -141,6 +148,9 @@ impl Tables {
         let (image, locate) = (self.codestreams.len() as u32, |at| payload.wrapping_add(at));
         let classic = match block {
             Some(SourceBlock::Ht(mut job)) => {
+                if plane.width == Width::Long {
+                    job.storage = Storage::Long as u32;
+                }
                 let segments = job.offsets.iter_mut().zip(job.lengths);
                 segments.for_each(|(at, length)| *at = if length > 0 { locate(*at) } else { 0 });
                 let (scratch, is_refined) = (self.ht_scratch_units as u32, job.passes > 1);
@@ -153,7 +163,7 @@ impl Tables {
             Some(SourceBlock::Classic(job)) => Some(job),
             None => None,
         };
-        self.classic.add(block_size(area), classic, Destination { target, stride, image }, locate);
+        self.classic.add(block_size(area), classic, Destination { target, plane, image }, locate);
         Ok(())
     }
 
@@ -169,7 +179,7 @@ impl Tables {
         let area = pair.target.block_area(cell);
         let (width, height) = (area.width(), area.height());
         let passes = if let DepthOf::Source(depth) = depth { depth.passes } else { 1 };
-        let magnitude_bits = bits.min(MOST_RECODED_BITS + u32::from(passes > 1)) as u8;
+        let magnitude_bits = bits.min(pair.most_recoded_bits() + u32::from(passes > 1)) as u8;
         let refinement_units = if passes > 1 { refinement_units(width, height) } else { 0 };
         let slot_units = slot_units(width, height, magnitude_bits) + refinement_units;
         self.encode.push(BandJob {
@@ -186,12 +196,19 @@ impl Tables {
             refinement_units,
             passes,
             causal: pair.component.style.causal().into(),
+            is_long: pair.is_long().into(),
             ..BandJob::default()
         });
         self.slot_units += u64::from(slot_units);
+        self.has_long |= pair.is_long();
         self.encodes_refinement |= passes > 1;
         let number = pair.block_number(cell) as u32;
         self.targets.push(Target { pair: pair_number, number, depth });
+    }
+
+    /// Those of [`Coded::largest`].
+    pub fn largest_words(&self) -> usize {
+        self.encode.len() << u8::from(self.has_long)
     }
 
     /// For each of a codestream's coded blocks, its place among all of that codestream's.
@@ -218,7 +235,10 @@ impl Tables {
                         plane => Depth { plane, passes: 1 },
                     },
                 };
-                let largest = coded.largest[index] >> u32::from(depth.passes > 1);
+                let upper =
+                    if pair.is_long() { coded.largest[self.encode.len() + index] } else { 0 };
+                let largest = (u64::from(upper) << 32 | u64::from(coded.largest[index]))
+                    >> u32::from(depth.passes > 1);
                 if largest > 0 {
                     let entry = pair.entry(depth, largest)?;
                     blocks[self.targets[index].number as usize] =

@@ -106,5 +106,8 @@ fn shader_of(step: Step, reversible: bool) -> Shader {
         Step::IdwtMctStore => Shader::IdwtMctStore { reversible },
         Step::IdwtStore => Shader::IdwtStore { reversible },
         Step::Idwt { .. } => Shader::Idwt { reversible },
+        Step::StoreDeep | Step::MctLong | Step::IdwtLong { .. } => {
+            unreachable!("the back end's capabilities keep deep samples away")
+        }
     }
 }

@@ -82,6 +82,7 @@ impl GpuApi<dyn DecodeLane> for Wgpu {
             name: "wgpu",
             ran_on: RanOn::Wgpu,
             decodes_classic_blocks: false,
+            decodes_deep_samples: false,
             takes_pixels: false,
         }
     }

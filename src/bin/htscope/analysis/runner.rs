@@ -234,7 +234,8 @@ impl<'a> Setup<'a> {
                         (u64::from(width) * u64::from(height)).saturating_mul(info.frames.into())
                     };
                     let planes = info.components.iter().map(|it| {
-                        area(it.width, it.height).saturating_mul(it.bit_depth.div_ceil(8).into())
+                        area(it.width, it.height)
+                            .saturating_mul(it.bit_depth.div_ceil(8).next_power_of_two().into())
                     });
                     self.items.push(Item {
                         file,

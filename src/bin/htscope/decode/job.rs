@@ -165,12 +165,14 @@ pub fn image_bytes(
     &DecodeArguments { region, reduce, .. }: &DecodeArguments,
 ) -> u64 {
     let [width, height] = region.map_or([info.width, info.height], |region| region.size);
-    let is_deep = info.components.iter().any(|component| component.bit_depth > 8);
+    let deepest = info.components.iter().fold(1, |most, component| component.bit_depth.max(most));
     let samples = info.components.iter().map(|component| {
         let reduced = |length: u32| u64::from(length).div_ceil(1 << reduce);
         reduced(component.width.min(width)) * reduced(component.height.min(height))
     });
-    samples.fold(0, u64::saturating_add).saturating_mul(1 + u64::from(is_deep))
+    samples
+        .fold(0, u64::saturating_add)
+        .saturating_mul(deepest.div_ceil(8).next_power_of_two().into())
 }
 
 /// A region's first pixels may share their chroma with pixels before it. Returns the region

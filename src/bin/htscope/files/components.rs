@@ -5,7 +5,7 @@ use std::io::{self, SeekFrom};
 use super::packing::{ByteOrder, plane, write_plane};
 use super::{Banded, Out};
 
-/// A sample has one byte, or two in little-endian order.
+/// A sample has one byte, or two or four in little-endian order.
 pub fn write_raw(out: &mut dyn Out, image: &mut Banded) -> io::Result<()> {
     let (bytes, mut end) = (image.format.bytes_per_sample(), out.stream_position()?);
     // Where each component goes on.

@@ -138,6 +138,26 @@ impl<'a> Fitted<'a> {
         Error::unsupported(format_args!("{what} as {format}"), remedy)
     }
 
+    /// For a format that holds integers of up to 16 bits.
+    pub fn refuse_deep_samples(&self, format: &str) -> Result<()> {
+        let what = match self.deepest() {
+            _ if self.depths.iter().any(|depth| depth.float) => "floating-point samples".into(),
+            bits @ 17.. => format!("{bits}-bit samples"),
+            _ => return Ok(()),
+        };
+        Err(Error::unsupported(format_args!("{what} as {format}"), "write .tif or .npy"))
+    }
+
+    /// For a format that has one type for all channels. Tells whether that is floats.
+    pub fn are_all_floats(&self, format: &str) -> Result<bool> {
+        let float = self.depths[0].float;
+        if self.depths.iter().any(|depth| depth.float != float) {
+            let feature = format!("floats and integers in one {format}");
+            return Err(Error::unsupported(feature, "write .raw, or decode it in Python"));
+        }
+        Ok(float)
+    }
+
     /// Scales every channel to this range.
     pub fn store_as(&mut self, stored: Depth) {
         if !stored.signed && self.depths.iter().any(|depth| depth.signed) {
@@ -181,7 +201,7 @@ impl<'a> Fitted<'a> {
         order: ByteOrder,
         mut consume: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let middle = 1 << (self.stored().bits - 1);
+        let middle = 1i32 << (self.stored().bits - 1);
         let Self { image, making, depths, scaled_to, warnings, .. } = self;
         let (mut row, mut packed) = (Vec::new(), Vec::new());
         image.for_each(|band| {

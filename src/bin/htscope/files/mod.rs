@@ -13,6 +13,7 @@ mod packing;
 mod pgx;
 mod png;
 mod pnm;
+mod predictors;
 mod protected;
 pub mod read;
 mod staging;
@@ -110,6 +111,12 @@ pub fn write_pgx(
         with_image(&mut |mut image| {
             let (index, own) = (files.len(), pgx::component_path(path, files.len()));
             count = image.format.components.len();
+            if image.format.components.iter().any(|component| component.float) {
+                return Err(Error::unsupported(
+                    "floating-point samples as PGX",
+                    "write .tif, .npy or .raw",
+                ));
+            }
             files.push(staging::write_unnamed(&own, protected, |out| {
                 pgx::write(out, &mut image, index)
             })?);
@@ -134,7 +141,7 @@ impl PictureFormat {
             Self::Png => png::fit(fitted)?,
             Self::Tiff => tiff::fit(fitted)?,
             Self::Pnm(flavour) => pnm::fit(fitted, flavour)?,
-            Self::Npy => fitted.notices.extend(fitted.icc_profile.map(|_| profile_notice("NPY"))),
+            Self::Npy => npy::fit(fitted)?,
         }
         if tiff_layout.tile.is_some() && tiff_layout.memory(fitted) > max_memory / 2 {
             let cause = format!(

@@ -14,6 +14,7 @@ pub const XMP_KEYWORD: &[u8] = b"XML:com.adobe.xmp\0";
 const IDAT_BYTES: usize = 1 << 16;
 
 pub fn fit(fitted: &mut Fitted) -> Result<()> {
+    fitted.refuse_deep_samples("PNG")?;
     let is_grey_or_rgb = matches!(fitted.space, ColourSpace::Grey | ColourSpace::Rgb);
     if !is_grey_or_rgb || fitted.other_channel_count() > 0 {
         return Err(fitted.refusal("PNG"));

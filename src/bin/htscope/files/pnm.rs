@@ -31,6 +31,7 @@ pub fn fit(fitted: &mut Fitted, flavour: Flavour) -> Result<()> {
             ("PAM", !matches!(fitted.space, ColourSpace::Lab | ColourSpace::Other(_)))
         }
     };
+    fitted.refuse_deep_samples(name)?;
     if !fits {
         return Err(fitted.refusal(name));
     }

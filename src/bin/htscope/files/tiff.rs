@@ -1,4 +1,4 @@
-//! TIFF: samples as they are, in 8 or 16 bits, with their true range in tags.
+//! TIFF: samples as they are, in 8, 16 or 32 bits, with their true range in tags.
 
 use std::io::{self, Seek, Write};
 
@@ -12,6 +12,7 @@ use tiff::tags::{
 use tiff::{TiffError, TiffResult};
 
 use super::fitted::Fitted;
+use super::packing::bytes_for;
 use super::tiff_chunks::TiffLayout;
 use super::{Out, tags};
 
@@ -22,6 +23,9 @@ const BIG_TIFF_FROM_BYTES: u64 = 4_000_000_000;
 pub fn fit(fitted: &mut Fitted) -> Result<()> {
     if matches!(fitted.space, ColourSpace::Other(_)) {
         return Err(fitted.refusal("TIFF"));
+    }
+    if fitted.are_all_floats("TIFF")? {
+        return Ok(());
     }
     fitted.store_lab_as_tiff()?;
     let signed = fitted.depths[0].signed;
@@ -103,13 +107,23 @@ fn write_sample_tags<K: TiffKind>(
     fitted: &Fitted,
 ) -> TiffResult<()> {
     let (count, depth) = (fitted.depths.len(), fitted.stored());
-    let container_bits = depth.bits.next_multiple_of(8);
-    let format = if depth.signed { SampleFormat::Int } else { SampleFormat::Uint };
+    let container_bits = 8 * bytes_for(depth.bits) as u8;
+    let format = match (depth.float, depth.signed) {
+        (true, _) => SampleFormat::IEEEFP,
+        (_, true) => SampleFormat::Int,
+        _ => SampleFormat::Uint,
+    };
     directory.write_tag(Tag::SamplesPerPixel, count as u16)?;
     directory.write_tag(Tag::BitsPerSample, &vec![u16::from(container_bits); count][..])?;
     directory.write_tag(Tag::SampleFormat, &vec![format.to_u16(); count][..])?;
     if depth.bits == container_bits {
         Ok(())
+    } else if depth.bits > 16 && depth.signed {
+        directory.write_tag(Tag::SMinSampleValue, &vec![depth.lowest(); count][..])?;
+        directory.write_tag(Tag::SMaxSampleValue, &vec![depth.highest(); count][..])
+    } else if depth.bits > 16 {
+        // MaxSampleValue has only 16 bits.
+        directory.write_tag(Tag::SMaxSampleValue, &vec![depth.highest() as u32; count][..])
     } else if depth.signed {
         directory.write_tag(Tag::SMinSampleValue, &vec![depth.lowest() as i16; count][..])?;
         directory.write_tag(Tag::SMaxSampleValue, &vec![depth.highest() as i16; count][..])

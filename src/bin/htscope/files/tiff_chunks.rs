@@ -11,6 +11,7 @@ use tiff::tags::{CompressionMethod, PlanarConfiguration, Predictor, Tag};
 
 use super::fitted::Fitted;
 use super::packing::{ByteOrder, bytes_for};
+use super::predictors;
 use super::tags::pad_to_word;
 
 const STRIP_BYTES: u64 = 1 << 16;
@@ -41,6 +42,7 @@ struct Cut {
     rows: usize,
     pixel_bytes: usize,
     sample_bytes: usize,
+    has_floats: bool,
 }
 
 impl TiffLayout {
@@ -78,18 +80,21 @@ impl TiffLayout {
         let (line, height) = (fitted.row_bytes() as usize, fitted.height as usize);
         let (sample_bytes, pixel_bytes) =
             (bytes_for(fitted.deepest()), line / fitted.width as usize);
+        let has_floats = fitted.depths[0].float;
         let cut = match self.tile {
             Some([width, rows]) => Cut {
                 row_bytes: width as usize * pixel_bytes,
                 rows: rows as usize,
                 pixel_bytes,
                 sample_bytes,
+                has_floats,
             },
             None => Cut {
                 row_bytes: line,
                 rows: (STRIP_BYTES as usize / line).clamp(1, height),
                 pixel_bytes,
                 sample_bytes,
+                has_floats,
             },
         };
         let at_once = if self.tile.is_none() && self.pool.is_some() {
@@ -129,7 +134,9 @@ impl TiffLayout {
         };
         directory.write_tag(Tag::Compression, method.to_u16())?;
         if self.compression != TiffCompression::None {
-            directory.write_tag(Tag::Predictor, Predictor::Horizontal.to_u16())?;
+            let predictor =
+                if has_floats { Predictor::FloatingPoint } else { Predictor::Horizontal };
+            directory.write_tag(Tag::Predictor, predictor.to_u16())?;
         }
         directory.write_tag(Tag::PlanarConfiguration, PlanarConfiguration::Chunky.to_u16())?;
         let [offsets_tag, lengths_tag] = if let Some([width, height]) = self.tile {
@@ -172,18 +179,12 @@ fn compressed(mut chunk: Vec<u8>, cut: Cut, compression: TiffCompression) -> io:
     if compression == TiffCompression::None {
         return Ok(chunk);
     }
-    // Each sample becomes its difference from the one to its left (TIFF 6.0, section 14).
-    let mut before = Vec::new();
+    let mut spare = Vec::new();
     for row in chunk.chunks_mut(cut.row_bytes) {
-        row.clone_into(&mut before);
-        let later = &mut row[cut.pixel_bytes..];
-        if cut.sample_bytes == 1 {
-            later.iter_mut().zip(&before).for_each(|(own, left)| *own = own.wrapping_sub(*left));
-        } else {
-            for (own, left) in later.as_chunks_mut().0.iter_mut().zip(before.as_chunks().0) {
-                *own =
-                    u16::from_ne_bytes(*own).wrapping_sub(u16::from_ne_bytes(*left)).to_ne_bytes();
-            }
+        let channels = cut.pixel_bytes / cut.sample_bytes;
+        match cut.has_floats {
+            true => predictors::difference_floats(row, channels, cut.sample_bytes, &mut spare),
+            false => predictors::difference(row, channels, cut.sample_bytes, &mut spare),
         }
     }
     if compression == TiffCompression::Lzw {

@@ -11,10 +11,12 @@ use crate::backend::cpu::ht::LANES;
 use crate::backend::cpu::ht::magsgn::{MagSgn, Output};
 use crate::backend::cpu::ht::quads::{QuadGrid, QuadLane, Suffix};
 use crate::backend::cpu::routines::{
-    MagSgnRoutine, PLAIN, QuadsRoutine, RefineRoutine, SegmentRoutine,
+    LongMagSgnRoutine, MagSgnRoutine, PLAIN, QuadsRoutine, RefineRoutine, SegmentRoutine,
 };
 use crate::codestream::{Modes, Orientation, StuffedBits, classic_tables};
 use crate::plan::{BlockFault, BlockJob, ClassicJob, Histogram};
+
+pub use self::quads as long_quads;
 
 const MAX_EXPONENT: u32 = 30;
 const SCALES: [f32; 6] = [1e-38, 1e-9, 0.37, 1.0, 1e9, 1e38];
@@ -306,4 +308,56 @@ fn encode(quantise: QuantiseRoutine, cleanup: CleanupRoutine, inputs: &mut Input
         cleanup(&mut encoder, size, &mut mel, &mut bytes);
     }
     bytes
+}
+
+/// Of any depth that the coder takes, with at least one that is not 0.
+fn long_samples(inputs: &mut Inputs, [width, height]: Size) -> Vec<i64> {
+    let (planes, rarity) = (inputs.within(1, 47), inputs.pick(&[1, 2, 16]));
+    let mut draw = || {
+        let bits = u64::from(inputs.word()) << 32 | u64::from(inputs.word());
+        let magnitude = (bits >> (64 - planes) >> inputs.pick(&[0, 0, 3, 40])) as i64;
+        inputs.pick(&[1, -1]) * magnitude * i64::from(inputs.one_in(rarity))
+    };
+    let mut samples = Vec::from_iter(std::iter::repeat_with(&mut draw).take(width * height));
+    samples[inputs.below(width * height)] = (1 << planes) - 1;
+    samples
+}
+
+type LongCleanupRoutine = fn(&mut BlockEncoder, Coefficients<i64>, &mut StuffedBits, &mut Vec<u8>);
+
+fn long_segment(routine: LongCleanupRoutine, samples: &[i64], [width, height]: Size) -> Vec<u8> {
+    let (block, mut segment) = (Coefficients { samples, stride: width, width, height }, Vec::new());
+    routine(&mut bytemuck::zeroed_box(), block, &mut StuffedBits::default(), &mut segment);
+    segment
+}
+
+pub fn encode_long(routine: LongCleanupRoutine, inputs: &mut Inputs) -> Vec<u8> {
+    let size = size(inputs);
+    long_segment(routine, &long_samples(inputs, size), size)
+}
+
+/// It also has to give back what was coded.
+pub fn long_magsgn(routine: LongMagSgnRoutine, inputs: &mut Inputs) -> Vec<i64> {
+    let size @ [width, height] = size(inputs);
+    let samples = long_samples(inputs, size);
+    let segment = long_segment(PLAIN.encode_long, &samples, size);
+    let [.., low, high] = segment[..] else { unreachable!("a segment ends with a length") };
+    let (magsgn, suffix) =
+        segment.split_at(segment.len() - (usize::from(high) << 4 | usize::from(low & 15)));
+    let (mut lanes, grid) =
+        (bytemuck::zeroed_box::<[QuadLane; LANES]>(), QuadGrid::new(width, height));
+    (PLAIN.long_quads)(&mut lanes, &[Suffix { bytes: suffix, grid }]);
+    let mut decoded = vec![1; samples.len()];
+    let mut rows = BlockRows::packed(bytemuck::cast_slice_mut(&mut decoded), 2 * width);
+    routine(
+        &mut bytemuck::zeroed_box(),
+        magsgn,
+        lanes[0].quads(grid).unwrap(),
+        48,
+        Some(0),
+        &mut rows,
+    )
+    .unwrap();
+    assert!(decoded == samples, "{size:?}");
+    decoded
 }

@@ -42,8 +42,8 @@ macro_rules! check_fields {
 
 fn check_table(set: &str, table: &Routines) {
     check_fields!(set, Routines, PLAIN, table, blocks: quads, magsgn, refine, dequantise,
-        classic_segment, classic_dequantise, largest_magnitude, count_quads, quantise, encode_cleanup;
-        integer, float);
+        classic_segment, classic_dequantise, largest_magnitude, count_quads, quantise, encode_cleanup,
+        long_quads, long_magsgn, encode_long; integer, float, long);
 }
 
 fn check_rows<T: TestSample>(set: &str, plain: &RowRoutines<T>, table: &RowRoutines<T>) {

@@ -26,6 +26,16 @@ impl TestSample for i32 {
     }
 }
 
+impl TestSample for i64 {
+    fn draw(inputs: &mut Inputs) -> Self {
+        Self::from(inputs.integer()) << inputs.below(33)
+    }
+
+    fn bits(self) -> u32 {
+        self as u32 ^ (self >> 32) as u32
+    }
+}
+
 impl TestSample for f32 {
     fn draw(inputs: &mut Inputs) -> Self {
         inputs.float()
@@ -60,12 +70,16 @@ impl<T: TestSample> Row<T> {
 }
 
 fn sample_format(inputs: &mut Inputs) -> SampleFormat {
-    let width = inputs.pick(&[SampleWidth::Bits8, SampleWidth::Bits16]);
+    let width = inputs.pick(&[SampleWidth::Bits8, SampleWidth::Bits16, SampleWidth::Bits32]);
+    let (most_bits, float) =
+        (8 * width.bytes() as u32, width != SampleWidth::Bits8 && inputs.one_in(3));
     SampleFormat {
         width,
         stride: inputs.pick(&[1, 1, 2, 3, 4, 5]),
-        bit_depth: inputs.within(1, 8 * width.bytes() as u32) as u8,
-        signed: inputs.one_in(2),
+        bit_depth: if float { inputs.pick(&[16, most_bits]) } else { inputs.within(1, most_bits) }
+            as u8,
+        signed: float || inputs.one_in(2),
+        float,
     }
 }
 
@@ -130,12 +144,12 @@ pub fn store<T: TestSample>(
     routine: fn(&[T], &StoreJob, SampleWidth, &mut [u8]),
     inputs: &mut Inputs,
 ) -> Vec<u8> {
-    let (length, SampleFormat { width, bit_depth, signed, .. }) =
+    let (length, SampleFormat { width, bit_depth, signed, float, .. }) =
         (inputs.row_length(), sample_format(inputs));
     let placement = Placement { first: 0, row_stride: length, sample_stride: 1 };
     let (start, mut output) = (inputs.below(64), inputs.bytes(length * width.bytes() + 128));
     let target = &mut output[start..][..length * width.bytes()];
-    let job = StoreJob { placement, bit_depth, signed };
+    let job = StoreJob { placement, bit_depth, signed, float };
     routine(Row::new(inputs, length).samples(), &job, width, target);
     output
 }

@@ -73,7 +73,9 @@ fn refusal(file: &[u8]) -> Error {
     const CONVERT: &str = "convert it to PNG, TIFF, PNM, PGX or NPY";
     let (cause, remedy) = match (file, Signature::of(file).other_format()) {
         ([], _) => ("the file is empty".into(), "copy or download it again"),
-        ([b'P', b'F' | b'f', b'\n' | b'\r', ..], _) => return float_samples(),
+        ([b'P', b'F' | b'f', b'\n' | b'\r', ..], _) => {
+            ("this is a PFM picture, which cannot be encoded".into(), "convert it to TIFF or NPY")
+        }
         _ if Signature::of(file).container() == Some(ContainerKind::Dicom) => {
             ("this is a DICOM file, which can only become DICOM".into(), "give a .dcm output")
         }
@@ -86,12 +88,12 @@ fn refusal(file: &[u8]) -> Error {
     Error::new(ErrorKind::UnknownFormat, cause, remedy)
 }
 
-fn float_samples() -> Error {
-    Error::unsupported("floating-point samples", "convert them to integers of up to 16 bits")
+fn odd_floats(bits: impl std::fmt::Display) -> Error {
+    Error::unsupported(format_args!("{bits}-bit floats"), "convert them to floats of 32 or 16 bits")
 }
 
 fn deep_samples(bits: impl std::fmt::Display) -> Error {
-    Error::unsupported(format_args!("{bits}-bit samples"), "convert them to 16 bits or fewer")
+    Error::unsupported(format_args!("{bits}-bit samples"), "convert them to 32 bits or fewer")
 }
 
 fn cmyk() -> Error {

@@ -4,7 +4,7 @@ use htscope::{Depth, Error, Result};
 
 use super::raster::{Raster, Shape, places};
 use super::windows::PlainRows;
-use super::{damaged, deep_samples, float_samples, sample_bytes};
+use super::{damaged, deep_samples, sample_bytes};
 use crate::files::npy::DEPTHS_COMMENT;
 use crate::files::packing::ByteOrder;
 
@@ -16,6 +16,7 @@ struct ItemType {
     bytes: usize,
     signed: bool,
     is_bool: bool,
+    is_float: bool,
 }
 
 struct Header {
@@ -100,11 +101,12 @@ fn header(file: &[u8]) -> Result<Header> {
     let size = parse_size(value_of("shape")?)?;
     let recorded = text.split_once(DEPTHS_COMMENT).and_then(|(_, list)| parse_depths(list));
     let shape = match recorded {
+        _ if item.is_float => Shape::of_floats(size, 8 * item.bytes as u64)?,
         Some(depths) if item.bytes <= 4 && [1, size[2]].contains(&(depths.len() as u64)) => {
             let shape = Shape::new(size, 16, false)?;
             Shape { depths: depths.into_iter().cycle().take(shape.channels()).collect(), ..shape }
         }
-        _ if item.bytes > 2 => return Err(deep_samples(8 * item.bytes)),
+        _ if item.bytes > 4 => return Err(deep_samples(8 * item.bytes)),
         _ => Shape::new(size, if item.is_bool { 1 } else { 8 * item.bytes as u64 }, item.signed)?,
     };
     let is_fortran_order = value_of("fortran_order")?.starts_with("True");
@@ -135,7 +137,7 @@ fn parse_depths(list: &str) -> Option<Vec<Depth>> {
     let depth = |word: &str| {
         let number: i8 = word.parse().ok()?;
         let bits = number.unsigned_abs();
-        (1..=16).contains(&bits).then_some(Depth::new(bits, number < 0))
+        (1..=32).contains(&bits).then_some(Depth::new(bits, number < 0))
     };
     list.split_whitespace().map(depth).collect()
 }
@@ -143,7 +145,7 @@ fn parse_depths(list: &str) -> Option<Vec<Depth>> {
 impl ItemType {
     /// From text that starts with a quoted type, such as `'<u2'`.
     fn parse(text: &str) -> Result<Self> {
-        const REMEDY: &str = "convert the array to uint8, int8, uint16, int16 or bool";
+        const REMEDY: &str = "convert the array to integers or floats of up to 32 bits";
         let Some((name, _)) = text.strip_prefix('\'').and_then(|rest| rest.split_once('\'')) else {
             return Err(Error::unsupported("a structured array", REMEDY));
         };
@@ -153,12 +155,19 @@ impl ItemType {
             _ => ByteOrder::NATIVE,
         };
         match *name.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
-            [b'b', b'1'] => Ok(Self { order, bytes: 1, signed: false, is_bool: true }),
-            [kind @ (b'u' | b'i'), size @ (b'1' | b'2' | b'4' | b'8')] => {
-                let bytes = usize::from(size - b'0');
-                Ok(Self { order, bytes, signed: kind == b'i', is_bool: false })
+            [b'b', b'1'] => {
+                Ok(Self { order, bytes: 1, signed: false, is_bool: true, is_float: false })
             }
-            [b'f' | b'c', ..] => Err(float_samples()),
+            [kind @ (b'u' | b'i' | b'f'), size @ (b'1' | b'2' | b'4' | b'8')] => {
+                let bytes = usize::from(size - b'0');
+                Ok(Self {
+                    order,
+                    bytes,
+                    signed: kind != b'u',
+                    is_bool: false,
+                    is_float: kind == b'f',
+                })
+            }
             _ => Err(Error::unsupported(format_args!("an array of type {name:.16}"), REMEDY)),
         }
     }

@@ -120,6 +120,12 @@ fn header(file: &[u8]) -> Result<Header<'_>> {
     if tuple_type.starts_with(b"CMYK") {
         return Err(cmyk());
     }
+    if maxval > u16::MAX.into() {
+        return Err(Error::unsupported(
+            "a PNM file with a maxval over 65535",
+            "save the picture as TIFF or NPY",
+        ));
+    }
     let shape = Shape::new(size, (u64::BITS - maxval.leading_zeros()).into(), false)?;
     Ok(Header { shape, maxval, kind, tuple_type, words })
 }

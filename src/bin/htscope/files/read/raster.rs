@@ -6,7 +6,7 @@ use htscope::{
 };
 
 use super::stored::Stored;
-use super::{damaged, deep_samples};
+use super::{damaged, deep_samples, odd_floats};
 use crate::files::Notice;
 use crate::files::packing::{ByteOrder, bytes_for};
 use crate::memory;
@@ -30,7 +30,7 @@ impl Shape {
                 format!("the picture is empty: {width}x{height}, {channels} channels, {bits} bits");
             return Err(Error::new(ErrorKind::Corrupt, cause, "give one with at least a sample"));
         }
-        if bits > 16 {
+        if bits > 32 {
             return Err(deep_samples(bits));
         }
         match (u32::try_from(width), u32::try_from(height)) {
@@ -43,6 +43,16 @@ impl Shape {
                 "JPEG 2000 holds up to 16384 channels, and 4294967295 pixels each way",
             )),
         }
+    }
+
+    /// The same for floats.
+    pub fn of_floats(size: [u64; 3], bits: u64) -> Result<Self> {
+        if !matches!(bits, 16 | 32) {
+            return Err(odd_floats(bits));
+        }
+        let mut shape = Self::new(size, bits, true)?;
+        shape.depths.fill(Depth::of_floats(bits as u8));
+        Ok(shape)
     }
 
     pub fn with_size(self, size: Option<[u32; 2]>) -> Self {
@@ -74,7 +84,8 @@ impl Shape {
         let mut format =
             PixelFormat::new(self.width, self.height, self.channels(), 8, false, layout);
         for (component, depth) in format.components.iter_mut().zip(&self.depths) {
-            (component.bit_depth, component.signed) = (depth.bits, depth.signed);
+            (component.bit_depth, component.signed, component.float) =
+                (depth.bits, depth.signed, depth.float);
         }
         format
     }
@@ -176,35 +187,44 @@ impl Raster {
 
     /// For samples that were stored in `order`.
     pub(super) fn make_native(&mut self, order: ByteOrder) {
-        if self.image.format().bytes_per_sample() == 2 && order != ByteOrder::NATIVE {
-            let words: &mut [u16] = cast_slice_mut(self.image.as_bytes_mut());
-            words.iter_mut().for_each(|word| *word = word.swap_bytes());
+        let (size, bytes) = (self.image.format().bytes_per_sample(), self.image.as_bytes_mut());
+        match size {
+            _ if order == ByteOrder::NATIVE => {}
+            2 => cast_slice_mut(bytes).iter_mut().for_each(|it: &mut u16| *it = it.swap_bytes()),
+            4 => cast_slice_mut(bytes).iter_mut().for_each(|it: &mut u32| *it = it.swap_bytes()),
+            _ => {}
         }
     }
 
     /// Sets the samples, from the first on.
     pub(super) fn fill(&mut self, values: impl Iterator<Item = i32>) {
-        if self.image.format().bytes_per_sample() == 1 {
-            let places = self.image.as_bytes_mut().iter_mut();
-            places.zip(values).for_each(|(place, value)| *place = value as u8);
-        } else {
-            let places = cast_slice_mut::<_, u16>(self.image.as_bytes_mut()).iter_mut();
-            places.zip(values).for_each(|(place, value)| *place = value as u16);
+        let (size, bytes) = (self.image.format().bytes_per_sample(), self.image.as_bytes_mut());
+        match size {
+            1 => bytes.iter_mut().zip(values).for_each(|(place, value)| *place = value as u8),
+            2 => cast_slice_mut(bytes)
+                .iter_mut()
+                .zip(values)
+                .for_each(|(place, value): (&mut u16, _)| *place = value as u16),
+            _ => cast_slice_mut(bytes)
+                .iter_mut()
+                .zip(values)
+                .for_each(|(place, value): (&mut i32, _)| *place = value),
         }
     }
 
-    /// A function from a pixel's index and a channel to the sample.
+    /// A function from a pixel's index and a channel to the sample, or to its bits if they do not
+    /// make an `i32`.
     pub(super) fn sampler(&self) -> impl Fn(usize, usize) -> i32 + Copy {
         let (bytes, components) = (self.image.as_bytes(), &self.image.format().components[..]);
-        let words: Option<&[u16]> =
-            (self.image.format().bytes_per_sample() == 2).then(|| cast_slice(bytes));
+        let size = self.image.format().bytes_per_sample();
         move |pixel, channel| {
             let index = pixel * components.len() + channel;
-            match (words, components[channel].signed) {
-                (None, false) => bytes[index].into(),
-                (None, true) => (bytes[index] as i8).into(),
-                (Some(words), false) => words[index].into(),
-                (Some(words), true) => (words[index] as i16).into(),
+            match (size, components[channel].signed) {
+                (1, false) => bytes[index].into(),
+                (1, true) => (bytes[index] as i8).into(),
+                (2, false) => u16::from_ne_bytes(bytes.as_chunks().0[index]).into(),
+                (2, true) => i16::from_ne_bytes(bytes.as_chunks().0[index]).into(),
+                _ => i32::from_ne_bytes(bytes.as_chunks().0[index]),
             }
         }
     }
@@ -226,18 +246,21 @@ impl Raster {
 
     /// For bounds that the samples' type can hold.
     pub(super) fn all_within(&self, lowest: i32, highest: i32) -> bool {
-        let (bytes, span) = (self.image.as_bytes(), highest - lowest);
+        let (bytes, span) = (self.image.as_bytes(), highest.wrapping_sub(lowest) as u32);
         let most = match self.image.format().bytes_per_sample() {
-            1 if span == 0xFF => 0,
-            2 if span == 0xFFFF => 0,
+            size if span == u32::MAX >> (32 - 8 * size) => 0,
             1 => {
                 bytes.iter().fold(0, |most, byte| byte.wrapping_sub(lowest as u8).max(most)).into()
             }
+            2 => cast_slice(bytes)
+                .iter()
+                .fold(0, |most, it: &u16| it.wrapping_sub(lowest as u16).max(most))
+                .into(),
             _ => cast_slice(bytes)
                 .iter()
-                .fold(0, |most, word: &u16| word.wrapping_sub(lowest as u16).max(most)),
+                .fold(0, |most, it: &u32| it.wrapping_sub(lowest as u32).max(most)),
         };
-        i32::from(most) <= span
+        most <= span
     }
 
     /// Refuses samples that the header's own depth does not allow.
@@ -334,9 +357,11 @@ pub fn apply_signs(depths: &mut [Depth], signs: &[u8]) {
 pub fn unpack_bits(row: &[u8], bits: u8, count: usize) -> impl Iterator<Item = i32> {
     let bits = usize::from(bits);
     (0..count).map(move |index| {
-        let byte = |at: usize| i32::from(*row.get(index * bits / 8 + at).unwrap_or(&0));
-        let window = byte(0) << 16 | byte(1) << 8 | byte(2);
-        window >> (24 - index * bits % 8 - bits) & ((1 << bits) - 1)
+        let (first, skipped) = (index * bits / 8, index * bits % 8);
+        let length = (skipped + bits).div_ceil(8);
+        let byte = |at: usize| u64::from(*row.get(at).unwrap_or(&0));
+        let window = (first..first + length).fold(0, |window, at| window << 8 | byte(at));
+        (window >> (8 * length - skipped - bits) & ((1 << bits) - 1)) as i32
     })
 }
 

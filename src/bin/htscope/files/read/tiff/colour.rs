@@ -23,7 +23,7 @@ pub fn as_grey_or_rgb(raster: Raster, page: &Page, max_memory: u64) -> Result<Ra
         Colours::WhiteIsZero => {
             let sample = raster.sampler();
             raster.remade(&shape, max_memory, |pixel, channel| match channel {
-                0 => depth.lowest() + depth.highest() - sample(pixel, 0),
+                0 => (depth.lowest() + depth.highest()).wrapping_sub(sample(pixel, 0)),
                 _ => sample(pixel, channel),
             })
         }

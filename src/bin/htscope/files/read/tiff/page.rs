@@ -1,16 +1,16 @@
 //! What the tags of a TIFF's first page say.
 
 use htscope::{Depth, Error, Metadata, Result};
-use tiff::tags::{ExtraSamples, PhotometricInterpretation, SampleFormat, Tag};
+use tiff::tags::{ExtraSamples, PhotometricInterpretation, Predictor, SampleFormat, Tag};
 
 use super::chunks::Chunks;
 use super::compression::Compression;
 use super::directory::Directory;
 use super::{SAVE_PLAINLY, metadata};
 use crate::files::metadata_notice;
-use crate::files::packing::ByteOrder;
+use crate::files::packing::{ByteOrder, bytes_for};
 use crate::files::read::raster::{Raster, Shape};
-use crate::files::read::{cmyk, damaged, float_samples, several_images};
+use crate::files::read::{cmyk, damaged, several_images};
 use crate::memory;
 
 /// The bit of NewSubfileType that marks a thumbnail or a level of a pyramid.
@@ -39,8 +39,7 @@ pub struct Page {
     pub colours: Colours,
     pub compression: Compression,
     pub byte_order: ByteOrder,
-    /// Whether each sample is stored as its difference from the one to its left.
-    pub is_differenced: bool,
+    pub predictor: Predictor,
     pub has_reversed_bits: bool,
     pub orientation: u16,
     /// What the range tags say, if that is less than the samples' size.
@@ -59,9 +58,11 @@ impl Page {
         let has_reduced_copies = check_single_image(tags, file.len())?;
         let shape = stored_shape(tags)?;
         let compression = Compression::new(tags.number_or(Tag::Compression, 1)?, &shape)?;
-        let is_differenced = match tags.number_or(Tag::Predictor, 1)? {
-            0 | 1 => false,
-            2 => matches!(compression, Compression::Bytes(_)),
+        let predictor = match tags.number_or(Tag::Predictor, 1)? {
+            0 | 1 => Predictor::None,
+            2 | 3 if !matches!(compression, Compression::Bytes(_)) => Predictor::None,
+            2 => Predictor::Horizontal,
+            3 if shape.depths[0].float => Predictor::FloatingPoint,
             other => return refuse(&format!("a TIFF with predictor {other}")),
         };
         let profile = memory::copied(tags.bytes(Tag::IccProfile)?)?;
@@ -72,7 +73,7 @@ impl Page {
             colours: colours(tags, &shape, compression)?,
             compression,
             byte_order: tags.order,
-            is_differenced,
+            predictor,
             // A JPEG stream has a bit order of its own.
             has_reversed_bits: tags.number_or(Tag::FillOrder, 1)? == 2
                 && compression != Compression::Jpeg,
@@ -128,15 +129,15 @@ fn stored_shape(tags: &Directory) -> Result<Shape> {
         _ => refuse(&format!("a TIFF whose channels differ in {what}")),
     };
     let format = common_value(Tag::SampleFormat, "type")? as u16;
-    let signed = match SampleFormat::from_u16_exhaustive(format) {
-        SampleFormat::Uint | SampleFormat::Void => false,
-        SampleFormat::Int => true,
-        SampleFormat::IEEEFP => return Err(float_samples()),
-        _ => return refuse("complex samples"),
-    };
     let size =
         [tags.number_or(Tag::ImageWidth, 0)?, tags.number_or(Tag::ImageLength, 0)?, channels];
-    Shape::new(size, common_value(Tag::BitsPerSample, "depth")?, signed)
+    let bits = common_value(Tag::BitsPerSample, "depth")?;
+    match SampleFormat::from_u16_exhaustive(format) {
+        SampleFormat::Uint | SampleFormat::Void => Shape::new(size, bits, false),
+        SampleFormat::Int => Shape::new(size, bits, true),
+        SampleFormat::IEEEFP => Shape::of_floats(size, bits),
+        _ => refuse("complex samples"),
+    }
 }
 
 fn colours(tags: &Directory, shape: &Shape, compression: Compression) -> Result<Colours> {
@@ -147,6 +148,9 @@ fn colours(tags: &Directory, shape: &Shape, compression: Compression) -> Result<
     let code = tags.number_or(Tag::PhotometricInterpretation, usual.to_u16().into())?;
     match Photometric::from_u16(code as u16) {
         Some(Photometric::BlackIsZero) => Ok(Colours::Grey),
+        Some(Photometric::WhiteIsZero) if depth.float => {
+            refuse("a TIFF of floats in which 0 is white")
+        }
         Some(Photometric::WhiteIsZero) => Ok(Colours::WhiteIsZero),
         Some(Photometric::RGB) if channels >= 3 => Ok(Colours::Rgb),
         Some(Photometric::YCbCr) if is_jpeg && channels == 3 && depth.bits == 8 => {
@@ -188,9 +192,10 @@ fn recorded_depth(tags: &Directory, stored: Depth) -> Option<Depth> {
     let range = if stored.signed {
         [uniform(Tag::SMinSampleValue)?, uniform(Tag::SMaxSampleValue)?]
     } else {
-        [0, uniform(Tag::MaxSampleValue)?]
+        [0, uniform(if stored.bits > 16 { Tag::SMaxSampleValue } else { Tag::MaxSampleValue })?]
     };
-    let candidates = (1..stored.bits).filter(|bits| bits.next_multiple_of(8) == stored.bits);
+    let has_same_size = |&bits: &u8| 8 * bytes_for(bits) == usize::from(stored.bits);
+    let candidates = (1..stored.bits).filter(has_same_size).filter(|_| !stored.float);
     candidates
         .map(|bits| Depth::new(bits, stored.signed))
         .find(|depth| [depth.lowest(), depth.highest()].map(i64::from) == range)

@@ -6,6 +6,7 @@ use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use htscope::{Error, Result};
 use tiff::TiffError;
 use tiff::decoder::{Decoder, Limits};
+use tiff::tags::Predictor;
 
 use super::SAVE_PLAINLY;
 use super::chunks::Chunk;
@@ -13,6 +14,7 @@ use super::compression::{ByteCoding, Compression, JpegFrame};
 use super::directory::Directory;
 use super::page::Page;
 use crate::files::packing::{ByteOrder, pack};
+use crate::files::predictors::restore_floats;
 use crate::files::read::damaged;
 use crate::files::read::raster::{Raster, check_memory, unpack_bits};
 use crate::files::read::windows::{Viewed, Window};
@@ -212,11 +214,15 @@ impl Canvas<'_> {
         if !chunk.rows_in(self.window).contains(&y) {
             return;
         }
-        let Page { shape, chunks, byte_order, is_differenced, .. } = self.page;
+        let Page { shape, chunks, byte_order, predictor, .. } = self.page;
         let (bits, bytes) = (shape.depths[0].bits, shape.bytes_per_sample());
         let mut row = &stored[..self.row_bytes(chunk.columns)];
-        let is_native = bits == 8 || bits == 16 && *byte_order == ByteOrder::NATIVE;
-        if !is_native || *is_differenced {
+        let is_native = bits == 8 || matches!(bits, 16 | 32) && *byte_order == ByteOrder::NATIVE;
+        if *predictor == Predictor::FloatingPoint {
+            // It mixes the bytes of a whole row, with the part of a tile that is outside the picture.
+            restore_floats(stored, chunks.channels, bytes, &mut self.native);
+            row = &self.native;
+        } else if !is_native || *predictor == Predictor::Horizontal {
             self.unpack(row, chunk.columns * chunks.channels);
             pack(&self.values, bytes, ByteOrder::NATIVE, &mut self.native);
             row = &self.native;
@@ -241,7 +247,7 @@ impl Canvas<'_> {
 
     /// Sets `values` to the first `count` samples of a stored row.
     fn unpack(&mut self, row: &[u8], count: usize) {
-        let Page { shape, chunks, byte_order, is_differenced, .. } = self.page;
+        let Page { shape, chunks, byte_order, predictor, .. } = self.page;
         let (depth, values) = (shape.depths[0], &mut self.values);
         let pairs = row.as_chunks().0.iter();
         values.clear();
@@ -251,12 +257,19 @@ impl Canvas<'_> {
                 values.extend(pairs.map(|&it| i32::from(u16::from_be_bytes(it))))
             }
             (16, _) => values.extend(pairs.map(|&it| i32::from(u16::from_le_bytes(it)))),
+            (24, ByteOrder::Little) => values.extend(
+                row.as_chunks().0.iter().map(|&[a, b, c]| i32::from_le_bytes([a, b, c, 0])),
+            ),
+            (32, ByteOrder::Little) => {
+                values.extend(row.as_chunks().0.iter().map(|&it| i32::from_le_bytes(it)))
+            }
             // Other depths are packed from the high bit down, in files of either byte order.
             _ => values.extend(unpack_bits(row, depth.bits, count)),
         }
-        if *is_differenced {
+        if *predictor == Predictor::Horizontal {
             for index in chunks.channels..count {
-                values[index] = (values[index] + values[index - chunks.channels]) & depth.span();
+                values[index] =
+                    values[index].wrapping_add(values[index - chunks.channels]) & depth.span();
             }
         }
         if depth.signed {
