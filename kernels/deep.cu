@@ -166,9 +166,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) store_deep(const WaveletPa
         if (job->reversible == REVERSIBLE_AND_LONG) coefficient = __ldg(long_at(params.arena, place));
         else if (job->reversible) coefficient = int(__ldg(params.arena + place));
         else coefficient = __float2int_rn(fmaxf(__uint_as_float(__ldg(params.arena + place)), float(lowest)));
-        uint32_t sample = min(max(coefficient, lowest), highest);
+        const bool wraps = job->is_signed == UNSIGNED_WRAPPING;
+        uint32_t sample = wraps ? coefficient : min(max(coefficient, lowest), highest);
 
-        if (!job->is_signed) sample += highest + 1;
+        if (!job->is_signed || wraps) sample += highest + 1;
         if (job->is_signed == SIGNED_FLOATS) sample = complement_negative(sample, job->bit_depth);
         if (job->bytes_per_sample == 2) *global<uint16_t>(address_of(*job, x, y)) = sample;
         else *global<uint32_t>(address_of(*job, x, y)) = job->is_signed == SIGNED_FLOATS && job->bit_depth == 16 ? widen_half(sample) : sample;

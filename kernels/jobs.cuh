@@ -81,7 +81,7 @@ struct Rect {
 };
 
 // Further values of a wavelet job's `reversible` and `is_signed`, which only the deep kernels meet.
-constexpr uint8_t REVERSIBLE_AND_LONG = 2, SIGNED_FLOATS = 2;
+constexpr uint8_t REVERSIBLE_AND_LONG = 2, SIGNED_FLOATS = 2, UNSIGNED_WRAPPING = 3;
 
 struct __align__(16) WaveletJob {
     Rect support;

@@ -50,13 +50,19 @@ class Encoder(Codec[_native.Encoder]):
         """
         return self._run(list(images), True, return_exceptions)
 
-    def _run(self, images: list[Any], batch: bool, return_exceptions: bool) -> list[Any]:
+    def _run(
+        self,
+        images: list[Any],
+        batch: bool,
+        return_exceptions: bool,
+        notes: "_native.Notes | None" = None,
+    ) -> list[Any]:
         began = _profile.begin()
         prepared = [self._arrays_of(image) for image in images]
         arrays = [each for each in prepared if isinstance(each, list)]
         devices = {each.device for image in arrays for each in image if isinstance(each, CudaArray)}
         native = self._reaching(devices)._native
-        files, warnings, report = native.encode(arrays, batch, began > 0)
+        files, warnings, report = native.encode(arrays, batch, began > 0, notes)
         coded = iter(files)
         results = [next(coded) if isinstance(each, list) else each for each in prepared]
         _profile.add(report, "encode_batch" if batch else "encode", began)

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Self, TypeVar, final
+from typing import Any, NoReturn, Self, TypedDict, TypeVar, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,12 +46,26 @@ class Stream:
     def receive(self) -> _Outcome: ...
     def close(self) -> None: ...
 
+@type_check_only
+class Notes(TypedDict):
+    icc_profile: bytes | None
+    resolution: Sequence[float] | None
+    exif: bytes | None
+    xmp: bytes | None
+
+@type_check_only
+class Appearance(TypedDict):
+    space: str
+    has_alpha: bool
+    depths: list[tuple[int, bool, bool]]
+    notes: Notes
+
 @final
 class Encoder:
     def __new__(cls, given: dict[str, Any]) -> Self: ...
     def is_with_this_thread(self) -> bool: ...
     def encode(
-        self, images: Sequence[Sequence[object]], batch: bool, profiled: bool
+        self, images: Sequence[Sequence[object]], batch: bool, profiled: bool, notes: Notes | None
     ) -> tuple[list[Any], list[str], str | None]: ...
 
 @final
@@ -96,6 +110,7 @@ class Job:
 class Source:
     def __new__(cls, source: object, reader: object | None) -> Self: ...
     def _bytes(self) -> bytes | None: ...
+    def _appearance(self) -> Appearance: ...
     def _info(self) -> str: ...
 
 @final

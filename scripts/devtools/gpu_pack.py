@@ -3,12 +3,13 @@
 import argparse
 import json
 import lzma
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import corpus, fetch, project
+from . import corpus, fetch, gpu_deep, project
 from .commands import ToolError, run, say
 from .gpu_run import CONTENTS, PACKED_SUFFIX, PARTS, PARTS_WITH_PEERS, parse_parts
 from .project import ROOT
@@ -131,14 +132,27 @@ def _pack_wgpu(pack: Pack, seed: int) -> None:
     pack.add_file(ROOT / "tests/support/vulkan_faults.c", "vulkan_faults.c")
 
 
-def _pack_python(pack: Pack, seed: int) -> None:
+def _pack_python(pack: Pack) -> None:
     for folder in ("python", "tests/python", "benches/python", "examples"):
         pack.add_tree(ROOT / folder, f"python-check/{folder}", "*.py")
     extension = project.build_extension("release")
     pack.add_program(extension, "python-check/python/htscope/_native.abi3.so")
     pack.add_program(project.build_bench("workloads"), "bin/workloads")
-    for name in ("slide-tiles", "ct-series"):
-        pack.add_tree(fetch.workloads(seed) / name, f"workloads/{name}")
+
+
+def _pack_deep(pack: Pack, seed: int) -> None:
+    pack.add_program(project.build_tests()["test-encode"], "deep-tests")
+    pack.add_file(fetch.workloads(seed) / "uhd-lossless/000.j2c", gpu_deep.FRAME)
+    pack.add_program(project.build_c_library(), "c/libhtscope.so.1")
+    for source in ("tests/c/interface.c", "bindings/c/include/htscope.h"):
+        pack.add_file(ROOT / source, f"c/{Path(source).name}")
+    openjph = fetch.openjph()
+    for program in (openjph / "bin").glob("ojph_*"):
+        pack.add_library(program, f"openjph/bin/{program.name}")
+        for library in map(
+            Path, re.findall(rf"=> ({re.escape(str(openjph))}\S+)", run(["ldd", program]))
+        ):
+            pack.add_library(library, f"openjph/lib/{library.name}")
 
 
 def main() -> int:
@@ -178,8 +192,13 @@ def main() -> int:
         _pack_wgpu(pack, arguments.seed)
     if "findings" in parts or "compare" in parts:
         pack.add_tree(fetch.workloads(arguments.seed), "workloads")
-    if {"python", "neighbours", "slides"} & set(parts):
-        _pack_python(pack, arguments.seed)
+    if {"python", "neighbours", "slides", "deep"} & set(parts):
+        _pack_python(pack)
+    if {"python", "neighbours"} & set(parts):
+        for name in ("slide-tiles", "ct-series"):
+            pack.add_tree(fetch.workloads(arguments.seed) / name, f"workloads/{name}")
+    if "deep" in parts:
+        _pack_deep(pack, arguments.seed)
     if "slides" in parts:
         pack.add_tree(fetch.slide_tiles(arguments.seed), "slide-tiles")
     pack.finish(parts)

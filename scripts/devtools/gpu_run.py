@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import gpu_parts, peers
+from . import gpu_deep, gpu_parts, peers
 from .commands import ToolError, exit_with
 from .gpu_parts import Verdict
 
@@ -31,8 +31,9 @@ PARTS = (
     "python",
     "neighbours",
     "slides",
+    "deep",
 )
-PARTS_WITH_PEERS = {"bench", "part1", "scaling"}
+PARTS_WITH_PEERS = {"bench", "part1", "scaling", "deep"}
 CONTENTS = "contents.json"
 PACKED_SUFFIX = ".packed"
 # These time nothing, so they can share the machine.
@@ -119,6 +120,10 @@ def main() -> int:
             outcomes.append(_run_part("scaling", partial(gpu_parts.growth, root, built)))
         if "timing" in parts:
             outcomes.append(_run_part("timing", partial(gpu_parts.accuracy, root, arguments)))
+        if "deep" in parts:
+            outcomes.append(
+                _run_part("deep", lambda: gpu_deep.check(root, built["nvjpeg2k"].result()))
+            )
         for name, part in LAST_PARTS.items():
             if name in parts:
                 outcomes.append(_run_part(name, partial(part, root)))

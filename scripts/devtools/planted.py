@@ -64,7 +64,8 @@ def _follow(bench: Bench, saved: str, time_of: Callable[[Profile], list[int]]) -
 def _same_picture(one: Path, other: Path) -> str:
     first, second = Image.open(one), Image.open(other)
     is_same = (
-        np.array_equal(first, second) and first.info["icc_profile"] == second.info["icc_profile"]
+        np.array_equal(np.asarray(first), np.asarray(second))
+        and first.info["icc_profile"] == second.info["icc_profile"]
     )
     return claim(is_same, f"{other.name} has the samples and the ICC profile of {one.name}")
 

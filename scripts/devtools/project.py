@@ -77,5 +77,15 @@ def build_extension(profile: str) -> Path:
     return Path(library["filenames"][0])
 
 
+def build_c_library() -> Path:
+    built = _messages("build", "--release", "--package=htscope-c")
+    return next(
+        Path(name)
+        for each in built
+        for name in each.get("filenames", [])
+        if name.endswith("libhtscope_c.so")
+    )
+
+
 def build_testdata_maker() -> Path:
     return _named("make-testdata", "build", "--example", "make-testdata")

@@ -51,6 +51,20 @@ def main(folder: Path) -> None:
         Image.fromarray(picture).save(
             folder / f"described.{extension}", exif=exif.tobytes(), dpi=(300, 300)
         )
+    deep = picture.astype(np.uint32) * 0x05F0_1234
+    for name, samples in {"32": deep, "signed": deep[..., 0].view(np.int32)}.items():
+        (folder / f"deep-{name}.j2c").write_bytes(
+            imagecodecs.htj2k_encode(samples, reversible=True)
+        )
+    for dtype in ("uint32", "float16", "float32"):
+        tifffile.imwrite(
+            folder / f"{dtype}.tif",
+            picture.astype(dtype),
+            photometric="rgb",
+            compression="zlib",
+            predictor=True,
+        )
+        np.save(folder / f"{dtype}.npy", picture.astype(dtype))
     array = io.BytesIO()
     np.save(array, picture)
     (folder / "array.npy").write_bytes(array.getvalue())

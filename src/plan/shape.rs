@@ -51,6 +51,9 @@ pub struct StoreJob {
     pub bit_depth: u8,
     pub signed: bool,
     pub float: bool,
+    /// Whether samples are taken modulo 2³² and not clipped. OpenJPH, and so OpenEXR, code unsigned
+    /// samples from 2³¹ on as negative ones. A lossless image has no others outside its range.
+    pub wraps: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -249,13 +252,14 @@ impl TileShape {
         self.number_blocks(first_band);
 
         let Component { bit_depth, signed, float, .. } = image.format.components[number];
+        let wraps = component.is_long && bit_depth == 32 && !signed && reduce == 0;
         self.components.push(ComponentJob {
             wavelet: style.wavelet,
             is_long: component.is_long,
             window,
             levels: first_level..self.levels.len(),
             bands: first_band..self.bands.len(),
-            store: StoreJob { placement, bit_depth, signed, float },
+            store: StoreJob { placement, bit_depth, signed, float, wraps },
         });
         Ok(())
     }

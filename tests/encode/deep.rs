@@ -74,10 +74,10 @@ fn image(random: &mut Random, [width, height]: [u32; 2], kinds: &[Kind]) -> Imag
             Kind::Unsigned(_) => level,
             Kind::Signed(_) => level.wrapping_sub(1 << (bits - 1)),
             Kind::Float(32) if random.below(30) == 0 => pick(random, &SPECIAL_SINGLES),
-            Kind::Float(32) => level >> 1 | level << 31,
+            Kind::Float(32) => level.rotate_right(1),
             // As a single float, a normal half float or 0.
             Kind::Float(_) if size == 4 => {
-                level >> 15 << 31 | ((level % 0x7800 + 0x400) << 13) + (112 << 23)
+                (level >> 15 << 31) | ((level % 0x7800 + 0x400 + (112 << 10)) << 13)
             }
             Kind::Float(_) if random.below(30) == 0 => pick(random, &SPECIAL_HALVES),
             Kind::Float(_) => level >> 1 | level << 15,

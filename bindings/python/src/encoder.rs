@@ -4,6 +4,7 @@ use htscope::{Encoded, Label, Pixels};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::appearance::{Carried, Notes};
 use crate::codec::Shared;
 use crate::failed_devices::FailedDevices;
 use crate::options::{self, Reading};
@@ -40,13 +41,14 @@ impl Encoder {
         self.codec.is_with_this_thread()
     }
 
-    /// Each image is a list of arrays.
+    /// Each image is a list of arrays. All get the `notes`.
     fn encode(
         &self,
         py: Python<'_>,
         images: Vec<Vec<Bound<'_, PyAny>>>,
         batch: bool,
         profiled: bool,
+        notes: Option<Notes>,
     ) -> PyResult<Outcome> {
         resources::check_room(0)?;
         let raise = errors::raise(Call::Encode);
@@ -59,8 +61,11 @@ impl Encoder {
             .map(|arrays| errors::keep_failure(py, describe(arrays)))
             .collect::<PyResult<Vec<_>>>()?;
         let label = Labels::of_call(py, profiled)?.of(None, None);
+        let carried = Carried::new(notes.unwrap_or_default());
         let pixels = Vec::from_iter(described.iter().map(|image| match image {
-            Ok(image) => image.pixels().map(|it| labelled(it, label.as_ref())).map_err(&raise),
+            Ok(image) => {
+                image.pixels().map(|it| labelled(carried.with(it), label.as_ref())).map_err(&raise)
+            }
             Err(error) => Err(error.clone_ref(py)),
         }));
         let (files, warnings, report) = self.codec.call(py, profiled, |codec, _| {

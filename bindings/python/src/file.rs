@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyMemoryView;
 
+use crate::appearance::Appearance;
 use crate::ranges::Ranges;
 use crate::vocabulary::Call;
 use crate::{errors, json};
@@ -150,6 +151,15 @@ impl File {
                 made(index).map_or_else(|| OwnedRequest::new(bytes.clone()), |it| it.clone().into())
             }
             Access::ByRange(_, index) => made(index).expect("it has been indexed").clone().into(),
+        }
+    }
+
+    pub fn appearance(&self) -> htscope::Result<Appearance> {
+        const INDEXED: &str = "it has been indexed";
+        self.index()?;
+        match &self.access {
+            Access::Whole(_, index) => Appearance::of(made(index).expect(INDEXED)),
+            Access::ByRange(_, index) => Appearance::of(made(index).expect(INDEXED)),
         }
     }
 

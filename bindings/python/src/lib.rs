@@ -1,5 +1,6 @@
 //! The extension module `htscope._native`. The package in `python/htscope` is its only user.
 
+mod appearance;
 mod arrays;
 mod batch;
 mod codec;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::appearance::Appearance;
 use crate::file::File;
 use crate::input::{self, Input, Paths};
 use crate::ranges::Ranges;
@@ -42,6 +43,11 @@ impl Source {
     /// `None` if it is read by range.
     fn _bytes<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
         self.file(py).bytes().map(|bytes| crate::resources::copy_to_python(py, bytes)).transpose()
+    }
+
+    fn _appearance(&self, py: Python<'_>) -> PyResult<Appearance> {
+        let file = self.file(py);
+        Signals::watch(py, |_| file.appearance().map_err(|error| file.raise(error)))
     }
 
     fn _info(&self, py: Python<'_>) -> PyResult<String> {

@@ -36,17 +36,18 @@ def require_pydicom() -> None:
         raise ImportError("this needs pydicom 3: pip install 'htscope[dicom]'") from error
 
 
-def register_pydicom(**options: Unpack[RunOptions]) -> None:
+def register_pydicom(*, default: bool = False, **options: Unpack[RunOptions]) -> None:
     """Add the decoding plug-in "htscope" to pydicom, for the five JPEG 2000 transfer syntaxes.
 
-    pydicom tries plug-ins in the order of their registration, so ask for it with
-    `decoding_plugin="htscope"`. The options are `Decoder`'s; a later call replaces them.
+    With `default=True` pydicom tries it first, so `Dataset.pixel_array` and libraries such as
+    highdicom use it. Otherwise it comes last, and `decoding_plugin="htscope"` asks for it. The
+    options are `Decoder`'s. A later call replaces what an earlier one said.
     """
     require_pydicom()
     require_run_options(options)
     from . import plugin
 
-    plugin.register(options)
+    plugin.register(default, options)
 
 
 def encode_dataset(dataset: "Dataset", **options: Unpack[MigrateOptions]) -> "Dataset":

@@ -17,7 +17,7 @@ STATED_COLOURS = "htscope_stated_colours"
 _options: RunOptions = {}
 
 
-def register(options: RunOptions) -> None:
+def register(comes_first: bool, options: RunOptions) -> None:
     global _options
     # Bad options should fail here, and not at each frame.
     Decoder._kept({**options, "layout": "components"})
@@ -25,6 +25,11 @@ def register(options: RunOptions) -> None:
     for decoder in map(get_decoder, SYNTAXES):
         if "htscope" not in decoder.available_plugins:
             decoder.add_plugin("htscope", (__name__, decode_frame.__name__))
+        # pydicom tries its plug-ins in the order of this table, and has no call that changes it.
+        plugins = decoder._available.items()
+        decoder._available = dict(
+            sorted(plugins, key=lambda it: (it[0] == "htscope") != comes_first)
+        )
 
 
 def is_available(syntax: str) -> bool:

@@ -173,7 +173,8 @@ def _is_coded_as_stated(first: Slice, header: SliceFormat) -> bool:
             components = first.request.source.info["components"]
     stated = (header.rows, header.columns, header.bits_allocated, header.signed)
     return 0 < len(components) == header.samples and all(
-        (each["height"], each["width"], _bits_in_memory(each["bit_depth"]), each["signed"]) == stated
+        (each["height"], each["width"], _bits_in_memory(each["bit_depth"]), each["signed"])
+        == stated
         and not each.get("float")
         for each in components
     )

@@ -28,6 +28,9 @@ pub trait Sample: Pod + Default + Send + Sync {
 
     /// The same for any bounds.
     fn round_deep(self, low: i32, high: i32) -> i32;
+
+    /// An integer's lowest 32 bits.
+    fn wrapped(self) -> i32;
 }
 
 // Damaged data can overflow, which must not panic.
@@ -77,6 +80,11 @@ macro_rules! integer_sample {
             #[inline(always)]
             fn round_deep(self, low: i32, high: i32) -> i32 {
                 self.round(low, high)
+            }
+
+            #[inline(always)]
+            fn wrapped(self) -> i32 {
+                self as i32
             }
         }
     };
@@ -132,5 +140,10 @@ impl Sample for f32 {
     #[inline(always)]
     fn round_deep(self, low: i32, high: i32) -> i32 {
         (self.max(low as f32).round_ties_even() as i32).min(high)
+    }
+
+    #[inline(always)]
+    fn wrapped(self) -> i32 {
+        self as i32
     }
 }

@@ -28,6 +28,9 @@ pub fn store<T: Sample>(row: &[T], job: &StoreJob, width: SampleWidth, output: &
         SampleWidth::Bits16 if job.float => store_each(row, output, |it| {
             (complement_negative(it.round(low, high), 16) as u16).to_ne_bytes()
         }),
+        SampleWidth::Bits32 if job.wraps => {
+            store_each(row, output, |it| it.wrapped().wrapping_add(shift).to_ne_bytes())
+        }
         SampleWidth::Bits32 if job.float && job.bit_depth == 16 => store_each(row, output, |it| {
             widen_half(complement_negative(it.round(low, high), 16) as u16).to_ne_bytes()
         }),

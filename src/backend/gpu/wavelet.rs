@@ -44,12 +44,32 @@ pub struct WaveletJob {
     pub bytes_per_sample: u8,
     /// 0 for the 9/7 wavelet, 1 for the 5/3, and 2 if that has long coefficients.
     pub reversible: u8,
-    /// 0, 1, or 2 for floats.
+    /// A [`Sign`].
     pub signed: u8,
     /// Whether HL, LH and HH are integers, two to a word and with half the stride. If so, the 9/7
     /// wavelet multiplies by these scales as it reads or writes them.
     pub has_narrow_details: u32,
     pub detail_scales: [f32; 3],
+}
+
+/// How a component's samples are to be read. Only the deep kernels meet the last two.
+#[derive(Clone, Copy)]
+pub enum Sign {
+    Unsigned,
+    Signed,
+    Floats,
+    /// As [`StoreJob::wraps`](crate::plan::StoreJob::wraps) says.
+    UnsignedWrapping,
+}
+
+impl Sign {
+    pub fn of(signed: bool, float: bool) -> Self {
+        match (float, signed) {
+            (true, _) => Self::Floats,
+            (_, true) => Self::Signed,
+            _ => Self::Unsigned,
+        }
+    }
 }
 
 /// Tells a launch's warps their job.
@@ -194,7 +214,7 @@ impl WaveletJob {
         placement: Placement,
         bytes_per_sample: usize,
         bit_depth: u8,
-        [signed, float]: [bool; 2],
+        sign: Sign,
     ) -> Self {
         let Placement { first, row_stride, sample_stride } = placement;
         let before = (self.window.y0 as usize)
@@ -206,7 +226,7 @@ impl WaveletJob {
             sample_stride: sample_stride as u32,
             bit_depth,
             bytes_per_sample: bytes_per_sample as u8,
-            signed: u8::from(signed) + u8::from(float),
+            signed: sign as u8,
             ..self
         }
     }

@@ -35,16 +35,10 @@ fn needs_boxes(what: &str) -> Warning {
 
 /// `None` for samples of up to 8 bits, which are then a dark picture, and for those on a GPU.
 fn shallow_samples(pixels: &Pixels) -> Option<Warning> {
-    let (bytes, bits_in_use): (_, fn(&[u8], usize, bool) -> u8) = match pixels.format.sample_width()
-    {
-        SampleWidth::Bits8 => return None,
-        SampleWidth::Bits16 => {
-            (2, |row, stride, signed| bits_in_use(row, stride, signed, i16::from_ne_bytes))
-        }
-        SampleWidth::Bits32 => {
-            (4, |row, stride, signed| bits_in_use(row, stride, signed, i32::from_ne_bytes))
-        }
-    };
+    if pixels.format.sample_width() == SampleWidth::Bits8 {
+        return None;
+    }
+    let bytes = pixels.format.bytes_per_sample();
     // Alpha is mostly opaque, however few bits the colours use.
     let alpha = pixels.alpha.then(|| pixels.colour_count());
     let (mut used, mut declared) = (0, 0);
@@ -57,7 +51,10 @@ fn shallow_samples(pixels: &Pixels) -> Option<Warning> {
         let row_length = (component.width as usize - 1) * sample_stride + 1;
         for y in 0..component.height as usize {
             let row = &samples[bytes * (first + y * row_stride)..][..bytes * row_length];
-            let bits = bits_in_use(row, sample_stride, component.signed);
+            let bits = match bytes {
+                2 => bits_in_use(row, sample_stride, component.signed, i16::from_ne_bytes),
+                _ => bits_in_use(row, sample_stride, component.signed, i32::from_ne_bytes),
+            };
             if bits + FAR_FEWER_BITS > component.bit_depth {
                 return None;
             }

@@ -7,7 +7,7 @@ use super::classic::{ClassicTables, Destination};
 use super::jobs::{DeviceBlock, Storage, scratch_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
-    Arena, Jobs, Plane, WaveletJob, WaveletStep, Width, origin_of, padded_width, relative,
+    Arena, Jobs, Plane, Sign, WaveletJob, WaveletStep, Width, origin_of, padded_width, relative,
 };
 use crate::codestream::{Orientation, Wavelet};
 use crate::image::PixelFormat;
@@ -303,8 +303,9 @@ impl TileLayout {
     }
 
     fn storing(&self, job: WaveletJob, component: &ComponentJob) -> WaveletJob {
-        let StoreJob { placement, bit_depth, signed, float } = component.store;
-        job.with_pixels(placement, self.bytes_per_sample, bit_depth, [signed, float])
+        let StoreJob { placement, bit_depth, signed, float, wraps } = component.store;
+        let sign = if wraps { Sign::UnsignedWrapping } else { Sign::of(signed, float) };
+        job.with_pixels(placement, self.bytes_per_sample, bit_depth, sign)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use super::jobs::{BandJob, refinement_units, slot_units};
 use crate::backend::gpu::kernels::Kernel;
 use crate::backend::gpu::wavelet::{
-    Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, WaveletJob, WaveletStep, Width, origin_of,
+    Arena, Jobs, LAYOUT_BYTES_PER_BAND, Plane, Sign, WaveletJob, WaveletStep, Width, origin_of,
     padded_width, relative,
 };
 use crate::codestream::{Band, Rect, TileGeometry};
@@ -269,7 +269,7 @@ impl ImageLayout {
             placement,
             work.pixels.format.bytes_per_sample(),
             kind.bit_depth,
-            [kind.signed, kind.float],
+            Sign::of(kind.signed, kind.float),
         );
         WaveletJob { image: buffer as u32, ..job }
     }

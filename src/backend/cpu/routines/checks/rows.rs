@@ -149,7 +149,7 @@ pub fn store<T: TestSample>(
     let placement = Placement { first: 0, row_stride: length, sample_stride: 1 };
     let (start, mut output) = (inputs.below(64), inputs.bytes(length * width.bytes() + 128));
     let target = &mut output[start..][..length * width.bytes()];
-    let job = StoreJob { placement, bit_depth, signed, float };
+    let job = StoreJob { placement, bit_depth, signed, float, wraps: inputs.one_in(4) };
     routine(Row::new(inputs, length).samples(), &job, width, target);
     output
 }
