@@ -56,6 +56,10 @@ def main(folder: Path) -> None:
         (folder / f"deep-{name}.j2c").write_bytes(
             imagecodecs.htj2k_encode(samples, reversible=True)
         )
+    # NLT of type 3, ahead of COD, makes the signed samples floats.
+    signed, cod = (folder / "deep-signed.j2c").read_bytes(), b"\xff\x52"
+    nlt = b"\xff\x76\0\x06\xff\xff\x9f\x03"
+    (folder / "floats.j2c").write_bytes(signed.replace(cod, nlt + cod, 1))
     for dtype in ("uint32", "float16", "float32"):
         tifffile.imwrite(
             folder / f"{dtype}.tif",
