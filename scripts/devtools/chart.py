@@ -6,8 +6,8 @@ from typing import NamedTuple
 from .peers import Line
 
 COEFFICIENT_BYTES = 2
-# Each level but the first passes a quarter of the one before through memory, in and out, in words
-# of four bytes.
+# Each wavelet level after the first has a quarter of the samples of the one before. It reads and
+# writes each of them once, as four bytes.
 LOWER_LEVELS = 2 * 4 / 3
 ROW_HEIGHT, LABEL_WIDTH, BAR_WIDTH, NOTE_WIDTH = 17, 150, 170, 150
 STYLE = """text{font:12px sans-serif;fill:#222}.title{font-weight:bold}

@@ -67,7 +67,7 @@ def run(
 
 def peak_bytes(command: Command) -> int:
     """Return the most memory that a command, which must succeed, has held."""
-    # A child's peak starts from its parent's, so a small shell stands between.
+    # A child inherits its parent's peak memory, so the command is started from a small shell.
     watch = '"$@" & while kill -0 $! 2>/dev/null; do grep -s VmHWM /proc/$!/status; done; wait $!'
     lines = run(["bash", "-c", watch, "bash", *command]).splitlines()
     return 1024 * max(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))

@@ -1,5 +1,6 @@
 """Selects cases of the decoder test corpus, and runs its checker on them in parallel."""
 
+import importlib
 import json
 import os
 import re
@@ -49,6 +50,8 @@ def shards(items: Iterable[T], weight: Callable[[T], int], count: int) -> list[l
 
 def check(corpus: Path, cases: Sequence[Case], decoder: Command) -> Tally:
     """Run the corpus's own checker, a share of the cases on each core."""
+    # The checker needs it. Importing it here gives one clear error, and not one for each core.
+    importlib.import_module("numpy")
 
     def check_shard(shard: list[Case]) -> Tally:
         with tempfile.NamedTemporaryFile("w", suffix=".json") as manifest:

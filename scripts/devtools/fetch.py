@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from . import encoder_quality
-from .commands import ToolError, run, say
+from . import encoder
+from .commands import Command, ToolError, run, say
 from .project import ROOT
 
 TOOLS = ROOT / "target/tools"
@@ -50,26 +50,40 @@ def python_with(purpose: str, packages: Mapping[str, str]) -> dict[str, str]:
     return {"PYTHONPATH": str(folder)}
 
 
-def _from_conda_forge(name: str, package: str, proof: str) -> Path:
+def _from_conda_forge(name: str, proof: str, *packages: str) -> Path:
     variable = f"{name.upper()}_PREFIX"
     prefix = _supplied(variable, proof) or TOOLS / name.lower()
     if not (prefix / proof).exists():
         installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         if installer is None:
             raise ToolError(f"{name} is needed: install micromamba, or set {variable}")
-        say(f"installing {package} into {prefix}")
-        run([installer, "create", "-y", "-p", prefix, "-c", "conda-forge", package])
+        say(f"installing {' and '.join(packages)} into {prefix}")
+        run([installer, "create", "-y", "-p", prefix, "-c", "conda-forge", *packages])
     return prefix
 
 
 def openjph() -> Path:
     """Return a prefix with OpenJPH's bin, include and lib."""
-    return _from_conda_forge("OpenJPH", OPENJPH, "bin/ojph_compress")
+    return _from_conda_forge("OpenJPH", "bin/ojph_compress", OPENJPH)
 
 
 def openjpeg() -> Path:
     """Return a prefix with OpenJPEG's bin, include and lib."""
-    return _from_conda_forge("OpenJPEG", OPENJPEG, "bin/opj_compress")
+    return _from_conda_forge("OpenJPEG", "bin/opj_compress", OPENJPEG)
+
+
+def python_on_old_glibc() -> Command:
+    """Return the command for a Python that is loaded with glibc 2.28, not with this system's."""
+    packages = ("python=3.11", "pip", "libstdcxx", "sysroot_linux-64=2.28")
+    prefix = _from_conda_forge("manylinux", "bin/python", *packages)
+    libraries = prefix / "x86_64-conda-linux-gnu/sysroot/lib64"
+    search_path = f"{libraries}{os.pathsep}{prefix / 'lib'}"
+    return [
+        libraries / "ld-linux-x86-64.so.2",
+        "--library-path",
+        search_path,
+        prefix / "bin/python",
+    ]
 
 
 def nvjpeg2k() -> Path:
@@ -162,7 +176,7 @@ def slide_tiles(seed: int) -> Path:
 
 def encoder_references(htscope: Path, workloads: Path) -> Path:
     """Return a folder with OpenJPH's figures for these workloads, and the photographs."""
-    inputs = [*sorted(workloads.glob("*/*")), Path(encoder_quality.__file__)]
+    inputs = [*sorted(workloads.glob("*/*")), Path(encoder.__file__)]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
     folder = TOOLS / f"encoder-references-{digest[:12]}"
     if not folder.exists():
@@ -171,6 +185,6 @@ def encoder_references(htscope: Path, workloads: Path) -> Path:
         TOOLS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
             made = Path(scratch, "references")
-            encoder_quality.prepare(htscope, openjph(), workloads, env, made)
+            encoder.prepare(htscope, openjph(), workloads, env, made)
             made.rename(folder)
     return folder

@@ -12,7 +12,7 @@ from .peers import LOSSY_STEP, TURNS, Programs, Row, Workload, measure
 
 # The command may take this many times the library's time.
 MOST_OVERHEAD = 1.15
-# The images of a folder for each thread, and the most of them.
+# A folder has this many images for each thread, up to the second number.
 LARGE_IMAGES, MOST_LARGE_IMAGES, SMALL_IMAGES, MOST_SMALL_IMAGES = 32, 128, 2048, 16_384
 FOLDER_TURNS = 2
 EXPORTED_FRAMES = 128
@@ -20,12 +20,12 @@ MOST_SECONDS = {"npy": 1.2, "png": 3.0}
 
 
 def _scratch_in_memory() -> tempfile.TemporaryDirectory[str]:
-    """A disk's speed would hide the command's."""
+    """Work in memory-backed storage, since a slow disk would hide the command's speed."""
     return tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)
 
 
 def _repeated(originals: Path, count: int) -> Path:
-    """Return a new folder with so many names for the files in `originals`."""
+    """Return a new folder of links to the files in `originals`, repeated as often as needed."""
     folder, files = Path(tempfile.mkdtemp(dir=originals.parent)), sorted(originals.iterdir())
     for number in range(count):
         file = files[number % len(files)]
@@ -34,7 +34,7 @@ def _repeated(originals: Path, count: int) -> Path:
 
 
 def _seconds(command: Command, output: Path) -> float:
-    """Return the time of a whole process, which finds no `output` at its start."""
+    """Return the wall time of a whole process. `output` is removed before it starts."""
     start = time.perf_counter()
     run(command)
     seconds = time.perf_counter() - start
@@ -72,7 +72,7 @@ def time_cpu(programs: Programs, folders: Path, workload: Workload, threads: int
 
 
 def time_export(htscope: Path, folders: Path) -> Iterator[Row]:
-    """Time the command as it is first typed, with no flags for its speed."""
+    """Time the command with its default flags, as a new user would run it."""
     with _scratch_in_memory() as scratch:
         coded, output = Path(scratch, "coded"), Path(scratch, "output")
         shutil.copytree(folders / "uhd-lossy", coded)

@@ -18,7 +18,7 @@ RUN_SCRIPT = """\
 #!/bin/sh
 PYTHONPATH="$(dirname "$0")${PYTHONPATH:+:$PYTHONPATH}" exec python3 -B -P -m devtools.gpu_run "$@"
 """
-# What it needs for JPEG 2000, with Python 3.11 or later.
+# The files that nvImageCodec needs to code JPEG 2000 under Python 3.11 or later.
 NVIMGCODEC_FILES = ("*.py", "lib*", "*.cpython-31[1-9]-*", "extensions/libnvjpeg2k_ext*")
 
 
@@ -34,7 +34,7 @@ class Pack:
         elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise ToolError(f"{folder} holds something else; name a new or empty folder")
         folder.mkdir(parents=True, exist_ok=True)
-        # Until it is whole, it offers no part.
+        # The list of parts stays empty until finish(), so an interrupted pack refuses to run.
         self._write_contents([], self.old_stamps)
 
     def _write_contents(self, parts: list[str], stamps: dict[str, str]) -> None:
@@ -113,7 +113,7 @@ def _pack_peers(pack: Pack) -> None:
             pack.add_library(file, f"peers/packages/{file.relative_to(packages)}")
 
 
-def _pack_encode(pack: Pack, htscope: Path, seed: int) -> None:
+def _pack_encoder(pack: Pack, htscope: Path, seed: int) -> None:
     workloads = fetch.workloads(seed)
     pack.add_program(project.build_bench("rate"), "bin/rate")
     pack.add_tree(workloads, "workloads")
@@ -176,11 +176,11 @@ def main() -> int:
     pack.add_tree(ROOT / "testdata", "testdata")
     if "tests" in parts:
         _pack_tests(pack)
-    if "encode" in parts:
-        _pack_encode(pack, htscope, arguments.seed)
+    if "encoder" in parts:
+        _pack_encoder(pack, htscope, arguments.seed)
     if PARTS_WITH_PEERS & set(parts):
         _pack_peers(pack)
-    if "bench" in parts or "scaling" in parts:
+    if "peers" in parts or "scaling" in parts:
         pack.add_tree(fetch.workloads(arguments.seed), "workloads")
     if "part1" in parts:
         pack.add_tree(fetch.part1_workloads(arguments.seed), "part1-workloads")

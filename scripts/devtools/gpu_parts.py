@@ -1,4 +1,4 @@
-"""The GPU checks. Each takes an unpacked folder and returns a verdict."""
+"""The parts of gpu-check. Each takes the unpacked folder and returns a verdict."""
 
 import argparse
 import filecmp
@@ -11,23 +11,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import (
+    compare,
     corpus,
-    encoder_quality,
+    encoder,
+    findings,
     gpu_wgpu,
     jobs,
     mutants,
     part1,
     peers,
     performance,
-    regressions,
     scaling,
-    slow_inputs,
     timing,
 )
 from .commands import Command, Finished, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 240
-# Racecheck is by far the slower, and every process pays for starting CUDA.
+# Racecheck is far slower than memcheck, so it gets more processes. Each costs a start of CUDA.
 SANITIZER_PROCESSES = {"memcheck": 2, "racecheck": 8}
 CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
 MOST_SEED_SAMPLES = 1 << 16
@@ -51,7 +51,7 @@ def _link_folder(folder: Path, files: Iterable[Path]) -> Path:
     return folder
 
 
-def tests(root: Path) -> Verdict:
+def check_tests(root: Path) -> Verdict:
     env: dict[str, str | Path] = {
         "HTSCOPE_REQUIRE_CUDA": "1",
         "HTSCOPE_TESTDATA": root / "testdata",
@@ -73,7 +73,7 @@ def tests(root: Path) -> Verdict:
     return Verdict(passed > 0 and not broken, figures, "\n".join(details))
 
 
-def conformance(root: Path) -> Verdict:
+def check_corpus(root: Path) -> Verdict:
     """Check each case alone on the GPU, then all files as batches against the CPU."""
     cases = corpus.cases_in(root / "corpus")
     decode: Command = [root / "bin/htscope", "decode", "--backend"]
@@ -116,12 +116,12 @@ def _transcodes_agree(root: Path, inputs: Path, count: int) -> Verdict:
     return Verdict(len(same) == count and not details, figures, "\n".join(details))
 
 
-def damage(root: Path, sanitizer_program: Path, is_part1: bool) -> Verdict:
+def _check_damaged(root: Path, sanitizer_program: Path, is_part1: bool) -> Verdict:
     """Decode damaged files in batches with intact ones, under memcheck, strictly and partially."""
     files = sorted((root / "testdata").glob("*.j[2p][ch]"))
     seeds = [file for file in files if file.name.startswith("part1") == is_part1]
     if is_part1:
-        # These bring the block coder's modes, which the test data lacks.
+        # The corpus has files in the block coder's other modes, which testdata lacks.
         cases = [case for case in corpus.cases_in(root / "corpus") if "part1" in case["tags"]]
         small = {case["file"] for case in cases if corpus.sample_count(case) <= MOST_SEED_SAMPLES}
         seeds += [root / "corpus" / name for name in sorted(small)]
@@ -162,7 +162,7 @@ def _encodes_to_sanitize(root: Path) -> dict[str, Command]:
     decode: Command = [root / "bin/htscope", "decode", "--backend", "cpu"]
     run([*decode, *lossless, "-o", pictures, "--format", "npy"])
     run([*decode, root / "testdata/yuv420.j2c", "-o", subsampled])
-    # A size target refuses the tiny ones.
+    # Tiny pictures cannot meet a size target, so those encodes get larger ones.
     larger = [pictures / f"{name}.npy" for name in ("rgb8-lossless", "noise-grey16", "levels5")]
     layout = ["--tile", "45x33", "--block", "16x32", "--levels", "3", "--tlm", "--plt"]
     return {
@@ -174,7 +174,7 @@ def _encodes_to_sanitize(root: Path) -> dict[str, Command]:
     }
 
 
-def sanitizer(root: Path) -> Verdict:
+def check_sanitizer(root: Path) -> Verdict:
     program = cuda_tool("compute-sanitizer")
     if program is None:
         raise ToolError("compute-sanitizer is needed: put it on PATH, or set CUDA_HOME")
@@ -183,8 +183,8 @@ def sanitizer(root: Path) -> Verdict:
     for file in (root / "testdata").glob("*.j[2p][ch]"):
         weights[file] = file.stat().st_size
 
-    # Racecheck follows each access to shared memory, of which a Part 1 block makes millions in a
-    # row. So of such files it gets the test data's, while memcheck gets all.
+    # Racecheck follows every access to shared memory, and one Part 1 block makes millions. So it
+    # gets only the small Part 1 files of testdata, while memcheck gets the corpus's too.
     slow = {root / "corpus" / case["file"] for case in cases if "part1" in case["tags"]}
 
     jobs: dict[str, tuple[str, Command]] = {}
@@ -216,7 +216,9 @@ def sanitizer(root: Path) -> Verdict:
         return attempt(command, timeout=TIME_LIMIT_S)
 
     with ThreadPoolExecutor(len(jobs) + 2) as pool:
-        damage_checks = [pool.submit(damage, root, program, is_part1) for is_part1 in (False, True)]
+        damage_checks = [
+            pool.submit(_check_damaged, root, program, is_part1) for is_part1 in (False, True)
+        ]
         results = dict(zip(jobs, pool.map(sanitize, jobs.values()), strict=True))
     dirty = [
         f"{name}:\n{result.tail(14)}"
@@ -232,22 +234,20 @@ def sanitizer(root: Path) -> Verdict:
     return Verdict(passed, "; ".join([figures, *(each.figures for each in damaged)]), details)
 
 
-def encode(root: Path, arguments: argparse.Namespace) -> Verdict:
+def check_encoder(root: Path, arguments: argparse.Namespace) -> Verdict:
     backend = arguments.backend or "cuda"
     programs = root / "bin/htscope", root / "bin/rate"
-    found = encoder_quality.check(
-        *programs, root / "workloads", root / "encoder-references", backend
-    )
-    return Verdict(not found.misses, encoder_quality.summary(found, backend), found.tables)
+    found = encoder.check(*programs, root / "workloads", root / "encoder-references", backend)
+    return Verdict(not found.misses, encoder.summary(found, backend), found.tables)
 
 
-def accuracy(root: Path, arguments: argparse.Namespace) -> Verdict:
+def check_timing(root: Path, arguments: argparse.Namespace) -> Verdict:
     probe = root / "timing/cupti_probe.cpp"
     lines = timing.check(root / "bin/timing", root / "workloads", probe, arguments.backend)
     return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 
-def job_lines(root: Path) -> Verdict:
+def check_jobs(root: Path) -> Verdict:
     lines = []
     for backend in ("cuda", "cpu"):
         scratch = root / f"jobs-{backend}"
@@ -258,27 +258,27 @@ def job_lines(root: Path) -> Verdict:
     return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 
-def wgpu(root: Path) -> Verdict:
+def check_wgpu(root: Path) -> Verdict:
     lines = gpu_wgpu.check(root)
     return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 
-def findings(root: Path) -> Verdict:
-    htscope, total = root / "bin/htscope", len(slow_inputs.CASES)
-    held, table = slow_inputs.check(htscope, root / "workloads", root / "testdata", root / "slow")
+def check_findings(root: Path) -> Verdict:
+    htscope, total = root / "bin/htscope", len(findings.CASES)
+    held, table = findings.check(htscope, root / "workloads", root / "testdata", root / "slow")
     return Verdict(held == total, f"{held} of {total} cases hold", f"{_machine(root)}\n{table}")
 
 
-def compare(root: Path) -> Verdict:
+def check_compare(root: Path) -> Verdict:
     inputs = {"cuda": ("uhd-lossless", "0"), "cpu": ("slide-tiles", "1")}
 
-    def tally(backend: str) -> regressions.Tally:
+    def tally(backend: str) -> compare.Tally:
         workload, threads = inputs[backend]
         file = min((root / "workloads" / workload).iterdir())
         flags = ["--backend", backend, "--threads", threads]
-        return regressions.check(root / "bin/htscope", file, flags, root / f"compare-{backend}")
+        return compare.check(root / "bin/htscope", file, flags, root / f"compare-{backend}")
 
-    # Side by side, as on a build machine that has other jobs.
+    # The two run at once, so that each has a noisy neighbour, as on a shared CI machine.
     with ThreadPoolExecutor() as pool:
         tallies = dict(zip(inputs, pool.map(tally, inputs), strict=True))
     figures = "; ".join(f"{backend}: {each}" for backend, each in tallies.items())
@@ -286,7 +286,7 @@ def compare(root: Path) -> Verdict:
     return Verdict(all(each.holds() for each in tallies.values()), figures, details)
 
 
-def python(root: Path) -> Verdict:
+def check_python(root: Path) -> Verdict:
     tree, tiles = root / "python-check", root / "workloads/slide-tiles"
     env: dict[str, str | Path] = {
         "HTSCOPE_REQUIRE_CUDA": "1",
@@ -318,14 +318,14 @@ def python(root: Path) -> Verdict:
     return Verdict(all(result.status == 0 for result in results), figures, details)
 
 
-def neighbours(root: Path) -> Verdict:
+def check_neighbours(root: Path) -> Verdict:
     tree, tiles = root / "python-check", root / "workloads/slide-tiles"
     command: Command = [sys.executable, "benches/python/neighbours.py", tiles]
     result = attempt(command, {"PYTHONPATH": tree / "python"}, tree, TIME_LIMIT_S)
     return Verdict(result.status == 0, result.tail(1), result.tail(40))
 
 
-def slides(root: Path) -> Verdict:
+def check_slides(root: Path) -> Verdict:
     """Time patches, and test slides, migration and series with the GPU."""
     tree = root / "python-check"
     env: dict[str, str | Path] = {
@@ -370,16 +370,16 @@ def _programs(root: Path, built: dict[str, Future[Path]]) -> peers.Programs:
     return peers.Programs(*ours, sources, nvjpeg2k, ceilings, openjph, openjpeg, nvimgcodec)
 
 
-def growth(root: Path, built: dict[str, Future[Path]]) -> Verdict:
+def check_scaling(root: Path, built: dict[str, Future[Path]]) -> Verdict:
     programs, workloads = _programs(root, built), root / "workloads"
     lines = scaling.check(programs, root / "bin/regions", workloads, root / "scaling")
     return Verdict(*timing.tally(lines), "\n".join([_machine(root), *lines]))
 
 
-def bench(
+def check_peers(
     root: Path, arguments: argparse.Namespace, built: dict[str, Future[Path]], parts: Sequence[str]
 ) -> Verdict:
-    ht = root / "workloads" if "bench" in parts else None
+    ht = root / "workloads" if "peers" in parts else None
     classic = root / "part1-workloads" if "part1" in parts else None
     text, met, targets, errors = performance.compare(_programs(root, built), ht, classic, arguments)
     figures = f"{met} of {targets} targets are met; {len(errors)} runs failed"

@@ -19,8 +19,8 @@ PARTS = (
     "tests",
     "corpus",
     "sanitizer",
-    "encode",
-    "bench",
+    "encoder",
+    "peers",
     "part1",
     "scaling",
     "timing",
@@ -33,23 +33,25 @@ PARTS = (
     "slides",
     "deep",
 )
-PARTS_WITH_PEERS = {"bench", "part1", "scaling", "deep"}
+# Users' scripts may still name these parts as the first release did.
+RELEASED_NAMES = {"encode": "encoder", "bench": "peers"}
+PARTS_WITH_PEERS = {"peers", "part1", "scaling", "deep"}
 CONTENTS = "contents.json"
 PACKED_SUFFIX = ".packed"
 # These time nothing, so they can share the machine.
 UNTIMED_PARTS = {
-    "tests": gpu_parts.tests,
-    "corpus": gpu_parts.conformance,
-    "sanitizer": gpu_parts.sanitizer,
+    "tests": gpu_parts.check_tests,
+    "corpus": gpu_parts.check_corpus,
+    "sanitizer": gpu_parts.check_sanitizer,
 }
 LAST_PARTS = {
-    "wgpu": gpu_parts.wgpu,
-    "jobs": gpu_parts.job_lines,
-    "findings": gpu_parts.findings,
-    "compare": gpu_parts.compare,
-    "python": gpu_parts.python,
-    "neighbours": gpu_parts.neighbours,
-    "slides": gpu_parts.slides,
+    "wgpu": gpu_parts.check_wgpu,
+    "jobs": gpu_parts.check_jobs,
+    "findings": gpu_parts.check_findings,
+    "compare": gpu_parts.check_compare,
+    "python": gpu_parts.check_python,
+    "neighbours": gpu_parts.check_neighbours,
+    "slides": gpu_parts.check_slides,
 }
 
 
@@ -58,6 +60,7 @@ def parse_parts(
 ) -> list[str]:
     if not available:
         parser.error("this folder is incomplete; run scripts/gpu-check again")
+    named = [RELEASED_NAMES.get(part, part) for part in named]
     if unknown := [part for part in named if part not in available]:
         parser.error(f"there is no part {unknown[0]}; choose from {', '.join(available)}")
     return [part for part in available if not named or part in named]
@@ -110,16 +113,16 @@ def main() -> int:
                 if name in parts
             ]
         outcomes = [each.result() for each in running]
-        if "encode" in parts:
-            outcomes.append(_run_part("encode", partial(gpu_parts.encode, root, arguments)))
-        # Together they make one table and one page.
-        if compared := [name for name in ("bench", "part1") if name in parts]:
-            compare = partial(gpu_parts.bench, root, arguments, built, compared)
+        if "encoder" in parts:
+            outcomes.append(_run_part("encoder", partial(gpu_parts.check_encoder, root, arguments)))
+        # These two parts run as one, because they fill the same table.
+        if compared := [name for name in ("peers", "part1") if name in parts]:
+            compare = partial(gpu_parts.check_peers, root, arguments, built, compared)
             outcomes.append(_run_part(" and ".join(compared), compare))
         if "scaling" in parts:
-            outcomes.append(_run_part("scaling", partial(gpu_parts.growth, root, built)))
+            outcomes.append(_run_part("scaling", partial(gpu_parts.check_scaling, root, built)))
         if "timing" in parts:
-            outcomes.append(_run_part("timing", partial(gpu_parts.accuracy, root, arguments)))
+            outcomes.append(_run_part("timing", partial(gpu_parts.check_timing, root, arguments)))
         if "deep" in parts:
             outcomes.append(
                 _run_part("deep", lambda: gpu_deep.check(root, built["nvjpeg2k"].result()))

@@ -9,12 +9,12 @@ from .commands import Command, attempt, run
 from .peers import Line, Workload
 
 TIME_LIMIT_S = 240
-# How many times nvJPEG2000's throughput it is to reach, on large and on small images.
+# The targets, as multiples of nvJPEG2000's throughput, for large and for small images.
 LARGE_TARGET, SMALL_TARGET = 1, 5
 MOST_TIMES_CUDA = 2
 MOST_IDLE_SHARE = 0.1
 STALL_US, MOST_STALL_EFFECT = 300, 0.05
-# So long that the host's work before the first submission counts for little.
+# The batch is long, so that the host's work before the first submission counts for little.
 LONG_BATCH = 256
 STAGES = ("payload_upload", "job_upload", "ht_cleanup", "idwt", "status_d2h")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .budgets import write_picture
+from .budget import write_picture
 from .commands import Command, ToolError, run
 from .timing import claim
 
@@ -18,8 +18,8 @@ TOLERATED_US = 20_000
 RUNS = 3
 FORMATS = ("png", "tif", "npy")
 NAMED_STAGES = ("start", "read", "codec", "convert", "write")
-# What follows the line, such as the driver's farewell to a GPU, cannot be in it. So a preloaded
-# library takes the readings as the line is written.
+# The job line cannot include later work, such as the driver's shutdown. So a preloaded library
+# reads the clocks at the moment when the line is written.
 WITNESS = r"""
 #include <stdio.h>
 #include <string.h>
@@ -43,7 +43,7 @@ ssize_t write(int file, const void *bytes, size_t count) {
     return syscall(SYS_write, file, bytes, count);
 }
 """
-# A child's peak memory starts from its parent's, so a small shell stands between.
+# A child inherits its parent's peak memory, so the command is started from a small shell.
 LAUNCHER = '(echo "launch start_us=${EPOCHREALTIME/[.,]/}"; exec "$@"); exit $?'
 
 
@@ -117,7 +117,7 @@ def _judge(case: Case, witness: Path) -> str:
 
 
 def _cases(htscope: Path, backend: str, coded: Path, scratch: Path) -> Iterator[Case]:
-    """Each encodes what the one before it has decoded."""
+    """Return the jobs in order. Each takes its input from the one before."""
     what = "a folder" if coded.is_dir() else "one file"
 
     def case(name: str, command: str, source: Path, extension: str, backend: str) -> Case:

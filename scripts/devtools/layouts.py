@@ -11,7 +11,7 @@ from .commands import Command, run
 from .peers import DECODE_ONLY, LOSSY_STEP, NVJPEG2K_LOSSY_STEP, Row, measure
 
 IMAGES = "64"
-# No cell may be lost.
+# The target in every cell is to be at least as fast as the peer.
 TARGETS = (1, 1, 1, 1)
 # BT.709: Y, Cb and Cr from R, G and B.
 TO_YCBCR = np.array([[0.2126, 0.7152, 0.0722], [-0.1146, -0.3854, 0.5], [0.5, -0.4542, -0.0458]])
@@ -49,7 +49,7 @@ def _write_pgx(path: Path, planes: Sequence[np.ndarray], depth: int) -> None:
 def _write_pictures(htscope: Path, frame: Path, folder: Path) -> None:
     run([htscope, "decode", "--backend", "cpu", frame, "-o", folder / "rgb8.npy"])
     rgb = np.load(folder / "rgb8.npy").astype(np.float32)
-    # The four new bits are noise, as a camera's mostly are.
+    # The four added low bits are noise, as they mostly are in a camera's picture.
     noise = np.random.default_rng(0).integers(16, size=rgb.shape, dtype=np.uint8)
     _write_pgx(folder / "rgb12.pgx", list(np.moveaxis(16 * rgb + noise, 2, 0)), 12)
     luma, *chroma = np.moveaxis(4 * rgb @ TO_YCBCR.T, 2, 0)

@@ -1,4 +1,4 @@
-"""Sets the rows of a comparison as docs/performance.md."""
+"""Formats the rows of a comparison as docs/performance.md."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path

@@ -19,7 +19,7 @@ class Workload(NamedTuple):
     name: str
     gpu_images: int
     cpu_images: int
-    # How many times nvJPEG2000's throughput it is to reach.
+    # The target, as a multiple of nvJPEG2000's throughput.
     throughput_target: float
 
 

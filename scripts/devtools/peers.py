@@ -19,7 +19,7 @@ LOSSY_STEP = "0.02"
 NVJPEG2K_LOSSY_STEP = "5"
 PART1_PREFIX = "part1-"
 DECODE_ONLY = {"HTSCOPE_BENCH_ONLY": "decode"}
-# How many times OpenJPH's speed one thread is to reach.
+# The targets for one thread, as multiples of OpenJPH's speed.
 AVX2_TARGETS, AVX512_TARGETS = {"decode": 1.8, "encode": 2.3}, {"decode": 2.4, "encode": 3.0}
 # A host's speed drifts, so a bench is run this many times.
 TURNS = 3
@@ -28,7 +28,7 @@ BUSY_TARGET, STREAM_TARGET = 0.75, 0.8
 # By how much one large frame's wall time may exceed its GPU-busy time.
 MOST_IDLE_US = 250
 GPU_MEASURES = ("decode, latency", "decode, throughput", "encode, latency", "encode, throughput")
-# What follows the name of a measure that counts only one kind of our input memory.
+# The suffix of a measure that is taken with only one kind of input memory.
 ORDINARY, PINNED = ", ordinary input", ", pinned input"
 
 
@@ -37,7 +37,7 @@ class Workload(NamedTuple):
     gpu_images: int
     cpu_images: int
     lossy: bool
-    # How many times nvJPEG2000's speed each of GPU_MEASURES is to reach.
+    # The target for each of GPU_MEASURES, as a multiple of nvJPEG2000's speed.
     gpu_targets: tuple[float, float, float, float]
     # The most microseconds that each may take on an H200.
     gpu_bounds: tuple[float, float, float, float]
@@ -66,7 +66,7 @@ class Programs(NamedTuple):
     ceilings: Path | None = None
     openjph: Path | None = None
     openjpeg: Path | None = None
-    # The environment in which Python finds it, and it finds nvJPEG2000.
+    # The environment in which Python finds nvImageCodec, and that finds nvJPEG2000.
     nvimgcodec: Mapping[str, str] | None = None
 
 

@@ -20,7 +20,7 @@ UHD_BYTES = 3 * UHD_PIXELS
 # With refinement, this step gives about the size of the lossy workload.
 REFINED_STEP = "0.017"
 SCALING_THREADS, SCALING_TARGET = 16, 10
-# The threads' share of the speed of as many processes, which share nothing.
+# The target for N threads, as a share of the speed of N separate processes.
 SHARING_TARGET = 0.85
 REFINEMENT_TARGET = 0.7
 
@@ -86,7 +86,7 @@ def _peak_memory(htscope: Path, file: Path) -> tuple[str, bool]:
 
 
 class _Comparison:
-    """Collects the rows. A run that fails costs its own rows alone."""
+    """Collects the rows. If a run fails, only its own rows are missing."""
 
     def __init__(self, programs: Programs) -> None:
         self.programs = programs
@@ -135,7 +135,7 @@ def compare(
     part1_folders: Path | None,
     arguments: argparse.Namespace,
 ) -> Report:
-    """The workloads of a coder without its folder are left out."""
+    """Run the comparisons. If a block coder's folder is `None`, leave its workloads out."""
     found = _Comparison(programs)
     if folders:
         for workload in peers.chosen_workloads(arguments):

@@ -16,7 +16,7 @@ import tifffile
 from PIL import Image
 
 Array = np.ndarray[Any, Any]
-# Over one TIFF tile each way, and no multiple of 8.
+# Each side is longer than one TIFF tile, and is not a multiple of 8.
 WIDTH, HEIGHT = 19, 21
 # Few enough pixels for a palette.
 PALETTE_HEIGHT = 13
@@ -172,7 +172,7 @@ def write_netpbm(ramp: Ramps) -> None:
 
 
 def write_refused(folder: Path) -> None:
-    """Name each file with words of its error."""
+    """Write files that must be refused. Each one's name holds words of its error."""
     grey = np.zeros((5, 6), np.uint8)
     np.save(folder / "floating-point.npy", grey.astype(np.float16))
     np.save(folder / "64-bit.npy", grey.astype(np.int64))

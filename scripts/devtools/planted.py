@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from .commands import ToolError
-from .slow_inputs import LEAST_SHARE_OF_SAVING, Bench, Profile
+from .findings import LEAST_SHARE_OF_SAVING, Bench, Profile
 from .timing import claim
 
 FILES = 500

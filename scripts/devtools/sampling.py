@@ -24,7 +24,7 @@ FRAMES = {
     "parse": "codestream/(packet|tile|header|tag_tree)",
     "plan": "cpu/strips|codec/open",
     "other": "cpu/decode",
-    # Spinning or sleeping between tasks is in no stage: the profile shares it out among all.
+    # Waiting between tasks belongs to no stage. The profile divides it among all stages.
     "waiting": "workers/",
 }
 
@@ -41,7 +41,7 @@ def _stacks(data: Path, program: Path) -> list[list[int]]:
 
 
 def _stage_of(file: str, line: int) -> str | None:
-    """With line tables only, addr2line misnames inlined functions, so the source names them."""
+    """Find a function's name in the source, as addr2line misnames inlined ones."""
     above = "\n".join((SOURCES / file).read_text().splitlines()[:line])
     function = ["", *re.findall(r"\bfn (\w+)", above)][-1]
     return next((stage for stage, it in FRAMES.items() if re.match(it, f"{file} {function}")), None)

@@ -25,7 +25,7 @@ MOST_OF_WHOLE = {
 }
 MOST_FOR_TEN_TIMES = 12
 MOST_FOR_TILES = 2
-# Ten times the files may take this much more memory, for their names and the allocator's moods.
+# Ten times the files may take this much more memory, for their names and for fragmentation.
 MOST_FOR_FOLDER = 1.25
 ROUNDS = 3
 
@@ -65,13 +65,13 @@ class Scaling:
         return target
 
     def _microseconds(self, folder: Path, images: int, backend: str = "cpu") -> float:
-        """Return the time for each image: on the GPU or one thread, with all in one call."""
+        """Return the time per image of one batch, on the GPU or on one thread."""
         threads = "1" if backend == "cpu" else "0"
         command: Command = [self.programs.workloads, folder, str(images), backend, threads]
         return float(peers.measure(command, env=peers.DECODE_ONLY)[-1]["decode_us"])
 
     def _ratio(self, first: tuple[Path, int], second: tuple[Path, int], backend: str) -> float:
-        """Take turns, since a machine's speed drifts."""
+        """Alternate the measurements, since a machine's speed drifts."""
         return statistics.median(
             self._microseconds(*first, backend) / self._microseconds(*second, backend)
             for _ in range(ROUNDS)

@@ -8,7 +8,7 @@ from pathlib import Path
 from .commands import Command, ToolError, attempt, cuda_tool, run
 
 TIME_LIMIT_S = 120
-# Of criterion's own output, which the claims repeat.
+# These lines of criterion's output are dropped, since the claims repeat their figures.
 CRITERION_LINES = ("Benchmarking", "overhead/", "Found", "Warning", " ")
 
 

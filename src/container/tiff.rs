@@ -24,6 +24,7 @@ pub const TILE_LENGTH: u16 = 323;
 pub const TILE_OFFSETS: u16 = 324;
 pub const TILE_BYTE_COUNTS: u16 = 325;
 const SUB_PAGES: u16 = 330;
+pub const SAMPLE_FORMAT: u16 = 339;
 pub const ICC_PROFILE: u16 = 34675;
 
 /// A slide has about a dozen. Further ones are not looked at.

@@ -17,6 +17,8 @@ use crate::picture::Presentation;
 const APERIO_YCBCR: u32 = 33003;
 const APERIO_RGB: u32 = 33005;
 const JPEG_2000: [u32; 4] = [APERIO_YCBCR, 33004, APERIO_RGB, 34712];
+const SIGNED_SAMPLES: u32 = 2;
+const FLOAT_SAMPLES: u32 = 3;
 const MAX_DESCRIPTION_BYTES: usize = 1 << 20;
 
 /// `None` if the file is not a TIFF.
@@ -129,8 +131,14 @@ fn facts(file: Input, base: &Page) -> Result<Facts> {
     let is_grey = channels < 3 || base.number_or(file, PHOTOMETRIC, 2)? < 2;
     let profile = base.bytes(file, ICC_PROFILE, MAX_ICC_PROFILE_BYTES)?;
     let is_oversized = profile.is_none() && base.values(ICC_PROFILE).count > 0;
+    let kind = base.number_or(file, SAMPLE_FORMAT, 1)?;
+    let pixel = PixelFormat::new(1, 1, channels, bits, kind == SIGNED_SAMPLES, Layout::Planar);
     Ok(Facts {
-        pixel: PixelFormat::new(1, 1, channels, bits, false, Layout::Planar),
+        pixel: if kind == FLOAT_SAMPLES && matches!(bits, 16 | 32) {
+            pixel.floats()
+        } else {
+            pixel
+        },
         presentation: Presentation::from(if is_grey {
             ColourSpace::Grey
         } else {

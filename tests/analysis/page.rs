@@ -28,8 +28,9 @@ fn open(sandbox: &Sandbox, page: &str) -> Option<(String, Vec<String>)> {
     let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
         --disable-background-networking --disable-component-update --enable-logging=stderr --dump-dom";
     command.args(flags.split_whitespace());
-    // SAFETY: the call has no conditions.
-    command.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
+    // Chromium refuses to start as root with its sandbox on.
+    #[cfg(unix)]
+    command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
     command.arg(format!("--user-data-dir={}", sandbox.path("browser").display()));
     let output = command.arg(sandbox.path(page)).output().ok()?;
     let log = String::from_utf8_lossy(&output.stderr);

@@ -215,3 +215,27 @@ def test_what_cannot_hold_deep_samples_says_so(tmp_path):
         )
     assert not list(tmp_path.glob("out*"))
     assert b"16-bit float" in command("info", tmp_path / "floats.j2c").stdout
+
+
+@needs_command
+@pytest.mark.parametrize("extension", ["tif", "npy"])
+def test_half_floats_beside_single_ones_are_written_as_single_ones(tmp_path, extension):
+    planes = {"A": np.full((30, 150), 0.1, np.float16), "B": np.full((30, 150), 0.1, np.float32)}
+    header = {"compression": OpenEXR.HTJ2K32_COMPRESSION, "type": OpenEXR.scanlineimage}
+    OpenEXR.File(header, dict(planes)).write(str(tmp_path / "a.exr"))
+    file, out = (tmp_path / "a.exr").read_bytes(), tmp_path / f"out.{extension}"
+    (tmp_path / "a.j2c").write_bytes(file[exr_chunk(file)[1] :])
+    command("decode", tmp_path / "a.j2c", "-o", out)
+    written = np.load(out) if extension == "npy" else tifffile.imread(out)
+    assert_same_bits(written, np.dstack([*planes.values()]))
+
+
+@pytest.mark.parametrize("dtype", ["int16", *TYPES])
+def test_a_slide_s_blank_patch_has_the_type_of_its_tiles(tmp_path, dtype):
+    tile, path = any_bits((32, 32), dtype), tmp_path / "slide.tif"
+    tiles = iter([htscope.encode(tile), b""])
+    tifffile.imwrite(path, tiles, shape=(32, 64), dtype=dtype, tile=(32, 32), compression=34712)
+    with pytest.warns(UserWarning, match="no tile"):
+        present, blank = htscope.Slide(path).read_batch([(0, 0, 32, 32), (32, 0, 32, 32)])
+    assert_same_bits(present, tile)
+    assert_same_bits(blank, np.zeros_like(tile))

@@ -32,7 +32,7 @@ class Tally(NamedTuple):
 
 
 def _slow_down_longest_stage(source: Path, target: Path) -> str:
-    """Stretch its recorded samples, and return its name as `compare` prints it."""
+    """Make one stage slower in a saved profile. Return its name as `compare` prints it."""
     profile = json.loads(source.read_text())
     working = [stage for stage in profile["stages"] if stage["name"] != "wait"]
     stage = max(working, key=lambda stage: statistics.median(stage["samples_ns"]))
@@ -64,7 +64,7 @@ def check(htscope: Path, file: Path, flags: Command, folder: Path) -> Tally:
     equal = [profile("first", 4)]
     caught_runs = caught_stages = 0
     for number in range(PAIRS):
-        # Five decodes in place of four really take a quarter longer.
+        # Decoding five files in place of four makes a run that really is 25% slower.
         caught_runs += compare(equal[-1], profile("slower", 5)).status == REGRESSION_STATUS
         equal.append(profile(f"equal-{number}", 4))
         stage = _slow_down_longest_stage(equal[-1], folder / "stretched.json")

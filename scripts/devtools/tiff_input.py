@@ -41,7 +41,7 @@ def cases(seed: int, count: int) -> list[Case]:
 
 
 def _with_rare_compression(case: Case, generator: random.Random) -> Case:
-    """Now and then, the same layout with a compression that suits only some kinds of sample."""
+    """Sometimes change to a compression that suits only some kinds of sample."""
     plain = case._replace(signed=False, predictor=False)
     match generator.randrange(30):
         case 0:
@@ -63,7 +63,7 @@ def _case(generator: random.Random) -> Case:
     channels, longest = choice([1, 1, 2, 3, 4, 5]), choice([20, 70, 300])
     height = randint(1, longest)
     tile = (16 * randint(1, 16), 16 * randint(1, 16))
-    # libtiff's binding takes other numbers of channels for pages.
+    # libtiff's binding would mistake any other number of channels for pages.
     suits_libtiff = is_whole_bytes and channels in (1, 3, 4)
     return Case(
         seed=generator.getrandbits(32),
@@ -85,7 +85,7 @@ def _case(generator: random.Random) -> Case:
 
 
 def _samples(case: Case) -> Array:
-    """Shaped (height, width, channels). Each content gives the compressors other work."""
+    """Shaped (height, width, channels). The kinds of content exercise different compressor paths."""
     shape, generator = (case.height, case.width, case.channels), np.random.default_rng(case.seed)
     levels = generator.integers(0, 1 << case.bits, shape)
     if case.content == "ramp":

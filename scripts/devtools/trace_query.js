@@ -1,6 +1,6 @@
 // Loads a trace into Perfetto's WebAssembly trace processor, and prints one value for each query.
 //
-// Usage: node perfetto_query.js PERFETTO_UI_FOLDER TRACE SQL...
+// Usage: node trace_query.js PERFETTO_UI_FOLDER TRACE SQL...
 // The UI's engine expects a web worker, so it gets the few globals of one.
 "use strict";
 const fs = require("fs");

@@ -16,7 +16,7 @@ from .commands import Command, run
 
 STEPS = {
     "uhd-lossless": peers.LOSSY_STEP,
-    # These pixels have been through the usual step already, and would come back unchanged.
+    # These pixels were quantised with the usual step before, so that step would lose nothing.
     "uhd-lossy": "0.013",
     "slide-tiles": "0.013",
     # The slices use a small part of their 16 bits.
@@ -34,7 +34,7 @@ MOST_TIME_RATIO = 3
 
 
 class Figures(NamedTuple):
-    """Of all of a workload's images together."""
+    """The figures of a whole workload."""
 
     lossless_bytes: int
     lossy_bytes: int
@@ -91,7 +91,7 @@ def prepare(htscope: Path, openjph: Path, workloads: Path, env: dict[str, str], 
         for kind, flags in (("lossless", ["-reversible", "true"]), ("lossy", lossy)):
             (scratch / kind).mkdir()
             for original in (scratch / "originals").iterdir():
-                # OpenJPH tells the format by the name.
+                # OpenJPH takes the format from the file's extension.
                 is_grey = original.read_bytes().startswith(b"P5")
                 source = scratch / f"{kind}-{original.stem}.{'pgm' if is_grey else 'ppm'}"
                 source.symlink_to(original)

@@ -25,7 +25,7 @@ QUERIES = (
 
 def check_file(trace: Path, label: str, operations: int | None = None) -> str:
     """Return a claim: no import error, and every slice and arrow of the file, properly nested."""
-    query = Path(__file__).with_name("perfetto_query.js")
+    query = Path(__file__).with_name("trace_query.js")
     answers = run(["node", query, fetch.perfetto_ui(), trace, *QUERIES]).splitlines()
     errors, *counts = answers[-len(QUERIES) :]
     slices, arrows, calls, misnested = map(int, counts)

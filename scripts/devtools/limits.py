@@ -7,14 +7,15 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from .budgets import folder_of, write_picture
+from .budget import folder_of, write_picture
 from .commands import Command, Finished, ToolError, attempt, run
 
 SIDE = 1500
 MEBIBYTE = 1 << 20
 MOST_MEMORY = 4096 * MEBIBYTE
 MOST_THREADS = 40
-# The limit on processes does not bind root, and counts all of a user's other processes too.
+# RLIMIT_NPROC does not apply to root, and counts a user's other processes too. So a preloaded
+# library limits the threads.
 REFUSING_THREADS = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -60,7 +61,7 @@ def _capped(command: Command, cap: int) -> Command:
 
 
 def _fault(finished: Finished, out: Path) -> str | None:
-    """What is wrong with the way that a run ended. Only a result or a clear error is right."""
+    """Say what is wrong with how a run ended. It must end with a result or a clear error."""
     lines = finished.output.splitlines()
     if finished.status not in (0, 1) or "panicked" in finished.output:
         return f"status {finished.status}: {' '.join(lines[:2])[:160]}"
@@ -135,7 +136,7 @@ def check_python(htscope: Path, scratch: Path, steps: int, only: list[str]) -> b
         # NumPy's own threads would use up the count.
         "OPENBLAS_NUM_THREADS": "1",
     }
-    sweep: Command = [sys.executable, "-m", "devtools.scarce_python", scratch, str(steps), *only]
+    sweep: Command = [sys.executable, "-m", "devtools.limits_python", scratch, str(steps), *only]
     return subprocess.call(sweep, env=environment, cwd=Path(__file__).parents[1]) == 0
 
 

@@ -18,7 +18,7 @@ Profile = dict[str, Any]
 
 
 class Case(NamedTuple):
-    # The cause, or `healthy-` and anything.
+    # The cause that must be found first. A name that starts with `healthy-` must get no finding.
     name: str
     arguments: str
     # Flags for encoding the UHD picture as `slow.j2c` first.

@@ -1,6 +1,6 @@
 """Makes each Python call under caps on its address space and its threads, from none to enough.
 
-`scarcity.py` fills a folder, and runs this with it, the number of steps, and any names of calls.
+`limits.py` fills a folder, and runs this with it, the number of steps, and any names of calls.
 Each try is made by a forked child, which prints nothing unless it ends badly.
 """
 
@@ -22,10 +22,10 @@ from pydicom.encaps import encapsulate
 
 import htscope
 
-from .scarcity import MEBIBYTE, MOST_MEMORY, MOST_THREADS, SIDE
+from .limits import MEBIBYTE, MOST_MEMORY, MOST_THREADS, SIDE
 
 RESULT, SHORTAGE, FAULT = 0, 1, 2
-# Enough for the threads that can be done without, which start only where there is much room.
+# Optional threads start only where much memory is free. This is enough for them.
 ROOM_FOR_THREADS = 600 * MEBIBYTE
 OPTIONS: dict[str, Any] = {"backend": "cpu", "threads": 3}
 Call = Callable[[], object]
@@ -73,7 +73,7 @@ def _digest(result: object) -> str:
 
 
 def _try_here(call: Call, expected: Path, room: int | None, threads: int | None) -> int:
-    """The first try, which has no caps, leaves the result that all others must have."""
+    """The first try has no caps. Every later try that succeeds must give the same result."""
     uncapped = resource.getrlimit(resource.RLIMIT_AS)
     if threads is not None:
         os.environ["THREADS_ALLOWED"] = str(threads)
@@ -87,7 +87,7 @@ def _try_here(call: Call, expected: Path, room: int | None, threads: int | None)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, uncapped)
     if ending == SHORTAGE:
-        # The codecs that the thread keeps must have come to no harm.
+        # The thread's cached codecs must still work after the failure.
         os.environ["THREADS_ALLOWED"] = str(MOST_THREADS)
         result = call()
     if not expected.exists():
@@ -133,7 +133,7 @@ def main(folder: Path, steps: int, only: list[str]) -> int:
         endings = sweep(known[name], folder / f"{name}.digest", steps)
         results, errors, faults = map(endings.count, (RESULT, SHORTAGE, FAULT))
         print(f"{name}: {results} results, {errors} MemoryErrors, {faults} faults", flush=True)
-        # With no room at all, a call that succeeds shows that the caps did not bind.
+        # If a call succeeds with no memory to spare, the caps had no effect.
         passed &= errors > 0 and not faults
     return 0 if passed else 1
 

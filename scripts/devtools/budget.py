@@ -10,7 +10,7 @@ from .commands import Command, ToolError, attempt, peak_bytes, run
 
 ALLOWANCE = 32_000_000
 IMAGES = 6
-# 100 MiB for images of 9,400 x 9,400: room for one, and not for two.
+# For images of 9,400 x 9,400 this gives 100 MiB, which holds one image but not two.
 DECODE_BUDGET_PER_PIXEL = (100 << 20) / 9400**2
 
 
@@ -32,7 +32,7 @@ def folder_of(file: Path) -> Path:
 
 
 def _encoding_budget(htscope: Path, picture: Path, scratch: Path) -> int:
-    """Room for one picture's encoding, as a refusal states it, and twice for its file."""
+    """Return the memory that encoding one picture needs, plus twice its file's size."""
     size = picture.stat().st_size
     command: Command = [htscope, "encode", picture, "-o", scratch / "refused.jph"]
     needed = re.search(r"needs at least (\d+)", attempt([*command, f"--max-memory={size}"]).output)

@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import os
 import re
 import shutil
 import sys
@@ -12,11 +13,11 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import corpus
+from . import corpus, fetch
 from .commands import Command, ToolError, attempt, run, say
 from .project import ROOT
 
-# The ways share the builds of the dependencies, and nothing else.
+# The ways of installing share only their builds of the dependencies.
 BUILDS = ROOT / "target/install-check"
 ENVIRONMENT = {"CARGO_TARGET_DIR": str(BUILDS), "PYTHONPATH": ""}
 SAMPLE = ROOT / "testdata/rgb8-lossless.j2c"
@@ -25,6 +26,13 @@ import htscope, importlib.resources, sys
 assert importlib.resources.files(htscope).joinpath("py.typed").is_file()
 assert htscope.decode(sys.argv[1]).shape == (256, 256, 3)
 """
+WRITE_ZARR = """
+import htscope.zarr, numpy, sys, zarr
+samples = numpy.arange(4096, dtype="float32").reshape(64, 64)
+zarr.create_array(sys.argv[1], data=samples, serializer=htscope.zarr.Htj2k(), compressors=None)
+"""
+# Only the package's entry point can lead Zarr to the codec here.
+READ_ZARR = "import sys, zarr; assert zarr.open_array(sys.argv[1])[63, 63] == 4095"
 
 
 def _clone(folder: Path) -> Path:
@@ -32,7 +40,7 @@ def _clone(folder: Path) -> Path:
     source = folder / "source"
     run(["git", "clone", "--quiet", ROOT, source])
     manifest = source / "Cargo.toml"
-    packages = ["-p", "htscope", "-p", "htscope-python"]
+    packages = ["-p", "htscope", "-p", "htscope-c", "-p", "htscope-python"]
     run(["cargo", "clean", "--release", *packages, "--manifest-path", manifest], ENVIRONMENT)
     return source
 
@@ -91,6 +99,40 @@ def _python_package(folder: Path, kind: str, pattern: str) -> str:
     return f"{_require_no_corpus_file(package)}; {_pip_install(folder, package)}"
 
 
+def _manylinux_wheel(folder: Path) -> str:
+    """Build the wheel for glibc 2.28, then install and run it with that very glibc."""
+    source, builder = _clone(folder), _new_python(folder / "builder")
+    run([builder, "-m", "pip", "install", "maturin[zig]"], ENVIRONMENT)
+    env = {**ENVIRONMENT, "PATH": f"{builder.parent}{os.pathsep}{os.environ['PATH']}"}
+    flags: Command = ["--release", "--zig", "--compatibility", "manylinux_2_28", "--out", folder]
+    built = attempt([builder, "-m", "maturin", "build", *flags], env, source)
+    wheel = next(folder.glob("htscope-*manylinux_2_28_*.whl"), None)
+    if built.status != 0 or wheel is None:
+        raise ToolError(f"the build made no manylinux_2_28 wheel:\n{built.tail()}")
+    shutil.rmtree(source)
+    python, user = fetch.python_on_old_glibc(), folder / "user"
+    glibc = run([*python, "-c", "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))"]).strip()
+    if glibc != "glibc 2.28":
+        raise ToolError(f"the old Python runs on {glibc}")
+    run([*python, "-m", "pip", "install", "--target", user, f"{wheel}[zarr]"], ENVIRONMENT)
+    python = ["env", f"PYTHONPATH={user}", *python]
+    for script in (WRITE_ZARR, READ_ZARR):
+        run([*python, "-c", script, folder / "array.zarr"])
+    decoded = _profiled_decode(folder, [*python, "-c", DECODE_IN_PYTHON])
+    return f"{_require_no_corpus_file(wheel)}; on {glibc}, Zarr found the codec; {decoded}"
+
+
+def _c_library(folder: Path) -> str:
+    source, prefix, program = _clone(folder), folder / "user", folder / "decode"
+    run([source / "bindings/c/install", prefix], ENVIRONMENT)
+    example = shutil.copy(source / "examples/c/decode.c", folder)
+    shutil.rmtree(source)
+    ask = ["pkg-config", "--cflags", "--libs", "htscope"]
+    flags = run(ask, {"PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}).split()
+    run(["cc", example, *flags, f"-Wl,-rpath,{prefix}/lib", "-o", program])
+    return _profiled_decode(folder, [program])
+
+
 def _cargo_install(folder: Path, *what: str | Path) -> str:
     run(["cargo", "install", "--root", folder / "user", *what], ENVIRONMENT)
     shutil.rmtree(folder / "source")
@@ -116,6 +158,8 @@ WAYS: dict[str, Callable[[Path], str]] = {
     "pip-sdist": lambda folder: _python_package(folder, "sdist", "htscope-*.tar.gz"),
     "pip-path": lambda folder: _pip_install(folder, _clone(folder)),
     "pip-git": lambda folder: _pip_install(folder, f"git+{_clone(folder).as_uri()}"),
+    "pip-manylinux": _manylinux_wheel,
+    "c-library": _c_library,
 }
 
 
