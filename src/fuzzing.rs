@@ -1,4 +1,5 @@
-//! What the targets in `fuzz/` run. Each takes any bytes as a file, and panics only on a fault of ours.
+//! The entry points of the fuzz targets in `fuzz/`. Each treats arbitrary bytes as a file, and panics
+//! only if htscope has a bug.
 
 use std::cell::RefCell;
 
@@ -48,7 +49,7 @@ pub fn markers(file: &[u8]) {
     }
 }
 
-/// Plans a part and then the whole from one kept index, and decodes nothing.
+/// Plans a region and then the whole image from the same cached index, without decoding anything.
 pub fn packets(file: &[u8]) {
     let input = Input::from(file);
     let Ok(stream) = FileIndex::keeping(input).and_then(|index| index.stream(input, None)) else {
@@ -158,8 +159,8 @@ impl ReadRanges for InRanges {
     }
 }
 
-/// Decodes to pixels. What decodes strictly must be the same when a partial image is allowed, and
-/// reading by range must change nothing but the memory that it takes.
+/// Decodes to pixels. A file that decodes in strict mode must give the same image when partial images
+/// are allowed. Reading by range must give the same result too, unless it exceeds the memory budget.
 fn blocks(file: &[u8], left_out: BlockCoder) {
     thread_local! {
         static DECODERS: RefCell<[Decoder; 2]> = RefCell::new([false, true].map(|partial| {

@@ -1,4 +1,4 @@
-//! What the project's own benches need from inside. No compatibility promise covers it.
+//! Internals that the project's own benches need. No compatibility promise covers them.
 
 use std::hint::black_box;
 use std::sync::atomic::Ordering;
@@ -20,14 +20,15 @@ pub fn hooks_passed() -> [u64; 4] {
     profile::HOOKS_PASSED.get()
 }
 
-/// Passes what a call passes once while profiling is off.
+/// Runs the profiling hooks that every call passes once, as they run while profiling is off.
 pub fn pass_idle_call() {
     let _call = black_box(Announcement::of_call("decode"));
     let _stage = black_box(profile::JobSpan::in_current_job(profile::JobStage::Codec));
     black_box(Recorder::start(profile::profile_is_on()));
 }
 
-/// For each kind that [`hooks_passed`] counts, a function that passes so many idle ones.
+/// For each kind of hook that [`hooks_passed`] counts, a function that runs that hook a given number of
+/// times with profiling off.
 pub const IDLE_HOOKS: [fn(u32); 4] = [pass_stages, pass_regions, pass_tasks, pass_laps];
 
 fn pass_stages(count: u32) {

@@ -4,28 +4,30 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::{Error, ErrorKind, Remedy, Result, Setting};
 
-/// The memory budget of a codec whose options name none: 8 GiB.
+/// The memory budget of a codec whose options do not set one: 8 GiB.
 pub const DEFAULT_MAX_MEMORY: u64 = 8 << 30;
 
-/// The standard allows no more.
 /// The standard allows 38 bits, which no picture format or array type would hold.
 pub const MAX_BIT_DEPTH: u8 = 32;
 pub const MAX_COMPONENTS: usize = 16384;
 pub const MAX_TILES: u64 = 65535;
 
-/// Real profiles stay far below this, and a file that is read by range holds its own in memory.
+/// Real profiles stay far below this. A limit is needed because the profile is held in memory even when
+/// the file is read by range.
 pub const MAX_ICC_PROFILE_BYTES: usize = 128 << 20;
 
 /// Summed over an image's tiles and components.
 const MAX_RESOLUTIONS: u64 = 1 << 22;
 const MAX_PRECINCTS: u64 = 1 << 22;
 const MAX_BLOCKS: u64 = 1 << 25;
-/// Each layer's packets can visit every block, and each progression every packet.
+/// Bounds the work of reading packet headers. Each layer's packets can visit every block, and each
+/// progression can visit every packet.
 const MAX_VISITS: u64 = 1 << 29;
-/// Each progression also sorts the precincts.
+/// Each progression also sorts the precincts, which counts as this many visits for each precinct.
 const VISITS_PER_SORT: u64 = 16;
 
-/// Upper bounds on what the index, the plan and the job tables hold for each of these.
+/// Upper bounds on the memory that the index, the plan and the job tables need for each resolution,
+/// precinct and block.
 pub const BYTES_PER_RESOLUTION: u64 = 1024;
 const BYTES_PER_PRECINCT: u64 = 48;
 pub const BYTES_PER_BLOCK: u64 = 128;

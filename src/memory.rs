@@ -11,12 +11,13 @@ use bytemuck::Zeroable;
 
 use crate::error::{Error, Remedy, Result, Setting};
 
-/// What is left for small allocations, and for scratch memory of a fixed size.
+/// The memory that is kept free for small allocations and for scratch memory of a fixed size.
 const HEADROOM: u64 = 6 << 20;
 const HEADROOM_PER_THREAD: u64 = 2 << 20;
-/// A thread looks at the caps only once it has asked for this much, which the headroom covers.
+/// A thread checks the process's memory caps only after it has asked for this many bytes. The headroom
+/// covers what it allocates between checks.
 const BYTES_BETWEEN_CHECKS: u64 = 512 << 10;
-/// A process with no cap on its memory is not refused less than this.
+/// In a process without a memory cap, a request for less than this passes without a trial allocation.
 const LEAST_DOUBTFUL_BYTES: u64 = 64 << 20;
 /// glibc reserves this much address space for each thread's heap, and briefly twice as much.
 const HEAP_PER_THREAD: u64 = 64 << 20;
@@ -37,10 +38,11 @@ pub fn memory_under_caps() -> Option<u64> {
 
 /// Fails unless the system could give this many bytes now, and still serve small allocations.
 ///
-/// The codecs check their own allocations. This is for a caller that is about to make a large one,
-/// or to call a library that does. The error [is a shortage](Error::is_out_of_memory).
+/// The codecs check their own allocations. This is for a caller that is about to make a large one, or
+/// to call a library that does. On failure, [`Error::is_out_of_memory`] is true.
 pub fn check_memory_available(bytes: u64) -> Result<()> {
-    // Under a cap, a trial allocation could make another thread's fail, so the room is calculated.
+    // Under a cap, a trial allocation could make another thread's allocation fail, so the free memory
+    // is calculated instead.
     let is_available = match caps::room() {
         Some(room) => bytes.saturating_add(CLAIMED.load(SeqCst)).saturating_add(headroom()) <= room,
         None => bytes < LEAST_DOUBTFUL_BYTES || can_allocate(bytes),
@@ -48,7 +50,8 @@ pub fn check_memory_available(bytes: u64) -> Result<()> {
     if is_available { Ok(()) } else { Err(shortage(bytes)) }
 }
 
-/// Goes before ordinary allocations that take at most `bytes` together. It is cheap if they are few.
+/// Call this before making ordinary allocations of at most `bytes` in total. It is cheap when `bytes`
+/// is small.
 #[inline]
 pub fn expect(bytes: u64) -> Result<()> {
     if is_check_due(bytes) { check_memory_available(bytes) } else { Ok(()) }
@@ -101,15 +104,16 @@ pub fn collect<T>(items: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
     items.try_for_each(|item| push(&mut list, item)).map(|()| list)
 }
 
-/// Starts a thread that the work can do without, and returns whether the system allowed it. Under a
-/// cap, such threads take at most half of the room.
+/// Starts an optional thread, and returns whether it started. Under a memory cap, such threads take at
+/// most half of the memory that is left.
 pub fn start_spare_thread(name: String, work: impl FnOnce() + Send + 'static) -> bool {
     let builder = std::thread::Builder::new().name(name);
     let has_started = match caps::room() {
         None => builder.spawn(work).is_ok(),
         Some(room) if room < (STARTED_THREADS.load(SeqCst) + 3) * HEAP_PER_THREAD => false,
         Some(_) => {
-            // The thread takes its heap with its first allocation, which later checks have to see.
+            // A thread reserves its heap on its first allocation. Wait for that, so that later checks
+            // count the heap.
             let (has_allocated, first_allocation) = mpsc::channel();
             let outcome = builder.spawn(move || {
                 let _ = has_allocated.send(Box::new(0u8));
@@ -127,7 +131,8 @@ fn grow<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
     let more = more.max(list.capacity() - list.len() + list.capacity() / 2);
     // The allocator may have to copy the list, so all of its new size has to be free.
     allocate::<T, _>(list.len().saturating_add(more), || list.try_reserve_exact(more).ok())?;
-    // A list that grows by steps gets no advice: that splits its mapping, and each step would copy.
+    // A list that grows in small steps does not ask for huge pages. `madvise` would split its mapping,
+    // and each later step would then have to copy the list.
     if list.capacity() / 2 > list.len() {
         ask_for_huge_pages(list);
     }
@@ -156,7 +161,8 @@ fn allocate<T, R>(count: usize, attempt: impl FnOnce() -> Option<R>) -> Result<R
         None => attempt(),
         Some(room) if bytes > room => None,
         Some(_) => {
-            // Another thread's claim is seen either here or, once it is allocated, in the room.
+            // Another thread's allocation is always counted: in `CLAIMED` before it is made, and by
+            // `caps::room` afterwards.
             let claimed = CLAIMED.fetch_add(bytes, SeqCst) + bytes;
             let fits = caps::room().is_none_or(|room| claimed + headroom() <= room);
             let outcome = fits.then(attempt).flatten();
@@ -189,7 +195,8 @@ fn can_allocate(bytes: u64) -> bool {
 
 #[cold]
 fn shortage(bytes: u64) -> Error {
-    // The thread may go on to other images, which must not use up the headroom unchecked.
+    // Make this thread's next allocation check the caps. The thread may go on to other images, which
+    // must not use up the headroom unchecked.
     UNCHECKED_BYTES.set(BYTES_BETWEEN_CHECKS);
     let needed = bytes.saturating_add(headroom());
     let cause = format!("the work needs another {needed} bytes, more than the system can give");
@@ -206,10 +213,11 @@ mod caps {
 
     use rustix::process::{Resource, getrlimit};
 
-    /// Each cap, with the field of `/proc/self/statm` that counts the pages under it.
+    /// Each cap, with the field of `/proc/self/statm` that counts the pages it limits.
     const CAPS: [(Resource, usize); 2] = [(Resource::As, 0), (Resource::Data, 5)];
 
-    /// A program can set its caps at any time. Nothing here allocates.
+    /// Reads the caps on every call, since a program can change them at any time. Nothing here
+    /// allocates.
     pub fn room() -> Option<u64> {
         let room = |(resource, field)| {
             let cap = getrlimit(resource).current?;

@@ -7,35 +7,37 @@ use crate::error::{ErrorKind, Result};
 use crate::image::{Image, PixelFormat};
 use crate::plan::{FileIndex, wanted_area};
 
-/// A band's pixels take this part of the budget. Its coded bytes and its index need room too.
+/// A band's pixels may take the budget divided by this. Its coded bytes and its index need room too.
 const BANDS_IN_BUDGET: u64 = 4;
-/// A GPU also holds every coefficient.
+/// The divisor on a GPU, which also holds every coefficient.
 const BANDS_IN_GPU_BUDGET: u64 = 16;
-/// What a file that is read by range keeps meanwhile takes this part.
+/// While bands are decoded, the cache of a file that is read by range may take the budget divided by
+/// this.
 const CACHES_IN_BUDGET: u64 = 8;
-/// A taller band is no faster, unless it spares decoding a row of tiles in several goes.
+/// A band larger than this is no faster, unless it avoids decoding one row of tiles in several parts.
 const AMPLE_BYTES: u64 = 256 << 20;
 
-/// The bands of an image from the top down, from [`Decoder::bands`]. It ends after an error.
+/// An iterator over the bands of an image from the top down, made by [`Decoder::bands`]. It ends after
+/// an error.
 ///
-/// Each is the whole width of what was asked for. Subsampled components start anew in each, so
-/// [`Picture`](crate::Picture)s of the bands make up the picture of the whole.
+/// Each band has the full width of the request. Each also starts on a row of every subsampled
+/// component, so the [`Picture`](crate::Picture)s of the bands join up to the picture of the whole.
 pub struct Bands<'a> {
     decoder: &'a mut Decoder,
     request: Request<'a>,
-    /// Its own, so that it can forget the tiles that are done.
+    /// A separate index, so that finished tiles can be dropped from it.
     index: FileIndex,
     format: PixelFormat,
-    /// What is still to come, on the reference grid.
+    /// The area that is still to be decoded, on the reference grid.
     rest: Rect,
-    /// The height to aim for, on that grid.
+    /// The band height to aim for, on the reference grid.
     rows: u64,
 }
 
 impl Decoder {
     /// Decodes a request band by band, each within the memory budget.
     ///
-    /// The file has to be read [by range](crate::ByRange) if it is too large for memory as well.
+    /// If the file itself is also too large for memory, read it [by range](crate::ByRange).
     ///
     /// ```
     /// use htscope::{Decoder, DecoderOptions};
@@ -70,7 +72,7 @@ impl Decoder {
 }
 
 impl Bands<'_> {
-    /// That of all bands together.
+    /// The format of the whole result: all bands together.
     pub fn format(&self) -> &PixelFormat {
         &self.format
     }
@@ -107,7 +109,7 @@ impl Bands<'_> {
     }
 }
 
-/// It stops growing where it passes any image's height.
+/// The result is capped at 2³¹, which is beyond any real image's height.
 fn least_common_multiple(first: u64, second: u64) -> u64 {
     let multiple = (1..=second).map(|times| first * times).find(|it| it % second == 0);
     multiple.unwrap_or(first).min(1 << 31)

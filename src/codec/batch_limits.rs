@@ -42,7 +42,7 @@ impl BatchLimits {
         }
     }
 
-    /// The most that the images of a batch take together, unless it has only one.
+    /// The most bytes that the images of a batch may take together. A batch of one image can exceed it.
     pub fn max_bytes(&self) -> u64 {
         self.bytes
     }
@@ -52,8 +52,8 @@ impl BatchLimits {
         count <= self.count && bytes <= self.bytes
     }
 
-    /// Takes items with their sizes, lazily and in order. One that is over the limit gets a batch of
-    /// its own.
+    /// Groups `(item, size)` pairs into batches, lazily and in order. An item that is over the byte
+    /// limit gets a batch of its own.
     pub fn group<T>(
         self,
         items: impl IntoIterator<Item = (T, u64)>,

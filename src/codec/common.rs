@@ -42,7 +42,7 @@ pub struct Calls {
     pub workers: Workers,
     pub cancellation: Option<Cancellation>,
     pub profile: bool,
-    /// How many more calls like the next are to be expected.
+    /// How many similar calls are expected to follow the next one.
     pub later: u64,
     /// How long the next call has waited for the codec.
     pub queued: Option<Duration>,
@@ -58,7 +58,7 @@ impl Common {
         Cpu { threads: calls.workers.count(), max_memory, unfused, refine: false }
     }
 
-    /// Starts a GPU if it was asked for by name.
+    /// Makes a decoder's back ends. The GPU starts now if the options ask for CUDA or wgpu explicitly.
     pub fn decoding_fleet(&self, cpu: Cpu) -> Result<Fleet<dyn DecodeLane>> {
         let settings = self.gpu_settings(&cpu);
         match self.backend {
@@ -67,7 +67,8 @@ impl Common {
         }
     }
 
-    /// The same for the `work` that wgpu does not do.
+    /// Like [`decoding_fleet`](Self::decoding_fleet), for encoding and transcoding, which wgpu cannot
+    /// do. `work` names the operation in that error.
     pub fn fleet<L: Lane + ?Sized>(&self, cpu: Cpu, work: &str) -> Result<Fleet<L>>
     where
         Cpu: backend::Backend<L>,
@@ -127,20 +128,23 @@ impl Calls {
     }
 }
 
-/// Tells other tools and the caller's job of a blocking call, until the result is dropped.
+/// Reports a blocking call to NVTX, `tracing` and the caller's job profile, until the result is
+/// dropped.
 pub fn begin_call(path: &str) -> (Announcement, JobSpan) {
     (Announcement::of_call(path), JobSpan::in_current_job(JobStage::Codec))
 }
 
-/// For an encode or a transcode.
+/// The back end to report for an encode or a transcode, where the GPU is always CUDA.
 pub fn ran_on(route: Route) -> RanOn {
     if route.on_gpu { RanOn::Cuda } else { RanOn::Cpu }
 }
 
-/// The methods of a codec that has the field `calls`, and its fleet at the given path.
+/// Defines the methods that all codecs share. The codec needs a field `calls`, and the argument is the
+/// path to its fleet.
 macro_rules! common_methods {
     ($($fleet:ident).+) => {
-        /// Lets `cancellation` end later calls, and the batches of streams that are made later.
+        /// Sets the cancellation for later calls, and for the batches of streams that are made later.
+        /// `None` removes it.
         pub fn set_cancellation(&mut self, cancellation: Option<$crate::Cancellation>) {
             self.calls.cancellation = cancellation;
         }
@@ -150,21 +154,21 @@ macro_rules! common_methods {
             self.calls.profile = profile;
         }
 
-        /// Says how long the next call has waited for this codec, as a thread does that shares it
-        /// behind a lock. That is the call's `queue_us`.
+        /// Records how long the caller waited for this codec before the next call, for example on a
+        /// lock that threads share it through. The call reports this time as `queue_us`.
         pub fn note_queue_time(&mut self, waited: std::time::Duration) {
             self.calls.queued = Some(waited);
         }
 
-        /// Says that this many more calls like it follow each later call, until this is said again.
-        /// [`Backend::Auto`](crate::Backend) then weighs the cost of starting CUDA against all of
-        /// them.
+        /// Tells the codec to assume that `calls` similar calls will follow each call from now on.
+        /// [`Backend::Auto`](crate::Backend) then weighs the cost of starting CUDA against the work of
+        /// all those calls. The number holds until it is set again.
         pub fn expect_later_calls(&mut self, calls: usize) {
             self.calls.later = calls as u64;
         }
 
-        /// Those of several GPUs that have failed, each with its error. The others have taken over
-        /// their work.
+        /// For a codec with several GPUs, the ones that have failed, each with its error. The remaining
+        /// GPUs have taken over their work.
         pub fn failed_devices(&self) -> Vec<(usize, $crate::Error)> {
             self.$($fleet).+.failed_devices()
         }
@@ -181,25 +185,25 @@ macro_rules! common_setters {
             self.devices(&[device])
         }
 
-        /// Several GPUs, which share the images of each call. If one fails after it has started, the others take over
-        /// all of its images but those in the caller's own memory on it.
+        /// Several GPUs, which share the images of each call. If a GPU fails after it has started, the
+        /// others take over its images, except for images in the caller's own memory on that GPU.
         pub fn devices(mut self, devices: &[usize]) -> Self {
             self.common.devices = devices.to_vec();
             self
         }
 
         common_setters! {
-            /// [`Backend::Auto`](crate::Backend::Auto) by default.
+            /// Where the work runs. [`Backend::Auto`](crate::Backend::Auto) by default.
             backend: $crate::Backend;
             /// The most threads to use, the caller's included. 0, the default, is one for each
             /// processor.
             threads: usize;
             /// The bytes that one image and its working memory may take. 8 GiB by default.
             max_memory: u64;
-            /// Keeps a report of each call, whatever the environment says.
+            /// Keeps a report of each call, even if no environment variable turns profiling on.
             profile: bool;
-            /// Runs each stage on its own, so that each has its own time. Slower, with the same
-            /// output.
+            /// Runs each stage separately, so that each can be timed. This is slower, and gives the
+            /// same output.
             unfused: bool;
         }
     };

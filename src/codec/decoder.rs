@@ -21,7 +21,7 @@ pub(super) const BATCH: &str = "decode_batch";
 
 /// Decodes HTJ2K and JPEG 2000 images. It keeps its memory between calls, so reuse it.
 ///
-/// In a batch the images share their launches, and each succeeds or fails alone.
+/// The images of a batch share GPU launches, but each succeeds or fails independently.
 ///
 /// ```
 /// use htscope::{Decoder, DecoderOptions};
@@ -42,13 +42,13 @@ pub struct Decoder {
     warnings: Vec<(usize, Warning)>,
 }
 
-// What it shares with other threads is behind locks, and a lane is reset before each group.
+// State shared with other threads is behind locks, and a lane is reset before each group.
 impl std::panic::UnwindSafe for Decoder {}
 impl std::panic::RefUnwindSafe for Decoder {}
 
 impl Decoder {
-    /// With [`Backend::Cuda`](crate::Backend::Cuda) or [`Backend::Wgpu`](crate::Backend::Wgpu),
-    /// this starts the GPU, and fails if there is none.
+    /// Creates a decoder. With [`Backend::Cuda`](crate::Backend::Cuda) or
+    /// [`Backend::Wgpu`](crate::Backend::Wgpu), this starts the GPU, and fails if there is none.
     pub fn new(options: DecoderOptions) -> Result<Self> {
         let (common, settings) = (&options.common, options.settings());
         let calls = common.calls();
@@ -132,7 +132,8 @@ impl Decoder {
         DecodeStream::new(&self.engine, &self.calls, depth, || Destination::NewOnHost, host_image)
     }
 
-    /// A stream that leaves the images on the GPU. Small images need a depth of about 16.
+    /// A stream that leaves the images on the GPU. At most `depth` batches are pending. Small images
+    /// need a depth of about 16.
     pub fn stream_to_device(&self, depth: usize) -> DecodeStream<DeviceImage> {
         DecodeStream::new(
             &self.engine,
@@ -143,7 +144,7 @@ impl Decoder {
         )
     }
 
-    /// The shape that decoding would give, from the main header alone.
+    /// The format that decoding the request would give. Only headers are read.
     pub fn format_of<'a>(&self, request: impl Into<Request<'a>>) -> Result<PixelFormat> {
         self.engine.settings.format_of(request.into())
     }
@@ -153,8 +154,8 @@ impl Decoder {
         self.upload_batch(vec![image]).remove(0)
     }
 
-    /// Memory on the decoder's first GPU, to [decode into](Self::decode_batch_into_device) part by
-    /// part. Until then it holds anything.
+    /// Allocates an image on the decoder's first GPU, to [decode into](Self::decode_batch_into_device)
+    /// part by part. Its contents are undefined until they are written.
     pub fn new_device_image(&mut self, format: &PixelFormat) -> Result<DeviceImage> {
         check_format(format)?;
         self.start_for_uploads()?;
@@ -190,12 +191,13 @@ impl Decoder {
         self.engine.settings.layout
     }
 
-    /// For work between its calls, with the same threads and cancellation.
+    /// The decoder's threads and cancellation, for work that is done between its calls.
     pub(crate) fn workers(&self) -> Workers {
         self.calls.workers.for_call(self.calls.cancellation.clone())
     }
 
-    /// Takes back an image's memory for later calls, which spares them the cost of fresh pages.
+    /// Gives an image's memory back to the decoder. Later calls reuse it, and avoid the cost of fresh
+    /// pages.
     pub fn recycle(&mut self, image: Image) {
         lock(&self.engine.spare).recycle(image);
     }
@@ -211,8 +213,9 @@ impl Decoder {
         &self.losses
     }
 
-    /// The [warnings](Image::warnings) of the last call's images, each after the place of its
-    /// request in the batch. Images that were decoded into the caller's memory have them only here.
+    /// The [warnings](Image::warnings) of the last call's images, each paired with the index of its
+    /// request in the batch. For images that were decoded into the caller's memory, this is the only
+    /// way to get them.
     pub fn warnings(&self) -> &[(usize, Warning)] {
         &self.warnings
     }

@@ -16,7 +16,7 @@ pub(super) const BATCH: &str = "encode_batch";
 
 /// Encodes HTJ2K images. It keeps its memory between calls, so reuse it.
 ///
-/// In a batch the images share their launches, and each succeeds or fails alone.
+/// The images of a batch share GPU launches, but each succeeds or fails independently.
 ///
 /// ```
 /// use htscope::{Decoder, DecoderOptions, Encoder, EncoderOptions, Layout, PixelFormat, Pixels};
@@ -36,13 +36,13 @@ pub struct Encoder {
     report: Option<EncodeReport>,
 }
 
-// What it shares with other threads is behind locks, and a lane is reset before each group.
+// State shared with other threads is behind locks, and a lane is reset before each group.
 impl std::panic::UnwindSafe for Encoder {}
 impl std::panic::RefUnwindSafe for Encoder {}
 
 impl Encoder {
-    /// Refuses impossible options. With [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA,
-    /// and fails if there is no GPU.
+    /// Creates an encoder, or fails if the options are invalid. With
+    /// [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA, and fails if there is no GPU.
     pub fn new(options: EncoderOptions) -> Result<Self> {
         let (common, settings) = (&options.common, options.settings()?);
         let calls = common.calls();
@@ -56,7 +56,7 @@ impl Encoder {
         self.run(SINGLE, vec![pixels.into()]).remove(0)
     }
 
-    /// Encodes images.
+    /// Encodes a batch of images, and returns a result for each in order.
     pub fn encode_batch<'a>(
         &mut self,
         images: impl IntoIterator<Item = impl Into<Pixels<'a>>>,
@@ -64,7 +64,8 @@ impl Encoder {
         self.run(BATCH, images.into_iter().map(Into::into).collect())
     }
 
-    /// A stream with at most `depth` batches pending. Small images need a depth of about 16.
+    /// A stream that encodes in the background, with at most `depth` batches pending. Small images need
+    /// a depth of about 16.
     pub fn stream(&self, depth: usize) -> EncodeStream {
         EncodeStream::new(&self.engine, &self.calls, depth)
     }

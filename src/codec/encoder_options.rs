@@ -14,15 +14,16 @@ use crate::plan::{Structure, asked_style, encoding_memory, require};
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Rate {
-    /// Every sample, exactly.
+    /// Keeps every sample exactly.
     #[default]
     Lossless,
     /// A quantisation step from 0.00001 to 0.5, as a fraction of the samples' range. Each subband
     /// divides it by its synthesis norm, as in OpenJPH.
     Step(f64),
-    /// 1 to 100, with visual weighting: the JPEG committee's Qfactor.
+    /// A quality from 1 to 100, with visual weighting: the JPEG committee's Qfactor.
     Quality(u8),
-    /// At most this many bits of the whole file for each pixel. Lossless if that fits.
+    /// A target size: the whole file has at most this many bits for each pixel. The image is coded
+    /// losslessly if that fits.
     BitsPerPixel(f64),
 }
 
@@ -77,46 +78,52 @@ impl EncoderOptions {
     common_setters!();
 
     setters! {
-        /// [`Rate::Lossless`] by default.
+        /// How much of the image is kept. [`Rate::Lossless`] by default.
         rate: Rate;
-        /// Gives SigProp and MagRef passes to every block of two or more bit-planes. Needs a step
-        /// or a quality, and runs on the CPU.
+        /// Adds SigProp and MagRef passes to every block of two or more bit-planes. Needs
+        /// [`Rate::Step`] or [`Rate::Quality`].
         refine: bool;
-        /// Meets a [`Rate::BitsPerPixel`] with the 9/7 wavelet even where lossless coding would fit,
-        /// so that all frames of a sequence have one wavelet.
+        /// Meets a [`Rate::BitsPerPixel`] with the 9/7 wavelet even where lossless coding would fit, so
+        /// that all frames of a sequence use the same wavelet.
         irreversible: bool;
         /// [`ContainerKind::Codestream`], the default, or [`ContainerKind::Jph`].
         container: ContainerKind;
         /// Wavelet levels, up to 32. 5 by default.
         levels: u8;
-        /// [`PacketOrder::Rpcl`] by default.
+        /// The order of the packets. [`PacketOrder::Rpcl`] by default.
         order: PacketOrder;
         /// Lists the tiles' lengths in the main header, so that readers can skip tiles.
         tlm: bool;
         /// Lists the packets' lengths in each tile's header, so that readers can skip packets.
         plt: bool;
-        /// Codes the first three components as luma and chroma if they are alike. On by default.
+        /// Codes the first three components as luma and chroma if they have the same sample type and
+        /// subsampling. On by default.
         colour_transform: bool;
     }
 
-    /// Powers of two from 4 to 1024, with at most 4096 samples together. 64×64 by default.
+    /// The size of a code-block. Each side is a power of two from 4 to 1024, and a block has at most
+    /// 4096 samples. 64×64 by default.
     pub fn block_size(self, width: u32, height: u32) -> Self {
         Self { block_size: [width, height], ..self }
     }
 
-    /// By default the image is one tile.
+    /// Divides the image into tiles of this size. By default the image is one tile.
     pub fn tile_size(self, width: u32, height: u32) -> Self {
         Self { tile_size: Some([width, height]), ..self }
     }
 
-    /// A width and height for each resolution from the lowest; the last holds for the rest.
-    /// Powers of two up to 32,768, which is the default.
+    /// The precinct width and height for each resolution, starting with the lowest. The last pair also
+    /// applies to any remaining resolutions. Sides are powers of two up to 32,768, which is the
+    /// default.
     pub fn precincts(self, sizes: &[[u32; 2]]) -> Self {
         Self { precincts: sizes.to_vec(), ..self }
     }
 
-    /// The memory that encoding an image takes beside its pixels and twice the size of its file. It
-    /// fails if this and the pixels are over the budget, so a caller can refuse an image unread.
+    /// The working memory for encoding an image of this format. Encoding also needs the pixels, and
+    /// twice the size of the output file.
+    ///
+    /// Fails if the working memory and the pixels together exceed the budget, so a caller can refuse an
+    /// image before reading it.
     pub fn working_memory(&self, format: &PixelFormat) -> Result<u64> {
         let EncodeSettings { structure, quantiser, .. } = self.settings()?;
         let bytes = encoding_memory(format, structure.style.levels, quantiser.goal());
@@ -124,7 +131,7 @@ impl EncoderOptions {
             .map(|()| bytes)
     }
 
-    /// Refuses what is impossible.
+    /// Checks the options, and converts them to the engine's settings.
     pub(super) fn settings(&self) -> Result<EncodeSettings> {
         self.check_rate()?;
         let style = asked_style(self.levels, self.block_size, &self.precincts)?;

@@ -9,8 +9,9 @@ use crate::image::Component;
 use crate::io::Input;
 use crate::plan::FileIndex;
 
-/// A file's structure. The coding parameters are those of the first component in the main header;
-/// other components and tiles can override them. Of several frames, the first is described.
+/// A file's structure. The coding parameters are those of the first component in the main header; other
+/// components and tiles can override them. In a file with several frames, this describes the first
+/// unless another was asked for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImageInfo {
@@ -18,13 +19,13 @@ pub struct ImageInfo {
     pub container: ContainerKind,
     /// The UID of a DICOM file's transfer syntax.
     pub transfer_syntax: Option<String>,
-    /// 1, unless the file is DICOM.
+    /// The number of frames: 1, unless the file is DICOM.
     pub frames: u32,
     /// Pixels in a row.
     pub width: u32,
     /// Rows of pixels.
     pub height: u32,
-    /// The top left pixel on the reference grid.
+    /// The position of the top left pixel on the reference grid.
     pub origin: [u32; 2],
     /// The codestream's components.
     pub components: Vec<Component>,
@@ -60,7 +61,7 @@ pub struct ImageInfo {
 pub struct Contents {
     /// The names of its boxes, in order, as in `jp2h`, `jp2h/colr` and `uuid (XMP)`.
     pub boxes: Vec<String>,
-    /// The profile that the codestream claims to keep to, in words.
+    /// The profile that the codestream claims to conform to, as text.
     pub profile: String,
     /// The length of its ICC profile, if it has one.
     pub icc_profile_bytes: Option<u64>,
@@ -110,7 +111,7 @@ pub fn describe(file: Input, index: &FileIndex, frame: u32) -> Result<ImageInfo>
     })
 }
 
-/// Encoders write UTF-8 as often as the standard's Latin alphabet.
+/// The standard specifies a Latin character set, but encoders write UTF-8 just as often.
 fn comment_text(bytes: &[u8]) -> String {
     let latin = |_| bytes.iter().copied().map(char::from).collect();
     let text: String = std::str::from_utf8(bytes).map_or_else(latin, str::to_owned);

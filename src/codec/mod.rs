@@ -1,4 +1,4 @@
-//! The library's front: the decoder, the encoder, the transcoder, and their options.
+//! The library's main API: the decoder, the encoder, the transcoder, and their options.
 
 mod bands;
 mod batch_limits;

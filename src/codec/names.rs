@@ -1,4 +1,4 @@
-//! The names by which people choose an option's value, the same in every front.
+//! The names of option values, which are the same in the command and in every binding.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,10 +11,10 @@ use crate::error::Error;
 macro_rules! names {
     ($($kind:ident, $what:literal: $($variant:ident $name:literal),+;)+) => {$(
         impl $kind {
-            /// Every value, for a front to list. Each is displayed as, and parsed from, its name.
+            /// Every value, for listing the choices. Each is displayed as its name, and parsed from it.
             pub const ALL: &'static [Self] = &[$(Self::$variant),+];
 
-            /// The name that flags and keyword arguments give it.
+            /// The name of this value in command-line flags and keyword arguments.
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)+

@@ -9,16 +9,18 @@ use crate::picture::AsTheFileSays;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// On the GPU if the pixels are or stay there, or if the request is large enough to repay
-    /// starting CUDA and copying them back. The report's `route_reason` says which.
+    /// On the GPU if the pixels come from device memory or are to stay there, or if the request is
+    /// large enough to repay starting CUDA and copying the pixels. Otherwise on the CPU. The report's
+    /// `route_reason` gives the reason for the choice.
     #[default]
     Auto,
     /// On the processor.
     Cpu,
-    /// On an NVIDIA GPU, or not at all.
+    /// On an NVIDIA GPU. There is no fallback to the CPU.
     Cuda,
-    /// On any GPU, through Vulkan, Metal or Direct3D 12. It only decodes, and only HT code-blocks.
-    /// It needs the `wgpu` feature, and [`Auto`](Self::Auto) never chooses it.
+    /// On any GPU, through Vulkan, Metal or Direct3D 12. It only decodes, and only HT code-blocks with
+    /// integer samples of up to 16 bits. It needs the `wgpu` feature, and [`Auto`](Self::Auto) never
+    /// chooses it.
     Wgpu,
 }
 
@@ -46,20 +48,21 @@ impl Default for DecoderOptions {
 impl DecoderOptions {
     common_setters!();
 
-    /// [`Layout::Planar`] by default.
+    /// The order of the decoded samples in memory. [`Layout::Planar`] by default.
     pub fn layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
     }
 
-    /// Decodes what there is of a cut or damaged file, if its main header is whole. An image can
-    /// then be incomplete although its result is `Ok`: see [`losses`](crate::Decoder::losses).
+    /// Decodes as much as possible of a truncated or damaged file, if its main header is whole. An
+    /// image can then be incomplete although its result is `Ok`: see
+    /// [`losses`](crate::Decoder::losses).
     pub fn allow_partial(self, allow_partial: bool) -> Self {
         Self { allow_partial, ..self }
     }
 
     /// Gives each image as its [`Picture`](crate::Picture): with the file's palette, channel order,
-    /// upsampling and colours applied. One that needs any of that is converted on the host, also on its
-    /// way to a GPU's memory.
+    /// upsampling and colours applied. An image that needs any of these steps is converted on the host,
+    /// even if its destination is GPU memory.
     pub fn picture(self, picture: bool) -> Self {
         Self { picture, ..self }
     }

@@ -1,24 +1,26 @@
-//! What the first bytes of a file say that it is.
+//! Identifies a file's format from its first bytes.
 
 use crate::container::{self, ContainerKind};
 
-/// The start of a file, to sort the files of a folder without reading them.
-/// [`FileOptions::START_BYTES`](crate::FileOptions::START_BYTES) of it are enough.
+/// The first bytes of a file, for classifying files without reading them in full.
+/// [`FileOptions::START_BYTES`](crate::FileOptions::START_BYTES) bytes are enough.
 #[derive(Debug, Clone, Copy)]
 pub struct Signature<'a>(&'a [u8]);
 
 impl<'a> Signature<'a> {
-    /// `start` can be any beginning of the file, or all of it.
+    /// Wraps the start of a file. `start` can have any length, up to the whole file.
     pub fn of(start: &'a [u8]) -> Self {
         Self(start)
     }
 
-    /// False if the file is sure to hold no JPEG 2000, as a DICOM file of another transfer syntax is.
+    /// False if the file certainly holds no JPEG 2000, such as a DICOM file with another transfer
+    /// syntax.
     pub fn could_be_jpeg2000(self) -> bool {
         container::could_be_jpeg2000(self.0)
     }
 
-    /// What would hold the codestream. JP2 and JPX share their signature with JPH, and count as that.
+    /// The container that the signature indicates. JP2 and JPX have the same signature as JPH, and are
+    /// reported as JPH.
     pub fn container(self) -> Option<ContainerKind> {
         container::kind_by_signature(self.0)
     }

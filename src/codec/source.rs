@@ -13,9 +13,9 @@ use crate::plan::FileIndex;
 
 /// An opened file, to ask for many regions, resolutions or frames of it.
 ///
-/// It reads headers only as requests need them, and each once. `B` holds the file's bytes. If it is
-/// a memory map or a [`ByRange`](crate::ByRange), the rest of the file is never read. Threads and
-/// decoders can share a source.
+/// Each header is read once, when a request first needs it. `B` holds the file's bytes. With a memory
+/// map or a [`ByRange`](crate::ByRange), the parts of the file that no request needs are never read.
+/// Threads and decoders can share a source.
 ///
 /// ```
 /// use htscope::{Decoder, DecoderOptions, Request, Source};
@@ -36,15 +36,16 @@ impl<B: SourceBytes> Source<B> {
     /// Opens a JPH, JP2 or DICOM file, or a bare codestream.
     pub fn new(bytes: B) -> Result<Self> {
         let source = Self { index: FileIndex::keeping(bytes.as_input())?, bytes };
-        // In a series, a damaged frame fails alone.
+        // DICOM frames are not checked here, so that a damaged frame does not fail the whole file.
         if source.index.frames.dicom.is_none() {
             source.index.stream(source.bytes.as_input(), None)?;
         }
         Ok(source)
     }
 
-    /// Opens a file whose frames are each decoded once. It keeps only the way to them, so its memory
-    /// does not grow, and a fault in a main header shows only when that frame is asked for.
+    /// Opens a file whose frames will each be decoded once. The source keeps only the locations of the
+    /// frames, so its memory does not grow. A fault in a main header is reported only when that frame
+    /// is requested.
     pub fn for_one_pass(bytes: B) -> Result<Self> {
         Ok(Self { index: FileIndex::of_frames(bytes.as_input())?, bytes })
     }
@@ -54,7 +55,7 @@ impl<B: SourceBytes> Source<B> {
         self.frame_info(0)
     }
 
-    /// The same for this frame, counted from 0.
+    /// Like [`info`](Self::info), for the given frame, counted from 0.
     pub fn frame_info(&self, frame: u32) -> Result<ImageInfo> {
         describe(self.bytes.as_input(), &self.index, frame)
     }
@@ -64,7 +65,8 @@ impl<B: SourceBytes> Source<B> {
         self.index.frames.count()
     }
 
-    /// The frames that there is any data of. In a file that is cut short, the later ones are absent.
+    /// The number of frames that have any data in the file. It is less than [`frames`](Self::frames) if
+    /// the file is cut short.
     pub fn frames_present(&self) -> u32 {
         self.index.frames.present()
     }
@@ -74,8 +76,8 @@ impl<B: SourceBytes> Source<B> {
         Presentation::of_frame(self.bytes.as_input(), &self.index, frame)
     }
 
-    /// Names the kinds of metadata in the file's boxes or DICOM header, such as "XMP", none of which a
-    /// decoded image carries.
+    /// Names the kinds of metadata in the file's boxes or DICOM header, such as "XMP". A decoded image
+    /// carries none of this metadata.
     pub fn metadata_kinds(&self) -> Vec<&'static str> {
         match &self.index.frames.dicom {
             Some(dicom) => dicom.metadata_kinds(self.bytes.as_input()),
@@ -83,15 +85,16 @@ impl<B: SourceBytes> Source<B> {
         }
     }
 
-    /// What its boxes hold of the metadata that other formats have too. A DICOM file has none.
+    /// The metadata in the file's boxes, limited to the kinds that other formats can hold too. It is
+    /// empty for a DICOM file.
     pub fn metadata(&self) -> Result<Metadata> {
         container::read_metadata(self.bytes.as_input())
     }
 
-    /// Its boxes, its profiles and its length markers.
+    /// Describes the file's boxes, its codestream and ICC profiles, and its TLM and PLT markers.
     pub fn contents(&self) -> Result<Contents> {
         let (file, [tlm, plt]) = (self.bytes.as_input(), self.has_tlm_and_plt()?);
-        // Colours that make no picture are no reason not to describe a file.
+        // A file can still be described if its colour information is unusable.
         let icc_profile_bytes = match self.presentation(0) {
             Err(error) if error.kind() == ErrorKind::Io => return Err(error),
             outcome => outcome.ok().and_then(|it| Some(it.icc_profile()?.len() as u64)),

@@ -19,10 +19,10 @@ use crate::profile::{DecodeReport, EncodeReport, JobSpan, JobStage, Recorder};
 #[must_use]
 #[non_exhaustive]
 pub struct Received<T, Report> {
-    /// One for each input, in their order.
+    /// One result for each input, in input order.
     pub results: Vec<Result<T>>,
-    /// If the batch was profiled and any image of it succeeded. Its wall time runs from the
-    /// submission to the end of the batch's work.
+    /// The batch's report, if it was profiled and at least one image succeeded. The wall time runs from
+    /// the submission to the end of the batch's work.
     pub report: Option<Report>,
 }
 
@@ -62,7 +62,7 @@ pub struct EncodeStream {
     line: Line<EncodeJob<'static>>,
 }
 
-/// What both kinds of stream do.
+/// The queue of batches behind both kinds of stream.
 struct Line<J: Job + 'static> {
     conveyor: Conveyor<J>,
     calls: Calls,
@@ -80,7 +80,7 @@ impl<J: Job + 'static> Line<J> {
     fn submit(&mut self, make_job: impl FnOnce(u64, &mut Session) -> J) -> Option<(J, Recorder)> {
         let _stage = JobSpan::in_current_job(JobStage::Codec);
         let oldest = (self.conveyor.len() >= self.depth).then(|| self.conveyor.receive()).flatten();
-        // A stream that has lasted so long is likely to last as long again.
+        // Assume that at least as many batches will follow as have been submitted so far.
         let later_calls = self.calls.later.max(self.submitted);
         self.conveyor.submit(self.calls.recorder(), |session| make_job(later_calls, session));
         self.submitted += 1;
@@ -90,14 +90,15 @@ impl<J: Job + 'static> Line<J> {
 
 macro_rules! stream_methods {
     ($result:ty, $report:ty) => {
-        /// Waits for the oldest batch, and helps with the work meanwhile. `None` if there is none.
+        /// Waits for the oldest batch, and helps with the work meanwhile. Returns `None` if no batch is
+        /// pending.
         pub fn receive(&mut self) -> Option<Received<$result, $report>> {
             let _stage = JobSpan::in_current_job(JobStage::Codec);
             let oldest = self.line.conveyor.receive();
             oldest.map(|oldest| self.received(oldest))
         }
 
-        /// The batches that have been submitted and not received.
+        /// The number of batches that have been submitted but not yet received.
         pub fn pending(&self) -> usize {
             self.line.conveyor.len()
         }
@@ -151,8 +152,8 @@ impl EncodeStream {
 
     /// Starts a batch. If the stream is full, it first receives the oldest one, and returns that.
     ///
-    /// An [`Image`](crate::Image) or a [`DeviceImage`](crate::DeviceImage), alone or in an `Arc`,
-    /// is such an input, and so is [`Pixels::owning`].
+    /// An [`Image`](crate::Image) or a [`DeviceImage`](crate::DeviceImage), alone or in an `Arc`, can
+    /// be an input, and so can the result of [`Pixels::owning`].
     #[must_use = "it may be the results of an earlier batch"]
     pub fn submit(
         &mut self,

@@ -24,7 +24,7 @@ pub struct BlockSurvey {
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct SurveyedBlock {
-    /// 0 is the lowest.
+    /// The block's resolution level, where 0 is the lowest.
     pub resolution: usize,
     /// Its left and right edges, as fractions of the image's width. They can lie outside the image.
     pub across: [f64; 2],
@@ -32,16 +32,17 @@ pub struct SurveyedBlock {
     pub down: [f64; 2],
     /// Its coded bytes.
     pub bytes: u64,
-    /// What one thread of the CPU takes to decode it. Only [`time_blocks`] measures that.
+    /// The time that one CPU thread takes to decode the block. Only [`time_blocks`] sets this.
     pub time: Option<Duration>,
 }
 
-/// Reads a request's packet headers, and decodes nothing. It shows where in an image the bytes go.
+/// Lists the code-blocks that a request needs, which shows where in an image the bytes go. It reads the
+/// packet headers and decodes nothing.
 pub fn survey_blocks(request: Request, options: &DecoderOptions) -> Result<BlockSurvey> {
     plan_alone(request, &options.settings(), &mut session(), survey)
 }
 
-/// The same, and decodes each block twice on the calling thread to time it.
+/// Like [`survey_blocks`], but also times each block by decoding it twice on the calling thread.
 pub fn time_blocks(request: Request, options: &DecoderOptions) -> Result<BlockSurvey> {
     plan_alone(request, &options.settings(), &mut session(), |work| {
         let (mut survey, times) = (survey(work), time_each_block(work, &mut session().recorder));

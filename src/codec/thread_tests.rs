@@ -1,4 +1,4 @@
-//! Work that threads share comes out as it does on one. `scripts/check-races` runs these tests
+//! Checks that several threads give the same results as one. `scripts/check-races` runs these tests
 //! under ThreadSanitizer.
 
 use crate::{
@@ -26,8 +26,8 @@ fn decoder() -> Decoder {
     Decoder::new(options.threads(THREADS)).unwrap()
 }
 
-/// Three threads take strips of 512 rows at this width. The rings hold three strips, so with six
-/// their rows are written again while earlier strips are still being read.
+/// Three threads take strips of 512 rows at this width. The ring buffers hold three strips and the
+/// image has six, so rows are reused while earlier strips are still being read.
 #[test]
 fn threads_share_the_strips_of_one_large_tile() {
     let image = picture(1024, 3000);
@@ -40,7 +40,8 @@ fn threads_share_the_strips_of_one_large_tile() {
     assert!(frugal.decode(&file).unwrap() == image);
 }
 
-/// Four threads take two such images as two teams, three as one team, and four each alone.
+/// Four threads decode two of these images as two teams, three images as one team, and four images with
+/// one thread each.
 #[test]
 fn teams_of_threads_take_equal_images_side_by_side() {
     let image = picture(400, 300);
@@ -61,7 +62,7 @@ fn threads_meet_a_size_target_with_the_same_bytes_as_one() {
     assert!(encode(THREADS) == encode(1));
 }
 
-/// Several threads write the headers of large packets, while those of small ones lie between them.
+/// The headers of large packets are written by several threads, with small packets in between.
 #[test]
 fn threads_write_the_packet_headers_of_thousands_of_blocks_as_one_does() {
     let image = picture(300, 200);

@@ -13,7 +13,7 @@ use crate::plan::check_tile_count;
 #[must_use]
 pub struct TiledFile<'a, W> {
     encoder: &'a mut Encoder,
-    /// Without components until the first tiles show them.
+    /// Its list of components is empty. The splicer takes the components from the first tiles.
     size: Size,
     state: State<W>,
     warnings: Vec<Warning>,
@@ -28,8 +28,8 @@ enum State<W> {
 impl Encoder {
     /// Starts a file for an image of this size, whose pixels are then given a few tiles at a time.
     ///
-    /// The options need a tile size, and cannot have a target size. The file has the bytes that
-    /// [`encode`](Self::encode) would give, up to 4 GiB.
+    /// The options must set a tile size, and must not set a target size. A file of up to 4 GiB is
+    /// identical to the one that [`encode`](Self::encode) would give.
     ///
     /// ```
     /// use htscope::{Encoder, EncoderOptions, Layout, PixelFormat, Pixels};
@@ -74,8 +74,9 @@ impl Encoder {
 }
 
 impl<W: Write + Seek> TiledFile<'_, W> {
-    /// Encodes and writes the next tiles: some of a row, or whole rows. Their format's `origin` is
-    /// their place in the image. The first ones give the file its profile and metadata.
+    /// Encodes and writes the next tiles: either part of a row of tiles, or whole rows. The `origin` of
+    /// their format gives their position in the image. The file takes its ICC profile and metadata from
+    /// the first call.
     ///
     /// After an error, the file cannot be continued.
     pub fn add<'a>(&mut self, tiles: impl Into<Pixels<'a>>) -> Result<()> {
@@ -100,7 +101,8 @@ impl<W: Write + Seek> TiledFile<'_, W> {
         self.check_place(&tiles.format, splicer.next_tile())?;
         let file = self.encoder.encode(tiles)?;
         splicer.add(&file[locate(file[..].into())?.codestream])?;
-        // What holds for only some tiles, as that they are dark, says nothing of the image.
+        // Keep only the warnings that apply to every tile. That some tiles are dark, for example, says
+        // nothing about the image.
         match is_first {
             true => self.warnings = file.warnings,
             false => self.warnings.retain(|warning| file.warnings.contains(warning)),
@@ -109,7 +111,8 @@ impl<W: Write + Seek> TiledFile<'_, W> {
         Ok(())
     }
 
-    /// Completes the file, and gives what [`Encoded::warnings`](crate::Encoded::warnings) would.
+    /// Completes the file, and returns its warnings, like
+    /// [`Encoded::warnings`](crate::Encoded::warnings).
     pub fn finish(self) -> Result<Vec<Warning>> {
         match self.state {
             State::Begun(splicer) if splicer.next_tile() as u64 == self.size.tile_grid().area() => {

@@ -7,7 +7,8 @@ use crate::container::ContainerKind;
 use crate::limits::DEFAULT_MAX_MEMORY;
 use crate::plan::RecodeRequest;
 
-/// The settings of [`transcode`](crate::transcode). What is not set stays as the input has it.
+/// The settings of [`transcode`](crate::transcode). A coding parameter that is not set keeps its value
+/// from the input.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct TranscodeOptions {
@@ -24,7 +25,7 @@ impl Default for TranscodeOptions {
 }
 
 impl TranscodeOptions {
-    /// [`Backend::Auto`] by default.
+    /// Where the work runs. [`Backend::Auto`] by default.
     pub fn backend(self, backend: Backend) -> Self {
         Self { common: Common { backend, ..self.common }, ..self }
     }
@@ -44,7 +45,7 @@ impl TranscodeOptions {
         Self { common: Common { threads, ..self.common }, ..self }
     }
 
-    /// Keeps a report of each call, whatever the environment says.
+    /// Keeps a report of each call, even if no environment variable turns profiling on.
     pub fn profile(self, profile: bool) -> Self {
         Self { common: Common { profile, ..self.common }, ..self }
     }
@@ -55,7 +56,8 @@ impl TranscodeOptions {
         self
     }
 
-    /// [`ContainerKind::Codestream`] or [`ContainerKind::Jph`]; DICOM can only stay DICOM.
+    /// The output's container: [`ContainerKind::Codestream`] or [`ContainerKind::Jph`]. A DICOM input
+    /// can only become DICOM.
     pub fn container(self, container: ContainerKind) -> Self {
         Self { container: Some(container), ..self }
     }
@@ -85,9 +87,9 @@ impl TranscodeOptions {
         Self { request: RecodeRequest { tile_size: Some([width, height]), ..self.request }, ..self }
     }
 
-    /// As [`EncoderOptions::block_size`](crate::EncoderOptions::block_size).
-    /// It is refused if a new block would hold 9/7 coefficients
-    /// that are known to different bit-planes.
+    /// The size of a code-block, as in
+    /// [`EncoderOptions::block_size`](crate::EncoderOptions::block_size). Transcoding fails if a new
+    /// block would combine 9/7 coefficients that were coded down to different bit-planes.
     pub fn block_size(self, width: u32, height: u32) -> Self {
         Self {
             request: RecodeRequest { block_size: Some([width, height]), ..self.request },
@@ -95,9 +97,9 @@ impl TranscodeOptions {
         }
     }
 
-    /// As [`EncoderOptions::precincts`](crate::EncoderOptions::precincts).
-    /// Precincts bound the blocks, so this can be refused as
-    /// [`block_size`](Self::block_size) can.
+    /// The precinct sizes, as in [`EncoderOptions::precincts`](crate::EncoderOptions::precincts).
+    /// Precincts limit the size of blocks, so transcoding can fail for the reason given at
+    /// [`block_size`](Self::block_size).
     pub fn precincts(self, sizes: &[[u32; 2]]) -> Self {
         Self { request: RecodeRequest { precincts: Some(sizes.to_vec()), ..self.request }, ..self }
     }

@@ -38,12 +38,12 @@ pub struct TranscodeInput<'a> {
 }
 
 impl<'a> TranscodeInput<'a> {
-    /// The whole file.
+    /// An input from the bytes of a whole file.
     pub fn new(file: &'a [u8]) -> Self {
         Self { file, container: None, label: None }
     }
 
-    /// Takes the place of [`TranscodeOptions::container`] for this file.
+    /// Overrides [`TranscodeOptions::container`] for this file.
     pub fn container(self, container: ContainerKind) -> Self {
         Self { container: Some(container), ..self }
     }
@@ -62,7 +62,7 @@ impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for TranscodeInput<'a> {
 
 /// Does what [`transcode`] does, and keeps its memory and its GPU between calls.
 ///
-/// In a batch the files share their launches, and each succeeds or fails alone. Every back end
+/// The files of a batch share GPU launches, but each succeeds or fails independently. Every back end
 /// writes the same bytes.
 ///
 /// ```no_run
@@ -82,7 +82,7 @@ pub struct Transcoder {
 }
 
 impl Transcoder {
-    /// Refuses options that are impossible for any input. With
+    /// Creates a transcoder, or fails if no input could satisfy the options. With
     /// [`Backend::Cuda`](crate::Backend::Cuda), this starts CUDA, and fails if there is no GPU.
     pub fn new(options: TranscodeOptions) -> Result<Self> {
         options.request.check()?;
@@ -97,7 +97,7 @@ impl Transcoder {
         self.run(SINGLE, &[file.into()], None).remove(0)
     }
 
-    /// Re-codes files.
+    /// Re-codes a batch of files, and returns a result for each in order.
     pub fn transcode_batch<'a>(
         &mut self,
         files: impl IntoIterator<Item = impl Into<TranscodeInput<'a>>>,
@@ -105,11 +105,12 @@ impl Transcoder {
         self.run(BATCH, &Vec::from_iter(files.into_iter().map(Into::into)), None)
     }
 
-    /// Re-codes a tiled file that is too large to hold, a few tiles at a time, and gives what
-    /// [`Transcoded::warnings`] would. `container` is as for a [`TranscodeInput`].
+    /// Re-codes a tiled file that is too large to hold, a few tiles at a time. Returns the warnings,
+    /// like [`Transcoded::warnings`]. `container` overrides the options, like
+    /// [`TranscodeInput::container`].
     ///
-    /// Each tile has to fit the memory budget, and the file should be read
-    /// [by range](crate::ByRange). It cannot be DICOM. Boxes after the codestream move before it.
+    /// Each tile has to fit the memory budget, and the file should be read [by range](crate::ByRange).
+    /// DICOM is not supported. Boxes that follow the codestream are moved in front of it.
     pub fn transcode_in_tiles<B: SourceBytes>(
         &mut self,
         file: &Source<B>,

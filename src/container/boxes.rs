@@ -25,8 +25,9 @@ impl<'a> Boxes<'a> {
         Self { file, rest: range, clipped: None }
     }
 
-    /// A box of this name holds a codestream, which says itself where it ends. The box may be cut
-    /// short. If its length leads neither to EOC nor to another box, it takes all that follows.
+    /// Tolerates a wrong length in boxes of this name, since the codestream in them marks its own end.
+    /// Such a box may be cut short. If its length leads neither to an EOC marker nor to another box,
+    /// the box extends over all that follows.
     pub fn clipping(self, name: [u8; 4]) -> Self {
         Self { clipped: Some(name), ..self }
     }

@@ -14,7 +14,7 @@ pub struct Frames {
     pub dicom: Option<Dicom>,
 }
 
-/// Where one frame is. All that reads it counts from the start of its [`input`](Self::input).
+/// Where one frame is. Offsets in a frame count from the start of its [`input`](Self::input).
 #[derive(Debug)]
 pub struct Frame {
     pub kind: ContainerKind,
@@ -46,12 +46,12 @@ impl Frames {
         self.dicom.as_ref().map_or(1, |dicom| dicom.frame_count() as u32)
     }
 
-    /// The frames that there is any data of.
+    /// The number of frames that have any data in the file.
     pub fn present(&self) -> u32 {
         self.dicom.as_ref().map_or(1, |dicom| dicom.fragments.present() as u32)
     }
 
-    /// The frame that a request means. It has to name one if there is a choice.
+    /// The frame that a request selects. The request has to name one if the file has several.
     pub fn choose(&self, wanted: Option<u32>) -> Result<u32> {
         match (wanted, self.count()) {
             (None, 1) => Ok(0),
@@ -114,7 +114,8 @@ impl Frame {
         }
     }
 
-    /// The same for a file that is in memory, without borrowing from the frame.
+    /// Like [`input`](Self::input), for a file that is in memory. The result does not borrow from the
+    /// frame.
     pub fn bytes<'a>(&self, file: &'a [u8]) -> FrameBytes<'a> {
         match (&self.joined, &self.fragments) {
             (Some(joined), _) => FrameBytes::Joined(joined.clone()),

@@ -16,26 +16,26 @@ const GEOTIFF: &[u8; 16] = b"\xB1\x4B\xF8\xBD\x08\x3D\x4B\x43\xA5\xAE\x8C\xD7\xD
 /// The identifiers that start a UUID box.
 const UUIDS: [(&[u8; 16], &str); 5] =
     [(EXIF, "EXIF"), (ADOBE_EXIF, "EXIF"), (XMP, "XMP"), (IPTC, "IPTC"), (GEOTIFF, "GeoTIFF")];
-/// Some writers keep it from JPEG.
+/// Some writers start EXIF data with this prefix, as in a JPEG file.
 const EXIF_PREFIX: &[u8] = b"Exif\0\0";
 /// A larger box is not read. Real ones stay far below it.
 const MAX_BOX_BYTES: usize = 64 << 20;
 /// More than this are not listed.
 const MAX_LISTED_BOXES: usize = 1000;
 
-/// The boxes at the top of a file, as far as they can be read. A bare codestream has none.
+/// The top-level boxes of a file, as far as they can be read. A bare codestream has none.
 fn top_boxes(file: Input) -> Result<impl Iterator<Item = Result<FileBox>>> {
     let is_boxed = *file.take(0, BOXED_START.len())? == *BOXED_START;
     let boxes = Boxes::within(file, 0..if is_boxed { file.len() } else { 0 }).clipping(*b"jp2c");
     Ok(undamaged(boxes))
 }
 
-/// Decoding reports any damage that matters.
+/// Skips damaged boxes. Decoding reports any damage that matters.
 fn undamaged(boxes: Boxes) -> impl Iterator<Item = Result<FileBox>> {
     boxes.filter_map(|found| found.or_damage().map(Result::ok).transpose())
 }
 
-/// Each kind once.
+/// Names the kinds of metadata in the file's boxes, without duplicates.
 pub fn metadata_kinds(file: Input) -> Vec<&'static str> {
     let mut kinds = Vec::new();
     for found in top_boxes(file).into_iter().flatten().flatten() {
@@ -62,8 +62,8 @@ fn kind_of(file: Input, found: &FileBox) -> Option<&'static str> {
     }
 }
 
-/// In the file's order. A box within the header is named as in `jp2h/ihdr`, and a UUID box as in
-/// `uuid (XMP)`.
+/// The names of the boxes, in file order. A box within the header is named as in `jp2h/ihdr`, and a
+/// UUID box as in `uuid (XMP)`.
 pub fn box_names(file: Input) -> Result<Vec<String>> {
     let name_of = |found: &FileBox| found.name.trim_ascii_end().escape_ascii().to_string();
     let mut names = Vec::new();
@@ -107,7 +107,7 @@ pub fn read_metadata(file: Input) -> Result<Metadata> {
     Ok(metadata)
 }
 
-/// That of the capture, or else that for display.
+/// The capture resolution, or the default display resolution if there is none.
 fn read_resolution(file: Input, header: Boxes) -> Result<Option<[f64; 2]>> {
     let mut for_display = None;
     for outer in undamaged(header) {
@@ -117,7 +117,7 @@ fn read_resolution(file: Input, header: Boxes) -> Result<Option<[f64; 2]>> {
             let fields = file.up_to(content.end).take(content.start, 10)?;
             let Some(fields) = fields.first_chunk::<10>() else { continue };
             let word = |at: usize| f64::from(u16::from_be_bytes([fields[at], fields[at + 1]]));
-            // The vertical one comes first.
+            // The box has the vertical resolution first.
             let resolution = [1, 0].map(|it| {
                 word(4 * it) / word(4 * it + 2) * 10f64.powi((fields[8 + it] as i8).into())
             });
@@ -132,7 +132,8 @@ fn read_resolution(file: Input, header: Boxes) -> Result<Option<[f64; 2]>> {
     Ok(for_display)
 }
 
-/// The box within the header. A resolution that no box can state is left out.
+/// Writes the `res ` box, which belongs in the header. A resolution that the box cannot represent is
+/// left out.
 pub(super) fn write_resolution(metadata: &Metadata, out: &mut Vec<u8>) {
     let Some([Some(across), Some(down)]) = metadata.resolution.map(|it| it.map(as_fraction)) else {
         return;
@@ -145,7 +146,7 @@ pub(super) fn write_resolution(metadata: &Metadata, out: &mut Vec<u8>) {
     });
 }
 
-/// The boxes after the header.
+/// Writes the UUID boxes, which follow the header.
 pub(super) fn write_uuid_boxes(Metadata { xmp, exif, geotiff, .. }: &Metadata, out: &mut Vec<u8>) {
     for (identifier, content) in [(GEOTIFF, geotiff), (EXIF, exif), (XMP, xmp)] {
         if let Some(content) = content {
@@ -154,7 +155,8 @@ pub(super) fn write_uuid_boxes(Metadata { xmp, exif, geotiff, .. }: &Metadata, o
     }
 }
 
-/// A numerator, a denominator and a power of ten. Whole dots to an inch or a centimetre are exact.
+/// Approximates `value` by a numerator, a denominator and a power of ten. Whole numbers of dots per
+/// inch or per centimetre come out exact.
 fn as_fraction(value: f64) -> Option<(u16, u16, i8)> {
     let exponent = value.log10().floor();
     let exponent =

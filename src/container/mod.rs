@@ -39,7 +39,7 @@ const EOC: [u8; 2] = [0xFF, 0xD9];
 /// The whole signature box.
 const BOXED_START: &[u8] = b"\0\0\0\x0CjP  \r\n\x87\n";
 
-/// Enough of a file to tell any format that it could have.
+/// Enough bytes from the start of a file to identify its format.
 const START_BYTES: usize = 256;
 
 /// What holds the codestream.
@@ -106,7 +106,8 @@ pub fn locate(file: Input) -> Result<Located> {
     Err(Error::truncated(file.len(), "its boxes, before the codestream"))
 }
 
-/// What is not a box is passed over, since padding after a codestream is harmless.
+/// Whether any of `boxes` holds a codestream. Bytes that are not a box are ignored, since padding after
+/// a codestream is harmless.
 fn has_codestream(boxes: Boxes) -> Result<bool> {
     for found in boxes {
         if found.or_damage()?.is_ok_and(|found| matches!(&found.name, b"jp2c" | b"ftbl")) {
@@ -121,7 +122,7 @@ pub fn could_be_jpeg2000(start: &[u8]) -> bool {
     could_start_signature(start) || dicom::could_hold_jpeg2000(start)
 }
 
-/// What the first bytes of a file say that it is. All files of boxes count as JPH.
+/// The container that a file's first bytes indicate. JP2 and JPX count as JPH.
 pub fn kind_by_signature(start: &[u8]) -> Option<ContainerKind> {
     match start {
         _ if start.starts_with(CODESTREAM_START) => Some(ContainerKind::Codestream),
@@ -136,7 +137,7 @@ fn has_signature(file: Input, range: Range<usize>) -> Result<bool> {
     Ok(start.starts_with(CODESTREAM_START) || start.starts_with(BOXED_START))
 }
 
-/// Whether `start` agrees with a JPEG 2000 signature as far as both go.
+/// Whether `start` matches a JPEG 2000 signature, over the length of the shorter of the two.
 fn could_start_signature(start: &[u8]) -> bool {
     [CODESTREAM_START, BOXED_START].iter().any(|magic| magic.iter().zip(start).all(|(a, b)| a == b))
 }
@@ -155,7 +156,8 @@ fn kind_from_brands(file: Input, file_type: &FileBox) -> Result<ContainerKind> {
             b"jpx " | b"jpxb" => Some(ContainerKind::Jpx),
             _ => None,
         })
-        // Of the other brands, only video and documents are known to keep their images elsewhere.
+        // Treat any other brand as JP2, except for video and documents, which keep their images
+        // elsewhere.
         .or((!matches!(brand, b"mjp2" | b"mj2s" | b"jpm ")).then_some(ContainerKind::Jp2))
         .ok_or_else(|| {
             Error::unsupported(

@@ -10,18 +10,19 @@ use crate::io::{Input, OrDamage};
 use crate::memory;
 
 const LONGEST_BOX_HEADER: usize = 16;
-/// JPIP's, which hold offsets into the file.
+/// The index boxes of JPIP, which hold offsets into the file.
 const INDEX_BOXES: [&[u8; 4]; 3] = [b"iptr", b"cidx", b"fidx"];
 
-/// A JPH file's boxes before its codestream's, made of all the other boxes of a file.
+/// The part of a JPH file before its codestream box, made from all the other boxes of an input file.
 pub struct ReboxedHead {
     pub boxes: Vec<u8>,
     pub had_index: bool,
-    /// Whether bytes that are no box followed the last one.
+    /// Whether the last box was followed by bytes that are not a box.
     pub had_trailer: bool,
 }
 
-/// For a file of one codestream. That comes last, so that it can be of any length.
+/// Builds the head for a file with one codestream. The codestream box is to come last, so that it can
+/// have any length.
 pub fn reboxed_head(file: Input) -> Result<ReboxedHead> {
     let mut head = ReboxedHead { boxes: jph_start(), had_index: false, had_trailer: false };
     for found in Boxes::within(file, BOXED_START.len()..file.len()).clipping(*b"jp2c") {
@@ -29,7 +30,8 @@ pub fn reboxed_head(file: Input) -> Result<ReboxedHead> {
             Ok(FileBox { name, .. }) if matches!(&name, b"ftyp" | b"jp2c") => {}
             Ok(FileBox { name, .. }) if INDEX_BOXES.contains(&&name) => head.had_index = true,
             Ok(FileBox { name, content, .. }) => {
-                // Its own header may say that it reaches to the end of the file.
+                // Write a new box header, since the old one may say that the box extends to the end of
+                // the file.
                 let content = file.get(content)?;
                 memory::reserve(&mut head.boxes, LONGEST_BOX_HEADER + content.len())?;
                 write_box(&mut head.boxes, &name, |out| out.extend_from_slice(&content));
@@ -63,8 +65,8 @@ pub fn boxed_codestreams(file: &[u8]) -> Result<Vec<Range<usize>>> {
     Ok(ranges)
 }
 
-/// `next_codestream` gives what replaces each in turn. With the new file comes whether index boxes,
-/// which hold offsets into the old one, were left out.
+/// `next_codestream` is called for the replacement of each codestream in turn. Returns the new file,
+/// and whether index boxes were left out because their offsets no longer hold.
 pub fn rebox_as_jph(
     file: &[u8],
     mut next_codestream: impl FnMut() -> Vec<u8>,
@@ -79,7 +81,8 @@ pub fn rebox_as_jph(
                 let codestream = next_codestream();
                 memory::reserve(&mut out, LONGEST_BOX_HEADER)?;
                 write_codestream_header(codestream.len(), &mut out);
-                // With room for the boxes that follow, the file is not moved again.
+                // Reserve room for the boxes that follow too, so that the buffer is not reallocated
+                // again.
                 memory::reserve(&mut out, codestream.len() + file.len() - end)?;
                 out.extend_from_slice(&codestream);
             }

@@ -27,7 +27,7 @@ const SUB_PAGES: u16 = 330;
 pub const SAMPLE_FORMAT: u16 = 339;
 pub const ICC_PROFILE: u16 = 34675;
 
-/// A slide has about a dozen. Further ones are not looked at.
+/// A slide has about a dozen pages. Pages beyond this limit are ignored.
 const MAX_PAGES: usize = 256;
 const MAX_FIELDS: u64 = 1 << 12;
 /// The size of a value, by the number of its type.
@@ -47,7 +47,7 @@ pub struct Values {
     is_big_endian: bool,
 }
 
-/// The first page, those that hang from it, and then the pages after it. None if it is not a TIFF.
+/// The pages in this order: the first, its SubIFDs, and then the rest. Empty if the file is not a TIFF.
 pub fn tiff_pages(file: Input) -> Result<Vec<Page>> {
     let start = file.take(0, 4)?;
     if !is_tiff(&start) {
@@ -92,12 +92,12 @@ pub fn tiff_pages(file: Input) -> Result<Vec<Page>> {
 }
 
 impl Page {
-    /// There are none if it lacks the tag.
+    /// The values of a tag. Their count is 0 if the page lacks the tag.
     pub fn values(&self, tag: u16) -> Values {
         self.fields.iter().find(|field| field.0 == tag).map(|field| field.1).unwrap_or_default()
     }
 
-    /// The tag's first value. One of over 32 bits counts as the largest.
+    /// The tag's first value, capped at `u32::MAX`, or `default` if it has none.
     pub fn number_or(&self, file: Input, tag: u16, default: u32) -> Result<u32> {
         match self.values(tag) {
             Values { count: 0, .. } => Ok(default),
@@ -112,7 +112,7 @@ impl Page {
             .filter(|it| it.is_normal()))
     }
 
-    /// `None` if there are none, or more than `most`.
+    /// The tag's values as raw bytes. `None` if there are no bytes, or more than `most`.
     pub fn bytes(&self, file: Input, tag: u16, most: usize) -> Result<Option<Vec<u8>>> {
         let values = self.values(tag);
         let is_wanted = (1..=most).contains(&values.count.saturating_mul(values.size));
@@ -121,7 +121,7 @@ impl Page {
 }
 
 impl Values {
-    /// Where these of them are in the file.
+    /// The range of the file that holds the values with these indices.
     pub fn place(self, indices: Range<usize>) -> Range<usize> {
         let start_of = |index: usize| self.start.saturating_add(index.saturating_mul(self.size));
         start_of(indices.start)..start_of(indices.end)

@@ -40,7 +40,7 @@ pub fn jph_boxes(pixels: &Pixels, codestream_len: usize) -> Vec<u8> {
     out
 }
 
-/// The boxes before the codestream's own, for an image of this size that is otherwise like `pixels`.
+/// The boxes before the codestream box, for an image of this size that is otherwise like `pixels`.
 pub fn jph_head(pixels: &Pixels, [width, height]: [u32; 2]) -> Vec<u8> {
     let (mut out, format) =
         (jph_start(), PixelFormat { width, height, ..(*pixels.format).clone() });
@@ -62,7 +62,8 @@ pub fn jph_head(pixels: &Pixels, [width, height]: [u32; 2]) -> Vec<u8> {
     out
 }
 
-/// The same for a bare codestream, stating what a reader would have guessed of it.
+/// Like [`jph_head`], for a bare codestream. The boxes state the colour space and alpha that a reader
+/// would have guessed.
 pub fn guessed_jph_head(format: &PixelFormat) -> Vec<u8> {
     let (mut out, alpha) = (jph_start(), matches!(format.components.len(), 2 | 4));
     let colours = if format.components.len() < 3 { 1 } else { 3 };
@@ -152,7 +153,8 @@ fn write_header(
     }
 }
 
-/// Whether it is an input or display profile of curves and a matrix, which every reader takes.
+/// Whether an ICC profile is of JP2's restricted kind, which every reader accepts: an input or display
+/// profile made of curves and a matrix.
 fn is_restricted(profile: &[u8]) -> bool {
     let Some((count, tags)) = profile.get(128..).and_then(<[u8]>::split_first_chunk) else {
         return false;

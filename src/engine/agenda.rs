@@ -1,4 +1,4 @@
-//! The scheduler's books: which calls are under way, and what each of their groups waits for.
+//! The scheduler's state: which calls are under way, and what each of their groups waits for.
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,18 +17,18 @@ type Queued<Item> = (u64, Group<Item>);
 
 pub struct Agenda<'a, J: Job> {
     fleet: Arc<Fleet<J::Lane>>,
-    /// From the oldest that has not been received, whose number is `first_call`.
+    /// The calls that have not been received, oldest first. The first has the number `first_call`.
     calls: VecDeque<Call<J>>,
     first_call: u64,
     queued: BTreeMap<Place, VecDeque<Queued<J::Item>>>,
     lanes_in_use: BTreeMap<Place, usize>,
-    /// Where a group [runs alone](Group::runs_alone).
+    /// The back ends on which a group is [running alone](Group::runs_alone).
     reserved: BTreeSet<Place>,
     /// Tasks that wait for a thread.
     pub ready: VecDeque<Task<'a, J::Item>>,
-    /// Tasks that wait for a device, but for those that a thread is asking about.
+    /// Tasks that wait for a device, except for those that a thread has taken out to poll.
     pub waiting: Vec<Waiting<'a, J::Item>>,
-    /// The threads that look after the agenda and are not running a task.
+    /// The number of threads that are watching the agenda and not running a task.
     pub attendants: usize,
 }
 
@@ -39,9 +39,10 @@ pub struct Call<J> {
     pub panic: Option<Box<dyn Any + Send>>,
     /// When its last group ended.
     pub ended: Instant,
-    /// Its tasks and queued groups.
+    /// The number of its tasks and queued groups that have not ended.
     unfinished: usize,
-    /// The GPUs that have not answered. Its later groups do not each wait for them as long again.
+    /// The GPUs that have timed out during this call. The call's later groups fail there at once,
+    /// instead of each waiting for another timeout.
     timeouts: Vec<(Place, Error)>,
 }
 

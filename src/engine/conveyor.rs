@@ -24,11 +24,11 @@ pub fn run_now<J: Job>(job: J, fleet: &Arc<Fleet<J::Lane>>, session: Session) ->
 
 /// Jobs that own their inputs, and go on while the caller is away. Dropping it cancels them.
 pub struct Conveyor<J: Job + 'static> {
-    /// `None` only while it is dropped.
+    /// `None` only while the conveyor is being dropped.
     running: Option<Running<J>>,
     workers: Workers,
     parent: Option<Cancellation>,
-    /// One for each job that has not been received, from the oldest.
+    /// One cancellation for each job that has not been received, oldest first.
     cancellations: VecDeque<Cancellation>,
     process: u32,
 }
@@ -92,12 +92,12 @@ impl<J: Job + 'static> Conveyor<J> {
 
 impl<J: Job + 'static> Drop for Conveyor<J> {
     fn drop(&mut self) {
-        // The child of a fork lacks the threads that were at work, and would wait for ever.
+        // The child of a fork lacks the threads that were working, and would wait for them for ever.
         if self.process != std::process::id() {
             return std::mem::forget(self.running.take());
         }
         self.cancel();
-        // Nobody wants the results, nor a panic of the caller's own code that one of them holds.
+        // Discard the results, including any panic from the caller's own code that a job has caught.
         while self.len() > 0 {
             let _ = catch_unwind(AssertUnwindSafe(|| self.receive()));
         }

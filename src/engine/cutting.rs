@@ -4,21 +4,22 @@ use super::fleet::Place;
 use super::job::Group;
 use crate::backend::Capacity;
 
-/// A group may take this part of the memory. As many run at once as fit into all of it.
+/// One group may take the memory divided by this. As many groups run at once as fit into the whole
+/// memory.
 const GROUPS_IN_MEMORY: usize = 8;
-/// So many may run at once however large they are, so that their steps overlap.
+/// This many groups may run at once however large they are, so that their steps overlap.
 const LEAST_LANES: usize = 4;
 
 /// What an item takes in a lane.
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub samples: u64,
-    /// Beside what the back end needs for each sample.
+    /// The bytes that it needs in addition to the back end's memory for each sample.
     pub more_bytes: u64,
 }
 
-/// Consecutive items, in up to `most_groups` groups of a worthwhile size, or in more if the
-/// capacity demands it. Only an item that is alone can take more than a group's part of the memory.
+/// Cuts consecutive items into up to `most_groups` groups of a worthwhile size, or into more if the
+/// capacity demands it. A group exceeds its share of the memory only if it has a single item.
 pub fn cut<T>(
     items: Vec<T>,
     place: Place,
@@ -30,7 +31,8 @@ pub fn cut<T>(
     let Capacity { lanes, least_samples, most_samples, bytes_per_sample, memory, .. } = capacity;
     let total = items.iter().map(|item| cost(item).samples).fold(0, u64::saturating_add);
     let count = (total / least_samples).clamp(1, most_groups.max(1) as u64);
-    // One large image is work enough to begin with, and equal groups fit each other's lanes.
+    // Large images get equal groups: one such image is enough work to start with, and equal groups can
+    // reuse each other's lanes without growing them.
     let are_large = total / items.len().max(1) as u64 >= least_samples;
     let (growing, most_lanes) = if are_large {
         (1, capacity.lanes_for_large_images)
@@ -40,7 +42,7 @@ pub fn cut<T>(
     let (mut ends, memory) = (group_ends(total, count, growing), max_memory.min(memory));
     let room = memory / lanes.min(GROUPS_IN_MEMORY) as u64;
 
-    // The length and the bytes of each group.
+    // The item count and the bytes of each group.
     let mut sizes = Vec::<(usize, u64)>::new();
     let (mut done, mut end, mut samples) = (0u64, 0, 0u64);
     for own in items.iter().map(cost) {
@@ -69,8 +71,9 @@ pub fn cut<T>(
     sizes.into_iter().map(group).collect()
 }
 
-/// The samples up to the end of each group but the last. Threads prepare many groups at once, so
-/// the first `growing` grow in size: the device then gets work early, and more of it steadily.
+/// The cumulative sample count at the end of each group but the last. The first `growing` groups
+/// increase in size. Threads prepare many groups at once, so the small ones reach the device early and
+/// the larger ones follow steadily.
 fn group_ends(total: u64, count: u64, growing: u64) -> impl Iterator<Item = u64> {
     let weight = move |number: u64| number.min(growing);
     let all: u64 = (1..=count).map(weight).sum();

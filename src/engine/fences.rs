@@ -6,7 +6,8 @@ use crate::error::{Error, Result};
 use crate::image::DeviceMemory;
 use crate::profile::Activity;
 
-/// One for each of the caller's streams. They are made on the calling thread, when the call is.
+/// One fence for each of the caller's streams. They are made on the calling thread at the time of the
+/// call.
 #[derive(Default)]
 pub struct Fences(Vec<Entry>);
 
@@ -17,7 +18,7 @@ struct Entry {
 }
 
 impl Fences {
-    /// Starts the GPUs if there is any memory.
+    /// Starts the GPUs, unless `memories` is empty.
     pub fn new<'a, L: Lane + ?Sized>(
         memories: impl Iterator<Item = &'a DeviceMemory>,
         fleet: &Fleet<L>,
@@ -66,7 +67,8 @@ impl Fences {
     }
 }
 
-/// `error`, for an image in `memories` whose work is still queued on the GPU.
+/// The error for an image whose work is still queued on the GPU. If any of `memories` has no owner to
+/// keep it alive, the message says that it is still in use.
 pub fn while_in_use<'a>(
     error: &Error,
     mut memories: impl Iterator<Item = &'a DeviceMemory>,

@@ -15,7 +15,7 @@ use crate::profile::{Activity, JobSpan, JobStage, Recorder};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Host,
-    /// By its position among the codec's GPUs.
+    /// One GPU, by its position among the codec's GPUs.
     Gpu(usize),
     AnyGpu,
 }
@@ -32,7 +32,7 @@ pub struct Fleet<L: Lane + ?Sized> {
     host: Station<L>,
     gpus: Option<Gpus<L>>,
     started: OnceLock<Vec<Station<L>>>,
-    /// Held while GPUs start or are given up. True once a start has failed, since `Auto` tries
+    /// Locked while GPUs are started or retired. It is true once a start has failed, since `Auto` tries
     /// only once.
     start_has_failed: Mutex<bool>,
 }
@@ -58,7 +58,7 @@ impl<L: Lane + ?Sized> Fleet<L> {
         self.offered().api.capabilities()
     }
 
-    /// Where a call would best run. `later_calls` like it will share the cost of starting.
+    /// Where a call would best run. `later_calls` similar calls will share the cost of starting a GPU.
     pub fn choose(&self, pixels_on_device: bool, samples: u64, later_calls: u64) -> Route {
         let Gpus { api, devices } = self.offered();
         let in_all = samples.saturating_mul(later_calls.saturating_add(1));
@@ -68,8 +68,9 @@ impl<L: Lane + ?Sized> Fleet<L> {
         Route::choose(self.policy, pixels_on_device, samples, start_is_paid)
     }
 
-    /// Whether one item of a call that takes the [prepared](Self::prepare) `route` runs on a GPU. One
-    /// that is too large may go to the CPU, which needs far less memory since it works strip by strip.
+    /// Whether one item of a call that takes the [prepared](Self::prepare) `route` runs on a GPU. An
+    /// item that is too large for the GPU may go to the CPU, which needs far less memory since it works
+    /// strip by strip.
     pub fn runs_on_gpu(&self, route: Route, cost: Cost) -> bool {
         route.on_gpu && (self.policy == Policy::Gpu || self.fits_a_gpu(cost))
     }
@@ -80,14 +81,15 @@ impl<L: Lane + ?Sized> Fleet<L> {
         bytes <= self.max_memory.min(capacity.memory)
     }
 
-    /// Starts the GPUs if `route` needs them, or else falls back to the host. If they are
-    /// `required`, they start on any route, and there is no falling back.
+    /// Starts the GPUs if `route` needs them, and falls back to the host if they cannot start. If they
+    /// are `required`, they start on any route, and a failure is an error.
     pub fn prepare(&self, route: Route, required: bool, recorder: &mut Recorder) -> Result<Route> {
         let can_go = !(route.on_gpu || required) || self.start_gpus(required, recorder)?;
         Ok(if can_go { route } else { Route::NO_GPU })
     }
 
-    /// Returns whether they run. It is an error only if they are `required`.
+    /// Starts the GPUs, and returns whether they are running. A failure is an error only if they are
+    /// `required`.
     pub fn start_gpus(&self, required: bool, recorder: &mut Recorder) -> Result<bool> {
         if self.started.get().is_some() {
             return Ok(true);
@@ -112,12 +114,12 @@ impl<L: Lane + ?Sized> Fleet<L> {
         Ok(())
     }
 
-    /// Empty until they have started.
+    /// Empty until the GPUs have started.
     pub fn gpu_stations(&self) -> &[Station<L>] {
         self.started.get().map_or(&[], Vec::as_slice)
     }
 
-    /// For [`Place::AnyGpu`], the first.
+    /// For [`Place::AnyGpu`], this is the first GPU's station.
     pub fn station(&self, place: Place) -> &Station<L> {
         match place {
             Place::Host => &self.host,
@@ -130,7 +132,7 @@ impl<L: Lane + ?Sized> Fleet<L> {
         self.station(place).backend().device().expect("a GPU's back end has a device")
     }
 
-    /// The place of memory that is on `device`, or on the codec's first GPU.
+    /// The place of memory that is on `device`. `None` means the codec's first GPU.
     pub fn place_of(&self, device: Option<usize>) -> Result<Place> {
         let Some(device) = device else { return Ok(Place::Gpu(0)) };
         let position = self.offered().devices.iter().position(|&own| own == device);

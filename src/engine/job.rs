@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 use crate::image::Owner;
 use crate::runtime::lock;
 
-/// The work of one call. It keeps its own results, since its groups run on any thread.
+/// The work of one call. It keeps its own results, since its groups run on any thread. To *settle* an
+/// image is to store its result.
 pub trait Job: Send + Sync {
     type Lane: Lane + ?Sized;
     /// What a group is made of: usually an image.
@@ -31,8 +32,8 @@ pub trait Job: Send + Sync {
     /// come to use their memory.
     fn fail(&self, items: &[Self::Item], error: &Error, left_running: bool);
 
-    /// What keeps the items' input in host memory, where the job owns it. A GPU reads pinned input
-    /// where it lies, so that has to outlive work which the call gives up on.
+    /// The owners of the items' input in host memory, if the job owns that input. A GPU reads pinned
+    /// input in place, so the input has to outlive any work that the call gives up on.
     fn input_owners(&self, _items: &[Self::Item]) -> Vec<Owner> {
         Vec::new()
     }
@@ -42,7 +43,7 @@ pub trait Job: Send + Sync {
         false
     }
 
-    /// The groups that do it again.
+    /// The groups that redo the work which [`has_second_thoughts`](Self::has_second_thoughts) found.
     fn revisit(&self, _session: &mut Session) -> Vec<Group<Self::Item>> {
         Vec::new()
     }
@@ -51,9 +52,10 @@ pub trait Job: Send + Sync {
 /// Images that share a lane, and with it their launches and memory.
 pub struct Group<Item> {
     pub place: Place,
-    /// About what it takes in its lane.
+    /// About how much memory the group needs in its lane.
     pub bytes: u64,
-    /// It waits until fewer lanes than this are in use there, which bounds their memory.
+    /// The group waits until its back end has fewer lanes than this in use, which bounds the lanes'
+    /// memory.
     pub most_lanes: usize,
     pub items: Vec<Item>,
 }
@@ -76,16 +78,16 @@ pub struct Seat<L: ?Sized> {
     pub session: Session,
     /// Where the lane is. Never [`Place::AnyGpu`].
     pub place: Place,
-    /// The other groups that had a lane there when it got its own.
+    /// How many other groups had a lane on this back end when this group got its own.
     pub neighbours: usize,
-    /// Those that were still waiting for one.
+    /// How many groups were still waiting for a lane at that time.
     pub queued: usize,
     pub(super) wait: Arc<Mutex<Wait>>,
     /// Set by a wait that ended before the lane's signal came.
     pub(super) abandoned: Option<Abandoned>,
 }
 
-/// What passes between a group that waits and the scheduler.
+/// The state of a group's wait for its device, shared between the group and the scheduler.
 #[derive(Default)]
 pub(super) enum Wait {
     #[default]

@@ -20,7 +20,7 @@ pub struct Request<'a> {
     frame: Option<u32>,
     index: Option<&'a FileIndex>,
     pub(super) label: Option<&'a OsStr>,
-    /// These two take the place of the decoder's own.
+    /// If set, `layout` and `presenter` override the decoder's settings.
     pub(crate) layout: Option<Layout>,
     pub(crate) presenter: Option<&'a dyn Presenter>,
 }
@@ -38,7 +38,7 @@ pub struct OwnedRequest {
 
 /// What keeps the file of an [`OwnedRequest`].
 pub trait RequestOwner: Send + Sync {
-    /// For the whole image.
+    /// A request for the whole image.
     fn request(&self) -> Request<'_>;
 }
 
@@ -46,7 +46,8 @@ struct OwnedBytes<B>(B);
 
 macro_rules! selection_setters {
     () => {
-        /// This frame of a DICOM file, counted from 0. A file of several frames needs it.
+        /// Selects a frame of a DICOM file, counted from 0. This is required if the file has several
+        /// frames.
         pub fn frame(self, frame: u32) -> Self {
             Self { frame: Some(frame), ..self }
         }
@@ -56,7 +57,8 @@ macro_rules! selection_setters {
             Self { selection: Selection { reduce, ..self.selection }, ..self }
         }
 
-        /// Only this rectangle, in full-resolution pixels from the image's top left corner.
+        /// Decodes only this rectangle, given in full-resolution pixels from the image's top left
+        /// corner.
         pub fn region(self, x: u32, y: u32, width: u32, height: u32) -> Self {
             Self {
                 selection: Selection { region: Some([x, y, width, height]), ..self.selection },
@@ -64,7 +66,7 @@ macro_rules! selection_setters {
             }
         }
 
-        /// At most this many quality layers.
+        /// Decodes at most this many quality layers.
         pub fn layers(self, layers: u16) -> Self {
             Self { selection: Selection { layers, ..self.selection }, ..self }
         }
@@ -72,7 +74,7 @@ macro_rules! selection_setters {
 }
 
 impl<'a> Request<'a> {
-    /// The whole image.
+    /// A request for the whole image.
     pub fn new(file: &'a [u8]) -> Self {
         Self::of(file.into(), None)
     }
@@ -89,12 +91,12 @@ impl<'a> Request<'a> {
         Self { label: Some(label.as_ref()), ..self }
     }
 
-    /// `index` must be that of `file`.
+    /// A request for the whole image that uses `index`, which must be the index of `file`.
     pub(crate) fn indexed(file: Input<'a>, index: &'a FileIndex) -> Self {
         Self::of(file, Some(index))
     }
 
-    /// Likewise.
+    /// The same request with `index`, which must be the index of its file.
     pub(crate) fn using(self, index: &'a FileIndex) -> Self {
         Self { index: Some(index), ..self }
     }
@@ -115,7 +117,7 @@ impl<'a> Request<'a> {
         self.with_index(|file, index, frame| index.stream(file, Some(frame)))
     }
 
-    /// `look` is given the file, its index and the frame that is meant.
+    /// `look` is given the file, its index and the requested frame.
     pub(crate) fn with_index<T>(
         &self,
         look: impl Fn(Input, &FileIndex, u32) -> Result<T>,
@@ -142,7 +144,7 @@ impl std::fmt::Debug for Request<'_> {
 }
 
 impl OwnedRequest {
-    /// The whole image.
+    /// A request for the whole image.
     pub fn new(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         Self::of(Arc::new(OwnedBytes(file)))
     }

@@ -8,12 +8,12 @@ pub enum Policy {
     Gpu,
 }
 
-/// The samples for which the GPU wins although the pixels have to come back.
+/// From this many samples on, the GPU is faster even though the pixels have to be copied back.
 const REPAYS_COPYING: u64 = 1 << 21;
 /// The samples that the processor decodes in about the half second that a GPU takes to start.
 const REPAYS_STARTING: u64 = 1 << 28;
 
-/// The CPU decodes so many samples of HT in the time that a byte of Part 1 takes it.
+/// The CPU decodes this many HT samples in the time that it needs for one byte of Part 1 data.
 const SAMPLES_PER_CLASSIC_BYTE: u64 = 20;
 
 /// What an image gives the block decoders to do, going by its main header.
@@ -24,9 +24,10 @@ pub struct Work {
 }
 
 impl Work {
-    /// The samples of HT images that take the CPU about as long as these images.
+    /// The number of HT samples that would take the CPU about as long as these images.
     pub fn equivalent_samples(images: impl ExactSizeIterator<Item = Self>) -> u64 {
-        // A GPU takes milliseconds for a long Part 1 block, and one image has little to do meanwhile.
+        // A single image counts its Part 1 bytes half. A GPU needs milliseconds for one long Part 1
+        // block, and one image gives it little else to do meanwhile.
         let per_byte = SAMPLES_PER_CLASSIC_BYTE / if images.len() == 1 { 2 } else { 1 };
         let own = |it: Self| it.classic_bytes.saturating_mul(per_byte).saturating_add(it.samples);
         images.map(own).fold(0, u64::saturating_add)
@@ -43,7 +44,8 @@ pub struct Route {
 impl Route {
     pub const NO_GPU: Self = Self { on_gpu: false, reason: "no_gpu" };
 
-    /// Images that need more memory on a GPU than they may have there are left to the host.
+    /// The route to report, given where the images actually ran. Images that would exceed the memory
+    /// budget on a GPU run on the host instead.
     pub fn as_it_ran(self, on_host: bool, on_gpu: bool) -> Self {
         match (self.on_gpu && on_host, on_gpu) {
             (false, _) => self,

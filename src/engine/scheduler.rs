@@ -19,7 +19,8 @@ use crate::runtime::{Helpers, Workers, lock, pause};
 
 /// Work that is cancelled usually ends within this time, and then leaves nothing running.
 const CANCELLATION_GRACE: Duration = Duration::from_millis(200);
-/// A wait that has lasted this long is not made noticeably longer by sleeping.
+/// After spinning for this long, a thread sleeps between checks, which no longer adds noticeably to the
+/// wait.
 const SPIN_LIMIT: Duration = Duration::from_millis(20);
 const NAP: Duration = Duration::from_micros(200);
 
@@ -29,7 +30,7 @@ pub struct Scheduler<'a, J: Job> {
     agenda: Mutex<Agenda<'a, J>>,
     /// Counts the changes of the agenda, so that idle threads can watch it without its lock.
     changes: AtomicU64,
-    /// The tasks that wait for a device. It changes only under the agenda's lock.
+    /// The number of tasks that wait for a device. It changes only under the agenda's lock.
     waiting: AtomicUsize,
 }
 
@@ -62,13 +63,13 @@ impl<'a, J: Job + 'a> Scheduler<'a, J> {
         self.changes.fetch_add(1, SeqCst);
     }
 
-    /// Has the work go on while the caller is away.
+    /// Invites helper threads, so that the work goes on while the caller is away.
     pub fn call_for_help(&self, helpers: &Helpers) {
         let wanted = self.threads_wanted(&lock(&self.agenda));
         helpers.invite(wanted);
     }
 
-    /// What a helper does. It returns when there is nothing left for it.
+    /// The work of a helper thread. It returns when there is nothing left to do.
     pub fn serve(&self, helpers: &Helpers) {
         self.attend(Role::Helper, helpers);
     }
@@ -148,7 +149,8 @@ impl<'a, J: Job + 'a> Scheduler<'a, J> {
             Progress::Ended(ending) => Ok(ending),
             Progress::Panicked(panic) => Err(panic),
         };
-        // The receiver takes the job as soon as it sees the end, so the task has to let go first.
+        // The receiver takes the job as soon as it sees the end, so the task has to release its
+        // reference first.
         drop(task);
         self.change(|agenda| agenda.end(call, lane_at, ending));
     }
@@ -177,7 +179,8 @@ impl<'a, J: Job + 'a> Scheduler<'a, J> {
         }
     }
 
-    /// Makes the tasks ready whose wait is over. They go before new ones, as they hold lanes.
+    /// Moves the tasks whose wait is over to the ready queue. They go before new tasks, as they hold
+    /// lanes.
     fn poll_devices(&self) {
         let mut waiting = std::mem::take(&mut lock(&self.agenda).waiting);
         if waiting.is_empty() {
@@ -210,7 +213,7 @@ impl<'a, J: Job + 'a> Scheduler<'a, J> {
         self.waiting.load(SeqCst) > 0
     }
 
-    /// How many more threads could be kept busy. One watches all the devices.
+    /// How many more threads could be kept busy. One thread watches all the devices.
     fn threads_wanted(&self, agenda: &Agenda<'a, J>) -> usize {
         (agenda.ready.len() + usize::from(self.has_waiting())).saturating_sub(agenda.attendants)
     }

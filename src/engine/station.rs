@@ -7,18 +7,19 @@ use crate::backend::{Backend, Capacity, Lane};
 use crate::error::{Error, Result};
 use crate::runtime::lock;
 
-/// How often a thread looks whether the work that outlived its codec has ended.
+/// How often the clean-up thread checks whether GPU work that outlived its codec has ended.
 const REAPING_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Station<L: Lane + ?Sized> {
     pub capacity: Capacity,
-    /// Why it is no longer given work that another GPU can do.
+    /// The error for which this GPU was retired. It then gets no work that another GPU can do.
     pub failure: OnceLock<Error>,
     /// `None` only while the station is dropped.
     backend: Option<Box<dyn Backend<L>>>,
     first_lane_number: u32,
-    /// Each with the bytes of the largest group that its lane has had, and so has memory for. They
-    /// only guide the choice of a lane, since a group of unopened images has to guess its bytes.
+    /// A slot for each lane, with the bytes of the largest group that the lane has run and so has
+    /// memory for. The sizes only guide the choice of a lane, since a group of unopened images has to
+    /// guess its size.
     bays: Mutex<Vec<(Bay<L>, u64)>>,
 }
 
@@ -35,7 +36,7 @@ pub struct Ticket<L: ?Sized> {
 }
 
 impl<L: Lane + ?Sized> Station<L> {
-    /// `position` counts the GPUs of the codec before it.
+    /// `position` is the GPU's index among the codec's GPUs.
     pub fn new(backend: Box<dyn Backend<L>>, position: usize) -> Self {
         let capacity = backend.capacity();
         Self {
@@ -51,7 +52,7 @@ impl<L: Lane + ?Sized> Station<L> {
         self.backend.as_deref().expect("the station has not been dropped")
     }
 
-    /// The free lane that best fits a group of `bytes`, since growing one takes milliseconds. It
+    /// The free lane that best fits a group of `bytes`, since growing one takes milliseconds. The lane
     /// may still be running work that a call has given up on.
     pub fn lend(&self, bytes: u64) -> Ticket<L> {
         let mut bays = lock(&self.bays);
@@ -65,7 +66,8 @@ impl<L: Lane + ?Sized> Station<L> {
         };
         let free =
             bays.iter().enumerate().filter_map(|(index, bay)| Some((preference(bay)?, index)));
-        // Each stream of a codec may have all the lanes that the back end asks for.
+        // Add a bay if none is free: each stream of a codec may use as many lanes as the back end
+        // declares.
         let bay = free.min().map_or(bays.len(), |(_, index)| index);
         if bay == bays.len() {
             bays.push((Bay::Empty, 0));
@@ -78,7 +80,7 @@ impl<L: Lane + ?Sized> Station<L> {
         Ticket { bay, lane }
     }
 
-    /// Makes the lane if the bay has none yet. It has to be [parked](Self::park) afterwards.
+    /// Makes the lane if the bay has none yet. The lane has to be [parked](Self::park) afterwards.
     pub fn redeem(&self, Ticket { bay, lane }: Ticket<L>) -> Result<Box<L>> {
         let new = || self.backend().new_lane(self.first_lane_number + bay as u32);
         lane.map_or_else(new, Ok).inspect_err(|_| lock(&self.bays)[bay] = (Bay::Empty, 0))
@@ -96,7 +98,7 @@ impl<L: Lane + ?Sized> Station<L> {
             let is_idle = matches!(&bay.0, Bay::Parked(lane) if lane.pending().is_none());
             is_idle.then(|| std::mem::replace(bay, (Bay::Empty, 0)))
         };
-        // Freeing can block, so they are dropped after the lock.
+        // Freeing can block, so the lanes are dropped after the lock is released.
         let _idle = Vec::from_iter(lock(&self.bays).iter_mut().filter_map(take_if_idle));
     }
 
@@ -119,7 +121,8 @@ impl<L: Lane + ?Sized> Station<L> {
 }
 
 impl<L: Lane + ?Sized> Drop for Station<L> {
-    /// While a GPU is stuck, freeing any of its memory would block. A thread waits in our place.
+    /// While a GPU is stuck, freeing any of its memory would block. So if work is still running, a
+    /// separate thread waits for it and frees the lanes.
     fn drop(&mut self) {
         let (bays, backend) = (std::mem::take(&mut *lock(&self.bays)), self.backend.take());
         let is_running = |(bay, _): &(Bay<L>, u64)| match bay {
@@ -127,7 +130,7 @@ impl<L: Lane + ?Sized> Drop for Station<L> {
             Bay::Empty | Bay::Lent => false,
         };
         if bays.iter().any(is_running) {
-            // If no thread can be started, they are dropped here, and the driver waits.
+            // If no thread can be started, the lanes are dropped here, and the driver blocks.
             let _ = std::thread::Builder::new().name("htscope-reaper".into()).spawn(move || {
                 while bays.iter().any(is_running) {
                     std::thread::sleep(REAPING_INTERVAL);

@@ -43,7 +43,7 @@ pub struct Assignment<J: Job> {
     pub ticket: Ticket<J::Lane>,
     pub neighbours: usize,
     pub queued: usize,
-    /// If the lane's GPU has not answered during this call already.
+    /// The error, if the lane's GPU has already timed out during this call.
     pub timeout: Option<Error>,
 }
 
@@ -133,7 +133,8 @@ async fn run_in_lane<J: Job>(
     items: &[J::Item],
     seat: &mut Seat<J::Lane>,
 ) -> Result<Vec<Group<J::Item>>> {
-    // The lane may still be running what an earlier call gave up on, which names none of our memory.
+    // The lane may still be running work that an earlier call gave up on. That work uses none of this
+    // call's memory.
     seat.lane_is_idle().await.inspect_err(|_| seat.abandoned = None)?;
     seat.lane.reset();
     memory::check_memory_available(0)?;
@@ -146,7 +147,8 @@ async fn run_in_lane<J: Job>(
     outcome
 }
 
-/// The groups in which the items may yet succeed, or else the items.
+/// After an error, returns the groups in which to retry the items, or the items themselves if a retry
+/// cannot help.
 fn second_try<L: Lane + ?Sized, Item>(
     fleet: &Fleet<L>,
     mut group: Group<Item>,
@@ -158,7 +160,8 @@ fn second_try<L: Lane + ?Sized, Item>(
         let later = Group { items: group.items.split_off(group.items.len() / 2), ..group };
         return Ok(vec![group, later]);
     }
-    // The codec's other lanes may be what takes the memory.
+    // The codec's other lanes may be holding the memory, so retry with the back end to this group
+    // alone.
     if error.is_out_of_memory() && ran_at != Place::Host && !group.runs_alone() {
         return Ok(vec![Group { most_lanes: 1, ..group }]);
     }

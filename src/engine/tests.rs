@@ -1,4 +1,4 @@
-//! The scheduler alone, with a job of its own and devices that are done after a few looks.
+//! Tests of the scheduler alone, with a mock job and mock devices that finish after a few polls.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -15,7 +15,7 @@ use crate::runtime::{Workers, lock};
 
 const LANES: usize = 3;
 const BROKEN_DEVICE: usize = 9;
-/// A lane has room for so many items.
+/// A lane has room for this many items.
 const ROOM: usize = 4;
 const PANICS: usize = usize::MAX;
 
@@ -135,7 +135,7 @@ impl Job for Doubling {
     }
 }
 
-/// Also gives the count of the lanes that it makes.
+/// Also returns a counter of the lanes that the fleet makes.
 fn fleet_of(devices: &[usize]) -> (Arc<Fleet<TestLane>>, Arc<AtomicUsize>) {
     let device = Device { index: 0, lanes_made: Arc::default() };
     let gpus = Gpus { api: Box::new(device.clone()), devices: devices.to_vec() };

@@ -1,5 +1,5 @@
-//! Errors and warnings. Their causes and remedies name settings by type, so that each front can word
-//! them in its own terms.
+//! Errors and warnings. Their causes and remedies name settings by type, so that each front end (the
+//! command, a binding or the Rust API) can word them in its own terms.
 
 mod phrase;
 mod setting;
@@ -41,7 +41,7 @@ pub enum ErrorKind {
     Corrupt,
     /// The input is valid, but uses a feature that htscope or the chosen backend lacks.
     Unsupported,
-    /// The work would pass the memory budget or another limit.
+    /// The work would exceed the memory budget or another limit.
     Limit,
     /// The options or arguments ask for something impossible.
     InvalidRequest,
@@ -65,8 +65,8 @@ impl Error {
         self.0.kind
     }
 
-    /// Whether this is an [`ErrorKind::Limit`] because the system or a GPU had too little memory, and
-    /// not because of the budget. The same call may succeed later.
+    /// Whether this is an [`ErrorKind::Limit`] caused by too little memory in the system or on a GPU,
+    /// rather than by the memory budget. If so, the same call may succeed later.
     pub fn is_out_of_memory(&self) -> bool {
         self.0.is_out_of_memory
     }
@@ -76,7 +76,8 @@ impl Error {
         self.0.offset
     }
 
-    /// The message in a front's own terms. `Display` gives it in those of the Rust API.
+    /// The message, with settings named as `vocabulary` names them. `Display` uses the names of the
+    /// Rust API.
     pub fn worded(&self, vocabulary: &dyn Vocabulary) -> String {
         let Details { cause, offset, remedy, .. } = &*self.0;
         let place = offset.map(|at| format!(" (at byte {at})")).unwrap_or_default();
@@ -85,12 +86,13 @@ impl Error {
         format!("{}{place}; {remedy}", cause.worded(vocabulary))
     }
 
-    /// The message without its place and its remedy, for a warning to quote.
+    /// The message without its byte offset and its remedy, for a warning to quote.
     pub(crate) fn cause(&self) -> Phrase {
         self.0.cause.clone()
     }
 
-    /// For a front's own failures, which then read like the library's.
+    /// Creates an error, so that an application or a binding can report its own failures in the same
+    /// form as the library's.
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Self {
         let (cause, remedy) = (cause.into(), remedy.into());

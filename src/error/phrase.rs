@@ -1,4 +1,4 @@
-//! The parts of a message, which stay apart until a front words them.
+//! The parts of a message, which are kept separate until a [`Vocabulary`] names the settings in them.
 
 use super::{Setting, SettingValue, Vocabulary};
 
@@ -18,8 +18,8 @@ impl Phrase {
         Self(vec![Part::Setting(setting, value)])
     }
 
-    /// A cause has to be told even if the front lacks one of its settings, which then goes by its
-    /// short name.
+    /// The phrase as text. A setting that `vocabulary` lacks appears under its short name, because the
+    /// cause of an error cannot be left out.
     pub(super) fn worded(&self, vocabulary: &dyn Vocabulary) -> String {
         let word = |part: &Part| match part {
             Part::Text(text) => text.clone(),
@@ -37,7 +37,7 @@ impl Phrase {
         })
     }
 
-    /// The "lower " of a phrase such as `("lower ", Setting::Reduce)`.
+    /// The text before the setting, such as "lower " in `("lower ", Setting::Reduce)`.
     fn verb(&self) -> Option<&str> {
         match &self.0[..] {
             [Part::Text(verb), Part::Setting(..)] => Some(verb),
@@ -95,8 +95,8 @@ impl Remedy {
         self
     }
 
-    /// The alternatives that the front can follow, if there is any. Neighbours with the same verb
-    /// share it, as in "use this or that".
+    /// The alternatives whose settings `vocabulary` has, as text, or `None` if there are none.
+    /// Neighbours with the same verb share it, as in "use this or that".
     pub(super) fn worded(&self, vocabulary: &dyn Vocabulary) -> Option<String> {
         let (mut clauses, mut last_verb) = (Vec::<String>::new(), None);
         for alternative in self.0.iter().filter(|phrase| phrase.is_within(vocabulary)) {

@@ -1,4 +1,4 @@
-//! The settings that messages name, and how a front names them.
+//! The settings that messages name, and how each front end names them.
 
 use std::fmt;
 
@@ -76,15 +76,16 @@ pub enum SettingValue {
     Size([u32; 2]),
 }
 
-/// The terms of one front: a command, a function of a binding, or the Rust API.
+/// The names that one front end gives to settings. A front end is a command, a function of a binding,
+/// or the Rust API.
 pub trait Vocabulary {
-    /// How the user of this front writes `setting` with `value`. With `None`, the front has no such
-    /// thing, and the remedies that need it are left out.
+    /// How a user of this front end writes `setting` with `value`. Return `None` if the front end has
+    /// no such setting. Remedies that need it are then left out of messages.
     fn name(&self, setting: Setting, value: &SettingValue) -> Option<String>;
 }
 
 impl Setting {
-    /// Every setting, so that a front can test its vocabulary.
+    /// Every setting, so that a front end can test its vocabulary.
     pub const ALL: &'static [Self] = &[
         Self::Backend,
         Self::Device,
@@ -113,7 +114,7 @@ impl Setting {
         Self::Sequence,
     ];
 
-    /// A short name in snake case, from which fronts derive most of their own.
+    /// A short name in snake case, from which front ends derive most of their own names.
     pub fn name(self) -> &'static str {
         match self {
             Self::Backend => "backend",

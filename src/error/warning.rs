@@ -1,4 +1,4 @@
-//! What a call that succeeded has to tell.
+//! Warnings from calls that succeeded.
 
 use std::fmt;
 
@@ -20,7 +20,7 @@ pub enum WarningKind {
     Dropped,
     /// The output holds something in another form than the input did.
     Changed,
-    /// A part of the input was passed on without the work that the rest got.
+    /// A part of the input was copied to the output without being processed like the rest.
     Unchanged,
     /// The input does not say something, so it was guessed.
     Assumed,
@@ -28,14 +28,15 @@ pub enum WarningKind {
     Contradiction,
     /// The input has its lowest value as white, and the output has it as black.
     Inverted,
-    /// The input breaks a rule of its format. Some writers do that, but so could damage.
+    /// The input breaks a rule of its format. Some encoders write such files, but the cause could also
+    /// be damage.
     Irregular,
     /// The options suit the input badly, so the output is worse than they suggest.
     Imprecise,
 }
 
 impl Warning {
-    /// A warning with nothing to advise.
+    /// A warning without a remedy.
     pub fn new(kind: WarningKind, cause: impl Into<Phrase>) -> Self {
         Self { kind, cause: cause.into(), remedy: None }
     }
@@ -50,7 +51,8 @@ impl Warning {
         self.kind
     }
 
-    /// The message in a front's own terms. `Display` gives it in those of the Rust API.
+    /// The message, with settings named as `vocabulary` names them. `Display` uses the names of the
+    /// Rust API.
     pub fn worded(&self, vocabulary: &dyn Vocabulary) -> String {
         let cause = self.cause.worded(vocabulary);
         match self.remedy.as_ref().and_then(|remedy| remedy.worded(vocabulary)) {

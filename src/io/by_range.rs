@@ -9,31 +9,31 @@ use crate::error::Result;
 
 /// A file of which any range of bytes can be read, such as one on a disk or in an object store.
 ///
-/// Several threads can call it at once. A read that times out, or whose connection breaks, is made
-/// up to three times.
+/// Several threads can call its methods at once. A read that times out, or whose connection breaks, is
+/// tried up to three times.
 pub trait ReadRanges: Send + Sync {
     /// The length of the file in bytes. It is asked for once.
     fn length(&self) -> io::Result<u64>;
 
-    /// Fills all of `buffer` with the bytes from `offset` on. Having fewer is an error, such as
+    /// Fills all of `buffer` with the bytes from `offset` on. A short read has to be an error, such as
     /// [`io::ErrorKind::UnexpectedEof`]. Nothing beyond the file's length is asked for.
     fn read_range(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 
-    /// Fills several buffers, each from its offset. They are in file order and do not overlap.
-    /// By default they are read in turn; a source with a long latency can read them at once.
+    /// Fills several buffers, each from its offset. The ranges are in file order and do not overlap. By
+    /// default they are read in turn; a source with a long latency can read them at once.
     fn read_ranges(&self, ranges: &mut [(u64, &mut [u8])]) -> io::Result<()> {
         ranges.iter_mut().try_for_each(|(offset, buffer)| self.read_range(*offset, buffer))
     }
 
-    /// About how many bytes could come in the time that it takes to start a read: 16 KiB by default,
-    /// and some hundred KiB over a network. More makes the reads fewer and longer.
+    /// About how many bytes could be transferred in the time that it takes to start a read. The default
+    /// is 16 KiB, and a few hundred KiB suits a network. A larger value gives fewer, longer reads.
     fn bytes_per_round_trip(&self) -> u64 {
         SMALL_GAP as u64
     }
 
-    /// A number that changes whenever the content does, such as a hash of its time or its ETag. It is
-    /// asked for at first and after each read, which fails if it has changed. Without it, the content
-    /// must not change while the file is in use.
+    /// A number that changes whenever the content does, such as a hash of the modification time or the
+    /// ETag. It is checked on opening and after each read, and the read fails if the number has
+    /// changed. With the default implementation, the content must not change while the file is in use.
     fn content_version(&self) -> io::Result<u64> {
         Ok(0)
     }
@@ -72,10 +72,11 @@ impl ReadRanges for std::fs::File {
     }
 }
 
-/// A file for a [`Source`](crate::Source) to read only what each request needs of.
+/// Wraps a file so that a [`Source`](crate::Source) reads only the parts that each request needs.
 ///
-/// It keeps up to 32 MiB of what was read for headers. A read that fails is an
-/// [`ErrorKind::Io`](crate::ErrorKind::Io) error of the one request, and a later one tries again.
+/// Up to 32 MiB of the bytes read for headers are cached. A failed read gives an
+/// [`ErrorKind::Io`](crate::ErrorKind::Io) error for that request only, and a later request tries
+/// again.
 ///
 /// ```
 /// use htscope::{ByRange, Decoder, DecoderOptions, Request, Source};

@@ -1,4 +1,5 @@
-//! Turns a parser's many small looks at a file into few reads, and keeps the latest of those.
+//! Combines a parser's many small accesses to a file into a few reads, and caches the most recent
+//! reads.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -14,28 +15,29 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::zeroed;
 use crate::profile::{JobProfile, JobStage};
 
-/// Reads that follow each other double in length up to this.
+/// Sequential reads double in length, up to this many bytes.
 const LONGEST_READ_AHEAD: usize = 1 << 20;
-/// A look that lands further than this behind a read does not follow it.
+/// An access that starts further than this past the end of a chunk does not count as sequential.
 const LONGEST_STEP: usize = 64 << 10;
 /// On a disk, reading a gap this small is cheaper than starting another read.
 pub const SMALL_GAP: usize = 16 << 10;
-/// The waits before a read is made again.
+/// The pauses before the retries of a failed read.
 const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
 const CAPACITY: usize = 32 << 20;
-/// About what the lists spend on a chunk.
+/// About how many bytes of bookkeeping each chunk costs.
 const CHUNK_OVERHEAD: usize = 128;
 
 const READ_REMEDY: &str = "check that the file is still there and unchanged, and try again";
 
 pub struct RangeCache {
-    /// A reader that panics leaves nothing half done here.
+    /// A panic in the reader cannot leave the cache inconsistent.
     file: AssertUnwindSafe<Box<dyn ReadRanges>>,
     pub len: usize,
     /// Reading a gap this small is cheaper than starting another read.
     pub gap: usize,
     version: u64,
-    /// Never held during a read. Two threads may thus read the same bytes, but neither waits.
+    /// The lock is never held during a read. Two threads may thus read the same bytes, but neither
+    /// waits for the other.
     chunks: Mutex<Chunks>,
 }
 
@@ -48,7 +50,7 @@ pub struct Chunk {
 
 #[derive(Default)]
 struct Chunks {
-    /// By their starts. They do not overlap.
+    /// The chunks, keyed by their start offsets. They do not overlap.
     kept: BTreeMap<usize, Chunk>,
     /// The starts of `kept`, the oldest first.
     order: VecDeque<usize>,
@@ -58,7 +60,8 @@ struct Chunks {
 
 impl RangeCache {
     pub fn new(file: Box<dyn ReadRanges>) -> Result<Self> {
-        // The version comes first, so that a change of the length shows in it.
+        // Ask for the version first, so that any later change of the length also shows as a new
+        // version.
         let facts = with_retries(|| {
             let version = file.content_version()?;
             Ok((version, isize::try_from(file.length()?).map_err(io::Error::other)? as usize))
@@ -77,18 +80,18 @@ impl RangeCache {
         })
     }
 
-    /// From its next read on.
+    /// Limits the size of the cache. The limit takes effect with the next read.
     pub fn keep_at_most(&self, bytes: usize) {
         self.chunks().capacity = bytes.clamp(4 * LONGEST_READ_AHEAD, CAPACITY);
     }
 
-    /// What is read for a look at a new place. It holds most headers.
+    /// The length of the first read at a new position. It is enough for most headers.
     pub fn first_read(&self) -> usize {
         self.gap / 2
     }
 
-    /// A chunk that holds the byte at `offset`. If it has to be read, it reaches `wanted` bytes
-    /// on, or as far as another chunk.
+    /// A chunk that holds the byte at `offset`. A new read tries to cover `wanted` bytes from there,
+    /// but stops at the next cached chunk.
     pub fn chunk_at(
         &self,
         offset: usize,
@@ -99,7 +102,7 @@ impl RangeCache {
             let chunks = self.chunks();
             let (start, ahead) = match chunks.last_from(offset) {
                 Some(chunk) if offset < chunk.end() => return Ok(chunk.clone()),
-                // What was stepped over is read too, or it could take a read of its own later.
+                // Read the skipped bytes too. Otherwise they could need a separate read later.
                 Some(chunk) if offset - chunk.end() < chunk.bytes.len().min(LONGEST_STEP) => {
                     (chunk.end(), (2 * chunk.bytes.len()).min(LONGEST_READ_AHEAD))
                 }
@@ -117,7 +120,7 @@ impl RangeCache {
         Ok(chunk)
     }
 
-    /// Reads these ranges, which are in file order, in one call, as far as there is room for them.
+    /// Reads these ranges, which are in file order, in one call, as far as the cache has room for them.
     pub fn prefetch(
         &self,
         ranges: impl Iterator<Item = Range<usize>>,
@@ -143,7 +146,8 @@ impl RangeCache {
         Ok(())
     }
 
-    /// These ranges end to end. What the cache lacks of them is read in one call, and is not kept.
+    /// The bytes of these ranges, end to end. Bytes that are not cached are read in one call, and are
+    /// not added to the cache.
     pub fn gather(&self, ranges: &Gather, meter: Option<&ReadMeter>) -> Result<Vec<u8>> {
         let mut gathered = zeroed(ranges.len)?;
         let (mut rest, mut reads) = (&mut gathered[..], Vec::new());
@@ -185,7 +189,8 @@ impl RangeCache {
             Some(meter) => meter.measure(count, length, read),
             None => JobProfile::current().during(JobStage::Read, &mut read),
         };
-        // The place goes in the words, since an error's own offset is that of a fault in the file.
+        // The range goes in the message, because an error's offset is reserved for faults in the file's
+        // content.
         outcome.map_err(|why| {
             let cause = format!("cannot read the file between bytes {start} and {end}: {why}");
             Error::new(ErrorKind::Io, cause, READ_REMEDY)
@@ -232,7 +237,7 @@ impl Chunk {
 }
 
 impl Chunks {
-    /// Reads for the cache stop at about this length, so that one cannot push out all the others.
+    /// Reads for the cache stop at about this length, so that one read cannot evict all other chunks.
     fn longest_read(&self) -> usize {
         self.capacity / 2
     }

@@ -1,4 +1,5 @@
-//! The bytes of a file on disk: read, or mapped so that only what is looked at is read.
+//! The bytes of a file on disk: either read into memory, or mapped so that only the pages in use are
+//! read.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -43,12 +44,13 @@ impl Default for FileOptions {
 }
 
 impl FileOptions {
-    /// The bytes that the test of [`only_if`](Self::only_if) is given, if the file has that many.
-    /// They are enough to tell a format, and a DICOM file's transfer syntax.
+    /// The number of bytes that the [`only_if`](Self::only_if) test is given, if the file has that
+    /// many. They are enough to identify a format, and a DICOM file's transfer syntax.
     pub const START_BYTES: u64 = 1024;
 
-    /// Says that only headers, a region, a lower resolution, some layers or a frame will be looked
-    /// at, as through a [`Source`](crate::Source). Mapping then pays for much smaller files.
+    /// Declares that only a part of the file will be used, such as its headers, a region, a lower
+    /// resolution, some layers or one frame, typically through a [`Source`](crate::Source). Much
+    /// smaller files are then mapped instead of read.
     pub fn wants_a_part(self, wants_a_part: bool) -> Self {
         Self { wants_a_part, ..self }
     }
@@ -59,22 +61,24 @@ impl FileOptions {
         Self { max_memory, ..self }
     }
 
-    /// Reads no more than the start of a file, if that fails this test. The start is enough for an
-    /// error to say what the file is, and the rest could be huge or endless.
+    /// Tests the start of the file with `is_wanted`, and returns only that start if the test fails. The
+    /// start is enough for an error to say what the file is, and the rest could be huge or endless. A
+    /// file that is mapped is not tested.
     pub fn only_if(self, is_wanted: fn(&[u8]) -> bool) -> Self {
         Self { is_wanted, ..self }
     }
 
-    /// The size from which [`open`](Self::open) maps a file. A caller that holds a buffer which could
-    /// change can follow the same rule: copy it below this size, and use it in place from there on.
+    /// The smallest file size at which [`open`](Self::open) maps a file. A caller that is given a
+    /// buffer which could change can follow the same rule: copy a smaller buffer, and use a larger one
+    /// in place.
     pub const fn least_mapped(&self) -> u64 {
         // Reading less than 4 MiB costs no more than the page faults of a map. A file that is wanted
         // whole is mapped only to spare the memory.
         if self.wants_a_part { 4 << 20 } else { 256 << 20 }
     }
 
-    /// Maps the file if it is large, and otherwise reads it. The error is the system's own, so that
-    /// a binding can raise what its language does for a missing file.
+    /// Maps the file if it is large, and otherwise reads it. Errors come straight from the operating
+    /// system, so that a binding can raise its language's usual exception for a missing file.
     pub fn open(&self, path: impl AsRef<Path>) -> io::Result<FileBytes> {
         let file = File::open(path)?;
         #[cfg(feature = "mmap")]
@@ -120,7 +124,8 @@ impl FileOptions {
 }
 
 impl FileBytes {
-    /// The memory that the bytes take from a budget. A map takes none: the system can drop its pages.
+    /// The bytes that count against a memory budget. A mapped file counts as 0, since the system can
+    /// drop its pages.
     pub fn memory(&self) -> u64 {
         match &self.0 {
             Storage::Read(bytes) => bytes.len() as u64,

@@ -1,18 +1,18 @@
-//! Ranges of a file laid end to end, and the way between the two kinds of offset.
+//! Ranges of a file laid end to end, and conversion between file offsets and offsets in the result.
 
 use std::ops::Range;
 
 /// Ranges of a file, laid end to end.
 #[derive(Debug, Default)]
 pub struct Gather {
-    /// In file order, each with its place in the gathered bytes.
+    /// The ranges in file order, each with its offset in the gathered bytes.
     pub pieces: Vec<(Range<usize>, usize)>,
     pub len: usize,
 }
 
 impl Gather {
-    /// `ranges` are in the order of their starts. Those that are at most `gap` bytes apart become
-    /// one piece, together with the bytes between them.
+    /// `ranges` must be sorted by their starts. Ranges that are at most `gap` bytes apart become one
+    /// piece, together with the bytes between them.
     pub fn merging(ranges: impl IntoIterator<Item = Range<usize>>, gap: usize) -> Self {
         let mut gather = Self::default();
         for range in ranges {
@@ -34,7 +34,7 @@ impl Gather {
         self.pieces.iter().map(|(range, _)| range.clone())
     }
 
-    /// The place in the gathered bytes of a file offset within one of the ranges.
+    /// Converts a file offset, which must lie in one of the ranges, to an offset in the gathered bytes.
     #[inline]
     pub fn locate(&self, offset: u64) -> u64 {
         let after = self.pieces.partition_point(|(range, _)| range.start as u64 <= offset);

@@ -25,7 +25,8 @@ enum Kind<'a> {
 #[derive(Clone, Copy)]
 struct Ranged<'a> {
     file: &'a RangeCache,
-    /// The parts of the file that make up the input, unless it starts where the file does.
+    /// The parts of the file that make up the input. `None` if the input starts at the start of the
+    /// file.
     parts: Option<&'a Gather>,
     meter: Option<&'a ReadMeter>,
     len: usize,
@@ -57,7 +58,8 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The bytes that a round trip is worth, if that is more than on a disk.
+    /// For a source that is slower to reach than a disk, the bytes that could be read in one round
+    /// trip. Otherwise `None`.
     #[inline]
     pub fn remoteness(self) -> Option<usize> {
         match self.0 {
@@ -74,7 +76,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Limits what a file that is read by range keeps of its reads.
+    /// Limits the cache of a file that is read by range.
     pub fn keep_at_most(self, bytes: u64) {
         if let Kind::ByRange(ranged) = self.0 {
             ranged.file.keep_at_most(bytes.try_into().unwrap_or(usize::MAX));
@@ -100,8 +102,8 @@ impl<'a> Input<'a> {
         })
     }
 
-    /// These parts of a whole file as one input. `None` for a slice in several parts, which only a
-    /// copy can join.
+    /// Joins these parts of a whole file into one input. `None` for several parts of a slice, which
+    /// could only be joined by copying.
     pub fn joining(self, parts: &'a Gather) -> Option<Self> {
         match (self.0, &parts.pieces[..]) {
             (Kind::Slice(bytes), [(only, _)]) => Some(Self::from(&bytes[only.clone()])),
@@ -136,7 +138,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Says that these ranges, in file order, will be looked at, so that one call can read them.
+    /// Prefetches these ranges in one call. They must be in file order.
     pub fn expect(self, ranges: impl Iterator<Item = Range<usize>>) -> Result<()> {
         match self.0 {
             Kind::Slice(_) => Ok(()),
@@ -146,7 +148,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The same for the headers at the starts of these ranges, which can be in any order.
+    /// Prefetches the headers at the starts of these ranges, which can be in any order.
     pub fn expect_headers(self, ranges: impl Iterator<Item = Range<usize>>) -> Result<()> {
         let Kind::ByRange(ranged) = self.0 else { return Ok(()) };
         let length = ranged.file.first_read();
@@ -155,7 +157,7 @@ impl<'a> Input<'a> {
         self.expect(headers.into_iter())
     }
 
-    /// Few ranges that hold all of these, which are in the order of their starts.
+    /// Merges nearby ranges, so that few reads cover them all. `ranges` must be sorted by their starts.
     pub fn cover(self, ranges: impl IntoIterator<Item = Range<usize>>) -> Gather {
         Gather::merging(ranges, self.remoteness().unwrap_or(SMALL_GAP))
     }
@@ -233,8 +235,8 @@ impl Deref for Bytes<'_> {
     }
 }
 
-/// Tells damage, which a parser can note and work around, from a read that failed. The latter says
-/// nothing about the file, so it must neither be kept nor pass for a partial image.
+/// Separates damage, which a parser can note and work around, from a failed read. A failed read says
+/// nothing about the file, so it must not be cached or treated as a partial image.
 pub trait OrDamage<T> {
     /// The inner error is damage, and the outer one is anything else.
     fn or_damage(self) -> Result<Result<T>>;

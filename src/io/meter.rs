@@ -1,4 +1,4 @@
-//! Counts and times the reads by range that one call makes, on whichever threads.
+//! Counts and times the reads by range that one call makes, on any thread.
 
 use std::sync::Mutex;
 use std::time::Instant;
@@ -7,7 +7,7 @@ use crate::profile::{JobProfile, JobStage, Reads};
 use crate::runtime::lock;
 
 pub struct ReadMeter {
-    /// The caller's. The pool's threads have none of their own.
+    /// The calling thread's job profile. It is kept here because the pool's threads have none.
     job: JobProfile,
     state: Mutex<State>,
 }

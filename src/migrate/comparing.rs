@@ -22,7 +22,7 @@ pub struct Pair<'a> {
 
 pub enum Expected<'a> {
     Coded(Box<Source<&'a [u8]>>),
-    /// Those of each frame.
+    /// The format of a frame, and the samples of each frame.
     Samples(&'a PixelFormat, Vec<&'a [u8]>),
 }
 
@@ -48,7 +48,8 @@ fn differs() -> Error {
     not_exact("this file, whose HTJ2K form did not decode to the same samples")
 }
 
-/// A fault in an output is ours, and says nothing against its source.
+/// Reports damage in an output as a mismatch. It is the codec's fault, and does not mean that the
+/// source is damaged.
 fn of_output(error: Error) -> Error {
     if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Truncated) {
         differs()
@@ -79,7 +80,8 @@ impl Migrator {
         apply(verdicts, outputs);
     }
 
-    /// `None` stands for a file that has failed already, and passes.
+    /// Returns a verdict for each pair. `None` stands for a file that has already failed, and gets
+    /// `Ok`.
     pub(super) fn compare(&mut self, pairs: Vec<Option<Result<Pair>>>) -> Vec<Result<()>> {
         let (limits, mut verdicts, mut frames) =
             (batch_limits(self.options.common.max_memory), Vec::new(), Vec::new());
@@ -140,7 +142,7 @@ impl Migrator {
         verdicts
     }
 
-    /// For images that are too large to hold side by side.
+    /// Compares images that are too large to hold side by side, by hashing them band by band.
     pub(super) fn compare_in_bands(&mut self, source: Request, output: Request) -> Result<()> {
         let is_same = self.digest(source)? == self.digest(output).map_err(of_output)?;
         if is_same { Ok(()) } else { Err(differs()) }

@@ -73,7 +73,8 @@ impl Migrator {
         outputs
     }
 
-    /// Takes and gives the frames of each file. All that need one number of levels are one batch.
+    /// Encodes the frames of each file. Frames that need the same number of wavelet levels are encoded
+    /// as one batch.
     pub(super) fn encode_frames(
         &mut self,
         files: Vec<Result<Vec<Pixels>>>,

@@ -1,4 +1,4 @@
-//! Takes the files of a tree to its mirror, in batches.
+//! Migrates the files of a tree to its mirror, in batches.
 
 use std::fs::File;
 use std::io::BufWriter;
@@ -17,17 +17,20 @@ use crate::error::Result;
 use crate::io::ByRange;
 use crate::profile::{JobProfile, JobStage};
 
-/// The files of a batch take at most this together.
+/// The limit on the total size of a batch's files.
 const MOST_BYTES: u64 = 64 << 20;
 const MOST_FILES: Option<NonZeroUsize> = NonZeroUsize::new(1024);
 
 impl Migrator {
-    /// Migrates these of the [`Trees::files`], and gives what became of each, in their order. Some
-    /// hundred make a good call, which keeps within the memory budget however large they are.
+    /// Migrates `files`, which are paths from [`Trees::files`], and returns the outcome of each in
+    /// order. A few hundred files make a good call. The call keeps within the memory budget however
+    /// large they are.
     ///
-    /// What is no image is copied. An output has its source's permissions and time, and gets its name
-    /// only once it is whole and on the disk. No file is ever replaced: one with its source's time is
-    /// taken to be from an earlier run, and any other has to have the very bytes that would be written.
+    /// Files that are not images are copied. An output has its source's permissions and modification
+    /// time, and gets its final name only once it is complete and on the disk.
+    ///
+    /// No file is ever replaced. An existing output with its source's time is taken to be from an
+    /// earlier run. Any other existing output has to hold exactly the bytes that would be written.
     pub fn migrate(&mut self, trees: &Trees, files: &[PathBuf]) -> Vec<MigratedFile> {
         let (is_progressive, max_memory) = (self.is_progressive, self.options.common.max_memory);
         let sightings = self.in_parallel(JobStage::Read, files, |name| {

@@ -24,8 +24,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::profile::{JobSpan, JobStage, Label, Region};
 use crate::runtime::Cancellation;
 
-/// Re-codes JPEG 2000 files and DICOM files as HTJ2K with the same samples, and proves it: each output
-/// is decoded and compared with its source.
+/// Re-codes JPEG 2000 files and DICOM files as HTJ2K with the same samples, and verifies each output by
+/// decoding it and comparing it with its source.
 ///
 /// JPEG 2000 is [transcoded](crate::Transcoder), and uncompressed DICOM is encoded without loss.
 /// It needs the `migrate` feature, which the default features include.
@@ -44,7 +44,7 @@ pub struct Migrator {
     options: EncoderOptions,
     is_progressive: bool,
     transcoder: Transcoder,
-    /// By their wavelet levels.
+    /// One encoder for each number of wavelet levels.
     encoders: BTreeMap<u8, Encoder>,
     decoder: Decoder,
     cancellation: Option<Cancellation>,
@@ -72,14 +72,15 @@ struct Recoded {
 }
 
 impl Migrator {
-    /// The options give the backend, threads and memory for all the work, and the layout of frames that
-    /// are encoded. Their rate has to be lossless.
+    /// Creates a migrator. The options give the backend, threads and memory for all the work, and the
+    /// layout of frames that are encoded. Their rate has to be lossless.
     pub fn new(options: EncoderOptions) -> Result<Self> {
         Self::with(options, false)
     }
 
-    /// The same, but lossless DICOM gets the progressive transfer syntax, `.202`. Frames with too few
-    /// wavelet levels for that are encoded again. Lossy files stay `.203`, with a warning.
+    /// Like [`new`](Self::new), but lossless DICOM gets the progressive transfer syntax, `.202`. Frames
+    /// with too few wavelet levels for that syntax are encoded again. Lossy files get `.203`, with a
+    /// warning.
     pub fn progressive(options: EncoderOptions) -> Result<Self> {
         Self::with(options, true)
     }
@@ -125,10 +126,10 @@ impl Migrator {
         self.later_calls = calls;
     }
 
-    /// Re-codes files in memory, as a batch. Each succeeds or fails alone.
+    /// Re-codes files in memory, as a batch. Each succeeds or fails independently.
     ///
     /// A file that is sound, but cannot be coded exactly, fails with
-    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported), and any other kind of file with
+    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported). A file in any other format fails with
     /// [`ErrorKind::UnknownFormat`](crate::ErrorKind::UnknownFormat).
     pub fn recode_batch<'a>(
         &mut self,
@@ -204,7 +205,7 @@ fn way_for(file: &[u8], max_memory: u64) -> Result<Way<'_>> {
             .and_then(|header| header.check_unsigned())
             .map(|()| Way::Transcode);
     }
-    // Without meta information, what cannot be read need not be DICOM at all.
+    // A file without meta information that cannot be parsed may not be DICOM at all.
     let explicit = meta
         .as_explicit(file, max_memory)
         .and_then(|it| DicomRewriter::of_native(&it).map(drop).map(|()| it));

@@ -8,17 +8,17 @@ use crate::error::{Result, Warning};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MigratedFile {
-    /// Its path within the source.
+    /// The file's path, relative to the source tree.
     pub source: PathBuf,
-    /// Its output's path within the target, if it has one.
+    /// The output's path relative to the target tree, if there is an output.
     pub target: Option<PathBuf>,
     /// What was done, or why it failed.
     pub outcome: Result<MigrationOutcome>,
     /// Why an image was copied or a file left out, and what an output lacks.
     pub warnings: Vec<Warning>,
-    /// Its length.
+    /// The length of the source file.
     pub source_bytes: u64,
-    /// Its output's.
+    /// The length of the output.
     pub target_bytes: u64,
 }
 
@@ -30,16 +30,16 @@ pub enum MigrationOutcome {
     Transcoded,
     /// Its pixels were encoded without loss.
     Encoded,
-    /// It is no image, or cannot be coded exactly.
+    /// It was copied, because it is not an image or cannot be coded exactly.
     Copied,
     /// An earlier run has made its output.
     Present,
-    /// It is a DICOMDIR, or no regular file.
+    /// It was skipped, because it is a DICOMDIR or not a regular file.
     LeftOut,
 }
 
 impl MigrationOutcome {
-    /// In snake case, as reports have it.
+    /// The outcome's name in snake case, as it appears in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::Transcoded => "transcoded",

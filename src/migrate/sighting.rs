@@ -1,4 +1,4 @@
-//! Tells from a file's kind and its start what is to be done with it.
+//! Decides what to do with a file, from its type and its first bytes.
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -48,7 +48,8 @@ pub fn look_at<'a>(trees: &'a Trees, name: &'a Path, is_progressive: bool) -> Re
         Ok(metadata) if !metadata.is_dir() => {
             return Ok(left_out(name, 0, "it is a pipe, a socket or a device"));
         }
-        // The walk gives a link that it has not followed, and a folder that has failed.
+        // The walk also yields links that it has not followed, and folders that it could not list or
+        // prepare.
         Ok(_) if source.is_symlink() && trees.touches_target(&source) => {
             return Ok(left_out(
                 name,
@@ -68,7 +69,7 @@ pub fn look_at<'a>(trees: &'a Trees, name: &'a Path, is_progressive: bool) -> Re
         let found = trees.target.join(&output).metadata().ok().filter(Metadata::is_file)?;
         (found.modified().ok()? == metadata.modified().ok()?).then_some((output, found.len()))
     });
-    // An earlier run without the progressive syntax has not done what this one is asked to.
+    // A progressive run does not accept a `.201` output from an earlier run as done.
     let falls_short = |output: &Path| {
         let start = is_progressive.then(|| start_of(&trees.target.join(output))).transpose()?;
         let meta = start.and_then(|start| Meta::read(&start)?.ok());
@@ -112,7 +113,7 @@ pub fn look_at<'a>(trees: &'a Trees, name: &'a Path, is_progressive: bool) -> Re
     })))
 }
 
-/// For one that leads nowhere, or round in a circle.
+/// Recreates a link that is dangling or circular.
 fn copy_link(trees: &Trees, name: &Path) -> Result<MigratedFile> {
     let (source, target) = (trees.source.join(name), trees.target.join(name));
     trees.target_folder(name.parent().unwrap_or(name))?;

@@ -14,10 +14,11 @@ use crate::error::{Error, ErrorKind, Result, Setting, Warning, WarningKind};
 use crate::io::FileOptions;
 use crate::profile::{JobProfile, Label};
 
-/// A file is held, and so are its frames, and its output three times over.
+/// Memory holds the file, its frames, and three copies of its output.
 pub const COPIES_OF_FILE: u64 = 5;
 
-/// A regular file that has no output yet, or one that is not known to be its own.
+/// A regular file that has no output yet, or whose existing output is not known to have been made from
+/// it.
 pub struct Task<'a> {
     pub trees: &'a Trees,
     pub name: &'a Path,
@@ -25,11 +26,11 @@ pub struct Task<'a> {
     pub metadata: Metadata,
     /// `None` if it cannot be an image.
     pub kind: Option<ContainerKind>,
-    /// Why an image is to be copied, if its start shows that.
+    /// Why the image has to be copied instead of re-coded, if its first bytes show that.
     pub refusal: Option<Error>,
 }
 
-/// An output that is whole, but has no name yet.
+/// An output that is complete, but still has a temporary name.
 pub struct Written {
     pub file: NamedTempFile,
     pub outcome: MigrationOutcome,
@@ -88,7 +89,7 @@ impl Task<'_> {
         Ok(Written { file, outcome: MigrationOutcome::Copied, warnings: Vec::new() })
     }
 
-    /// Copies a sound file that cannot be re-coded. Any other error stands.
+    /// Copies a sound file that cannot be re-coded. Any other error is returned.
     pub fn copy_instead(&self, error: Error, go_on: &dyn Fn() -> Result<()>) -> Result<Written> {
         if !matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::UnknownFormat) {
             return Err(error);
@@ -108,10 +109,12 @@ impl Task<'_> {
         let target = self.trees.target.join(&name);
         let target_bytes = file.as_file().metadata().map_err(|error| self.unwritable(error))?.len();
         if target.symlink_metadata().is_err() {
-            // Not every file system keeps these. Without the time, a later run compares the bytes.
+            // Not every file system keeps times and permissions. Without the time, a later run compares
+            // the bytes.
             let _ = self.metadata.modified().and_then(|time| file.as_file().set_modified(time));
             let _ = file.as_file().set_permissions(without_special_bits(&self.metadata));
-            // Otherwise a power cut could leave the name on an empty file, which a later run would skip.
+            // Sync before renaming. Otherwise a power cut could leave an empty file under the final
+            // name, which a later run would skip.
             file.as_file()
                 .sync_all()
                 .and_then(|()| Ok(file.persist(&target).map(drop)?))
@@ -141,7 +144,8 @@ impl Task<'_> {
     }
 }
 
-/// The copy has another owner, for whom it must not run as a set-user-ID program.
+/// The source's permissions without set-user-ID and similar bits, since the copy can have another
+/// owner.
 fn without_special_bits(metadata: &Metadata) -> fs::Permissions {
     #[cfg(unix)]
     return std::os::unix::fs::PermissionsExt::from_mode(

@@ -12,13 +12,13 @@ use crate::error::{Error, ErrorKind, Result};
 
 const UNFINISHED_PREFIX: &str = ".htscope-";
 const UNFINISHED_SUFFIX: &str = ".part";
-/// A file of boxes with one of these becomes `.jph`.
+/// A JP2 or JPX file with one of these extensions becomes `.jph`.
 const OLD_EXTENSIONS: [&str; 6] = ["jp2", "jpx", "jpf", "JP2", "JPX", "JPF"];
 
 /// A folder to [migrate](crate::Migrator::migrate), and the folder that is to mirror it.
 #[derive(Debug, Clone)]
 pub struct Trees {
-    /// Both are absolute, and without links.
+    /// `source` and `target` are absolute, with all links resolved.
     pub(super) source: PathBuf,
     pub(super) target: PathBuf,
 }
@@ -38,7 +38,7 @@ fn overlap(source: &Path, target: &Path) -> Error {
 }
 
 impl Trees {
-    /// Refuses trees of which one is within the other, by whatever links. Creates the target.
+    /// Creates the target folder. Fails if either tree lies within the other, even through links.
     pub fn new(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<Self> {
         let (given_source, given_target) = (source.as_ref(), target.as_ref());
         let source = fs::read_dir(given_source).and_then(|_| given_source.canonicalize());
@@ -54,16 +54,17 @@ impl Trees {
         Ok(Self { source, target })
     }
 
-    /// How many [`files`](Self::files) there are. It changes nothing.
+    /// The number of [`files`](Self::files). Unlike that method, this changes nothing on the disk.
     pub fn count(&self) -> u64 {
         self.walk().filter(|(_, is_folder)| !is_folder).count() as u64
     }
 
-    /// The paths of the source's files within it, folder by folder and in order of name. Links are
-    /// followed.
+    /// The paths of the source's files, relative to the source, folder by folder and in order of name.
+    /// Links are followed.
     ///
-    /// On its way it creates the target's folders, and removes what an interrupted run has left
-    /// unfinished in them. A folder for which that fails is given like a file, and fails as one.
+    /// The iterator creates the target's folders as it goes, and removes the unfinished files that an
+    /// interrupted run has left in them. If that fails for a folder, the folder is yielded like a file,
+    /// and migrating it reports the error.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
         self.walk()
             .filter(|(name, is_folder)| !is_folder || self.prepare(name).is_err())
@@ -111,7 +112,8 @@ impl Trees {
         tidy().map_err(|error| disk_error("prepare the folder", &target, &error))
     }
 
-    /// A link in the target could lead into the source, which must not change.
+    /// The mirror of `folder`. Fails if a link in the target leads into the source, which must not
+    /// change.
     pub(super) fn target_folder(&self, folder: &Path) -> Result<PathBuf> {
         let (source, target) = (self.source.join(folder), self.target.join(folder));
         let real = resolved(&target).map_err(|error| disk_error("reach", &target, &error))?;
@@ -130,7 +132,7 @@ impl Trees {
         else {
             return name.to_owned();
         };
-        // Where the system ignores case, its own name is found in both.
+        // On a file system that ignores case, the file itself is also found under the other spelling.
         let real = |extension: &OsStr| {
             self.source.join(name.with_extension(extension)).canonicalize().ok()
         };
@@ -158,7 +160,8 @@ fn resolved(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// Those who cannot enter a folder of the source cannot enter its mirror.
+/// Creates a folder with the permissions of `source`, so that users who cannot enter the source cannot
+/// enter its mirror.
 fn create_like(source: &Path, target: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]

@@ -14,12 +14,13 @@ pub struct Channel<'a> {
     /// The number of the plane's component.
     component: usize,
     palette: Option<&'a PaletteColumn>,
-    /// After the palette.
+    /// The depth of the samples after any palette lookup.
     pub depth: Depth,
 }
 
 impl Channel<'_> {
-    /// Whether it has just the samples of this component, one for each pixel.
+    /// Whether the channel is exactly the component `index`: no palette, no upsampling and no change to
+    /// the samples.
     pub fn is_component(&self, index: usize) -> bool {
         let Plane { component, restatement, .. } = self.plane;
         self.component == index
@@ -47,7 +48,8 @@ pub struct Arrangement<'a> {
     pub alpha: Option<Alpha>,
 }
 
-/// Whatever the file says that cannot be so is set aside, with a warning.
+/// Derives a picture's channels from its planes. Anything impossible in the file's description is
+/// ignored, with a warning.
 pub fn arrange<'a>(
     planes: &[Plane<'a>],
     colour: &'a ColourDescription,
@@ -61,7 +63,7 @@ pub fn arrange<'a>(
     if is_overruled(&colour.space, &space) {
         warnings.push(warnings::space_guessed(channels.len(), &space));
     }
-    // Nor can a channel be a colour that the space lacks.
+    // Also drop any role that names a colour which the space lacks.
     if !matches!(space, ColourSpace::Other(_)) {
         roles.retain(
             |role| !matches!(role.1, ChannelRole::Colour(it) if it >= space.colour_count()),
@@ -108,7 +110,7 @@ fn space_of(
         ColourSpace::Unstated => false,
         // Some writers call everything grey. Further channels of a grey image need a 'cdef' box.
         ColourSpace::Grey => !(names_three_colours || looks_like_colour && roles.is_empty()),
-        // Others call everything sRGB, be it YUV or grey.
+        // Other writers label everything as sRGB, even YUV or grey.
         ColourSpace::Rgb => count >= 3 && (colour.icc_profile.is_some() || !has_chroma(channels)),
         ColourSpace::Other(_) => count > 1,
         stated => count >= stated.colour_count(),
@@ -124,8 +126,8 @@ fn space_of(
     }
 }
 
-/// A grey image that is marked as colour is too common to tell of, and a guess of sYCC has a
-/// warning of its own.
+/// Whether to warn that the stated space was not used. A grey image that is marked as colour is too
+/// common to warn about, and a guess of sYCC has its own warning.
 fn is_overruled(stated: &ColourSpace, taken: &ColourSpace) -> bool {
     stated != taken
         && !matches!(stated, ColourSpace::Unstated | ColourSpace::Rgb | ColourSpace::Sycc)
@@ -143,17 +145,19 @@ fn order_by_roles(
     roles.iter().for_each(|&(index, _)| is_listed[index] = true);
     let unlisted = (0..count).filter(|&index| !is_listed[index]);
 
-    // A colour that no channel claims goes to the first that could be one.
+    // A colour that no channel claims goes to the first channel that could be a colour.
     let claimed = Vec::from_iter(
         (0..space.colour_count()).map(|colour| with_role(ChannelRole::Colour(colour)).next()),
     );
-    // One channel may stand for several colours, but hardly while another has no use.
+    // One channel may stand for several colours, but that is implausible while another channel has no
+    // role.
     let is_shared =
         |place: usize| claimed[place].is_some() && claimed[..place].contains(&claimed[place]);
     if (0..claimed.len()).any(is_shared) && unlisted.clone().next().is_some() {
         return None;
     }
-    // A writer that numbers the colours from 0 seems to give each the place of the one before.
+    // Detect a writer that numbers the colours from 0 instead of 1, which makes each channel claim the
+    // previous colour.
     if let [earlier @ .., None] = &claimed[..]
         && !earlier.is_empty()
         && earlier.iter().zip(1..).all(|(&index, next)| index == Some(next))
@@ -181,7 +185,7 @@ fn order_by_roles(
     Some((order, alpha.map(|(_, alpha)| alpha)))
 }
 
-/// Whether the second and third channels are subsampled as only chroma is.
+/// Whether the second and third channels are subsampled in the way that is typical of chroma.
 fn has_chroma(channels: &[Channel]) -> bool {
     let ([first, second, third] | [first, second, third, _]) = channels else {
         return false;

@@ -4,35 +4,38 @@ use std::ops::RangeInclusive;
 
 use crate::image::Component;
 
-/// The range of a channel's samples. A value from 2³¹ on is given and taken as its bits.
+/// The range of a channel's samples.
+///
+/// The methods pass samples as `i32`. An unsigned value of 2³¹ or more is passed as the `i32` with the
+/// same bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Depth {
-    /// From 1 to 32, with the sign.
+    /// The number of bits, from 1 to 32, including any sign bit.
     pub bits: u8,
-    /// Whether the range has 0 in its middle.
+    /// Whether the samples are signed.
     pub signed: bool,
-    /// Whether the samples are the bits of floats, to which no range applies.
+    /// Whether the samples are the bit patterns of floats, to which no range applies.
     pub float: bool,
 }
 
 impl Depth {
-    /// That of integers. `bits` is from 1 to 32.
+    /// The depth of integer samples. `bits` is from 1 to 32.
     pub const fn new(bits: u8, signed: bool) -> Self {
         Self { bits, signed, float: false }
     }
 
-    /// That of floats of 16 or 32 bits.
+    /// The depth of floating-point samples. `bits` is 16 or 32.
     pub const fn of_floats(bits: u8) -> Self {
         Self { bits, signed: true, float: true }
     }
 
-    /// That of a component's samples.
+    /// The depth of a component's samples.
     pub fn of(component: &Component) -> Self {
         Self { bits: component.bit_depth, signed: component.signed, float: component.float }
     }
 
-    /// From the least value to the greatest.
+    /// The range of values, from the least to the greatest.
     #[inline]
     pub fn range(self) -> RangeInclusive<i64> {
         let lowest = if self.signed { -(1 << (self.bits - 1)) } else { 0 };
@@ -51,7 +54,7 @@ impl Depth {
         *self.range().end() as i32
     }
 
-    /// From the least value to the greatest.
+    /// The difference between the greatest value and the least.
     #[inline]
     pub fn span(self) -> i32 {
         self.highest().wrapping_sub(self.lowest())
@@ -63,7 +66,7 @@ impl Depth {
         self.level(value) <= self.span() as u32
     }
 
-    /// For a value within the range, the nearest one at the same fraction of another range.
+    /// Scales a value within this range to the range of `to`, rounding to the nearest.
     #[inline]
     pub fn rescale(self, value: i32, to: Self) -> i32 {
         let (level, from_span) = (u64::from(self.level(value)), u64::from(self.span() as u32));

@@ -1,9 +1,9 @@
-//! From the ranges that a JPX file gives its CIELab (T.801 M.11.7.4) to those of ICC profiles.
+//! Converts CIELab from the ranges that a JPX file states (T.801 M.11.7.4) to those of ICC profiles.
 
 use super::depth::Depth;
 use crate::image::colour::LabAxis;
 
-/// For L, a and b, what a sample is multiplied by and what is then added to it.
+/// For each of L, a and b, the factor and the offset that convert a sample.
 #[derive(Clone, Copy)]
 pub struct LabScaling {
     axes: [(f64, f64); 3],

@@ -4,7 +4,7 @@ use super::warnings;
 use crate::error::Warning;
 use crate::image::colour::{ChannelMapping, ColourDescription, ColourSpace};
 
-/// The file's own mappings if they make sense for an image of so many components. Otherwise one
+/// The file's own mappings if they make sense for an image with this many components. Otherwise one
 /// component goes through every column of the palette, and the others are channels as they are.
 pub fn of(
     colour: &ColourDescription,
@@ -34,7 +34,8 @@ fn are_sound(colour: &ColourDescription, components: usize) -> bool {
     if mappings.is_empty() || !mappings.iter().all(exists) {
         return false;
     }
-    // The rest tells a box that was not filled in from one that leaves something out on purpose.
+    // The remaining checks tell a box that was filled in wrongly from one that leaves something out on
+    // purpose.
     let mut sorted = Vec::from_iter(mappings.iter().map(|it| (it.component, it.palette_column)));
     sorted.sort_unstable();
     let pairs = || sorted.windows(2).map(|pair| (pair[0], pair[1]));
@@ -47,7 +48,8 @@ fn are_sound(colour: &ColourDescription, components: usize) -> bool {
         columns => (0..columns).all(is_used),
     };
     if uses_all {
-        // Only a 'cdef' box can give the palette's indices a meaning of their own.
+        // A channel of raw palette indices is plausible only if a 'cdef' box gives every channel a
+        // role.
         return !shows_indices || colour.roles.len() == mappings.len();
     }
     let colours = match space {

@@ -29,7 +29,7 @@ const ASK_FOR_MORE: &str = "ask for a larger region or less reduction";
 /// An image as a viewer would show it: with its palette, channel order, upsampling, sYCC and its
 /// DICOM header's sign, depth and polarity applied. An ICC profile is carried, not applied.
 ///
-/// It borrows the image and makes each row when that is read, so it takes no memory of its own.
+/// It borrows the image and converts each row on demand, so it stores no pixels of its own.
 ///
 /// ```
 /// use htscope::{ColourSpace, Decoder, DecoderOptions, Picture, Presentation};
@@ -59,8 +59,11 @@ pub struct Picture<'a> {
 }
 
 impl<'a> Picture<'a> {
-    /// Fails if a subsampled component has no sample, if the caller calls fewer than four components
-    /// CMYK, or for YCbCr or CIELab in floats or in over 16 bits. What a file says wrongly gives a warning instead.
+    /// Makes the picture of `image` that `presentation` describes.
+    ///
+    /// Fails if a subsampled component has no sample, if a presentation made from [`ColourSpace::Cmyk`]
+    /// is given fewer than four components, or for YCbCr or CIELab with floats or more than 16 bits.
+    /// Mistakes in a file's own description give warnings instead.
     pub fn new(image: &'a Image, presentation: &'a Presentation) -> Result<Self> {
         let colour = &presentation.colour;
         let planes =
@@ -125,13 +128,14 @@ impl<'a> Picture<'a> {
         })
     }
 
-    /// The size, and as its components the channels: the colours, then alpha, then any others.
-    /// They are interleaved, and none is subsampled.
+    /// The picture's size and channels. The channels are listed as components: the colours, then alpha,
+    /// then any others. They are interleaved, and none is subsampled.
     pub fn format(&self) -> &PixelFormat {
         &self.format
     }
 
-    /// Never [`ColourSpace::Unstated`] or [`ColourSpace::Sycc`].
+    /// The colour space of the channels. It is never [`ColourSpace::Unstated`] or
+    /// [`ColourSpace::Sycc`].
     pub fn colour_space(&self) -> &ColourSpace {
         &self.space
     }
@@ -141,7 +145,8 @@ impl<'a> Picture<'a> {
         self.space.colour_count()
     }
 
-    /// The kind of opacity in the channel after the colours, if that is what it holds.
+    /// The kind of alpha in the channel that follows the colours, or `None` if the picture has no
+    /// alpha.
     pub fn alpha(&self) -> Option<Alpha> {
         self.alpha
     }
@@ -151,7 +156,7 @@ impl<'a> Picture<'a> {
         self.icc_profile
     }
 
-    /// The guesses and corrections that its user should be told of.
+    /// Warnings about the guesses and corrections that went into the picture.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
@@ -184,8 +189,8 @@ impl<'a> Picture<'a> {
         }
     }
 
-    /// Brings CIELab to unsigned samples of 8 or 16 bits. L then runs from 0 to 100 over its whole
-    /// range, and a and b from −128 up, with 0 in the middle. Any other picture stays as it is.
+    /// Converts CIELab to unsigned samples of 8 or 16 bits. The sample range then covers L from 0 to
+    /// 100, and a and b from −128 upwards, with 0 at its midpoint. Any other picture stays as it is.
     pub fn standardise_lab(&mut self) {
         if self.space != ColourSpace::Lab {
             return;
@@ -199,8 +204,8 @@ impl<'a> Picture<'a> {
         }
     }
 
-    /// Replaces the content of `row` with the interleaved samples of row `y`, counted from 0.
-    /// Floats give their bits, and so do unsigned samples from 2³¹ on.
+    /// Replaces the content of `row` with the interleaved samples of row `y`, counted from 0. Floats,
+    /// and unsigned samples of 2³¹ or more, are given as their bit patterns.
     ///
     /// # Panics
     /// If there is no such row.
@@ -223,8 +228,9 @@ impl<'a> Picture<'a> {
         }
     }
 
-    /// All of the picture, in its [`format`](Self::format). Upsampling and a palette can make that
-    /// far larger than the decoded image, so check its `byte_len` first if the file is a stranger's.
+    /// Converts the whole picture to an image in its [`format`](Self::format). Upsampling and a palette
+    /// can make the result far larger than the decoded image, so check the format's `byte_len` first if
+    /// the file is untrusted.
     pub fn to_image(&self) -> Result<Image> {
         self.to_image_in(Layout::Interleaved)
     }

@@ -37,7 +37,7 @@ impl<'a> Plane<'a> {
         if coded == stated {
             return false;
         }
-        // The samples are read as they lie, as if there were one for each pixel.
+        // Read the stored samples without upsampling, by treating the component as not subsampled.
         let component = Component { subsampling: [1, 1], ..self.component };
         let unscaled = Self { component, origin: [0, 0], ..*self };
         let mut piece = [0; 1024];

@@ -17,12 +17,12 @@ use crate::plan::FileIndex;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Presentation {
     pub(super) colour: ColourDescription,
-    /// A DICOM header's word on the samples, which counts for more than the codestream's.
+    /// The depth and sign that a DICOM header states, which override the codestream's.
     bit_depth: Option<u8>,
     signed: Option<bool>,
     pub(super) inverts: bool,
     pub(super) marks_colour_signed: bool,
-    /// Whether the colour space is the caller's word, and not a file's.
+    /// Whether the colour space came from the caller rather than from a file.
     pub(super) is_callers: bool,
 }
 
@@ -41,8 +41,9 @@ pub enum Conversion {
 }
 
 impl Presentation {
-    /// Reads it from a JPH, JP2 or DICOM file or a bare codestream. Of several frames, the first is
-    /// described; [`Source::presentation`](crate::Source::presentation) describes any.
+    /// Reads the presentation of a JPH, JP2 or DICOM file or a bare codestream. In a file with several
+    /// frames, this describes the first. Use [`Source::presentation`](crate::Source::presentation) for
+    /// the others.
     pub fn of(file: &[u8]) -> Result<Self> {
         Self::of_frame(file.into(), &FileIndex::of_frames(file.into())?, 0)
     }
@@ -97,8 +98,8 @@ impl Presentation {
         self.colour.icc_profile.as_deref()
     }
 
-    /// The steps without which a decoded image of this format would be mistaken for another
-    /// picture, the gravest first. A caller that hands out the components can warn of them.
+    /// The conversions that a decoded image of this format still needs in order to look right, the most
+    /// serious first. A caller that hands out the raw components can warn about them.
     pub fn unapplied(&self, format: &PixelFormat) -> Vec<Conversion> {
         let ColourDescription { space, mappings, palette, roles, .. } = &self.colour;
         let is_mapped = mappings.iter().enumerate().any(|(index, it)| it.component != index);
@@ -119,7 +120,7 @@ impl Presentation {
     pub(super) fn restate(&self, component: &Component, width: SampleWidth) -> Restatement {
         let coded = Depth::of(component);
         if coded.float {
-            // A half float beside deeper samples lies in memory as a single one.
+            // A half float is stored as a 32-bit float if the image has deeper components.
             let held = Depth::of_floats(8 * width.bytes() as u8);
             return Restatement { coded: held, stated: held, inverts: false };
         }
@@ -129,7 +130,8 @@ impl Presentation {
     }
 }
 
-/// For components from elsewhere, of which only the colour space is known.
+/// A presentation for components that did not come from a file, of which only the colour space is
+/// known.
 impl From<ColourSpace> for Presentation {
     fn from(space: ColourSpace) -> Self {
         Self {

@@ -45,12 +45,14 @@ pub fn plan_picture(
     Ok(PicturePlan { selection, format, converter: Some(converter), warnings: Vec::new() })
 }
 
-/// Whoever asks for a picture expects its lowest value to be black.
+/// The picture's warnings, except the one about inversion. A caller that asks for a picture expects its
+/// lowest value to be black.
 fn news(picture: &Picture) -> Vec<Warning> {
     picture.warnings().iter().filter(|it| it.kind() != WarningKind::Inverted).cloned().collect()
 }
 
-/// A region's first pixels may share their chroma with pixels before it.
+/// Extends a region up and to the left, since its first pixels may share their chroma with the pixels
+/// before it.
 fn with_margin(selection: Selection, size: &Size) -> Selection {
     let Some(mut region) = selection.region else { return selection };
     for axis in [0, 1] {

@@ -14,7 +14,7 @@ impl Restatement {
         self.coded != self.stated || self.inverts
     }
 
-    /// Unsigned samples of 32 bits come and go as their bits.
+    /// Unsigned 32-bit samples are passed and returned as the `i32` with the same bits.
     pub fn apply(self, sample: i32) -> i32 {
         let (lowest, highest) = self.stated.range().into_inner();
         let kept = self.with_stated_sign(sample).clamp(lowest, highest);
@@ -25,13 +25,15 @@ impl Restatement {
         !self.stated.range().contains(&self.with_stated_sign(sample))
     }
 
-    /// A writer that gets the sign wrong codes the right bits as the wrong type.
+    /// Reinterprets a sample with the stated sign. A writer that gets the sign wrong still codes the
+    /// right bits.
     fn with_stated_sign(self, sample: i32) -> i64 {
         let Self { coded, stated, .. } = self;
         let unused = i32::BITS - u32::from(coded.bits.min(stated.bits));
         match (coded.signed, stated.signed) {
             (false, true) => (sample << unused >> unused).into(),
-            // With bits to spare, no unsigned sample has turned negative.
+            // If the codestream has more bits than the header states, no unsigned sample can have
+            // wrapped to a negative one. The next arm handles that case.
             (true, false) if coded.bits <= stated.bits => {
                 ((sample as u32) << unused >> unused).into()
             }

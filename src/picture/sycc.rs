@@ -8,8 +8,8 @@ const STUDIO_BLACK: f64 = 16.0;
 const STUDIO_LUMA: f64 = 219.0;
 const STUDIO_CHROMA: f64 = 224.0;
 
-/// Converts the first three samples of each pixel, which has `count`. The result is unsigned, and as
-/// deep as the luma.
+/// Converts the first three samples of each pixel, which has `count` samples in all. The result is
+/// unsigned, and as deep as the luma.
 pub fn to_rgb(row: &mut [i32], count: usize, depths: [Depth; 3], coding: YccCoding) {
     let span = f64::from(depths[0].span());
     if !coding.has_studio_range && count == 3 && depths.iter().all(|it| it.bits == depths[0].bits) {

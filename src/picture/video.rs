@@ -1,4 +1,4 @@
-//! The note that a codestream has if it was a frame of a Y4M video.
+//! The comment that marks a codestream as a frame of a Y4M video.
 
 use crate::codestream::comment_starting;
 use crate::container::locate;
@@ -6,10 +6,11 @@ use crate::error::{ErrorKind, Result};
 use crate::image::colour::{ColourDescription, ColourSpace};
 use crate::io::Input;
 
-/// The video's own parameters follow it. `docs/pipes.md` describes the note.
+/// The comment starts with this, followed by the video's own parameters. `docs/pipes.md` describes it.
 const PREFIX: &str = "htscope:y4m ";
 
-/// Nothing else says that a bare codestream has YCbCr, or that any has the studio's range.
+/// Updates `colour` from the comment, if there is one. Nothing else says that a bare codestream holds
+/// YCbCr, or that a frame uses the studio range.
 pub fn describe(file: Input, colour: &mut ColourDescription) -> Result<()> {
     let codestream = match locate(file) {
         Err(error) if error.kind() == ErrorKind::Io => return Err(error),

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::system::{self, Usage};
 
-/// A thread that is back at the same operation this soon has only waited for it. Its last reading
-/// then serves again, which saves half of the system calls.
+/// A thread that returns to the same operation within this time has only been waiting for it. Its last
+/// usage reading is then reused, which saves half of the system calls.
 const SHORT_BREAK: Duration = Duration::from_micros(100);
 
 thread_local! {
@@ -68,7 +68,7 @@ impl Account {
         })
     }
 
-    /// Of the shifts that have ended, if there are any.
+    /// The total usage of the shifts that have ended, or `None` if none has.
     pub fn total(&self) -> Option<Usage> {
         (self.shifts.load(Relaxed) > 0).then(|| Usage {
             cpu_ns: self.cpu_ns.load(Relaxed),

@@ -8,7 +8,7 @@ use tracing::span::{EnteredSpan, Span};
 use super::activity::Activity;
 use super::nvtx;
 
-/// Of all spans and events.
+/// The `tracing` target of all spans and events.
 pub(super) const TARGET: &str = "htscope::profile";
 
 /// An NVTX range and a `tracing` span, until it is dropped.

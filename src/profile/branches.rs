@@ -19,18 +19,20 @@ pub(super) struct Turns {
     shift: Option<Shift>,
 }
 
-/// Branches that ran at the same time.
+/// The ledgers of branches that ran at the same time.
 pub(super) type Branches = Vec<Box<Ledger>>;
 
 impl Recorder {
-    /// A recorder for a part of the operation. Its thread starts with [`work`](Self::work).
+    /// A recorder for a part of the operation. The thread that runs the part has to call
+    /// [`work`](Self::work) first.
     pub fn branch(&self) -> Self {
         let branch =
             |whole: &Ledger| Ledger::on(whole.timeline.branch(), whole.account.clone(), None);
         Self(self.0.as_deref().map(branch).map(Box::new))
     }
 
-    /// A thread takes the branch up. If it was [paused](Self::pause), it has waited for a device.
+    /// Notes that a thread starts or resumes the branch. Any time since [`pause`](Self::pause) counts
+    /// as waiting for a device.
     pub fn work(&mut self) {
         self.turn(|turns| &mut turns.waiting);
         if let Some(ledger) = &mut self.0 {
@@ -55,8 +57,9 @@ impl Recorder {
         }
     }
 
-    /// Takes in paused branches. The wall time in which any of them worked is shared out as their
-    /// own times are, and the operation waited only while none of them worked.
+    /// Adds paused branches to this recorder. The wall time in which any branch worked is divided among
+    /// activities in proportion to the branches' own times. The operation counts as waiting only while
+    /// no branch worked.
     pub fn join(&mut self, branches: Vec<Self>) {
         if let Some(ledger) = &mut self.0 {
             ledger.branches.push(branches.into_iter().filter_map(|branch| branch.0).collect());
@@ -65,7 +68,8 @@ impl Recorder {
 }
 
 impl Ledger {
-    /// Adds up what was joined. That takes a while, so it is left until the clock has stopped.
+    /// Adds up the branches that were joined. That takes a while, so it is left until the clock has
+    /// stopped.
     pub fn merge_branches(&mut self) {
         for mut branches in std::mem::take(&mut self.branches) {
             branches.iter_mut().for_each(|branch| branch.merge_branches());
@@ -107,7 +111,7 @@ fn length(stretches: &[Range<Instant>]) -> u64 {
     stretches.iter().map(|stretch| nanos(stretch.end - stretch.start)).sum()
 }
 
-/// The time that any of the stretches covers, in order and apart.
+/// The time that any of the stretches covers, as sorted, disjoint stretches.
 fn union<'a>(stretches: impl Iterator<Item = &'a Range<Instant>>) -> Vec<Range<Instant>> {
     let mut joined = Vec::from_iter(stretches.cloned());
     joined.sort_unstable_by_key(|stretch| stretch.start);
@@ -121,7 +125,7 @@ fn union<'a>(stretches: impl Iterator<Item = &'a Range<Instant>>) -> Vec<Range<I
     joined
 }
 
-/// Both lists are in order and apart.
+/// Subtracts `holes` from `stretches`. Both lists must be sorted and disjoint.
 fn without(stretches: Vec<Range<Instant>>, holes: &[Range<Instant>]) -> Vec<Range<Instant>> {
     let mut rest = Vec::new();
     for Range { mut start, end } in stretches {

@@ -14,7 +14,7 @@ pub(super) struct Call {
     process: u32,
     thread: u64,
     pub queued: Option<Duration>,
-    /// Of a caller that stays with the call until it ends.
+    /// The calling thread's shift, if that thread stays with the call until it ends.
     pub callers_shift: Option<Shift>,
     pub pixel_count: u64,
     pub label: Option<Label>,
@@ -45,7 +45,7 @@ impl Call {
     }
 
     pub fn started(&self) -> String {
-        // A clock that has not been set can show an earlier time, which has no such form.
+        // A clock that has not been set can show a time before 1970, which the formatter rejects.
         humantime::format_rfc3339_micros(self.started.max(UNIX_EPOCH)).to_string()
     }
 

@@ -19,7 +19,7 @@ const ENCODE_BACKEND: &[Activity] = &[Deinterleave, Mct, Dwt, Quantize, HtEncode
 const TRANSCODE_HOST: &[Activity] = &[Parse, Packetize, Alloc, Staging, Submit, Wait];
 const TRANSCODE_BACKEND: &[Activity] = &[Classic, HtCleanup, HtRefine, HtEncode];
 
-/// A report with these fields, and those that every kind has.
+/// Builds a report from the given fields and the fields that every kind of report has.
 macro_rules! report_of {
     ($ledger:ident, $balance:ident, $facts:ident, $name:ident { $($own:tt)* }) => {{
         let (call, usage, gpu) = ($ledger.call.as_ref(), $ledger.account.total(), $balance.gpu);

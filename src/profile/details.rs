@@ -37,7 +37,7 @@ pub enum Residency {
 #[serde(default)]
 #[non_exhaustive]
 pub struct ActivityTime {
-    /// The row's key without its `_us`.
+    /// The name of the stage: its key in the profile row, without `_us`.
     pub name: Cow<'static, str>,
     /// Its share of the operation's wall time on the host.
     pub host_ns: u64,
@@ -45,7 +45,7 @@ pub struct ActivityTime {
     pub thread_ns: u64,
     /// The time that the device spent in it, summed over the streams.
     pub device_ns: u64,
-    /// The kernel launches or CPU tasks that began with it.
+    /// The number of kernel launches or CPU tasks whose first stage this was.
     pub dispatch_count: u64,
 }
 
@@ -79,13 +79,13 @@ pub struct Launch {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// Names the largest of the three times.
+    /// Which of the three times is the largest.
     pub bound: Bound,
-    /// At least one kernel was running.
+    /// The time in which at least one kernel was running.
     pub kernel_us: u64,
-    /// A copy was running, and no kernel.
+    /// The time in which a copy was running, but no kernel.
     pub transfer_only_us: u64,
-    /// The GPU had nothing of this operation to do.
+    /// The time in which the GPU had no work from this operation.
     pub gpu_idle_us: u64,
 }
 
@@ -95,7 +95,7 @@ pub struct Verdict {
 pub enum Bound {
     /// The GPU's kernels.
     Kernels,
-    /// Copies that no kernel hid.
+    /// Copies that did not overlap with any kernel.
     Transfers,
     /// The host, for which the GPU waited.
     #[default]

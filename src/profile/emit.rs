@@ -1,4 +1,4 @@
-//! Hands a report to the outputs that the switches name.
+//! Hands a report to the outputs that the environment variables ask for.
 
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ pub(super) struct Operation<'a> {
     pub keys: Keys,
     pub wall_us: u64,
     pub stages: &'a [Stage],
-    /// A report that was filled in by its user, or read from JSON, has none.
+    /// `None` for a report that was filled in by its user or read from JSON.
     pub timeline: Option<&'a Timeline>,
 }
 
@@ -74,7 +74,8 @@ impl Operation<'_> {
         self.direction.op(self.backend)
     }
 
-    /// Keeps the row true to its format when the report's user has set or changed a stage.
+    /// Recomputes the `totals` keys as the sum of `stages`, so that the row stays consistent when the
+    /// report's user has set or changed a stage.
     pub fn with_sum_of(mut self, stages: &[Stage], totals: &[&str]) -> Self {
         let sum = stages.iter().map(|stage| stage.us).fold(0, u64::saturating_add);
         for (_, value) in self.keys.iter_mut().filter(|(key, _)| totals.contains(key)) {

@@ -21,7 +21,7 @@ pub struct Failures {
 }
 
 impl Failures {
-    /// `path` is that of the call's row.
+    /// Emits a line for each failed image. `path` is the `path` of the call's row.
     pub fn emit(self, backend: RanOn, path: &str) {
         for (label, kind) in self.images {
             let (op, kind) = (Direction::of_path(path).op(backend), format!("{kind:?}"));
@@ -40,8 +40,8 @@ impl Failures {
     }
 }
 
-/// Tells the profile of an image that failed outside a codec, as one whose file cannot be read does.
-/// Codecs tell of their own failures.
+/// Records in the profile that an image failed outside a codec, for example because its file could not
+/// be read. Codecs record their own failures.
 ///
 /// `path` is `decode`, `encode` or `transcode`, and `took` is the time of the step that failed.
 pub fn profile_failure(path: &str, label: Option<Label>, kind: ErrorKind, took: Duration) {

@@ -1,4 +1,4 @@
-//! Makes a report's fields its row's key table, so that each key is spelled once.
+//! Derives a row's keys from its report's fields, so that each key is spelled once.
 
 use super::details::{RanOn, Residency};
 use super::label::Label;
@@ -81,7 +81,8 @@ macro_rules! report {
             @whole $(#[$doc])* $name
             row {
                 $($own)*
-                /// The label of the image, or of a batch's costliest by an estimate from its size.
+                /// The label of the image. For a batch, it is that of the costliest image, as estimated
+                /// from the images' sizes.
                 label: Option<super::Label>,
                 /// When the call began, in UTC to the microsecond (RFC 3339).
                 started: Option<String>,
@@ -93,7 +94,7 @@ macro_rules! report {
                 failed_count: Option<u64>,
                 /// Processor time of the threads that worked for the call.
                 cpu_us: Option<u64>,
-                /// Their page faults.
+                /// Page faults of the threads that worked for the call.
                 page_faults: Option<u64>,
                 /// The wait for a shared codec before the call, if the caller has noted one.
                 queue_us: Option<u64>,
@@ -131,8 +132,8 @@ macro_rules! report {
         }
 
         impl $name {
-            /// Sends the report to whatever the profile's switches ask for, and to `tracing`, as an
-            /// operation of this `path`. The row's sums of stages are worked out afresh.
+            /// Sends the report to the enabled profile outputs and to `tracing`, as an operation named
+            /// `path`. The row's totals are recomputed from its stages.
             pub fn emit(&self, path: &str) {
                 if super::profile_is_on() {
                     self.with_operation(path, |operation| {

@@ -7,19 +7,20 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// All but what paths are usually made of, so that no reader of a row can take a label for markup.
+/// The bytes to percent-encode: all but the usual characters of paths, so that no reader of a row can
+/// mistake a label for markup.
 const ENCODED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'_').remove(b'-').remove(b':').remove(b'#');
 
 /// Names an image in the profile: any text, or a path.
 ///
-/// A row holds its exact bytes, percent-encoded. It displays and serialises as plain text, with
-/// U+FFFD for what is not Unicode.
+/// A profile row holds the label's exact bytes, percent-encoded. `Display` and serialisation give plain
+/// text, with U+FFFD in place of invalid Unicode.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Label(Arc<OsStr>);
 
 impl Label {
-    /// From text or a path.
+    /// Creates a label from text or a path.
     pub fn new(text: impl AsRef<OsStr>) -> Self {
         Self(text.as_ref().into())
     }

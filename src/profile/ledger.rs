@@ -26,7 +26,7 @@ pub(super) struct Ledger {
     pub shared_dispatches: PerActivity,
     pub fused: ActivitySet,
     pub account: Arc<Account>,
-    /// A branch has none.
+    /// `None` in the ledger of a branch.
     pub call: Option<Call>,
     pub timing_error: Option<String>,
     pub turns: Turns,
@@ -63,8 +63,9 @@ impl Ledger {
         }
     }
 
-    /// Stops the clock. Host time counts for the `on_host` activities, and on the CPU for the
-    /// `on_backend` ones. Any other lands in `other_us`, so that it never passes for device time.
+    /// Stops the clock. Host time is reported for the `on_host` activities, and also for the
+    /// `on_backend` ones if the back end is the CPU. Host time in any other activity goes to
+    /// `other_us`, so that it is never mistaken for device time.
     pub fn close(
         &mut self,
         backend: RanOn,
@@ -109,7 +110,8 @@ impl Ledger {
     }
 }
 
-/// Rounding can lift the parts a few microseconds over the whole. The largest give them back.
+/// Rounding can make the parts add up to a few microseconds more than the whole. This takes the excess
+/// from the largest parts.
 fn fit_within(parts: &mut PerActivity, whole: u64) {
     while parts.total() > whole {
         match Activity::ALL.iter().copied().max_by_key(|&activity| parts[activity]) {

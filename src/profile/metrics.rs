@@ -118,7 +118,7 @@ pub(super) fn add_failure(op: &str, path: &str, kind: &str) {
     update(|metrics| metrics.failures.with_label_values(&[op, &row::word(path), kind]).inc());
 }
 
-/// Brings the file up to date. A failure is told once, and the next call tries again.
+/// Brings the file up to date. A failure is reported only once, and the next call tries again.
 pub(super) fn write() {
     static OUTPUT: PerProcess<(Option<MetricsFile>, bool)> = PerProcess::new();
     let Some(pattern) = &SWITCHES.metrics else { return };
@@ -147,10 +147,11 @@ pub(super) fn write() {
 
 struct MetricsFile {
     path: PathBuf,
-    /// Whether other processes have files of their own, from whose series ours have to differ.
+    /// Whether other processes write metrics files too. If so, our series get a `pid` label to tell
+    /// them apart.
     is_one_of_several: bool,
-    /// The locks that keep other processes off. One may have opened the file just before it was
-    /// replaced, so the version before stays locked too.
+    /// The last two versions of the file, whose locks keep other processes out. Another process may
+    /// have opened the file just before it was replaced, so the previous version stays locked too.
     last_versions: [Option<File>; 2],
 }
 
@@ -178,7 +179,7 @@ impl MetricsFile {
         }
         let text = TextEncoder::new().encode_to_string(&families).map_err(io::Error::other)?;
         let temporary = own_file::with_suffix(&self.path, format_args!(".{pid}.part"));
-        // One may be left from a process that was killed.
+        // A process that was killed may have left this temporary file behind.
         let _ = fs::remove_file(&temporary);
         let mut file = File::create_new(&temporary)?;
         // A file system without locks can still hold the metrics.

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 const VERSION: u32 = 3;
 const CALLBACKS_TABLE: u32 = 1;
 const VERSION_TABLE: u32 = 3;
-/// The slots of each module, the unused first included: none, core, CUDA, OpenCL, CUDA runtime,
-/// core 2 and synchronisation. Tools expect all of them.
+/// The number of function slots in each NVTX module, including the unused first slot. The modules are:
+/// none, core, CUDA, OpenCL, CUDA runtime, core 2 and synchronisation. Tools expect all of them.
 const MODULE_SLOTS: [usize; 7] = [0, 16, 9, 15, 7, 16, 7];
 const CORE: usize = 1;
 const RANGE_PUSH_A: usize = 9;

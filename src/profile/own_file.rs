@@ -1,4 +1,5 @@
-//! The files that the switches name, each of which one process keeps to itself.
+//! The output files that the environment variables name. Each is locked by the one process that writes
+//! it.
 
 use std::fmt::Display;
 use std::fs::{File, TryLockError};
@@ -7,12 +8,14 @@ use std::path::{Path, PathBuf};
 
 use super::switches::SWITCHES;
 
-/// The file that `J2K_CUDA_TRACE` names for this process. The first call of a codec replaces it.
+/// The file that `J2K_CUDA_TRACE` names for this process. The first call of a codec overwrites the
+/// file.
 pub fn trace_path() -> Option<PathBuf> {
     SWITCHES.trace.as_deref().map(expand)
 }
 
-/// Every file that the profile may replace in this process, each with the switch that asks for it.
+/// Every file that the profiler may overwrite in this process, each with the environment variable that
+/// names it.
 pub fn profile_files() -> Vec<(&'static str, PathBuf)> {
     let full_trace = SWITCHES.trace_limit.and(trace_path()).map(|path| full_trace_path(&path));
     let files = [
@@ -60,7 +63,8 @@ pub(super) fn open_locked(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-/// Replaces `%p` part by part, so that a folder whose name is not Unicode stays as it is.
+/// Replaces `%p` with the process id in each path component separately, so that a folder whose name is
+/// not Unicode stays as it is.
 fn expand(pattern: &Path) -> PathBuf {
     let pid = std::process::id().to_string();
     let parts = pattern.iter().map(|part| match part.to_str() {

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-/// A forked child never touches its parent's value, whose lock may be held by a thread that the
-/// child lacks. It hangs a value of its own at the end of the chain.
+/// A forked child never touches its parent's value, whose lock may be held by a thread that the child
+/// lacks. The child appends a value of its own to a chain of generations instead.
 pub struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
 
 struct Generation<T> {

@@ -32,7 +32,7 @@ pub struct DecodeFacts {
 /// A call's reads by range.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reads {
-    /// In which at least one was under way.
+    /// The time in which at least one read was under way.
     pub time: Duration,
     pub count: u64,
     pub bytes: u64,
@@ -73,8 +73,8 @@ impl Recorder {
         Self(enabled.then(|| Box::new(ledger())))
     }
 
-    /// As [`start`](Self::start), for a call that keeps this thread until it ends. It has waited
-    /// for its codec for the time `queued`.
+    /// As [`start`](Self::start), for a call that keeps this thread until it ends. `queued` is how long
+    /// the call waited for its codec.
     pub fn start_blocking(enabled: bool, queued: Option<Duration>) -> Self {
         let mut recorder = Self::start(enabled);
         if let Some(Ledger { call: Some(call), account, .. }) = recorder.0.as_deref_mut() {
@@ -103,14 +103,14 @@ impl Recorder {
         result
     }
 
-    /// Times `work`, and splits its wall time among activities as its threads' laps are split.
+    /// Times `work`, and splits its wall time among activities in proportion to its threads' laps.
     pub fn region<T>(&mut self, work: impl FnOnce(&Region) -> T) -> T {
         let Some(ledger) = &mut self.0 else { return work(&Region::DISABLED) };
         super::count_hook(super::Hook::Region);
         Region::measure(ledger, work)
     }
 
-    /// A [`region`](Self::region) without dispatches, which other tools are to see as `activity`.
+    /// A [`region`](Self::region) without dispatches, which NVTX and `tracing` show as `activity`.
     pub fn region_of<T>(&mut self, activity: Activity, work: impl FnOnce(&Region) -> T) -> T {
         let _announced = Announcement::of(activity);
         self.region(work)
@@ -149,7 +149,8 @@ impl Recorder {
         }
     }
 
-    /// The failed images, with the wall time so far. They have lines even where there is no report.
+    /// The failed images, with the wall time so far. They get their own profile lines even if the call
+    /// has no report.
     pub fn failures(&self) -> Failures {
         let Some(Ledger { call: Some(call), timeline, ended, .. }) = self.0.as_deref() else {
             return Failures::default();
@@ -180,7 +181,7 @@ impl Recorder {
         }
     }
 
-    /// Says that the operation ended earlier than its report is made.
+    /// Sets the operation's end time, for a report that is made later than that.
     pub fn ended_at(&mut self, end: Instant) {
         if let Some(ledger) = &mut self.0 {
             ledger.ended = Some(end);

@@ -1,5 +1,5 @@
-//! Copies every line into the folder that `htscope record` reads. The program's own stderr, and what
-//! the other switches put there, stay as they are.
+//! Copies every profile line into the folder that `htscope record` reads. This changes neither the
+//! program's own stderr nor the profile's other output to it.
 
 use std::fs::File;
 use std::io::Write;
@@ -12,7 +12,7 @@ use super::switches::SWITCHES;
 use super::timeline::HostThread;
 use super::{row, system};
 
-/// A shorter step would take less than its line does.
+/// Shorter steps are not recorded, since writing the line would take longer than the step.
 const SHORTEST_STEP: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
@@ -23,7 +23,8 @@ enum State {
     Failed,
 }
 
-/// `line` is called only while there is a recording. The first failure is printed, and ends it.
+/// Appends a line to the recording. `line` is called only if recording is on. The first write error is
+/// printed, and ends the recording.
 pub(super) fn add(line: impl FnOnce() -> String) {
     static STATE: PerProcess<State> = PerProcess::new();
     let Some(folder) = &SWITCHES.record else { return };
@@ -45,7 +46,7 @@ pub(super) fn add(line: impl FnOnce() -> String) {
     }
 }
 
-/// A stage of a job that this thread has just left.
+/// Records a stage of a job that this thread has just left.
 pub(super) fn add_step(stage: &str, label: Option<&Label>, took: Duration) {
     if took < SHORTEST_STEP {
         return;

@@ -14,7 +14,8 @@ use super::timeline::{HostSpan, HostThread, SpanKind, nanos};
 /// Threads log into separate shards, so that short tasks do not queue for one lock.
 const SHARDS: usize = 32;
 const MAX_SPANS_PER_THREAD: usize = 32;
-/// Like tasks that follow within this many ticks (some microseconds) are drawn as one span.
+/// Consecutive tasks with the same activities are drawn as one span if they are less than this many
+/// ticks (some microseconds) apart.
 const JOINABLE_GAP: u64 = 30_000;
 
 #[cfg(target_arch = "x86_64")]
@@ -34,7 +35,8 @@ thread_local! {
     /// Ticks that this thread has given to any activity. A task that waits runs other tasks
     /// meanwhile, and must not count their ticks again.
     static CLAIMED: Cell<u64> = const { Cell::new(0) };
-    /// Kept from this thread's last region. Freeing what other threads have allocated is slow.
+    /// The shards of this thread's last region, kept for reuse. Freeing memory that other threads have
+    /// allocated is slow.
     static SPARE: Cell<Option<Box<Shards>>> = const { Cell::new(None) };
 }
 
@@ -44,7 +46,7 @@ pub struct Region(Option<Box<Shards>>);
 #[derive(Default)]
 struct Shards {
     each: [Shard; SHARDS],
-    /// A bit for each one that has been written to.
+    /// One bit for each shard that has been written to.
     used: AtomicU32,
     account: Option<Arc<Account>>,
 }
@@ -123,7 +125,7 @@ impl Region {
     ) {
         let wall_ns = nanos(end - start);
         let wall_ticks = last.saturating_sub(first);
-        // Clamped, because the counters of two sockets may be apart.
+        // Clamp to the region, because the cycle counters of two CPU sockets may differ.
         let instant = |tick: u64| {
             let elapsed = tick.saturating_sub(first).min(wall_ticks);
             start + Duration::from_nanos(share(wall_ns, elapsed, wall_ticks))
@@ -157,7 +159,7 @@ impl Region {
     }
 }
 
-/// `amount * part / whole`, rounded up so that work which ran never comes to nothing.
+/// `amount * part / whole`, rounded up so that work which ran is never reported as 0.
 pub(super) fn share(amount: u64, part: u64, whole: u64) -> u64 {
     if part == 0 || whole == 0 {
         return 0;
@@ -168,7 +170,7 @@ pub(super) fn share(amount: u64, part: u64, whole: u64) -> u64 {
 /// One thread's cycle counters within a [`Region`].
 pub struct Laps<'region> {
     counters: Option<Counters<'region>>,
-    /// Also keeps the laps on their thread.
+    /// The announcement of the current task. It also prevents `Laps` from being sent to another thread.
     task: Announcement,
 }
 
@@ -192,7 +194,7 @@ impl Laps<'_> {
     /// Begins a CPU task, and counts it under `activity`.
     #[inline]
     pub fn dispatched(&mut self, activity: Activity) {
-        // Ranges nest, so the last task's has to end first.
+        // NVTX ranges must nest, so end the previous task's range first.
         self.task = Announcement::NONE;
         self.task = Announcement::of(activity);
         if let Some(counters) = &mut self.counters {
@@ -201,7 +203,7 @@ impl Laps<'_> {
         }
     }
 
-    /// Counts the task that has begun as one that runs `activity` too, if it `does`.
+    /// Counts the current task as also running `activity`, if `does` returns true.
     #[inline]
     pub fn also_runs(&mut self, activity: Activity, does: impl FnOnce() -> bool) {
         if let Some(counters) = &mut self.counters {
@@ -285,7 +287,7 @@ impl ThreadLog {
         }
     }
 
-    /// Keeps the spans few, in order and apart.
+    /// Adds a span, merging it with earlier ones so that the spans stay few, sorted and disjoint.
     fn add_span(&mut self, mut span: TickSpan) {
         while let Some(&last) = self.spans.last() {
             let overlaps = span.start < last.end;

@@ -6,7 +6,8 @@ use super::emit::{Direction, Operation, Stage};
 use super::keys::report;
 
 report! {
-    /// Where the time of one decode, or one batch, went. Fields are named as the row's keys.
+    /// Where the time of one decode, or one batch, went. The fields have the same names as the keys of
+    /// the `j2k_profile` row.
     ///
     /// A GPU stage's time is device time. A CPU stage's time is its share of the wall time.
     /// `None` means not measured.
@@ -18,7 +19,7 @@ report! {
         plan_us: u64,
         /// Writing the job tables.
         flatten_us: u64,
-        /// The three uploads together.
+        /// The sum of `table_upload_us`, `payload_upload_us` and `job_upload_us`.
         h2d_us: u64,
         /// The HT cleanup pass.
         ht_cleanup_us: u64,
@@ -36,7 +37,7 @@ report! {
         total_us: u64,
         /// Code-blocks in the plan.
         block_count: u64,
-        /// Their compressed bytes.
+        /// The compressed bytes of those code-blocks.
         payload_bytes: u64,
         /// Kernel launches or CPU tasks of the ten stages.
         dispatch_count: u64,
@@ -88,7 +89,7 @@ report! {
         classic_us: u64,
         /// The rest of `wall_total_us`.
         other_us: u64,
-        /// CPU tasks that decoded Part 1 blocks.
+        /// The dispatches that decoded Part 1 blocks.
         classic_dispatch_count: u64,
         /// The first fault in device timing, with its remedy. The GPU stages then hold only the
         /// launches that were timed, and the `gpu_*` fields and the verdict are `None`.
@@ -97,9 +98,9 @@ report! {
     later {
         /// Decoding Part 1 blocks, on any backend.
         classic_tier1_us: Option<u64>,
-        /// The code-blocks of Part 1.
+        /// The number of Part 1 code-blocks.
         classic_block_count: Option<u64>,
-        /// The HT code-blocks.
+        /// The number of HT code-blocks.
         ht_block_count: Option<u64>,
         /// The HT dispatches that also refine.
         ht_refinement_dispatch_count: Option<u64>,
@@ -107,9 +108,9 @@ report! {
         fused_dequant_dispatch_count: Option<u64>,
         /// The time in which a read by range was under way. It is part of `parse_us` and `plan_us`.
         read_us: Option<u64>,
-        /// The ranges that were read.
+        /// The number of byte ranges that were read.
         read_count: Option<u64>,
-        /// Their bytes.
+        /// The total length of the ranges that were read.
         read_bytes: Option<u64>,
     }
     /// The backend that decoded.
@@ -117,7 +118,8 @@ report! {
 }
 
 report! {
-    /// Where the time of one encode, or one batch, went. Fields are named as the row's keys.
+    /// Where the time of one encode, or one batch, went. The fields have the same names as the keys of
+    /// the `j2k_profile` row.
     ///
     /// A GPU stage's time is device time. A CPU stage's time is its share of the wall time.
     /// `None` means not measured.
@@ -181,7 +183,8 @@ report! {
 }
 
 report! {
-    /// Where the time of one transcode went. Fields are named as the row's keys.
+    /// Where the time of one transcode went. The fields have the same names as the keys of the
+    /// `j2k_profile` row.
     ///
     /// A GPU stage's time is device time. A CPU stage's time is its share of the wall time.
     /// `None` means not measured.
@@ -193,7 +196,7 @@ report! {
         classic_tier1_us: u64,
         /// The cleanup pass of the input's HT blocks.
         ht_cleanup_us: u64,
-        /// Their SigProp and MagRef passes.
+        /// The SigProp and MagRef passes of the input's HT blocks.
         ht_refine_us: u64,
         /// Coding the output's blocks.
         ht_encode_us: u64,
@@ -209,7 +212,7 @@ report! {
         input_bytes: u64,
         /// The length of the output file.
         codestream_bytes: u64,
-        /// The input's code-blocks.
+        /// The number of code-blocks in the input.
         block_count: u64,
         /// Kernel launches or CPU tasks of the six stages.
         dispatch_count: u64,
@@ -243,9 +246,9 @@ report! {
         timing_error: Option<String>,
     }
     later {
-        /// The input's code-blocks of Part 1.
+        /// The number of Part 1 code-blocks in the input.
         classic_block_count: u64,
-        /// Its HT code-blocks.
+        /// The number of HT code-blocks in the input.
         ht_block_count: u64,
     }
 }

@@ -9,7 +9,7 @@ pub(super) fn format(op: &str, path: &str, keys: &[(&str, Value)]) -> String {
     line("j2k_profile", Some(op), path, keys)
 }
 
-/// Any line that has a row's form.
+/// Formats a line like a row, but starting with `first_word`.
 pub(super) fn line(
     first_word: &str,
     op: Option<&str>,
@@ -40,7 +40,7 @@ pub(super) fn word(text: &str) -> String {
     text.replace(|c: char| c.is_whitespace() || c.is_control() || c == '=', "_")
 }
 
-/// Writes the line in one piece, so that those of other threads and processes cannot cut it.
+/// Writes the line in one piece, so that output from other threads and processes cannot split it.
 pub(super) fn print(mut line: String) {
     line.push('\n');
     // A closed stderr must not fail the operation, and there is nowhere left to say so.

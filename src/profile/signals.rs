@@ -14,20 +14,22 @@ mod unix {
     use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
     use std::time::{Duration, Instant};
 
-    /// A flush can be stuck, as on a pipe that nobody reads. The signal then acts all the same.
+    /// A flush can get stuck, for example on a pipe that nobody reads. After this long, the signal
+    /// takes effect anyway.
     const LONGEST_FLUSH: Duration = Duration::from_secs(2);
     /// A socket takes no timeout of zero.
     const SHORTEST_WAIT: Duration = Duration::from_micros(1);
 
-    /// The process that has a watch. A forked child inherits the handler, but not the thread.
+    /// The id of the process that has a thread watching for signals. A forked child inherits the
+    /// handler, but not the thread.
     static WATCHED_PROCESS: AtomicU32 = AtomicU32::new(0);
     static ALARM_SOCKET: AtomicI32 = AtomicI32::new(-1);
     /// The number of a signal that has come, or 0.
     static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
-    /// The end on which a thread waits for signals.
+    /// The end of the socket pair on which a thread waits for signals.
     pub struct Watch(UnixStream);
-    /// The end that the handler writes to.
+    /// The end of the socket pair that the signal handler writes to.
     pub struct Catcher(UnixStream);
 
     impl Watch {
@@ -62,7 +64,8 @@ mod unix {
     }
 
     fn own_handler() -> libc::sighandler_t {
-        // Every use has to give the same address, which a function's name does not promise.
+        // Keep the pointer in a static, because Rust does not guarantee that a function has only one
+        // address.
         static HANDLER: extern "C" fn(c_int) = on_signal;
         HANDLER as libc::sighandler_t
     }
@@ -77,7 +80,8 @@ mod unix {
     }
 
     extern "C" fn on_signal(signal: c_int) {
-        // The program has since installed a handler that calls the one before it, as Tokio's does.
+        // The program has since installed its own handler, which chains to this one as Tokio's does.
+        // Leave the signal to the program.
         if handler_of(signal) != own_handler() {
             return;
         }
@@ -94,8 +98,8 @@ mod unix {
         }
     }
 
-    /// If a signal has come, flushes and lets it act. The first process of a container lives on,
-    /// as it would have without the handler.
+    /// If a signal has been received, flushes and then sends the signal again so that it takes effect.
+    /// The first process of a container (PID 1) survives that, as it would have without the handler.
     pub fn end_if_received(flush: fn()) {
         let signal = RECEIVED.load(SeqCst);
         if signal == 0 || WATCHED_PROCESS.load(SeqCst) != std::process::id() {

@@ -1,4 +1,4 @@
-//! One report's timeline, for a reader that draws it itself.
+//! One report's timeline, for callers that draw it themselves.
 
 use super::report::{DecodeReport, EncodeReport, TranscodeReport};
 use super::timeline::{AttachedTimeline, SpanKind, nanos};
@@ -8,11 +8,12 @@ use super::trace;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostSlice {
-    /// 0 is the caller. The workers that took part are numbered from 1.
+    /// The thread that did the work. 0 is the caller, and the workers that took part are numbered from
+    /// 1.
     pub thread: usize,
     /// The stages that ran in it, joined by `+`.
     pub name: String,
-    /// From the start of the call.
+    /// When the slice began, measured from the start of the call.
     pub start_ns: u64,
     /// How long it took.
     pub duration_ns: u64,
@@ -39,7 +40,7 @@ fn host_slices(timeline: &AttachedTimeline) -> Vec<HostSlice> {
 macro_rules! readers {
     ($($report:ident $path:literal,)*) => {$(
         impl $report {
-            /// What each thread of the host did when. Empty for a report that was deserialised.
+            /// What each host thread did, and when. Empty for a report that was deserialised.
             pub fn host_slices(&self) -> Vec<HostSlice> {
                 host_slices(&self.timeline)
             }

@@ -30,7 +30,8 @@ pub struct Summary {
     pub keys: BTreeMap<String, KeySummary>,
 }
 
-/// One key over the operations that measured it. Only times have an average and percentiles.
+/// The statistics of one row key, over the operations that measured it. Only times have an average and
+/// percentiles.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -39,9 +40,9 @@ pub struct KeySummary {
     pub sum: u64,
     /// The mean, rounded down.
     pub avg: Option<u64>,
-    /// The median, to three digits.
+    /// The median, to three significant digits.
     pub p50: Option<u64>,
-    /// The 99th percentile, to three digits.
+    /// The 99th percentile, to three significant digits.
     pub p99: Option<u64>,
 }
 
@@ -107,14 +108,14 @@ impl Tally {
         self.sum = self.sum.saturating_add(value);
         self.largest = self.largest.max(value);
         if let Some(times) = &mut self.times {
-            // It grows on demand, so recording cannot fail.
+            // The histogram grows on demand, so recording cannot fail.
             let _ = times.record(value.min(LONGEST_US));
         }
     }
 
     fn summary(&self) -> KeySummary {
         let times = self.times.as_ref();
-        // A histogram answers with the top of a bucket, which no operation need have reached.
+        // A histogram returns the top of a bucket, which can be more than any operation took.
         let quantile = |q| times.map(|times| times.value_at_quantile(q).min(self.largest));
         let avg = times.and_then(|times| self.sum.checked_div(times.len()));
         KeySummary { sum: self.sum, avg, p50: quantile(0.5), p99: quantile(0.99) }

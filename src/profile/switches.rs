@@ -10,7 +10,8 @@ use super::{announce, row};
 const ROWS: &[&str] = &["1", "true", "t", "yes", "y", "on", "enable", "enabled"];
 const SUMMARIES: &[&str] = &["summary", "summaries", "aggregate", "aggregates"];
 const OFF: &[&str] = &["0", "false", "f", "no", "n", "off", "disable", "disabled"];
-/// A longer one could overflow the clock that it is added to.
+/// The valid values of `HTSCOPE_PROFILE_INTERVAL`. A longer interval could overflow the clock that it
+/// is added to.
 const INTERVALS: Range<Duration> = Duration::from_millis(1)..Duration::from_secs(1 << 32);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +23,8 @@ pub(super) enum Lines {
 
 pub(super) struct Switches {
     pub lines: Lines,
-    /// This and `metrics` still hold their `%p`, which a forked child expands anew.
+    /// The `trace` and `metrics` paths still contain any `%p`, so that a forked child expands it to its
+    /// own id.
     pub trace: Option<PathBuf>,
     pub metrics: Option<PathBuf>,
     /// The folder of `htscope record`.
@@ -64,8 +66,8 @@ impl Switches {
     }
 }
 
-/// Whether a switch or a `tracing` subscriber has every call profiled. If not, labels are of use only
-/// to a codec with the `profile` option.
+/// Whether an environment variable or a `tracing` subscriber has turned on profiling for every call. If
+/// not, labels matter only to a codec with the `profile` option.
 pub fn profile_is_on() -> bool {
     let Switches { lines, trace, metrics, record, .. } = &*SWITCHES;
     *lines != Lines::Off

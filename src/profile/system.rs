@@ -1,4 +1,5 @@
-//! What the operating system counts for a thread and for the process. Only Linux is asked.
+//! What the operating system counts for a thread and for the process. This is implemented only for
+//! Linux.
 
 use std::ops::{Add, Sub};
 
@@ -46,10 +47,11 @@ mod linux {
     use super::Usage;
     use crate::profile::timeline::nanos;
 
-    /// Bounds the error from time that interrupts or a hypervisor take unnoticed.
+    /// How long a reading is extrapolated from. This bounds the error from time that interrupts or a
+    /// hypervisor take without a context switch.
     const READING_LIFETIME: Duration = Duration::from_millis(10);
 
-    /// Of a thread's processor clock.
+    /// A reading of a thread's processor clock.
     #[derive(Clone, Copy)]
     struct Reading {
         cpu_ns: u64,
@@ -61,8 +63,9 @@ mod linux {
         static LAST_READING: Cell<Option<Reading>> = const { Cell::new(None) };
     }
 
-    /// Reading a thread's clock is slow, and on a crowded machine often costs the thread its turn.
-    /// While a thread has not been switched out, its time is the wall clock's, so none is needed.
+    /// Reading a thread's clock is slow, and on a busy machine often gets the thread preempted. While a
+    /// thread has not been switched out, its processor time advances with the wall clock, so the last
+    /// reading is extrapolated instead.
     pub fn thread_usage() -> Option<Usage> {
         let (counts, now) = (counts(libc::RUSAGE_THREAD)?, Instant::now());
         let context_switches = counts.ru_nvcsw as u64 + counts.ru_nivcsw as u64;
@@ -87,7 +90,8 @@ mod linux {
         Some(Usage { cpu_ns, page_faults: page_faults(&counts(libc::RUSAGE_SELF)?) })
     }
 
-    /// Not from `getrusage`, whose figure is at least that of the process which started this one.
+    /// Reads `/proc`, because the figure from `getrusage` is never less than that of the parent
+    /// process.
     pub fn peak_resident_bytes() -> Option<u64> {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;

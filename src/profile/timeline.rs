@@ -17,7 +17,7 @@ pub struct DeviceSpan {
     pub activity: Activity,
     pub stream: u32,
     pub submitted: Instant,
-    /// Already anchored to the host's clock.
+    /// Already converted to the host's clock.
     pub start: Instant,
     pub duration: Duration,
     pub work: DeviceWork,
@@ -109,7 +109,7 @@ impl Timeline {
         }
     }
 
-    /// An empty one for a part of the same operation.
+    /// An empty timeline for a part of the same operation.
     pub fn branch(&self) -> Self {
         let (origin, caller) = (self.origin.clone(), self.caller.clone());
         let host = Vec::with_capacity(USUAL_HOST_SPANS / 2);
@@ -117,8 +117,9 @@ impl Timeline {
     }
 }
 
-/// The present, and a moment that no living timeline precedes. A trace counts from the latter,
-/// since viewers drop negative times and the first operation to end need not be the first to start.
+/// Returns an origin that is no later than the start of any existing timeline, and the present time. A
+/// trace counts from the origin, because viewers drop negative times and the first operation to end
+/// need not be the first to start.
 pub(super) fn origin_and_now() -> (Arc<Instant>, Instant) {
     static ORIGIN: PerProcess<Weak<Instant>> = PerProcess::new();
     let mut shared = ORIGIN.lock();

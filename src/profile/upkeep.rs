@@ -20,7 +20,8 @@ pub fn flush_profile() {
     summary::print_and_empty();
 }
 
-/// Has to be called in each process that has something to flush.
+/// Sets up flushing at intervals, at exit and on signals. Each process that has something to flush has
+/// to call this.
 pub(super) fn start() {
     static HAS_STARTED: PerProcess<bool> = PerProcess::new();
     if std::mem::replace(&mut *HAS_STARTED.lock(), true) {
@@ -31,7 +32,7 @@ pub(super) fn start() {
         if !memory::start_spare_thread("htscope-profile".into(), move || keep_up(&watch)) {
             return Err(std::io::ErrorKind::OutOfMemory.into());
         }
-        // Only now is there a thread to end the process.
+        // Catch signals only now that there is a thread to flush and end the process.
         catcher.catch_unhandled();
         Ok(())
     });

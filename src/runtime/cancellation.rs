@@ -9,9 +9,9 @@ use super::pool::is_pool_thread;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Ends the calls of the codecs that it was given to. Their unfinished images fail with
-/// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled), and so do those of later calls until the
-/// codec is given another one, or none. Clones share one state.
+/// A handle that cancels the calls of every codec that it was given to. Unfinished images fail with
+/// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled). Later calls fail in the same way, until the
+/// codec's cancellation is replaced or removed. Clones share one state.
 ///
 /// ```
 /// use htscope::{Cancellation, Decoder, ErrorKind};
@@ -36,26 +36,26 @@ struct State {
 struct Check {
     should_cancel: Box<dyn Fn() -> bool + Send + Sync>,
     made: Instant,
-    /// The intervals that had passed when it last ran.
+    /// The number of whole intervals between `made` and the last run of the check.
     intervals: AtomicU64,
 }
 
 impl Cancellation {
-    /// One that waits for [`cancel`](Self::cancel).
+    /// Creates a cancellation that is triggered only by [`cancel`](Self::cancel).
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// One that also cancels when `check` returns true. During a call, `check` runs about every
-    /// 20 ms on the thread that made the call, which is where an interpreter handles its signals.
-    /// A `check` that panics cancels too.
+    /// Creates a cancellation that is also triggered when `check` returns true. During a call, `check`
+    /// runs about every 20 ms on the thread that made the call, which is where an interpreter handles
+    /// its signals. A `check` that panics cancels too.
     pub fn when(check: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         let check =
             Check { should_cancel: Box::new(check), made: Instant::now(), intervals: 0.into() };
         Self(Arc::new(State { check: Some(check), ..State::default() }))
     }
 
-    /// Cancels, for good.
+    /// Triggers the cancellation. This cannot be undone.
     pub fn cancel(&self) {
         self.0.cancelled.store(true, Relaxed);
     }
@@ -65,7 +65,7 @@ impl Cancellation {
         self.0.cancelled.load(Relaxed) || self.0.parent.as_ref().is_some_and(Self::is_cancelled)
     }
 
-    /// One that is cancelled with `parent`, and can also be cancelled alone.
+    /// Creates a cancellation that is triggered with `parent`, and can also be triggered on its own.
     pub(crate) fn within(parent: Option<Self>) -> Self {
         Self(Arc::new(State { parent, ..State::default() }))
     }

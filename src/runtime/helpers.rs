@@ -1,4 +1,4 @@
-//! Work that threads of the pool do when they are invited, while its owner does something else.
+//! Background work, which threads of the pool do on invitation while its owner does something else.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
 use super::pool::{Crew, Pool};
 use super::{Workers, lock, pause};
 
-/// It must not panic.
+/// The function that helpers run. It must not panic.
 type Work<'a> = Box<dyn Fn(&Helpers) + Send + Sync + 'a>;
 
 /// Invites threads to call one function.
@@ -17,7 +17,7 @@ pub struct Helpers(Arc<Shared>);
 struct Shared {
     pool: &'static Pool,
     crew: Arc<Crew>,
-    /// Helpers read it while they work. `None` once they are dismissed.
+    /// Helpers hold the read lock while they work. `None` once they are dismissed.
     work: RwLock<Option<Work<'static>>>,
     unanswered: AtomicUsize,
 }
@@ -25,11 +25,11 @@ struct Shared {
 /// Dismisses the helpers when it is dropped, and waits for those that are at work.
 pub struct Employment(Helpers);
 
-/// The invitations of all codecs, from the oldest.
+/// The pending invitations of all codecs, oldest first.
 #[derive(Default)]
 pub struct Invitations {
     queue: Mutex<VecDeque<Helpers>>,
-    /// So that idle threads can look without the lock.
+    /// The length of `queue`, so that idle threads can check it without the lock.
     count: AtomicUsize,
 }
 
@@ -57,7 +57,7 @@ impl Workers {
 }
 
 impl Helpers {
-    /// Sees that `count` threads are on their way, as far as the codec may use so many.
+    /// Makes sure that `count` invitations are pending, up to the codec's limit on threads.
     pub fn invite(&self, count: usize) {
         let Shared { pool, crew, unanswered, .. } = &*self.0;
         let count = count.min(crew.size);

@@ -18,10 +18,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory;
 use crate::profile::{Laps, Region};
 
-/// While many tasks are left, a thread takes several at once, so that threads seldom queue.
+/// While many tasks are left, a thread takes several at once, so that threads seldom contend for the
+/// lock.
 const MAX_TASKS_TAKEN: usize = 8;
-/// A waiting thread rests between its looks, and lets others run after some of them. Doing either
-/// more often would slow the thread that shares its core.
+/// A waiting thread spins this many times between checks, and yields once in `LOOKS_PER_YIELD` checks.
+/// Checking or yielding more often would slow the thread that shares its core.
 const PAUSES_PER_LOOK: u32 = 8;
 const LOOKS_PER_YIELD: u32 = 64;
 const TRIES_FOR_A_LOCK: u32 = 1024;
@@ -45,7 +46,7 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
-/// One look of a thread that waits. Returns whether it let other threads run.
+/// One step of a busy-wait loop. `looks` counts the steps. Returns whether the thread yielded.
 pub fn pause(looks: &mut u32) -> bool {
     *looks = (*looks + 1) % LOOKS_PER_YIELD;
     if *looks == 0 {
@@ -56,7 +57,8 @@ pub fn pause(looks: &mut u32) -> bool {
     *looks == 0
 }
 
-/// For a lock that is held briefly. Going to sleep on it would take longer than waiting awake.
+/// Takes a lock that is only ever held briefly. It spins first, because going to sleep would take
+/// longer than the wait.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     for _ in 0..TRIES_FOR_A_LOCK {
         match mutex.try_lock() {
@@ -86,7 +88,8 @@ impl Workers {
         Self { pool, crew, cancellation, rank: 0 }.ranked_last()
     }
 
-    /// The same, for work that idle threads join only after all that was ranked before.
+    /// The same workers with the lowest priority so far: idle threads join their regions only after
+    /// those of all earlier ranks.
     pub fn ranked_last(self) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self { rank: NEXT.fetch_add(1, Ordering::Relaxed), ..self }
@@ -96,8 +99,8 @@ impl Workers {
         self.crew.size + 1
     }
 
-    /// A long task asks now and then, and ends early if so. Its caller then has to ask
-    /// [`go_on`](Self::go_on) before it uses the result.
+    /// A long task checks this now and then, and ends early if it is true. The task's caller then has
+    /// to check [`go_on`](Self::go_on) before it uses the result.
     #[inline]
     pub fn is_cancelled(&self) -> bool {
         self.cancellation.as_ref().is_some_and(Cancellation::poll)
@@ -119,14 +122,15 @@ impl Workers {
         self.pool.regions.join_oldest(Some(&self.crew))
     }
 
-    /// Opens a region. Only the calling thread runs the check of a cancellation, so it goes on
-    /// asking while it waits for the others.
+    /// Opens a region. Only the calling thread runs the check of a cancellation, so it keeps polling
+    /// while it waits for the other threads.
     fn share(&self, seats: usize, opened: impl FnOnce(), work: &(dyn Fn() + Sync)) {
         let ask = || _ = self.is_cancelled();
         self.pool.regions.run(&self.crew, self.rank, seats, opened, work, ask);
     }
 
-    /// Runs every task, on at most as many threads as there are `states`. Each has one to itself.
+    /// Runs every task, on at most as many threads as there are `states`. Each thread has one state to
+    /// itself.
     pub fn run<T: Send, S: Send>(
         &self,
         region: &Region,
@@ -159,7 +163,8 @@ impl Workers {
         });
     }
 
-    /// Runs `urgent` on this thread, and `other` on one that is free, or else afterwards.
+    /// Runs `urgent` on this thread, and `other` on a free thread. If none is free, this thread runs
+    /// `other` afterwards.
     pub fn join<A, B: Send>(
         &self,
         urgent: impl FnOnce() -> A,
@@ -177,7 +182,7 @@ impl Workers {
                 let _done = SetOnDrop(&is_done);
                 *lock(&result) = Some(other());
             }
-            // The other work may have regions of its own to help with.
+            // While waiting, help with any regions that `other` opens.
             let mut looks = 0;
             while !is_done.load(Ordering::Acquire) {
                 if !self.help() && pause(&mut looks) {
@@ -209,8 +214,9 @@ impl Workers {
         results.into_iter().map(|result| result.expect("every task has run")).collect()
     }
 
-    /// The same for work that can fail. The error is that of the first item that does, at any thread
-    /// count. Later items are left undone, as thousands of errors could use up scarce memory.
+    /// Like [`map`](Self::map), for work that can fail. It returns the error of the first failing item,
+    /// whatever the thread count. Later items are skipped, as thousands of errors could use up scarce
+    /// memory.
     pub fn try_map<T: Sync, R: Send>(
         &self,
         region: &Region,

@@ -15,8 +15,8 @@ impl Drop for Done<'_> {
 }
 
 impl Workers {
-    /// Runs the tasks of up to `at_once` consecutive phases together: a task starts only when all
-    /// phases before those are done. Each thread has one of `states` to itself.
+    /// Runs the tasks of up to `at_once` consecutive phases together: a task starts only when every
+    /// phase at least `at_once` before its own is done. Each thread has one of `states` to itself.
     pub fn run_phases<T: Sync, S: Send>(
         &self,
         region: &Region,

@@ -1,7 +1,7 @@
 //! The threads of the process, which every codec shares.
 //!
-//! A call is a quick series of short parallel regions, and waking a thread can take longer than
-//! one of them. So the threads stay awake between regions, and none that comes late is waited for.
+//! A call is a quick series of short parallel regions, and waking a thread can take longer than one of
+//! them. So the threads stay awake between regions, and a region never waits for a thread to arrive.
 
 use std::cell::Cell;
 use std::num::NonZero;
@@ -32,7 +32,7 @@ pub fn is_pool_thread() -> bool {
 pub struct Pool {
     pub regions: Regions,
     pub invitations: Invitations,
-    /// The sizes of all its living crews together.
+    /// The total size of all crews that exist.
     demand: AtomicUsize,
     threads: AtomicUsize,
     sleepers: AtomicUsize,
@@ -91,10 +91,10 @@ impl Pool {
     /// Gets `count` more threads to look for the work that has just been offered for `crew`.
     pub fn call_up(&'static self, count: usize, crew: &Crew) {
         let (count, sleepers) = (count.min(crew.room()), self.sleepers.load(SeqCst));
-        // Only a codec that asks for it by number gets more threads than there are processors.
+        // The pool has more threads than there are processors only if a codec asks for that many.
         self.grow_to(self.demand.load(SeqCst).min(*PROCESSORS - 1).max(crew.size));
         if count > 0 && sleepers > 0 {
-            // Each thread that is woken costs its waker microseconds, so the first wakes the rest.
+            // Waking a thread costs microseconds, so wake only one here and let it wake the rest.
             self.wanted.fetch_add(count.min(sleepers) - 1, SeqCst);
             self.wake(Condvar::notify_one);
         }
@@ -107,7 +107,7 @@ impl Pool {
         }
         for index in self.threads.fetch_max(threads, SeqCst)..threads {
             if !memory::start_spare_thread(format!("htscope-{index}"), || self.serve()) {
-                // There may be room for it in a later call.
+                // A later call tries again, when there may be more memory.
                 self.threads.fetch_sub(threads - index, SeqCst);
                 break;
             }
@@ -115,7 +115,8 @@ impl Pool {
     }
 
     fn wake(&self, notify: fn(&Condvar)) {
-        // A thread that has seen no work holds the lock until it is asleep.
+        // A thread that has found no work holds the lock until it is asleep, so taking the lock here
+        // prevents a lost wake-up.
         drop(lock(&self.bed));
         notify(&self.alarm);
     }

@@ -9,14 +9,15 @@ use super::pool::Crew;
 use super::{lock, pause};
 
 const PLACES: usize = u64::BITS as usize;
-/// A place's `seats` count the threads inside it in their low half, and free seats above that.
+/// `Place::seats` counts the threads inside the region in its low 32 bits, and the free seats above
+/// them. The top bit is set while the region is open.
 const INSIDE: u64 = 1;
 const FREE: u64 = 1 << 32;
 const OPEN: u64 = 1 << 63;
 
 pub struct Regions {
     places: [Place; PLACES],
-    /// A bit for each place that a region has.
+    /// One bit for each place, set while a region occupies it.
     taken: AtomicU64,
 }
 
@@ -24,9 +25,9 @@ pub struct Regions {
 #[repr(align(64))]
 struct Place {
     seats: AtomicU64,
-    /// Valid for a thread from taking a seat until it has left it.
+    /// A thread may use this pointer only while it holds a seat.
     region: AtomicPtr<()>,
-    /// These two only guide a thread's choice, so it does no harm if they are out of date.
+    /// `rank` and `crew` only guide a thread's choice of region, so stale values do no harm.
     rank: AtomicU64,
     crew: AtomicUsize,
 }
@@ -98,8 +99,8 @@ impl Regions {
         }
     }
 
-    /// Works in one region, and returns whether there was one. A thread that already works for a
-    /// crew names it, and joins only that crew's regions.
+    /// Works in one region, and returns whether there was one. A thread that already works for a crew
+    /// passes it as `own_crew`, and joins only that crew's regions.
     pub fn join_oldest(&self, own_crew: Option<&Crew>) -> bool {
         let mut untried = self.taken.load(SeqCst);
         loop {

@@ -24,7 +24,7 @@ impl Turnstile {
 
 /// Runs `work` on `threads` threads, all of which are inside it at once.
 fn together(workers: &Workers, threads: usize, work: impl Fn() + Sync) {
-    // Two of these at once could each hold some of the threads that the other waits for.
+    // Two concurrent calls could deadlock, each holding threads that the other waits for.
     static TURN: Mutex<()> = Mutex::new(());
     let (_turn, all_inside) = (lock(&TURN), Barrier::new(threads));
     workers.run(&Region::DISABLED, &mut vec![(); threads], 0..threads, |_, (), _| {
@@ -81,7 +81,8 @@ fn codecs_share_their_threads() {
     for workers in &codecs {
         together(workers, 2, || _ = lock(&threads).insert(thread::current().id()));
     }
-    // No test here asks for more than eight, and others for one for each processor.
+    // No test in this file asks for more than eight threads, and other tests ask for one for each
+    // processor.
     assert!(lock(&threads).len() <= 8.max(*PROCESSORS));
 }
 

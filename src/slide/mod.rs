@@ -1,4 +1,4 @@
-//! Whole-slide images: pyramids whose every tile is a JPEG 2000 image of its own.
+//! Whole-slide images: pyramids in which each tile is a separate JPEG 2000 image.
 
 mod dicom;
 mod opening;
@@ -38,7 +38,7 @@ type File = Box<dyn SourceBytes + Send + Sync>;
 pub struct Slide {
     files: Vec<File>,
     levels: Vec<SlideLevel>,
-    /// For each level.
+    /// The tiles of each level.
     tiles: Vec<Tiles>,
     facts: Facts,
     label: Option<Label>,
@@ -46,9 +46,9 @@ pub struct Slide {
 
 /// What holds for all levels.
 struct Facts {
-    /// Of a patch of one pixel, going by the headers.
+    /// The format of a one-pixel patch, according to the headers.
     pixel: PixelFormat,
-    /// Of the patches.
+    /// The colour space and ICC profile of the patches.
     presentation: Presentation,
     microns_per_pixel: Option<[f64; 2]>,
     warnings: Vec<Warning>,
@@ -64,7 +64,7 @@ pub struct SlideLevel {
     pub height: u32,
     /// A tile's width and height.
     pub tile_size: [u32; 2],
-    /// How many of level 0's pixels one of its own spans, as the mean of both directions.
+    /// The downsampling factor relative to level 0, as the mean of the horizontal and vertical factors.
     pub downsample: f64,
 }
 
@@ -76,15 +76,16 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// In the level's own pixels, from its top left corner. It must lie within the level.
+    /// A patch at `x`, `y` from the top left corner of `level`, in that level's pixels. It must lie
+    /// within the level.
     pub fn new(level: usize, x: u32, y: u32, width: u32, height: u32) -> Self {
         Self { level, region: [x, y, width, height] }
     }
 }
 
 impl Slide {
-    /// Opens one TIFF, or DICOM instances in any order. Those that are no levels, such as the label,
-    /// are passed over.
+    /// Opens one TIFF, or DICOM instances in any order. Instances that are not pyramid levels, such as
+    /// the label, are ignored.
     pub fn new<B: SourceBytes + Send + Sync + 'static>(
         files: impl IntoIterator<Item = B>,
     ) -> Result<Self> {
@@ -93,7 +94,7 @@ impl Slide {
 
     fn of_files(files: Vec<File>) -> Result<Self> {
         let as_tiff = match &files[..] {
-            // Some DICOM files are TIFF files too, of their own level alone.
+            // Check for DICOM first. Some DICOM files are also TIFF files, but of their own level only.
             [only] if SlideInstance::read(only.as_input())?.is_none() => {
                 tiff::read(only.as_input())?
             }
@@ -113,18 +114,18 @@ impl Slide {
         Ok(Self { files, levels: tiles.iter().map(level).collect(), tiles, facts, label: None })
     }
 
-    /// Names its tiles in the profile. [`open`](Self::open) gives it the path.
+    /// Names the slide's tiles in the profile. [`open`](Self::open) sets the label to the path.
     #[must_use]
     pub fn label(self, label: impl AsRef<std::ffi::OsStr>) -> Self {
         Self { label: Some(Label::new(label)), ..self }
     }
 
-    /// From the largest down.
+    /// The levels, from the largest to the smallest.
     pub fn levels(&self) -> &[SlideLevel] {
         &self.levels
     }
 
-    /// The width and height of a pixel of level 0, if the slide states them.
+    /// The width and height of a pixel of level 0 in micrometres, if the slide states them.
     pub fn microns_per_pixel(&self) -> Option<[f64; 2]> {
         self.facts.microns_per_pixel
     }
@@ -134,15 +135,17 @@ impl Slide {
         &self.facts.presentation
     }
 
-    /// What the slide has that cannot be read.
+    /// Warnings about parts of the slide that cannot be read.
     pub fn warnings(&self) -> &[Warning] {
         &self.facts.warnings
     }
 
-    /// Decodes patches as grey or RGB pictures, in the decoder's layout. Each succeeds or fails alone.
+    /// Decodes patches as grey or RGB pictures, in the decoder's layout. Each patch succeeds or fails
+    /// independently.
     ///
-    /// Their tiles make one batch, in which a tile that several share is decoded once, and only as far
-    /// as they reach. Where a slide has no tile, a patch is white if it has colours, and otherwise 0.
+    /// The patches' tiles are decoded as one batch. A tile that several patches share is decoded once,
+    /// and only over the area that they cover. Where the slide has no tile, a colour patch is white and
+    /// a grey patch is 0.
     pub fn read(
         &self,
         decoder: &mut Decoder,
@@ -151,7 +154,8 @@ impl Slide {
         patches::read(self, decoder, &Vec::from_iter(patches))
     }
 
-    /// The same into a GPU's memory. The patches are put together on the host.
+    /// Like [`read`](Self::read), but leaves the patches in GPU memory. They are assembled on the host
+    /// and then uploaded.
     pub fn read_to_device(
         &self,
         decoder: &mut Decoder,

@@ -9,8 +9,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::io::{ByRange, SourceBytes};
 
 impl Slide {
-    /// Opens a TIFF or SVS file, a folder with the DICOM files of one slide, or any one of those. The
-    /// other levels are then the files beside it that are of its series.
+    /// Opens a TIFF or SVS file, a folder with the DICOM files of one slide, or any one of those DICOM
+    /// files. In the last case, the other levels are the files of the same series in its folder.
     ///
     /// The files are read by range, and a patch fails if its file has changed.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -62,11 +62,11 @@ fn instances_in(folder: &Path, series: Option<&str>) -> Result<Vec<File>> {
                 files.push(Box::new(file) as File);
             }
             Ok(_) => {}
-            // Without a level, the smaller ones would take its number.
+            // Do not skip the file: if it is a level, the smaller levels would be numbered wrongly.
             Err(error) if series.is_none() => {
                 return Err(error.prefixed(&format!("{}: ", path.display())));
             }
-            // Nothing says that it is of this slide.
+            // Skip an unreadable neighbour, since nothing says that it belongs to this slide.
             Err(_) => {}
         }
     }

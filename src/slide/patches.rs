@@ -22,11 +22,11 @@ use crate::runtime::lock;
 
 const HALF_FLOAT_ONE: u32 = 0x3C00;
 
-/// A batch has at most so many tiles, and so many bytes of them.
+/// The limits on the number of tiles in a batch, and on their bytes.
 const MOST_TILES: usize = 1 << 13;
 const MOST_BYTES: u64 = 512 << 20;
 const TILES_PER_THREAD: usize = 8;
-/// About what the lists below take for each tile of a patch.
+/// About how much bookkeeping memory each tile of a patch needs.
 const BYTES_PER_USE: u64 = 256;
 
 /// One tile, and what is wanted of it. Areas are in the pixels of its level.
@@ -39,12 +39,12 @@ struct Need {
     users: Vec<usize>,
 }
 
-/// A patch in the making.
+/// A patch that is being assembled.
 struct Canvas {
     area: Rect,
     /// `None` until its first tile has shown the format.
     image: Result<Option<Image>>,
-    /// Where the slide has no tile.
+    /// The areas for which the slide has no tile.
     gaps: Vec<Rect>,
 }
 
@@ -74,7 +74,7 @@ pub fn read(slide: &Slide, decoder: &mut Decoder, patches: &[Patch]) -> Vec<Resu
     finished.collect()
 }
 
-/// Returns the patch's area.
+/// Adds the tiles that a patch needs to `needs`, and returns the patch's area.
 fn add_needs(
     slide: &Slide,
     number: usize,
@@ -162,14 +162,15 @@ fn paint(slide: &Slide, decoder: &mut Decoder, needs: &[Need], canvases: &[Mutex
 
 /// The bytes of a batch's tiles.
 struct Fetched<'a> {
-    /// For each tile.
+    /// Where each tile is.
     places: Vec<Result<Place>>,
-    /// For each of the slide's files: all of it, or these ranges end to end.
+    /// For each of the slide's files, either the whole file or the gathered ranges end to end.
     files: Vec<Result<(FrameBytes<'a>, Option<Gather>)>>,
 }
 
 impl<'a> Fetched<'a> {
-    /// A file that is read by range gets one call for the tiles' places, and one for the tiles.
+    /// A file that is read by range needs two calls: one for the tiles' locations, and one for the
+    /// tiles.
     fn new(slide: &'a Slide, needs: &[Need]) -> Self {
         let mut looks = vec![Vec::new(); slide.files.len()];
         for need in needs {
@@ -194,7 +195,7 @@ impl<'a> Fetched<'a> {
                 let own = places.iter().flatten().filter(|place| place.file == number);
                 let ranges =
                     file.cover(sorted(own.flat_map(|place| place.ranges.clone()).collect()));
-                // A remote source counts its own requests, which take more than these bytes.
+                // A remote source counts its own traffic, which is more than these bytes.
                 if file.remoteness().is_none() {
                     JobProfile::current().count_bytes(ranges.len as u64, 0);
                 }
@@ -257,7 +258,7 @@ impl Canvas {
         }
     }
 
-    /// A patch without any tile is like `blank`.
+    /// Fills the gaps and returns the patch. A patch without any tile takes its format from `blank`.
     fn finish(self, number: usize, blank: &PixelFormat) -> Result<Image> {
         let mut image = self.image?.map_or_else(|| image_like(blank, self.area), Ok)?;
         if let Some(loss) = &mut image.loss {
@@ -316,7 +317,8 @@ fn paste(tile: &Image, tile_area: Rect, patch: &mut Option<Image>, area: Rect) -
     Ok(())
 }
 
-/// The two images have one layout, and these areas of one level.
+/// Copies the overlap of two images. They have the same layout, and cover these areas of the same
+/// level.
 fn copy_overlap(source: &Image, source_area: Rect, target: &mut Image, target_area: Rect) {
     let (format, overlap) = (target.format().clone(), source_area.intersect(target_area));
     let channels = if format.layout == Layout::Interleaved { format.components.len() } else { 1 };

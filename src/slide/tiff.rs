@@ -13,7 +13,7 @@ use crate::io::Input;
 use crate::limits::{MAX_COMPONENTS, MAX_ICC_PROFILE_BYTES};
 use crate::picture::Presentation;
 
-/// Aperio's two compressions say what the components are, whatever the photometric tag does.
+/// Aperio's two compression codes determine the colour space, whatever the photometric tag says.
 const APERIO_YCBCR: u32 = 33003;
 const APERIO_RGB: u32 = 33005;
 const JPEG_2000: [u32; 4] = [APERIO_YCBCR, 33004, APERIO_RGB, 34712];
@@ -150,7 +150,8 @@ fn facts(file: Input, base: &Page) -> Result<Facts> {
     })
 }
 
-/// Aperio states it in the description, as in `|MPP = 0.499`.
+/// Aperio states the pixel size in the description, as in `|MPP = 0.499`. Otherwise it comes from the
+/// resolution tags.
 fn microns_per_pixel(file: Input, base: &Page) -> Result<Option<[f64; 2]>> {
     let description = base.bytes(file, DESCRIPTION, MAX_DESCRIPTION_BYTES)?.unwrap_or_default();
     let stated = String::from_utf8_lossy(&description).split('|').find_map(|field| {

@@ -26,7 +26,7 @@ pub enum Places {
         offsets: Values,
         lengths: Values,
     },
-    /// In the order of their frames.
+    /// The level's instances, in the order of their frames.
     Dicom(Vec<Instance>),
 }
 
@@ -37,7 +37,7 @@ pub struct Instance {
     pub dicom: Dicom,
 }
 
-/// The bytes of one tile. It has none if the slide leaves it out.
+/// Where the bytes of one tile are. `ranges` is empty if the slide leaves the tile out.
 pub struct Place {
     pub file: usize,
     pub ranges: Vec<Range<usize>>,
@@ -88,7 +88,8 @@ fn within(file: Input, start: u64, length: u64) -> Result<Range<usize>> {
     }
 }
 
-/// The first instance starts with frame 0.
+/// The instance that holds a tile, and the tile's frame number in it. The first instance always starts
+/// with frame 0.
 fn frame_of(instances: &[Instance], tile: u64) -> (&Instance, usize) {
     let instance = &instances[instances.partition_point(|it| it.first_frame <= tile) - 1];
     (instance, (tile - instance.first_frame) as usize)

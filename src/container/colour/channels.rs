@@ -6,12 +6,13 @@ use crate::error::{Warning, WarningKind};
 use crate::image::colour::{Alpha, ChannelMapping, ChannelRole, ColourDescription, PaletteColumn};
 use crate::limits::MAX_COMPONENTS;
 
-/// What the standard allows of a palette's entries, and what a picture can hold.
+/// The most bits that the standard allows in a palette entry. Entries are cut to `MAX_KEPT_BITS`.
 const MAX_STATED_BITS: u8 = 38;
 const MAX_KEPT_BITS: u8 = 16;
-/// An entry is held as it is stored, in a list that doubles, and then as it is kept.
+/// Memory for each byte of the box. An entry is held twice: as a `u64` in a list that doubles as it
+/// grows, and then as an `i32`.
 pub const MEMORY_PER_PALETTE_BYTE: u64 = 20;
-/// As a type or an association in `cdef`.
+/// The value for "unspecified" as a channel type or an association in `cdef`.
 const UNSPECIFIED: usize = 0xFFFF;
 
 /// A column of a palette as the box has it.
@@ -26,7 +27,7 @@ impl StoredColumn {
         self.bits.div_ceil(8)
     }
 
-    /// The spare bits of a signed entry can repeat its sign, so those say nothing.
+    /// Signed columns are not checked, because their spare bits may just repeat the sign.
     fn exceeds_its_depth(&self) -> bool {
         !self.signed && self.entries.iter().any(|entry| entry >> self.bits != 0)
     }
@@ -49,7 +50,8 @@ pub fn read_palette(mut fields: Fields, colour: &mut ColourDescription) {
     if !is_whole {
         colour.warn(irregular("the palette lacks entries, for which its last one stands in"));
     }
-    // A column that happens to have only small entries shares the fault of the others.
+    // If one column exceeds its depth, widen every unsigned column. The others may just happen to have
+    // only small entries.
     if columns.iter().any(StoredColumn::exceeds_its_depth) {
         for column in columns.iter_mut().filter(|column| !column.signed) {
             column.bits = 8 * column.bytes();
@@ -64,7 +66,8 @@ pub fn read_palette(mut fields: Fields, colour: &mut ColourDescription) {
     colour.palette = columns.iter().map(StoredColumn::kept).collect();
 }
 
-/// With the columns comes whether they have all their entries. `None` if they have none.
+/// Returns the columns, and whether they have all the entries that the box states. `None` if they have
+/// no entries.
 fn read_columns(fields: &mut Fields) -> Option<(Vec<StoredColumn>, bool)> {
     let (stated_entries, column_count) = (fields.index(2)?, fields.index(1)?);
     let column = |&depth: &u8| {

@@ -8,7 +8,7 @@ impl<'a> Fields<'a> {
         self.0.split_off(..count)
     }
 
-    /// Of up to eight bytes.
+    /// Reads a number of up to eight bytes.
     pub fn number(&mut self, bytes: usize) -> Option<u64> {
         Some(self.bytes(bytes)?.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
     }

@@ -38,13 +38,13 @@ pub fn colour_description(file: Input) -> Result<ColourDescription> {
 struct Reader<'a> {
     file: Input<'a>,
     found: ColourDescription,
-    /// A file may state its colour space in several ways.
+    /// The best colour space statement so far. A file may state its colour space in several ways.
     best: Option<Statement>,
 }
 
 impl Reader<'_> {
-    /// The JP2 header counts first. What it leaves unsaid is taken from the JPX headers of the
-    /// first codestream and layer, and from boxes that a writer has put outside any header.
+    /// The JP2 header takes precedence. Anything that it lacks is taken from the JPX headers of the
+    /// first codestream and layer, and then from boxes that a writer has put outside any header.
     fn read_file(&mut self) -> Result<()> {
         const HEADERS: [&[u8; 4]; 3] = [b"jp2h", b"jpch", b"jplh"];
         const BOXES: [&[u8; 4]; 4] = [b"colr", b"pclr", b"cmap", b"cdef"];
@@ -52,7 +52,7 @@ impl Reader<'_> {
         let after_signature = BOXED_START.len()..self.file.len();
         for found in Boxes::within(self.file, after_signature).clipping(*b"jp2c") {
             let found = match found.or_damage()? {
-                // Another file has been joined to this one.
+                // A second signature box means that another file has been appended to this one.
                 Ok(found) if &found.name == b"jP  " => break,
                 Ok(found) => found,
                 // Padding after the codestream is harmless.

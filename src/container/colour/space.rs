@@ -21,7 +21,7 @@ pub struct Statement {
     icc_profile: Option<Vec<u8>>,
     ycc: YccCoding,
     lab: Option<[LabAxis; 3]>,
-    /// What is lost if this is the box that counts.
+    /// The warning to give if this box is the one that is used.
     shortcoming: Option<Warning>,
 }
 
@@ -38,7 +38,7 @@ impl Statement {
         let rank = |it: &Self| match it.space {
             ColourSpace::Unstated => 0,
             ColourSpace::Other(_) => 1,
-            // More formats can hold the others.
+            // CIELab ranks lower, because more output formats can hold the remaining spaces.
             ColourSpace::Lab => 2,
             _ => 3 + u8::from(it.shortcoming.is_none()),
         };
@@ -77,7 +77,7 @@ impl Statement {
         Self { shortcoming: Some(Warning::new(WarningKind::Assumed, cause)), ..Self::default() }
     }
 
-    /// For an RGB other than sRGB, which has no profile to carry.
+    /// Adds the warning for an RGB space other than sRGB, which comes without an ICC profile to carry.
     fn shown_as_srgb(self, name: &str) -> Self {
         let cause = format!(
             "the colours are {name}, which the picture does not record: viewers will take \

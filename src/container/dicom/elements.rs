@@ -10,7 +10,7 @@ pub const ITEM_END: u32 = 0xFFFE_E00D;
 pub const SEQUENCE_END: u32 = 0xFFFE_E0DD;
 const LONGEST_HEADER: usize = 12;
 const UNDEFINED_LENGTH: u32 = u32::MAX;
-/// The value representations whose length has 16 bits. Any that is added later will have 32.
+/// The value representations whose length field has 16 bits. Any that DICOM adds later will have 32.
 const SHORT_FORMS: [&[u8; 2]; 21] = [
     b"AE", b"AS", b"AT", b"CS", b"DA", b"DS", b"DT", b"FD", b"FL", b"IS", b"LO", b"LT", b"PN",
     b"SH", b"SL", b"SS", b"ST", b"TM", b"UI", b"UL", b"US",
@@ -21,14 +21,14 @@ const SHORT_FORMS: [&[u8; 2]; 21] = [
 pub enum Coding {
     Explicit,
     Implicit,
-    /// Explicit too.
+    /// Big-endian, with explicit value representations.
     BigEndian,
 }
 
 /// The header of an element, an item or a delimiter.
 #[derive(Clone, Copy)]
 pub struct Element {
-    /// The group above the element number.
+    /// The group number in the high 16 bits, and the element number in the low 16.
     pub tag: u32,
     pub offset: usize,
     pub value_start: usize,
@@ -80,7 +80,8 @@ impl Element {
         self.representation == Some(*b"UN")
     }
 
-    /// Empty if its length is undefined. It can reach past the end of the file.
+    /// The range of the value, which is empty if the length is undefined. It can reach past the end of
+    /// the file.
     pub fn value(&self) -> Range<usize> {
         self.value_start..self.value_start.saturating_add(self.length.unwrap_or(0))
     }

@@ -28,12 +28,14 @@ struct Rewriting<'a> {
     file: &'a [u8],
     coding: Coding,
     out: &'a mut Vec<u8>,
-    /// Where "US" stands for elements whose sign a Pixel Representation has yet to tell.
+    /// The output positions of elements that can be US or SS. They are written as "US" until a Pixel
+    /// Representation gives their sign.
     of_either_sign: Vec<usize>,
 }
 
 impl Rewriting<'_> {
-    /// Without an `end`, a delimiter ends it. Returns where it has ended.
+    /// Rewrites the data set at `offset`, and returns the offset after it. Without an `end`, a
+    /// delimiter ends the data set.
     fn data_set(&mut self, mut offset: usize, end: Option<usize>, depth: usize) -> Result<usize> {
         let (undecided_before, mut is_signed) = (self.of_either_sign.len(), None);
         // The group that has a length element, and where that element's value ends.
@@ -52,7 +54,8 @@ impl Rewriting<'_> {
             if element.tag == PIXEL_REPRESENTATION {
                 is_signed = words(&self.file[element.value()]).next().map(|it| it != 0);
             }
-            // The elements' headers change in length, so the group's does (PS3.5 7.2).
+            // The elements' headers change in length, so the group's length has to be updated (PS3.5
+            // 7.2).
             if element.tag & 0xFFFF == 0 && element.length == Some(4) {
                 measured_group = Some((element.tag >> 16, self.out.len()));
             } else if let Some((_, start)) = measured_group.filter(|it| it.0 == element.tag >> 16) {
@@ -67,7 +70,7 @@ impl Rewriting<'_> {
         Ok(offset)
     }
 
-    /// Returns where the next starts.
+    /// Rewrites one element, and returns the offset of the next.
     fn element(&mut self, element: &Element, depth: usize) -> Result<usize> {
         if element.tag >> 16 == ITEM >> 16 {
             return Err(Error::corrupt(element.offset, "a DICOM item is outside a sequence"));
@@ -128,7 +131,8 @@ impl Rewriting<'_> {
         self.set_length(start).map(|()| offset)
     }
 
-    /// `end` is that of what holds the element, if that states one.
+    /// Reads an element's header. `end` is the end of the enclosing item or sequence, if that has a
+    /// defined length.
     fn read(&self, offset: usize, end: Option<usize>) -> Result<Element> {
         let element = Element::read_as(self.file.into(), offset, self.coding)?;
         match element.value().end {
@@ -157,7 +161,7 @@ impl Rewriting<'_> {
     }
 }
 
-/// `None` if it is US or SS, as the pixels are.
+/// The value representation of a tag. `None` if it is US or SS depending on the sign of the pixels.
 fn from_dictionary(tag: u32) -> Option<[u8; 2]> {
     let (group, number) = ((tag >> 16) as u16, tag as u16);
     match number {
@@ -175,7 +179,7 @@ fn from_dictionary(tag: u32) -> Option<[u8; 2]> {
     }
 }
 
-/// The size of the numbers whose bytes have an order.
+/// The size of the units whose bytes are swapped in converting from big-endian.
 fn number_bytes(representation: [u8; 2]) -> usize {
     match &representation {
         b"AT" | b"OW" | b"SS" | b"US" => 2,

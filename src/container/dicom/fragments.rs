@@ -17,11 +17,12 @@ pub struct Fragments {
     first_item: usize,
     /// Where the pixel data ends, if it states a length. It should have a delimiter instead.
     end: Option<usize>,
-    /// The frames that the header speaks of.
+    /// The number of frames that the header states.
     stated: usize,
     /// Where each frame's first item is, if an offset table says so.
     table: Vec<usize>,
-    /// The way without a table, or with a wrong one. It touches the file at every fragment.
+    /// The result of walking all fragments, for a file whose table is missing or wrong. Walking reads
+    /// the file at every fragment.
     walk: OnceLock<Walk>,
 }
 
@@ -35,8 +36,8 @@ struct Walk {
 }
 
 impl Fragments {
-    /// Whether pixel data of a defined length, which should be uncompressed, starts with an item or
-    /// a codestream all the same, as far as the file goes.
+    /// Whether pixel data of a defined length is compressed after all. Such data should be
+    /// uncompressed, so this checks whether its available bytes start like an item or a codestream.
     pub fn could_fill(file: Input, value: Range<usize>) -> Result<bool> {
         let start = file.take(value.start, ITEM_TAG.len())?;
         let is_coded = ITEM_TAG.starts_with(&start) || could_start_signature(&start);
@@ -53,7 +54,8 @@ impl Fragments {
         if let Some(whole) = end.map(|end| start..end.min(file.len()))
             && has_signature(file, whole.clone())?
         {
-            // The writer has left out the items too.
+            // The value is a bare codestream: the writer has left out the items as well as the
+            // delimiter.
             let walk = Walk { fragments: vec![whole], starts: vec![0], obstacle: None }.into();
             return Ok(Self { first_item: start, end, stated, table: Vec::new(), walk });
         }
@@ -87,7 +89,7 @@ impl Fragments {
         Ok(fragments)
     }
 
-    /// The frames that there is any data of.
+    /// The number of frames that have any data in the file.
     pub fn present(&self) -> usize {
         match self.walk.get() {
             Some(walk) if self.table.is_empty() => walk.starts.len(),
@@ -95,7 +97,8 @@ impl Fragments {
         }
     }
 
-    /// What finding a frame's fragments will look at, if the table tells.
+    /// The range of the file that finding a frame's fragments will read. Empty if the table does not
+    /// give it.
     pub fn span(&self, frame: usize) -> Range<usize> {
         match self.table.get(frame..frame + 2) {
             Some(&[start, end]) => start..end,
@@ -103,7 +106,8 @@ impl Fragments {
         }
     }
 
-    /// Never empty. The last can be cut short by the end of the file.
+    /// The fragments of a frame. There is at least one, and the last can be cut short by the end of the
+    /// file.
     pub fn of_frame(&self, file: Input, frame: usize) -> Result<Vec<Range<usize>>> {
         if let Some(fragments) = self.by_table(file, frame)? {
             return Ok(fragments);
@@ -119,7 +123,8 @@ impl Fragments {
         obstacle.clone().unwrap_or_else(|| Error::truncated(end, place))
     }
 
-    /// `None` unless the table's entries frame whole items that hold one codestream.
+    /// A frame's fragments according to the offset table. `None` unless the table's entries enclose
+    /// whole items that hold one codestream.
     fn by_table(&self, file: Input, frame: usize) -> Result<Option<Vec<Range<usize>>>> {
         let Some(&(mut offset)) = self.table.get(frame) else { return Ok(None) };
         let (end, mut fragments) = (self.table.get(frame + 1).copied(), Vec::new());
@@ -171,19 +176,21 @@ impl Fragments {
     }
 }
 
-/// A frame starts where a codestream does. If that gives too few, a signature may be damaged, and
-/// the end of the codestream before it keeps the later frames' numbers right.
+/// Two guesses at each frame's first fragment. Normally a frame starts at a codestream signature. If
+/// that gives too few frames, a signature may be damaged. Also starting a frame after each EOC marker
+/// then keeps the later frames' numbers right.
 #[derive(Default)]
 struct FrameStarts {
     by_signature: Vec<usize>,
     by_signature_or_end: Vec<usize>,
-    /// How the fragment before the next one ends.
+    /// How the previous fragment ended.
     after_box_header: bool,
     after_codestream: bool,
 }
 
 impl FrameStarts {
-    /// Takes each fragment in turn, while a file that is read by range has its ends at hand.
+    /// Notes the next fragment. This is called during the walk, while a file that is read by range
+    /// still has the fragment's ends cached.
     fn note(&mut self, file: Input, number: usize, fragment: Range<usize>) -> Result<()> {
         let starts =
             number == 0 || has_signature(file, fragment.clone())? && !self.after_box_header;

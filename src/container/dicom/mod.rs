@@ -1,4 +1,5 @@
-//! DICOM files whose pixel data is JPEG 2000 or HTJ2K. Only the way to the frames is read.
+//! DICOM files whose pixel data is JPEG 2000 or HTJ2K. Only the elements that locate and describe the
+//! frames are read.
 
 mod elements;
 #[cfg(feature = "migrate")]
@@ -32,7 +33,7 @@ const COLUMNS: u32 = 0x0028_0011;
 const EXTENDED_OFFSET_TABLE: u32 = 0x7FE0_0001;
 const PIXEL_DATA: u32 = 0x7FE0_0010;
 const IMAGE_GROUP: u32 = 0x0028;
-/// More than the standard has in that group.
+/// More elements than the standard defines in the image group.
 const MAX_IMAGE_ELEMENTS: usize = 512;
 
 const COMPRESSED_SYNTAXES: &str = "1.2.840.10008.1.2.4.";
@@ -57,16 +58,19 @@ pub fn first_element(file: &[u8]) -> Option<usize> {
     after_prefix.or(bare.then_some(0))
 }
 
-/// Whether `start` is that of a DICOM file, and names no transfer syntax other than ours.
+/// Whether `start` is the start of a DICOM file that names no transfer syntax other than JPEG 2000 or
+/// HTJ2K.
 pub fn could_hold_jpeg2000(start: &[u8]) -> bool {
     let unsupported = |error: Error| error.kind() == crate::ErrorKind::Unsupported;
     first_element(start)
         .is_some_and(|first| !Dicom::read(start.into(), first).is_err_and(unsupported))
 }
 
-/// The bytes of these elements of a little-endian DICOM file. A tag has its group above its element
-/// number. Elements within sequences and after Pixel Data are not looked at, so `file` may end with
-/// that element's header. A sequence of undefined length gives no bytes.
+/// Looks up elements of a little-endian DICOM file, and returns the value of each, or `None` if it is
+/// absent. A tag has the group in its high 16 bits and the element number in its low 16.
+///
+/// Elements within sequences and after Pixel Data are not searched, so `file` may end with the header
+/// of Pixel Data. A sequence of undefined length gives an empty value.
 ///
 /// ```
 /// let file = std::fs::read("testdata/series.dcm")?;
@@ -136,13 +140,14 @@ impl Dicom {
         })
     }
 
-    /// Those that the header states, or those that there are if they are more.
+    /// The number of frames that the header states, or the number present if that is larger.
     pub fn frame_count(&self) -> usize {
         self.stated_frames.max(self.fragments.present())
     }
 }
 
-/// Whether an element says whose the image is, how it was taken, where it lies or what its values mean.
+/// Whether an element says whom the image shows, how it was taken, where it lies or what its values
+/// mean.
 fn is_metadata(tag: u32) -> bool {
     /// Patient, acquisition, study and position, and an enhanced file's functional groups.
     const GROUPS: [u32; 4] = [0x0010, 0x0018, 0x0020, 0x5200];

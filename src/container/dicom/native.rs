@@ -23,12 +23,12 @@ const SAMPLES_PER_PIXEL: u32 = 0x0028_0002;
 const BITS_ALLOCATED: u32 = 0x0028_0100;
 const HIGH_BIT: u32 = 0x0028_0102;
 const DIGITAL_SIGNATURES: u32 = 0xFFFA_FFFA;
-/// A file is held as it is, as its frames, and twice as HTJ2K.
+/// Memory holds the file itself, its frames, and two copies of the HTJ2K output.
 const COPIES_OF_FILE: u64 = 4;
 
 /// What the meta information says of a DICOM file.
 pub struct Meta {
-    /// Empty if it is not stated.
+    /// The UID of the transfer syntax. Empty if it is not stated.
     syntax: String,
     /// Where the data set starts.
     end: usize,
@@ -49,7 +49,8 @@ pub fn not_exact(what: impl std::fmt::Display) -> Error {
 }
 
 impl Meta {
-    /// `None` if the file is not DICOM. Its start is enough, if that has all the meta information.
+    /// Reads the meta information, or returns `None` if the file is not DICOM. The start of the file is
+    /// enough, if it holds all the meta information.
     pub fn read(file: &[u8]) -> Option<Result<Self>> {
         let is_bare_implicit = matches!(file, [8, 0, _, 0, _, 0, 0, 0, ..]);
         let mut meta = Self {
@@ -75,7 +76,8 @@ impl Meta {
         Ok(())
     }
 
-    /// Whether the file has nothing but its first bytes to say that it is DICOM.
+    /// Whether the file has neither a DICM prefix nor meta information, so that only its first bytes
+    /// suggest DICOM.
     pub fn is_absent(&self) -> bool {
         self.end == 0
     }
@@ -104,7 +106,7 @@ impl Meta {
     /// A [native](Self::is_native) file with its data set in explicit little-endian form.
     pub fn as_explicit<'a>(&self, file: &'a [u8], max_memory: u64) -> Result<Cow<'a, [u8]>> {
         check_memory(COPIES_OF_FILE * file.len() as u64, max_memory)?;
-        // Writers get this wrong in both directions, so the first element counts.
+        // Writers mislabel explicit files as implicit and the reverse, so go by the first element.
         let is_explicit = Element::read(file.into(), self.end)?.representation.is_some();
         let mut out = file[..self.end].to_vec();
         match self.syntax.as_str() {
@@ -160,7 +162,7 @@ impl<'a> DicomRewriter<'a> {
 }
 
 impl<'a> NativeFrames<'a> {
-    /// What could not be coded and come back the same is [unsupported](not_exact).
+    /// Pixel data that would not survive a round trip exactly is refused as [unsupported](not_exact).
     pub fn of(header: &DicomRewriter<'a>) -> Result<Self> {
         let number = |tag| header.value(tag).and_then(|value| words(value).next());
         let stated = |tag, name: &str| {
@@ -230,7 +232,8 @@ impl<'a> NativeFrames<'a> {
     }
 }
 
-/// In as few bytes as hold them, in this machine's order, and with any sign extended.
+/// The samples as the encoder takes them: in the fewest bytes that hold them, in native byte order, and
+/// sign-extended if signed.
 fn as_coded(data: &[u8], allocated: u16, stored: u16, is_signed: bool) -> Result<Cow<'_, [u8]>> {
     let (step, unused) = (usize::from(allocated / 8), 16 - stored);
     let cells = || {
@@ -247,7 +250,8 @@ fn as_coded(data: &[u8], allocated: u16, stored: u16, is_signed: bool) -> Result
     let cell_mask = u16::MAX >> (16 - allocated);
     let is_plain = stored == allocated
         || cells().fold(0, |any, cell| any | (value(cell) & cell_mask) ^ cell) == 0;
-    // Signed samples may also have zeros above their sign. Anything else there, such as an overlay, is data.
+    // Signed samples may also have zeros above the sign bit. Any other bits there, such as an overlay,
+    // are data that would be lost.
     if !is_plain && cells().any(|cell| cell >> stored != 0) {
         return Err(not_exact(format!("samples with bits set above their {stored}")));
     }
@@ -265,7 +269,8 @@ fn as_coded(data: &[u8], allocated: u16, stored: u16, is_signed: bool) -> Result
     Ok(Cow::Owned(samples))
 }
 
-/// Two pixels are stored as Y, Y, Cb and Cr. DICOM allows JPEG 2000 no such subsampling.
+/// Expands YBR_FULL_422, which stores two pixels as Y, Y, Cb, Cr. DICOM does not allow that subsampling
+/// in JPEG 2000.
 fn with_repeated_chroma(halved: &[u8], bytes: usize) -> Result<Vec<u8>> {
     let mut full = memory::with_capacity(halved.len() / 2 * 3)?;
     for pair in halved.chunks_exact(4 * bytes) {

@@ -7,7 +7,7 @@ const DISCRETE: u16 = 0;
 const LINEAR: u16 = 1;
 const INDIRECT: u16 = 2;
 const MAX_ENTRIES: usize = 1 << 16;
-/// A segment of one entry has at most four words, so a table has no use for more bytes.
+/// A segment of one entry has at most four words, so no table needs more bytes than this.
 const MAX_SEGMENTED_BYTES: usize = 8 * MAX_ENTRIES;
 
 /// One colour's table, from whichever of the two forms the file has. `None` if it lacks entries.

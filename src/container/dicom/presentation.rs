@@ -15,7 +15,7 @@ pub const BITS_STORED: u32 = 0x0028_0101;
 pub const PIXEL_REPRESENTATION: u32 = 0x0028_0103;
 const RESCALE_INTERCEPT: u32 = 0x0028_1052;
 const RESCALE_SLOPE: u32 = 0x0028_1053;
-/// Those of green and blue follow these three.
+/// The tags of the red palette. Those for green and blue are 1 and 2 higher.
 const RED_PALETTE_DESCRIPTOR: u32 = 0x0028_1101;
 const RED_PALETTE_DATA: u32 = 0x0028_1201;
 const RED_SEGMENTED_DATA: u32 = 0x0028_1221;
@@ -83,7 +83,8 @@ impl Dicom {
         })
     }
 
-    /// What the header says beyond how to make a picture, which a decoded image therefore lacks.
+    /// Names the kinds of metadata in the header that are not part of making a picture, and that a
+    /// decoded image therefore lacks.
     pub fn metadata_kinds(&self, file: Input) -> Vec<&'static str> {
         let number = |tag| text(&self.value(file, tag).ok()?).parse::<f64>().ok();
         let rescales = number(RESCALE_SLOPE).is_some_and(|slope| slope != 1.0)

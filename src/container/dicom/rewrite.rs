@@ -53,7 +53,7 @@ pub enum ColourCoding {
 }
 
 pub struct DicomRewriter<'a> {
-    /// Empty if the file has none.
+    /// Empty if the file has no preamble.
     pub(super) preamble: &'a [u8],
     /// The tag and all the bytes of each element before the pixel data.
     pub(super) elements: Vec<(u32, &'a [u8])>,
@@ -61,7 +61,7 @@ pub struct DicomRewriter<'a> {
     pub(super) trailer: &'a [u8],
     /// The pixels and where they end, if they are uncompressed.
     pub(super) native_pixels: (&'a [u8], usize),
-    /// The one that promises what the input's does.
+    /// The HTJ2K transfer syntax that makes the same guarantees as the input's syntax.
     pub syntax: HtSyntax,
 }
 
@@ -72,7 +72,7 @@ impl<'a> DicomRewriter<'a> {
         Ok(Self { trailer: after_pixel_data(file, &pixels.ok_or_else(cut)?), ..header })
     }
 
-    /// Gives the header of Pixel Data too, if there is one.
+    /// Reads the elements before Pixel Data. Also returns the header of Pixel Data, if there is one.
     pub(super) fn up_to_pixels(file: &'a [u8]) -> Result<(Self, Option<Element>)> {
         let mut offset = first_element(file).unwrap_or(0);
         let preamble = &file[..offset.saturating_sub(PREFIX.len())];
@@ -99,7 +99,7 @@ impl<'a> DicomRewriter<'a> {
         Ok((header, None))
     }
 
-    /// That of an element before the pixel data.
+    /// The value of an element that comes before the pixel data.
     pub(super) fn value(&self, wanted: u32) -> Option<&'a [u8]> {
         let &(_, bytes) = self.elements.iter().find(|&&(tag, _)| tag == wanted)?;
         bytes.get(Element::read(bytes.into(), 0).ok()?.value())
@@ -116,12 +116,14 @@ impl<'a> DicomRewriter<'a> {
         self.elements.iter().any(|&(tag, bytes)| tag == ICON_SEQUENCE && is_coded(bytes))
     }
 
-    /// Such a preamble points at the frames, which move, so it is written as zeros (PS3.10 7.5).
+    /// Whether the preamble is a TIFF header. It then points at the frames, which move, so it is
+    /// written as zeros (PS3.10 7.5).
     pub fn is_also_tiff(&self) -> bool {
         is_tiff(self.preamble)
     }
 
-    /// Each frame becomes one fragment. With `colours`, the header is made to describe them.
+    /// Writes the file, with one fragment for each frame. If `colours` is given, the header is
+    /// corrected to match that coding.
     pub fn write(
         &self,
         frames: &[impl AsRef<[u8]>],
@@ -161,7 +163,7 @@ impl<'a> DicomRewriter<'a> {
         if self.has(EXTENDED_OFFSET_TABLE) || end > u32::MAX.into() {
             write_words(EXTENDED_OFFSET_TABLE, b"OV", &offsets, &mut out);
             write_words(EXTENDED_LENGTHS, b"OV", &lengths, &mut out);
-            // With that table, the basic one has to be empty.
+            // With an extended offset table, the basic one has to be empty.
             offsets.clear();
         }
         if self.has(TOTAL_LENGTH) {
@@ -248,8 +250,8 @@ impl<'a> DicomRewriter<'a> {
     }
 }
 
-/// Whole frames need no delimiter after them. Where the pixel data states a length, its items are
-/// believed before that, as they are in reading the frames.
+/// The bytes that follow the pixel data, whose delimiter may be missing. If the pixel data states a
+/// length, its items take precedence over that length, as they do when the frames are read.
 fn after_pixel_data<'a>(file: &'a [u8], pixels: &Element) -> &'a [u8] {
     let item_at = |offset| Element::read(file.into(), offset).ok().filter(|it| it.tag == ITEM);
     let first = item_at(pixels.value_start).filter(|_| pixels.length.is_some());

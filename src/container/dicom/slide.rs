@@ -70,7 +70,7 @@ struct DataSet<'a> {
 }
 
 impl SlideInstance {
-    /// `None` if the file is not DICOM, or no part of a slide.
+    /// `None` if the file is not DICOM, or is not part of a slide.
     pub fn read(file: Input) -> Result<Option<Self>> {
         let Some(first) = first_element(&file.take(0, START_BYTES)?) else { return Ok(None) };
         let top = DataSet::read(file, first..file.len())?;
@@ -120,7 +120,8 @@ impl SlideInstance {
 }
 
 impl<'a> DataSet<'a> {
-    /// It stops at the functional groups. Those of the frames can be long, and only Pixel Data follows.
+    /// Reads up to the shared functional groups. The per-frame groups after them can be long, and only
+    /// Pixel Data follows.
     fn read(file: Input<'a>, Range { mut start, end }: Range<usize>) -> Result<Self> {
         let mut elements = HashMap::new();
         while start < end {
@@ -160,7 +161,7 @@ impl<'a> DataSet<'a> {
         Ok(text(&self.file.take(place.start, place.len().min(MAX_TEXT_BYTES))?).into())
     }
 
-    /// Of 16 or 32 bits.
+    /// Reads an unsigned value of 16 or 32 bits.
     fn number(&self, tag: u32) -> Result<Option<u32>> {
         let place = Some(self.place(tag)).filter(|place| matches!(place.len(), 2 | 4));
         let bytes = place.map(|place| self.file.get(place)).transpose()?;

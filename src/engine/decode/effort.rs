@@ -2,7 +2,8 @@
 
 use crate::plan::ImageWork;
 
-/// About what a processor takes for each, in nanoseconds. They only rank the images of a batch.
+/// The rough CPU time for each unit of work, in nanoseconds. These costs are used only to rank the
+/// images of a batch.
 const SAMPLE_COST: u64 = 1;
 const HT_BYTE_COST: u64 = 3;
 const CLASSIC_BYTE_COST: u64 = 100;

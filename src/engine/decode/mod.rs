@@ -31,7 +31,7 @@ pub struct DecodeSettings {
     pub layout: Layout,
     pub allow_partial: bool,
     pub max_memory: u64,
-    /// With one, the images are pictures.
+    /// If set, each decoded image is converted to its picture.
     pub presenter: Option<&'static dyn Presenter>,
 }
 
@@ -52,7 +52,7 @@ pub struct DecodeJob<'a> {
     inputs: Inputs<'a>,
     destination: Destination<'a>,
     fences: Fences,
-    /// How many more calls like it share the cost of starting a GPU.
+    /// How many similar calls are expected to follow and share the cost of starting a GPU.
     later_calls: u64,
     is_profiled: bool,
     reads: ReadMeter,
@@ -63,7 +63,7 @@ pub struct DecodeJob<'a> {
 }
 
 pub enum Item {
-    /// The number of a request.
+    /// The index of a request whose headers have not been read yet.
     Unopened(usize),
     Coded(Opened),
     /// Images that the host has decoded for a GPU, each with its number.
@@ -76,7 +76,7 @@ struct Entry {
     result: Option<Result<Decoded>>,
     loss: Option<Box<Loss>>,
     warnings: Vec<Warning>,
-    /// Where it was last given to a lane for decoding, and the size of that work.
+    /// The back end that last decoded it. The next two fields give the size of that work.
     ran_at: Option<Place>,
     block_count: u64,
     payload_bytes: u64,
@@ -93,7 +93,7 @@ struct Entry {
 pub struct DecodeOutcome<T> {
     pub results: Vec<Result<T>>,
     pub losses: Vec<Loss>,
-    /// Each with the number of its image.
+    /// Each warning is paired with the index of its image.
     pub warnings: Vec<(usize, Warning)>,
     pub ran_on: RanOn,
     pub route_reason: &'static str,
@@ -227,7 +227,8 @@ impl<'a> DecodeJob<'a> {
         lock(&self.entries[number]).result = Some(result);
     }
 
-    /// The images that can be opened and that fit their buffers. The others are settled.
+    /// Opens the images, and returns those that open and fit their buffers. The others get their error
+    /// as their result.
     fn open(&self, numbers: &[usize], session: &mut Session) -> Vec<Opened> {
         let request = |number| self.request(number);
         let opened = open_all(numbers, request, &self.engine.settings, session);
@@ -246,7 +247,7 @@ impl<'a> DecodeJob<'a> {
             .host(Activity::Plan, || numbers.iter().zip(opened).filter_map(admit).collect())
     }
 
-    /// Whether it is wanted on a GPU, but has to be converted on the host.
+    /// Whether the image is wanted on a GPU, but has to be converted on the host first.
     fn goes_by_the_host(&self, image: &Opened) -> bool {
         image.converter().is_some() && self.destination.is_on_device()
     }
@@ -257,7 +258,8 @@ impl<'a> DecodeJob<'a> {
             .map_or(Ok(Place::AnyGpu), |it| self.fences.place_of(it))
     }
 
-    /// The images of a group all end on one side of the link.
+    /// Cuts images into groups. Images that have to be converted on the host get separate groups, so
+    /// that a group's outputs are either all on the host or all on the GPU.
     fn group(&self, mut images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
         let by_the_host = Vec::from_iter(images.extract_if(.., |it| self.goes_by_the_host(it)));
         let mut groups = self.cut(images, session);
@@ -269,7 +271,7 @@ impl<'a> DecodeJob<'a> {
 
     fn cut(&self, images: Vec<Opened>, session: &mut Session) -> Vec<Group<Item>> {
         let (fleet, route) = (&self.engine.fleet, self.route.get().expect("the route is chosen"));
-        // Each part of a call gets its share of the lanes.
+        // These images may be only a part of the call, and get a proportional share of the lanes.
         let lanes = if route.on_gpu { fleet.lanes_at(Place::AnyGpu) } else { 1 };
         let most_groups = lanes * images.len() / self.inputs.len().max(1);
         let placed = images.into_iter().map(|image| {
@@ -284,8 +286,8 @@ impl<'a> DecodeJob<'a> {
             .host(Activity::Plan, || fleet.cut_by_place(placed, most_groups, Item::cost))
     }
 
-    /// For a route that does not depend on the images. Each group opens its own, so the first
-    /// reaches the GPU before the last request has been looked at.
+    /// Groups the requests without opening them, for a route that does not depend on the images. Each
+    /// group opens its own, so the first group reaches the GPU before the last request has been read.
     fn share_out_unopened(&self, session: &mut Session) -> Vec<Group<Item>> {
         let fleet = &self.engine.fleet;
         let placed = (0..self.inputs.len()).filter_map(|number| {
@@ -298,7 +300,8 @@ impl<'a> DecodeJob<'a> {
         session.recorder.host(Activity::Plan, || fleet.cut_by_place(placed, usize::MAX, cost))
     }
 
-    /// Pixels on a GPU that has failed can no longer be read.
+    /// Whether an image has to be decoded again: either its pixels are on a GPU that has failed and can
+    /// no longer be read, or it has faulty blocks that a partial image can leave out.
     fn needs_redoing(&self, entry: &Entry) -> bool {
         let fleet = &self.engine.fleet;
         match &entry.result {
@@ -360,7 +363,7 @@ impl Job for DecodeJob<'_> {
             Ok(route) => _ = self.route.set(route),
             Err(error) => {
                 if images.is_none() {
-                    // A fault of the file itself is the one to tell of.
+                    // Open the files anyway, so that a faulty file reports its own error.
                     self.open(&Vec::from_iter(0..self.inputs.len()), session);
                 }
                 (0..self.inputs.len())
@@ -386,7 +389,8 @@ impl Job for DecodeJob<'_> {
                 let images = self.open(&numbers, &mut seat.session);
                 let groups = self.group(images, &mut seat.session);
                 match &groups[..] {
-                    // As they usually do, the images fit this lane, and are in this thread's cache.
+                    // The usual case: the images fit this lane. Start them here, while their headers
+                    // are in this thread's cache.
                     [Group { place, most_lanes, items, .. }]
                         if *place != Place::Host && seat.neighbours < *most_lanes =>
                     {

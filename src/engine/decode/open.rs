@@ -17,7 +17,7 @@ use crate::plan::{ImagePlan, ImageWork, Selection, Stream, TileRequest};
 use crate::profile::{Activity, Laps};
 
 const HEADERS_PER_THREAD: usize = 32;
-/// The samples whose packet headers are worth another thread.
+/// One more thread reads packet headers for each this many samples.
 const SAMPLES_PER_THREAD: u64 = 1 << 20;
 /// A codestream with more bytes than this for each sample is mostly padding or comments.
 const MOST_BYTES_PER_SAMPLE: u64 = 4;
@@ -25,7 +25,7 @@ const MOST_BYTES_PER_SAMPLE: u64 = 4;
 /// An image whose main header has been read. It borrows nothing, so its input can be owned.
 #[derive(Clone)]
 pub struct Opened {
-    /// Its place among the call's requests.
+    /// The index of its request in the call.
     pub number: usize,
     pub stream: Arc<Stream>,
     pub plan: ImagePlan,
@@ -33,7 +33,7 @@ pub struct Opened {
     pub cost: Cost,
     /// What is wrong between its tile-parts, if a partial image is allowed.
     damage: Option<Error>,
-    /// Of its tile-parts.
+    /// The irregularities that were found in its tile-parts.
     quirks: Quirks,
     /// About how many bytes of Part 1 blocks are wanted, going by the main header alone.
     classic_bytes: u64,
@@ -43,12 +43,12 @@ pub struct Opened {
 pub struct Planning<'a, 'b> {
     pub image: &'b Opened,
     pub request: Request<'a>,
-    /// Of the memory that the lane will write.
+    /// The pitch of the memory that the lane will write.
     pub pitch: Pitch,
 }
 
 impl DecodeSettings {
-    /// The shape that decoding would give, from the headers alone.
+    /// The format that decoding would give, from the headers alone.
     pub fn format_of(&self, request: Request) -> Result<PixelFormat> {
         let (plan, picture) = self.plans(request, &*request.stream()?)?;
         Ok(picture.map_or(plan.format, |picture| picture.format.clone()))
@@ -102,7 +102,7 @@ impl Opened {
         }
     }
 
-    /// Of what the caller gets.
+    /// The format of the image that the caller gets.
     pub fn format(&self) -> &PixelFormat {
         self.picture.as_ref().map_or(&self.plan.format, |picture| &picture.format)
     }
@@ -161,7 +161,8 @@ pub fn open_all<'a>(
     })
 }
 
-/// The lane takes `working_bytes` for each sample, which count towards an image's budget.
+/// Plans the tiles of each image. The lane needs `working_bytes` for each sample, which count towards
+/// the image's budget.
 pub fn plan_all<'a>(
     images: &[Planning<'a, '_>],
     settings: &DecodeSettings,
@@ -204,7 +205,7 @@ pub fn plan_all<'a>(
     })
 }
 
-/// Plans one request on the calling thread, for those who want to look at its blocks.
+/// Plans one request on the calling thread, and lets `look` inspect its blocks.
 pub fn plan_alone<R>(
     request: Request,
     settings: &DecodeSettings,

@@ -11,7 +11,7 @@ use crate::runtime::lock;
 pub enum Destination<'a> {
     NewOnHost,
     NewOnDevice,
-    /// One for each image. A group borrows it while it runs.
+    /// One buffer for each image. A group borrows the buffer while it runs.
     HostBuffers(Vec<Mutex<Option<HostBuffer<'a>>>>),
     /// One for each image.
     DeviceBuffers(Vec<DeviceMemory>),
@@ -21,7 +21,7 @@ pub enum Destination<'a> {
 pub enum Decoded {
     Host(Image),
     Device(DeviceImage),
-    /// It lies in the caller's buffer.
+    /// The pixels are in the caller's buffer.
     InPlace(PixelFormat),
 }
 
@@ -33,7 +33,8 @@ pub enum Output<'a, 'b> {
     DeviceBuffer(&'b DeviceMemory),
 }
 
-/// Goes back when it is dropped, since its image may have to be decoded again.
+/// A caller's buffer that a group is using. It is put back when dropped, since its image may have to be
+/// decoded again.
 pub struct Borrowed<'a, 'b> {
     buffer: Option<HostBuffer<'a>>,
     home: &'b Mutex<Option<HostBuffer<'a>>>,
@@ -62,7 +63,8 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// The pitch that a lane has to write with. On the other side of the link it writes none.
+    /// The pitch that a lane has to write with. It is packed if the lane is on the host and the
+    /// caller's buffer on a GPU, or the other way round.
     pub fn pitch(&self, number: usize, lane_is_on_device: bool) -> Pitch {
         match self {
             Self::HostBuffers(buffers) if !lane_is_on_device => {
@@ -73,8 +75,8 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// One for each of the images with these numbers and formats. `device` is that of the lane.
-    /// Without one, pixels for a GPU are made on the host first.
+    /// An output for each of the images with these numbers and formats. `device` is the lane's GPU. If
+    /// the lane has none, pixels that are meant for a GPU are decoded to the host first.
     pub fn outputs<'b>(
         &'b self,
         numbers: &[usize],

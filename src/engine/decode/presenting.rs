@@ -1,4 +1,4 @@
-//! Decoding to pictures. What makes a picture is a later layer's to say.
+//! Decoding to pictures. The `picture` module defines the conversion, through [`Presenter`].
 
 use std::sync::Arc;
 
@@ -27,12 +27,13 @@ pub struct PicturePlan {
     pub format: PixelFormat,
     /// `None` if the components are the picture already.
     pub converter: Option<Converter>,
-    /// Those of a picture that needs no converter.
+    /// The picture's warnings, if it needs no converter.
     pub warnings: Vec<Warning>,
 }
 
 impl DecodeJob<'_> {
-    /// Converts the images and settles them. Those that have yet to go to a GPU are returned.
+    /// Converts the images to pictures and stores their results. Pictures that still have to go to a
+    /// GPU are returned instead.
     pub(super) fn present(
         &self,
         images: Vec<(usize, Image, Converter)>,

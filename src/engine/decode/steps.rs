@@ -16,7 +16,7 @@ use crate::plan::ImageWork;
 use crate::profile::Activity;
 use crate::runtime::lock;
 
-/// Each is a copy of its own, and a submission of many takes long to build.
+/// Each image needs a separate copy, and a submission with many copies takes long to build.
 const IMAGES_PER_UPLOAD: usize = 16;
 
 /// The images of a group that have been planned and given an output.
@@ -25,9 +25,9 @@ pub struct Started<'a, 'b> {
     numbers: Vec<usize>,
     work: Vec<ImageWork<'b>>,
     outputs: Vec<Output<'a, 'b>>,
-    /// For those that have yet to become pictures, by their numbers.
+    /// The converters of the images that still have to become pictures, by image number.
     converters: HashMap<usize, Converter>,
-    /// Of each one's file on the device, if the files went there early.
+    /// The offset of each image's file on the device, if the files were uploaded early.
     places: Vec<usize>,
 }
 
@@ -35,7 +35,8 @@ pub struct Started<'a, 'b> {
 type PrefetchedAt = Option<Vec<usize>>;
 
 impl<'a> DecodeJob<'a> {
-    /// Images that fail before the lane gets them are settled.
+    /// Plans the images and starts them in the lane. An image that fails before that gets its error as
+    /// its result.
     pub(super) fn start<'b>(
         &'b self,
         items: &[Item],
@@ -62,7 +63,8 @@ impl<'a> DecodeJob<'a> {
         Ok(started)
     }
 
-    /// Settles the images, and gives the groups for those that are not done yet.
+    /// Stores the results of the finished images, and returns upload groups for those that still have
+    /// to go to a GPU.
     pub(super) fn collect(
         &self,
         started: Started,
@@ -94,7 +96,8 @@ impl<'a> DecodeJob<'a> {
         Ok(self.uploads_of(staged))
     }
 
-    /// `error` has its offset in the frame. That is seldom needed, so the frame is found again.
+    /// Fails an image, converting the offset of `error` from the frame to the file. This is rare, so
+    /// the frame is looked up again instead of being kept.
     #[cold]
     fn settle_faulty(&self, number: usize, error: Error) {
         lock(&self.entries[number]).has_faulty_block = error.kind() == ErrorKind::Corrupt;
@@ -102,8 +105,8 @@ impl<'a> DecodeJob<'a> {
         self.settle(number, stream.and_then(|stream| Err(stream.frame.in_file(error))));
     }
 
-    /// An idle GPU is sent large files while their packet headers are being read. Their places on
-    /// it then come with the plans.
+    /// Plans the images. If the GPU is idle and the files are large, they are uploaded while their
+    /// packet headers are being read, and their offsets on the GPU are returned with the plans.
     fn plan_and_prefetch<'b>(
         &'b self,
         images: &[&Opened],

@@ -12,7 +12,7 @@ use crate::memory;
 use crate::plan::EncodeWork;
 use crate::profile::{Activity, Laps};
 
-/// The blocks whose packet headers are worth another thread.
+/// One more thread writes packet headers for each this many blocks.
 const BLOCKS_PER_THREAD: usize = 512;
 
 /// Lays out a file for each image whose blocks are given.
@@ -35,7 +35,8 @@ pub fn lay_out_files(
                 (number, tile, blocks.split_off(..tile.block_count).unwrap_or_default())
             }));
             let lay_out = |&(number, tile, blocks): &(_, _, &[CodedBlock]), laps: &mut Laps| {
-                // Otherwise the threads have other tiles and images to do.
+                // Share a tile's headers among threads only if it is the only tile. Otherwise the
+                // threads are busy with other tiles and images.
                 let large = match images.len() * work.tiles.len() {
                     1 => TileAssembly::large_headers(tile, &work.params, blocks, workers, region)?,
                     _ => Vec::new(),

@@ -21,11 +21,11 @@ use crate::plan::{Goal, Structure};
 use crate::profile::{Activity, Recorder};
 use crate::runtime::lock;
 
-/// How the steps of quantisation are found.
+/// How the quantisation steps are chosen.
 #[derive(Clone, Copy)]
 pub enum Quantiser {
     Fixed(Steps),
-    /// By trials, for at most this many bits a pixel.
+    /// Searched for by trial encodes, to give at most this many bits a pixel.
     Target(f64),
 }
 
@@ -66,7 +66,7 @@ pub struct EncodeJob<'a> {
     images: Vec<Pixels<'a>>,
     route: Result<Route>,
     fences: Fences,
-    /// For each image, once it is known.
+    /// The result of each image, once it is known.
     results: Vec<Mutex<Option<Result<Written>>>>,
 }
 
@@ -83,7 +83,7 @@ impl EncodeEngine {
         Self { fleet: Arc::new(fleet), settings, last_plan: Mutex::default() }
     }
 
-    /// Chooses the back end, and starts the GPUs if they are it.
+    /// Chooses the back end, and starts the GPUs if they are chosen.
     fn route(&self, images: &[Pixels], later_calls: u64, session: &mut Session) -> Result<Route> {
         let mut memories = images.iter().flat_map(Pixels::device_memories);
         let on_device = memories.any(|memory| memory.handle.is_none());
@@ -99,7 +99,8 @@ impl EncodeEngine {
 }
 
 impl<'a> EncodeJob<'a> {
-    /// `later_calls` like it share the cost of starting a GPU.
+    /// `later_calls` is the number of similar calls that are expected to share the cost of starting a
+    /// GPU.
     pub fn new(
         engine: Arc<EncodeEngine>,
         images: Vec<Pixels<'a>>,
@@ -150,7 +151,7 @@ impl<'a> EncodeJob<'a> {
         lock(&self.results[number]).is_some()
     }
 
-    /// An image keeps its first result.
+    /// Stores an image's result, unless it has one already.
     fn settle(&self, number: usize, result: Result<Written>) {
         lock(&self.results[number]).get_or_insert(result);
     }

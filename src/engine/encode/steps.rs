@@ -22,7 +22,7 @@ pub struct Batch<'a> {
     pub space: Workspace,
     pub numbers: Vec<usize>,
     pub work: Vec<EncodeWork<'a>>,
-    /// For each image that is to be written, once its blocks are coded.
+    /// The file layout of each image that is to be written, once its blocks are coded.
     pub files: Vec<Option<Assembly>>,
 }
 
@@ -79,7 +79,7 @@ impl EncodeJob<'_> {
         self.write(batch, seat).await
     }
 
-    /// Images that cannot be planned are settled.
+    /// Plans each run of similar images. An image that cannot be planned gets its error as its result.
     pub(super) fn plan<'b>(
         &self,
         numbers: &'b [usize],
@@ -122,7 +122,8 @@ impl EncodeJob<'_> {
         Batch { space, numbers, work, files: Vec::new() }
     }
 
-    /// Waits for the blocks, and lays out a file for each unsettled image that is within its limit.
+    /// Waits for the blocks, and lays out a file for each image that has no result yet and is within
+    /// its byte limit.
     pub(super) async fn lay_out(
         &self,
         batch: &mut Batch<'_>,
@@ -148,7 +149,7 @@ impl EncodeJob<'_> {
         Ok(())
     }
 
-    /// Settles the images that have a file.
+    /// Assembles the files that have been laid out, and stores them as their images' results.
     pub(super) async fn write(
         &self,
         batch: Batch<'_>,

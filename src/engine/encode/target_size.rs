@@ -97,7 +97,8 @@ impl EncodeJob<'_> {
         self.write(batch, seat).await
     }
 
-    /// Leaves in the batch the files of the steps that were settled on.
+    /// Runs trial encodes until every search has chosen its step, and leaves the files for those steps
+    /// in the batch.
     async fn settle_steps(
         &self,
         batch: &mut Batch<'_>,

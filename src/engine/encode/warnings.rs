@@ -1,4 +1,4 @@
-//! What a caller should know of a file that was encoded as it asked.
+//! Warnings about a file that was encoded as requested, but perhaps not as intended.
 
 use super::{EncodeSettings, Quantiser};
 use crate::container::ContainerKind;
@@ -7,7 +7,7 @@ use crate::image::colour::oversized_profile;
 use crate::image::{Metadata, Pixels, Placement, SampleWidth};
 use crate::plan::rate::Steps;
 
-/// With so many of the top bits unused, errors are eight times what the caller expects.
+/// With this many of the top bits unused, errors are eight times what the caller expects.
 const FAR_FEWER_BITS: u8 = 3;
 
 pub fn of(pixels: &Pixels, settings: &EncodeSettings) -> Vec<Warning> {
@@ -33,7 +33,8 @@ fn needs_boxes(what: &str) -> Warning {
         .with_remedy((Setting::Container.choice("jph"), " keeps it"))
 }
 
-/// `None` for samples of up to 8 bits, which are then a dark picture, and for those on a GPU.
+/// Warns if the samples use far fewer bits than they declare. Samples of up to 8 bits get no warning,
+/// since they are then just a dark picture. Samples on a GPU are not checked.
 fn shallow_samples(pixels: &Pixels) -> Option<Warning> {
     if pixels.format.sample_width() == SampleWidth::Bits8 {
         return None;
@@ -80,7 +81,8 @@ fn bits_in_use<const SIZE: usize, T: Into<i32>>(
     signed: bool,
     read: impl Fn([u8; SIZE]) -> T,
 ) -> u8 {
-    // A signed sample's sign moves to the lowest bit, which leaves it as long as its least depth.
+    // Move the sign to the lowest bit, so that the value's bit length is the least depth that holds the
+    // signed sample.
     let add = |all: u32, &bytes: &[u8; SIZE]| {
         let sample: i32 = read(bytes).into();
         all | if signed { sample << 1 ^ sample >> 31 } else { sample } as u32

@@ -34,7 +34,8 @@ struct Progress {
     /// The memory that the input's other bytes and the finished codestreams take in the output.
     held: u64,
     extent: Extent,
-    /// Of the first part that has failed, so that it is the same in whatever order they run.
+    /// The error of the lowest-numbered part that has failed, so that it does not depend on the order
+    /// in which the parts run.
     fault: Option<(usize, Error)>,
     output: Option<Result<Transcoded>>,
 }
@@ -51,7 +52,8 @@ impl<'a> File<'a> {
         Ok(self.wrapping.get_or_init(|| wrapping))
     }
 
-    /// With the memory that it holds so far, unless the part is no longer needed.
+    /// The file's wrapping and the memory that the file holds so far, or `None` if `part` is no longer
+    /// needed.
     pub fn wanting(&self, part: usize) -> Option<(&Wrapping<'a>, u64)> {
         let progress = lock(&self.progress);
         Some((self.wrapping.get()?, progress.held)).filter(|_| progress.needs(part))
@@ -64,7 +66,7 @@ impl<'a> File<'a> {
         }
     }
 
-    /// The last part to come writes the file.
+    /// Stores a re-coded part. When the last part arrives, this writes the file.
     pub fn add(&self, part: usize, done: Done) {
         let (wrapping, recoded) = (self.wrapping.get().expect("the file is open"), &done.0);
         let mut progress = lock(&self.progress);

@@ -14,13 +14,13 @@ use crate::limits::check_memory;
 use crate::memory;
 use crate::plan::{COPIES_OF_OUTPUT, ImagePlan, RecodeRequest, Selection, Stream};
 
-/// The tiles of one call have at most this part of the budget in bytes, and in samples.
+/// The tiles of one call are limited to the budget divided by this, both in coded bytes and in samples.
 const CALLS_IN_BUDGET: u64 = 24;
 /// Larger calls are no faster.
 const AMPLE_SAMPLES: u64 = 256 << 20;
 const EOC: [u8; 2] = [0xFF, 0xD9];
 
-/// `recode` is given a codestream that lacks all tiles but those which its request names.
+/// `recode` is given a codestream that holds only the tiles which its request names.
 pub fn transcode_in_tiles(
     file: Input,
     stream: &Stream,
@@ -46,7 +46,7 @@ pub fn transcode_in_tiles(
         let ranges = Gather::merging(parts.excerpt(header, tiles), 0);
         check_memory((1 + COPIES_OF_OUTPUT) * ranges.len as u64, request.max_memory)?;
         let mut excerpt = file.gather(&ranges)?;
-        // Without it, empty packets at the end would look like an unfinished download.
+        // Without an EOC marker, empty packets at the end would look like an unfinished download.
         if !excerpt.ends_with(&EOC) {
             memory::append(&mut excerpt, &EOC)?;
         }
@@ -65,7 +65,7 @@ pub fn transcode_in_tiles(
     splicer.finish().map(|()| warnings)
 }
 
-/// As many from `first` on, within its row, as one call can take.
+/// The tiles for the next call: as many as fit, starting at `first` and staying within its row.
 fn next_tiles(size: &Size, parts: &TileParts, first: usize, max_memory: u64) -> Option<Rect> {
     let (across, most) =
         (size.tile_grid().width(), (max_memory / CALLS_IN_BUDGET).min(AMPLE_SAMPLES));
@@ -82,7 +82,8 @@ fn next_tiles(size: &Size, parts: &TileParts, first: usize, max_memory: u64) -> 
     Some(Rect { x0, y0, x1: x0 + count as u32, y1: y0 + 1 })
 }
 
-/// The boxes to write before the codestream, if any, and what is lost of the input's.
+/// The boxes to write before the codestream, if any, and notices of what is lost from the input's
+/// boxes.
 fn boxes_for(
     file: Input,
     stream: &Stream,

@@ -1,5 +1,5 @@
-//! Transcoding as a job. Groups re-code the files' codestreams, and the last of a file's to end
-//! writes its boxes or DICOM elements around them again.
+//! Transcoding as a job. Groups re-code the files' codestreams, and the group that finishes a file's
+//! last codestream writes the boxes or DICOM elements around them again.
 
 mod file;
 mod in_tiles;
@@ -34,7 +34,7 @@ const FILES_PER_THREAD: usize = 32;
 pub struct Transcoded {
     /// The whole file.
     pub bytes: Vec<u8>,
-    /// What the input had that it lacks.
+    /// Warnings about what the input had and this file lacks or holds in another form.
     pub warnings: Vec<Warning>,
     /// The same as `warnings`, as plain text.
     pub notices: Vec<&'static str>,
@@ -42,10 +42,10 @@ pub struct Transcoded {
 
 pub struct TranscodeJob<'a> {
     fleet: &'a Fleet<dyn TranscodeLane>,
-    /// Each with the container that it is to have.
+    /// Each file, with the container that its output is to have.
     inputs: &'a [(&'a [u8], Option<ContainerKind>)],
     request: &'a RecodeRequest,
-    /// How many more calls like it share the cost of starting a GPU.
+    /// How many similar calls are expected to follow and share the cost of starting a GPU.
     later_calls: u64,
     route: OnceLock<Route>,
     files: Vec<File<'a>>,
@@ -57,10 +57,10 @@ pub struct Codestream {
     file: usize,
     part: usize,
     samples: u64,
-    /// How many times the usual memory each of them takes.
+    /// How many times the usual memory each sample takes.
     weight: u64,
     classic_bytes: u64,
-    /// Of its index and its output.
+    /// The memory for its index and its output.
     more_bytes: u64,
 }
 
@@ -87,7 +87,7 @@ impl<'a> TranscodeJob<'a> {
         }
     }
 
-    /// Those before the first fault, which the file is given.
+    /// Finds a file's codestreams, up to the first fault. That fault becomes the file's error.
     fn codestreams_of(&self, file: usize) -> Vec<Codestream> {
         let ((bytes, wanted), mut found) = (self.inputs[file], Vec::new());
         let wrapping = Wrapping::new(bytes, self.request, wanted);
@@ -121,7 +121,7 @@ impl<'a> TranscodeJob<'a> {
         read().map_err(|error| own.in_file(error))
     }
 
-    /// Chooses the back end, and starts the GPUs if they are it.
+    /// Chooses the back end, and starts the GPUs if they are chosen.
     fn place(&self, all: &[Codestream], session: &mut Session) -> Result<Vec<Place>> {
         let fleet = self.fleet;
         let work =

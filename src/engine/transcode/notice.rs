@@ -1,4 +1,4 @@
-//! What transcoding can cost a file, other than its samples.
+//! What a file can lose in transcoding. Its samples never change.
 
 use crate::codestream::Quirk;
 use crate::error::{Setting, Warning, WarningKind};

@@ -51,7 +51,8 @@ impl TranscodeJob<'_> {
         Ok(())
     }
 
-    /// Those that cannot be read are settled.
+    /// Reads the codestreams' packet headers. A codestream that cannot be read gets its error as its
+    /// result.
     fn read(
         &self,
         items: &[Codestream],
@@ -78,7 +79,8 @@ impl TranscodeJob<'_> {
         read.into_iter().flatten().collect()
     }
 
-    /// The new codestreams, each with its place in `read`. Those that have failed are settled.
+    /// Lays out the new codestreams, each paired with its index in `read`. One that has failed gets its
+    /// error as its result.
     fn lay_out(
         &self,
         read: &[Read],

@@ -13,7 +13,7 @@ use crate::error::{Error, Remedy, Result, Setting};
 use crate::image::Layout;
 use crate::plan::{ImagePlan, RecodeRequest, Recoded, Selection};
 
-/// What is to become of one file.
+/// One input file, and how its output is to be wrapped.
 pub struct Wrapping<'a> {
     file: &'a [u8],
     pub request: Cow<'a, RecodeRequest>,
@@ -32,7 +32,7 @@ enum Form<'a> {
 pub struct Part<'a> {
     pub bytes: FrameBytes<'a>,
     pub range: Range<usize>,
-    /// Of what lies around it in `bytes` and is left out.
+    /// Notices about anything around the codestream in `bytes` that is left out.
     pub notices: Vec<Notice>,
     frame: Option<Frame>,
 }
@@ -42,7 +42,7 @@ impl<'a> Part<'a> {
         Self { bytes: FrameBytes::InFile(file), range, notices: Vec::new(), frame: None }
     }
 
-    /// Leaves out any boxes, and tells of them with `dropped`.
+    /// The codestream without any boxes. If it had boxes, it gets the notice `dropped`.
     fn bare(bytes: FrameBytes<'a>, located: &Located, dropped: Notice) -> Self {
         let boxes = (located.kind != ContainerKind::Codestream).then_some(dropped);
         let further = Notice::OfInput(Quirk::FurtherCodestreams);
@@ -128,7 +128,7 @@ impl<'a> Wrapping<'a> {
         })
     }
 
-    /// Takes each part's new codestream, with that part's notices.
+    /// Writes the output file from each part's new codestream and notices.
     pub fn write(&self, parts: Vec<(Recoded, Vec<Notice>)>) -> Result<Transcoded> {
         let mut notices = Notices::default();
         if let Form::Dicom(dicom) = &self.form {
@@ -168,7 +168,7 @@ fn of_header(header: &DicomRewriter) -> impl Iterator<Item = Notice> {
 
 #[cfg(feature = "migrate")]
 impl Transcoded {
-    /// `header` has written `bytes`.
+    /// The result for the DICOM file `bytes`, which `header` has written.
     pub(crate) fn of_dicom(bytes: Vec<u8>, header: &DicomRewriter) -> Self {
         Notices(of_header(header).collect()).with(bytes)
     }
@@ -181,7 +181,7 @@ impl Transcoded {
 }
 
 impl Form<'_> {
-    /// Of a file that is not DICOM.
+    /// The output form for a file that is not DICOM.
     fn of_image(file: &[u8], wanted: Option<ContainerKind>) -> Result<Self> {
         let located = container::locate(file.into())?;
         match (located.kind != ContainerKind::Codestream, wanted) {
@@ -203,7 +203,7 @@ pub(super) fn unwritable_container() -> Error {
     )
 }
 
-/// Each once, in the order of their first time.
+/// Notices without duplicates, in the order in which they first occurred.
 #[derive(Default)]
 struct Notices(Vec<Notice>);
 
@@ -236,7 +236,7 @@ fn write_dicom(
             (true, true) => ColourCoding::Reversible,
             (true, false) => ColourCoding::Irreversible,
         };
-        // No header can describe frames that differ in this.
+        // A header cannot describe frames that differ in their colour transform.
         colours = Some(own).filter(|_| coded.is_empty() || colours == Some(own));
         if !recoded.is_reversible {
             syntax = HtSyntax::MaybeLossy;

@@ -16,22 +16,22 @@ use super::system::{self, Usage};
 use super::timeline::{self, HostThread};
 use super::{recording, row, trace};
 
-/// Slices go into the trace after each call of a codec, or when there are so many.
+/// Slices go into the trace after each call of a codec, or when this many have accumulated.
 const MOST_KEPT_SLICES: usize = 1 << 14;
 
 /// What a thread of a job is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JobStage {
-    /// Setting up, and closing down. Starting a GPU counts here by itself.
+    /// Setting up, and closing down. The library counts the start of a GPU here automatically.
     Start,
     /// Reading an input.
     Read,
-    /// Making pixels of an input. It counts in `convert_us`.
+    /// Turning an input into pixels. It counts in `convert_us`.
     Unpack,
-    /// A call of a codec. Those count here by themselves.
+    /// A call of a codec. The library counts its calls here automatically.
     Codec,
-    /// Making what is wanted of a result.
+    /// Converting a result to the form that is wanted.
     Convert,
     /// Writing an output.
     Write,
@@ -41,7 +41,8 @@ pub enum JobStage {
 
 /// Times a job that reads, codes and writes many images, on any number of threads.
 ///
-/// Clones are the same job. One that nothing has asked for, like the default, records nothing.
+/// Clones refer to the same job. The default value records nothing, and neither does a job that was
+/// started without profiling.
 ///
 /// ```
 /// use htscope::{Decoder, DecoderOptions, JobProfile, JobStage};
@@ -56,7 +57,7 @@ pub enum JobStage {
 #[derive(Clone, Default)]
 pub struct JobProfile(Option<Arc<Job>>);
 
-/// Keeps its thread in a stage until it is dropped. The stage that it has interrupted then resumes.
+/// Keeps its thread in a stage until it is dropped. The thread's previous stage then resumes.
 #[must_use]
 pub struct JobSpan {
     /// `None` if nothing is recorded. Otherwise the stage that the thread was in, if any.
@@ -70,14 +71,14 @@ struct Job {
     start: Instant,
     caller: HostThread,
     usage_before: Option<Usage>,
-    /// `None` once it has finished.
+    /// `None` once the job has finished.
     books: Mutex<Option<Books>>,
 }
 
 struct Books {
     shares: Shares,
     slices: Vec<JobSlice>,
-    /// Has the counts so far.
+    /// Holds the counts of files and bytes so far.
     report: JobReport,
 }
 
@@ -107,8 +108,9 @@ impl JobProfile {
         Self::new(wanted, system::process_usage)
     }
 
-    /// For a job that is all that its process does. Its processor time and page faults include those
-    /// of loading the program.
+    /// Starts the profile of a job that is the whole work of its process, if the
+    /// [profile is on](crate::profile_is_on). The job's processor time and page faults include those of
+    /// loading the program.
     pub fn start_for_process() -> Self {
         Self::new(false, || Some(Usage::default()))
     }
@@ -127,7 +129,7 @@ impl JobProfile {
         }))
     }
 
-    /// The job in one of whose stages this thread is.
+    /// The job whose stage this thread is currently in. Outside any job, the result records nothing.
     pub fn current() -> Self {
         let job = STINT.try_with(|stint| stint.borrow().as_ref().map(|stint| stint.job.clone()));
         Self(job.ok().flatten())
@@ -163,8 +165,8 @@ impl JobProfile {
         });
     }
 
-    /// Stops the clock, and gives the job's line and slices to the switches, under the name `path`.
-    /// `None` if nothing was recorded, or if the job has finished before.
+    /// Stops the clock, and sends the job's line and trace slices to the enabled profile outputs, under
+    /// the name `path`. Returns `None` if nothing was recorded, or if the job has already finished.
     pub fn finish(&self, path: &str) -> Option<JobReport> {
         let job = self.0.as_ref()?;
         let Books { shares, slices, mut report } = job.books().take()?;
@@ -198,7 +200,7 @@ impl Job {
     }
 }
 
-/// Whether entering the stage would only cut this thread's slice in pieces.
+/// Whether this thread is already in the stage, so that entering it again would only split its slice.
 fn is_in(job: &Arc<Job>, stage: JobStage, label: Option<&Label>) -> bool {
     let is_same = |stint: &Stint| {
         let has_label = label.is_none() || label == stint.label.as_ref();
@@ -233,7 +235,7 @@ impl Stint {
     }
 
     fn end(&self, now: Instant) {
-        // The codec's calls have rows.
+        // Codec calls need no step line, since they have rows of their own.
         if !matches!(self.stage, JobStage::Codec | JobStage::Other) {
             recording::add_step(self.stage.name(), self.label.as_ref(), now - self.since);
         }
@@ -271,7 +273,8 @@ impl JobStage {
 }
 
 impl JobSpan {
-    /// For a stage that the library enters by itself, in whichever job has called it.
+    /// Enters a stage of the calling thread's job, if it has one. The library uses this for the stages
+    /// that it counts automatically.
     pub(crate) fn in_current_job(stage: JobStage) -> Self {
         JobProfile::current().enter(stage, None)
     }

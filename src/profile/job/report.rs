@@ -10,7 +10,8 @@ use crate::profile::system::Usage;
 
 macro_rules! job_report {
     ($($(#[$doc:meta])* $key:ident: $kind:ty,)*) => {
-        /// Where the time of a whole job went. Fields are named as the keys of its line.
+        /// Where the time of a whole job went. The fields have the same names as the keys of the
+        /// `j2k_profile_job` line.
         ///
         /// The six stages add up to `wall_total_us`. `None` means not measured.
         #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -46,17 +47,17 @@ job_report! {
     other_us: u64,
     /// Processor time of the whole process.
     cpu_us: Option<u64>,
-    /// Its page faults.
+    /// Page faults of the whole process.
     page_faults: Option<u64>,
-    /// The most memory that it has held since it began.
+    /// The peak resident memory of the process since it started.
     peak_rss_bytes: Option<u64>,
-    /// Input files.
+    /// The number of input files.
     file_count: u64,
-    /// Images that failed.
+    /// The number of images that failed.
     failed_count: u64,
-    /// Of the inputs.
+    /// Bytes read from the inputs.
     bytes_read: u64,
-    /// Of the outputs.
+    /// Bytes written to the outputs.
     bytes_written: u64,
     /// The largest of the six stages, named as its key without `_us`.
     bound: String,

@@ -1,8 +1,9 @@
 //! Shares out a job's wall time among stages that overlap.
 //!
-//! Input, codec and output run side by side, and the one that is busy for longest holds up the
-//! others. So it is given the time in which several of them work. Which one that is, is known only
-//! at the end. Until then, the time is kept apart by the parts that were at work in it.
+//! A job has three parts that run side by side: input, codec and output. The part that is busy for
+//! longest holds up the others, so it is charged with the time in which several parts work. Which part
+//! that is becomes known only at the end. Until then, time is totalled separately for each combination
+//! of active parts.
 
 use std::time::{Duration, Instant};
 
@@ -16,10 +17,11 @@ const STAGES: usize = Other as usize + 1;
 pub type Times = [Duration; STAGES];
 
 pub struct Shares {
-    /// The threads in each stage.
+    /// The number of threads in each stage.
     threads: [u32; STAGES],
     counted_until: Instant,
-    /// For each set of parts, as bits. Each part of a set has all of that set's time.
+    /// The times for each combination of active parts, indexed by a bit mask. Every part in a
+    /// combination is credited with all of that combination's time.
     times: [Times; 1 << PARTS.len()],
 }
 
@@ -38,7 +40,8 @@ impl Shares {
         self.threads[stage as usize] -= 1;
     }
 
-    /// Within a part, the stages share the time as they share its threads.
+    /// Counts the time up to `now`. A part's time is split among its stages in proportion to their
+    /// threads.
     fn count_until(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(self.counted_until);
         self.counted_until += elapsed;

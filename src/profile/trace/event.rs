@@ -62,7 +62,7 @@ pub struct Event<'a, Arguments = Value> {
     pub args: Option<Arguments>,
 }
 
-/// Arguments that hold the keys of a line, after some others.
+/// Event arguments that hold `others`, followed by the keys of a profile line.
 #[derive(Serialize)]
 pub struct WithKeys<'a> {
     #[serde(flatten)]
@@ -111,7 +111,7 @@ impl<'a> Event<'a> {
 pub struct Events(Vec<u8>);
 
 impl Default for Events {
-    /// With room for one image's.
+    /// Reserves room for the events of one image.
     fn default() -> Self {
         Self(Vec::with_capacity(8 << 10))
     }

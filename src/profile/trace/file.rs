@@ -1,4 +1,5 @@
-//! A JSON file that is whole after every append, at a cost that its length does not change.
+//! A JSON file that is valid after every append. The cost of an append does not depend on the file's
+//! length.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -26,7 +27,7 @@ impl TraceFile {
     }
 
     fn begin(path: PathBuf, mut file: File) -> io::Result<Self> {
-        // Only now that the lock is ours may the older contents go.
+        // Truncate only now that the lock is held, so that another process's trace is never erased.
         file.set_len(0)?;
         file.write_all(&[HEAD, TAIL].concat())?;
         Ok(Self { file, path, tail_at: HEAD.len() as u64 })
@@ -41,7 +42,7 @@ impl TraceFile {
     /// Moves the file to `PATH.1`, and starts a new one.
     pub fn start_over(&mut self) -> io::Result<()> {
         match fs::rename(&self.path, own_file::full_trace_path(&self.path)) {
-            // Someone has taken the full one away already.
+            // Someone has already moved or deleted the full file.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             outcome => outcome?,
         }

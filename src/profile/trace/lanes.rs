@@ -1,7 +1,8 @@
 //! Gives each host thread and GPU stream as many tracks as it needs.
 //!
-//! Slices on one track must nest. Concurrent operations interleave on a shared worker, and number
-//! their streams alike, so an operation that overlaps an earlier one there gets another lane.
+//! Slices on one track must nest. Concurrent operations interleave on a shared worker and use the same
+//! stream numbers. So an operation that overlaps an earlier one on a thread or stream gets an extra
+//! track, called a lane.
 
 use std::collections::BTreeMap;
 
@@ -42,7 +43,7 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    /// A track of `owner` with nothing on it from `start` on, which is then taken until `end`.
+    /// Finds a track of `owner` that is free from `start` on, and reserves it until `end`.
     pub fn claim(
         &mut self,
         owner: Owner,

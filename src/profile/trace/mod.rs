@@ -47,7 +47,8 @@ struct Trace {
 
 static STATE: PerProcess<State> = PerProcess::new();
 
-/// An operation that is not `wanted` only replaces an older file.
+/// Adds an operation to the trace. If it is not `wanted`, nothing is drawn, but the first call still
+/// overwrites an older trace file.
 pub(super) fn append(pattern: &Path, operation: &Operation, wanted: bool) {
     let mut state = STATE.lock();
     if let Err(error) = state.append(pattern, operation, wanted) {
@@ -72,7 +73,8 @@ pub(super) fn append_job(path: &str, caller: &HostThread, time: Range<Instant>, 
     });
 }
 
-/// Only a codec's call replaces an older trace. A job that makes none may be reading that very file.
+/// Appends only if a codec's call has already opened the trace. Opening overwrites the file, and a job
+/// that calls no codec may be reading that very file.
 fn append_if_open(draw: impl Fn(&mut Trace, &mut Events)) {
     let Some(pattern) = &SWITCHES.trace else { return };
     let mut state = STATE.lock();
@@ -129,7 +131,7 @@ impl State {
 }
 
 impl Trace {
-    /// Events that would overfill the file are drawn again, for a new one.
+    /// If the events would exceed the size limit, this starts a new file and draws them again for it.
     fn append(&mut self, draw: impl Fn(&mut Self, &mut Events)) -> io::Result<()> {
         let drawn = |trace: &mut Self| {
             let mut events = Events::default();

@@ -19,7 +19,8 @@ pub struct TimelineTracks {
 }
 
 impl TimelineTracks {
-    /// For a new file, which needs the tracks' names again. The numbering goes on.
+    /// Forgets the tracks, so that a new file gets their names again. The numbering of operations and
+    /// arrows continues.
     pub fn forget_lanes(&mut self) {
         self.lanes = Lanes::default();
     }
@@ -55,7 +56,7 @@ struct OfOperation {
     operation: u64,
 }
 
-/// One operation on its way into the trace.
+/// The state for drawing one operation into the trace.
 struct Drawing<'a> {
     tracks: &'a mut TimelineTracks,
     timeline: &'a Timeline,
