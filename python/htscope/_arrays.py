@@ -12,7 +12,7 @@ _CUDA, _CUDA_MANAGED = 2, 13
 
 
 class CudaArray:
-    """An array in a GPU's memory, which is exported while that GPU is its library's current one.
+    """An array in GPU memory. During its export, that GPU is made its library's current device.
 
     PyTorch refuses to export it otherwise, and CuPy would wait for another GPU's stream.
     """
@@ -34,7 +34,7 @@ class CudaArray:
 
 
 def _is_instance(array: object, library: str, kind: str) -> bool:
-    """A library that nobody has imported has made no array, so it is never imported here."""
+    """Test the type without importing the library. If it is not imported, it has made no array."""
     return isinstance(array, getattr(sys.modules.get(library), kind, ()))
 
 
@@ -54,7 +54,7 @@ def cuda_device_of(array: Any) -> int | None:
 
 
 def readable(array: Any) -> CudaArray | NDArray[Any]:
-    """Return an array in CUDA memory where it lies, and any other as a plain, contiguous one."""
+    """Return a CUDA array in place, and any other array as a plain, contiguous NumPy array."""
     if (device := cuda_device_of(array)) is not None:
         return CudaArray(array, device)
     if is_tensor(array):

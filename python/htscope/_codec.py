@@ -31,12 +31,12 @@ class Codec(Generic[Native]):
         self._make, self._options = make, copy.deepcopy(dict(options))
         began = _profile.begin()
         self._made = os.getpid(), Job.current().during("start", lambda: make(self._options))
-        # Starting a GPU takes half a second, which is not the caller's own.
+        # Count this as time in htscope, not in the caller: starting a GPU takes half a second.
         _profile.add(None, "", began)
 
     @property
     def _native(self) -> Native:
-        """The child of a fork gets its own, because it has none of the parent's threads."""
+        """The native codec. A forked child makes its own, as it lacks the parent's threads."""
         _worker_exit.prepare()
         if self._made[0] != os.getpid():
             self._made = os.getpid(), self._make(self._options)
@@ -47,7 +47,7 @@ class Codec(Generic[Native]):
 
     @classmethod
     def _kept(cls, options: Mapping[str, Any]) -> Self:
-        """Return this thread's codec with these options, so that plain functions are warm too."""
+        """Return this thread's cached codec with these options, for the module-level functions."""
         kept: dict[tuple[type, str], Any] = _this_thread.__dict__.setdefault("codecs", {})
         key = cls, repr(options)
         codec: Self = kept.pop(key, None) or cls(**options)
@@ -57,7 +57,7 @@ class Codec(Generic[Native]):
         return codec
 
     def _reaching(self, devices: set[int]) -> Self:
-        """Return this codec if it has all these GPUs, or else one like it that has just them."""
+        """Return this codec if it uses all these GPUs, or else a similar one for exactly these."""
         own = self._options.get("device")
         if not devices or devices <= set(np.ravel(0 if own is None else own).tolist()):
             return self
@@ -84,7 +84,7 @@ def settle(
     results: list[Any], inputs: Sequence[object], batch: bool, return_exceptions: bool
 ) -> list[Any]:
     """Name the input in each exception among the results, and raise the first if that is wanted."""
-    # Looking at each kind of result is several times as fast as looking at each result.
+    # Checking each distinct type is several times as fast as checking each result.
     if not any(issubclass(kind, Exception) for kind in set(map(type, results))):
         return results
     failed = [number for number, result in enumerate(results) if isinstance(result, Exception)]

@@ -17,7 +17,7 @@ from ._options import DecoderOptions
 from ._read_ahead import DEFAULT_READ_AHEAD, images_of
 from ._source import Input, Region, Request, require_several
 
-# With layout="components" an image is a list of arrays, which the options' types cannot say.
+# With layout="components" an image is a list of arrays, which type hints cannot express here.
 HostImage = NDArray[Any] | Any
 DeviceImage = DeviceArray | Any
 
@@ -25,20 +25,21 @@ DeviceImage = DeviceArray | Any
 class Decoder(Codec[_native.Decoder]):
     """Decodes HTJ2K and JPEG 2000. It keeps its threads and memory between calls.
 
-    Threads that share one take turns. It can be pickled, and inherited over a fork.
+    Threads that share a decoder take turns. It can be pickled, and inherited over a fork.
 
     Options:
         backend: "auto"; "cpu"; "cuda", which runs on an NVIDIA GPU or fails; or "wgpu", which
-            decodes HTJ2K on any GPU.
+            decodes HTJ2K integers of up to 16 bits on any GPU.
         device: the GPU's number, 0 by default; or several, which then share the images.
-        threads: the most to use; by default one for each processor.
+        threads: the most threads to use; by default one for each processor.
         max_memory: the bytes that one image may take; 8 GiB by default.
         layout: "interleaved" gives (height, width, channels), "planar" (channels, height, width),
-            and "components" a list of (height, width). One channel has no axis of its own.
+            and "components" a list of (height, width). An image with one channel has no channel
+            axis.
         picture: apply the file's palette, channel order, upsampling and colours, as the command
             does for a picture file.
-        allow_partial: decode what there is of a damaged file, with a `PartialImageWarning`.
-        unfused: run each stage alone, so that the profile times each.
+        allow_partial: decode as much as possible of a damaged file, with a `PartialImageWarning`.
+        unfused: run the stages separately, so that the profile can time each.
     """
 
     def __init__(self, **options: Unpack[DecoderOptions]) -> None:
@@ -78,8 +79,9 @@ class Decoder(Codec[_native.Decoder]):
     ) -> Any:
         """Decode a path, bytes, a buffer, a binary file object, a `Source` or a `Request`.
 
-        Returns a NumPy array, or with `to_device` a `DeviceArray`. The other arguments are those
-        of a `Request`. For a part of an image, a file object that can seek is read by range.
+        Returns a NumPy array, or with `to_device` a `DeviceArray`. The other arguments have the
+        same meaning as in a `Request`. If only a part of the image is wanted, a seekable file
+        object is read by range.
         """
         if not isinstance(source, Request):
             source = Request(source, region, reduce, layers, frame)
@@ -90,9 +92,10 @@ class Decoder(Codec[_native.Decoder]):
     def decode_batch(
         self, sources: Iterable[Input], *, to_device: bool = False, return_exceptions: bool = False
     ) -> list[Any]:
-        """Decode images together, which is far faster for small ones. They may differ in any way.
+        """Decode images as one batch, which is far faster for small images.
 
-        The first failure is raised. With `return_exceptions`, each takes its image's place.
+        The images may differ in any way. The first failure is raised. With `return_exceptions`, the
+        list holds the exception in place of each image that failed.
         """
         return self._run(_listed(sources), True, to_device, return_exceptions)
 
@@ -107,7 +110,7 @@ class Decoder(Codec[_native.Decoder]):
         """Yield the images of any iterable, in order, while later ones are read and decoded.
 
         At most `read_ahead` sources are taken before their images are asked for, and fewer if they
-        are large. A failure is raised in its image's turn, and ends the iteration. With
+        are large. A failure is raised when its image is due, and ends the iteration. With
         `return_exceptions`, it is yielded instead. Closing or dropping the generator stops the
         work.
         """
@@ -118,10 +121,10 @@ class Decoder(Codec[_native.Decoder]):
         return images_of(self._native.stream(to_device, read_ahead), remaining, return_exceptions)
 
     def decode_into(self, sources: Iterable[Input], out: Any) -> None:
-        """Decode images as a batch into `out[0]`, `out[1]`, ..., which have their shape and type.
+        """Decode a batch into `out[0]`, `out[1]`, ..., which must match in shape and type.
 
-        `out` is a NumPy array, a PyTorch tensor on any device, or any array in CUDA memory, where
-        its rows must be contiguous. After an error it holds anything.
+        `out` is a NumPy array, a PyTorch tensor on any device, or any array in CUDA memory. In CUDA
+        memory, its rows must be contiguous. After an error, its contents are undefined.
         """
         inputs, device = _listed(sources), cuda_device_of(out)
         if self._options.get("layout") == "components":
@@ -132,7 +135,7 @@ class Decoder(Codec[_native.Decoder]):
                 outcome = native.fill_device(inputs, CudaArray(out, device), began > 0, True)
             self._finish(outcome, began, inputs, True, False)
         elif is_tensor(out):
-            # For a tensor in host memory, this is the same memory.
+            # A tensor in host memory is not copied here, so it is filled in place.
             on_host = out.detach().cpu()
             self._fill_host(inputs, on_host.numpy())
             if out.device.type != "cpu":
@@ -158,7 +161,11 @@ class Decoder(Codec[_native.Decoder]):
             self._fill_by_copying(inputs, out)
 
     def _fill_as_coded(self, inputs: Sequence[Input], out: NDArray[Any] | DeviceArray) -> list[Any]:
-        """Fill a new array, for a caller that applies the header. Return each error, or None."""
+        """Fill a new array with the raw samples, and return an error or None for each image.
+
+        There are no warnings about unapplied conversions, since the caller applies the DICOM
+        header.
+        """
         began, native = _profile.begin(), self._native
         fill = native.fill_device if isinstance(out, DeviceArray) else native.fill_host
         with parts_in_requests():

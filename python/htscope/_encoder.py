@@ -13,11 +13,12 @@ from ._options import EncoderOptions
 class Encoder(Codec[_native.Encoder]):
     """Encodes HTJ2K, without loss by default. It keeps its threads and memory between calls.
 
-    Threads that share one take turns. It can be pickled, and inherited over a fork.
+    Threads that share an encoder take turns. It can be pickled, and inherited over a fork.
 
     Options:
-        qstep, quality, bpp: at most one of a quantisation step (0.00001 to 0.5 of the samples'
-            range), a visual quality (1 to 100), and the most bits for each pixel.
+        qstep, quality, bpp: give at most one. `qstep` is a quantisation step (0.00001 to 0.5 of the
+            samples' range), `quality` a visual quality (1 to 100), and `bpp` the most bits for each
+            pixel.
         irreversible: with `bpp`, use the 9/7 wavelet even where lossless coding would fit.
         bit_depth: the bits in use, if fewer than the samples' type has.
         layout: the order of the array's axes, as for `Decoder`. With "components" an image is a
@@ -35,8 +36,8 @@ class Encoder(Codec[_native.Encoder]):
     def encode(self, image: object) -> bytes:
         """Encode an array of integers or floats of up to 32 bits, in host memory or on a GPU.
 
-        One in CUDA memory is encoded on the GPU that holds it, whatever `device` is. It must
-        not be written to during the call.
+        An array in CUDA memory is encoded on the GPU that holds it, whatever `device` is. The array
+        must not be written to during the call.
         """
         coded: bytes = self._run([image], False, False)[0]
         return coded
@@ -44,9 +45,10 @@ class Encoder(Codec[_native.Encoder]):
     def encode_batch(
         self, images: Iterable[object], *, return_exceptions: bool = False
     ) -> list[Any]:
-        """Encode images together, which is far faster for small ones, to a list of bytes.
+        """Encode images as one batch, which is far faster for small images.
 
-        The first failure is raised. With `return_exceptions`, each takes its image's place.
+        Returns a list of bytes. The first failure is raised. With `return_exceptions`, the list
+        holds the exception in place of each image that failed.
         """
         return self._run(list(images), True, return_exceptions)
 

@@ -19,7 +19,7 @@ class Error(Exception):
 
 
 class InputError(Error, ValueError):
-    """The file, the pixels or the options are at fault, or they pass a limit."""
+    """The file, the pixels or the options are at fault, or they exceed a limit."""
 
 
 class OutOfMemoryError(InputError, MemoryError):
@@ -35,7 +35,7 @@ class CudaError(Error, RuntimeError):
 
 
 class WgpuError(Error, RuntimeError):
-    """wgpu has no usable adapter, or that has failed."""
+    """wgpu has no usable adapter, or the adapter has failed."""
 
 
 class PartialImageWarning(UserWarning):
@@ -68,7 +68,10 @@ _collected: ContextVar[set[str] | None] = ContextVar("collected", default=None)
 
 @contextmanager
 def collected_warnings() -> Iterator[set[str]]:
-    """Keep this thread's warnings for someone else to give. The `warnings` module has one state."""
+    """Collect this thread's warnings in a set, instead of issuing them.
+
+    `warnings.catch_warnings` cannot do this, because its state is shared by all threads.
+    """
     messages: set[str] = set()
     token = _collected.set(messages)
     try:
@@ -88,7 +91,10 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def warn_of_image(name: str, is_partial: bool, message: str) -> None:
-    """Only a partial image is named, so that Python shows any other warning once for a job."""
+    """Warn about an image, naming it only if it is partial.
+
+    Without the name, Python shows any other warning just once for a job.
+    """
     if is_partial:
         warn(f"{name or 'the file'}: {message}", PartialImageWarning)
     else:

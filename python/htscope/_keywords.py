@@ -1,7 +1,7 @@
-"""Keeps remedies to the keywords of the function that the user called.
+"""Limits the remedies in error messages to the keywords of the function that the user called.
 
-The extension module words an error for `decode`. Functions that are built on it have fewer
-keywords, or take some only through a `Request`, and say so here while they call it.
+The extension module words its errors for `decode`. Functions that are built on `decode` have fewer
+keywords, or take some only through a `Request`. They declare that here while they call it.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _in_requests: ContextVar[bool] = ContextVar("in_requests", default=False)
 
 @contextmanager
 def without(*keywords: str) -> Iterator[None]:
-    """For a function that decodes, but takes neither these keywords nor a `Request`."""
+    """Leave out remedies with these keywords, for a function that lacks them and `Request`s."""
     token = _lacking.set(frozenset(keywords))
     try:
         yield
@@ -26,7 +26,7 @@ def without(*keywords: str) -> Iterator[None]:
 
 @contextmanager
 def parts_in_requests(applies: bool = True) -> Iterator[None]:
-    """For a function that takes several images, each of which names its own part."""
+    """Word remedies for a function that takes several images, each with its own `Request`."""
     token = _in_requests.set(applies)
     try:
         yield
@@ -35,7 +35,7 @@ def parts_in_requests(applies: bool = True) -> Iterator[None]:
 
 
 def as_the_caller_has(keyword: str, words: str) -> str | None:
-    """Return how to name a keyword, for which `decode` has these words, or None to leave it out."""
+    """Adapt `words`, which name a keyword of `decode`, to the caller. None means it has none."""
     if lacking := _lacking.get():
         return None if keyword in lacking else words
     return f"a Request's {words}" if keyword in PARTS and _in_requests.get() else words

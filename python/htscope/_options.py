@@ -56,6 +56,6 @@ class MigrateOptions(RunOptions, total=False):
 
 
 def require_run_options(options: RunOptions) -> None:
-    """For callers that choose the layout, and whose results must never be partial."""
+    """Refuse other options, for functions that choose the layout and allow no partial results."""
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument '{unknown.pop()}'")

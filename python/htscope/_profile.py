@@ -23,7 +23,7 @@ class Profile:
 
     def __init__(self) -> None:
         self.jobs: list[Report] = []
-        """One for each whole-job call, such as `read_series`: the keys of its line."""
+        """A dict for each whole-job call, such as `read_series`, with its profile line's keys."""
         self._reports: list[Report] = []
         # Parsing a report takes longer than profiling its call, so it waits until someone asks.
         self._unparsed: list[tuple[str, str]] = []
@@ -35,7 +35,7 @@ class Profile:
 
     @property
     def reports(self) -> list[Report]:
-        """One for each call: its `op` and `path`, the keys of its row, and its launches."""
+        """A dict for each call: its `op` and `path`, the keys of its row, and its launches."""
         self._has_been_read = True
         self._parse()
         return self._reports
@@ -46,7 +46,7 @@ class Profile:
 
     @property
     def wall_us(self) -> int:
-        """The time of the block, or of as much of it as has run."""
+        """The wall time of the `with` block, or the time so far if it is still running."""
         return ((self._end or time.perf_counter_ns()) - self._start) // 1000
 
     @property
@@ -64,7 +64,7 @@ class Profile:
 
     def _add(self, report: str, path: str) -> None:
         self._unparsed.append((report, path))
-        # Whoever has the list sees it grow.
+        # A caller that already holds the list must see it grow, so parse at once.
         if self._has_been_read:
             self._parse()
 
@@ -100,7 +100,7 @@ class Profile:
         vars(self).update(state, _parsing=threading.RLock())
 
 
-# Each with the one thread that it listens to, if it does not listen to all.
+# The open profiles, each with the one thread that it listens to, or None for all threads.
 _open: dict[Profile, int | None] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_open.clear)
@@ -108,7 +108,7 @@ if hasattr(os, "register_at_fork"):
 atexit.register(_native.flush_profile)
 
 own_label: ContextVar[str | None] = ContextVar("htscope_label", default=None)
-"""The extension module reads it."""
+"""The text of the current `label` block. The extension module reads it."""
 
 
 def profile() -> AbstractContextManager[Profile]:
@@ -131,7 +131,8 @@ def listen(thread: int | None) -> Iterator[Profile]:
 def label(text: str | os.PathLike[str]) -> Iterator[None]:
     """Name the images of this thread's or task's calls within a `with` block, in the profile.
 
-    Otherwise an image has its file's path, with `#FRAME` for a frame, and one in memory has none.
+    Outside such a block, an image's label is its file's path, with `#FRAME` added for a frame. An
+    image in memory then has no label.
     """
     # Text that a path cannot hold is escaped, so that no label can fail a call.
     given = os.fsdecode(text)
@@ -172,7 +173,7 @@ def add(report: str | None, path: str, began: int) -> None:
 
 
 def _listeners(began: int) -> list[Profile]:
-    """Tell the blocks that listen to this thread that it has been in htscope, and return them."""
+    """Return the profiles that listen to this thread, and record its time in htscope in each."""
     this_thread, now = threading.get_ident(), time.perf_counter_ns()
     listeners = [each for each, thread in _open.copy().items() if thread in (None, this_thread)]
     if began:
@@ -182,7 +183,7 @@ def _listeners(began: int) -> list[Profile]:
 
 
 def run_job(path: str, work: Callable[[_native.Job], Result]) -> Result:
-    """Profile a whole-job call. Reading files and coding enter their stages by themselves."""
+    """Profile a whole-job call. File reads and codec calls enter their stages automatically."""
     began = begin()
     job = _native.Job(began > 0)
     try:

@@ -16,7 +16,7 @@ Range = tuple[int, int]
 """An offset and a length."""
 
 CONNECTIONS = 8
-# The keys under which fsspec's file systems say which state of a file they have, in lower case.
+# The keys, in lower case, under which fsspec's file systems identify a version of a file.
 STAMPS = {"size", "etag", "generation", "versionid", "mtime", "lastmodified", "last-modified"}
 
 
@@ -70,7 +70,7 @@ class Reader:
 
 
 class _OnDisk(Reader):
-    """Needs no position, so threads and forked workers can read at once."""
+    """Reads with `pread`, which needs no position, so threads and forks can read at once."""
 
     def _read_one(self, offset: int, length: int) -> bytes:
         pieces = []
@@ -81,7 +81,7 @@ class _OnDisk(Reader):
 
 
 class _InStore(Reader):
-    """One of fsspec's remote files. Their `read` fetches megabytes beyond what it is asked for."""
+    """Reads a remote fsspec file, bypassing its `read`, which fetches megabytes too much."""
 
     bytes_per_round_trip = 256 << 10
     _whole: bytes | None = None
@@ -102,14 +102,14 @@ class _InStore(Reader):
                 # This is the method that each of fsspec's file systems implements.
                 return bytes(self._file._fetch_range(offset, offset + length))
             except ValueError:
-                # So fsspec says that a server ignores ranges.
+                # fsspec raises ValueError if a server ignores ranges, so fetch the whole file.
                 with self._turn:
                     self._whole = self._whole or self._file.fs.cat_file(self._file.path)
         return self._whole[offset : offset + length]
 
 
 def reader_of(file: Any) -> Reader | None:
-    """Return None, and leave the file as it is, unless it is a binary file that can seek."""
+    """Return a reader for a seekable binary file. Otherwise return None, and leave it as it is."""
     # A map has a position too, but counts as a buffer.
     if isinstance(file, mmap.mmap):
         return None
@@ -118,7 +118,7 @@ def reader_of(file: Any) -> Reader | None:
             return None
         start = file.tell()
         file.seek(0, os.SEEK_END)
-    # Streams say in all these ways that they cannot seek, some of them only once they are asked to.
+    # Streams that cannot seek raise any of these, some of them only when a seek is tried.
     except (AttributeError, NotImplementedError, OSError, TypeError, ValueError):
         return None
     return _kind_for(file)(file, start, file.tell())
@@ -136,7 +136,7 @@ def _kind_for(file: Any) -> type[Reader]:
 
 
 def reader_for(file: Any) -> Reader:
-    """For a path, bytes or a file object that has to be read by range."""
+    """Return a reader for a path, bytes or a file object that has to be read by range."""
     if isinstance(file, Reader):
         return file
     if isinstance(file, mmap.mmap):

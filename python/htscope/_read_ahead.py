@@ -19,7 +19,7 @@ class _Feeder:
         self._stream, self._sources = stream, sources
         self.pending: deque[Input] = deque()
         self.fault: Exception | None = None
-        """What ended the sources early. It waits until the images before it have been yielded."""
+        """The error that ended the sources early. It is raised after the images before it."""
 
     def top_up(self) -> None:
         if not self._stream.has_room():

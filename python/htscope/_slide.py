@@ -25,15 +25,15 @@ class SlideLevel(NamedTuple):
     height: int
     tile_size: tuple[int, int]
     downsample: float
-    """How many of level 0's pixels one of its own spans."""
+    """The downsampling factor relative to level 0."""
 
 
 class Slide:
     """A tiled TIFF or SVS file with JPEG 2000 tiles, or a DICOM slide that is TILED_FULL.
 
-    `files` is a path, bytes or a binary file object that can seek, or a list of those with the
-    instances of a DICOM slide. A path can also name that slide's folder, or any one of its files.
-    Only the tiles that patches need are read. Threads and forked workers can share it, and it is
+    `files` is a path, bytes or a binary file object that can seek, or a list of those, one for each
+    instance of a DICOM slide. A path can also name that slide's folder, or any one of its files.
+    Only the tiles that patches need are read. Threads and forked workers can share a slide. It is
     pickled as its paths or its file objects.
     """
 
@@ -51,15 +51,15 @@ class Slide:
             SlideLevel(each["width"], each["height"], (*each["tile_size"],), each["downsample"])
             for each in json.loads(self._native.levels())
         ]
-        """From the largest down."""
+        """The levels, from the largest to the smallest."""
         self.microns_per_pixel: tuple[float, float] | None = self._native.microns_per_pixel()
-        """The width and height of a pixel of level 0, if the slide states them."""
+        """The width and height of a pixel of level 0 in micrometres, if the slide states them."""
         for message in self._native.warnings():
             warn(message)
 
     @property
     def icc_profile(self) -> bytes | None:
-        """The profile of the patches' colours. It is not applied."""
+        """The ICC profile of the patches' colours. It is not applied."""
         return self._native.icc_profile()
 
     def read(
@@ -72,7 +72,7 @@ class Slide:
     ) -> HostImage | DeviceImage:
         """Decode (x, y, width, height), in the level's own pixels, as a grey or RGB picture.
 
-        The options are `Decoder`'s.
+        The options are as for `Decoder`.
         """
         return self._read([(region, level)], False, to_device, False, options)[0]
 
@@ -87,8 +87,8 @@ class Slide:
     ) -> list[Any]:
         """Decode patches as one batch, in which a tile that several share is decoded once.
 
-        `level` is that of all patches, or one for each. The first failure is raised. With
-        `return_exceptions`, each takes its patch's place.
+        `level` is one level for all patches, or a level for each. The first failure is raised. With
+        `return_exceptions`, the list holds the exception in place of each patch that failed.
         """
         listed = list(regions)
         is_one = isinstance(level, SupportsIndex) and np.ndim(level) == 0
@@ -117,7 +117,7 @@ class Slide:
 
     @property
     def _native(self) -> NativeSlide:
-        """The child of a fork opens its own, as a thread that it lacks may have locked the old."""
+        """The native slide. A forked child reopens it, as the parent may have held its locks."""
         if self._opened is None or self._opened[0] != os.getpid():
             try:
                 self._opened = os.getpid(), self._open()
@@ -139,6 +139,6 @@ class Slide:
 
 
 def _kept(file: File) -> pathlib.Path | Reader:
-    """Return what can be opened again, wherever the process's folder or the file's position is."""
+    """Return an absolute path or a reader, which a later chdir or seek cannot affect."""
     is_path = name_of(file) and not hasattr(file, "read")
     return pathlib.Path(name_of(file)).absolute() if is_path else reader_for(file)

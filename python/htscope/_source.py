@@ -24,8 +24,8 @@ class Source(_native.Source):
     as its bytes if it was made from those.
 
     A file object is read whole at once. With `lazy=True`, each request reads only the ranges that
-    it needs, counted from the object's position now. The object then has to stay open, and is what
-    is pickled.
+    it needs, counted from the object's position when the source was made. The object then has to
+    stay open, and pickling the source pickles the object.
     """
 
     _path: str
@@ -56,7 +56,7 @@ class Source(_native.Source):
 
 
 class Request(NamedTuple):
-    """A part of an image, for batches in which each image needs its own."""
+    """A file and the part of it to decode, for batches in which each image needs its own part."""
 
     source: File | Source
     region: Region | None = None
@@ -64,9 +64,9 @@ class Request(NamedTuple):
     reduce: int = 0
     """Halves the width and height this many times."""
     layers: int | None = None
-    """At most this many quality layers."""
+    """Decodes at most this many quality layers."""
     frame: int | None = None
-    """A frame of a DICOM file, counted from 0. A file of several frames needs it."""
+    """A frame of a DICOM file, counted from 0. Required if the file has several frames."""
 
 
 Input = File | Source | Request
@@ -75,7 +75,8 @@ Input = File | Source | Request
 def info(file: File | Source) -> dict[str, Any]:
     """Read a file's main header: `width`, `height`, `components`, `frames`, `levels` and more.
 
-    The keys are those of `htscope info --json`, but for a slide's levels, which `Slide` has.
+    The keys are those of `htscope info --json`, except for a slide's levels, which are in
+    `Slide.levels`.
     """
     if isinstance(file, Source):
         return file.info
@@ -94,7 +95,7 @@ def name_of(given: object) -> str:
 
 
 def require_several(sources: object, for_one: str) -> None:
-    """`for_one` is the function to suggest for a single file."""
+    """Raise if `sources` is a single file, and suggest the function `for_one` instead."""
     single = (str, os.PathLike, bytes, bytearray, memoryview, Source, Request)
     if isinstance(sources, single) or hasattr(sources, "read"):
         raise TypeError(f"a batch is a list of files; put this one into a list, or use {for_one}()")

@@ -2,7 +2,8 @@
 
 import sys
 
-# It would name another stream on the thread that drops the pixels.
+# CUDA's per-thread stream. This handle would mean another stream on the thread that drops the
+# pixels.
 _PER_THREAD_STREAM = 2
 
 
@@ -12,7 +13,7 @@ def keeper(handle: int, device: int) -> object | None:
     found: object = None
     if torch and torch.cuda.is_initialized():
         stream = torch.cuda.current_stream(device)
-        # Its own streams, unlike those that it only wraps, have odd numbers and last for ever.
+        # PyTorch's own streams, unlike those that it only wraps, have odd ids and last for ever.
         if stream.cuda_stream == handle and stream.stream_id % 2:
             found = stream
     if cupy and handle != _PER_THREAD_STREAM:

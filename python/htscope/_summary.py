@@ -10,7 +10,7 @@ from ._table import Table
 Summaries = dict[tuple[str, str], dict[str, int]]
 Reports = Sequence[Mapping[str, Any]]
 
-# The times of a row that are neither sums of others nor measured beside them.
+# The stages of a row. Totals, and times that overlap the stages, are left out.
 STAGES = [
     *("parse", "plan", "flatten", "h2d", "classic_tier1", "ht_cleanup", "ht_refine", "dequant"),
     *("idwt", "deinterleave", "mct", "store", "dwt", "quantize", "ht_encode", "packetize"),
@@ -19,7 +19,7 @@ STAGES = [
 JOB_STAGES = ["start", "read", "codec", "convert", "write", "other"]
 # The times that are shown below the stages, without a share of the wall time.
 OTHER_TIMES = {"total_us": "total_us", "queue_us": "queueing before", "cpu_us": "processor time"}
-# What a kind of call has in all, each with its name in the table.
+# The totals that are shown for each kind of call, each with its name in the table.
 TOTALS = {
     "count": "calls",
     "image_count": "images",
@@ -58,7 +58,7 @@ def job_table(jobs: Reports) -> Table:
 
 
 def stage_tables(summaries: Summaries, reports: Reports = ()) -> list[Table]:
-    """One for each kind of call, from the costliest. With the reports, they have percentiles."""
+    """Return a table for each kind of call, costliest first. `reports` adds percentiles."""
     kinds = sorted(summaries, key=lambda kind: -summaries[kind][_wall_key(summaries[kind])])
     return [
         _stage_table(
@@ -91,7 +91,7 @@ def _stage_table(name: str, sums: Mapping[str, int], reports: Reports) -> Table:
 
 
 def slowest_calls(reports: Reports) -> Table:
-    """Of those that have a label."""
+    """Return a table of the slowest calls among those that have a label."""
     labelled = (report for report in reports if report.get("label"))
     slowest = heapq.nlargest(SLOWEST_CALLS, labelled, key=lambda report: report[_wall_key(report)])
     rows = [

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Table(NamedTuple):
-    """The first column names the rows."""
+    """A table of text, whose first column names the rows."""
 
     head: list[str]
     rows: list[list[str]]
@@ -36,5 +36,5 @@ def _markup(text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """A file's name can hold line breaks, a terminal's commands, and bytes that are no text."""
+    """Escape the line breaks, terminal codes and invalid bytes that a file's name can hold."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

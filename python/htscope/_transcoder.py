@@ -16,12 +16,12 @@ class Transcoder(Codec[_native.Transcoder]):
     A codestream stays bare, JP2 becomes JPH, and DICOM stays DICOM. A warning names what is not
     carried over. Part 1 files grow, mostly by 2 to 16%. Every back end writes the same bytes.
 
-    It keeps its threads and memory between calls. Threads that share one take turns. It can be
-    pickled, and inherited over a fork.
+    It keeps its threads and memory between calls. Threads that share a transcoder take turns. It
+    can be pickled, and inherited over a fork.
 
     Options:
-        container, levels, block, tile, precincts, order, tlm, plt: as for `Encoder`. What is not
-            given stays as each file has it.
+        container, levels, block, tile, precincts, order, tlm, plt: as for `Encoder`. A parameter
+            that is not given keeps its value from each input.
         backend, device, threads, max_memory: as for `Decoder`.
     """
 
@@ -36,9 +36,10 @@ class Transcoder(Codec[_native.Transcoder]):
     def transcode_batch(
         self, files: Iterable[File], *, return_exceptions: bool = False
     ) -> list[Any]:
-        """Re-code files together, which is far faster on a GPU, to a list of bytes.
+        """Re-code files as one batch, which is far faster on a GPU.
 
-        The first failure is raised. With `return_exceptions`, each takes its file's place.
+        Returns a list of bytes. The first failure is raised. With `return_exceptions`, the list
+        holds the exception in place of each file that failed.
         """
         require_several(files, "transcode")
         return self._run(list(files), True, return_exceptions)

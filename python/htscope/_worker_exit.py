@@ -9,7 +9,11 @@ _prepared_process = 0
 
 
 def prepare() -> None:
-    """Called before each operation, since a worker forgets what was registered before its start."""
+    """Register the flush, once in each worker process.
+
+    This is called before each operation, since a worker forgets what was registered before it
+    started.
+    """
     global _prepared_process
     if _prepared_process == os.getpid() or multiprocessing.parent_process() is None:
         return

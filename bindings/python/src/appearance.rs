@@ -1,4 +1,4 @@
-//! What a file says beside its samples, for the Pillow plug-in.
+//! A file's colour information and metadata, for the Pillow plug-in.
 
 use htscope::{
     ColourSpace, Depth, Image, Metadata, Picture, PixelFormat, Pixels, Result, SourceBytes,
@@ -20,7 +20,7 @@ pub struct Appearance {
 #[pyo3(from_item_all)]
 pub struct Notes {
     icc_profile: Option<Vec<u8>>,
-    /// Pixels in a metre.
+    /// Pixels per metre.
     resolution: Option<[f64; 2]>,
     exif: Option<Vec<u8>>,
     xmp: Option<Vec<u8>>,
@@ -55,7 +55,7 @@ impl Appearance {
     }
 }
 
-/// [`Notes`], in the form that pixels borrow.
+/// [`Notes`], in the form that `Pixels` can borrow.
 pub struct Carried(Option<Vec<u8>>, Metadata);
 
 impl Carried {

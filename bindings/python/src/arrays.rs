@@ -1,4 +1,4 @@
-//! Decoded images as arrays, and those in host memory as NumPy's, without a copy.
+//! Presents decoded images as arrays. Images in host memory become NumPy arrays without a copy.
 
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -13,14 +13,15 @@ use crate::errors;
 use crate::options::Arrangement;
 use crate::tensor::SampleType;
 
-/// Fresh pages cost a good part of a decode, but memory that no call needs should be freed.
+/// The most memory that is kept for the decoder to reuse. Fresh pages cost a good part of a decode, but
+/// memory that no call needs should be freed.
 const MAX_RETURNED_BYTES: usize = 256 << 20;
 
 /// One contiguous array within an image.
 #[derive(Clone, Copy)]
 pub struct View {
     pub offset: usize,
-    /// The first `rank` count.
+    /// Only the first `rank` entries are used.
     sides: [usize; 4],
     rank: usize,
     pub sample: SampleType,
@@ -31,7 +32,7 @@ impl View {
         &self.sides[..self.rank]
     }
 
-    /// For a stack of images.
+    /// The view of a stack of images.
     pub fn of_shape(shape: &[usize], type_name: &str) -> PyResult<Self> {
         let sample = SampleType::ALL.into_iter().find(|it| it.name() == type_name);
         let (Some(sample), rank @ 3..=4) = (sample, shape.len()) else {
@@ -125,8 +126,8 @@ impl Views {
     }
 }
 
-/// Images that Python has let go of, on their way back to their decoder. It is locked only under
-/// the GIL, so a fork never finds it locked.
+/// Images that Python has released, waiting to be recycled by their decoder. The mutex is locked only
+/// under the GIL, so a fork never finds it locked.
 #[derive(Default)]
 pub struct Returned(Mutex<(Vec<Image>, usize)>);
 
@@ -145,7 +146,8 @@ impl Returned {
 pub struct HostImage {
     /// `None` only while it is dropped.
     image: Option<Image>,
-    /// Taken once, so that no later borrow of the image contends with NumPy's writes.
+    /// The pixels' address. It is taken once, so that no later borrow of the image conflicts with
+    /// NumPy's writes.
     address: usize,
     len: usize,
     home: Weak<Returned>,

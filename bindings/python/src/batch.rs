@@ -1,4 +1,4 @@
-//! What became of a batch of images, on its way to Python.
+//! Converts the results of a batch of images for Python.
 
 use std::sync::Arc;
 
@@ -27,12 +27,12 @@ pub struct Arrays {
 pub trait Decoded: Sized + Send + 'static {
     fn format(&self) -> &PixelFormat;
 
-    /// What it lacks, if it carries that itself.
+    /// The image's loss, if this type of result carries it.
     fn loss(&self) -> Option<&Loss> {
         None
     }
 
-    /// Likewise.
+    /// The image's warnings, if this type of result carries them.
     fn warnings(&self) -> &[Warning] {
         &[]
     }
@@ -89,7 +89,7 @@ impl Decoded for DeviceImage {
     }
 }
 
-/// An image that was meant for the caller's array. If it fits that, its result is `None`.
+/// An image that was meant for the caller's array. If it fits the array, its Python result is `None`.
 pub struct Filled {
     pub format: PixelFormat,
     pub fits: bool,
@@ -114,14 +114,14 @@ pub fn readable(items: &[PyResult<Item>]) -> impl Iterator<Item = (usize, &Item)
 
 pub struct Batch<T> {
     items: Vec<PyResult<Item>>,
-    /// One for each readable item.
+    /// One result for each readable item.
     results: Vec<Result<T>>,
     notes: Vec<Note>,
     report: Option<String>,
 }
 
 impl<T: Decoded> Batch<T> {
-    /// Does all that needs no GIL.
+    /// Does all the preparation that needs no GIL.
     pub fn new(
         items: Vec<PyResult<Item>>,
         results: Vec<Result<T>>,
@@ -154,7 +154,8 @@ impl<T: Decoded> Batch<T> {
     }
 
     pub fn into_python(self, py: Python<'_>, arrays: &Arrays) -> PyResult<Outcome> {
-        // The formats lie in other processors' caches. A loop of its own fetches many at once.
+        // The formats are in other processors' caches. Reading them in a separate loop lets those cache
+        // misses overlap.
         let views = |result: &Result<T>| {
             Views::of(result.as_ref().map_err(Clone::clone)?.format(), arrays.arrangement)
         };
@@ -170,7 +171,7 @@ impl<T: Decoded> Batch<T> {
     }
 }
 
-/// The patches of a slide.
+/// Converts the patches of a slide for Python.
 pub fn of_patches<T: Decoded>(
     py: Python<'_>,
     results: Vec<Result<T>>,

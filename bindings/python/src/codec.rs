@@ -1,4 +1,4 @@
-//! A codec as Python's threads and processes share it.
+//! Shares a codec safely between Python's threads, and across forks.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
@@ -32,7 +32,7 @@ macro_rules! impl_codec {
 
 impl_codec!(htscope::Decoder, htscope::Encoder, htscope::Transcoder);
 
-/// It gives no reports. Its time shows in the job that it is a part of.
+/// A migrator makes no reports. Its time is counted in the job that calls it.
 impl Codec for htscope::Migrator {
     fn prepare(&mut self, _: bool, cancellation: Option<Cancellation>) {
         self.set_cancellation(cancellation);
@@ -41,8 +41,8 @@ impl Codec for htscope::Migrator {
     fn note_queue_time(&mut self, _: Duration) {}
 }
 
-/// A call takes the codec out, and puts it back when it ends. Unlike a wait for a mutex, the wait
-/// for that can be interrupted.
+/// A codec that one call uses at a time. The call takes it out of the slot, and puts it back when it
+/// ends. Unlike waiting for a mutex, waiting for the slot can be interrupted.
 pub struct Shared<T> {
     slot: Mutex<Slot<T>>,
     returned: Condvar,
@@ -66,7 +66,8 @@ impl<T: Codec> Shared<T> {
         Self { slot, returned: Condvar::new(), process: std::process::id() }
     }
 
-    /// Waits for its turn and works, both without the GIL, and only until a signal's handler raises.
+    /// Waits for the codec and runs `work`, both without the GIL. Either ends early if a signal handler
+    /// raises.
     pub fn call<R: Send>(
         &self,
         py: Python<'_>,
@@ -88,7 +89,8 @@ impl<T: Codec> Shared<T> {
         self.lock().codec.as_deref_mut().map(work)
     }
 
-    /// Whether the caller is a signal's handler within a call, whose turn would never come.
+    /// Whether this thread already holds the codec. The caller is then a signal handler within a call,
+    /// and would wait for ever.
     pub fn is_with_this_thread(&self) -> bool {
         let slot = self.lock();
         slot.codec.is_none() && slot.last_taker == Some(thread::current().id())

@@ -25,7 +25,7 @@ use crate::tensor::Tensor;
 use crate::vocabulary::Call;
 use crate::{errors, json};
 
-/// About what a call keeps for each image, or for its error.
+/// About how much memory a call keeps for each image, or for its error.
 const BYTES_PER_ITEM: usize = 2048;
 
 #[pyclass(frozen, module = "htscope._native")]
@@ -101,7 +101,8 @@ impl Decoder {
         }
     }
 
-    /// `out` is NumPy's. With `None`, its type or its strides are not ones that the codec writes.
+    /// `out` is a NumPy array. Returns `None` if the codec cannot write its type or its strides
+    /// directly.
     fn fill_host(
         &self,
         items: &Bound<'_, PyAny>,
@@ -116,7 +117,7 @@ impl Decoder {
         target.map(|target| self.fill(items, &target, profiled, warns_of_unapplied)).transpose()
     }
 
-    /// Each patch is its region and its level.
+    /// Each patch is a pair of a region and a level.
     fn read_slide(
         &self,
         py: Python<'_>,
@@ -134,7 +135,8 @@ impl Decoder {
         }
     }
 
-    /// An array on the decoder's first GPU. It holds `content`, or else anything.
+    /// An array on the decoder's first GPU. It holds `content` if that is given, and is otherwise
+    /// uninitialised.
     fn new_device_array(
         &self,
         py: Python<'_>,
@@ -173,7 +175,8 @@ impl Decoder {
 }
 
 impl Decoder {
-    /// Also gives the codec its memory back and asks it for failed GPUs, unless another call has it.
+    /// Converts a batch from `decode_iter` for Python. Unless another call is using the codec, this
+    /// also recycles released images and checks for failed GPUs.
     pub fn finish_streamed<T: Decoded>(
         &self,
         py: Python<'_>,
@@ -185,7 +188,7 @@ impl Decoder {
             codec.failed_devices()
         });
         let failed = failed.unwrap_or_default();
-        // Their GPU may have failed since these images were read ahead.
+        // These images were decoded ahead of time, and their GPU may have failed since.
         if !failed.is_empty() {
             let devices = Vec::from_iter(failed.iter().map(|&(device, _)| device));
             self.codec.call(py, false, |codec, _| {
@@ -205,7 +208,7 @@ impl Decoder {
     ) -> PyResult<Outcome> {
         let (results, report, warnings) = self.codec.call(py, profiled, |codec, _| {
             let results = read(codec);
-            // Without a patch that was read, the report could be an earlier call's.
+            // If no patch succeeded, the report could be from an earlier call.
             let report = codec.report().filter(|_| profiled && results.iter().any(Result::is_ok));
             let warnings = self.failed_devices.news(codec.failed_devices(), Call::Slide);
             Ok((results, report.map(json), warnings))
@@ -235,7 +238,8 @@ impl Decoder {
                 let buffer = |(number, open)| unsafe { target.host_buffer(number, open) };
                 codec.decode_batch_into(wanted.clone().zip(places.map(buffer)))
             };
-            // An image that does not fit is better told by its shape than by its bytes.
+            // If an image does not fit, report its shape, which is clearer than the codec's count of
+            // bytes.
             let misfit = |request| codec.format_of(request).ok().filter(|it| !target.fits(it));
             let filled = |(result, request): (Result<_>, _)| {
                 let format = result.or_else(|error| misfit(request).ok_or(error))?;

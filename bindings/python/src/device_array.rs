@@ -29,7 +29,8 @@ pub struct Lent {
 }
 
 struct State {
-    /// Dropping it records an event on the consumer's stream, so it comes before `consumer`.
+    /// Dropping the image records an event on the consumer's stream, so this field has to be declared
+    /// before `consumer`.
     image: DeviceImage,
     consumer: Consumer,
 }
@@ -55,8 +56,8 @@ impl Lent {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A copy holds the lock while it waits for the GPU, so this waits without the GIL, and only
-    /// until a signal's handler raises.
+    /// Locks the state. A copy holds the lock while it waits for the GPU, so this waits without the
+    /// GIL, and stops if a signal handler raises.
     fn state_for_python(&self, py: Python<'_>) -> PyResult<MutexGuard<'_, State>> {
         loop {
             match self.state.try_lock() {
@@ -73,12 +74,14 @@ impl Lent {
         address.map_err(errors::raise(Call::Other))
     }
 
-    /// Unlike `address`, this does not make later copies wait for the default stream.
+    /// Fails if the image has no CUDA address. Unlike `address`, this does not make later copies wait
+    /// for the default stream.
     fn check_address(&self, py: Python<'_>) -> PyResult<()> {
         if self.is_on_wgpu { self.address(py).map(drop) } else { Ok(()) }
     }
 
-    /// The copy waits for the consumer's stream, which could take any time.
+    /// Runs a copy so that it can be interrupted. The copy waits for the consumer's stream, which could
+    /// take arbitrarily long.
     fn copy<T: Send + 'static>(
         self: &Arc<Self>,
         py: Python<'_>,
@@ -100,7 +103,8 @@ impl Lent {
         Ok(Memory { kind, device, address, is_copy, owner: Box::new(self) })
     }
 
-    /// The pixels are complete, so the consumer need not wait. Their memory's next user has to.
+    /// Records that a consumer uses the pixels on `stream`. They are complete, so the consumer need not
+    /// wait. But the next user of their memory has to wait for that stream.
     fn lend_to(&self, py: Python<'_>, stream: Option<isize>) -> PyResult<()> {
         let consumer = match stream.map_or(Ok(dlpack::DEFAULT_STREAM), usize::try_from) {
             Ok(0 | dlpack::DEFAULT_STREAM) => Consumer::Stream { handle: 0, _keeper: None },
@@ -136,9 +140,9 @@ impl Lent {
 
 /// Decoded pixels in a GPU's memory, contiguous and complete.
 ///
-/// `torch.from_dlpack` and `cupy.from_dlpack` take them without a copy. Call those on the stream
-/// that will use the pixels: their memory is reused only after that stream is done with it.
-/// Those of the "wgpu" backend offer only `to_host`.
+/// `torch.from_dlpack` and `cupy.from_dlpack` take them without a copy. Call either on the stream that
+/// will use the pixels: their memory is reused only after that stream is done with it. Arrays from the
+/// "wgpu" backend offer only `to_host`.
 #[pyclass(frozen, module = "htscope")]
 pub struct DeviceArray {
     pub lent: Arc<Lent>,

@@ -21,7 +21,7 @@ pub const DEFAULT_STREAM: usize = 1;
 pub const UNNAMED_STREAM: isize = -1;
 
 trait Managed: Sized {
-    /// A consumer that takes the tensor renames the capsule.
+    /// The capsule's name. A consumer that takes the tensor renames the capsule.
     const NAME: &CStr;
 
     /// The older form has no place for `flags`.
@@ -87,7 +87,7 @@ pub struct Memory {
     pub address: u64,
     /// Whether it was made for this consumer alone.
     pub is_copy: bool,
-    /// It keeps the memory, and is dropped when the consumer is done with that.
+    /// Keeps the memory alive, and is dropped when the consumer is done with the tensor.
     pub owner: Box<dyn Send>,
 }
 
@@ -124,7 +124,7 @@ pub fn export<'py>(
 
 /// Another library's array in CUDA memory.
 pub struct Import<'py> {
-    /// It is never marked as taken, so dropping it gives the tensor back.
+    /// The capsule is never marked as taken, so dropping it releases the tensor.
     pub capsule: Bound<'py, PyCapsule>,
     pub device: usize,
     pub address: u64,
@@ -132,11 +132,12 @@ pub struct Import<'py> {
     /// In samples. `None` if the array is contiguous.
     pub strides: Option<Vec<i64>>,
     pub type_name: String,
-    /// A copy counts as that too, since what is written to it would not reach the array.
+    /// Also true if the tensor is a copy, since writes to a copy would not reach the array.
     pub read_only: bool,
 }
 
-/// The array's library makes the default stream wait for the work that it has queued.
+/// Imports an array through DLPack. The array's library makes the default stream wait for the work that
+/// the library has queued.
 pub fn import<'py>(array: &Bound<'py, PyAny>) -> PyResult<Import<'py>> {
     let (py, keywords) = (array.py(), PyDict::new(array.py()));
     keywords.set_item("stream", DEFAULT_STREAM)?;

@@ -41,7 +41,7 @@ impl Encoder {
         self.codec.is_with_this_thread()
     }
 
-    /// Each image is a list of arrays. All get the `notes`.
+    /// Each image is a list of arrays. The `notes` apply to every image.
     fn encode(
         &self,
         py: Python<'_>,

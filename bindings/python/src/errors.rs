@@ -7,7 +7,8 @@ use pyo3::sync::PyOnceLock;
 
 use crate::vocabulary::{AsCalled, Call};
 
-/// Words errors for `call`. The package chooses their class.
+/// Returns a converter from errors to exceptions, worded for `call`. The Python package chooses the
+/// exception's class.
 pub fn raise(call: Call) -> impl Fn(Error) -> PyErr {
     static FROM_NATIVE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     move |error| {
@@ -29,8 +30,8 @@ pub fn refuse<T>(cause: impl Into<String>, remedy: &'static str) -> PyResult<T> 
     Err(raise(Call::Other)(Error::invalid(cause.into(), remedy)))
 }
 
-/// In a batch, an image fails alone. But what a signal's handler raises, such as
-/// `KeyboardInterrupt`, ends the call.
+/// Keeps an ordinary exception as the inner result, so that only one image of a batch fails. An
+/// exception from a signal handler, such as `KeyboardInterrupt`, is the outer error and ends the call.
 pub fn keep_failure<T>(py: Python<'_>, result: PyResult<T>) -> PyResult<PyResult<T>> {
     match result {
         Err(error) if !error.is_instance_of::<PyException>(py) => Err(error),

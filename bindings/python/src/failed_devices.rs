@@ -1,4 +1,4 @@
-//! Warns once of each GPU that a codec has stopped using.
+//! Warns once about each GPU that a codec has stopped using.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -13,7 +13,7 @@ pub struct FailedDevices {
 }
 
 impl FailedDevices {
-    /// A warning for each of these that has had none yet.
+    /// A warning for each failed GPU that has not been reported yet.
     pub fn news(&self, failed: Vec<(usize, Error)>, call: Call) -> Vec<String> {
         let is_new = |&(device, _): &(usize, Error)| {
             self.told.lock().unwrap_or_else(PoisonError::into_inner).insert(device)

@@ -1,4 +1,4 @@
-//! A file's bytes or the way to them, with what the requests that share it have learnt about it.
+//! A file, in memory or read by range, with the index that its requests share.
 
 use std::sync::{Arc, OnceLock};
 
@@ -30,7 +30,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Nobody else may have `view`, as they could release it.
+    /// No other code may hold `view`, as it could release the view.
     pub fn new(view: &Bound<'_, PyMemoryView>) -> Option<Self> {
         let buffer = PyUntypedBuffer::get(view).ok()?;
         (buffer.is_c_contiguous() && buffer.len_bytes() > 0).then(|| Self {
@@ -77,7 +77,7 @@ type Index<B> = OnceLock<htscope::Result<Arc<Source<B>>>>;
 
 enum Access {
     Whole(SharedBytes, Index<SharedBytes>),
-    /// It has to be indexed before any request is made of it.
+    /// Such a file has to be indexed before any request is made of it.
     ByRange(Ranges, Index<ByRange>),
 }
 
@@ -94,7 +94,7 @@ impl File {
         Arc::new(Self { access, presentation: OnceLock::new() })
     }
 
-    /// The same file, with nothing learnt about it yet.
+    /// The same file, with an empty index.
     pub fn afresh(&self) -> Arc<Self> {
         match &self.access {
             Access::Whole(bytes, _) => Self::new(bytes.clone()),
@@ -107,7 +107,7 @@ impl File {
         if let Access::Whole(bytes, _) = &self.access { Some(bytes.as_ref()) } else { None }
     }
 
-    /// The memory that we have read the file into. A map, or an object of Python's, has none.
+    /// The memory that the file was read into. It is 0 for a mapped file or a Python object.
     pub fn read_from_disk(&self) -> u64 {
         match &self.access {
             Access::Whole(bytes, _) => {
@@ -121,7 +121,7 @@ impl File {
         }
     }
 
-    /// From now on its headers are kept, so that later requests need not read them again.
+    /// Indexes the file. Its headers are then kept, so that later requests need not read them again.
     pub fn index(&self) -> htscope::Result<()> {
         fn outcome<T>(result: &htscope::Result<T>) -> htscope::Result<()> {
             result.as_ref().map(drop).map_err(Clone::clone)
@@ -136,7 +136,7 @@ impl File {
         }
     }
 
-    /// For the whole image.
+    /// A request for the whole image.
     pub fn request(&self) -> Request<'_> {
         match &self.access {
             Access::Whole(bytes, index) => made(index).map_or(bytes.into(), |it| (&**it).into()),
@@ -144,7 +144,7 @@ impl File {
         }
     }
 
-    /// Likewise.
+    /// An owned request for the whole image.
     pub fn owned_request(&self) -> OwnedRequest {
         match &self.access {
             Access::Whole(bytes, index) => {
@@ -176,7 +176,8 @@ impl File {
         }
     }
 
-    /// Boxes that cannot be read say nothing; the samples do not depend on them.
+    /// The file's presentation, or the default if its boxes cannot be read. The samples do not depend
+    /// on those boxes.
     pub fn presentation(&self) -> &Presentation {
         self.presentation.get_or_init(|| match &self.access {
             Access::Whole(bytes, _) => Presentation::of(bytes.as_ref()).unwrap_or_default(),
@@ -186,7 +187,7 @@ impl File {
         })
     }
 
-    /// The exception for a failure to open or decode it.
+    /// The exception for a failure to open or decode the file.
     pub fn raise(&self, error: htscope::Error) -> PyErr {
         match &self.access {
             Access::Whole(..) => errors::raise(Call::Decode)(error),

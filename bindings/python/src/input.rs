@@ -1,4 +1,4 @@
-//! From whatever names a file in Python to that file. Inputs that name the same one share it.
+//! Resolves Python's paths, buffers and file objects to files. Inputs that name the same file share it.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -34,7 +34,7 @@ impl Input {
 /// The files that are still in use, by key. It keeps none of them alive.
 struct InUse<K> {
     files: HashMap<K, Weak<File>>,
-    /// The size at which the entries of files that have gone are removed.
+    /// The map size at which the entries of dropped files are next removed.
     next_sweep: usize,
 }
 
@@ -60,7 +60,7 @@ impl<K: Eq + Hash> InUse<K> {
     }
 }
 
-/// Takes Python's objects as inputs. Those in memory are told apart by their address and length.
+/// Converts Python objects to inputs. Objects in memory are identified by their address and length.
 #[derive(Default)]
 pub struct Objects {
     in_place: InUse<(usize, usize)>,
@@ -69,7 +69,7 @@ pub struct Objects {
     by_range: HashMap<usize, Arc<File>>,
     /// Whether the caller's code runs between two inputs, and so may have refilled a buffer.
     may_be_refilled: bool,
-    /// The size of the distinct files that it has taken, since this was last reset.
+    /// The total size of the distinct files that have been taken since this count was last reset.
     pub taken_bytes: u64,
 }
 
@@ -78,8 +78,8 @@ impl Objects {
         Self { may_be_refilled: true, ..Self::default() }
     }
 
-    /// The same, but a file object that can seek is read by range. In a stream it is not, since the
-    /// caller may close it before its turn comes.
+    /// Like [`input`](Self::input), but a seekable file object is read by range. A stream still reads
+    /// it whole, since the caller may close it before it is decoded.
     pub fn input_for_a_part(&mut self, source: &Bound<'_, PyAny>) -> PyResult<Input> {
         let is_file_object =
             || PyResult::Ok(source.hasattr("seekable")? && !source.hasattr("__fspath__")?);
@@ -119,7 +119,7 @@ impl Objects {
         )))
     }
 
-    /// A buffer that could change is copied, up to the size from which a file would be mapped.
+    /// A writable buffer is copied, unless it is as large as a file that would be mapped.
     fn buffer(&mut self, view: &Bound<'_, PyMemoryView>) -> PyResult<Input> {
         let copy = || PyResult::Ok(view.call_method0("tobytes")?.cast_into::<PyBytes>()?);
         let Some(buffer) = Buffer::new(view) else { return self.input(copy()?.as_any()) };
@@ -184,7 +184,7 @@ pub fn only(source: &Bound<'_, PyAny>) -> PyResult<Input> {
     Objects::default().input(source)
 }
 
-/// With a number, Python picks the subclass, such as `FileNotFoundError`.
+/// Converts an I/O error. Given an errno, Python picks the subclass, such as `FileNotFoundError`.
 fn os_error(error: &io::Error, path: PathBuf) -> PyErr {
     let text = error.to_string();
     match error.raw_os_error() {

@@ -21,7 +21,7 @@ pub struct Named {
 
 pub struct Item {
     pub file: Arc<File>,
-    /// The memory that reading the file has taken. Of items that share it, the first counts it.
+    /// The memory that reading the file has taken. If items share a file, only the first counts it.
     pub bytes_read: u64,
     part: Part,
     label: Option<Label>,
@@ -36,7 +36,7 @@ struct Part {
 }
 
 impl Named {
-    /// A tuple is the package's `Request`.
+    /// `given` is a source, or the package's `Request`, which is a tuple.
     pub fn new(given: &Bound<'_, PyAny>, objects: &mut Objects, labels: &Labels) -> PyResult<Self> {
         given.py().check_signals()?;
         let (source, part) = match given.cast::<PyTuple>() {
@@ -75,7 +75,7 @@ impl Named {
         if file.bytes().is_none() {
             file.index().map_err(|error| file.raise(error))?;
         } else if wants_a_part && is_shared {
-            // Without an index, each request meets the fault itself and reports it.
+            // Ignore a failure. Without an index, each request finds the fault itself and reports it.
             file.index().ok();
         }
         let bytes_read = if is_shared { 0 } else { file.read_from_disk() };

@@ -11,7 +11,7 @@ use crate::signals::Signals;
 use crate::vocabulary::Call;
 use crate::{errors, options, resources};
 
-/// A file's name, its output's, its outcome, its size, and its error or its warnings.
+/// A file's name, its output's name, its outcome, its size, and its error or its warnings.
 type Row = (PathBuf, Option<PathBuf>, &'static str, u64, Vec<String>);
 
 #[pyclass(frozen, module = "htscope._native")]

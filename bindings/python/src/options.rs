@@ -15,7 +15,7 @@ const WRITTEN_CONTAINERS: &[ContainerKind] = &[ContainerKind::Codestream, Contai
 pub enum Arrangement {
     Interleaved,
     Planar,
-    /// A list with an array for each.
+    /// A list with an array for each component.
     Components,
 }
 
@@ -23,7 +23,7 @@ pub struct Decoding {
     pub options: DecoderOptions,
     pub arrangement: Arrangement,
     pub max_memory: u64,
-    /// Whether a user should be told what a file says to apply to its samples.
+    /// Whether to warn if a file asks for a conversion, such as a palette, that is not applied.
     pub warns_of_unapplied: bool,
 }
 
@@ -102,7 +102,7 @@ impl<'py> Keyword<'py> {
     }
 }
 
-/// A value of `None` leaves the default.
+/// Folds the given keywords into options. A keyword whose value is `None` keeps its default.
 fn apply<O: Default>(
     given: &Bound<'_, PyDict>,
     mut set: impl FnMut(O, &Keyword) -> PyResult<O>,
@@ -203,7 +203,7 @@ pub fn transcoder(given: &Bound<'_, PyDict>) -> PyResult<TranscodeOptions> {
     })
 }
 
-/// With whether the progressive transfer syntax is wanted.
+/// Returns the options, and whether the progressive transfer syntax is wanted.
 pub fn migrator(given: &Bound<'_, PyDict>) -> PyResult<(EncoderOptions, bool)> {
     let mut is_progressive = false;
     let options = apply(given, |options: EncoderOptions, keyword| match keyword.name {

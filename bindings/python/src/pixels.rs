@@ -5,7 +5,7 @@ use htscope::{DeviceBuffer, Error, Layout, PixelFormat, Pixels, Result, Strided}
 use crate::options::{Arrangement, Reading};
 use crate::tensor::{Axis, Tensor};
 
-/// The most that a picture has, as opposed to a cube of bands.
+/// The most channels that an ordinary picture has, as opposed to a multi-band cube.
 const PICTURE_CHANNELS: usize = 4;
 /// The standard allows no more.
 const MAX_CHANNELS: usize = 16384;
@@ -13,7 +13,7 @@ const MAX_CHANNELS: usize = 16384;
 /// The arrays of one image: a single one, or one for each component.
 pub struct Described {
     tensors: Vec<Tensor>,
-    /// One for each tensor, if they are on a GPU.
+    /// One buffer for each tensor, if the tensors are on a GPU.
     on_device: Vec<DeviceBuffer>,
     planes: Vec<Plane>,
     format: PixelFormat,
@@ -48,7 +48,8 @@ impl Described {
     pub fn pixels(&self) -> Result<Pixels<'_>> {
         let mut format = self.format.clone();
         let pixels = match (&self.tensors[..], self.tensors[0].kept_host_bytes()) {
-            // As strided planes, an interleaved array would go to the GPU once for each channel.
+            // Pass a contiguous array whole. As strided planes, an interleaved array would be uploaded
+            // once for each channel.
             ([only], Some(bytes)) if Axis::are_contiguous(&only.axes) => {
                 if self.planes.get(1).is_some_and(|second| second.first == 1) {
                     format.layout = Layout::Interleaved;

@@ -39,7 +39,8 @@ impl Labels {
     }
 }
 
-/// Reads an image's file for a call of this `path`. Without a label, nothing is profiled.
+/// Runs `read`, and profiles it as the read stage of a call named `path`. Without a label, nothing is
+/// profiled.
 pub fn reading<T>(
     path: &str,
     label: Option<&Label>,
@@ -63,7 +64,7 @@ impl Job {
         Self(JobProfile::start(wanted))
     }
 
-    /// The job in one of whose stages this thread is.
+    /// The job whose stage this thread is currently in.
     #[staticmethod]
     fn current() -> Self {
         Self(JobProfile::current())

@@ -12,7 +12,7 @@ use crate::errors;
 use crate::signals::Signals;
 use crate::vocabulary::Call;
 
-/// Any thread can read these, and takes the GIL for it. Clones share the file.
+/// A file object that any thread can read, taking the GIL to do so. Clones share the file.
 #[derive(Clone)]
 pub struct Ranges(Arc<Shared>);
 
@@ -21,7 +21,7 @@ struct Shared {
     reader: Py<PyAny>,
     length: u64,
     bytes_per_round_trip: u64,
-    /// What the last read has raised. It is locked only under the GIL.
+    /// The exception that the last read raised. The mutex is locked only under the GIL.
     failure: Mutex<Option<PyErr>>,
 }
 
@@ -41,7 +41,7 @@ impl Ranges {
         (!reader.is_none()).then(|| Self::new(&reader)).transpose()
     }
 
-    /// A failed read comes as the exception that the file object has raised for it.
+    /// The exception for `error`. For a failed read, it is the one that the file object raised.
     pub fn raise(&self, error: Error) -> PyErr {
         let own = Python::attach(|py| self.failure(py).take_if(|_| error.kind() == ErrorKind::Io));
         own.unwrap_or_else(|| errors::raise(Call::Decode)(error))
@@ -75,7 +75,7 @@ impl Ranges {
     }
 }
 
-/// The library tries again after the first two kinds.
+/// Converts an exception. Timeouts and connection errors get kinds that the library retries.
 fn as_io_error(py: Python<'_>, raised: &PyErr) -> io::Error {
     let kind = match () {
         () if raised.is_instance_of::<PyTimeoutError>(py) => io::ErrorKind::TimedOut,
@@ -115,7 +115,7 @@ impl ReadRanges for Ranges {
         self.0.bytes_per_round_trip
     }
 
-    /// The reader compares by itself, since it outlasts a fork and a pickle.
+    /// The Python reader checks for changes itself, since its state survives a fork and pickling.
     fn content_version(&self) -> io::Result<u64> {
         self.call(|reader| reader.call_method0("check_unchanged").map(|_| 0))
     }

@@ -12,9 +12,10 @@ use crate::input::Paths;
 use crate::item::{Item, Named};
 use crate::resources;
 
-/// The batches that are decoded at once. With more, finished ones would wait longer for a slow disk.
+/// The number of batches that are decoded at once. With more, finished batches would wait longer for a
+/// slow disk.
 const DEPTH: usize = 3;
-/// The batches that the consumer has not taken hold at most this many times the bytes of a full one.
+/// Batches that the consumer has not taken may hold at most this many times the bytes of a full batch.
 const FULL_BATCHES_AHEAD: u64 = 4;
 
 /// Images that are decoded together, as far as they fit one batch.
@@ -27,18 +28,18 @@ pub struct Group {
 pub type Finished =
     Box<dyn FnOnce(Python<'_>, &crate::decoder::Decoder) -> PyResult<Outcome> + Send>;
 
-/// The consumer's ends of the channels. Without them, the thread ends.
+/// The consumer's ends of the channels. When they are dropped, the thread ends.
 pub struct Link {
     pub groups: Sender<Group>,
     /// Says that the oldest batch has been taken, which makes room for another.
     pub taken: Sender<()>,
-    /// It disconnects when the thread has let go of everything else.
+    /// This channel disconnects once the thread has released everything else.
     pub finished: Receiver<Finished>,
     pub stop: Cancellation,
 }
 
 pub struct Reader<T> {
-    /// Whether a stream is profiled is fixed, so there is one without and one with.
+    /// An unprofiled and a profiled stream, since a stream's profiling cannot be changed later.
     streams: [DecodeStream<T>; 2],
     /// The batches in the streams, from the oldest, each with whether it is profiled.
     submitted: VecDeque<(Vec<PyResult<Item>>, bool)>,
@@ -97,7 +98,8 @@ impl<T: Decoded> Reader<T> {
         }
     }
 
-    /// While there is nothing to read, it delivers what has been submitted.
+    /// Waits for the next group. While there is none, this delivers the batches that have been
+    /// submitted.
     fn next_group(&mut self) -> Result<Group, Closed> {
         while !self.submitted.is_empty() {
             match self.groups.try_recv() {
@@ -159,7 +161,8 @@ impl<T: Decoded> Reader<T> {
     }
 }
 
-/// Finds out how much memory an image will take. The stream's own decoder may be busy with a call.
+/// A separate decoder that finds out how much memory an image will take. The stream's own decoder may
+/// be busy with a call.
 struct Sizer(Decoder);
 
 impl Sizer {

@@ -1,4 +1,4 @@
-//! Memory and threads that the system can refuse, which is a `MemoryError`.
+//! Requests for memory and threads that raise `MemoryError` if the system refuses them.
 
 use std::thread::{Builder, JoinHandle};
 
@@ -11,13 +11,13 @@ use crate::vocabulary::Call;
 
 const STACK_BYTES: usize = 2 << 20;
 
-/// Fails unless `bytes` can be allocated, and the small things of a call beside them. Python may
+/// Fails unless `bytes` can be allocated, with room left for a call's small allocations. Python may
 /// have used up its memory, and an ordinary allocation of ours would then end the process.
 pub fn check_room(bytes: usize) -> PyResult<()> {
     htscope::check_memory_available(bytes as u64).map_err(errors::raise(Call::Other))
 }
 
-/// `PyBytes::new` panics when there is no memory.
+/// Like `PyBytes::new`, but raises instead of panicking when there is no memory.
 pub fn copy_to_python<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
     // SAFETY: Python copies so many bytes, and gives a new `bytes` object or sets an exception.
     unsafe {

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use crate::resources;
 
-/// A check waits for the GIL, which takes 5 ms beside a busy thread, so checks are kept rare.
+/// A check waits for the GIL, which takes 5 ms if another thread is busy, so checks are kept rare.
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The signals of one call. Only the thread that made the call checks them.
@@ -43,8 +43,8 @@ impl Signals {
         }
     }
 
-    /// For work that cannot be cancelled. It runs on a thread of its own, and if a handler raises
-    /// meanwhile, it is left to end unobserved.
+    /// Like [`watch`](Self::watch), for work that cannot be cancelled. The work runs on its own thread.
+    /// If a handler raises meanwhile, the thread is left to finish and its result is dropped.
     pub fn watch_on_thread<R: Send + 'static>(
         py: Python<'_>,
         work: impl FnOnce() -> R + Send + 'static,
@@ -62,7 +62,7 @@ impl Signals {
         })
     }
 
-    /// Runs the handlers if a check is due. It fails from the moment that one of them has raised.
+    /// Runs the handlers if a check is due. Once a handler has raised, every check fails.
     pub fn check(&self) -> PyResult<()> {
         if let Some(raised) = self.0.raised.get() {
             return Err(Python::attach(|py| raised.clone_ref(py)));
@@ -77,12 +77,13 @@ impl Signals {
         checked.unwrap_or(Ok(()))
     }
 
-    /// Those of the call that this thread is in.
+    /// The signals of the call that this thread is in.
     pub fn of_this_thread() -> Option<Self> {
         OF_THIS_THREAD.with_borrow(Clone::clone)
     }
 
-    /// For what a handler has raised within Python code that the call has run.
+    /// Ends the call with an exception that a signal handler raised inside Python code which the call
+    /// ran.
     pub fn end_with(&self, raised: PyErr) {
         self.0.raised.get_or_init(|| raised);
     }

@@ -1,4 +1,4 @@
-//! Reads the headers of a series' files, for which pydicom takes many times as long as decoding does.
+//! Reads the headers of a series' files. pydicom takes many times as long for that as decoding takes.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-/// Most headers end within the first of these lengths, and all but enhanced ones within the last.
+/// The lengths to try reading. Most headers end within the first, and all but enhanced ones within the
+/// second.
 const HEADER_LENGTHS: [usize; 2] = [8 << 10, 128 << 10];
-/// Ctrl-C is looked for after so many files.
+/// The number of files to read between checks for Ctrl-C.
 const FILES_AT_ONCE: usize = 64;
 
 type Numbers = Vec<Option<Vec<f64>>>;
 type SliceHeader = (Py<PyBytes>, Numbers);
 
-/// For each file, bytes that are equal where the `shared` elements are, and the numbers of each of
-/// the `numeric` ones. `None` for a file that has any of `unusual`, or that is not plainly readable.
+/// Returns two things for each file: a byte string that is equal between files whose `shared` elements
+/// are equal, and the numbers in each of the `numeric` elements. A file gives `None` if it has any of
+/// the `unusual` elements, or cannot be read in this simple way.
 #[pyfunction]
 pub fn slice_headers(
     py: Python<'_>,
@@ -68,7 +70,7 @@ fn with_values<T>(
     None
 }
 
-/// Each value comes after its length, which is 0 for one that is absent.
+/// Concatenates the values. Each is prefixed with its length plus 1, or with 0 if it is absent.
 fn joined(values: &[Option<&[u8]>]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for value in values {
@@ -78,7 +80,7 @@ fn joined(values: &[Option<&[u8]>]) -> Vec<u8> {
     bytes
 }
 
-/// Those of a decimal or integer string, if all are finite.
+/// The numbers in a decimal or integer string, or `None` unless all are finite.
 fn numbers(value: &[u8]) -> Option<Vec<f64>> {
     let words = std::str::from_utf8(value).ok()?.split('\\');
     words

@@ -33,7 +33,7 @@ impl Slide {
         Signals::watch(py, |_| open().map(Self).map_err(errors::raise(Call::Slide)))
     }
 
-    /// As JSON.
+    /// The levels, as JSON.
     fn levels(&self) -> String {
         json(&self.0.levels())
     }

@@ -14,16 +14,16 @@ use crate::signals::Signals;
 
 #[pyclass(frozen, subclass, module = "htscope._native")]
 pub struct Source {
-    /// With the process that its index belongs to. It is locked only under the GIL, so a fork never
-    /// finds it locked.
+    /// The file, and the id of the process that its index belongs to. The mutex is locked only under
+    /// the GIL, so a fork never finds it locked.
     file: Mutex<(Arc<File>, u32)>,
-    /// As it was given.
+    /// The path, as the caller gave it.
     pub path: Option<PathBuf>,
 }
 
 #[pymethods]
 impl Source {
-    /// With a `reader` of the package's, the file is read by range through that.
+    /// If `reader` is one of the package's `_ranges.Reader`s, the file is read by range through it.
     #[new]
     fn new(source: &Bound<'_, PyAny>, reader: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         let (path, input) = match reader {
@@ -40,7 +40,7 @@ impl Source {
         Ok(Self { file: Mutex::new((file, std::process::id())), path })
     }
 
-    /// `None` if it is read by range.
+    /// The file's bytes, or `None` if it is read by range.
     fn _bytes<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
         self.file(py).bytes().map(|bytes| crate::resources::copy_to_python(py, bytes)).transpose()
     }
@@ -57,14 +57,16 @@ impl Source {
 }
 
 impl Source {
-    /// The child of a fork starts a new index, as a thread that it lacks may have locked the old.
+    /// The child of a fork starts a new index, because one of the parent's threads may have held the
+    /// old index's lock.
     pub fn file(&self, _: Python<'_>) -> Arc<File> {
         let (file, process) = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
         if *process != std::process::id() {
             (*file, *process) = (file.afresh(), std::process::id());
-            // A read by range would let go of the GIL, so that is left to the first request.
+            // Indexing by range would release the GIL, so that is left to the first request.
             if file.bytes().is_some() {
-                // Without an index, each request meets the fault itself and reports it.
+                // Ignore a failure. Without an index, each request finds the fault itself and reports
+                // it.
                 file.index().ok();
             }
         }

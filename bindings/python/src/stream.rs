@@ -19,7 +19,8 @@ use crate::signals::{CHECK_INTERVAL, Signals};
 
 /// The consumer works on one group while the others are read and decoded.
 const GROUPS_IN_WINDOW: usize = 4;
-/// A thread that is stuck in a read for longer is left to end by itself.
+/// How long closing waits for the reader thread. A thread that is stuck in a read for longer is left to
+/// end by itself.
 const CLOSING_LIMIT: Duration = Duration::from_millis(500);
 
 #[pyclass(module = "htscope._native")]
@@ -31,7 +32,7 @@ pub struct Stream {
     objects: Objects,
     /// The inputs that have not been sent to the reader yet.
     group: Vec<Named>,
-    /// For each input whose image has not been received, the bytes that it brought along.
+    /// For each input whose image has not been received, the bytes of input that it holds in memory.
     window: VecDeque<u64>,
     window_bytes: u64,
     read_ahead: usize,
@@ -43,7 +44,8 @@ pub struct Stream {
 
 #[pymethods]
 impl Stream {
-    /// A group starts only if all of it fits, or else one small batch would make all later ones small.
+    /// Whether another input can be added. A group starts only if all of it fits the window. Otherwise
+    /// one small batch would make all later ones small.
     fn has_room(&self) -> bool {
         let wanted = self.group_len() - self.group.len();
         self.window.len() + wanted <= self.read_ahead
@@ -81,7 +83,7 @@ impl Stream {
         Ok(outcome)
     }
 
-    /// Cancels the work, and waits until it has let go of the inputs.
+    /// Cancels the work, and waits until the reader thread has released the inputs.
     fn close(&mut self, py: Python<'_>) {
         let Some(Link { groups, taken, finished, .. }) = self.cancel() else { return };
         drop((groups, taken));
@@ -128,7 +130,8 @@ impl Stream {
         self.link.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().ok_or_else(ended)
     }
 
-    /// The child of a fork lacks the reader, which may have been in the middle of using a channel.
+    /// Cancels the work, and returns the link. The child of a fork leaks the link instead, because the
+    /// parent's reader thread may have been in the middle of using a channel.
     fn cancel(&mut self) -> Option<Link> {
         let link = self.link.get_mut().unwrap_or_else(PoisonError::into_inner).take()?;
         if self.process != std::process::id() {

@@ -10,9 +10,9 @@ use crate::tensor::{Axis, Tensor};
 pub struct Target {
     tensor: Tensor,
     arrangement: Arrangement,
-    /// In bytes, if there are gaps within an image.
+    /// The pitches in bytes, if there are gaps within an image.
     pitches: Option<Pitches>,
-    /// From an image's first sample to the end of its last.
+    /// The bytes from an image's first sample to the end of its last.
     image_bytes: usize,
 }
 
@@ -54,7 +54,8 @@ impl Target {
         self.tensor.device.is_some()
     }
 
-    /// An image of another shape could be written into the gaps, which are not ours.
+    /// Whether an image's rows or planes have gaps between them. An image of another shape could
+    /// overwrite the gaps, which belong to the caller.
     pub fn has_gaps(&self) -> bool {
         self.pitches.is_some()
     }
@@ -66,13 +67,14 @@ impl Target {
         })
     }
 
-    /// Unless `is_open`, the buffer is empty, so that the codec refuses its image.
+    /// The buffer for image `number`. Unless `is_open`, it is empty, so that the codec refuses the
+    /// image.
     pub fn device_buffer(&self, number: usize, is_open: bool) -> DeviceBuffer {
         let (offset, len) = self.place(number, is_open);
         with_pitches!(self.tensor.device_buffer(offset, len), self.pitches)
     }
 
-    /// As `device_buffer`.
+    /// Like `device_buffer`, for an array in host memory.
     ///
     /// # Safety
     /// The array is in host memory, and no other buffer of this `number` is alive.

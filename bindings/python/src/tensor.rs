@@ -74,7 +74,7 @@ pub struct Axis {
 impl Axis {
     pub const ONE: Self = Self { len: 1, stride: 1 };
 
-    /// The samples from the first of an array with these axes to the end of its last.
+    /// The number of samples from the first to the last of an array with these axes, including gaps.
     pub fn span(axes: &[Self]) -> usize {
         1 + axes.iter().map(|axis| (axis.len - 1) * axis.stride).sum::<usize>()
     }
@@ -84,14 +84,14 @@ impl Axis {
         (0..).zip(axes).all(|(index, axis)| axis.len == 1 || axis.stride == inner(index))
     }
 
-    /// The step between elements that take `span` samples each, unless they overlap.
+    /// The step between elements of `span` samples each, or `None` if they would overlap.
     pub fn step_over(self, span: usize) -> Option<usize> {
         if self.len == 1 { Some(span) } else { (self.stride >= span).then_some(self.stride) }
     }
 }
 
-/// An array's host memory. A GPU reads pinned memory where it lies, and may still be doing so when
-/// a call is interrupted.
+/// An array's host memory, with a handle that keeps it alive. A GPU reads pinned memory in place, and
+/// may still be doing so when a call is interrupted.
 pub struct KeptBytes {
     address: usize,
     len: usize,
@@ -106,7 +106,8 @@ impl AsRef<[u8]> for KeptBytes {
     }
 }
 
-/// An array that is not empty. Its memory stays until this and its device buffers are dropped.
+/// An array that is not empty. Its memory stays valid until the tensor and its device buffers are
+/// dropped.
 pub struct Tensor {
     /// `None` for host memory.
     pub device: Option<usize>,
@@ -125,7 +126,7 @@ impl Tensor {
         }
     }
 
-    /// `array` is NumPy's.
+    /// `array` is a NumPy array.
     pub fn on_host(array: &Bound<'_, PyAny>) -> PyResult<Self> {
         let sample = SampleType::named(array.getattr("dtype")?.str()?.to_str()?)?;
         let shape: Vec<i64> = array.getattr("shape")?.extract()?;
@@ -210,7 +211,7 @@ fn check_shape(shape: &[i64]) -> PyResult<()> {
 fn axes(shape: &[i64], strides: Option<&[i64]>) -> PyResult<Vec<Axis>> {
     let axis = |index: usize| {
         let stride = strides.map_or_else(|| shape[index + 1..].iter().product(), |it| it[index]);
-        // Libraries give any stride to an axis that has no second element.
+        // Libraries may give an axis of length 1 any stride at all.
         match usize::try_from(if shape[index] == 1 { 1 } else { stride }) {
             Ok(stride) => Ok(Axis { len: shape[index] as usize, stride }),
             Err(_) => errors::refuse("the array has a negative stride", "give a contiguous copy"),

@@ -3,7 +3,7 @@
 use htscope::{Setting, SettingValue, Vocabulary};
 use pyo3::prelude::*;
 
-/// The functions that take the same keywords.
+/// A family of Python functions that take the same keywords.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Call {
     Decode,
@@ -11,7 +11,7 @@ pub enum Call {
     Transcode,
     Slide,
     Migrate,
-    /// It takes none of the settings, but perhaps a device.
+    /// A function that takes none of the settings, except perhaps a device.
     Other,
 }
 
@@ -34,7 +34,8 @@ impl Call {
     }
 }
 
-/// The same, less what the package's function that is built on the call does not take.
+/// The vocabulary of a [`Call`], without the keywords that the Python function which the user called
+/// does not take.
 pub struct AsCalled<'py>(pub Python<'py>, pub Call);
 
 impl Vocabulary for AsCalled<'_> {

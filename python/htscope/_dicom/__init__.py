@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 
 class Geometry(NamedTuple):
-    """Where a volume lies. What the headers do not say, or do not agree on, is None."""
+    """Where a volume lies in the patient. A value that the headers lack or disagree on is None."""
 
     spacing: tuple[float | None, float | None, float | None]
     """The millimetres between slices, between rows and between columns."""
     affine: NDArray[np.float64] | None
-    """Takes (slice, row, column, 1) to the patient's (left, posterior, superior, 1), in mm."""
+    """Maps (slice, row, column, 1) to the patient's (left, posterior, superior, 1), in mm."""
     order: list[tuple[Any, int]]
-    """For each slice, its path or dataset, and its frame in that."""
+    """For each slice, its path or dataset, and its frame number there."""
 
 
 def require_pydicom() -> None:
@@ -41,7 +41,7 @@ def register_pydicom(*, default: bool = False, **options: Unpack[RunOptions]) ->
 
     With `default=True` pydicom tries it first, so `Dataset.pixel_array` and libraries such as
     highdicom use it. Otherwise it comes last, and `decoding_plugin="htscope"` asks for it. The
-    options are `Decoder`'s. A later call replaces what an earlier one said.
+    options are as for `Decoder`. A later call replaces the settings of an earlier one.
     """
     require_pydicom()
     require_run_options(options)
@@ -55,7 +55,7 @@ def encode_dataset(dataset: "Dataset", **options: Unpack[MigrateOptions]) -> "Da
 
     Uncompressed pixels are encoded without loss, and JPEG 2000 is transcoded. The result is decoded
     and compared with the source. `progressive=True` asks for the transfer syntax .202, and the
-    other options are `Decoder`'s.
+    other options are as for `Decoder`.
     """
     require_pydicom()
     from .encoding import recode
@@ -109,9 +109,10 @@ def read_series(
     """Decode a DICOM series as one batch, into an array of (slices, rows, columns[, samples]).
 
     `instances` is a folder, one file, or a list of files or pydicom datasets. Each slice is what
-    pydicom's `pixel_array` gives. Slices go by their position along their normal, or else by their
-    Instance Number. The frames of an enhanced file go by position too if each has its own, and
-    otherwise stay in their order. Objects without pixels are left out, with a warning.
+    pydicom's `pixel_array` gives. Slices are sorted by their position along their normal, or else
+    by Instance Number. The frames of an enhanced file are sorted by position too if each has a
+    distinct one, and otherwise stay in their order. Objects without pixels are left out, with a
+    warning.
 
     Arguments:
         sort: with False, files and frames stay as given, and may be of several series.
@@ -147,6 +148,6 @@ def read_series(
 
 
 def _import_series_modules() -> None:
-    """The first time, this takes longer than reading a small series."""
+    """Import what `read_series` needs, which at first takes longer than reading a small series."""
     require_pydicom()
     from . import geometry, series, volume  # noqa: F401

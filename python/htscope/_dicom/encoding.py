@@ -1,4 +1,4 @@
-"""A dataset as a new one whose pixels are HTJ2K."""
+"""Re-codes a dataset as a new one whose pixels are HTJ2K."""
 
 import copy
 import io
@@ -28,7 +28,7 @@ def recode(dataset: Dataset, options: MigrateOptions, job: Job) -> Dataset:
 
 
 def _as_file(dataset: Dataset) -> bytes:
-    """A dataset that was made in memory can lack what a file needs, and must not be changed."""
+    """Write the dataset as a file. Any missing meta information is added to a copy of it."""
     whole, meta = copy.deepcopy(dataset), FileMetaDataset()
     meta.update(getattr(whole, "file_meta", None) or {})
     meta.setdefault("TransferSyntaxUID", ExplicitVRLittleEndian)

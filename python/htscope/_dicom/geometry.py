@@ -14,7 +14,7 @@ from .headers import Instance, damaged_header
 from .positions import Plane, frame_value, stack_of
 from .volume import Slice
 
-# A slice may lie this share of a step from where the affine puts it.
+# A slice may lie up to this fraction of a step away from where the affine puts it.
 EVENNESS = 0.05
 
 
@@ -76,7 +76,7 @@ def geometry_of(instances: list[Instance], slices: Sequence[Slice], reduce: int)
 
 
 def _step(corners: NDArray[Any], for_one_slice: NDArray[Any]) -> NDArray[Any] | None:
-    """Return the move from each slice to the next. With a tilted gantry it is not their normal."""
+    """Return the vector from one slice to the next. With a tilted gantry it is not their normal."""
     if len(corners) == 1:
         return for_one_slice
     step: NDArray[Any] = (corners[-1] - corners[0]) / (len(corners) - 1)

@@ -28,9 +28,9 @@ FORMAT = [
     "PixelRepresentation",
     "PhotometricInterpretation",
 ]
-# pydicom reads these once for all the files in which they have the same bytes.
+# pydicom parses these elements once for all files in which they have the same bytes.
 SHARED = [*FORMAT, "SeriesInstanceUID", "NumberOfFrames"]
-# Each with the count of its numbers.
+# The numeric elements, each with how many numbers it has.
 NUMERIC = {
     "ImageOrientationPatient": 6,
     "ImagePositionPatient": 3,
@@ -47,7 +47,7 @@ class Instance(NamedTuple):
     name: str
     header: Header
     path: str | None
-    """Absolute. A dataset has none."""
+    """The absolute path, or None for a dataset."""
     is_coded: bool
     """Whether its pixels are JPEG 2000. Otherwise they are uncompressed."""
     number: int
@@ -119,7 +119,7 @@ def _read_all(
 
 
 def _with_numbers(shared: dict[str, Any], numbers: list[list[float] | None]) -> Header | None:
-    """Return None if an element has too few numbers or too many."""
+    """Add a file's own numbers to the shared header, or return None if a count is wrong."""
     header = shared.copy()
     for (keyword, count), own in zip(NUMERIC.items(), numbers, strict=True):
         if own is not None:
@@ -130,14 +130,14 @@ def _with_numbers(shared: dict[str, Any], numbers: list[list[float] | None]) -> 
 
 
 def _header_of(path: str, name: str, wanted: list[str]) -> Dataset | None:
-    """Return None for an object without pixels, such as a report."""
+    """Read a file's header. Return None for an object without pixels, such as a report."""
     with Path(path).open("rb") as file:
         try:
             header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=[*wanted])
             # Values are converted when they are first used, and damage gives errors of any class.
             list(header.file_meta), list(header)
             int(header.get("NumberOfFrames") or 1), float(header.get("InstanceNumber") or 0)
-            # A file that ends before the instance's UID may have only a part of its class's.
+            # A file that ends before SOP Instance UID may have only part of its SOP Class UID.
             is_cut = "SOPInstanceUID" not in header
             is_image = bool(file.read(1)) or is_cut or _is_of_image_class(header)
         except MemoryError:
@@ -148,7 +148,7 @@ def _header_of(path: str, name: str, wanted: list[str]) -> Dataset | None:
 
 
 def _is_of_image_class(header: Dataset) -> bool:
-    """An image that lacks its pixels is damaged, and must not be passed over."""
+    """Whether the object should have pixels. If it lacks them it is damaged, and not skipped."""
     meta = getattr(header, "file_meta", {})
     sop_class = header.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID")
     if not isinstance(sop_class, UID):
@@ -157,7 +157,7 @@ def _is_of_image_class(header: Dataset) -> bool:
 
 
 def _is_coded(header: Header, name: str) -> bool:
-    """Only the headers of JPEG 2000 files are kept as dicts."""
+    """Whether the pixels are JPEG 2000. Only such files have their headers kept as dicts."""
     syntax = getattr(header, "file_meta", {}).get("TransferSyntaxUID")
     if isinstance(header, dict) or syntax in SYNTAXES:
         return True

@@ -11,7 +11,8 @@ from .samples import check_fits, ict_as_rgb, interleave
 SYNTAXES = [uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K]
 DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("htscope",))
 
-# A runner's option. The first frame replaces the header's word, which the later ones need too.
+# The runner option that saves the header's Photometric Interpretation. Decoding the first frame
+# overwrites the original, which the later frames still need.
 STATED_COLOURS = "htscope_stated_colours"
 
 _options: RunOptions = {}

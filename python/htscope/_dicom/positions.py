@@ -12,12 +12,12 @@ TOLERANCE = 1e-3
 PER_FRAME_GROUPS = "PerFrameFunctionalGroupsSequence"
 FUNCTIONAL_GROUPS = ["SharedFunctionalGroupsSequence", PER_FRAME_GROUPS]
 
-# Either gives an element's value by its keyword.
+# Both types give an element's value by its keyword.
 Header = Dataset | dict[str, Any]
 
 
 class Plane(NamedTuple):
-    """Either is as the header has it, so it may be absent or malformed."""
+    """A slice's orientation and position as the header has them: perhaps None or malformed."""
 
     axes: Any
     corner: Any
@@ -25,9 +25,9 @@ class Plane(NamedTuple):
 
 class Stack(NamedTuple):
     distances: list[float]
-    """Along the normal of the first plane."""
+    """Each plane's distance along the normal of the first plane."""
     first_oblique: int | None
-    """The first plane that is not parallel to that one."""
+    """The index of the first plane that is not parallel to plane 0."""
 
 
 def plane_of_image(header: Header) -> Plane:
@@ -43,7 +43,7 @@ def frame_value(header: Header, frame: int, macro: str, keyword: str) -> Any:
 
 
 def planes_of_frames(header: Header) -> list[Plane]:
-    """Return one for each frame of an enhanced file, and none for any other file."""
+    """Return a plane for each frame of an enhanced file, and an empty list for any other file."""
     count = int(header.get("NumberOfFrames") or 1)
     if len(header.get(PER_FRAME_GROUPS) or []) != count:
         return []
@@ -57,7 +57,7 @@ def planes_of_frames(header: Header) -> list[Plane]:
 
 
 def stack_of(planes: Sequence[Plane]) -> Stack | None:
-    """Return None unless all the planes are fully stated."""
+    """Return the planes as a stack, or None unless all of them are fully stated."""
     try:
         axes = np.array([each.axes for each in planes], float)
         corners = np.array([each.corner for each in planes], float)
@@ -71,7 +71,7 @@ def stack_of(planes: Sequence[Plane]) -> Stack | None:
 
 
 def distinct_distances(planes: Sequence[Plane]) -> list[float] | None:
-    """Return None unless the planes are parallel, and no two are in one place."""
+    """Return the planes' distances, or None unless they are parallel and no two coincide."""
     stack = stack_of(planes)
     if stack is None or stack.first_oblique is not None:
         return None

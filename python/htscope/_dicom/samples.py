@@ -34,7 +34,7 @@ def interleave(components: list[NDArray[Any]], rows: int, columns: int, count: i
 
 
 def check_fits(frame: NDArray[Any], bits_allocated: int) -> None:
-    """Samples are cut to the header's size, which must lose nothing."""
+    """Raise unless the samples can be narrowed to the header's Bits Allocated without loss."""
     if frame.dtype.kind == "f":
         raise InputError("DICOM has no place for coded floats; use htscope.decode()")
     if 8 * frame.itemsize > max(bits_allocated, 8):

@@ -26,7 +26,7 @@ from .volume import Slice, SliceFormat, Uncompressed
 if TYPE_CHECKING:
     from . import Instances
 
-# A step between slices that is this many times the smallest.
+# A step between slices that is over this many times the smallest suggests a missing slice.
 GAP = 1.5
 REMEDY = "list the files that belong together, or give sort=False to stack them as they come"
 
@@ -75,7 +75,10 @@ def _format_of(instance: Instance) -> SliceFormat:
 
 
 def _decoded_format_of(instance: Instance) -> SliceFormat:
-    """Coding changes the word for a slice's colours, which all come out as RGB."""
+    """Return the format after decoding, in which all three-sample slices count as RGB.
+
+    Compression changes the Photometric Interpretation, but the decoded colours are the same.
+    """
     stored = _format_of(instance)
     return stored._replace(photometric="RGB") if stored.samples == 3 else stored
 
@@ -91,7 +94,7 @@ def _require_same(
 
 
 def _sorted(instances: list[Instance]) -> list[Slice]:
-    """Enhanced files can share one stack of frames, and then their own order says nothing."""
+    """Sort the slices. Frame positions come first, as enhanced files can share one stack."""
     if (stack := _frames_by_position(instances)) is not None:
         return stack
     if len(instances) == 1:
@@ -101,7 +104,7 @@ def _sorted(instances: list[Instance]) -> list[Slice]:
 
 
 def _frames_by_position(instances: list[Instance]) -> list[Slice] | None:
-    """Return None unless each frame has a position of its own."""
+    """Return all frames sorted by position, or None unless each has a distinct position."""
     if PER_FRAME_GROUPS not in instances[0].header:
         return None
     planes: list[Plane] = []

@@ -83,7 +83,7 @@ def decode_volume(
 def decode_to_device(
     slices: Sequence[Slice], header: SliceFormat, options: RunOptions, reduce: int
 ) -> DeviceArray:
-    """Slices that need nothing but decoding never come to the host."""
+    """Decode a volume on the GPU. If no slice needs converting, the pixels never visit the host."""
     if all(isinstance(each.request, Request) for each in slices):
         ready, shape = _ready(slices, reduce), (len(slices), *header.reduced(reduce).shape)
         if _is_coded_as_stated(ready[0], header) and header.photometric not in CONVERTED_COLOURS:
@@ -117,7 +117,7 @@ def _stored(each: Slice, read_whole: Callable[[str], Any]) -> tuple[NDArray[Any]
 
 
 def _reduced(frame: NDArray[Any], bits: int, times: int, options: RunOptions) -> NDArray[Any]:
-    """Going through the codec gives it the same filter as the coded slices beside it."""
+    """Reduce an uncompressed slice through the codec, so that it is filtered like coded slices."""
     if not times:
         return frame
     coded, lowest = (
@@ -135,7 +135,10 @@ def _ready(slices: Sequence[Slice], reduce: int) -> list[Slice]:
 
 
 def _fill(decoder: Decoder, slices: list[Slice], volume: NDArray[Any] | DeviceArray) -> list[Any]:
-    """Return an InputError for each slice that is coded unlike the first, or else None."""
+    """Fill the volume. Return an InputError for each slice that needs a second try, else None.
+
+    Such a slice is usually coded differently from the first. Any other error is raised.
+    """
     with without(*LACKING):
         errors = decoder._fill_as_coded([each.request for each in slices], volume)
     _fail_at_first(slices, [None if isinstance(each, InputError) else each for each in errors])
@@ -158,7 +161,7 @@ def _decode_coded(
 
 
 def _opened(each: Slice) -> Slice:
-    """If it cannot be opened, decoding it will say why."""
+    """Return the slice with its file opened. If that fails, decoding it will report why."""
     source = each.request.source
     with suppress(Error, OSError):
         source = source if isinstance(source, Source) else Source(source)
@@ -166,7 +169,7 @@ def _opened(each: Slice) -> Slice:
 
 
 def _is_coded_as_stated(first: Slice, header: SliceFormat) -> bool:
-    """Such slices can be decoded straight into the volume."""
+    """Whether the codestream matches the header, so that it can decode straight into the volume."""
     components = []
     if isinstance(first.request.source, Source):
         with suppress(Error):
@@ -201,7 +204,7 @@ def _decode_and_convert(
     _fail_at_first(slices, images)
     volume = None
     for number, (request, name, *_) in enumerate(slices):
-        # Each is freed once it is in the volume, whose pages cost nothing until then.
+        # Free each image once it is copied. The volume's pages cost nothing until written.
         image, images[number] = images[number], None
         try:
             frame = interleave(image, header.rows, header.columns, header.samples)

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from .._dicom import Instances
 
 CHUNK_SIDE = 2048
-# One pixel shows the type, and finds a request that no chunk could meet.
+# The `block_info` of a one-pixel chunk. Decoding it gives the array's type, and detects a request
+# that would fail for every chunk.
 CORNER = {None: {"array-location": [(0, 1)] * 2}}
 
 
@@ -50,7 +51,7 @@ class _Axis(NamedTuple):
 
 
 class _File(NamedTuple):
-    """With its size and time, so that nothing that is kept of it outlasts a change."""
+    """A cache key for a file. It has the size and time, so that a changed file is opened again."""
 
     path: str
     size: int
@@ -69,7 +70,10 @@ def _open_slide(file: _File) -> Slide:
 
 
 def _slide_in(file: _File, part: dict[str, Any], level: int | None) -> Slide | None:
-    """A DICOM file of one frame is an image, unless a level is asked for."""
+    """Return the file as a slide, or None if it is a plain image.
+
+    A DICOM file of one frame counts as an image, unless a level is asked for.
+    """
     if level is not None:
         return _open_slide(file)
     with suppress(InputError, IsADirectoryError):
@@ -78,7 +82,7 @@ def _slide_in(file: _File, part: dict[str, Any], level: int | None) -> Slide | N
     try:
         return _open_slide(file)
     except InputError as error:
-        # What is no slide either is best refused as an image.
+        # If the file is not a slide either, opening it as an image gives the better error.
         if error.kind != "unknown_format":
             raise
     return None
@@ -112,10 +116,11 @@ def read_image(
     level: int | None = None,
     **options: Unpack[RunOptions],
 ) -> da.Array:
-    """Return an image or a slide as a lazy (height, width[, channels]). Each chunk is a region.
+    """Return an image or a slide as a lazy array of (height, width[, channels]).
 
-    `chunks` is their side, or (rows, columns); by default about 2,048, in whole tiles. `reduce` and
-    `frame` are a `Request`'s, `level` is a `Slide`'s, and the options are `Decoder`'s.
+    Each chunk is decoded as a region. `chunks` is a chunk's side, or (rows, columns). The default
+    is about 2,048, in whole tiles. `reduce` and `frame` are as for `Request`, `level` is as for
+    `Slide.read`, and the options are as for `Decoder`.
     """
     require_run_options(options)
     status, part = pathlib.Path(path).stat(), {"reduce": reduce, "frame": frame}
@@ -167,7 +172,7 @@ def read_series(
 ) -> da.Array:
     """Return what `htscope.read_series` would, as a lazy array with `chunks` slices in a batch.
 
-    The headers are read and checked at once.
+    The headers are read and checked immediately.
     """
     require_pydicom()
     from .._dicom.series import list_slices

@@ -41,9 +41,11 @@ def decode_files(
 ) -> Run:
     """Decode each input to a `.npy` file in `folder`, with `batch` files in a task.
 
-    With `layout="components"` it is a `.npz` file, with an array for each.
-    A bad file fails alone, and is listed in the result. A repeated run skips the finished outputs.
-    The options are `Decoder`'s; by default each GPU goes to one worker, and the others use the CPU.
+    With `layout="components"` the output is a `.npz` file, with an array for each component.
+
+    A bad file does not stop the others, and is listed in the result. A repeated run skips the
+    finished outputs. The options are as for `Decoder`. By default each GPU goes to one worker, and
+    the other workers use the CPU.
     """
     require_run_options(options)
     extension, save = (".npz", _save_list) if layout == "components" else (".npy", np.save)
@@ -63,7 +65,7 @@ def encode_files(
 ) -> Run:
     """Encode the array that `read` gives for each input to a file in `folder`, by default `.jph`.
 
-    It runs as `decode_files` does, and the options are `Encoder`'s.
+    It runs as `decode_files` does, and the options are as for `Encoder`.
     """
     options.setdefault("container", "jph")
     # Impossible options fail here, before the folder is touched.
@@ -83,8 +85,8 @@ def transcode_files(
 ) -> Run:
     """Re-code each input as HTJ2K, to a file in `folder`. A DICOM file keeps its name.
 
-    It runs as `decode_files` does, and the options are `Transcoder`'s, but `backend` is "cpu" by
-    default.
+    It runs as `decode_files` does, and the options are as for `Transcoder`, but `backend` is "cpu"
+    by default.
     """
 
     def name_for(source: Path) -> str:
@@ -98,7 +100,7 @@ def transcode_files(
 
 
 def _renamed(source: Path, extension: str) -> str:
-    """DICOM files are often named by numbers with dots between them."""
+    """Replace the extension. A numeric one is kept, since DICOM files are often named by UIDs."""
     return (source.name if source.suffix[1:].isdigit() else source.stem) + extension
 
 

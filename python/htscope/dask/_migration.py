@@ -28,9 +28,9 @@ def migrate(
 ) -> Run:
     """Mirror a tree as `htscope migrate` does, with `batch` files in a task.
 
-    JPEG 2000 and DICOM files become HTJ2K, each compared with its source, and the rest is copied.
-    A bad file fails alone, and a repeated run goes on where the last one stopped. `Run.outcomes`
-    has what became of each file. The options are `Decoder`'s.
+    JPEG 2000 and DICOM files become HTJ2K, each compared with its source, and the rest is copied. A
+    bad file does not stop the others, and a repeated run goes on where the last one stopped.
+    `Run.outcomes` has what became of each file. The options are as for `Decoder`.
     """
     require_run_options(options)
     trees = Path(source_tree).absolute(), Path(target_tree).absolute()
@@ -39,7 +39,7 @@ def migrate(
     places = place_workers(client, options.get("backend", "auto"))
     task = partial(_process, trees, {**options, "progressive": progressive}, places)
     gather(client, task, batches_of(pairs, batch), run)
-    # This removes what killed workers have left.
+    # Preparing the mirror again removes the unfinished files of workers that were killed.
     on_a_worker(client, _native.prepare_mirror, *trees)
     for source, reason in run.failed.items():
         run.outcomes[source] = "failed", reason

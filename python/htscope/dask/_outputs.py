@@ -1,4 +1,4 @@
-"""The output folder, in which a file has its name only once it is whole."""
+"""The output folder, in which a file gets its final name only once it is complete."""
 
 import hashlib
 import json

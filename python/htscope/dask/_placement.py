@@ -18,7 +18,7 @@ class Survey(NamedTuple):
     processors: int
     threads: int
     gpus: list[str]
-    """Their UUIDs, in the worker's own order. Under Slurm, each worker calls its GPU 0."""
+    """The GPUs' UUIDs, in the worker's own order. Under Slurm, every worker's GPU is number 0."""
 
 
 class Place(NamedTuple):
@@ -26,7 +26,7 @@ class Place(NamedTuple):
     threads: int
 
     def options(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Return the codec's options for this worker. The caller's own come first."""
+        """Return the codec's options for this worker. The caller's options take precedence."""
         where = {"backend": "cpu"} if self.device is None else {"device": self.device}
         if self.device is not None and given.get("backend", "auto") == "auto":
             # Once CUDA has started, "auto" uses it for every batch that is large enough.
@@ -44,13 +44,16 @@ def _survey(wants_gpu: bool, dask_worker: Any) -> Survey:
 
 
 def assign(surveys: list[Survey], shares_gpus: bool) -> dict[str, Place]:
-    """Workers beyond the GPUs that they see use the CPU, unless they all must have a GPU."""
+    """Give each worker a GPU and a thread count.
+
+    A worker whose GPUs are all taken uses the CPU, unless `shares_gpus` is true.
+    """
     threads_on: Counter[str] = Counter()
     for each in surveys:
         threads_on[each.host] += each.threads
     workers_on: Counter[str] = Counter()
     places = {}
-    # Those with the least choice go first, so that no other worker takes their only GPU.
+    # Workers with the fewest GPUs choose first, so that no other worker takes their only one.
     for each in sorted(surveys, key=lambda each: (len(each.gpus), each.name)):
         device, gpu = None, min(each.gpus, key=workers_on.__getitem__, default=None)
         if gpu is not None and (shares_gpus or not workers_on[gpu]):
@@ -61,6 +64,6 @@ def assign(surveys: list[Survey], shares_gpus: bool) -> dict[str, Place]:
 
 
 def place_workers(client: Client, backend: str) -> dict[str, Place]:
-    """By the workers' names, which outlast a restart."""
+    """Return each worker's place, keyed by its name, which stays the same after a restart."""
     surveys = client.run(_survey, backend in ("auto", "cuda"), on_error="ignore")
     return assign(list(surveys.values()), backend == "cuda")

@@ -11,7 +11,7 @@ SHOWN_ROWS = 5
 
 
 class Timing(NamedTuple):
-    """The reading, coding and writing of one file, or on a GPU of one batch."""
+    """The time to read, code and write one file, or on a GPU one batch."""
 
     seconds: float
     files: tuple[Path, ...]
@@ -45,7 +45,7 @@ class Run:
     warnings: set[str] = field(default_factory=set)
     """What the workers have warned of."""
     outcomes: dict[Path, tuple[str, str]] = field(default_factory=dict)
-    """Of a migration: each input's outcome and reason, as in the command's report."""
+    """For a migration, each input's outcome and reason, as in the command's report."""
     _timings: list[Timing] = field(default_factory=list)
     _summaries: dict[str, Summaries] = field(default_factory=dict)
 
@@ -54,11 +54,11 @@ class Run:
         return merge(self._summaries.values())
 
     def slowest_files(self) -> list[Timing]:
-        """The timings, from the most seconds for each file down."""
+        """The timings, sorted by seconds per file, slowest first."""
         return sorted(self._timings, key=lambda each: -each.seconds / len(each.files))
 
     def slowest_workers(self) -> list[Worker]:
-        """The workers, from the fewest input bytes in a second up."""
+        """The workers, sorted by input bytes per second, slowest first."""
         workers = {name: Worker(name, 0, 0, 0, sums) for name, sums in self._summaries.items()}
         for seconds, files, size, name in self._timings:
             old = workers[name]

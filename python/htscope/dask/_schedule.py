@@ -16,7 +16,7 @@ from ._run import Run
 from ._task import Operation, Pair, process
 
 Inputs = Iterable[_source.Path]
-# They do not change an output's pixels, so a repeated run may have others.
+# These options do not change an output's pixels, so a repeated run may change them.
 RESOURCES = {"backend", "device", "threads", "max_memory", "unfused"}
 
 
@@ -35,7 +35,7 @@ def pair_up(inputs: Inputs, folder: _source.Path, name_for: Callable[[Path], str
 def run_all(
     client: Client, pairs: list[Pair], operation: Operation, batch: int, settings: dict[str, Any]
 ) -> Run:
-    """`settings` are what decides the outputs' content, beyond the operation's options."""
+    """Process all pairs. `settings` and the operation's options determine the outputs' content."""
     if not batches_of(pairs, batch):
         return Run()
     folder, options = pairs[0][1].parent, operation.options
@@ -84,7 +84,7 @@ def gather(
     finally:
         # After Ctrl-C, the cluster should not go on.
         client.cancel(futures)
-    # A death counts against every task on the worker, so only a file that runs alone is to blame.
+    # A worker's death fails every task on it, so retry each file alone to find the culprit.
     for pair in suspects:
         try:
             run._add(client.submit(task, [pair], pure=False).result())

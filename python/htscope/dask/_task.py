@@ -17,7 +17,7 @@ from ._placement import Place
 from ._run import Run, Timing
 
 Pair = tuple[Path, Path]
-# For a worker that joins during the run: the GPUs may all be taken.
+# The place of a worker that joins during the run. It uses the CPU, as the GPUs may all be taken.
 LATECOMER = Place(None, 1)
 
 
@@ -37,10 +37,10 @@ def _process(pairs: list[Pair], operation: Operation, places: dict[str, Place], 
     name, run = str(get_worker().name), Run()
     place = places.get(name, LATECOMER)
     options = place.options(operation.options)
-    # These are from an attempt whose worker has died.
+    # Outputs that exist already are from an earlier attempt, whose worker died.
     run.written = {source: output for source, output in pairs if output.is_file()}
     left = [pair for pair in pairs if pair[0] not in run.written]
-    # Only a GPU gains much from a batch, in which no file has a time of its own.
+    # Only a GPU gains much from a batch. On the CPU, run files singly so that each is timed.
     batches = [left] if left and place.device is not None else [[pair] for pair in left]
     with listen(threading.get_ident()) as profile, collected_warnings() as run.warnings:
         for batch in batches:
@@ -55,7 +55,7 @@ def _process(pairs: list[Pair], operation: Operation, places: dict[str, Place], 
 
 
 def _store(pair: Pair, result: Any, operation: Operation, run: Run) -> int:
-    """Return the size of the input, if its output is written."""
+    """Write one output, and return the size of its input. Return 0 if it fails."""
     source, output = pair
     if not isinstance(result, Exception):
         try:
