@@ -83,7 +83,8 @@ pub struct DecodeArguments {
     /// Halve the width and height N times
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u8).range(..=32))]
     pub reduce: u8,
-    /// Decode only this rectangle, in full-resolution pixels from the top left corner, or in the level's
+    /// Decode only this rectangle, in full-resolution pixels (for a slide, the level's pixels) from the
+    /// top left corner
     #[arg(long, value_name = "X,Y,W,H", value_parser = parse_region)]
     pub region: Option<Region>,
     /// Decode only the first N quality layers
@@ -98,7 +99,7 @@ pub struct DecodeArguments {
     /// Decode this level of a slide; 0 is the largest. A folder is then one slide's DICOM files
     #[arg(long, value_name = "N", conflicts_with_all = ["reduce", "layers", "frame", "sequence"])]
     pub level: Option<usize>,
-    /// Take the codestreams that follow each other in a file as its frames, as is done for -
+    /// Treat the concatenated codestreams in a file as its frames, as is always done for standard input
     #[arg(long)]
     pub sequence: bool,
     /// Frames a second of a Y4M output [default: those of the video that was encoded, or 25]

@@ -15,19 +15,19 @@ impl Capture {
         Self { device: common.device, runs: common.capture_runs.unwrap_or(0) }
     }
 
-    /// Makes the call, and gives the result of its last repeat.
+    /// Makes the call, repeats it under capture as often as was asked, and returns the last result.
     pub fn run<T>(self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         let mut result = call()?;
         let _capture = (self.runs > 0).then(|| ProfilerCapture::start(self.device)).transpose()?;
         for _ in 0..self.runs {
-            // First, so that the call finds this memory in its pool.
+            // Dropped before the next call, so that the call can reuse this memory from its pool.
             drop(result);
             result = call()?;
         }
         Ok(result)
     }
 
-    /// The same for a call that gives a result for each of `count` images.
+    /// Like [`run`](Self::run), for a call that returns a result for each of `count` images.
     pub fn run_batch<T>(
         self,
         count: usize,

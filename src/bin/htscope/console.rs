@@ -76,7 +76,8 @@ pub fn notice(message: impl Display) {
 }
 
 fn say(level: &str, message: impl Display) {
-    // In one piece, so that it cannot mix with a profile row. A failure has nowhere to be told.
+    // A single write, so that the line cannot mix with a profile row. If it fails, there is nowhere to
+    // report that.
     let _ = io::stderr().write_all(format!("{level}: {}\n", escaped(message)).as_bytes());
 }
 
@@ -97,7 +98,7 @@ impl Progress {
             .any(|switch| std::env::var_os(switch).is_some_and(|value| !value.is_empty()));
         let bar = if total > 1 && !profiling {
             let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files, {eta} left");
-            // It draws only on a terminal.
+            // The bar is drawn only on a terminal.
             ProgressBar::new(total as u64).with_style(style.expect("the template is valid"))
         } else {
             ProgressBar::hidden()
@@ -106,13 +107,13 @@ impl Progress {
         Self { bar, total, counted: "files", failed: 0, noticed: HashSet::new() }
     }
 
-    /// The last file has another frame.
+    /// Adds one to the total, because the current file has turned out to have another frame.
     pub fn add_frame(&mut self) {
         (self.total, self.counted) = (self.total + 1, "images");
         self.bar.inc_length(1);
     }
 
-    /// Each notice is printed for the first file that has it.
+    /// Reports a file's outcome. Each notice is printed only for the first file that has it.
     pub fn file_done(&mut self, path: &Path, outcome: Result<Vec<Notice>>) {
         match outcome {
             Ok(notices) => {
@@ -145,7 +146,7 @@ impl Progress {
         self.finish_quietly()
     }
 
-    /// For a command that has counted the failures itself.
+    /// Like [`finish`](Self::finish), for a command that prints its own count of the failures.
     pub fn finish_quietly(self) -> std::result::Result<(), Failure> {
         self.bar.finish_and_clear();
         if self.failed == 0 { Ok(()) } else { Err(Failure::Reported) }

@@ -14,7 +14,7 @@ use super::remote::{self, Remote};
 use super::{Failure, console, flags, inputs};
 use crate::files::read::is_tiff;
 
-/// A DICOM file can have both parts. The JSON has their keys side by side.
+/// A DICOM file can be both an image and a slide. In the JSON, `slide` is beside the image's keys.
 #[derive(Serialize, Default)]
 struct Description {
     #[serde(flatten)]

@@ -23,8 +23,8 @@ pub fn running() -> &'static Flags {
 }
 
 impl Flags {
-    /// Takes them from clap's own description, so that they cannot go out of date. `command` must be
-    /// the one that gave `matches`.
+    /// Takes the flags from clap's own description, so that they cannot go out of date. `command` must
+    /// be the one that gave `matches`.
     pub fn of(command: &Command, matches: &ArgMatches) -> Self {
         let (name, matches) = matches.subcommand().expect("clap demands a subcommand");
         let subcommand = command.find_subcommand(name).expect("clap has matched it");
@@ -46,7 +46,7 @@ impl Flags {
         Self { available: flags.cloned().collect(), given }
     }
 
-    /// Tells a flag that was typed from one that has its default.
+    /// Whether the flag was typed, as opposed to having its default value.
     pub fn was_given(&self, id: &str) -> bool {
         self.given.iter().any(|given| given == id)
     }
@@ -159,8 +159,9 @@ mod tests {
     }
 
     /// The subcommands that can print a source file's texts, by the start of its path. The first match
-    /// counts, and any other file belongs to all of them. A file that writes lines for several
-    /// subcommands has `|` between them.
+    /// counts, and a file with no match belongs to all subcommands. Where names are separated by spaces,
+    /// each of those subcommands must have a flag. Where they are separated by `|`, one of them is
+    /// enough.
     const PRINTERS: [(&str, &str); 14] = [
         ("analysis/command.rs", "profile|decode|encode|transcode"),
         ("analysis/stored.rs", "compare"),
@@ -178,8 +179,8 @@ mod tests {
         ("transcode/", "transcode"),
     ];
 
-    /// The flags in a text that its subcommands lack. A flag after the name of another
-    /// subcommand is that one's.
+    /// The flags in a text that the subcommands `printers` lack. A flag that follows the name of another
+    /// subcommand is checked against that subcommand.
     fn foreign_flags(text: &str, printers: &str, root: &Command) -> Vec<String> {
         let has = |name: &str, flag: &str| {
             root.find_subcommand(name).unwrap().get_arguments().any(|it| {
@@ -214,7 +215,7 @@ mod tests {
 
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/bin/htscope");
         if !sources.is_dir() {
-            // Straight to the stream, because the harness hides what a passing test prints.
+            // Written directly to stderr, because the harness hides what a passing test prints.
             let notice = b"skipped the search for flags: the sources are not on this machine\n";
             return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
         }

@@ -20,7 +20,7 @@ pub const LARGE_FILE_BYTES: u64 = 4 << 20;
 /// The files that a command reads.
 pub struct InputKind {
     pub name: &'static str,
-    /// A file with one of these is never skipped: if its content is wrong, that is an error.
+    /// A file with one of these extensions is never skipped: if its content is wrong, that is an error.
     pub extensions: &'static [&'static str],
     pub has_signature: fn(&[u8]) -> bool,
 }
@@ -38,7 +38,7 @@ pub enum Content {
 }
 
 impl Content {
-    /// What it takes from the budget while little of it is looked at.
+    /// The memory that the file takes from the budget, as long as little of a mapped file is read.
     pub fn memory(&self) -> u64 {
         match self {
             Self::OnDisk(bytes) => bytes.memory(),
@@ -56,7 +56,7 @@ impl AsRef<[u8]> for Content {
     }
 }
 
-/// Whether it stands for standard input or output.
+/// Whether the path is `-`, which stands for standard input or output.
 pub fn is_standard_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
@@ -88,7 +88,7 @@ fn list(folder: &Path, kind: &InputKind) -> Result<Vec<PathBuf>> {
     entries.sort_by_cached_key(DirEntry::file_name);
     let (mut files, mut skipped) = (Vec::new(), Vec::new());
     for entry in entries {
-        // The listing knows a regular file already, which spares a question to the system.
+        // The directory entry already says whether it is a regular file, which saves a system call.
         let (path, is_regular) = (entry.path(), entry.file_type().is_ok_and(|it| it.is_file()));
         if is_input(&path, is_regular, kind) { &mut files } else { &mut skipped }.push(path);
     }
@@ -120,7 +120,7 @@ fn is_input(path: &Path, is_regular: bool, kind: &InputKind) -> bool {
     }
     match read_start(path) {
         Ok(start) => !start.is_empty() && (kind.has_signature)(&start),
-        // Reading it again will report why.
+        // An unreadable file is kept as an input, so that reading it later reports the error.
         Err(_) => true,
     }
 }
@@ -130,7 +130,7 @@ pub fn read_start(path: &Path) -> io::Result<Vec<u8>> {
     FileOptions::default().only_if(|_| false).read(path)
 }
 
-/// The content of a file; of one of another kind, only enough to say what it is.
+/// Reads a whole file. If it is not of this `kind`, only enough is read to say what it is.
 pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
     let _stage = JOB.enter(JobStage::Read, Some(&label(path)));
     let file = match Remote::open(path)? {
@@ -142,7 +142,7 @@ pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
     Ok(file)
 }
 
-/// Likewise.
+/// Like [`read`], from a stream.
 pub fn read_stream(mut stream: impl Read, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
     let mut file = Vec::new();
     stream.by_ref().take(FileOptions::START_BYTES).read_to_end(&mut file).map_err(read_error)?;
@@ -153,7 +153,7 @@ pub fn read_stream(mut stream: impl Read, kind: &InputKind, max_memory: u64) -> 
     Ok(file)
 }
 
-/// Likewise.
+/// Like [`read`], from an address.
 pub fn download(remote: &Remote, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
     let start = remote.start().map_err(read_error)?;
     if !(kind.has_signature)(&start) {
@@ -173,7 +173,7 @@ fn check_length(length: u64, max_memory: u64) -> Result<()> {
         .ok_or_else(|| Error::new(ErrorKind::Limit, cause(), ("raise ", Setting::MaxMemory)))
 }
 
-/// The same for a JPEG 2000 file, which is mapped if it is large and on a disk.
+/// Like [`read`], for a JPEG 2000 file. A large file on a disk is mapped instead of read.
 pub fn open(path: &Path, wants_a_part: bool, max_memory: u64) -> Result<Content> {
     if is_standard_stream(path) || remote::is_address(path) {
         return read(path, &JPEG2000, max_memory).map(Content::Read);

@@ -8,7 +8,7 @@ use htscope::{JobProfile, JobStage, Label, Result};
 pub static JOB: LazyLock<JobProfile> = LazyLock::new(JobProfile::start_for_process);
 static COMMAND: OnceLock<String> = OnceLock::new();
 
-/// A command that is never named has no line.
+/// Sets the command's name for the job line. If this is never called, no job line is printed.
 pub fn name(command: &str) {
     COMMAND.get_or_init(|| command.into());
 }
@@ -21,13 +21,15 @@ pub fn finish() {
     }
 }
 
-/// A step of one image outside the codec. If it fails, the profile is told.
+/// Runs a step of one image outside the codec, and times it as `stage`. A failure is recorded in the
+/// profile.
 pub fn step<T>(stage: JobStage, label: &Label, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let _span = JOB.enter(stage, Some(label));
     shared_step([label], work)
 }
 
-/// A step that these images have in common, in whichever stage the thread is.
+/// Runs a step that these images share, within the thread's current stage. A failure is recorded for
+/// each.
 pub fn shared_step<'a, T>(
     labels: impl IntoIterator<Item = &'a Label>,
     work: impl FnOnce() -> Result<T>,
@@ -41,7 +43,8 @@ pub fn shared_step<'a, T>(
     })
 }
 
-/// Drops what the command has set up. Releasing a GPU or much memory takes a while.
+/// Drops what the command has set up, and times that as start-up. Releasing a GPU or much memory takes a
+/// while.
 pub fn close_down<T>(equipment: T) {
     JOB.during(JobStage::Start, || drop(equipment));
 }

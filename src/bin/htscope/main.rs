@@ -39,7 +39,7 @@ use job::JOB;
 
 /// Why a command did not succeed.
 enum Failure {
-    /// Found before any work was done.
+    /// Wrong usage, found before any work was done.
     Usage(String),
     Error(Error),
     /// The errors have been printed, file by file.
@@ -64,12 +64,14 @@ fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     Ok(console::print(&String::from_utf8_lossy(&script))?)
 }
 
-/// Also sets the flags that messages may advise, and names the job. Wrong usage ends the process.
+/// Parses the command line, sets the flags that messages may advise, and names the job. Wrong usage ends
+/// the process.
 fn parse_arguments() -> Arguments {
     let mut description = Arguments::command();
     let matches = description.get_matches_mut();
     flags::Flags::of(&description, &matches).make_running();
-    // A shell asks for completions as it starts, and `record` passes on another program's lines.
+    // Two commands print no job line: `completions`, which a shell runs as it starts, and `record`,
+    // which passes on another program's lines.
     if let Some(command) =
         matches.subcommand_name().filter(|it| !["completions", "record"].contains(it))
     {

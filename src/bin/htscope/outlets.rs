@@ -18,9 +18,9 @@ use crate::{Failure, memory};
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Outlets {
-    /// One for each input.
+    /// The output path of each input.
     paths: Vec<PathBuf>,
-    /// The same, to keep a numbered frame from taking one.
+    /// `paths` as a set, to keep a numbered frame from overwriting another input's output.
     taken: HashSet<PathBuf>,
     pub protected: ProtectedFiles,
     joining: Arc<Mutex<Joining>>,
@@ -29,13 +29,14 @@ pub struct Outlets {
 /// Where one image goes.
 pub enum Target {
     File(PathBuf),
-    /// Into a stream, when its turn comes. Until then it is kept in memory, or else on the disk.
+    /// A piece of an output that several images share. Until its turn comes it is kept in memory, or on
+    /// disk if it is large.
     Piece {
         is_large: bool,
     },
 }
 
-/// What writing an image has given.
+/// The outcome of writing an image.
 #[derive(Default)]
 pub struct Written {
     pub notices: Vec<Notice>,
@@ -43,16 +44,16 @@ pub struct Written {
 }
 
 pub struct Piece {
-    /// What the stream starts with. All its pieces must agree about that.
+    /// The header that the stream starts with. It must be the same for all pieces of a stream.
     head: String,
     body: SpooledTempFile,
 }
 
 #[derive(Default)]
 struct Joining {
-    /// The stream that pieces go to, and its head.
+    /// The path of the stream that pieces now go to, and its header.
     current: Option<(PathBuf, String)>,
-    /// `None` for standard output, and for a file that will not be whole.
+    /// `None` for standard output, and for a file that was abandoned because it would be incomplete.
     file: Option<Staged>,
     /// Whether the reader of standard output has left.
     is_unheard: bool,
@@ -75,7 +76,8 @@ impl Outlets {
         is_standard_stream(&self.paths[0])
     }
 
-    /// For an image of input `index`. Unless it `joins` the others, a frame gets a numbered file.
+    /// Where an image of input `index` goes. A frame gets a numbered file, unless it `joins` the other
+    /// frames in one output.
     pub fn target(
         &self,
         index: usize,
@@ -130,7 +132,7 @@ impl Outlets {
         ended.and(outcome)
     }
 
-    /// Gives the last stream its name.
+    /// Finishes the last stream, which gives its file its final name.
     pub fn finish(&self) -> Result<()> {
         lock(&self.joining).end()
     }
@@ -150,7 +152,7 @@ impl Outlets {
             joining.file = Some(Staged::begin(path, &self.protected)?);
             if !std::mem::replace(&mut joining.is_watched, true) {
                 let joining = Arc::downgrade(&self.joining);
-                // Without the thread, a signal acts when the next frame comes.
+                // If the thread cannot start, a signal takes effect only when the next frame comes.
                 let _ = std::thread::Builder::new().spawn(move || give_up_on_a_signal(&joining));
             }
         }
@@ -206,7 +208,8 @@ fn lock(joining: &Mutex<Joining>) -> MutexGuard<'_, Joining> {
     joining.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A signal waits for the unfinished file, which waits for an input that may have stalled.
+/// Removes the unfinished file as soon as a signal comes. Otherwise the signal would be held back until
+/// the next frame, which never comes if the input has stalled.
 fn give_up_on_a_signal(joining: &Weak<Mutex<Joining>>) {
     while !has_signal() && joining.strong_count() > 0 {
         std::thread::sleep(SIGNAL_INTERVAL);

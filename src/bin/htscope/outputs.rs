@@ -13,7 +13,7 @@ use crate::files::{FileFormat, Targets, final_target, io_error};
 
 /// The formats that a command can write.
 pub trait OutputFormat: Copy + PartialEq + 'static {
-    /// The first is the default.
+    /// Each extension with its format. The first is the default.
     const EXTENSIONS: &'static [(&'static str, Self)];
 
     /// The format with this extension, in any letter case.
@@ -143,7 +143,7 @@ impl<F: OutputFormat> Destination<F> {
 pub fn check_distinct(outputs: &[PathBuf]) -> Result<(), Failure> {
     let (targets, mut taken) = (Targets::default(), HashMap::new());
     for path in outputs {
-        // Writing it will report why it cannot be reached.
+        // A path that cannot be resolved is skipped here. Writing to it will report why.
         let Ok(target) = targets.of(path) else { continue };
         if let Some(earlier) = taken.insert(comparable(target.as_os_str()), path) {
             let (earlier, path) = (earlier.display(), path.display());

@@ -1,4 +1,4 @@
-//! Starts the command's own threads. One that the system refuses is an error.
+//! Starts the command's own threads. If the system refuses a thread, that is an error and not a panic.
 
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 
@@ -26,7 +26,8 @@ pub fn pool(count: usize) -> Result<ThreadPool> {
     };
     let pool = ThreadPoolBuilder::new().num_threads(count).spawn_handler(start).build();
     let pool = pool.map_err(refusal)?;
-    // A thread allocates as it starts. It must do so now, while there is known to be room.
+    // A thread allocates memory as it starts. Waiting for each one makes it do so now, while there is
+    // known to be room.
     pool.broadcast(|_| ());
     Ok(pool)
 }
@@ -38,7 +39,8 @@ pub fn spawn<'scope, T: Send + 'scope>(
     builder()?.spawn_scoped(scope, work).map_err(refusal)
 }
 
-/// A thread that gets its stack but nothing more ends the process, so the room is checked first.
+/// Checks for free memory first. A thread that gets its stack but cannot allocate anything more aborts
+/// the process.
 fn builder() -> Result<Builder> {
     memory::check_available(STACK_BYTES as u64)?;
     Ok(Builder::new().stack_size(STACK_BYTES))

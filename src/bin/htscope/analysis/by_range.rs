@@ -35,12 +35,12 @@ struct Reading {
     count: u64,
     bytes: u64,
     time: Duration,
-    /// Of the whole call.
+    /// The share of the call's wall time that was spent reading.
     share: f64,
 }
 
 impl Reading {
-    /// Of one decode, after the file's first header.
+    /// Measures the reads of one decode, not counting those for the file's first header.
     fn of(file: impl ReadRanges + 'static, settings: &Settings) -> Result<Self> {
         let source = Source::new(ByRange::new(file)?)?;
         let mut decoder = Decoder::new(settings.decoder_options().backend(Backend::Cpu))?;
@@ -62,7 +62,8 @@ impl Reading {
     }
 }
 
-/// For the first address among the inputs, if an index would at least halve its reading.
+/// Looks at the first input that is an address. Returns a suspect if an index (TLM and PLT markers)
+/// would at least halve the cost of reading it.
 pub fn suspect(profile: &Profile, workload: &Workload, commands: &Commands) -> Option<Suspect> {
     let settings = &profile.settings;
     let place = workload.files.iter().position(|file| remote::is_address(&file.path))?;

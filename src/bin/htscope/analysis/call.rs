@@ -1,4 +1,4 @@
-//! One view of the three kinds of report.
+//! A common view of the decode, encode and transcode reports.
 
 use htscope::{ActivityTime, DecodeReport, EncodeReport, Label, Launch, RanOn, TranscodeReport};
 

@@ -1,4 +1,4 @@
-//! What this machine is, and the most that it can do.
+//! Describes the machine and measures its ceilings: the speeds of its memory and of the link to its GPU.
 
 use std::hint::black_box;
 use std::sync::{Barrier, Mutex};
@@ -16,7 +16,7 @@ const LEAST_PROBE_BYTES: u64 = 1 << 20;
 const TRIES: usize = 3;
 
 impl Machine {
-    /// With the GPU that `gpu_of` names, if any.
+    /// Describes the machine, including the GPU that the settings `gpu_of` select, if they are given.
     pub(super) fn of_this_process(gpu_of: Option<&Settings>) -> Self {
         let listing = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = listing.lines().find_map(|line| line.strip_prefix("model name"));
@@ -38,7 +38,8 @@ impl Machine {
     }
 }
 
-/// A software adapter is never worth trying. Hardware comes first in the list.
+/// Whether wgpu has a hardware adapter, since a software one is never worth trying. Hardware adapters
+/// come first in the list.
 pub fn has_hardware_adapter() -> bool {
     htscope::adapters().is_ok_and(|adapters| adapters[0].is_hardware)
 }
@@ -61,7 +62,8 @@ pub fn measure(settings: &Settings, machine: &Machine) -> Result<Ceilings> {
 
 fn host_memory(bytes: usize, threads: usize) -> Result<f64> {
     let (share, together) = (bytes / threads, Barrier::new(threads));
-    // All that can fail comes first, since a thread that left would keep the others at the barrier.
+    // Everything that can fail is done first. A thread that returned early would leave the others
+    // waiting at the barrier.
     let pool = threads::pool(threads)?;
     let pair = |_| Ok(Mutex::new((memory::zeroed(share)?, memory::zeroed(share)?)));
     let buffers = (0..threads).map(pair).collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,4 @@
-//! Command lines that apply some settings. A file's name is always one word of them.
+//! Builds the command lines that apply a set of settings. Each file name is quoted to be one shell word.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -8,7 +8,7 @@ use htscope::DEFAULT_MAX_MEMORY;
 
 use super::format::{Backend, Input, Layout, Operation, Place, Recoding, Settings};
 
-/// More files than this are named by a pattern, if one names just them.
+/// More files than this are written as a shell pattern, if a pattern matches exactly those files.
 const MOST_NAMES: usize = 8;
 
 /// What the user typed, beyond the settings.
@@ -16,15 +16,15 @@ const MOST_NAMES: usize = 8;
 pub struct Invocation {
     /// The files and folders as they were named.
     pub arguments: Vec<PathBuf>,
-    /// The files that they stand for, whether or not those could be read.
+    /// The files that `arguments` expand to, whether or not they could be read.
     pub listed: Vec<PathBuf>,
     pub output: Option<PathBuf>,
     pub replaced_by: Option<PathBuf>,
-    /// Those of a transcode.
+    /// The layout flags that were typed, for use in a transcode's command line.
     pub layout_flags: Vec<String>,
 }
 
-/// Writes the lines for one workload.
+/// Builds the command lines for one workload.
 pub struct Commands<'a> {
     pub operation: Operation,
     pub invocation: &'a Invocation,
@@ -38,7 +38,8 @@ impl Invocation {
         self.arguments.len() > 1 || self.arguments.iter().any(|path| path.is_dir())
     }
 
-    /// A file's name says its format, so another format takes another name.
+    /// The output path and the `--format` value for these settings. A file's extension sets its format,
+    /// so a single output file gets another extension instead of the flag.
     pub fn output_for(&self, settings: &Settings) -> Option<(PathBuf, Option<String>)> {
         let output = self.output.clone()?;
         let is_folder = self.names_several()
@@ -61,7 +62,7 @@ impl Commands<'_> {
         }
     }
 
-    /// Those that the operation's own command takes too, except for the output.
+    /// The flags that `profile` shares with the operation's own command, except for the output.
     fn flags(&self, settings: &Settings) -> Vec<String> {
         let coding = match self.operation {
             Operation::Decode => Vec::new(),
@@ -74,7 +75,7 @@ impl Commands<'_> {
         [coding, flags(settings)].concat()
     }
 
-    /// The arguments of the command that a profile stands for.
+    /// The arguments of the `decode`, `encode` or `transcode` command that is being profiled.
     pub fn job(&self, settings: &Settings, output: &Path, format: Option<&str>) -> Vec<OsString> {
         let flags = self.flags(settings).join(" ");
         let mut words = Vec::from_iter(
@@ -93,7 +94,7 @@ impl Commands<'_> {
         words
     }
 
-    /// Applies the settings, and measures again.
+    /// A line that applies the settings and profiles again.
     pub fn profile(&self, settings: &Settings) -> String {
         let (mut inputs, mut words) = (names(&self.invocation.arguments), Vec::new());
         let mut replaced_by = self.invocation.replaced_by.clone();
@@ -113,7 +114,7 @@ impl Commands<'_> {
         words.join(" ")
     }
 
-    /// Profiles one of the files, and writes nothing.
+    /// A line that profiles only the file at index `place`, and writes nothing.
     pub fn profile_alone(&self, place: usize, settings: &Settings) -> String {
         self.profile_of(&quoted(&self.paths[place]), &Settings { batch: None, ..settings.clone() })
     }
@@ -136,7 +137,7 @@ impl Commands<'_> {
         words.join(" ")
     }
 
-    /// Does the work itself with the settings.
+    /// A line that does the work itself with these settings, without profiling.
     pub fn work(&self, settings: &Settings) -> String {
         let (verb, inputs) = (self.verb(), names(&self.invocation.arguments));
         let start = match self.recoding(settings) {
@@ -163,7 +164,8 @@ impl Commands<'_> {
             true => names(arguments),
             false => self.names_of(&places),
         };
-        // Earlier replacements stay in use if the new ones join them. A file cannot replace itself.
+        // Reusing the `--replaced-by` folder keeps the earlier replacements in use. That is not possible
+        // if a file to re-code is in the folder, since it would overwrite itself.
         let is_free =
             |folder: &PathBuf| places.iter().all(|&it| !self.paths[it].starts_with(folder));
         let folder = replaced_by.clone().filter(is_free).unwrap_or_else(|| new_folder("recoded"));
@@ -192,7 +194,8 @@ impl Commands<'_> {
 
     fn names_of(&self, places: &[usize]) -> String {
         let paths = Vec::from_iter(places.iter().map(|&place| self.paths[place].clone()));
-        // Only of a folder that was named is it known what else a pattern would match.
+        // A pattern is safe only in a folder that was named as an argument, because only there do we
+        // know which other files it would match.
         let pattern = |path: &PathBuf| {
             let folder = path
                 .parent()
@@ -215,7 +218,8 @@ impl Commands<'_> {
     }
 }
 
-/// A name that nothing has yet, so that no file is replaced and no older one is taken for new.
+/// A folder name that does not exist yet, so that no file is overwritten and no older file is mistaken
+/// for a new output.
 fn new_folder(name: &str) -> PathBuf {
     let numbered = (2..).map(|number| format!("{name}-{number}"));
     let mut names = [name.to_owned()].into_iter().chain(numbered);

@@ -1,19 +1,22 @@
 //! What changed between two profiles, and whether that is a regression.
 //!
-//! Neither the median nor the fastest run serves every shared machine. Where other work comes in
-//! bursts, it moves the median of equal runs by half; where it is steady, a fast run is rare luck.
+//! Neither the median nor the fastest run suits every shared machine. If other work comes in bursts, it
+//! can move the median of identical runs by half. If the other work is steady, fast runs are rare and
+//! the median is the steadier measure.
 
 use serde::Serialize;
 
 use super::format::{Input, Place, Profile, Settings, Stage};
 use super::statistics::{fastest, median, uncertainty};
 
-/// A stage counts only if the time that it gained is this much of what the whole may gain.
-/// Short stages vary far more from one process to the next than within one.
+/// A stage counts as a regression only if its added time is at least this share of the added time that
+/// the whole run is allowed. Short stages vary far more between processes than within one.
 const STAGE_WEIGHT: f64 = 0.3;
-/// By how many points the medians' change may lie outside the interval of the fastest runs'.
+/// How many percentage points the change of the medians may lie outside the interval for the fastest
+/// runs, and still agree with it.
 const AGREEING_POINTS: f64 = 5.0;
-/// By how much more of their time the new threads must have lacked a processor, to be called crowded.
+/// The new runs count as crowded if their share of time spent waiting for a processor exceeds that of
+/// the old runs by this much.
 const MORE_CROWDED: f64 = 0.05;
 const NOISY_WIDTH: f64 = 0.05;
 const ON_GPU: &str = " (GPU)";
@@ -21,11 +24,12 @@ const ON_GPU: &str = " (GPU)";
 #[derive(Clone, Serialize)]
 pub struct Change {
     pub name: String,
-    /// Which runs are compared.
+    /// Which runs are compared: "fastest" or "median".
     pub basis: &'static str,
     pub old_ns: f64,
     pub new_ns: f64,
-    /// In percent, at 95%. `None` if either side has under three runs, or lacks the stage.
+    /// The 95% confidence interval of the change, in percent. `None` if either profile has under three
+    /// runs, or lacks the stage.
     pub interval: Option<[f64; 2]>,
 }
 
@@ -33,10 +37,10 @@ pub struct Change {
 pub struct Comparison {
     format: &'static str,
     version: u32,
-    /// Of the gate, if there is one.
+    /// The outcome of `--fail-above`, if that was given.
     pub verdict: Option<Verdict>,
     pub whole: Change,
-    /// If both profiles have one.
+    /// The change in the whole command's time, if both profiles timed the command.
     pub job: Option<Change>,
     pub stages: Vec<Change>,
     pub warnings: Vec<String>,
@@ -49,14 +53,15 @@ pub enum Verdict {
     Inconclusive {
         reason: String,
     },
-    /// It names the stage that has gained the most.
+    /// `stage` is the one whose time has grown the most.
     Regression {
         stage: Change,
     },
 }
 
 impl Change {
-    /// Of the medians if that is the surer and the fastest runs do not contradict it.
+    /// Compares the medians if they give the narrower interval and the fastest runs do not contradict
+    /// them. Otherwise compares the fastest runs.
     fn between(name: &str, old: Option<&[u64]>, new: Option<&[u64]>) -> Self {
         let by_fastest = Self::of(name, "fastest", [old, new], fastest);
         let by_median = Self::of(name, "median", [old, new], |it| (median(it), uncertainty(it)));
@@ -69,7 +74,8 @@ impl Change {
         if agrees && most - least < high - low { by_median } else { by_fastest }
     }
 
-    /// `estimate` gives a time, and half the width of its logarithm's interval.
+    /// `estimate` returns a typical time, and the half-width of the confidence interval of its
+    /// logarithm.
     fn of(
         name: &str,
         basis: &'static str,
@@ -93,13 +99,15 @@ impl Change {
         self.new_ns - self.old_ns
     }
 
-    /// Asking for the whole interval to lie above would let much larger changes pass in noise.
+    /// Whether the change exceeds `limit` percent, with its whole interval above half of `limit`.
+    /// Requiring the whole interval to exceed `limit` would let much larger changes pass on a noisy
+    /// machine.
     fn is_above(&self, limit: f64) -> bool {
         self.percent().is_some_and(|percent| percent > limit)
             && self.interval.is_some_and(|[least, _]| least > limit / 2.0)
     }
 
-    /// Waiting only mirrors the GPU's stages.
+    /// The `wait` stage does no work: its time only reflects that of the GPU's stages.
     fn is_work(&self) -> bool {
         self.name != "wait"
     }
@@ -151,7 +159,7 @@ impl Comparison {
         doubt.map_or(Verdict::Pass, |reason| Verdict::Inconclusive { reason })
     }
 
-    /// The stage to blame, if the whole run or a weighty stage is over `percent` slower.
+    /// The stage to blame, if the whole run or a major stage is over `percent` slower.
     fn regression(&self, percent: f64) -> Option<&Change> {
         let most_gain = |a: &&Change, b: &&Change| a.gain_ns().total_cmp(&b.gain_ns());
         let working = self.stages.iter().filter(|stage| stage.is_work());
@@ -159,15 +167,16 @@ impl Comparison {
             return working.max_by(most_gain).or(Some(&self.whole));
         }
         let least_gain = self.whole.old_ns * percent / 100.0 * STAGE_WEIGHT;
-        // The host's stages share the wall time, so there it can just move between them.
+        // The host's stages share out the wall time, so time can move between them at no cost. A host
+        // stage therefore counts only if the whole run is slower too.
         let shows_in_whole = self.whole.gain_ns() >= least_gain;
         let slower = working.filter(|it| it.is_above(percent) && it.gain_ns() >= least_gain);
         slower.filter(|it| shows_in_whole || it.name.ends_with(ON_GPU)).max_by(most_gain)
     }
 }
 
-/// Says so if the new runs were slower only in that they had to wait for a processor. Their intervals
-/// cannot show that, if it lasted throughout.
+/// Returns an explanation if the new runs were slower only because they had to wait for a processor. The
+/// confidence intervals cannot reveal a wait that affected every run alike.
 fn crowded_out(old: &Profile, new: &Profile, percent: f64) -> Option<String> {
     let of = |profile: &Profile| {
         // A thread that waits for a GPU may spin, so its processor time says nothing.

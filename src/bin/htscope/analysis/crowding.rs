@@ -1,4 +1,4 @@
-//! How long threads that were ready had to wait for a processor. Only Linux says.
+//! Measures how long runnable threads had to wait for a processor. Only Linux reports this.
 
 use std::collections::HashMap;
 use std::fs;
@@ -7,10 +7,10 @@ use super::format::Crowding;
 use crate::document::figures::{counted, percent};
 use crate::threads::cores;
 
-/// Of the time that the threads wanted a processor.
+/// The CPU counts as crowded if threads waited for this share of the time in which they were runnable.
 const CROWDED_SHARE: f64 = 0.3;
 const LEAST_WAIT_NS: u64 = 10_000_000;
-/// A thread counts as busy if it wanted a processor for this share of the time that the busiest did.
+/// A thread counts as busy if it was runnable for at least this share of the busiest thread's time.
 const BUSY_SHARE: f64 = 0.2;
 const MOST_THREADS: usize = 100_000;
 
@@ -19,13 +19,14 @@ type Times = [u64; 2];
 
 #[derive(Default)]
 pub struct Watch {
-    /// By thread id: what does not count, and the latest reading.
+    /// By thread id: the reading from before the watch began, which is subtracted, and the latest
+    /// reading.
     threads: HashMap<u32, [Times; 2]>,
     cores: usize,
 }
 
 impl Watch {
-    /// Of this process, from now on.
+    /// Starts watching this process. Its earlier times do not count.
     pub fn of_this_process() -> Self {
         let mut watch = Self::default();
         watch.look(std::process::id());
@@ -33,7 +34,7 @@ impl Watch {
         watch
     }
 
-    /// A thread that has ended keeps its last reading.
+    /// Reads the times of each thread of `process`. A thread that has ended keeps its last reading.
     pub fn look(&mut self, process: u32) {
         for task in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
             let text = fs::read_to_string(task.path().join("schedstat")).unwrap_or_default();
@@ -59,13 +60,15 @@ impl Watch {
             running_ns: times.iter().map(|it| it[0]).sum(),
             waiting_ns: times.iter().map(|it| it[1]).sum(),
             threads: wanted.filter(|&nanos| nanos >= BUSY_SHARE * busiest).count(),
-            // This process's own count also knows of a container's quota.
+            // `cores()` also takes a container's CPU quota into account, which the affinity mask does
+            // not.
             cores: if self.cores == 0 { cores() } else { self.cores.min(cores()) },
         })
     }
 }
 
-/// The share of the time to rank a wait for processors by. Some is usual wherever other programs run.
+/// The share of the time to credit to a crowded CPU when suspects are ranked. It is less than
+/// `waiting_share`, because some waiting is normal wherever other programs run.
 pub fn stake(waiting_share: f64) -> f64 {
     ((waiting_share - CROWDED_SHARE) / (1.0 - CROWDED_SHARE)).max(0.0).powi(2)
 }
@@ -82,7 +85,7 @@ fn allowed_cores(process: u32) -> Option<usize> {
 }
 
 impl Crowding {
-    /// Of the time that the threads wanted a processor.
+    /// The time spent waiting, as a share of the time in which the threads were runnable.
     pub fn waiting_share(&self) -> f64 {
         self.waiting_ns as f64 / (self.running_ns as f64 + self.waiting_ns as f64).max(1.0)
     }
@@ -91,7 +94,7 @@ impl Crowding {
         self.waiting_share() >= CROWDED_SHARE && self.waiting_ns >= LEAST_WAIT_NS
     }
 
-    /// Whether its own threads are enough to explain most of the waiting.
+    /// Whether the program has so many threads for its cores that this explains most of the waiting.
     pub fn is_own_doing(&self) -> bool {
         let running_share = self.cores as f64 / self.threads.max(1) as f64;
         self.threads > self.cores && 1.0 - self.waiting_share() >= running_share / 2.0

@@ -11,13 +11,14 @@ use super::statistics::median;
 use super::workload::Workload;
 
 const MOST_PASSES: usize = 3;
-/// The costliest images are timed again however little time there is, lest one was only unlucky.
+/// This many of the costliest images are timed again even when time is short, in case one was slow only
+/// by chance.
 const DOUBTED: usize = 10;
-/// Of the median file's time for a pixel.
+/// A file is an outlier if its time per pixel is at least this many times that of the median file.
 const OUTLIER_TIMES: f64 = 4.0;
 const LEAST_OUTLIER_SHARE: f64 = 0.02;
 
-/// `on_gpu` keeps the images where their batches ran.
+/// `on_gpu` says where the profiled batches ran, so that each image is timed on the same backend.
 pub fn measure(
     workload: &Workload,
     settings: &Settings,
@@ -51,9 +52,9 @@ pub fn measure(
     })
 }
 
-/// On the CPU it is processor time, which other programs do not lengthen. Besides, a large image has
-/// more threads than a small one, and in a batch that makes no difference. Also says whether the image
-/// has refinement passes.
+/// A call's cost in nanoseconds, and whether its image has refinement passes. On the CPU the cost is
+/// processor time, for two reasons: other programs do not lengthen it, and wall time would favour large
+/// images, which get more threads when alone but not in a batch.
 fn cost_of(Outcome { wall, report, .. }: Outcome) -> (u64, bool) {
     let Some(call) = report.as_ref().map(|report| report.call()) else {
         return (nanos(wall), false);
@@ -75,7 +76,8 @@ impl FileCost {
 }
 
 impl Profile {
-    /// Of the files at these places, in the time of all. 1 if files were not timed apart.
+    /// The share of all files' time that the files at these indices take. 1 if the files were not timed
+    /// separately.
     pub fn share_of_files(&self, places: impl IntoIterator<Item = usize>) -> f64 {
         let nanos = |cost: &FileCost| cost.time_ns as f64;
         let whole: f64 = self.file_costs.iter().map(nanos).sum();
@@ -83,7 +85,7 @@ impl Profile {
         if whole > 0.0 { own / whole } else { 1.0 }
     }
 
-    /// Each file's time for a pixel, as a multiple of the median file's.
+    /// Each file's time per pixel, as a multiple of the median file's.
     pub fn times_median(&self) -> Vec<f64> {
         let each =
             Vec::from_iter(self.file_costs.iter().map(|it| (1e3 * it.nanos_per_pixel()) as u64));
@@ -91,8 +93,9 @@ impl Profile {
         each.into_iter().map(|picoseconds| picoseconds as f64 / usual).collect()
     }
 
-    /// The files that are far slower than their size explains, the costliest first. Each has its multiple
-    /// of the median, and the share of the time that is excess.
+    /// The files that are far slower than their size explains, the costliest first. Each entry has the
+    /// file's index, its multiple of the median time per pixel, and its excess time as a share of the
+    /// total.
     pub fn outliers(&self) -> Vec<(usize, f64, f64)> {
         let whole: f64 = self.file_costs.iter().map(|cost| cost.time_ns as f64).sum();
         let all = self.times_median().into_iter().enumerate().map(|(place, times)| {

@@ -1,4 +1,5 @@
-//! Tries a remedy for each lead. Only one that clearly helped becomes a finding.
+//! Tries a remedy for each lead (a possible cause of slowness). A lead becomes a finding only if its
+//! remedy clearly helped.
 
 use htscope::{Error, Result};
 
@@ -14,7 +15,8 @@ use super::wording::wording_for;
 use super::workload::Workload;
 use crate::flags;
 
-/// Of the time. Re-coding a few files is little trouble, so it has to save less.
+/// The share of the time that a remedy must save. The bar is lower for a remedy that re-codes only some
+/// of the files, since that is little trouble.
 const LEAST_SAVING: f64 = 0.2;
 const LEAST_SAVING_OF_SOME_FILES: f64 = 0.05;
 
@@ -55,7 +57,8 @@ fn time_job(
     Ok(job.timing(profile.work.images))
 }
 
-/// Narrows the trial to the files that lose nothing by it. `None` if there are none.
+/// Times the trial, after narrowing it to the files that can be re-coded without loss. `None` if there
+/// are no such files.
 fn time_runs(workload: &Workload, trial: &mut Trial, patience: Patience) -> Result<Option<Timing>> {
     let recoded = recode(workload, &trial.settings)?;
     trial.changes.extend(recoded.changes);
@@ -73,11 +76,11 @@ fn time_runs(workload: &Workload, trial: &mut Trial, patience: Patience) -> Resu
     Ok(Some(measure(&recoded.workload, &trial.settings, patience)?.timing()))
 }
 
-/// The largest saving first.
+/// The findings that the trials confirm, the largest saving first.
 pub fn rank(profile: &Profile, commands: &Commands) -> Vec<Finding> {
     let trials = profile.trials.iter().flatten();
     let mut findings: Vec<_> = trials.filter_map(|it| confirm(profile, it, commands)).collect();
-    // Slow parsing is only the symptom of these.
+    // Slow parsing is only a symptom of these causes.
     let explains_parsing = |finding: &Finding| {
         use Cause::{Layers, NoIndex, TinyBlocks, TinyPrecincts, TinyTiles};
         matches!(finding.cause, TinyBlocks | TinyTiles | TinyPrecincts | Layers | NoIndex)
@@ -86,7 +89,7 @@ pub fn rank(profile: &Profile, commands: &Commands) -> Vec<Finding> {
         findings.retain(|finding| finding.cause != Cause::Parsing);
     }
     findings.sort_by(|a, b| b.saving_ns().total_cmp(&a.saving_ns()));
-    // Of two ways to reach a GPU, only the faster is worth telling.
+    // If both CUDA and wgpu would help, only the faster of the two is reported.
     let mut has_named_a_gpu = false;
     findings.retain(|finding| match finding.cause {
         Cause::CpuFallback | Cause::IdleGpu => !std::mem::replace(&mut has_named_a_gpu, true),

@@ -51,7 +51,7 @@ records! {
         pub inputs: Vec<Input>,
         pub work: Work,
         pub cold: Cold,
-        /// Of each warm run, in order.
+        /// The wall time of each warm run, in order.
         pub wall_ns: Vec<u64>,
         pub stages: Vec<Stage>,
         pub kernels: Vec<Kernel>,
@@ -59,26 +59,26 @@ records! {
         /// `None` if no remedies were to be tried.
         pub trials: Option<Vec<Trial>>,
         pub findings: Vec<Finding>,
-        /// Of the first call of a typical run.
+        /// The timeline of the first call of a typical run.
         pub timeline: Vec<Slice>,
-        /// Of the first image.
+        /// Where the coded bytes lie in the first image.
         pub block_costs: BlockCosts,
-        /// The command itself, if it was given an output.
+        /// The timing of the whole command, if an output was named.
         #[serde(default)]
         pub job: Option<Job>,
         /// One for each input, if there are several.
         #[serde(default)]
         pub file_costs: Vec<FileCost>,
-        /// They are not among the inputs.
+        /// The files that failed. They are not listed in `inputs`.
         #[serde(default)]
         pub failed_files: Vec<FailedFile>,
         /// Causes for which no remedy was measured.
         #[serde(default)]
         pub suspects: Vec<Suspect>,
-        /// Over all warm runs.
+        /// How long threads waited for a processor, over all warm runs.
         #[serde(default)]
         pub crowding: Option<Crowding>,
-        /// Of all calls of a typical run.
+        /// The timeline of all calls of a typical run.
         #[serde(default)]
         pub run_timeline: Vec<Slice>,
         #[serde(default)]
@@ -88,16 +88,16 @@ records! {
     /// Runs of the command, each in a process of its own.
     pub struct Job {
         pub wall_ns: Vec<u64>,
-        /// The extension of its outputs; empty if each keeps its input's kind.
+        /// The extension of the command's outputs; empty if each output has the same kind as its input.
         pub format: String,
         /// The integer keys of a typical run's job line.
         pub line: BTreeMap<String, u64>,
         pub timeline: Vec<Slice>,
-        /// The first error that it printed.
+        /// The first error that the command printed.
         pub error: Option<String>,
     }
 
-    /// A file's images, each in a call of its own.
+    /// The cost of a file's images, each timed in a call of its own.
     #[derive(Default)]
     pub struct FileCost {
         /// On the CPU, the time of all threads together.
@@ -116,23 +116,23 @@ records! {
         pub title: String,
         pub evidence: String,
         pub remedy: String,
-        /// A POSIX shell line that would confirm it.
+        /// A POSIX shell line that would confirm the cause.
         pub command: Option<String>,
-        /// An estimate of the share of the time that it costs, from 0 to 1.
+        /// An estimate of the share of the time that the cause costs, from 0 to 1.
         pub share: f64,
     }
 
-    /// The times are summed over threads.
+    /// How long threads ran, and waited for a processor. The times are summed over threads.
     pub struct Crowding {
         pub running_ns: u64,
         /// Ready to run, but without a processor.
         pub waiting_ns: u64,
-        /// Those that were busy.
+        /// The number of threads that were busy.
         pub threads: usize,
         pub cores: usize,
     }
 
-    /// The CPU's time for the code-blocks over each cell of a picture.
+    /// The CPU time for decoding the code-blocks, spread over a grid of cells that covers the picture.
     pub struct BlockTimes {
         pub name: String,
         pub columns: usize,
@@ -162,7 +162,7 @@ records! {
         pub device: usize,
         /// 0 is one per core.
         pub threads: usize,
-        /// `None` leaves it to the images' size.
+        /// `None` chooses the batch size from the size of the images.
         pub batch: Option<usize>,
         pub max_memory: u64,
         pub unfused: bool,
@@ -179,24 +179,26 @@ records! {
         pub quality: Option<u8>,
         pub bpp: Option<f64>,
         pub refine: bool,
-        /// What an encode writes. Files to decode are first decoded and encoded with it.
+        /// The layout that an encode writes. In a decode, the files are first decoded and re-encoded
+        /// with it.
         pub layout: Option<Layout>,
         /// How files to decode are first transcoded, if there is no `layout`.
         pub transcode: Option<Recoding>,
-        /// The places among the inputs of the files that are re-coded first. `None` is all.
+        /// The indices in `inputs` of the files that are re-coded first. `None` means all of them.
         #[serde(default)]
         pub only: Option<Vec<usize>>,
-        /// The extension of a job's outputs, if it is named apart from their path.
+        /// The extension of a job's outputs, if it is given separately from their path, as by
+        /// `--format`.
         #[serde(default)]
         pub format: Option<String>,
     }
 
-    /// What is not named stays as each file has it.
+    /// The changes that a transcode makes. Anything that is not set stays as it is in each file.
     #[derive(Default)]
     pub struct Recoding {
         pub block: Option<[u32; 2]>,
         pub precincts: Option<[u32; 2]>,
-        /// TLM and PLT markers.
+        /// Whether to write TLM and PLT markers.
         pub index: bool,
     }
 
@@ -205,7 +207,7 @@ records! {
         pub block: [u32; 2],
         /// `None` for one tile.
         pub tile: Option<[u32; 2]>,
-        /// From the lowest resolution; empty if they are as large as can be.
+        /// Precinct sizes, from the lowest resolution up; empty if all have the largest possible size.
         pub precincts: Vec<[u32; 2]>,
         pub order: String,
         pub tlm: bool,
@@ -222,7 +224,7 @@ records! {
         pub bit_depths: Vec<u8>,
         #[serde(default)]
         pub subsampled: bool,
-        /// A codestream in no container.
+        /// Whether the file is a bare codestream, with no container.
         #[serde(default)]
         pub bare: bool,
         pub classic_blocks: bool,
@@ -248,15 +250,16 @@ records! {
 
     pub struct Cold {
         pub read_ns: u64,
-        /// Making the codec, which starts a GPU if one was asked for.
+        /// The time to create the codec, which starts a GPU if one was asked for.
         pub start_ns: u64,
         pub first_run_ns: u64,
-        /// The part of the first run spent allocating, loading kernels, or starting CUDA unasked.
+        /// The part of the first run spent allocating, loading kernels, or starting CUDA because `auto`
+        /// chose it.
         pub alloc_ns: u64,
         /// The part of `read_ns` in which pictures were being unpacked.
         #[serde(default)]
         pub unpack_ns: u64,
-        /// Of the first run.
+        /// The page faults of the first run.
         #[serde(default)]
         pub page_faults: u64,
     }
@@ -265,11 +268,12 @@ records! {
         pub name: String,
         pub place: Place,
         pub dispatches: u64,
-        /// The least that it must read and write in a run; 0 if that says nothing of its time.
+        /// The fewest bytes that the stage must read and write in a run; 0 if bytes do not explain its
+        /// time.
         pub bytes: u64,
-        /// One for each warm run. On the host, its share of the wall time.
+        /// The stage's time in each warm run. For a host stage, this is its share of the wall time.
         pub samples_ns: Vec<u64>,
-        /// The mean over the runs of the time of all threads together.
+        /// The time of all threads together, averaged over the runs.
         pub thread_ns: u64,
     }
 
@@ -280,7 +284,7 @@ records! {
         pub samples_ns: Vec<u64>,
     }
 
-    /// Bytes per second. Those of a memory count reads and writes.
+    /// Speeds in bytes per second. A memory's speed counts both the bytes read and the bytes written.
     pub struct Ceilings {
         pub host_memory: f64,
         pub gpu: Option<GpuCeilings>,
@@ -290,7 +294,7 @@ records! {
         pub upload: f64,
         pub download: f64,
         pub memory: f64,
-        /// What one more empty kernel adds to a stream.
+        /// The time that one more empty kernel adds to a stream.
         pub launch_ns: f64,
     }
 
@@ -298,7 +302,7 @@ records! {
         pub cause: Cause,
         pub evidence: String,
         pub settings: Settings,
-        /// `None` if it failed.
+        /// `None` if the trial failed.
         pub timing: Option<Timing>,
         pub error: Option<String>,
         /// Whether the timing is of the job, and not of warm runs.
@@ -307,7 +311,7 @@ records! {
         /// What re-coding changed, other than the layout.
         #[serde(default)]
         pub changes: Vec<String>,
-        /// Files with the cause that could not be re-coded without a loss.
+        /// Files that have the cause, but were left alone because re-coding them would lose something.
         #[serde(default)]
         pub spared: Vec<FailedFile>,
     }
@@ -316,9 +320,9 @@ records! {
         pub images: u64,
         pub file_bytes: u64,
         pub runs: usize,
-        /// Of the warm runs.
+        /// The quartiles of the warm runs' wall times.
         pub quartiles_ns: [f64; 3],
-        /// Making the codec, and the first run.
+        /// The time to create the codec and make the first run.
         pub cold_ns: u64,
     }
 
@@ -329,10 +333,11 @@ records! {
         pub remedy: String,
         /// A POSIX shell line that applies the remedy and measures again.
         pub command: String,
-        /// Both for as many images as the profile's run has.
+        /// The time before the remedy. Like `after_ns`, it is for as many images as the profile's run
+        /// has.
         pub before_ns: f64,
         pub after_ns: f64,
-        /// Whether those are times of the job.
+        /// Whether the two times are of the whole job, and not of warm runs.
         #[serde(default)]
         pub of_job: bool,
     }
@@ -340,13 +345,14 @@ records! {
     pub struct BlockCosts {
         pub columns: usize,
         pub rows: usize,
-        /// From the lowest: the coded bytes that fall on each cell of the picture, row by row.
+        /// For each resolution, from the lowest: the coded bytes that fall on each cell of the picture,
+        /// row by row.
         pub resolutions: Vec<Vec<u64>>,
     }
 }
 
 impl Settings {
-    /// What these settings make of a file laid out as `own`.
+    /// The layout that a file with the layout `own` has once these settings are applied.
     fn layout_of(&self, own: &Layout) -> Layout {
         let mut layout = self.layout.as_ref().unwrap_or(own).clone();
         if let Some(recoding) = &self.transcode {
@@ -360,7 +366,8 @@ impl Settings {
         self.layout.is_some() || self.transcode.is_some()
     }
 
-    /// Changes how files laid out as `own` are coded: by the transcoder, where that is enough.
+    /// Sets up a re-coding that applies `change` to files with the layout `own`. It uses the transcoder
+    /// where that can make the change, and the encoder otherwise.
     pub fn recode(&mut self, operation: Operation, own: &Layout, change: impl FnOnce(&mut Layout)) {
         let mut layout = self.layout_of(own);
         change(&mut layout);
@@ -382,7 +389,7 @@ impl Settings {
 }
 
 impl Profile {
-    /// As in a row.
+    /// The operation's name, as in the `op` key of a profile row.
     pub fn op(&self) -> String {
         let ending = match self.operation {
             Operation::Decode => "",
@@ -395,7 +402,7 @@ impl Profile {
 }
 
 impl Settings {
-    /// Never `Auto`.
+    /// The backend that did the work, which is never `Auto`.
     pub fn backend_used(&self, on_gpu: bool) -> Backend {
         match (self.backend, on_gpu) {
             (_, false) => Backend::Cpu,

@@ -1,4 +1,4 @@
-//! Runs the command that a profile stands for, in processes of its own, and reads its job line.
+//! Runs the command that is being profiled in child processes, and reads its `j2k_profile_job` line.
 
 use std::io::{BufRead, BufReader, Seek};
 use std::path::Path;
@@ -14,12 +14,13 @@ use super::statistics::quartiles;
 use crate::files::{Deferral, io_error};
 use crate::recording::program::record;
 
-/// These are for this process. Its children would replace its files.
+/// Environment variables that the children must not inherit, or they would overwrite the profile files
+/// of this process.
 const OWN_SWITCHES: [&str; 3] = ["J2K_PROFILE_STAGES", "J2K_CUDA_TRACE", "HTSCOPE_METRICS"];
 const LEAST_RUNS: usize = 3;
 const MOST_RUNS: usize = 15;
 
-/// Writes the output that the user named. `None` if there is none.
+/// Times the command, which writes the output that the user named. `None` if no output was named.
 pub fn measure(
     commands: &Commands,
     settings: &Settings,
@@ -29,7 +30,8 @@ pub fn measure(
     repeat(commands, settings, output, settings.format.as_deref(), patience).map(Some)
 }
 
-/// Writes into a hidden folder beside the output, on the same disk, and removes that.
+/// Times the command with trial settings. It writes into a hidden folder beside the output, so on the
+/// same disk, and the folder is removed afterwards.
 pub fn try_out(commands: &Commands, settings: &Settings, patience: Patience) -> Result<Job> {
     let (output, format) = commands.invocation.output_for(settings).expect("a job has an output");
     let _signals = Deferral::start();

@@ -1,4 +1,5 @@
-//! The rules that tell from a profile what may be slowing it, and which settings would show it.
+//! Rules that find leads in a profile: possible causes of slowness, each with settings that would test
+//! it.
 
 use super::format::{Backend, Cause, Input, Layout, Operation, Place, Profile, Settings};
 use super::statistics::median;
@@ -8,7 +9,7 @@ use crate::recording::suspects::PAGE_FAULT_US;
 
 /// Fewer code-blocks than this for each multiprocessor leave most of its warps idle.
 const BLOCKS_PER_MULTIPROCESSOR: u64 = 32;
-/// wgpu does not say how many a GPU has.
+/// wgpu does not report how many multiprocessors a GPU has.
 const ASSUMED_MULTIPROCESSORS: u32 = 32;
 const TRIAL_BATCH: u64 = 64;
 const TRIAL_BATCH_BYTES: u64 = 256 << 20;
@@ -52,7 +53,7 @@ fn area([width, height]: [u32; 2]) -> u64 {
 }
 
 impl Inquiry<'_> {
-    /// Of the wall time, in percent.
+    /// The share of the wall time that these stages take, in percent.
     fn share(&self, stages: &[&str]) -> f64 {
         let named = self.profile.stages.iter().filter(|it| stages.contains(&it.name.as_str()));
         let nanos = named.fold(0.0, |sum, stage| sum + median(&stage.samples_ns));
@@ -75,7 +76,7 @@ impl Inquiry<'_> {
         self.leads.push(Lead { cause, evidence, settings, of_job });
     }
 
-    /// Changes the files of which `evidence` has something to say, and no others.
+    /// Adds a lead that re-codes only the files for which `evidence` returns a text.
     fn follow_files(
         &mut self,
         cause: Cause,
@@ -83,7 +84,8 @@ impl Inquiry<'_> {
         change: impl FnOnce(&mut Layout),
     ) {
         let Profile { inputs, operation, settings, file_costs, .. } = self.profile;
-        // Transcoding would be credited to the wrong cause, or merge layers that are read apart.
+        // Re-coding also turns Part 1 blocks into HT ones, and that gain would be credited to the wrong
+        // cause. It also merges layers, which a decode with `--layers` needs to keep apart.
         let is_eligible = |input: &Input| {
             input.classic_blocks == (cause == Cause::ClassicBlocks)
                 && (input.layers == 1 || settings.layers.is_none())
@@ -227,7 +229,8 @@ impl Inquiry<'_> {
         };
         let keep_on_device = |settings: &mut Settings| settings.pixels = Place::Device;
         match (self.decodes(), settings.pixels) {
-            // Files are written from the host, and read into it.
+            // A job reads and writes files, so its pixels have to be in host memory. A transcode has no
+            // pixels.
             _ if job.is_some() || self.profile.operation == Operation::Transcode => {}
             (true, Place::Host) if download + staging >= 20.0 => {
                 self.follow(Cause::Readback, copying("Downloading", download), keep_on_device);
@@ -253,7 +256,7 @@ impl Inquiry<'_> {
     fn output(&mut self) {
         let Some(job) = self.profile.job.as_ref().filter(|_| self.decodes()) else { return };
         let share = self.profile.output_share();
-        // TIFF would scale mixed depths.
+        // TIFF would scale components of different depths to one depth.
         let has_one_depth =
             |input: &Input| input.bit_depths.iter().all(|it| *it == input.bit_depths[0]);
         if share >= 0.2 && job.format == "png" && self.profile.inputs.iter().all(has_one_depth) {

@@ -1,4 +1,4 @@
-//! Repeats a run until its time is known, and keeps every sample.
+//! Repeats a run until its time is known precisely enough, and keeps every sample.
 
 use std::time::{Duration, Instant};
 
@@ -21,7 +21,7 @@ const LEAST_STABLE_TIME: Duration = Duration::from_millis(1500);
 const MOST_RUNS: usize = 5000;
 /// Pools and graphs still grow in the second run, and clocks rise for longer.
 const WARM_UP: Duration = Duration::from_millis(50);
-/// The recent runs whose median says which run is typical.
+/// The typical run is the one nearest to the median of this many recent runs.
 const RECENT: usize = 31;
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub struct Patience {
     /// Exactly this many warm runs, however long they take.
     pub runs: Option<usize>,
     pub time_limit: Duration,
-    /// Nanoseconds for an image. The runs end early if even the fastest takes longer.
+    /// A time per image, in nanoseconds. The runs end early if even the fastest is slower than this.
     pub hopeless_above: Option<f64>,
 }
 
@@ -68,13 +68,13 @@ pub struct Measured {
     file_bytes: u64,
 }
 
-/// Some files failed, and so nothing was repeated.
+/// The outcome of a first run in which some files failed. Such a run is not repeated.
 pub struct Faulty {
     pub faults: Vec<Fault>,
     pub cold: Cold,
 }
 
-/// Any file's fault is an error.
+/// Like [`try_measure`], but returns an error if any file fails.
 pub fn measure(workload: &Workload, settings: &Settings, patience: Patience) -> Result<Measured> {
     try_measure(workload, settings, patience)?.map_err(|faulty| blame(workload, faulty.faults))
 }
@@ -183,7 +183,7 @@ fn work_of(run: &Run, pixel_bytes: u64) -> Work {
     work
 }
 
-/// The item that `is` picks, which is added if there is none.
+/// The first item for which `is` holds. If there is none, `new` makes one and it is appended.
 fn entry<T>(items: &mut Vec<T>, is: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> &mut T {
     let place = items.iter().position(is).unwrap_or_else(|| {
         items.push(new());
@@ -198,7 +198,7 @@ fn add_sample(samples: &mut Vec<u64>, run: usize, time: u64) {
 }
 
 impl Measured {
-    /// Counts are totals over all runs until `finish`.
+    /// Adds a warm run. The counts are totals over all runs, until `finish` turns them into means.
     fn add(&mut self, run: &Run) {
         let number = self.wall_ns.len();
         let mut other_ns = nanos(run.wall).max(1);
@@ -262,7 +262,7 @@ impl Measured {
         let has_both_decoders = has_run("ht_cleanup") && has_run("classic");
         for stage in &mut self.stages {
             stage.bytes = match stage.name.as_str() {
-                // Each had only a part of the bytes, and the reports do not say which.
+                // Each block decoder had only a part of the bytes, and the reports do not say how much.
                 "ht_cleanup" | "classic" if has_both_decoders => 0,
                 "ht_cleanup" | "classic" | "ht_encode" => coded_bytes + pixel_bytes,
                 "idwt" | "dwt" => 2 * pixel_bytes,

@@ -37,9 +37,9 @@ use command::Commands;
 use format::{BlockTimes, FORMAT, Input, Machine, Profile, Settings, VERSION};
 use measure::{Measured, try_measure};
 
-/// Measures the workload. `try_remedies` also measures a remedy for each suspected cause.
-/// The Chrome trace of a typical call comes beside the profile. A file that fails is left out, and
-/// `on_fault` is told. `None` if all have failed.
+/// Measures the workload, and returns its profile and the Chrome trace of a typical call. With
+/// `try_remedies`, it also measures a remedy for each suspected cause. A file that fails is left out and
+/// passed to `on_fault`. `None` if all files have failed.
 pub fn profile(
     mut workload: Workload,
     settings: &Settings,
@@ -91,14 +91,14 @@ pub fn profile(
     }
     profile.suspects = unmeasured::suspects(&profile, &commands);
     if try_remedies && let Some(suspect) = by_range::suspect(&profile, &workload, &commands) {
-        // The download of the whole file was the profile's own doing.
+        // The input looked slow only because profiling downloaded the whole file.
         profile.suspects.retain(|other| other.cause != format::Cause::SlowInput);
         profile.suspects.insert(0, suspect);
     }
     Ok(Some((profile, first_call.trace())))
 }
 
-/// Takes the files that fail out of the workload.
+/// Measures the workload, after removing from it the files that fail.
 fn measure_sound_files(
     workload: &mut Workload,
     settings: &Settings,
@@ -114,7 +114,7 @@ fn measure_sound_files(
             }
             Err(faulty) => faulty,
         };
-        // A second first run would not be cold.
+        // Only the very first run is cold, so its figures are kept.
         first_cold.get_or_insert(faulty.cold);
         let first_faults = BTreeMap::from_iter(faulty.faults.into_iter().rev());
         for (&file, error) in &first_faults {
@@ -126,13 +126,15 @@ fn measure_sound_files(
     Ok(None)
 }
 
-/// Of a decode, unless one thread would take too long over it.
+/// Times the code-blocks of the costliest file, for the heat map. `None` unless the operation is a
+/// decode that one thread can finish soon enough.
 fn map_costliest_file(
     profile: &Profile,
     workload: &Workload,
     patience: Patience,
 ) -> Result<Option<BlockTimes>> {
-    /// About what a thread takes for a byte of Part 1 blocks, and of HT blocks.
+    /// Roughly the time that one thread takes per coded byte: first for Part 1 blocks, then for HT
+    /// blocks.
     const NANOS_PER_BYTE: [u64; 2] = [200, 10];
     const LEAST_PATIENCE_NS: u64 = 1_000_000_000;
     let costs = profile.file_costs.iter().enumerate();

@@ -19,13 +19,13 @@ const FIRST_TILE_PART: [u8; 4] = [0xFF, 0x90, 0, 10];
 
 pub struct Recoded {
     pub workload: Workload,
-    /// The files that were to be re-coded and stay as they are, by place, each with the reason.
+    /// The files that could not be re-coded and stay as they are: each one's index, and the reason.
     pub spared: Vec<(usize, Error)>,
     /// What changed, other than the layout.
     pub changes: BTreeSet<String>,
 }
 
-/// The files that a decode with these settings reads.
+/// Re-codes the files as the settings ask, which gives the workload that a decode with them reads.
 pub fn recode(workload: &Workload, settings: &Settings) -> Result<Recoded> {
     let mut recoded =
         Recoded { workload: workload.clone(), spared: Vec::new(), changes: BTreeSet::new() };
@@ -75,7 +75,8 @@ fn transcode_whole(
     memory::check_for_codec(memory::for_transcoding(file.len() as u64), 0)?;
     // Starting CUDA here would change what `auto` chooses for the calls that are measured.
     let options = options.backend(Backend::Cpu);
-    // The transcoder's own advice, to decode and encode, would lose more of a lossy file.
+    // The transcoder's error advises decoding and encoding again, which would degrade a lossy file
+    // further. So it is replaced.
     let made = transcode(file, &options).map_err(|error| match error.kind() {
         ErrorKind::InvalidRequest => loss("another layout would alter its samples"),
         _ => error,
@@ -91,8 +92,9 @@ fn transcode_whole(
     Ok(made.bytes)
 }
 
-/// Other tiles take a decode to an array and a lossless encode, which carries nothing but samples.
-/// One command writes one kind of `container`, which the first file sets.
+/// Changes a file's tiles by decoding it and encoding it again without loss, which keeps nothing but the
+/// samples. The suggested command can write only one kind of container, so the first file sets
+/// `container` and the others must match it.
 fn retile(
     file: &[u8],
     layout: &Layout,
@@ -129,7 +131,7 @@ fn retile(
     Ok(made)
 }
 
-/// The boxes before the codestream's.
+/// The boxes that come before the codestream box.
 fn boxes_of(file: &[u8]) -> &[u8] {
     const LENGTH_FIELD: usize = 4;
     &file[..find(file, b"jp2c").unwrap_or(0).saturating_sub(LENGTH_FIELD)]

@@ -1,4 +1,4 @@
-//! Makes the codec calls of one run, batched and routed as the command's own.
+//! Makes the codec calls of one run, with the same batches and backends as the real command would use.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -16,19 +16,19 @@ use crate::pipeline::batch_limits;
 
 const MAX_BATCH: u64 = 4096;
 
-/// A file that failed, by its place in the workload.
+/// A file that failed: its index in the workload, and its error.
 pub type Fault = (usize, Error);
 
-/// What one call takes one or several of: a picture, a frame, or a file to transcode.
+/// One unit of a call's input: a picture, a frame, or a file to transcode.
 #[derive(Clone, Copy)]
 pub struct Item {
-    /// Its file's place in the workload.
+    /// The index of its file in the workload.
     pub file: usize,
     pub pixels: u64,
     pixel_bytes: u64,
-    /// Its part of the file's length.
+    /// Its share of the file's length.
     file_bytes: u64,
-    /// What a call takes for it in host memory.
+    /// The host memory that a call needs for it.
     memory: u64,
 }
 
@@ -47,7 +47,7 @@ pub struct Run {
     pub faults: Vec<Fault>,
 }
 
-/// Makes a call with the items at these places, and is told how many more calls will follow.
+/// Makes one codec call. It takes the indices of the items, and the number of calls that will follow.
 type Call<'a> = dyn FnMut(&[usize], usize) -> Outcome + 'a;
 
 pub struct Runner<'a> {
@@ -61,7 +61,7 @@ pub struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    /// Of one run.
+    /// The bytes of pixels in one run.
     pub fn pixel_bytes(&self) -> u64 {
         let items = self.batches.iter().flatten().map(|&item| self.items[item].pixel_bytes);
         items.fold(0, u64::saturating_add)
@@ -81,7 +81,7 @@ impl Runner<'_> {
     }
 }
 
-/// Sets the codec and its inputs up, and lends them to `study`.
+/// Sets up the codec and its inputs, and passes a [`Runner`] for them to `study`.
 pub fn with_runner<T>(
     workload: &Workload,
     settings: &Settings,
@@ -95,7 +95,7 @@ pub fn with_runner<T>(
     }
 }
 
-/// A runner in the making.
+/// The parts of a [`Runner`], while it is being set up.
 struct Setup<'a> {
     workload: &'a Workload,
     settings: &'a Settings,
@@ -120,7 +120,8 @@ impl<'a> Setup<'a> {
         })
     }
 
-    /// The commands make no batch of a single image that is named by itself.
+    /// Whether the input is a single image, named on its own. The commands use the one-image call for
+    /// that, not a batch.
     fn is_single(&self) -> bool {
         !self.workload.invocation.names_several() && self.items.len() == 1
     }
@@ -198,7 +199,8 @@ impl<'a> Setup<'a> {
             pictures.push((image, &file.path));
         }
         if settings.pixels == Place::Device {
-            // A lossless round trip is the library's way to put pixels there.
+            // The library's way to get pixels onto the device is to encode them losslessly and decode
+            // them there.
             let mut packer = Encoder::new(EncoderOptions::default().backend(Backend::Cpu))?;
             let mut unpacker = Decoder::new(settings.decoder_options().backend(Backend::Cuda))?;
             for &(image, _) in &pictures {
@@ -289,13 +291,14 @@ impl<'a> Setup<'a> {
             backend == Backend::Cpu.into(),
         );
         let sizes = self.items.iter().map(|item| match self.workload.operation {
-            // It makes no pixels, but a file of about the input's length.
+            // A transcode makes no pixels. Its output is about as long as its input.
             Operation::Transcode => 2 * item.file_bytes,
             _ => item.pixel_bytes.saturating_add(item.file_bytes),
         });
         let count = self.items.len().max(batch.unwrap_or(1));
         let fitting = (limits.max_bytes() / sizes.clone().fold(1, u64::max)).clamp(1, MAX_BATCH);
-        // Repeats are there only to measure a batch of that size.
+        // Items are repeated only to measure a batch of the given size, so it is an error if that batch
+        // does not fit.
         if count > self.items.len() && count as u64 > fitting {
             let cause = format!("a batch of {count} is too large: {fitting} fit");
             let remedy = Remedy::new(("lower ", Setting::Batch)).or(("raise ", Setting::MaxMemory));

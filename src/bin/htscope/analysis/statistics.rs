@@ -1,12 +1,12 @@
 //! Medians and their uncertainty, for runs that are neither normal nor independent.
 
-/// Neighbouring runs share the machine's mood, so the medians of consecutive groups stand in for
-/// independent samples.
+/// Consecutive runs see the same load on the machine, so they are not independent. The runs are split
+/// into this many consecutive groups, whose medians stand in for independent samples.
 const GROUPS: usize = 10;
-/// Student's t at 97.5%, from one degree of freedom.
+/// Student's t at 97.5%, for 1, 2, … degrees of freedom.
 const STUDENT: [f64; GROUPS - 1] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26];
 
-/// `samples` must not be empty, here and below.
+/// `samples` must not be empty, for this function and all the others in this module.
 pub fn quartiles(samples: &[u64]) -> [f64; 3] {
     let mut sorted = samples.to_vec();
     sorted.sort_unstable();
@@ -32,9 +32,11 @@ fn groups(samples: &[u64]) -> impl Iterator<Item = &[u64]> {
     (0..count).map(move |it| &samples[it * samples.len() / count..(it + 1) * samples.len() / count])
 }
 
-/// The least sample, and the half-width of a 95% interval of its logarithm if there are enough.
+/// The smallest sample, and the half-width of a 95% interval of its logarithm if there are at least
+/// three samples.
 ///
-/// Of resampled groups, the fastest is one of the three fastest 97 times in 100.
+/// The half-width is the distance to the third smallest of the groups' minima. If the groups were
+/// resampled, the smallest sample would be one of those three minima 97 times in 100.
 pub fn fastest(samples: &[u64]) -> (f64, Option<f64>) {
     let mut least: Vec<_> = groups(samples).filter_map(|group| group.iter().min()).collect();
     least.sort_unstable();
@@ -42,7 +44,7 @@ pub fn fastest(samples: &[u64]) -> (f64, Option<f64>) {
     (first, least.get(2).map(|&&third| ((third as f64).max(1.0) / first.max(1.0)).ln()))
 }
 
-/// Half the width of a 95% interval of the median's logarithm. One run has none.
+/// The half-width of a 95% interval of the median's logarithm. `None` for a single run.
 pub fn uncertainty(samples: &[u64]) -> Option<f64> {
     let logarithms: Vec<_> = groups(samples).map(|group| median(group).max(1.0).ln()).collect();
     let count = logarithms.len();
@@ -52,7 +54,7 @@ pub fn uncertainty(samples: &[u64]) -> Option<f64> {
     Some(student * (squares / (count * (count - 1)) as f64).sqrt())
 }
 
-/// Whether differences of a tenth would drown.
+/// Whether the noise would hide a difference of 10%.
 pub fn is_noisy(samples: &[u64]) -> bool {
     spread(samples) > 0.1 || uncertainty(samples).is_some_and(|width| width > 0.05)
 }

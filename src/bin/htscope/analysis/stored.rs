@@ -1,4 +1,4 @@
-//! Reads a stored profile, however an editor has saved it.
+//! Reads a stored profile, in whichever Unicode encoding an editor has saved it.
 
 use htscope::{Error, ErrorKind, Result};
 use serde_json::Value;
@@ -6,7 +6,8 @@ use serde_json::Value;
 use super::format::{BlockTimes, FORMAT, Profile, VERSION};
 use crate::memory;
 
-/// About what a byte of a profile takes as text, as JSON values and as a [`Profile`] together.
+/// Roughly the memory needed for each byte of a profile, which is held as text, as JSON values and as a
+/// [`Profile`] at once.
 const MEMORY_PER_BYTE: u64 = 8;
 
 pub const MAX_BYTES: u64 = 256 << 20;
@@ -31,7 +32,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         }
         Some(_) => {}
     }
-    // From the text again, so that an error has its line.
+    // Parsed from the text again, not from `value`, so that an error includes its line number.
     let profile: Profile = serde_json::from_str(text)
         .map_err(|why| refusal(format!("the profile is damaged: {why}")))?;
     let runs = profile.wall_ns.len();
@@ -69,7 +70,8 @@ pub fn refusal(cause: String) -> Error {
     Error::new(ErrorKind::UnknownFormat, cause, "make one with `htscope profile --json FILE`")
 }
 
-/// JSON starts with an ASCII character, so UTF-16 shows even without its mark.
+/// Decodes UTF-8 or UTF-16. JSON starts with an ASCII character, so UTF-16 can be recognised even
+/// without a byte order mark.
 fn text_of(bytes: &[u8]) -> Option<String> {
     let unit = match bytes {
         [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => u16::from_le_bytes,

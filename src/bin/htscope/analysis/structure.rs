@@ -8,9 +8,9 @@ use htscope::{
 use super::format::{BlockCosts, BlockTimes, Input, Layout, Settings};
 
 const LARGEST_PRECINCT: [u32; 2] = [1 << 15; 2];
-/// Along the picture's longer side.
+/// The most cells that a map has along the picture's longer side.
 const MOST_CELLS: f64 = 32.0;
-/// Fewer cells along either side make no picture.
+/// A map with fewer cells than this along either side is too coarse to be worth showing.
 const LEAST_CELLS: usize = 6;
 
 pub fn describe(name: &str, file: &[u8]) -> Result<Input> {
@@ -85,7 +85,7 @@ pub fn block_times(name: &str, file: &[u8], settings: &Settings) -> Result<Optio
     }))
 }
 
-/// Shares each block's amount among the cells under it. The cells add up to the amounts.
+/// Spreads each block's amount over the cells that it covers. The cells' total equals the blocks' total.
 fn spread<'a>(
     blocks: impl Iterator<Item = (&'a SurveyedBlock, u64)>,
     [columns, rows]: [usize; 2],
@@ -108,8 +108,9 @@ fn spread<'a>(
     rounded.collect()
 }
 
-/// The cells that a stretch of the picture covers, and the fraction of the stretch in each. A stretch
-/// beyond the picture, which only the wavelet's margin needs, goes to the nearest cell.
+/// The cells that an interval along one axis of the picture covers, each with the fraction of the
+/// interval that lies in it. An interval outside the picture, which only the wavelet's margin needs,
+/// goes to the nearest cell.
 fn overlaps(stretch: [f64; 2], cells: usize) -> impl Iterator<Item = (usize, f64)> {
     let [mut start, mut end] = stretch.map(|edge| edge.clamp(0.0, 1.0) * cells as f64);
     if end <= start {

@@ -1,4 +1,4 @@
-//! The rules, on profiles that were recorded on a GPU machine.
+//! Tests of the analysis rules, on profiles that were recorded on a GPU machine.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use super::format::{Cause, FileCost, Finding, Profile};
 use super::leads::leads;
 use super::statistics::{is_noisy, quartiles, uncertainty};
 
-/// Each file is named after its cause, or starts with `healthy`.
+/// Reads a recorded profile. Each is named after the cause that it shows, or starts with `healthy`.
 fn recorded(name: &str) -> Profile {
     let in_source_tree = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata");
     let folder =
@@ -17,7 +17,7 @@ fn recorded(name: &str) -> Profile {
         .unwrap()
 }
 
-/// As if the profile had been made of these arguments.
+/// The findings, as if the profile had been made with these command-line arguments.
 fn findings(profile: &Profile, arguments: &[PathBuf]) -> Vec<Finding> {
     let paths = Vec::from_iter(profile.inputs.iter().map(|input| PathBuf::from(&input.name)));
     let (arguments, listed) = (arguments.to_vec(), paths.clone());
@@ -106,7 +106,7 @@ fn a_name_is_one_word_of_a_suggested_command() {
     assert_eq!(command, expected);
 }
 
-/// The profile of `tiny_blocks` as if its file had been one of 500, of which `slow` have such blocks.
+/// The `tiny_blocks` profile, extended to 500 files. Only those at the indices `slow` have tiny blocks.
 fn among_many(slow: &[usize]) -> Profile {
     let mut profile = recorded("tiny_blocks");
     let inputs = (0..500).map(|place| {

@@ -1,4 +1,4 @@
-//! Tries one kind of setting after another, each from the best so far.
+//! Tries one kind of setting after another, each time starting from the best settings so far.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -18,9 +18,9 @@ use crate::threads::cores;
 
 /// A smaller gain is not worth a change.
 const LEAST_GAIN: f64 = 0.05;
-/// Nor is any gain worth an encode whose files grow by more than this.
+/// An encode is rejected, however fast, if its files grow by more than this factor.
 const MOST_GROWTH: f64 = 1.05;
-/// An attempt ends early if its runs take this many times the best.
+/// An attempt ends early if its runs take this many times as long as those of the best attempt.
 const HOPELESS: f64 = 1.5;
 const BATCHES: [usize; 4] = [64, 16, 4, 1];
 
@@ -32,7 +32,7 @@ pub struct Tuning {
     /// The first has the settings as given.
     pub attempts: Vec<Attempt>,
     pub skipped: Vec<Skipped>,
-    /// A place in `attempts`.
+    /// The index of the best attempt in `attempts`.
     pub best: usize,
     pub command: String,
 }
@@ -55,7 +55,7 @@ struct Search<'a> {
     workload: &'a Workload,
     patience: Patience,
     deadline: Instant,
-    /// What the next attempt is expected to take.
+    /// How long the next attempt is expected to take.
     attempt_time: Duration,
     attempts: Vec<Attempt>,
     skipped: Vec<Skipped>,
@@ -63,7 +63,8 @@ struct Search<'a> {
     best_timing: Timing,
 }
 
-/// A file that fails is left out, and `on_fault` is told. `None` if all have failed.
+/// Searches for the fastest settings. A file that fails is left out and passed to `on_fault`. `None` if
+/// all files have failed.
 pub fn tune(
     mut workload: Workload,
     given: &Settings,
@@ -75,7 +76,8 @@ pub fn tune(
     let Some(measured) = measure_sound_files(&mut workload, given, patience, on_fault)? else {
         return Ok(None);
     };
-    // Pinned, because `auto` chooses differently once another attempt has started CUDA.
+    // The backend is fixed here, because `auto` chooses differently once another attempt has started
+    // CUDA.
     let backend = match given.backend {
         Backend::Auto if !measured.work.on_gpu => Backend::Cpu,
         backend => backend,
@@ -120,8 +122,8 @@ pub fn tune(
     }))
 }
 
-/// The time since `start`, less what the first run lost. That can be seconds of starting CUDA and
-/// compiling its kernels, which no later attempt pays again.
+/// The time since `start`, without the extra time that the cold first run took. That extra can be
+/// seconds of starting CUDA and compiling its kernels, which no later attempt pays again.
 fn time_of_a_repeat(start: Instant, timing: &Timing) -> Duration {
     let lost_ns = timing.cold_ns.saturating_sub(timing.quartiles_ns[1] as u64);
     start.elapsed().saturating_sub(Duration::from_nanos(lost_ns))
@@ -136,7 +138,8 @@ impl Search<'_> {
         self.workload.operation == Operation::Encode
     }
 
-    /// `futile` says why it could not win, if so. Returns whether it was clearly slower than the best.
+    /// Measures `settings`, unless `futile` gives a reason why they cannot win. Returns whether they
+    /// were clearly slower than the best.
     fn attempt(
         &mut self,
         change: String,
@@ -194,7 +197,7 @@ impl Search<'_> {
         }
     }
 
-    /// CUDA and wgpu number their devices apart, so a change between them starts from the first.
+    /// CUDA and wgpu number their devices separately, so a change from one to the other uses device 0.
     fn attempt_backend(&mut self, backend: Backend, futile: Option<&'static str>) {
         let (best, given) = (self.best(), &self.attempts[0].settings);
         let keeps_numbering = (backend == Backend::Wgpu) == (given.backend == Backend::Wgpu);
@@ -203,7 +206,7 @@ impl Search<'_> {
         self.attempt(change, Settings { backend, device, ..best }, futile);
     }
 
-    /// Why the files cannot be re-coded at all, if so.
+    /// The reason why the files cannot be re-coded at all, if there is one.
     fn hindrance(&self, inputs: &[Input]) -> Option<&'static str> {
         let reads_layers = self.best().layers.is_some() && inputs.iter().any(|it| it.layers > 1);
         reads_layers.then_some("re-coding would merge the layers")
@@ -254,7 +257,7 @@ impl Search<'_> {
         self.attempt(change, settings, futile);
     }
 
-    /// From the most, for as long as fewer are no slower.
+    /// Tries thread counts from the largest down, until one is clearly slower than the best.
     fn threads(&mut self) {
         let powers = (0..usize::BITS).rev().map(|bits| 1 << bits).filter(|&count| count < cores());
         let mut futile = None;
@@ -267,7 +270,8 @@ impl Search<'_> {
         }
     }
 
-    /// `given` is the size of a call as it is.
+    /// Tries batch sizes from the largest down. `given` is the number of images per call with the user's
+    /// settings.
     fn batches(&mut self, given: u64) {
         let mut smaller_are_futile = None;
         for batch in BATCHES.into_iter().filter(|&batch| batch as u64 != given) {

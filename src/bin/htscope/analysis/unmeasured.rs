@@ -1,4 +1,4 @@
-//! The causes that a profile shows, but for which it has measured no remedy.
+//! Finds suspects: causes of slowness that a profile shows, but for which no remedy was measured.
 
 use super::command::Commands;
 use super::format::{Cause, Operation, Profile, Suspect, Trial};
@@ -11,7 +11,7 @@ const LEAST_SHARE: f64 = 0.2;
 const LEAST_NS: f64 = 30e6;
 const MOST_SLOW_FILES: usize = 3;
 
-/// The likeliest first.
+/// The profile's suspects, the likeliest first.
 pub fn suspects(profile: &Profile, commands: &Commands) -> Vec<Suspect> {
     let is_found = |cause| profile.findings.iter().any(|finding| finding.cause == cause);
     let general = [slow_input(profile), slow_output(profile), crowded_cpu(profile)];
@@ -41,7 +41,8 @@ pub fn suspects(profile: &Profile, commands: &Commands) -> Vec<Suspect> {
         let command = commands.profile_alone(place, &profile.settings);
         let share = share * profile.codec_share();
         let mut suspect = Suspect::new(Cause::SlowFile, share, evidence, Some(command));
-        // What a remedy saves on one file can drown in the noise of many.
+        // A remedy's saving on one file can be lost in the noise of many files, so the trial may have
+        // missed a real cause.
         if let Some(trial) = trials.iter().find(|trial| recodes(trial, place)) {
             let (cause, remedy) = wording(trial.cause);
             suspect.remedy = format!("{cause} may be why. {remedy}");
@@ -63,7 +64,7 @@ fn slow_input(profile: &Profile) -> Option<Suspect> {
             ));
         }
     }
-    // Only the first reading may have had to go to the source.
+    // The job's runs may have read from a cache, so the time of the very first read is judged too.
     let nanos = profile.cold.read_ns.saturating_sub(profile.cold.unpack_ns) as f64;
     let rest =
         profile.job.as_ref().map_or(profile.cold.first_run_ns as f64, |it| median(&it.wall_ns));
@@ -92,7 +93,8 @@ fn slow_output(profile: &Profile) -> Option<Suspect> {
 
 fn crowded_cpu(profile: &Profile) -> Option<Suspect> {
     let is_crowded = profile.crowding.as_ref().is_some_and(|it| it.is_crowded());
-    // A trial has shown little, or other programs are to blame. Either way any other cause comes first.
+    // The share is 0 so that every other cause ranks first: either a trial with fewer threads gained
+    // little, or other programs are to blame.
     (is_crowded || profile.settings.threads > profile.machine.cores)
         .then(|| Suspect::new(Cause::CrowdedCpu, 0.0, profile.crowding_evidence(), None))
 }
@@ -104,7 +106,7 @@ fn spared_files(profile: &Profile, trial: &Trial) -> Option<Suspect> {
     let (work, files) = (profile.share_of_files(places), and_more(&first.name, names.len()));
     let evidence = format!("That is true of {files}, with {} of the work.", percent(work));
     let remedy = format!("No remedy was tried: {}.", first.error);
-    // Some of their time would remain, and how much is not known.
+    // A remedy would save only part of these files' time. How much is not known, so half is assumed.
     let share = work * profile.codec_share() / 2.0;
     Some(Suspect { remedy, ..Suspect::new(trial.cause, share, evidence, None) })
 }
@@ -116,7 +118,8 @@ impl Profile {
             / job.key("wall_total_us").max(1) as f64
     }
 
-    /// Of the job. An encode converts what it has read, and a decode what it will write.
+    /// The share of the job's time that goes to its input. That includes conversion for an encode, which
+    /// converts what it has read. A decode converts what it will write.
     fn input_share(&self) -> f64 {
         self.job_share(if self.operation == Operation::Encode {
             &["read_us", "convert_us"]
@@ -129,7 +132,8 @@ impl Profile {
         self.job_share(&["read_us", "convert_us", "write_us"]) - self.input_share()
     }
 
-    /// The most that the codec's work can matter: its share of the job, or all.
+    /// The codec's share of the job's time, which bounds what a faster codec can save. 1 if there is no
+    /// job.
     pub(super) fn codec_share(&self) -> f64 {
         self.job.as_ref().map_or(1.0, |job| (median(&self.wall_ns) / median(&job.wall_ns)).min(1.0))
     }

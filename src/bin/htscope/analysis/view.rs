@@ -8,12 +8,13 @@ use crate::document::figures::{and_more, counted, per_pixel, percent, rate, size
 use crate::document::{Advice, Body, Cell, Document, Table};
 use crate::recording::view::{GPU_STAGES_NOTE, JOB_NOTE, JOB_PARTS};
 
-/// Of the files with the most time, and again of those with the most time for each pixel.
+/// The table lists this many files with the most time, and as many more with the most time per pixel.
 const LISTED_FILES: usize = 5;
-/// A stage that is further below its ceiling is held back by something else. One that is far above
-/// works in the caches, or beside other stages that are charged with part of its time.
+/// A stage is shown as near its ceiling if its speed, as a share of the ceiling, is in this range. A
+/// slower stage is limited by something else. A much faster one works in the caches, or overlaps other
+/// stages that are charged with part of its time.
 const TELLING_CEILING: RangeInclusive<f64> = 0.5..=1.25;
-/// Of the run. What holds a shorter stage back does not matter.
+/// A ceiling is shown only for a stage that takes at least this share of the run.
 const TELLING_STAGE: f64 = 0.05;
 
 pub fn machine(machine: &Machine) -> String {
@@ -33,7 +34,7 @@ pub fn route_in_words(reason: &str) -> &str {
         "no_gpu" => "no GPU can be used; `htscope devices` says why",
         "too_large" => "the images need more memory on a GPU than they may have",
         "largest_on_cpu" => "but images that need too much memory there ran on the CPU",
-        // Older profiles have these.
+        // The next three reasons occur only in older profiles.
         "classic_blocks" => "only the CPU decoded Part 1 blocks",
         "classic_on_cpu" => "but images with Part 1 blocks ran on the CPU",
         "refine" => "only the CPU wrote refinement passes",
@@ -137,7 +138,8 @@ impl Profile {
         document
     }
 
-    /// A heading, a note, and the parts of the time of a job that has a process to itself.
+    /// A heading, a note, and a breakdown of the job's time. Without a job, the breakdown is of the cold
+    /// first run.
     fn job_time(&self) -> (&'static str, &'static str, Vec<(String, f64)>) {
         let Some(job) = &self.job else {
             let cold = &self.cold;
@@ -171,7 +173,7 @@ impl Profile {
         ))
     }
 
-    /// Findings and suspects together, by the share of the whole time that each stands for.
+    /// Findings and suspects together, ordered by the share of the whole time that each accounts for.
     fn advice(&self) -> Vec<Advice> {
         let slow_input = self.suspects.iter().find(|it| it.cause == Cause::SlowInput);
         let codec_share = self.codec_share().min(1.0 - slow_input.map_or(0.0, |it| it.share));
@@ -222,7 +224,7 @@ impl Profile {
         let on_gpu = self.stages.iter().filter(|stage| stage.place == Place::Device);
         let gpu_work: f64 = on_gpu.map(|stage| median(&stage.samples_ns)).sum();
         let longest = longest.map(|(nanos, Stage { name, place, .. })| {
-            // Streams that overlap do more work than the run has time.
+            // When streams overlap, the GPU's stages add up to more than the run's wall time.
             let share = if *place == Place::Device && gpu_work > wall {
                 format!("with {:.0}% of the GPU's work", 100.0 * nanos / gpu_work)
             } else {
@@ -320,7 +322,7 @@ impl Profile {
         facts
     }
 
-    /// The costliest first.
+    /// The table of stages, the costliest first.
     fn stage_table(&self) -> Table {
         let wall = median(&self.wall_ns);
         let mut stages = Vec::from_iter(self.stages.iter().map(|it| (it, median(&it.samples_ns))));
@@ -350,7 +352,8 @@ impl Profile {
         )
     }
 
-    /// In nanoseconds, and the ceiling that sets it.
+    /// The shortest time in nanoseconds that the ceilings allow for a stage, and the name of the ceiling
+    /// that sets it.
     fn least_time(&self, stage: &Stage) -> Option<(f64, &'static str)> {
         let at = |rate: f64| stage.bytes as f64 * 1e9 / rate;
         let least = match (stage.place, &self.ceilings.gpu) {

@@ -3,7 +3,8 @@
 use super::format::{Cause, Operation, Suspect};
 use crate::document::Advice;
 
-/// A title and a remedy, for a program of any kind.
+/// A title and a remedy for the cause, worded to suit both the command and programs that use the
+/// library.
 pub fn wording(cause: Cause) -> (&'static str, &'static str) {
     match cause {
         Cause::SmallBatch => ("Too few blocks to fill the GPU", BATCHES),
@@ -89,7 +90,7 @@ pub fn wording(cause: Cause) -> (&'static str, &'static str) {
 
 const BATCHES: &str = "Give each call many images: --batch, or decode_batch and encode_batch.";
 
-/// The same, where the operation is known.
+/// Like [`wording`], with a more specific remedy where the operation has one.
 pub fn wording_for(cause: Cause, operation: Operation) -> (&'static str, &'static str) {
     match (cause, operation) {
         (Cause::Refinement, Operation::Encode) => (wording(cause).0, "Leave out --refine."),

@@ -17,7 +17,7 @@ use crate::memory;
 
 pub struct InputFile {
     pub path: PathBuf,
-    /// Its length as a file.
+    /// The length of the file.
     pub bytes: u64,
     pub content: Content,
 }
@@ -27,16 +27,16 @@ pub enum Content {
     Picture(Image),
 }
 
-/// Pictures for an encode, and else coded files.
+/// The inputs under study: pictures for an encode, and coded files otherwise.
 #[derive(Clone)]
 pub struct Workload {
     pub operation: Operation,
     pub invocation: Invocation,
     pub files: Vec<Arc<InputFile>>,
-    /// Unpacking pictures is a part of reading.
+    /// The time to read all files, which includes `unpack_time`.
     pub read_time: Duration,
     pub unpack_time: Duration,
-    /// Holds the layout of an encode whose settings name none.
+    /// Supplies the layout of an encode when `Settings::layout` is `None`.
     pub encoder_options: EncoderOptions,
     pub transcode_options: TranscodeOptions,
 }
@@ -52,7 +52,8 @@ impl InputFile {
 }
 
 impl Workload {
-    /// What a decode or a transcode of this file reads, or an encode with these settings writes.
+    /// The coded form of a file: the file itself for a decode or a transcode, and for an encode the
+    /// result of encoding it with these settings.
     pub(super) fn coded(&self, place: usize, settings: &Settings) -> Result<Cow<'_, [u8]>> {
         let file = &self.files[place];
         match &file.content {

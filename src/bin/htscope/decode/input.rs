@@ -18,30 +18,31 @@ use crate::job::{JOB, step};
 use crate::remote::{self, Remote};
 use crate::sequence::{self, Files, FrameNumber};
 
-/// A file is read by range if it would take more than this part of the budget.
+/// A file is read by range if it is larger than the memory budget divided by this.
 const FILES_IN_BUDGET: u64 = 4;
-/// What a [`ByRange`] keeps of a file at most.
+/// The most bytes of a file that a [`ByRange`] caches.
 const RANGE_CACHE_BYTES: u64 = 32 << 20;
 
 /// What an input has turned out to be.
 pub enum Loaded {
     Frames(Frames),
     Slide(Box<SlideJob>),
-    /// Each is a file of one frame.
+    /// A stream of concatenated files, each of which is one frame.
     Sequence(Box<dyn Iterator<Item = Result<Frames>> + Send>),
 }
 
 pub struct Input {
-    /// Its place among the inputs.
+    /// Its index among the command's inputs.
     pub index: usize,
-    /// As it is shown.
+    /// The path as it is shown in messages, without any secrets of an address.
     pub path: PathBuf,
     source: Opened,
     /// What the file takes from the memory budget while it is open.
     pub memory: u64,
-    /// What is read for each frame in addition.
+    /// The further memory that reading each frame takes, if the file is read by range.
     pub frame_memory: u64,
-    /// Whether no more of it is read than a request for a part needs, and nothing else counts that.
+    /// Whether only the parts that the request needs are read. Those bytes are not counted as they are
+    /// read, so they are added to the job's profile after the decode.
     pub is_read_in_part: bool,
     /// The number of frames, if there are several and `--frame` picks none.
     series_length: Option<u32>,
@@ -82,7 +83,8 @@ impl Loaded {
             return match sequence::open_files(path, arguments.frame, settings.max_memory)? {
                 Files::One(file) if is_slide(&file) => slide(htscope::Slide::new([file])?),
                 Files::One(file) => {
-                    // Any other frame has been picked already.
+                    // `--frame` still has to be applied to a DICOM file. In any other stream,
+                    // `open_files` has already picked the frame.
                     let is_dicom = Signature::of(&file).container() == Some(ContainerKind::Dicom);
                     frames(
                         Input::whole(index, shown, Content::Read(file), false)?,
@@ -143,10 +145,11 @@ impl Loaded {
     }
 }
 
-/// Looks at a large file's headers before it is read. Any fault is left for decoding to report.
+/// Opens a large file by range, if its headers show that this is better than reading it whole. Any error
+/// gives `None`, and is left for decoding to report.
 fn better_by_range(path: &Path, length: u64, settings: &Settings) -> Option<Source<ByRange>> {
     let is_heavy = length > settings.max_memory / FILES_IN_BUDGET;
-    // A request for a part maps a large file, and brings in only what it looks at.
+    // A request for a part maps a large file, which already loads only the pages that are used.
     if length < inputs::LARGE_FILE_BYTES || settings.arguments.wants_a_part() && !is_heavy {
         return None;
     }
@@ -162,7 +165,7 @@ fn better_by_range(path: &Path, length: u64, settings: &Settings) -> Option<Sour
 
 impl Input {
     fn whole(index: usize, path: PathBuf, file: Content, wants_a_part: bool) -> Result<Self> {
-        // Even a mapped file comes into memory, if all of it is looked at.
+        // Even a mapped file takes its full size in memory if all of it is read.
         let memory = if wants_a_part { file.memory() } else { file.as_ref().len() as u64 };
         let (source, is_read_in_part) =
             (Opened::Whole(Source::for_one_pass(file)?), wants_a_part && memory == 0);
@@ -196,7 +199,8 @@ impl Input {
 
     fn frames(self, only: Option<u32>) -> Frames {
         let (count, present) = with_source!(self.source, it => (it.frames(), it.frames_present()));
-        // The first frame that is absent stands for all the rest.
+        // Of the frames that a cut file lacks, only the first is included, so that there is only one
+        // error.
         let numbers = only.map_or(0..=present.min(count - 1), |only| only..=only);
         let series_length = (only.is_none() && count > 1).then_some(count);
         Frames { input: Arc::new(Self { series_length, ..self }), numbers }
@@ -218,12 +222,12 @@ impl Frames {
         self.numbers.map(move |only| Self { input: self.input.clone(), numbers: only..=only })
     }
 
-    /// The methods below speak of the first frame alone.
+    /// The number of the first frame. The methods below all refer to this frame alone.
     fn first(&self) -> u32 {
         *self.numbers.start()
     }
 
-    /// `None` if it is its input's only image.
+    /// The frame's number, or `None` if it is its input's only image.
     pub fn number(&self) -> Option<FrameNumber> {
         let in_series = self
             .input
@@ -253,7 +257,7 @@ impl Frames {
         with_source!(self.input.source, it => Request::from(it)).frame(self.first())
     }
 
-    /// Its name in the profile.
+    /// The frame's name in the profile.
     pub fn profile_label(&self) -> Label {
         let has_several = with_source!(self.input.source, it => it.frames()) > 1;
         Label::of_file(

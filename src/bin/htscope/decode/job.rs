@@ -12,8 +12,8 @@ use crate::job::step;
 use crate::memory;
 use crate::outlets::Written;
 
-/// A few bytes can claim an image that would fill any disk. One of over the default budget is decoded in
-/// bands only if its file has at least this part of its size.
+/// A few bytes can claim an image that would fill any disk. So an image larger than the default budget
+/// is decoded in bands only if its compression ratio is at most this.
 const MOST_COMPRESSION: u64 = 1 << 16;
 
 /// What all jobs of a run share.
@@ -29,16 +29,16 @@ pub struct Job {
     info: ImageInfo,
     /// An estimate of the memory that the image takes.
     pub image_bytes: u64,
-    /// Whether it is too large to hold, and is written as it is decoded.
+    /// Whether the image is too large to hold, and so is decoded and written in bands of rows.
     pub is_banded: bool,
     region: Option<Region>,
 }
 
-/// What the bands of an image have had to tell.
+/// The warnings and the loss that an image's bands have reported.
 #[derive(Default)]
 pub struct Flaws {
     pub warnings: Vec<Warning>,
-    /// That of the first band with one.
+    /// The loss of the first band that had one.
     pub loss: Option<Loss>,
 }
 
@@ -147,7 +147,8 @@ impl Job {
     }
 }
 
-/// `file_bytes` are those of the image's frame, of which no more is read than its pixels can need.
+/// Whether an image is too large to decode whole within the budget. `file_bytes` is the coded size of
+/// its frame, which counts only up to twice the size of the pixels, since no more of it is read.
 pub fn needs_bands(image_bytes: u64, file_bytes: u64, max_memory: u64) -> bool {
     let (read, index) = (file_bytes.min(image_bytes.saturating_mul(2)), image_bytes / 16);
     image_bytes.saturating_add(read).saturating_add(index) > max_memory
@@ -175,10 +176,10 @@ pub fn image_bytes(
         .saturating_mul(deepest.div_ceil(8).next_power_of_two().into())
 }
 
-/// A region's first pixels may share their chroma with pixels before it. Returns the region
-/// extended to those.
+/// Extends a region up and to the left, because its first pixels may share their chroma samples with
+/// pixels outside it.
 fn with_upsampling_margin(mut region: Region, info: &ImageInfo, reduce: u8) -> Region {
-    // The decoder refuses it, and must quote the user's own numbers.
+    // The decoder will refuse this region, and its error must quote the user's own numbers.
     if !region.lies_within([info.width, info.height]) {
         return region;
     }

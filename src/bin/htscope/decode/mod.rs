@@ -38,7 +38,7 @@ enum Subject<Frame> {
 enum Decoded {
     /// The image is `None` if it was left on the device, or goes to no file.
     Image(Box<Job>, Option<Image>),
-    /// It was written as it was decoded.
+    /// The image was written as it was decoded.
     Written(Written),
 }
 
@@ -57,7 +57,7 @@ pub fn run(arguments: &DecodeArguments, common: &Common) -> std::result::Result<
     let outputs =
         destination.as_ref().map(|it| outputs(it, &inputs, arguments, common)).transpose()?;
     if outputs.is_none() {
-        // The trace is an output too.
+        // Even without outputs, the trace file must not overwrite an input.
         ProtectedFiles::new(&inputs, &[])?;
     }
     let mut decoder =
@@ -227,7 +227,9 @@ impl Pipeline<'_> {
     }
 
     fn warn(&self, path: &Path, warning: &Warning) {
-        // The frames of a series would all repeat it, and every cinema frame has XYZ colours.
+        // A warning is printed once per file, since every frame of a series would repeat it. One of the
+        // kind `Unchanged` is printed once per run, since every file of a cinema package has XYZ
+        // colours.
         let subject = (warning.kind() != WarningKind::Unchanged).then(|| path.to_owned());
         if self
             .told
@@ -244,7 +246,8 @@ impl Pipeline<'_> {
         console::warning(path, FrameNumber::prefix(frame) + &loss.worded(flags::running()));
     }
 
-    /// With its size beside its file. `None` for a damaged frame that is left out.
+    /// Pairs a frame with the memory that it needs in addition to its file. `None` for a damaged frame
+    /// that is left out.
     fn sized(
         &self,
         frame: Frames,
@@ -252,11 +255,12 @@ impl Pipeline<'_> {
     ) -> Option<(Result<Subject<Frames>>, u64)> {
         let (settings, share) = (&self.settings, frame.input.frame_memory);
         let bytes = match frame.info() {
-            // It takes all of the budget, so it is alone.
+            // A banded image is charged the whole budget, so that it gets a batch to itself.
             Ok(info) if is_banded(&frame, &info, settings) => settings.max_memory,
             Ok(info) => {
                 *any_received = true;
-                // What waits for its turn in a stream is held as an image and as a file.
+                // A frame that waits for its turn in an output stream is held twice: as an image, and as
+                // the bytes to write.
                 let copies = 1 + u64::from(
                     settings.outputs.as_ref().is_some_and(|it| it.joins(frame.number())),
                 );
@@ -270,14 +274,15 @@ impl Pipeline<'_> {
                 );
                 return None;
             }
-            // Unpacking it will report the error.
+            // `unpack` will report the error.
             Err(_) => share,
         };
         Some((Ok(Subject::Frame(frame)), bytes))
     }
 
-    /// Gives the decoder only the spent images that these jobs will use. It would keep any others,
-    /// out of the budget's sight. Returns their size.
+    /// Hands written images back to the decoder for reuse, and returns their total size. It hands back
+    /// only those that these jobs can use, because the decoder would keep any others where the budget
+    /// does not count them.
     fn recycle(&self, decoder: &mut Decoder, jobs: &[Job]) -> u64 {
         let mut recycled = 0;
         let mut wanted = HashMap::<u64, usize>::new();
@@ -292,7 +297,8 @@ impl Pipeline<'_> {
                 spare.push(image);
             }
         }
-        // The rest can serve later batches, unless new images need their room.
+        // The remaining images are kept for later batches, unless this batch has to allocate and needs
+        // the room.
         if wanted.values().all(|&count| count == 0) {
             self.spent().extend(spare);
         }
@@ -317,7 +323,8 @@ impl Pipeline<'_> {
         std::mem::take(&mut self.spent())
     }
 
-    /// An image that goes to no file is spent at once, so that the very next batch has its memory.
+    /// Returns the image if it is to be written. Otherwise it is set aside for reuse at once, so that
+    /// the very next batch can have its memory.
     fn if_wanted(&self, image: Image, job: &Job) -> Option<Image> {
         if self.settings.outputs.is_some() {
             return Some(image);
@@ -350,7 +357,8 @@ impl Pipeline<'_> {
     }
 }
 
-/// How much is read of a file that is wanted in part is known only once it has been decoded.
+/// Adds the bytes read from partly read files to the job's profile. Their number is known only after the
+/// decode.
 fn count_parts_read(decoder: &Decoder, jobs: &[Job]) {
     if let Some(report) = decoder.report() {
         let in_part = jobs.iter().filter(|job| job.frame.input.is_read_in_part).count();
@@ -374,7 +382,7 @@ impl Stages for Pipeline<'_> {
 
     fn bytes_to_load(&self, index: usize) -> u64 {
         let length = inputs::length(&self.inputs[index]);
-        // A large file is then mapped, and little of it is read.
+        // For a request of a part, a large file is mapped and little of it is read.
         let wants_a_part = self.settings.arguments.wants_a_part();
         if wants_a_part { length.min(inputs::LARGE_FILE_BYTES) } else { length }
     }

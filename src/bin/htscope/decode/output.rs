@@ -20,7 +20,8 @@ use crate::{console, flags};
 
 const SERIES_NOTICE: &str =
     "each frame has its own file, with its number in the name; --frame picks one";
-/// Chroma and a palette make a picture up to so many times as large as its image.
+/// Upsampling chroma or applying a palette usually makes a picture at most this many times as large as
+/// its decoded image.
 const USUAL_GROWTH: u64 = 4;
 
 pub struct Outputs {
@@ -29,21 +30,22 @@ pub struct Outputs {
     pub tiff_layout: TiffLayout,
     pub frame_rate: Option<[u32; 2]>,
     pub max_memory: u64,
-    /// The files of a series would all repeat the same warning.
+    /// The warnings already printed, which every file of a series would otherwise repeat.
     pub warned: Mutex<HashSet<String>>,
 }
 
 /// What is known of an image to write, beside its samples.
 pub struct Product<'a> {
-    /// Of its input.
+    /// The index of the image's input.
     pub index: usize,
     pub path: &'a Path,
     pub label: &'a Label,
     pub frame: Option<FrameNumber>,
-    /// Whether it is too large for memory.
+    /// Whether the image is too large for memory.
     pub is_large: bool,
     pub presentation: Result<Presentation>,
-    /// Where the picture starts on the reduced reference grid, if the image has a margin.
+    /// Where the picture starts on the reduced reference grid. The decoded image can start earlier, if
+    /// it has a margin for upsampling.
     pub first_pixel: [u32; 2],
     pub view: View,
     pub metadata_kinds: Vec<&'static str>,
@@ -51,7 +53,7 @@ pub struct Product<'a> {
     pub info: Option<&'a ImageInfo>,
 }
 
-/// An image that can be gone through more than once.
+/// An image whose bands can be read more than once.
 pub trait ImageSource {
     fn banded(&mut self) -> Result<Banded<'_>>;
 
@@ -186,7 +188,7 @@ impl Outputs {
         let converting = JOB.enter(JobStage::Convert, Some(product.label));
         let mut presentation =
             std::mem::replace(&mut product.presentation, Ok(Presentation::default()))?;
-        // An array is for computing with, not for looking at.
+        // An NPY array is for computing, not for display, so its values are never inverted.
         if format == PictureFormat::Npy {
             presentation = presentation.without_inversion();
         }
@@ -215,7 +217,7 @@ impl Outputs {
         Ok(Written { notices, piece })
     }
 
-    /// Prints the warnings that speak of a fault in the file, and returns the others as notices.
+    /// Prints the warnings that report a fault in the file, and returns the others as notices.
     fn tell(&self, input: &Path, warnings: &[Warning]) -> Vec<Notice> {
         let mut notices = Vec::new();
         for warning in warnings {

@@ -12,10 +12,11 @@ use crate::files::{Banded, View};
 use crate::flags;
 use crate::outlets::Written;
 
-/// A band is held as its tiles' files, as their pixels, and put together.
+/// A band may take the budget divided by this. It is held three times: as its tiles' codestreams, as
+/// their pixels, and as the assembled band.
 const BANDS_IN_BUDGET: u64 = 8;
 const AMPLE_BAND_BYTES: u64 = 128 << 20;
-/// What a pixel is taken to have when the bands are sized.
+/// The bytes per pixel that are assumed when the height of the bands is chosen.
 const PIXEL_BYTES: u64 = 4;
 
 pub struct SlideJob {
@@ -46,7 +47,8 @@ impl SlideJob {
         let level = level.unwrap_or(0);
         let size = slide.levels().get(level).map(|it| [it.width, it.height]);
         let region = region.unwrap_or(Region { corner: [0, 0], size: size.unwrap_or([1, 1]) });
-        // The slide refuses a region that it does not have, and must quote the user's own numbers.
+        // The slide will refuse a region outside the level. Such a region stays one band, so that the
+        // error quotes the user's own numbers.
         let band_rows = match size.filter(|&size| region.lies_within(size)) {
             Some(_) => {
                 (settings.max_memory / BANDS_IN_BUDGET).min(AMPLE_BAND_BYTES)
@@ -67,7 +69,7 @@ impl SlideJob {
         })
     }
 
-    /// Decodes and writes it, band by band.
+    /// Decodes and writes the region, band by band.
     pub fn run(
         &self,
         decoder: &mut Decoder,
@@ -101,7 +103,8 @@ impl SlideJob {
         outputs.write(product, &mut patches)
     }
 
-    /// They end where rows of tiles do, if they are so tall.
+    /// Cuts the region into bands. A band ends at the edge of a row of tiles, if it is tall enough to
+    /// reach one.
     fn bands(&self) -> impl Iterator<Item = Patch> {
         let Region { corner: [x, mut top], size: [width, mut rows_left] } = self.region;
         let tile_rows = self.slide.levels().get(self.level).map_or(1, |level| level.tile_size[1]);

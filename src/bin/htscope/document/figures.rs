@@ -1,4 +1,4 @@
-//! Numbers in words.
+//! Formats numbers for people to read.
 
 /// Three significant digits, in the largest of the units that fits.
 fn scaled(mut value: f64, units: &[&str]) -> String {

@@ -1,5 +1,5 @@
-//! What an analysis shows, as plain parts. [`text`] sets them for the terminal and [`page`] as HTML,
-//! and each keeps its reader safe from text that came from a file.
+//! The content of an analysis, independent of its output format. [`text`] renders it for the terminal
+//! and [`page`] as HTML. Both escape any text that came from a file.
 
 pub mod figures;
 pub mod page;
@@ -13,7 +13,7 @@ pub struct Document {
     pub title: String,
     /// The answer, in a few sentences.
     pub verdicts: Vec<String>,
-    /// The terminal gets these on stderr.
+    /// On a terminal, these go to stderr.
     pub warnings: Vec<String>,
     pub sections: Vec<Section>,
 }
@@ -26,7 +26,7 @@ pub struct Section {
 
 /// The terminal shows no timeline, runs or heat map.
 pub enum Body {
-    /// The parts of a time, each with its nanoseconds.
+    /// A time broken down into named parts, each with its nanoseconds.
     Split(Vec<(String, f64)>),
     Advice(Vec<Advice>),
     Table(Table),
@@ -58,7 +58,7 @@ pub struct Table {
 pub struct Column {
     pub head: &'static str,
     pub is_number: bool,
-    /// A narrow page leaves it out.
+    /// Whether a narrow page leaves the column out.
     pub is_extra: bool,
 }
 
@@ -69,7 +69,7 @@ pub enum Cell {
 }
 
 impl Document {
-    /// A section with nothing to show is left out.
+    /// Adds a section, unless it has nothing to show.
     pub fn add(&mut self, heading: impl Into<String>, note: impl Into<String>, body: Body) {
         let is_empty = match &body {
             Body::Split(parts) => parts.is_empty(),
@@ -84,8 +84,8 @@ impl Document {
 }
 
 impl Table {
-    /// `heads` are separated by `|`. One that starts with `>` is over numbers, and one that ends with
-    /// `?` is extra. A column that is empty in every row is left out.
+    /// `heads` has the column headings, separated by `|`. A leading `>` marks a column of numbers, and a
+    /// trailing `?` one that a narrow page leaves out. A column that is empty in every row is dropped.
     pub fn new<const N: usize>(
         heads: &'static str,
         rows: impl IntoIterator<Item = [Cell; N]>,

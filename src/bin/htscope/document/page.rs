@@ -10,9 +10,10 @@ use super::{Advice, Body, Cell, Document, Section, shares};
 use crate::analysis::statistics::median;
 use crate::console;
 
-/// It adds zooming and quick tooltips. The page's policy allows this text and no other script.
+/// The script for zooming and quick tooltips. The page's content security policy allows exactly this
+/// text, and no other script.
 const SCRIPT: &str = include_str!("../../../../templates/page.js");
-/// Further workers look like the first ones.
+/// The timeline shows at most this many workers, since further ones look much the same.
 const MOST_WORKERS: usize = 8;
 const MOST_DOTS: usize = 400;
 
@@ -21,20 +22,20 @@ const MOST_DOTS: usize = 400;
 struct Page<'a> {
     document: &'a Document,
     sections: Vec<&'a Section>,
-    /// It stands for all the advice at the top of the page.
+    /// The first piece of advice, which the top of the page shows as a summary.
     first_advice: Option<&'a Advice>,
     script_hash: String,
 }
 
 struct Timeline<'a> {
     lanes: Vec<(&'a str, Vec<Bar>)>,
-    /// The colours in use.
+    /// The families of stages that occur, for the legend.
     families: Vec<&'static str>,
     hidden_workers: usize,
     length_ns: f64,
 }
 
-/// Its place is in percent.
+/// One slice of a timeline. `left` and `width` are percentages of the timeline's length.
 struct Bar {
     left: f64,
     width: f64,
@@ -44,7 +45,7 @@ struct Bar {
 }
 
 struct Scatter {
-    /// Places in percent, from the top left corner.
+    /// Each dot's position, in percent from the top left corner.
     dots: Vec<[f64; 2]>,
     median_height: f64,
     top_ns: f64,
@@ -56,7 +57,8 @@ pub fn render(document: &Document) -> String {
         Body::Advice(list) => Some((place, list.first()?)),
         _ => None,
     });
-    // Advice is long, and would push the pictures off the first screen.
+    // The advice is moved below the last timeline. It is long, and would push the charts off the first
+    // screen.
     let last_timeline = sections.iter().rposition(|it| matches!(it.body, Body::Timeline(_)));
     if let Some(moved) = advice
         .zip(last_timeline)
@@ -161,7 +163,8 @@ fn bar(slice: &Slice, length_ns: f64) -> Bar {
     }
 }
 
-/// Stages that share a colour. The names are the style sheet's classes, and the legend's words.
+/// The family of a stage. The stages of a family share a colour, and its name is both a class in the
+/// style sheet and a word in the legend.
 fn family(stage: &str) -> &'static str {
     const FAMILIES: [(&str, &[&str]); 8] = [
         ("blocks", &["ht_", "classic", "quant"]),
@@ -175,7 +178,8 @@ fn family(stage: &str) -> &'static str {
     ];
     let has = |(_, parts): &(_, &[&str])| parts.iter().any(|part| stage.contains(part));
     match FAMILIES.iter().position(has) {
-        // A thread's short tasks are merged, and then one slice holds the whole decode or encode.
+        // A slice that names both a block stage and a transform is a thread's merged short tasks. It
+        // covers the whole decode or encode.
         Some(0) if has(&FAMILIES[1]) => "codec",
         Some(family) => FAMILIES[family].0,
         None => "other",

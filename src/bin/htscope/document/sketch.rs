@@ -1,4 +1,5 @@
-//! A timeline of bounded size, however much happened: short neighbours merge.
+//! A timeline that stays within a fixed size however much happened, by merging short neighbouring
+//! slices.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -7,21 +8,22 @@ use serde::{Deserialize, Serialize};
 
 const MOST_SLICES: usize = 4000;
 const MOST_LANES: usize = 40;
-/// A longer text keeps its end, where a path has the file's name.
+/// A longer text is cut to its last bytes, since a path has the file's name at its end.
 const LONGEST_TEXT: usize = 200;
 pub const OTHER_LANES: &str = "others";
 
-/// Part of the stored profile and report, so its fields stay as they are.
+/// One bar of a timeline. It is part of the stored profile and report, so its fields must not change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Slice {
     pub lane: String,
     pub name: String,
     pub start_ns: u64,
     pub duration_ns: u64,
-    /// What it worked on.
+    /// The file or image that was being worked on.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub label: String,
-    /// If it stands for several. The name and the label are then the longest one's.
+    /// Set if several slices were merged into this one. The name and the label are then those of the
+    /// longest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged: Option<Merged>,
 }

@@ -30,7 +30,8 @@ pub struct EncodeArguments {
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(ContainerKind::EXTENSIONS.iter().map(|known| known.0)))]
     pub format: Option<String>,
-    /// Write all images one after another into the one output file, as is done for -
+    /// Write all images one after another into the one output file, as is always done for standard
+    /// output
     #[arg(long)]
     pub sequence: bool,
     /// With --bpp, use the 9/7 wavelet even where lossless coding would fit, as a video needs
@@ -53,7 +54,7 @@ pub struct RateFlags {
     #[arg(long, value_name = "Q", allow_negative_numbers = true)]
     #[arg(value_parser = value_parser!(u8).range(1..=100))]
     pub quality: Option<u8>,
-    /// The most bits of the whole file for each pixel
+    /// The largest size of the whole file, in bits per pixel
     #[arg(long, value_name = "B", allow_negative_numbers = true)]
     pub bpp: Option<f64>,
     /// Add SigProp and MagRef passes. Needs --qstep or --quality

@@ -11,7 +11,7 @@ use crate::job::close_down;
 use crate::outlets::Piece;
 use crate::sequence::FrameNumber;
 
-/// Between batches the encoder may keep this part of the budget.
+/// Between batches, the encoder may keep working memory of up to the budget divided by this.
 const KEPT_IN_BUDGET: u64 = 4;
 
 pub(super) struct Codecs<'a> {
@@ -31,11 +31,12 @@ pub struct Coded {
 pub enum Output {
     Encoded(Encoded),
     Dicom(Transcoded),
-    /// It was written as it was encoded.
+    /// The file was written as it was encoded.
     Written(Option<Piece>, Vec<Warning>),
 }
 
-/// `None` for what is not the encoder's alone to code.
+/// The pixels to pass to the encoder. `None` for a DICOM file or a picture that is encoded tile by tile,
+/// which take other routes.
 fn pixels(image: &Unpacked) -> Option<Pixels<'_>> {
     let pixels = match &image.content {
         Content::Picture(raster) => raster.described(raster.image.pixels()),
@@ -68,7 +69,8 @@ impl<'a> Codecs<'a> {
             batch if batch.is_empty() => Vec::new(),
             batch => self.capture.run_batch(batch.len(), || self.encoder.encode_batch(&batch)),
         };
-        // An encoder keeps its working memory, whose room the next picture's file may need.
+        // An encoder keeps its working memory. A new encoder frees it, since the next picture's file may
+        // need the room.
         if images.iter().map(|it| it.working_bytes).sum::<u64>()
             > self.pipeline.max_memory / KEPT_IN_BUDGET
         {
@@ -79,7 +81,7 @@ impl<'a> Codecs<'a> {
         Ok(images.into_iter().map(|image| self.complete(image, &mut files, &mut dicom)).collect())
     }
 
-    /// Those of the images that are DICOM files.
+    /// Re-codes the DICOM files among the images, and returns a result for each of those files.
     fn recode(&mut self, images: &[Unpacked], later_calls: usize) -> Vec<Result<Transcoded>> {
         let files = Vec::from_iter(images.iter().filter_map(|image| match &image.content {
             Content::Dicom(file) => Some(TranscodeInput::new(file).label(&image.label)),

@@ -14,9 +14,10 @@ use crate::files::{Notice, Out};
 use crate::job::{JOB, step};
 use crate::{inputs, memory};
 
-/// Unpacking can hold a window twice.
+/// A window may take the budget divided by this. Unpacking can hold two copies of it.
 const WINDOWS_IN_BUDGET: u64 = 4;
-/// The tiles of one call are held as a copy, as coefficients, and twice as coded bytes.
+/// The tiles of one call may take the budget divided by this. They are held as a copy of the samples, as
+/// coefficients, and twice as coded bytes.
 const CALLS_IN_BUDGET: u64 = 24;
 /// Larger calls are no faster.
 const AMPLE_CALL_BYTES: u64 = 64 << 20;
@@ -111,7 +112,7 @@ fn add_all(
     Ok(first.map(|(_, notices)| notices).unwrap_or_default())
 }
 
-/// A copy of at most `count` of them.
+/// Copies at most `count` columns of the raster, from column `start` on.
 fn columns_of(raster: &Raster, start: usize, count: usize) -> Result<(PixelFormat, Vec<u8>)> {
     let mut format = raster.image.format().clone();
     let pixel_bytes = format.components.len() * format.bytes_per_sample();

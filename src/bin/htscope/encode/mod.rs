@@ -28,7 +28,7 @@ const SEQUENCE_NOTICE: &str = "the frames follow each other in one file; decode 
 pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<(), Failure> {
     let setting_up = JOB.enter(JobStage::Start, None);
     let several = arguments.inputs.len() > 1 || arguments.inputs[0].is_dir();
-    // A pipe's reader has no name to go by, and ffmpeg takes bare codestreams.
+    // A pipe has no file name to tell its reader the format, and ffmpeg takes bare codestreams.
     let format = arguments
         .format
         .as_deref()
@@ -49,7 +49,7 @@ pub fn run(arguments: &EncodeArguments, common: &Common) -> std::result::Result<
         is_for_dicom || arguments.format.is_none() && destination.is_folder() && is_dicom(it)
     }));
     if destination.is_folder() && is_dicom.contains(&true) {
-        // Others may refer to a DICOM file by its name.
+        // A DICOM file keeps its name, because other files may refer to it by that name.
         for ((path, input), _) in paths.iter_mut().zip(&inputs).zip(&is_dicom).filter(|it| *it.1) {
             path.set_file_name(remote::shown(input).file_name().unwrap_or_default());
         }
@@ -187,7 +187,7 @@ impl Stages for Pipeline<'_> {
             Output::Dicom(file) => (write(&file.bytes)?, file.warnings),
             Output::Written(piece, warnings) => (piece, warnings),
         };
-        // The frames of a video would all repeat them.
+        // Only a video's first frame prints its warnings, since all the others would repeat them.
         for warning in warnings.iter().filter(|_| frame.is_none_or(|it| it.number == 0)) {
             console::warning(input, warning.worded(flags::running()));
         }

@@ -24,7 +24,8 @@ pub const DICOM: InputKind = InputKind {
     has_signature: |start| Signature::of(start).container() == Some(ContainerKind::Dicom),
 };
 
-/// A DICOM file without a preamble has no signature to go by.
+/// Like [`DICOM`], but also accepts a file without a preamble. Such a file has no signature, and is
+/// recognised by its first tag being in group 0008.
 pub const DICOM_OR_NOT: InputKind = InputKind {
     has_signature: |start| (DICOM.has_signature)(start) || start.starts_with(&[8, 0]),
     ..DICOM
@@ -32,7 +33,7 @@ pub const DICOM_OR_NOT: InputKind = InputKind {
 
 #[derive(Default)]
 pub struct Source {
-    /// One, unless it is a set.
+    /// The content of each file. There are several only for a set of PGX components.
     files: Vec<Vec<u8>>,
     /// Whether this is `x_0.pgx` on its own, although `x_1.pgx` exists.
     is_part_of_set: bool,
@@ -43,8 +44,8 @@ pub struct Source {
 }
 
 impl Source {
-    /// A picture that is over the budget, or whose encoding with `options` would be, is refused by
-    /// its header.
+    /// Reads a picture or a PGX set. If the header shows that the picture, or encoding it with
+    /// `options`, would exceed the budget, it is refused without being read further.
     pub fn load(path: &Path, options: &EncoderOptions, max_memory: u64) -> Result<Self> {
         let mut source = Self { is_part_of_set: is_part_of_set(path), ..Self::default() };
         for path in members(path) {
@@ -97,7 +98,7 @@ fn estimate(file: &[u8], options: &EncoderOptions, max_memory: u64) -> Result<(u
     Ok((format.byte_len(), working_bytes(&format, options)?))
 }
 
-/// What to set aside for encoding an image, beside its samples. Fails if it is over the budget.
+/// The memory to set aside for encoding an image, beside its samples. Fails if that is over the budget.
 pub fn working_bytes(format: &PixelFormat, options: &EncoderOptions) -> Result<u64> {
     // The file is held twice while it is put together, and is seldom larger than the samples.
     Ok(options.working_memory(format)?.saturating_add(format.byte_len().saturating_mul(2)))

@@ -16,7 +16,8 @@ use crate::sequence::y4m::{self, Video};
 use crate::sequence::{self, FrameNumber, Stream};
 use crate::{inputs, remote};
 
-/// An uncompressed DICOM file is held with its frames and its output, and that is decoded again.
+/// An uncompressed DICOM file is held four times: as the file, as its frames, as the output, and as the
+/// output decoded again.
 const COPIES_OF_DICOM: u64 = 4;
 
 pub enum Loaded {
@@ -30,14 +31,14 @@ pub struct Subject {
     index: usize,
     label: Label,
     frame: Option<FrameNumber>,
-    /// Of its samples.
+    /// The size of its samples.
     pub bytes: u64,
     pub working_bytes: u64,
 }
 
 pub struct Unpacked {
     pub content: Content<Raster>,
-    /// Of its input.
+    /// The index of its input.
     pub index: usize,
     pub label: Label,
     pub frame: Option<FrameNumber>,
@@ -46,7 +47,8 @@ pub struct Unpacked {
 
 pub enum Content<Picture> {
     Picture(Picture),
-    /// With its video's note, and what is lost of it.
+    /// A frame of a Y4M video, the comment that records the video's parameters, and a notice of anything
+    /// that is left out.
     Frame(Image, Arc<str>, Option<Notice>),
     Dicom(Vec<u8>),
     /// A picture that is too large to hold.
@@ -54,7 +56,7 @@ pub enum Content<Picture> {
 }
 
 impl Loaded {
-    /// Also gives the memory that it takes.
+    /// Opens an input, and also returns the memory that it takes.
     pub(super) fn open(index: usize, pipeline: &Pipeline) -> Result<(Self, u64)> {
         let (path, Pipeline { options, max_memory, .. }) = (&pipeline.inputs[index], pipeline);
         let one = |content, bytes, working_bytes| {
@@ -129,7 +131,8 @@ impl Loaded {
     }
 }
 
-/// `None` if the picture is better held whole, or has to be.
+/// Opens a picture to be read in windows and encoded tile by tile. `None` if it is better held whole, or
+/// has to be.
 fn in_tiles(
     path: &Path,
     Pipeline { arguments, options, max_memory, .. }: &Pipeline,
@@ -143,7 +146,7 @@ fn in_tiles(
     if working.as_ref().is_ok_and(|it| it.saturating_add(held) <= *max_memory) {
         return None;
     }
-    // What cannot be done in tiles may still just fit.
+    // A picture that cannot be encoded tile by tile may still just fit in memory whole.
     let may_fit = working.is_ok() && inputs::length(path) <= *max_memory;
     Some(Windows::open(path, *max_memory))
         .filter(|windows| !may_fit || windows.is_ok() && arguments.rate.bpp.is_none())

@@ -5,7 +5,7 @@ use std::io;
 use htscope::{Image, PixelFormat, Result};
 
 pub struct Banded<'a> {
-    /// That of all bands together.
+    /// The format of the whole image.
     pub format: PixelFormat,
     first: First<'a>,
     rest: Box<dyn Iterator<Item = Result<Image>> + 'a>,
@@ -26,7 +26,7 @@ impl<'a> Banded<'a> {
         }
     }
 
-    /// `format` is given the first band's, and gives that of the whole.
+    /// `format` derives the format of the whole image from that of the first band.
     pub fn new(
         mut bands: impl Iterator<Item = Result<Image>> + 'a,
         format: impl FnOnce(&PixelFormat) -> PixelFormat,
@@ -48,7 +48,7 @@ impl<'a> Banded<'a> {
         }
     }
 
-    /// From the top down. Only one band is in memory at a time.
+    /// Passes each band to `take`, from the top down. Only one band is in memory at a time.
     pub fn for_each(&mut self, mut take: impl FnMut(&Image) -> io::Result<()>) -> io::Result<()> {
         let first = match &mut self.first {
             First::Whole(image) => return take(image),

@@ -1,4 +1,4 @@
-//! The metadata of a decoded file that its picture file is to have.
+//! The metadata that is carried over from a decoded file to its picture file.
 
 use htscope::Metadata;
 
@@ -8,17 +8,18 @@ use super::tags::{self, Field};
 
 #[derive(Default)]
 pub struct Carried {
-    /// Pixels in a metre.
+    /// Pixels per metre.
     pub resolution: Option<[f64; 2]>,
     pub xmp: Option<Vec<u8>>,
-    /// For PNG.
+    /// The EXIF block, for PNG only.
     pub exif: Option<Vec<u8>>,
-    /// For TIFF: those of EXIF and GeoTIFF.
+    /// The EXIF and GeoTIFF tags, for TIFF only.
     pub fields: Vec<Field>,
 }
 
 impl Carried {
-    /// Takes what the format has a place for, and removes that from the `kinds` that are left out.
+    /// Takes the metadata that `format` can store. `kinds` lists the kinds of metadata that are left
+    /// out, and each kind that is taken is removed from it.
     pub fn new(
         metadata: Metadata,
         view: View,
@@ -30,7 +31,7 @@ impl Carried {
             return carried;
         }
         let mut take = |kind| kinds.retain(|it| *it != kind);
-        // Both formats have 32 bits for it.
+        // Both formats store the resolution in 32-bit numbers.
         let fits = |pixels: &[f64; 2]| {
             pixels.iter().all(|it| (if is_tiff { 1e-3 } else { 0.5 }..2e9).contains(it))
         };

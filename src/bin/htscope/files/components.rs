@@ -5,10 +5,10 @@ use std::io::{self, SeekFrom};
 use super::packing::{ByteOrder, plane, write_plane};
 use super::{Banded, Out};
 
-/// A sample has one byte, or two or four in little-endian order.
+/// Each sample takes one, two or four bytes, in little-endian order.
 pub fn write_raw(out: &mut dyn Out, image: &mut Banded) -> io::Result<()> {
     let (bytes, mut end) = (image.format.bytes_per_sample(), out.stream_position()?);
-    // Where each component goes on.
+    // For each component, the offset in the file at which its next band goes.
     let mut places = Vec::from_iter(image.format.components.iter().map(|component| {
         let length = u64::from(component.width) * u64::from(component.height) * bytes as u64;
         end += length;

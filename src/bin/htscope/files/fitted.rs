@@ -22,7 +22,7 @@ pub struct Fitted<'a> {
     /// The range that all channels are scaled to, if the format has one.
     scaled_to: Option<Depth>,
     pub notices: Vec<Notice>,
-    /// The picture's. A later band can add to them.
+    /// The warnings from turning the image into a picture. A later band can add to them.
     pub warnings: Vec<Warning>,
 }
 
@@ -80,7 +80,7 @@ impl<'a> Fitted<'a> {
         })
     }
 
-    /// Has a CIELab picture written as TIFF defines it: L unsigned, and a and b signed.
+    /// Makes a CIELab picture be written as TIFF defines it: L unsigned, and a and b signed.
     pub fn store_lab_as_tiff(&mut self) -> Result<()> {
         if self.space == ColourSpace::Lab {
             self.making.has_signed_lab = true;
@@ -95,7 +95,7 @@ impl<'a> Fitted<'a> {
         self.alpha = self.alpha.map(|_| Alpha::Straight);
     }
 
-    /// Of the image that the picture is made of.
+    /// The size of the decoded image that the picture is made from.
     pub fn image_bytes(&self) -> u64 {
         self.image.format.byte_len()
     }
@@ -138,7 +138,7 @@ impl<'a> Fitted<'a> {
         Error::unsupported(format_args!("{what} as {format}"), remedy)
     }
 
-    /// For a format that holds integers of up to 16 bits.
+    /// Refuses floats and samples of over 16 bits, for a format that cannot hold them.
     pub fn refuse_deep_samples(&self, format: &str) -> Result<()> {
         let what = match self.deepest() {
             _ if self.depths.iter().any(|depth| depth.float) => "floating-point samples".into(),
@@ -148,7 +148,8 @@ impl<'a> Fitted<'a> {
         Err(Error::unsupported(format_args!("{what} as {format}"), "write .tif or .npy"))
     }
 
-    /// For a format that has one type for all channels. Tells whether that is floats.
+    /// Whether the channels are floats. Refuses a mix of floats and integers, for a format that has one
+    /// sample type for all channels.
     pub fn are_all_floats(&self, format: &str) -> Result<bool> {
         let float = self.depths[0].float;
         if self.depths.iter().any(|depth| depth.float != float) {
@@ -179,7 +180,8 @@ impl<'a> Fitted<'a> {
         self.store_as(Depth::new(bits, signed));
     }
 
-    /// For a format with no sign: a `+` or `-` for each channel, if any was signed.
+    /// The channels' signs, to record in a format that has only unsigned samples: a `+` or `-` for each
+    /// channel. `None` if no channel is signed.
     pub fn signs_to_record(&self) -> Option<String> {
         let sign = |depth: &Depth| if depth.signed { '-' } else { '+' };
         Some(self.depths.iter().map(sign).collect()).filter(|signs: &String| signs.contains('-'))

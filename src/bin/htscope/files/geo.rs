@@ -11,30 +11,33 @@ const KEYS: u16 = 34735;
 const RATIONAL_POLYNOMIALS: u16 = 50844;
 pub const TAGS: [u16; 7] =
     [PIXEL_SCALE, TIE_POINTS, TRANSFORMATION, KEYS, 34736, 34737, RATIONAL_POLYNOMIALS];
-/// The key of the raster type, with its value in place, which says that pixels are points.
+/// The entry of the key directory which says that pixels are points: the raster type key (1025), with
+/// its value stored in the entry itself.
 const PIXEL_IS_POINT: [u16; 4] = [1025, 0, 1, 2];
 const PIXEL_IS_AREA: [u16; 4] = [1025, 0, 1, 1];
 
 /// Where an output lies in its input's full-resolution picture.
 #[derive(Clone, Copy, PartialEq)]
 pub struct View {
-    /// Of its first pixel.
+    /// The position of the output's first pixel.
     pub corner: [f64; 2],
-    /// How many of the input's pixels one of its own spans.
+    /// How many of the input's pixels one output pixel spans.
     pub scale: f64,
 }
 
 impl View {
     pub const WHOLE: Self = Self { corner: [0.0; 2], scale: 1.0 };
 
-    /// The input's raster coordinates of the output's (0, 0). Those of points count from a pixel's middle.
+    /// The output's (0, 0) in the input's raster coordinates. If pixels are points, those coordinates
+    /// count from the middle of a pixel.
     fn origin(self, of_points: bool) -> [f64; 2] {
         self.corner.map(|corner| corner + if of_points { (self.scale - 1.0) / 2.0 } else { 0.0 })
     }
 }
 
-/// Restates a matrix for points as the one for areas that puts each pixel at the same place, and says
-/// whether there was one. In GeoJP2, GDAL takes every matrix to be for areas.
+/// If the fields have a transformation matrix and say that pixels are points, rewrites them to say that
+/// pixels are areas, with each pixel at the same place. Returns whether it did so. In GeoJP2, GDAL takes
+/// every matrix to be for areas.
 pub fn restate_matrix_for_areas(fields: &mut [Field]) -> bool {
     let field = |tag| fields.iter().position(|field| field.tag == tag);
     let (Some(keys_at), Some(matrix_at), None) =
@@ -52,7 +55,7 @@ pub fn restate_matrix_for_areas(fields: &mut [Field]) -> bool {
     true
 }
 
-/// Keeps each pixel of the view at its place on the ground.
+/// Changes the fields so that each pixel of the view keeps its place on the ground.
 pub fn adjust(fields: &mut [Field], view: View) {
     if view == View::WHOLE {
         return;

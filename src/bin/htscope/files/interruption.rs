@@ -1,7 +1,8 @@
 //! Holds back the signals that end the process, for as long as it has temporary files to remove.
 //!
-//! That needs no thread, since a process may be unable to start one. A signal makes every write
-//! fail, and the last writer to clean up raises it again. Only a profile has a thread to flush it.
+//! This needs no thread, which matters because a process may be unable to start one. After a signal,
+//! every write fails, and the last writer to clean up raises the signal again. A thread is used only
+//! when profiling is on, to flush the profile before the process ends.
 
 use std::ffi::c_int;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -18,9 +19,9 @@ use crate::{job, process_status};
 
 /// A signal waits for at most one write of this length.
 const LONGEST_WRITE: usize = 4 << 20;
-/// How often the profile's thread looks for a signal.
+/// How often the thread that flushes the profile looks for a signal.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
-/// A flush can be stuck, as on a pipe that nobody reads. The signal then acts all the same.
+/// How long a signal waits for the profile's flush, which can get stuck, as on a pipe that nobody reads.
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 static SIGNALS: LazyLock<Signals> = LazyLock::new(Signals::catch);
@@ -43,7 +44,7 @@ pub fn flush_profile_on_signals() {
     }
 }
 
-/// Whether a signal waits for the unfinished files to go.
+/// Whether a signal has come, and is being held back until the unfinished files are removed.
 pub fn has_signal() -> bool {
     SIGNALS.received.load(SeqCst) != 0
 }
@@ -58,7 +59,7 @@ fn watch() {
 
 fn finish_profile() {
     let (finishing, finished) = mpsc::channel::<()>();
-    // Without a thread there is no flush, and the wait below ends at once.
+    // If the thread cannot start, there is no flush, and the wait below ends at once.
     let _ = thread::Builder::new().spawn(move || {
         job::finish();
         drop(finishing);
@@ -78,8 +79,9 @@ impl Signals {
         caught.extend(ignored.map(|_| signal_hook::consts::SIGHUP));
         caught.retain(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0);
         for signal in caught {
-            // The signal is noted first, so a deferral that starts too late for the handler sees it.
-            // If either step fails, the signal ends the process as it would have anyway.
+            // The first handler records the signal, so a deferral that starts too late to stop the
+            // second handler still sees it. If registering either fails, the signal ends the process as
+            // it would have anyway.
             let _ = flag::register_usize(signal, signals.received.clone(), signal as usize)
                 .and_then(|_| {
                     flag::register_conditional_default(signal, signals.act_at_once.clone())
@@ -97,13 +99,14 @@ impl Signals {
             if self.is_watched {
                 finish_profile();
             }
-            // It returns only for a signal that does not end a process.
+            // This call returns only for a signal that does not end a process.
             let _ = low_level::emulate_default_handler(signal as c_int);
         }
     }
 }
 
-/// While one of these exists, a signal does not end the process. It does when the last is dropped.
+/// While a `Deferral` exists, a signal does not end the process. The signal takes effect when the last
+/// one is dropped.
 pub struct Deferral(());
 
 impl Deferral {

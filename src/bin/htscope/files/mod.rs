@@ -47,7 +47,8 @@ const WRITER_BYTES_PER_ROW_SAMPLE: u64 = 20;
 /// Something that the user should know about a file that was read or written.
 pub type Notice = Cow<'static, str>;
 
-/// Says that an input has these kinds of metadata, if any, and that its output has not.
+/// A notice that these kinds of the input's metadata were left out of the output. `None` if there are
+/// none.
 pub fn metadata_notice(kinds: &[&str]) -> Option<Notice> {
     (!kinds.is_empty()).then(|| {
         format!("metadata left out: {}; keep the input if you need it", kinds.join(", ")).into()
@@ -98,9 +99,11 @@ impl FileFormat {
     ];
 }
 
-/// Writes all of an image's PGX files, or none. `with_image` is called for each, and lends the image.
+/// Writes all of an image's PGX files, or none. `with_image` is called once for each file, and must pass
+/// the image to its argument.
 ///
-/// Gives a file that was not written with them, but that reading them as a set would join to them.
+/// Returns the path of an older file with the next component's number, if there is one. Reading the set
+/// back would take that file for a further component.
 pub fn write_pgx(
     path: &Path,
     protected: &ProtectedFiles,
@@ -123,7 +126,7 @@ pub fn write_pgx(
             Ok(())
         })?;
     }
-    // A signal waits until all of them have their names.
+    // A signal is held back until all the files have their final names.
     let _signals = Deferral::start();
     files.into_iter().try_for_each(staging::Unnamed::publish)?;
     Ok(Some(pgx::component_path(path, count)).filter(|next| next.exists()))

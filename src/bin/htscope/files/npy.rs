@@ -25,7 +25,7 @@ pub fn fit(fitted: &mut Fitted) -> Result<()> {
     Ok(())
 }
 
-/// Its size, and whether it is signed.
+/// The size in bytes of the smallest item type that holds all these depths, and whether it is signed.
 fn item_type(depths: &[Depth]) -> (usize, bool) {
     let signed = depths.iter().any(|depth| depth.signed);
     let bits_needed = depths.iter().map(|depth| depth.bits + u8::from(signed && !depth.signed));
@@ -53,7 +53,8 @@ pub fn write(out: &mut dyn Write, fitted: &mut Fitted) -> io::Result<()> {
     if depths.iter().all(|&depth| depth == depths[0]) {
         depths.truncate(1);
     }
-    // The dictionary admits no further key, but a Python expression may end in a comment.
+    // NumPy allows no further key in the header's dictionary, so the depths go in a Python comment after
+    // it.
     if !float
         && depths != [Depth::new(8 * bytes as u8, signed)]
         && depths.len() <= MAX_LISTED_DEPTHS

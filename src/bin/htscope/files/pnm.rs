@@ -11,7 +11,7 @@ use super::profile_notice;
 /// Starts the line on which the signs are recorded.
 pub const SIGNS_COMMENT: &str = "# htscope:signs";
 
-/// What the extension promises.
+/// The kind of picture that the file's extension promises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flavour {
     Grey,

@@ -1,4 +1,4 @@
-//! TIFF's predictors, which make a row easier to compress. `spare` is working memory throughout.
+//! TIFF's predictors, which make a row easier to compress. In each function, `spare` is scratch memory.
 
 use super::packing::ByteOrder;
 
@@ -42,7 +42,7 @@ pub fn difference_floats(
     difference(row, channels, 1, spare);
 }
 
-/// Undoes [`difference_floats`], and gives `native` the samples.
+/// Undoes [`difference_floats`], and puts the samples into `native` in the host's byte order.
 pub fn restore_floats(row: &[u8], channels: usize, sample_bytes: usize, native: &mut Vec<u8>) {
     native.resize(row.len(), 0);
     let mut sums = vec![0u8; channels];
@@ -55,7 +55,7 @@ pub fn restore_floats(row: &[u8], channels: usize, sample_bytes: usize, native: 
     }
 }
 
-/// Where a sample in memory has the byte that comes after `rank` more significant ones.
+/// The offset, within a sample in memory, of the byte with this `rank`. Rank 0 is the most significant.
 fn place_of(rank: usize, sample_bytes: usize) -> usize {
     if ByteOrder::NATIVE == ByteOrder::Big { rank } else { sample_bytes - 1 - rank }
 }

@@ -14,7 +14,7 @@ use super::targets::{Targets, final_target};
 pub struct ProtectedFiles {
     pub(super) targets: Targets,
     inputs: HashSet<OsString>,
-    /// Each with the switch that names it.
+    /// The trace and metrics files, each with the environment variable that names it.
     profile_files: Vec<(&'static str, PathBuf)>,
 }
 

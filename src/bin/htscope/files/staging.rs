@@ -22,7 +22,7 @@ impl<T: Write + Seek> Out for T {}
 /// A file that is being written under a temporary name. Dropping it removes it.
 pub struct Staged {
     out: BufWriter<Interruptible<File>>,
-    /// As it was given.
+    /// The output's path as it was given, for messages.
     path: PathBuf,
     unnamed: Unnamed,
 }
@@ -31,7 +31,8 @@ pub struct Staged {
 pub struct Unnamed {
     temporary: TempPath,
     target: PathBuf,
-    /// Last, so that a signal ends the process only when the file is gone.
+    /// The last field, and so dropped last: a signal ends the process only after the temporary file is
+    /// gone.
     _signals: Deferral,
 }
 
@@ -88,9 +89,10 @@ pub fn write_file(
     write_unnamed(path, protected, content)?.publish()
 }
 
-/// In the target's folder, because only there is a rename atomic.
+/// Creates the temporary file in the target's folder, because only there is a rename atomic.
 fn temporary_beside(target: &Path) -> io::Result<NamedTempFile> {
-    // Opened here, so that it gets the permissions of any new file and not a temporary one's.
+    // We open the file ourselves so that it gets a new file's usual permissions, not the restricted ones
+    // of a temporary file.
     tempfile::Builder::new()
         .prefix(".htscope-")
         .suffix(".part")
@@ -101,7 +103,8 @@ pub fn write_error(path: &Path, error: io::Error) -> Error {
     io_error(format_args!("cannot write {}", path.display()), error)
 }
 
-/// `failure` says what could not be done. An error of ours that a writer has passed on stays as it is.
+/// Converts an I/O error. `failure` says what could not be done. If the I/O error only wraps one of
+/// htscope's own errors, that error is returned unchanged.
 pub fn io_error(failure: impl std::fmt::Display, error: io::Error) -> Error {
     use io::ErrorKind as Io;
     let error = match error.downcast::<Error>() {

@@ -13,7 +13,7 @@ pub const ORIENTATION: u16 = 274;
 pub const EXIF_DIRECTORY: u16 = 34665;
 pub const GPS_DIRECTORY: u16 = 34853;
 const INTEROPERABILITY_DIRECTORY: u16 = 40965;
-/// Those of EXIF's first directory that say nothing of how the samples are stored.
+/// The tags of EXIF's first directory that do not describe how the samples are stored.
 pub const EXIF: [u16; 12] =
     [269, 270, 271, 272, ORIENTATION, 285, 305, 306, 315, 33432, EXIF_DIRECTORY, GPS_DIRECTORY];
 /// Tags can share their values, so a small file could otherwise fill the memory.
@@ -41,7 +41,7 @@ impl Field {
         Self { tag, value: Value::Plain(Type::DOUBLE, bytemuck::cast_slice(numbers).into()) }
     }
 
-    /// None if it is of another type.
+    /// The field's values. Empty if its type is not `wanted`.
     pub fn numbers<T: bytemuck::Pod>(&self, wanted: Type) -> Vec<T> {
         match &self.value {
             Value::Plain(kind, bytes) if *kind == wanted => bytemuck::pod_collect_to_vec(bytes),
@@ -50,12 +50,12 @@ impl Field {
     }
 }
 
-/// Those of `wanted` that a page has, with the directories that they point to.
+/// Reads the `wanted` tags that a page has, with the directories that they point to.
 pub fn read(page: &Directory, wanted: &[u16]) -> Result<Vec<Field>> {
     read_within(page, wanted.iter().copied(), &mut { MOST_BYTES }, 0)
 }
 
-/// The same from a whole TIFF structure.
+/// Like [`read()`], from the first directory of a TIFF structure in memory.
 pub fn read_from(structure: &[u8], wanted: &[u16]) -> Result<Vec<Field>> {
     if !is_tiff(structure) {
         return Err(damaged("its metadata has no TIFF header"));
@@ -80,7 +80,8 @@ fn read_within(
                 }
                 Value::Directory(inner)
             }
-            // Its offset would point at nothing.
+            // A pointer to a directory at any other depth is dropped, since its copied offset would
+            // point at nothing.
             (EXIF_DIRECTORY | GPS_DIRECTORY | INTEROPERABILITY_DIRECTORY, _) => continue,
             _ => {
                 let Some((kind, bytes)) = page.native_bytes(Tag::Unknown(tag))? else { continue };
@@ -95,7 +96,8 @@ fn read_within(
     Ok(fields)
 }
 
-/// Writes the directories that the fields point to. Then they can be [added](add) to a page.
+/// Writes the directories that the fields point to. Returns the fields with offsets in place of those
+/// directories, ready to be [added](add) to a page.
 pub fn settle<W: Write + Seek, K: TiffKind>(
     encoder: &mut TiffEncoder<W, K>,
     fields: &[Field],
@@ -106,7 +108,7 @@ pub fn settle<W: Write + Seek, K: TiffKind>(
         let mut directory = encoder.extra_directory()?;
         add(&mut directory, &inner)?;
         let offset = directory.finish_with_offsets()?.pointer.0;
-        // These come before the samples, so even a BigTIFF has them within 4 GiB.
+        // These directories come before the samples, so even in a BigTIFF their offsets fit in 32 bits.
         Ok(Field {
             tag: field.tag,
             value: Value::Plain(Type::LONG, (offset as u32).to_ne_bytes().into()),
@@ -149,7 +151,8 @@ pub fn pad_to_word<K: TiffKind>(
     Ok(offset.next_multiple_of(2))
 }
 
-/// A TIFF structure of these fields. GeoJP2 wants it to be a picture, of one pixel.
+/// A TIFF structure that holds these fields. With `as_picture` it is also a picture of one pixel, as
+/// GeoJP2 requires.
 pub fn structure_of(fields: &[Field], as_picture: bool) -> TiffResult<Vec<u8>> {
     let mut out = Cursor::new(Vec::new());
     let mut encoder = TiffEncoder::new(&mut out)?;

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::{fs, io};
 
-/// As many as Linux follows.
+/// The most symbolic links to follow, as on Linux.
 const MAX_LINKS: usize = 40;
 
-/// Finds the [`final_target`] of many files. It asks the system about each folder only once, since
-/// that would take as long as coding a small image does.
+/// Finds the [`final_target`] of many files. It resolves each folder only once, since resolving a path
+/// takes as long as coding a small image.
 #[derive(Default)]
 pub struct Targets {
     folders: Mutex<HashMap<OsString, PathBuf>>,
@@ -24,7 +24,7 @@ impl Targets {
     fn in_known_folder(&self, path: &Path) -> Option<PathBuf> {
         let (folder, name) = (path.parent()?, path.file_name()?);
         let has_one_spelling = match fs::symlink_metadata(path) {
-            // Other systems know a file under names that differ in case.
+            // Outside Linux, an existing file can also be reached by names that differ in letter case.
             Ok(found) => found.is_file() && cfg!(target_os = "linux"),
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         };
@@ -39,7 +39,7 @@ impl Targets {
     }
 }
 
-/// The one spelling of the file that opening `path` for writing would reach. Neither the file nor its
+/// The canonical path of the file that opening `path` for writing would reach. Neither the file nor its
 /// folder has to exist, even at the end of a symbolic link.
 pub fn final_target(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;

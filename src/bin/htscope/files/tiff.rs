@@ -1,4 +1,5 @@
-//! TIFF: samples as they are, in 8, 16 or 32 bits, with their true range in tags.
+//! TIFF: integers of 8, 16 or 32 bits, with their true range in tags, or floats of 16 or 32 bits.
+//! Samples are written as they are.
 
 use std::io::{self, Seek, Write};
 
@@ -75,7 +76,8 @@ fn write_as<K: TiffKind>(
     directory.finish()
 }
 
-/// In inches if that gives round numbers, as scanners have them, and otherwise in centimetres.
+/// Writes the resolution per inch if that gives round numbers, as scanners have, and otherwise per
+/// centimetre.
 fn write_resolution<K: TiffKind>(
     directory: &mut DirectoryEncoder<impl Write + Seek, K>,
     in_a_metre: Option<[f64; 2]>,

@@ -15,7 +15,7 @@ use super::predictors;
 use super::tags::pad_to_word;
 
 const STRIP_BYTES: u64 = 1 << 16;
-/// So many are compressed side by side.
+/// This many strips are compressed in parallel.
 const STRIPS_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -31,7 +31,7 @@ pub enum TiffCompression {
 pub struct TiffLayout {
     pub tile: Option<[u32; 2]>,
     pub compression: TiffCompression,
-    /// For compressing.
+    /// The threads that compress the strips or tiles.
     pub pool: Option<ThreadPool>,
 }
 
@@ -46,14 +46,16 @@ struct Cut {
 }
 
 impl TiffLayout {
-    /// What the rows of the picture take while they wait to be cut, and as chunks.
+    /// The memory that writing takes: the rows that wait to be cut up, and the strips or tiles made from
+    /// them.
     pub fn memory(&self, fitted: &Fitted) -> u64 {
         let rows = self.tile.map_or(0, |[_, height]| height.into());
         2 * rows * self.padded(fitted)[0]
             + 2 * STRIP_BYTES * STRIPS_AT_ONCE as u64 * u64::from(self.pool.is_some())
     }
 
-    /// No more than the samples can take. LZW makes noise longer by up to a half.
+    /// An upper bound on the bytes that the samples take in the file. LZW makes noise longer by up to a
+    /// half.
     pub fn most_bytes(&self, fitted: &Fitted) -> u64 {
         let [row_bytes, rows] = self.padded(fitted);
         row_bytes
@@ -62,7 +64,7 @@ impl TiffLayout {
             / 2
     }
 
-    /// The bytes of a row, and the rows, with the edge tiles whole.
+    /// The bytes of a row and the number of rows, with the picture padded to whole tiles.
     fn padded(&self, fitted: &Fitted) -> [u64; 2] {
         let [width, height] = self.tile.unwrap_or([1, 1]).map(u64::from);
         let pixel_bytes = fitted.row_bytes() / u64::from(fitted.width);
@@ -151,14 +153,14 @@ impl TiffLayout {
         directory.write_tag(lengths_tag, K::convert_slice(&lengths))
     }
 
-    /// `rows` are `line` bytes each.
+    /// Cuts `rows`, each of `line` bytes, into strips or tiles, and compresses them.
     fn chunks_of(&self, rows: &[u8], line: usize, cut: Cut) -> io::Result<Vec<Vec<u8>>> {
         let places = rows
             .chunks(cut.rows * line)
             .flat_map(|rows| (0..line).step_by(cut.row_bytes).map(move |left| (rows, left)));
         let (compression, is_tiled) = (self.compression, self.tile.is_some());
         let chunk = |(rows, left): (&[u8], usize)| {
-            // A tile at an edge is stored whole, and the last strip is not.
+            // A tile at an edge is padded to its full size, but the last strip is not.
             let mut chunk =
                 vec![0; cut.row_bytes * if is_tiled { cut.rows } else { rows.len() / line }];
             for (to, from) in chunk.chunks_mut(cut.row_bytes).zip(rows.chunks(line)) {

@@ -19,8 +19,8 @@ const CODEC_BYTES_PER_THREAD: u64 = 3 << 20;
 
 static MOST_HELD: AtomicU64 = AtomicU64::new(0);
 
-/// Under a cap, fails unless there is room for a call of a codec that will take `bytes` for its
-/// images, so that a series of runs does not fail midway.
+/// If the system caps the process's memory, fails unless there is room for a codec call whose images
+/// take `bytes`. Checking first keeps a series of runs from failing midway.
 pub fn check_for_codec(bytes: u64, threads: usize) -> Result<()> {
     match memory_under_caps() {
         Some(_) => check_available(bytes.saturating_add(codec_bytes(threads))),
@@ -28,14 +28,17 @@ pub fn check_for_codec(bytes: u64, threads: usize) -> Result<()> {
     }
 }
 
-/// The budget for files and images: `--max-memory`, or less if a cap leaves less.
+/// The budget for files and images: `--max-memory`, or less if a cap on the process's memory leaves
+/// less.
 pub fn budget_under_caps(common: &Common) -> u64 {
     let room = memory_under_caps().unwrap_or(u64::MAX);
-    // The codec's share is counted once as taken, and once as the room that it leaves free.
+    // The codec's overhead is subtracted twice: once for what it takes, and once for the room that it
+    // requires to stay free.
     common.max_memory.min(room.saturating_sub(2 * codec_bytes(common.threads.into())))
 }
 
-/// The output is about as long as the file, and is held three times while it is put together.
+/// The memory needed to transcode a file. The output is about as long as the file, and is held three
+/// times while it is put together.
 pub fn for_transcoding(file_bytes: u64) -> u64 {
     file_bytes.saturating_mul(3)
 }
@@ -44,7 +47,8 @@ fn codec_bytes(threads: usize) -> u64 {
     CODEC_BYTES + threads::count(threads) as u64 * CODEC_BYTES_PER_THREAD
 }
 
-/// Notes that the process holds at least this much, for where its memory cannot be measured.
+/// Notes that the process holds at least this much. The figure is used when its memory cannot be
+/// measured.
 pub fn note_held(bytes: u64) {
     MOST_HELD.fetch_max(bytes, Ordering::Relaxed);
 }

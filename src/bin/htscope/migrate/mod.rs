@@ -17,7 +17,8 @@ use crate::job::{JOB, close_down};
 use crate::transcode::Sizes;
 use crate::{Failure, allocator, flags};
 
-/// The library cuts a call into batches that fit the budget. The progress shows between calls.
+/// The library cuts each call into batches that fit the budget. The progress bar moves only between
+/// calls.
 const FILES_PER_CALL: usize = 256;
 
 #[derive(Args)]
@@ -25,13 +26,14 @@ pub struct MigrateArguments {
     /// The folder to read. It is never changed
     #[arg(value_name = "SOURCE_TREE")]
     source: PathBuf,
-    /// The folder that is to mirror it. Run again, the command goes on where it stopped
+    /// The folder that is to mirror the source. A repeated run continues where the last one stopped
     #[arg(value_name = "TARGET_TREE")]
     target: PathBuf,
     /// Give lossless DICOM the progressive transfer syntax, .202
     #[arg(long)]
     progressive: bool,
-    /// List each file's outcome and reason there: as JSON if the name ends in .json, and else as CSV
+    /// List each file's outcome and reason in this file: as JSON if its name ends in .json, otherwise as
+    /// CSV
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 }
@@ -92,7 +94,8 @@ pub fn run(arguments: &MigrateArguments, common: &Common) -> Result<(), Failure>
     progress.finish_quietly()
 }
 
-/// The report and the profile's files must neither change the source nor take an output's place.
+/// Refuses a report, trace or metrics file that lies inside the source tree, or has the name of an
+/// output.
 fn check_own_files(
     MigrateArguments { source, target, report, .. }: &MigrateArguments,
 ) -> Result<(), Failure> {
@@ -120,7 +123,8 @@ fn check_own_files(
     Ok(())
 }
 
-/// A second run would remove this one's unfinished files. Not every system can lock a folder.
+/// Locks the target folder, because a second run would remove this run's unfinished files. Where a
+/// folder cannot be locked, the run goes ahead without a lock.
 fn lock(target: &Path) -> Result<Option<File>, Error> {
     let folder = File::open(target).ok();
     if let Some(Err(TryLockError::WouldBlock)) = folder.as_ref().map(File::try_lock) {

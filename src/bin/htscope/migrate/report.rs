@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::files::{ProtectedFiles, Staged, io_error, write_file};
 use crate::{console, flags};
 
-/// The rows wait in a file without a name, since there can be millions.
+/// The rows are collected in an unnamed temporary file, since there can be millions.
 pub struct Report {
     path: PathBuf,
     protected: ProtectedFiles,
@@ -19,7 +19,7 @@ pub struct Report {
 
 enum Rows {
     Csv(Box<csv::Writer<File>>),
-    /// With whether it has a row yet.
+    /// The flag says whether a row has been written yet.
     Json(BufWriter<File>, bool),
 }
 
@@ -65,7 +65,8 @@ impl Report {
     }
 
     pub fn add(&mut self, file: &MigratedFile) -> Result<()> {
-        // A spreadsheet would take a bare name for a formula, a number or a date.
+        // CSV paths start with `./`, since a spreadsheet could take a bare name for a formula, a number
+        // or a date.
         let start = if matches!(self.rows, Rows::Csv(_)) { "./" } else { "" };
         let name = |path: &PathBuf| format!("{start}{}", path.display());
         let warnings = file.warnings.iter().map(|warning| warning.worded(flags::running()));

@@ -11,10 +11,11 @@ use super::{Item, Stages, batch_limits};
 use crate::arguments::Common;
 use crate::{memory, threads};
 
-/// One is being coded, and one is being written or has left its memory for reuse.
+/// The usual number of batches beyond the loader: one is being coded, and one is being written or has
+/// left its memory for reuse.
 const BATCHES_DOWNSTREAM: usize = 2;
-/// A batch of large images has too few to give each thread one to write. So more batches may be
-/// passed on, while they take less than this part of the budget.
+/// A batch of large images has too few images to keep every writer thread busy. More batches may then be
+/// passed on, as long as together they take at most the budget divided by this.
 const PARTS_OF_BUDGET: u64 = 4;
 
 /// A batch that has been passed on.
@@ -23,17 +24,19 @@ struct Passed {
     memory: u64,
 }
 
-/// Its methods give `None` once the later stages have ended.
+/// Reads inputs and groups their images into batches. Its methods return `None` once the later stages
+/// have ended.
 pub struct Loader<'a, S: Stages, F> {
     stages: &'a S,
     limits: BatchLimits,
     max_memory: u64,
     writers: usize,
     pass_on: F,
-    /// Has a message for each batch that has been written.
+    /// Receives a message each time that a batch has been written.
     written: Receiver<()>,
     batch: Vec<Item<S::Image>>,
-    /// The batch's size for `limits`, in which the frames of a file share its bytes.
+    /// The batch's size as `limits` counts it. Each frame of a file is charged an equal share of the
+    /// file's bytes.
     batch_size: u64,
     /// The memory that is freed with the batch. A file is freed with its last frame.
     batch_memory: u64,
@@ -87,8 +90,9 @@ impl<'a, S: Stages, F: FnMut(Vec<Item<S::Image>>) -> Option<()>> Loader<'a, S, F
         self.end_batch()
     }
 
-    /// For as many inputs from `first` on as are read side by side. One thread alone cannot keep up
-    /// with many that code. The inputs that wait could exceed a small budget, so that gets one.
+    /// The sizes of the inputs to read in parallel next, from `first` on. One reading thread cannot keep
+    /// up with many coding threads. With a lowered budget, inputs are read one at a time, since those
+    /// that wait for a batch could exceed it.
     fn sizes_to_load_together(&self, first: usize) -> Vec<u64> {
         let (mut sizes, mut total) = (Vec::new(), 0u64);
         for index in first..self.stages.inputs().len() {

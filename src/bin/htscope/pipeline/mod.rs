@@ -17,13 +17,14 @@ use super::{allocator, memory, threads};
 use crate::outlets::{Outlets, Written};
 use loader::Loader;
 
-/// Each has a heap of its own, which stays as large as it has ever been.
+/// Reader threads are kept few, because each has its own heap, which never shrinks from its peak size.
 const MOST_READERS: usize = 4;
 
-/// A batch has so many small images for each thread, so that threads seldom wait at its end.
+/// A batch has up to this many images for each thread, so that threads seldom sit idle at its end.
 const IMAGES_PER_THREAD: usize = 16;
 const LEAST_IMAGES: usize = 64;
-/// Only a GPU gains from more. The first use of memory is slow, so a batch takes no more than helps.
+/// The most bytes per thread in a batch for the CPU. Only a GPU gains from larger batches, and the first
+/// use of memory is slow.
 const BYTES_PER_THREAD: u64 = 32 << 20;
 
 /// One input, by its index, at some point of the pipeline.
@@ -49,14 +50,15 @@ pub trait Stages: Sync {
     /// Reads an input, and gives the memory that it now takes. May run on several inputs at once.
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)>;
 
-    /// The images of an input, each with an estimate of its size beside the file, and how many there
-    /// are at most. A stream's are read as they are asked for.
+    /// Returns an input's images, each with an estimate of its memory beside the file's, and an upper
+    /// bound on their number. The images of a stream are read as the iterator advances.
     fn split(
         &self,
         loaded: Self::Loaded,
     ) -> (impl Iterator<Item = (Result<Self::Image>, u64)>, u64);
 
-    /// What coding an image takes in addition. It counts against the budget, but not as its size.
+    /// The further memory that coding an image takes. It counts against the budget, but not towards the
+    /// size of a batch.
     fn working_bytes(&self, _image: &Self::Image) -> u64 {
         0
     }
@@ -64,14 +66,15 @@ pub trait Stages: Sync {
     /// The slow part of reading. Runs on a batch's inputs in parallel.
     fn unpack(&self, image: Self::Image) -> Result<Self::Unpacked>;
 
-    /// Runs on many inputs in parallel, of several batches too.
+    /// Writes one image. Runs on many images in parallel, which may be from several batches.
     fn write(&self, index: usize, coded: Self::Coded) -> Result<Written>;
 
     /// Frees what `write` has kept for later batches, because the budget has no room for it.
     fn free_spare_memory(&self) {}
 }
 
-/// Without a `count`, a batch has at most the library's size in bytes, but may hold more images.
+/// The limits of a batch. Without a `count`, the limit in bytes is at most the library's default, but
+/// the limit on images can be higher than the library's.
 pub fn batch_limits(
     max_memory: u64,
     count: Option<NonZeroUsize>,
@@ -84,14 +87,15 @@ pub fn batch_limits(
     let threads = threads::count(threads);
     let count = (IMAGES_PER_THREAD * threads).max(LEAST_IMAGES);
     let most_bytes = if is_for_cpu { BYTES_PER_THREAD * threads as u64 } else { u64::MAX };
-    // With a count, a batch may take a quarter of the budget.
+    // Given a count, `BatchLimits` allows a quarter of the budget, so it is passed four times the bytes
+    // wanted.
     let budget = 4 * BatchLimits::new(max_memory, None).max_bytes().min(most_bytes);
     BatchLimits::new(budget, NonZeroUsize::new(count))
 }
 
-/// `code` runs on the calling thread, and gives a result for each item that it is given, or one error
-/// for all of them. It is told how many more calls to expect. `first` is the first input, if that has been
-/// loaded already.
+/// Runs all inputs through the stages. `code` runs on the calling thread. It takes a batch and the
+/// number of further calls to expect, and returns a result for each item, or one error for all of them.
+/// `first` is the first input, if that has been loaded already.
 pub fn run_batches<S: Stages>(
     stages: &S,
     first: Option<(S::Loaded, u64)>,
@@ -99,7 +103,8 @@ pub fn run_batches<S: Stages>(
     progress: &mut Progress,
     mut code: impl FnMut(Vec<S::Unpacked>, usize) -> Result<Vec<Result<S::Coded>>>,
 ) -> Result<()> {
-    // Fresh pages cost time, which only a budget that was lowered is worth.
+    // Giving memory back costs page faults later, which is worthwhile only if the budget has been
+    // lowered.
     if memory::budget_under_caps(common) < DEFAULT_MAX_MEMORY {
         allocator::return_large_blocks();
     } else {
@@ -108,7 +113,7 @@ pub fn run_batches<S: Stages>(
     let pool = &JOB.during(JobStage::Start, || threads::pool(common.threads.into()))?;
     let reader_count = pool.current_num_threads().min(MOST_READERS);
     let readers = &JOB.during(JobStage::Start, || threads::pool(reader_count))?;
-    // It holds nothing, so the loader is one batch ahead of the codec at most.
+    // The channel has no buffer, so the loader is at most one batch ahead of the codec.
     let (send_unpacked, unpacked) = sync_channel(0);
     // For each batch that is being written, where its outcomes will arrive.
     let (send_writing, writing) = channel::<Receiver<Vec<Item<Written>>>>();
@@ -129,7 +134,7 @@ pub fn run_batches<S: Stages>(
                     };
                     progress.file_done(&stages.inputs()[index], outcome);
                 }
-                // After the last batch nothing listens.
+                // This fails once the loader has finished, which does no harm.
                 let _ = send_written.send(());
                 progress.suspend(|| memory::warn_if_over(common.max_memory));
             }
@@ -150,7 +155,8 @@ pub fn run_batches<S: Stages>(
                 images += batch.len();
                 let later = match stages.inputs().len().checked_sub(images) {
                     Some(left) => left / batch.len(),
-                    // A stream or a series is taken to go on for as long again.
+                    // There are more images than inputs, as in a stream or a series. Assume that about
+                    // as many more will follow.
                     None => images / batch.len() - 1,
                 };
                 let coded =
@@ -169,7 +175,7 @@ pub fn run_batches<S: Stages>(
     stages.outlets().map_or(Ok(()), Outlets::finish)
 }
 
-/// Takes each item that has not failed a step further, in parallel.
+/// Applies `step` in parallel to each item that has not failed.
 fn for_each<T: Send, U: Send>(
     batch: Vec<Item<T>>,
     step: impl Fn(usize, T) -> Result<U> + Sync,
@@ -178,7 +184,7 @@ fn for_each<T: Send, U: Send>(
     batch.into_par_iter().map(advance).collect()
 }
 
-/// Takes the items that have not failed a step further, in one call.
+/// Applies `step` in one call to all the items that have not failed.
 fn for_all<T, U>(
     batch: Vec<Item<T>>,
     step: impl FnOnce(Vec<T>) -> Result<Vec<Result<U>>>,

@@ -35,13 +35,13 @@ pub struct ProfileArguments {
     /// The format of the files written to a folder
     #[arg(long, value_name = "EXT", requires = "output")]
     pub format: Option<String>,
-    /// Where this folder has a re-coded copy of an input, profile that in its place
+    /// Profile the re-coded copies in this folder in place of the inputs that have one
     #[arg(long, value_name = "DIR", conflicts_with = "encode")]
     pub replaced_by: Option<PathBuf>,
     /// Exactly this many warm runs [default: until the time is known to 1%]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
     pub runs: Option<u32>,
-    /// The longest to repeat for. Each remedy gets a quarter of it
+    /// How long to keep repeating at most. Each remedy gets a quarter of this time
     #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = parse_seconds)]
     pub time_limit: Duration,
     /// Only measure; try no remedies
@@ -75,7 +75,7 @@ pub struct CompareArguments {
     /// Saved by `htscope profile --json`
     #[arg(value_name = "OLD.json")]
     pub old: PathBuf,
-    /// The same, after the change
+    /// A profile saved after the change
     #[arg(value_name = "NEW.json")]
     pub new: PathBuf,
     /// Exit with 4 if the run, or a major stage, is slower by more than this
@@ -114,7 +114,8 @@ pub struct TuneArguments {
 
 #[derive(Args)]
 pub struct RequestFlags {
-    /// Where the pixels end, or start [default: device for a decode with --backend cuda or wgpu, else host]
+    /// Where decoded pixels end, or pixels to encode start [default: device for a decode with --backend
+    /// cuda or wgpu, else host]
     #[arg(long, value_enum, ignore_case = true)]
     pixels: Option<PlaceName>,
     /// Halve the width and height N times
@@ -196,7 +197,8 @@ impl ProfileArguments {
     }
 }
 
-/// What the layout flags that were typed ask of a transcode, and those flags again.
+/// The transcode options from the layout flags that were typed, and those flags as text for a command
+/// line.
 pub fn transcode_layout(layout: &LayoutFlags) -> (TranscodeOptions, Vec<String>) {
     let (mut options, mut words) = (TranscodeOptions::default(), Vec::new());
     let size = |[width, height]: [u32; 2]| format!("{width}x{height}");

@@ -54,7 +54,7 @@ pub fn list(
     Ok(paths)
 }
 
-/// By the names that the commands give their outputs in a folder.
+/// Finds the re-coded copy of `path` in `folder`, under the names that the commands give their outputs.
 fn copy_of(path: &Path, folder: &Path) -> Option<PathBuf> {
     let start = path.is_file().then(|| inputs::read_start(path))?.ok()?;
     let with = |name: &std::ffi::OsStr, ending: &str| OsString::from_iter([name, ending.as_ref()]);
@@ -94,7 +94,7 @@ pub fn load(workload: &mut Workload, max_memory: u64, faults: &mut Faults) -> Re
     Ok(())
 }
 
-/// Also gives the time of unpacking it, and the memory that it takes.
+/// Reads one file. Also returns the time spent unpacking it, and the memory that it takes.
 fn read(path: &Path, workload: &Workload, max_memory: u64) -> Result<(InputFile, Duration, u64)> {
     let file = |bytes, content| InputFile { path: path.to_owned(), bytes, content };
     if workload.operation != Operation::Encode {

@@ -64,7 +64,7 @@ pub fn profile(arguments: &ProfileArguments, common: &Common) -> Result<(), Fail
     if profile.failed_files.is_empty() && !has_job_failed { Ok(()) } else { Err(Failure::Reported) }
 }
 
-/// Refuses what the command itself would, or what it could not do several times.
+/// Refuses a job that the real command would refuse, or that cannot be run several times.
 fn check_job(
     arguments: &ProfileArguments,
     workload: &Workload,
@@ -121,7 +121,8 @@ pub fn compare(arguments: &CompareArguments) -> Result<(), Failure> {
     }
 }
 
-/// Its size limit is not the memory budget, so the usual remedy would not help.
+/// Reads a saved profile. Its size limit is fixed, so the usual advice to raise the memory budget is
+/// replaced.
 fn read_profile(path: &Path) -> Result<Vec<u8>, Error> {
     inputs::read(path, &PROFILES, stored::MAX_BYTES).map_err(|error| match error.kind() {
         ErrorKind::Limit => {
@@ -131,7 +132,8 @@ fn read_profile(path: &Path) -> Result<Vec<u8>, Error> {
     })
 }
 
-/// A gate that could never close would pass for a check.
+/// With `--fail-above`, refuses a profile of under three runs. It has no confidence interval, so the
+/// check could never fail and would give false assurance.
 fn can_be_judged(profile: Profile, is_gate: bool) -> Result<Profile, Error> {
     if is_gate && profile.wall_ns.len() < 3 {
         return Err(Error::invalid(
@@ -152,7 +154,8 @@ pub fn tune(arguments: &TuneArguments, common: &Common) -> Result<(), Failure> {
     let (saving, mut faults) = (saving_for(&[json], &workload)?, Faults::default());
     loading::load(&mut workload, common.max_memory, &mut faults)?;
 
-    // A short total leaves time for several attempts.
+    // Each attempt gets at most a tenth of the total, so that a short total still allows several
+    // attempts.
     let time_limit = arguments.time_limit.min(arguments.total_time / 10);
     let patience = Patience { runs: None, time_limit, hopeless_above: None };
     let settings = arguments.request.settings(common, rate, !encode);
@@ -164,7 +167,7 @@ pub fn tune(arguments: &TuneArguments, common: &Common) -> Result<(), Failure> {
     if faults.0.is_empty() { Ok(()) } else { Err(Failure::Reported) }
 }
 
-/// One with no files yet. Flags that suit no input are wrong usage.
+/// A workload with no files yet. Flags that are invalid for every input are reported as wrong usage.
 fn empty_workload(
     operation: Operation,
     rate: &RateFlags,

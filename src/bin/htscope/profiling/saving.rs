@@ -11,7 +11,7 @@ use crate::{Failure, console};
 pub struct Saving(ProtectedFiles);
 
 impl Saving {
-    /// Refuses what could not be saved now, before the work, which takes a while.
+    /// Checks the output paths at once, so that a bad one fails before the slow work and not after it.
     pub fn new(outputs: &[&Option<PathBuf>], inputs: &[PathBuf]) -> Result<Self, Failure> {
         let paths = Vec::from_iter(outputs.iter().copied().flatten().cloned());
         check_distinct(&paths)?;

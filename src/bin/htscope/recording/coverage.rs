@@ -1,20 +1,22 @@
-//! How much of the time had a call in progress, in fixed memory and from calls in any order.
+//! Measures how much of the time had a call in progress. It uses fixed memory, and takes calls in any
+//! order.
 
 use std::collections::{HashMap, HashSet};
 
 use super::format::Clock;
 
-/// The span is sampled at between half this many instants and this many.
+/// The time from the first call to the last is sampled at evenly spaced instants: at most this many, and
+/// at least half as many unless the time is short.
 const INSTANTS: u64 = 1 << 20;
 const MOST_THREADS: usize = 20_000;
 const LONGEST_THREAD_NAME: usize = 64;
 
 pub struct Coverage {
     whole: Option<Stretch>,
-    /// The instants are the multiples of two to this power, in microseconds.
+    /// The instants are `1 << tick` microseconds apart.
     tick: u32,
-    /// A bit for each instant, which says whether it lay in a call. They wrap around, so that the
-    /// span can grow at either end.
+    /// A bit for each instant, set if the instant lay in a call. The bits form a ring, so that the span
+    /// can grow at either end.
     covered: Vec<u64>,
     threads: HashMap<Vec<u8>, Thread>,
 }
@@ -39,7 +41,7 @@ impl Stretch {
         self.end - self.start
     }
 
-    /// The numbers of the instants within it.
+    /// The numbers of the instants within this stretch of time.
     fn instants(self, tick: u32) -> std::ops::Range<u64> {
         self.start.div_ceil(1 << tick)..self.end.div_ceil(1 << tick)
     }
@@ -104,7 +106,7 @@ impl Coverage {
             processes: HashSet::<_>::from_iter(processes).len(),
             threads: self.threads.len(),
             threads_span_us: sum(|thread| thread.span.length()),
-            // The batches of a stream overlap.
+            // A stream's batches overlap, so a thread's calls can add up to more than its span.
             threads_inside_us: sum(|thread| thread.inside.min(thread.span.length())),
         })
     }

@@ -15,7 +15,7 @@ use crate::document::figures::counted;
 use crate::document::sketch::Sketch;
 
 const MOST_GROUPS: usize = 32;
-/// One takes 128 kB at most.
+/// One histogram takes at most 128 kB.
 const MOST_HISTOGRAMS: usize = 400;
 const SLOWEST_CALLS: usize = 5;
 const MOST_FAILURE_KINDS: usize = 32;
@@ -36,7 +36,7 @@ pub struct Digest {
 
 #[derive(Default)]
 struct Totals {
-    /// With whether each is of job lines.
+    /// Each group's tally, after a flag that says whether the group is of job lines.
     tallies: Vec<(bool, Tally)>,
     histograms: Histograms,
     coverage: Coverage,
@@ -50,7 +50,7 @@ struct Totals {
     notes: BTreeSet<&'static str>,
 }
 
-/// How many more may be made.
+/// How many more histograms may be made.
 struct Histograms(usize);
 
 impl Default for Histograms {
@@ -65,8 +65,8 @@ impl Digest {
         self.add(text, Origin::Rows, None);
     }
 
-    /// The same for a line that was put together from another form. `start_us` stands in for a
-    /// missing `started`.
+    /// Like [`add_line`](Self::add_line), for a line that may have been built from a trace or a saved
+    /// profile. `start_us` stands in for a missing `started` key.
     pub fn add(&mut self, text: &[u8], origin: Origin, start_us: Option<u64>) {
         let Some(line) = self.keys.parse(text, &mut self.numbers) else { return };
         let totals = &mut self.totals;
@@ -78,7 +78,7 @@ impl Digest {
                     draw(&mut totals.sketch, &line, start_us);
                 }
             }
-            // It only says that a trace could not be written.
+            // Such a line only says that a trace could not be written.
             _ if line.text(Key::op).ends_with(b"_trace") => {}
             _ if line.text(Key::path) == b"plan" => drop(totals.notes.insert(PLAN_ROWS)),
             _ if origin == Origin::Rows && is_damaged(&line) => totals.damaged += 1,
@@ -176,8 +176,8 @@ fn is_damaged(line: &Line) -> bool {
     }
 }
 
-/// What the call would take for each pixel once warm, in microseconds. On the CPU that is processor
-/// time, which other programs do not lengthen.
+/// An estimate of the call's time per pixel once warm, in microseconds. On the CPU it is processor time,
+/// which other programs do not lengthen.
 fn work_per_pixel(line: &Line, wall_us: u64) -> Option<f64> {
     let number = |key| line.number(key).unwrap_or(0) as f64;
     let work = match line.number(Key::cpu_us).filter(|_| line.text(Key::op).starts_with(b"cpu")) {
@@ -231,7 +231,7 @@ impl Totals {
             self.labels.add(&label, call, work);
         }
         if let Some(start_us) = start_us {
-            // A caller that queues is in htscope too.
+            // The time that a caller queues for the codec also counts as time in htscope.
             let queue_us = line.number(Key::queue_us).unwrap_or(0).min(start_us);
             let thread = line.text(Key::thread);
             self.coverage.add(thread, start_us - queue_us, wall_us.saturating_add(queue_us));

@@ -12,7 +12,7 @@ pub const FORMAT: &str = "htscope-report";
 pub const VERSION: u32 = 1;
 
 words! {
-    /// Where a group's figures were read.
+    /// The kind of source that a group's figures were read from.
     pub enum Origin { Rows, Summaries, Trace, Profile }
 }
 
@@ -22,13 +22,13 @@ records! {
         pub version: u32,
         pub htscope: String,
         pub title: String,
-        /// Only of `record`.
+        /// The program that was run. Only `record` fills this in.
         pub program: Option<Program>,
-        /// Only if the calls say when they started.
+        /// `None` unless the calls say when they started.
         pub clock: Option<Clock>,
         /// The job lines, by `path`.
         pub jobs: Vec<Group>,
-        /// The costliest first, here and below.
+        /// The groups of calls. This list and the next four have the costliest entry first.
         pub groups: Vec<Group>,
         pub slowest: Vec<Call>,
         pub files: Vec<LabelCost>,
@@ -39,10 +39,10 @@ records! {
     }
 
     pub struct Program {
-        /// Since 1970.
+        /// Microseconds since 1970.
         pub started_us: u64,
         pub wall_us: u64,
-        /// As a shell gives it.
+        /// The exit status, as a shell gives it.
         pub status: u8,
         pub crowding: Option<Crowding>,
     }
@@ -50,13 +50,14 @@ records! {
     pub struct Clock {
         /// The first call's start: since 1970, or since the start of a trace that has no clock time.
         pub first_us: u64,
-        /// From then to the last call's end.
+        /// The time from the first call's start to the last call's end.
         pub span_us: u64,
         /// The time in which at least one call was in progress.
         pub inside_us: u64,
         pub processes: usize,
         pub threads: usize,
-        /// Summed over the threads: from each one's first call to its last, and within calls.
+        /// The time from each thread's first call to its last, summed over the threads.
+        /// `threads_inside_us` is the part of it that was spent in calls.
         pub threads_span_us: u64,
         pub threads_inside_us: u64,
     }
@@ -73,7 +74,7 @@ records! {
         /// How many calls had each `route_reason`.
         pub routes: BTreeMap<String, u64>,
         pub periods: Vec<Period>,
-        /// The label of one of them.
+        /// The label of one of the group's calls.
         pub example: String,
     }
 
@@ -85,9 +86,9 @@ records! {
         pub p99: Option<u64>,
     }
 
-    /// The wall times of the calls in a stretch of a log. Its percentiles are good to two digits.
+    /// The wall times of the calls in one stretch of a log. The percentiles have two significant digits.
     pub struct Period {
-        /// When it starts, or without clock times, the number of its first call.
+        /// The period's start time. If the calls have no clock times, the number of its first call.
         pub from: String,
         pub count: u64,
         pub p50: u64,
@@ -110,20 +111,20 @@ records! {
     #[derive(Default)]
     pub struct LabelCost {
         pub label: String,
-        /// The place in `groups` of its first call.
+        /// The index in `groups` of the group that its first call belongs to.
         pub group: usize,
         pub calls: u64,
         pub images: u64,
         pub pixels: u64,
         pub wall_us: u64,
-        /// The work for each pixel in its cheapest call, as a multiple of its group's median.
+        /// The work per pixel in its cheapest call, as a multiple of its group's median.
         pub times_median: Option<f64>,
     }
 
     pub struct Failures {
         pub kind: String,
         pub count: u64,
-        /// The first few.
+        /// The labels of the first few failures.
         pub labels: Vec<String>,
     }
 }
@@ -152,7 +153,7 @@ impl Group {
         self.keys.get(key).map_or(0, |figures| figures.sum)
     }
 
-    /// An encode's `total_us` is its wall time, and so is that of most rows of j2k-cuda.
+    /// The figures of the wall time. For an encode, and for most rows of j2k-cuda, that is `total_us`.
     pub fn wall(&self) -> Figures {
         let mut keys = ["wall_total_us", "total_us", "elapsed_us"].into_iter();
         keys.find_map(|key| self.keys.get(key)).copied().unwrap_or_default()
@@ -160,7 +161,7 @@ impl Group {
 
     /// The stages that took any time, the costliest first.
     pub fn stages(&self) -> Vec<(&str, Figures)> {
-        // Two keys time Part 1 blocks.
+        // Two keys both time Part 1 blocks, so only the larger is kept.
         let is_tier1_enough = self.sum("classic_tier1_us") > self.sum("classic_us");
         let repeated = if is_tier1_enough { "classic" } else { "classic_tier1" };
         let stages = self.keys.iter().filter_map(|(key, figures)| Some((stage_of(key)?, *figures)));
@@ -190,7 +191,8 @@ impl Report {
         self.groups.iter().map(|group| group.wall().sum as f64).sum()
     }
 
-    /// Whether htscope's own jobs fill most of the callers' time, so that little of their code ran.
+    /// Whether runs of the `htscope` command take up most of the callers' time, so that little other
+    /// code ran.
     pub fn is_of_jobs(&self) -> bool {
         let callers_us = self.clock.as_ref().map_or(0.0, |clock| clock.threads_span_us as f64);
         !self.jobs.is_empty()
@@ -199,8 +201,9 @@ impl Report {
 }
 
 impl Clock {
-    /// The share of their time that the callers spent between calls. Threads that live for one call
-    /// would show none, and many busy threads hide each other's, so both views count.
+    /// The share of their time that the callers spent between calls. It is the larger of two measures,
+    /// since each can miss such time. Measured per thread, a thread that lives for one call has no gaps.
+    /// Measured over all threads, one thread's calls hide the gaps of another.
     pub fn callers_share(&self) -> f64 {
         let outside = |inside: u64, span: u64| 1.0 - inside.max(1) as f64 / span.max(1) as f64;
         outside(self.inside_us, self.span_us)

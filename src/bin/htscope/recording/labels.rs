@@ -1,4 +1,4 @@
-//! What each label's calls cost. Of very many labels, those with the most time are kept.
+//! The cost of each label's calls. If there are too many labels, only those with the most time are kept.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -8,19 +8,20 @@ use super::format::LabelCost;
 const MOST_BYTES: usize = 8 << 20;
 /// About what the table takes for a label, beside its text.
 const BYTES_PER_LABEL: usize = 200;
-/// Of those with the most time, and again of those with the most time for each pixel.
+/// The report lists this many labels with the most time, and as many more with the most work per pixel.
 const LISTED: usize = 5;
 const LEAST_TIMES_MEDIAN: f64 = 1.4;
 
 #[derive(Default)]
 pub struct Labels {
-    /// Each with its least work for a pixel, which a call that was merely unlucky does not raise.
+    /// Each label's totals, and the least work per pixel of any of its calls. Taking the least ignores a
+    /// call that was slow only by chance.
     costs: HashMap<String, (LabelCost, Option<f64>)>,
     bytes: usize,
 }
 
 impl Labels {
-    /// `call` has no label of its own.
+    /// Adds a call to the totals of `label`. The `label` field of `call` is not used.
     pub fn add(&mut self, label: &str, call: LabelCost, work_per_pixel: Option<f64>) {
         if let Some((cost, least)) = self.costs.get_mut(label) {
             cost.calls += 1;
@@ -48,8 +49,8 @@ impl Labels {
         self.costs.extend(all);
     }
 
-    /// `groups` has, for each group in the order of its first call, its final place and its median work
-    /// for a pixel.
+    /// Returns the labels to list. `groups` has an entry for each group, in the order in which they were
+    /// first seen: its index in the finished report, and its median work per pixel.
     pub fn finish(self, groups: &[(usize, Option<f64>)]) -> Vec<LabelCost> {
         let all = self.costs.into_iter().map(|(label, (cost, least))| {
             let (group, median) = groups[cost.group];

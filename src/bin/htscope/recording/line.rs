@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 use memchr::memmem;
 
 const FIRST_WORD: &[u8] = b"j2k_profile";
-/// No line of the profiler is as long. What a logger puts after one is not needed.
+/// No line of the profiler is this long, so anything beyond it was added by a logger and can be cut off.
 const LONGEST_LINE: usize = 64 << 10;
 const CHUNK: usize = 256 << 10;
 /// Keys beyond these bounds are skipped, so that no log can fill the memory with them.
@@ -21,7 +21,7 @@ pub enum Kind {
     Summary,
     Failure,
     Job,
-    /// A stage of a job on one thread. Only a recording has them.
+    /// A stage of a job on one thread. Only a recording has such lines.
     Step,
 }
 
@@ -46,11 +46,12 @@ known_keys! {
         pixel_count image_count dispatch_count count
 }
 
-/// Numbers the keys that have been met.
+/// Gives each key a number when it is first seen.
 pub struct Keys {
     names: Vec<String>,
     ids: HashMap<Vec<u8>, KeyId>,
-    /// The key that last came after each. Rows repeat their order, so this spares most look-ups.
+    /// For each key, the key that followed it last time. Rows repeat their order, so this saves most
+    /// look-ups.
     successors: Vec<KeyId>,
 }
 
@@ -105,8 +106,8 @@ impl Keys {
         Some(id)
     }
 
-    /// `text` starts with `j2k_profile`, and the line ends at the first thing that is no key and
-    /// value. `numbers` is working memory.
+    /// Parses a line. `text` starts with `j2k_profile`, and parsing stops at the first word that is not
+    /// `KEY=VALUE`. `numbers` is scratch memory.
     pub fn parse<'a>(
         &mut self,
         text: &'a [u8],
@@ -142,7 +143,7 @@ impl Keys {
             }
         }
         line.numbers = numbers;
-        // Prose can mention the first word too.
+        // Ordinary text can mention `j2k_profile` too, so a line counts only if it has a `codec` key.
         (!line.text(Key::codec).is_empty()).then_some(line)
     }
 }
@@ -189,7 +190,7 @@ impl<'a> Line<'a> {
         clock_us(str::from_utf8(self.text(Key::started)).ok()?)
     }
 
-    /// Empty if there is none.
+    /// The line's label, percent-decoded. Empty if it has none.
     pub fn label(&self) -> std::borrow::Cow<'a, str> {
         percent_encoding::percent_decode(self.text(Key::label)).decode_utf8_lossy()
     }
@@ -211,7 +212,7 @@ pub fn scan(mut text: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()>
     let (finder, mut buffer) = (memmem::Finder::new(FIRST_WORD), Vec::new());
     loop {
         let is_last = text.by_ref().take(CHUNK as u64).read_to_end(&mut buffer)? == 0;
-        // The first word itself may be cut.
+        // Keep the buffer's last bytes, in case the chunk ends in the middle of `j2k_profile`.
         let mut kept_from = buffer.len().saturating_sub(FIRST_WORD.len() - 1);
         for start in finder.find_iter(&buffer) {
             let rest = &buffer[start..buffer.len().min(start + LONGEST_LINE)];

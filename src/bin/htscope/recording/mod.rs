@@ -70,7 +70,7 @@ impl Outputs {
 
 pub fn record(arguments: &RecordArguments) -> Result<(), Failure> {
     let words = Vec::from_iter(arguments.command.iter().map(PathBuf::from));
-    // Any of them may be a file that the program needs.
+    // Any word of the command may name a file that the program needs, so no output may replace one.
     let saving = arguments.outputs.check(&words)?;
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
@@ -81,7 +81,8 @@ pub fn record(arguments: &RecordArguments) -> Result<(), Failure> {
         report.warnings.push(warning.into());
     }
     let document = report.document();
-    // Standard output is the program's own. A failure has nowhere to be told.
+    // The report goes to stderr, since stdout belongs to the program. If that fails, there is nowhere to
+    // say so.
     let _ = std::io::stderr().write_all(format!("\n{}", text::render(&document)).as_bytes());
     let saved = arguments.outputs.save(&saving, &document, as_json(&report));
     match (report.program.map_or(0, |program| program.status), saved) {

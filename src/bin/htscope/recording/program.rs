@@ -1,4 +1,5 @@
-//! Runs a program whose every use of htscope writes its lines into a folder.
+//! Runs a program so that each of its processes that uses htscope writes its profile lines into a
+//! folder.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,14 +18,14 @@ use crate::analysis::crowding::Watch;
 use crate::files::io_error;
 use crate::threads;
 
-/// The library's switch. Each process writes `PID.log` there.
+/// The environment variable that names the folder to the library. Each process writes `PID.log` there.
 const SWITCH: &str = "HTSCOPE_RECORD";
-/// The watch looks often at first, so that it sees a short program too.
+/// The threads' scheduling times are sampled often at first, so that a short program is sampled too.
 const FIRST_LOOK: Duration = Duration::from_millis(10);
 const RAREST_LOOKS: Duration = Duration::from_millis(500);
 
-/// `command` keeps whatever streams it has been given. Without a relay, signals act as they do at any
-/// other time.
+/// Runs `command` and reports on it. Its standard streams stay as the caller has set them. Without a
+/// `relay`, signals are not passed on to the program, and affect this process as usual.
 pub fn record(mut command: Command, title: String, relay: Option<Relay>) -> Result<Report> {
     let folder = tempfile::Builder::new().prefix("htscope-record-").tempdir().map_err(|error| {
         let cause = format!("cannot make a folder for the recording: {error}");
@@ -76,7 +77,7 @@ fn supervise(
 ) -> Result<(ExitStatus, Instant)> {
     let (running, ended) = channel::<()>();
     let waited: io::Result<_> = std::thread::scope(|scope| {
-        // Without this thread there is only less to report.
+        // If this thread cannot start, the report only lacks the waits for a processor.
         let _ = threads::spawn(scope, move || {
             let mut pause = FIRST_LOOK;
             while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {

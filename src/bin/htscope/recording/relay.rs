@@ -1,4 +1,5 @@
-//! Lets a recorded program, and not its recorder, answer the signals that would end them.
+//! Passes terminating signals on to the recorded program, so that it handles them and the recorder lives
+//! on.
 
 use std::io;
 use std::process::{Child, ExitStatus};
@@ -22,9 +23,9 @@ mod unix {
     pub struct Relay(SignalsInfo<WithRawSiginfo>);
 
     impl Relay {
-        /// Before the program starts, so that no signal is missed.
+        /// Call this before the program starts, so that no signal is missed.
         pub fn start() -> Result<Self> {
-            // What is ignored must stay so, for the program to inherit that.
+            // An ignored signal must stay ignored, so that the program inherits that setting.
             let ignored = process_status::ignored_signals().unwrap_or(0);
             let ending = [SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter();
             let caught = ending.filter(|signal| ignored >> (signal - 1) & 1 == 0).chain([SIGCHLD]);
@@ -46,7 +47,8 @@ mod unix {
         }
     }
 
-    /// Such a signal has reached the program as well. Only Linux says that no process sent it.
+    /// Whether the signal came from the terminal, and so has reached the program already. Only Linux
+    /// says whether a process sent it; elsewhere every SIGINT and SIGQUIT is taken to be the terminal's.
     fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
         [SIGINT, SIGQUIT].contains(&signal.si_signo)
             && (!cfg!(target_os = "linux") || signal.si_code > 0)

@@ -1,4 +1,4 @@
-//! Tells a log from a trace and a saved analysis, and reads it.
+//! Works out whether a file is a log, a trace or a saved analysis, and reads it.
 
 use std::fmt::Write;
 use std::fs::File;
@@ -63,7 +63,7 @@ pub fn refusal(cause: String) -> Error {
     Error::new(ErrorKind::UnknownFormat, cause, remedy)
 }
 
-/// As UTF-8, if it was text.
+/// Opens a file, undoes any gzip compression, and converts UTF-16 text to UTF-8.
 fn open(path: &Path) -> io::Result<impl Read> {
     let file: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
@@ -76,7 +76,8 @@ fn open(path: &Path) -> io::Result<impl Read> {
 }
 
 impl Kind {
-    /// A log may be JSON too: a value for each line, or all lines in one.
+    /// A log may be JSON too, with either one JSON value for each line or one value that holds all
+    /// lines.
     fn of(start: &[u8]) -> Self {
         let has = |text: &str| memchr::memmem::find(start, text.as_bytes()).is_some();
         let first_value = serde_json::Deserializer::from_slice(start).into_iter::<Value>().next();
@@ -117,7 +118,7 @@ fn read_saved(text: impl Read) -> Result<Saved> {
     }
 }
 
-/// Each warm run counts as a call.
+/// Adds a saved profile to `digest`, with each warm run as one call.
 pub fn add_profile(profile: &Profile, digest: &mut Digest) {
     let (op, images) = (profile.op(), profile.work.images);
     for (run, wall_ns) in profile.wall_ns.iter().enumerate() {

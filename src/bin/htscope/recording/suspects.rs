@@ -1,4 +1,4 @@
-//! The rules that tell from a log what may be slowing its program. Nothing here is measured.
+//! Rules that find possible causes of slowness in a program's log. No remedy is measured here.
 
 use std::path::{Path, PathBuf};
 
@@ -10,32 +10,35 @@ use crate::document::figures::{counted, micros, percent, rate, size};
 
 /// About what it takes to map and clear a page.
 pub const PAGE_FAULT_US: f64 = 1.0;
-/// Of the time, for a cause to be worth naming.
+/// The share of the time that a cause must take to be worth naming.
 const LEAST_SHARE: f64 = 0.2;
 const LEAST_SHARE_OF_A_FILE: f64 = 0.02;
-/// A slow file takes as long as this many usual ones of its size.
+/// A file counts as slow if it takes as long as this many typical files of its size.
 const SLOW_FILE_WORTH: f64 = 5.0;
-/// The batches of one job differ by less than this.
+/// The batches of one job normally differ in work per pixel by less than this factor.
 const SLOW_BATCH: f64 = 1.4;
-/// Less is not worth anybody's attention, whatever its share.
+/// A shorter time is not worth anybody's attention, whatever its share.
 const LEAST_US: f64 = 1000.0;
-/// Waking threads for fewer pixels costs more than it saves, and a GPU needs this many blocks.
+/// A call is small on the CPU up to this many pixels, since waking threads then costs more than it
+/// saves. On a GPU it is small below `SMALL_CALL_BLOCKS` code-blocks.
 const SMALL_CALL_PIXELS: u64 = 128 * 128;
 const SMALL_CALL_BLOCKS: u64 = 2000;
 const MANY_CALLS: u64 = 100;
-/// With an index, an image takes fewer reads than this, and fewer bytes than these beside its own.
+/// With TLM and PLT markers, an image takes fewer reads than this, and fewer than `SPARE_BYTES` of bytes
+/// that it does not need.
 const MANY_READS: u64 = 24;
 const SPARE_BYTES: u64 = 2 << 20;
 
 struct Inquiry<'a> {
     report: &'a Report,
-    /// Of the time that is judged: what the calls took, and what one microsecond of a call is.
+    /// The share of the program's time that the calls took. `share_per_us` is the share that one
+    /// microsecond of a call stands for.
     codec_share: f64,
     share_per_us: f64,
     suspects: Vec<Suspect>,
 }
 
-/// The likeliest first.
+/// The report's suspects, the likeliest first.
 pub fn suspects(report: &Report) -> Vec<Suspect> {
     let in_calls_us = report.calls_us() + total(&report.groups, "queue_us");
     let codec_share = match &report.clock {
@@ -70,7 +73,7 @@ pub fn suspects(report: &Report) -> Vec<Suspect> {
     suspects
 }
 
-/// Profiles the file that `label` names, as `group` worked on it.
+/// A command line that profiles the file that `label` names, with the operation and backend of `group`.
 fn command(group: Option<&Group>, label: &str, flags: &str) -> String {
     let (path, frame) = match label.rsplit_once('#') {
         Some((path, frame)) if frame.parse::<u32>().is_ok() => (path, format!("--frame {frame}")),
@@ -104,7 +107,7 @@ impl Inquiry<'_> {
         self.suspects.push(Suspect::new(cause, share, evidence, Some(command)));
     }
 
-    /// Profiles the costliest group's files.
+    /// A command line that profiles the files of the costliest group.
     fn usual_command(&self, flags: &str) -> String {
         let group = self.report.groups.first();
         command(group, group.map_or("", folder_of), flags)
@@ -156,7 +159,7 @@ impl Inquiry<'_> {
         let group = &self.report.groups[file.group];
         let Some(times) = file.times_median.filter(|&times| times >= SLOW_BATCH) else { return };
         let batch = file.images as f64 / file.calls as f64;
-        // The rest of a batch is taken to be usual.
+        // Assume that the batch's other images are typical, and charge all the excess to this file.
         let worth = 1.0 + (times - 1.0) * batch;
         let excess_us = file.wall_us as f64 * (1.0 - 1.0 / times);
         let share = excess_us * self.share_per_us;
@@ -179,9 +182,10 @@ impl Inquiry<'_> {
         let (cpu, wall) = on_cpu.fold((0.0, 0.0), |(cpu, wall), group| {
             (cpu + group.sum("cpu_us") as f64, wall + group.wall().sum as f64)
         });
-        // Even one thread would have had as much processor time as wall time.
+        // A call that never waits has at least as much processor time as wall time, even on one thread.
         let stalled = 1.0 - cpu / wall.max(1.0);
-        // A job's codec and its writers each have a thread for every core, and are meant to overlap.
+        // In a job, the codec and the writers each have a thread for every core and are meant to
+        // overlap, so more waiting is normal.
         let least_share = if self.report.is_of_jobs() { 0.6 } else { 0.0 };
         let is_crowded = |it: &Crowding| it.is_crowded() && it.waiting_share() >= least_share;
         let (share, evidence) = match crowding {
@@ -246,7 +250,8 @@ impl Inquiry<'_> {
         };
         if is_small && count >= MANY_CALLS {
             let evidence = format!("Each of {count} calls had about {blocks} code-blocks.");
-            // How much batches save is not known. This keeps it behind a cause whose time is.
+            // How much batching would save is not known. The lowest share ranks it behind causes whose
+            // time is known.
             let share = LEAST_SHARE * wall * self.share_per_us;
             self.suspect(cause, share, evidence, line("--batch 1"));
         }
@@ -281,7 +286,8 @@ impl Inquiry<'_> {
                 percent(us as f64 / group.wall().sum.max(us) as f64)
             );
             let line = command(Some(group), &group.example, "");
-            // The job's wait for its input is this same time.
+            // A `SlowInput` suspect is about this same time, so it is replaced and its share is taken
+            // over.
             let earlier = self.suspects.extract_if(.., |it| it.cause == Cause::SlowInput);
             let share = earlier.fold(us as f64 * self.share_per_us, |_, it| it.share);
             self.suspect(Cause::ReadLayout, share, evidence, line);
@@ -323,7 +329,8 @@ impl Inquiry<'_> {
             let us = named.map(|(_, figures)| figures.sum as f64).sum::<f64>().min(wall) - waited;
             if us >= LEAST_US.max(least * wall) {
                 let evidence = format!("{subject} {} of the calls' time.", percent(us / wall));
-                // If one file has the cause, it is the costliest.
+                // If only one file has the cause, it will be the costliest file, so the command names
+                // that one.
                 let costliest =
                     self.report.files.iter().find(|it| self.report.groups[it.group] == *group);
                 let label = costliest.map_or(&group.example, |file| &file.label);

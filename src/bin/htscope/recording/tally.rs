@@ -12,11 +12,11 @@ use super::line::{Key, KeyId, Keys, Line};
 const SIGNIFICANT_DIGITS: u8 = 3;
 const LONGEST_US: u64 = 1 << 40;
 const MOST_PERIODS: u64 = 12;
-/// Doubling it reaches a whole second.
+/// This is 1/64 s, so that repeated doubling gives whole seconds.
 const SHORTEST_PERIOD_US: u64 = 15_625;
 const LEAST_CALLS_IN_PERIOD: u64 = 10;
 const MOST_ROUTES: usize = 16;
-/// Anything earlier is the time since a trace began.
+/// A smaller time is not a date, but the time since a trace began.
 const EARLIEST_CLOCK_TIME_US: u64 = 1_000_000_000_000_000;
 /// The end of the year 9999.
 const LAST_CLOCK_TIME_US: u64 = 253_402_300_799_000_000;
@@ -27,7 +27,7 @@ pub struct Tally {
     keys: Vec<Option<KeyTally>>,
     by_clock: Periods,
     by_order: Periods,
-    /// In picoseconds.
+    /// Each call's work per pixel, in picoseconds.
     work_per_pixel: Distribution,
 }
 
@@ -36,7 +36,8 @@ struct KeyTally {
     sum: u64,
     count: u64,
     times: Option<Distribution>,
-    /// From the one summary line that had the key. Those of several cannot be merged.
+    /// The p50 and p99 that a summary line gave, if only one line had the key. The percentiles of
+    /// several summaries cannot be merged.
     given: Option<[Option<u64>; 2]>,
 }
 
@@ -47,7 +48,7 @@ struct Distribution {
 
 struct Periods {
     length: u64,
-    /// By their start, in lengths.
+    /// The wall times in each period, keyed by the period's start divided by `length`.
     walls: BTreeMap<u64, Distribution>,
 }
 
@@ -58,11 +59,12 @@ impl Distribution {
 
     fn add(&mut self, value: u64) {
         self.largest = self.largest.max(value);
-        // It grows on demand, so recording cannot fail.
+        // The histogram grows on demand, so recording cannot fail.
         let _ = self.histogram.record(value.min(LONGEST_US));
     }
 
-    /// A histogram answers with the top of a bucket, which no value need have reached.
+    /// The histogram returns the top of a bucket, which can exceed every recorded value. So the result
+    /// is capped at the largest one.
     fn quantile(&self, quantile: f64) -> u64 {
         self.histogram.value_at_quantile(quantile).min(self.largest)
     }
@@ -161,7 +163,7 @@ impl Tally {
         }
     }
 
-    /// Follows [`add_row`](Self::add_row) for a call.
+    /// Adds a call's timing. Call it after [`add_row`](Self::add_row) for the same line.
     pub fn add_timing(&mut self, wall_us: u64, start_us: Option<u64>, work_per_pixel: Option<f64>) {
         self.by_order.add(self.group.count - 1, wall_us);
         if let Some(start_us) = start_us {

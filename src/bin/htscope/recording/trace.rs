@@ -12,7 +12,7 @@ use super::format::Origin;
 use super::line::clock_us;
 
 const STAGE_TRACK: u64 = 1;
-/// No operation has as many.
+/// No operation has this many stages.
 const MOST_STAGES: usize = 32;
 const WITHOUT_CLOCK: &str = "a trace without clock times starts at 0, so its calls are not placed among those of other files";
 
@@ -31,10 +31,11 @@ struct Event {
 
 struct Reader<'a> {
     digest: &'a mut Digest,
-    /// The last operation of the stage track. The event that says more of it, if any, comes later.
+    /// The events of the latest operation on the stage track. If the trace also has an event for the
+    /// operation as a whole, that comes later.
     stages: Vec<Event>,
     is_one_of_several: bool,
-    /// The clock time of the trace's 0, once an operation has told it.
+    /// The clock time at which the trace starts, once an operation's `started` has revealed it.
     zero_us: Option<u64>,
 }
 
@@ -50,12 +51,12 @@ pub fn read(
     Ok(())
 }
 
-/// Keeps a text to one value of a line.
+/// Replaces the characters that would end a value in a profile line.
 pub fn word(text: &str) -> String {
     text.replace(|it: char| it.is_whitespace() || it.is_control() || "\"\\".contains(it), "_")
 }
 
-/// Some tools write 5 again as 5.0.
+/// Reads a whole number, even if a tool has rewritten 5 as 5.0.
 fn whole(number: &Value) -> u64 {
     number.as_u64().or(number.as_f64().map(|it| it as u64)).unwrap_or(0)
 }
@@ -110,7 +111,8 @@ impl Reader<'_> {
         self.digest.add(line.as_bytes(), Origin::Trace, start_us);
     }
 
-    /// For the traces of j2k-cuda, and those of htscope whose `call` has no keys.
+    /// Builds a line from the collected stage events. That is needed for j2k-cuda's traces, and for
+    /// those of htscope whose `call` event has no timing keys.
     fn add_from_stage_track(&mut self, call: Option<&Event>) {
         let stages = std::mem::take(&mut self.stages);
         let Some(first) = stages.first() else { return };
@@ -146,7 +148,7 @@ impl<'de> DeserializeSeed<'de> for &mut Reader<'_> {
     }
 }
 
-/// The format allows the list of events alone, too.
+/// A trace is an object with `traceEvents`, or a bare list of events.
 impl<'de> Visitor<'de> for &mut Reader<'_> {
     type Value = ();
 

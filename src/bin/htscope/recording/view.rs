@@ -71,7 +71,7 @@ impl Report {
         document
     }
 
-    /// The time in calls, and outside them.
+    /// Breaks the program's time down into the parts inside and outside its calls.
     fn parts(&self) -> Vec<(&'static str, u64)> {
         let Some(clock) = &self.clock else { return Vec::new() };
         let mut parts = vec![

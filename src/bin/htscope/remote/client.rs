@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const PAUSES_MS: [u64; 4] = [100, 300, 900, 2000];
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// All inputs share its connections.
+/// The HTTP agent. All inputs share its connections.
 static AGENT: LazyLock<Agent> = LazyLock::new(|| {
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
     #[cfg(any(windows, target_os = "macos"))]
@@ -43,25 +43,27 @@ static AGENT: LazyLock<Agent> = LazyLock::new(|| {
 
 pub struct Client {
     address: String,
-    /// Where its redirects have led. That can expire, so it is forgotten after a fault.
+    /// The URI that the address's redirects last led to. It can expire, so a retry starts from the
+    /// address again.
     redirected: Mutex<Option<Uri>>,
 }
 
 /// A reply with all of the file or a part of it.
 pub struct Reply(Response<Body>);
 
-/// What tells one state of a file from another.
+/// The facts that tell one version of a remote file from another.
 pub struct Version {
     pub length: u64,
     tag: Option<String>,
     modified: Option<String>,
-    /// Whether it has only its time, and that is the second of the reply.
+    /// Whether the file has no ETag and was modified in the same second as the reply, so that a further
+    /// change might not show.
     pub is_too_fresh: bool,
 }
 
 pub struct Fault {
     cause: String,
-    /// `None` if asking again is of no use. Otherwise the wait that the server asks for.
+    /// The wait that the server asks for before a retry. `None` if a retry would not help.
     retry_after: Option<Duration>,
 }
 
@@ -70,7 +72,8 @@ impl Client {
         Self { address: address.replace(' ', "%20"), redirected: Mutex::default() }
     }
 
-    /// Asks for a range or the whole, and again after a fault that may pass, in `take` too.
+    /// Requests a range, or the whole file, and passes the reply to `take`. Retries after a temporary
+    /// fault, whether in the request or in `take`.
     pub fn with_retries<T>(
         &self,
         range: Option<Range<u64>>,
@@ -133,7 +136,7 @@ impl Client {
 }
 
 impl Reply {
-    /// `None` if it is the whole file.
+    /// The range that the reply holds, and the file's version. `None` if the reply is the whole file.
     pub fn part(&self) -> Result<Option<(Range<u64>, Version)>, Fault> {
         if self.0.status() != StatusCode::PARTIAL_CONTENT {
             return Ok(None);
@@ -162,7 +165,8 @@ impl Version {
         self.tag.is_some() || self.modified.is_some() && !self.is_too_fresh
     }
 
-    /// Mirrors of one file agree in its tag, but need not in its time.
+    /// Mirrors of one file have the same ETag but may differ in their modification time, so the time is
+    /// compared only if there is no ETag.
     pub fn is_same(&self, first: &Self) -> bool {
         (self.length, &self.tag) == (first.length, &first.tag)
             && (self.tag.is_some() || self.modified == first.modified)
@@ -182,7 +186,7 @@ impl Fault {
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            // A certificate that is not trusted comes as this.
+            // An untrusted certificate is reported with this kind of error.
             io::ErrorKind::InvalidData => Self::lasting(error.to_string()),
             io::ErrorKind::UnexpectedEof => {
                 Self { cause: "the reply was cut short".into(), retry_after: Some(Duration::ZERO) }
@@ -198,7 +202,7 @@ impl From<ureq::Error> for Fault {
         match error {
             Io(error) => error.into(),
             Timeout(_) | ConnectionFailed | Protocol(_) => io::Error::other(error).into(),
-            // Their own words would repeat the address, with any secret in it.
+            // ureq's messages for these errors would repeat the address, with any secret in it.
             BadUri(_) | Http(_) => Self::lasting("it is not a valid address"),
             _ => Self::lasting(error.to_string()),
         }

@@ -38,7 +38,7 @@ enum Access {
     Downloaded(File),
 }
 
-/// A file that has such a name is still a file.
+/// Whether the path is an `http` or `https` address. If a local file has that very name, it is not.
 pub fn is_address(path: &Path) -> bool {
     let name = path.as_os_str().as_encoded_bytes();
     let starts = |scheme: &str| {
@@ -47,7 +47,8 @@ pub fn is_address(path: &Path) -> bool {
     (starts("http://") || starts("https://")) && !path.exists()
 }
 
-/// An input's name for messages, profiles and outputs. An address's password and query can be secrets.
+/// An input's name for messages, profiles and outputs. An address is shown without its password and
+/// query, which can be secrets.
 pub fn shown(path: &Path) -> Cow<'_, Path> {
     let Some((scheme, rest)) =
         path.to_str().filter(|_| is_address(path)).and_then(|it| it.split_once("://"))
@@ -146,7 +147,8 @@ fn download(reply: Reply) -> std::result::Result<File, Fault> {
     Ok(file)
 }
 
-/// A server may send less than was asked for, and is then asked for the rest.
+/// Fills `buffer` with the bytes from `offset` on. If the server sends less than was asked for, it is
+/// asked for the rest.
 fn fill(
     client: &Client,
     version: &Version,
@@ -210,7 +212,7 @@ impl ReadRanges for Remote {
                 .inspect_err(|_| waiting().clear())
         };
         std::thread::scope(|scope| {
-            // A thread that the system refuses leaves its share to the others.
+            // If a thread cannot start, the others take over its requests.
             let helpers = Vec::from_iter((0..helpers).flat_map(|_| threads::spawn(scope, work)));
             let join = |helper: std::thread::ScopedJoinHandle<_>| {
                 helper.join().unwrap_or_else(|it| std::panic::resume_unwind(it))

@@ -1,6 +1,6 @@
-//! Cuts a stream into the codestreams, or the files of boxes, that follow each other in it.
+//! Splits a stream of concatenated codestreams or JP2-family files into the single files.
 //!
-//! It goes by the lengths that they state (T.800 A.4 and I.4). Damage is left for the decoder to name.
+//! It follows the lengths that they state (T.800 A.4 and I.4). Damage is left for the decoder to report.
 
 use std::io::{BufRead, Read};
 
@@ -11,7 +11,8 @@ const SOT: [u8; 2] = [0xFF, 0x90];
 const SOD: [u8; 2] = [0xFF, 0x93];
 const EOC: [u8; 2] = [0xFF, 0xD9];
 const SIGNATURE_BOX_HEADER: [u8; 8] = *b"\0\0\0\x0CjP  ";
-/// A tile-part's length counts from its SOT marker, and ends this far after that.
+/// The offset from an SOT marker to the end of its length field. A tile-part's length counts from the
+/// marker.
 const TILE_PART_LENGTH_END: u64 = 10;
 /// Memory is asked for in steps, since a damaged length can be anything.
 const LONGEST_STEP: u64 = 16 << 20;
@@ -59,7 +60,7 @@ impl<R: BufRead> Concatenated<R> {
         if !self.file.is_empty() {
             return Ok(false);
         }
-        // Zeros are padding, but for the three that a signature box starts with.
+        // Zeros between files are padding, except for the three that start a signature box.
         let mut zeros = 0;
         loop {
             let ahead = self.stream.fill_buf().map_err(unreadable)?;
@@ -85,7 +86,8 @@ impl<R: BufRead> Concatenated<R> {
         if self.file == SIGNATURE_BOX_HEADER {
             return self.read_boxes();
         }
-        // Anything else has no end of its own. Of what cannot be decoded, the start is enough.
+        // No other kind of file states where it ends, so it takes the rest of the stream. If it cannot
+        // be decoded anyway, only its start is read.
         self.read(htscope::FileOptions::START_BYTES)?;
         let signature = Signature::of(&self.file);
         if signature.could_be_jpeg2000() || signature.other_format() == Some("a TIFF picture") {
@@ -95,7 +97,7 @@ impl<R: BufRead> Concatenated<R> {
         Ok(())
     }
 
-    /// The header of the first has been read.
+    /// Reads the rest of a file of boxes, after the header of its signature box.
     fn read_boxes(&mut self) -> Step {
         let mut header = SIGNATURE_BOX_HEADER;
         loop {
@@ -118,14 +120,15 @@ impl<R: BufRead> Concatenated<R> {
         }
     }
 
-    /// SOC has been read.
+    /// Reads the rest of a codestream, after its SOC marker.
     fn read_codestream(&mut self) -> Step {
         loop {
             match self.next_bytes()? {
                 EOC => return Ok(()),
                 SOT => {
                     let [_, _, _, _, length @ ..] = self.next_bytes::<8>()?;
-                    // With a length of 0, its header is followed as the main one is.
+                    // A length of 0 means that the tile-part runs to EOC. Its header is then read marker
+                    // by marker, like the main header.
                     self.read(
                         u64::from(u32::from_be_bytes(length))
                             .checked_sub(TILE_PART_LENGTH_END)
@@ -137,7 +140,7 @@ impl<R: BufRead> Concatenated<R> {
                     let length = u16::from_be_bytes(self.next_bytes()?);
                     self.read(u64::from(length).saturating_sub(2))?;
                 }
-                // Packets cannot hold the code of EOC.
+                // Scan for EOC, whose code cannot occur inside packets.
                 _ => {
                     while !self.file.ends_with(&EOC) {
                         let ahead =
@@ -208,7 +211,8 @@ impl<R: BufRead> Iterator for Concatenated<R> {
             self.has_failed = true;
             return Some(Err(error));
         }
-        // A file of boxes is known to have ended only when the next has begun.
+        // The end of a file of boxes shows only when the next file's signature box has been read. Those
+        // bytes are kept for the next file.
         if outcome.is_ok()
             && file.len() > SIGNATURE_BOX_HEADER.len()
             && file.ends_with(&SIGNATURE_BOX_HEADER)

@@ -15,7 +15,8 @@ use crate::job::JOB;
 use crate::remote::{self, Remote};
 
 const BUFFER_BYTES: usize = 1 << 16;
-/// A stream's length is not known when its first frame is named.
+/// The digits of the frame number in a stream's output names. The stream's length is not known when its
+/// first frame is named.
 const DIGITS: usize = 6;
 
 pub type Stream = Box<dyn BufRead + Send>;
@@ -47,13 +48,13 @@ impl FrameNumber {
         named.with_file_name(name)
     }
 
-    /// What comes before a message about it.
+    /// The prefix for a message about this frame.
     pub fn prefix(frame: Option<Self>) -> String {
         frame.map_or_else(String::new, |it| format!("frame {}: ", it.number))
     }
 }
 
-/// Any input from its start, and enough of that start to tell what it is.
+/// Opens any input as a stream. Also returns a copy of its first bytes, enough to tell what it is.
 pub fn open(path: &Path) -> Result<(Vec<u8>, Stream)> {
     let mut reader: Box<dyn Read + Send> = match Remote::open(path)? {
         Some(remote) => Box::new(BufReader::with_capacity(4 << 20, InOrder { remote, offset: 0 })),
@@ -68,13 +69,13 @@ pub fn open(path: &Path) -> Result<(Vec<u8>, Stream)> {
     ))
 }
 
-/// With `only`, it gives that frame alone.
+/// Opens a stream of concatenated files. With `only`, it returns just that frame.
 pub fn open_files(path: &Path, only: Option<u32>, max_memory: u64) -> Result<Files> {
     let (mut files, name) =
         (Concatenated::new(open(path)?.1, max_memory), remote::shown(path).into_owned());
     let mut first = files.next().expect("even an empty stream has a first file")?;
     for number in 0..only.unwrap_or(0) {
-        // The frames of one DICOM file are the decoder's to count.
+        // In a DICOM file, `only` refers to the file's own frames, which the decoder picks from.
         if number == 0 && files.is_dicom() {
             break;
         }
@@ -97,7 +98,7 @@ pub fn open_files(path: &Path, only: Option<u32>, max_memory: u64) -> Result<Fil
     Ok(Files::Several(Box::new(numbered)))
 }
 
-/// Tells the profile what is read.
+/// A reader that adds the bytes it reads to the job's profile.
 struct Counted<R>(R);
 
 impl<R: Read> Read for Counted<R> {

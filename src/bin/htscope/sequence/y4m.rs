@@ -6,12 +6,13 @@ use htscope::{Error, ErrorKind, Image, Layout, PixelFormat, Result, Setting};
 
 pub const SIGNATURE: &[u8] = b"YUV4MPEG2 ";
 pub const FRAME_START: &[u8] = b"FRAME\n";
-/// Starts the comment in which a frame keeps its video's parameters. The library knows it too.
+/// Starts the note: the codestream comment in which each frame keeps its video's parameters. The library
+/// has the same prefix.
 const NOTE_PREFIX: &str = "htscope:y4m ";
 const LONGEST_LINE: u64 = 4096;
 const DEPTHS: [u8; 6] = [8, 9, 10, 12, 14, 16];
-/// Each with its components and the chroma's subsampling. For a format without a note, the first that
-/// fits is written.
+/// Each sampling's name, number of components and chroma subsampling. For frames without a note, the
+/// first one that fits is written.
 const SAMPLINGS: [(&str, usize, [u8; 2]); 9] = [
     ("mono", 1, [1, 1]),
     ("420jpeg", 3, [2, 2]),
@@ -24,12 +25,12 @@ const SAMPLINGS: [(&str, usize, [u8; 2]); 9] = [
     ("444alpha", 4, [1, 1]),
 ];
 
-/// The frames of a video, as they come. It ends after an error.
+/// An iterator over a video's frames, which reads them as they come. It ends after an error.
 pub struct Video<R> {
-    /// `None` once it has ended.
+    /// `None` once the video has ended.
     stream: Option<R>,
     pub format: PixelFormat,
-    /// For each frame's codestream: all parameters but the size.
+    /// The comment for each frame's codestream, with all of the video's parameters except its size.
     pub note: String,
     /// Whether a frame has had parameters of its own, which are not kept.
     pub had_frame_parameters: bool,
@@ -70,7 +71,7 @@ fn read_error(error: std::io::Error) -> Error {
     }
 }
 
-/// Empty at the end of the stream.
+/// Reads a header line. The result is empty at the end of the stream.
 fn read_line(stream: &mut impl BufRead) -> Result<String> {
     let mut line = Vec::new();
     stream.take(LONGEST_LINE).read_until(b'\n', &mut line).map_err(read_error)?;
@@ -81,7 +82,7 @@ fn read_line(stream: &mut impl BufRead) -> Result<String> {
     }
 }
 
-/// Those of a header or a note, but for the size.
+/// The parameters in a header or a note, except for the width and height.
 fn parameters(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split_ascii_whitespace();
     words.filter(|word| {
@@ -165,7 +166,8 @@ pub fn note_in(comments: &[String]) -> Option<&str> {
     comments.iter().find_map(|comment| comment.strip_prefix(NOTE_PREFIX))
 }
 
-/// The first line of a video of such frames. `rate` takes the place of the note's.
+/// The header line of a video whose frames have this format. `rate` overrides the frame rate in the
+/// note.
 pub fn header(format: &PixelFormat, note: Option<&str>, rate: Option<[u32; 2]>) -> Result<String> {
     let PixelFormat { width, height, ref components, .. } = *format;
     let mut words = Vec::from_iter(parameters(note.unwrap_or("F25:1 Ip A0:0")).map(String::from));

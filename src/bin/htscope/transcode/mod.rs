@@ -39,7 +39,7 @@ pub struct TranscodeArguments {
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(Format::EXTENSIONS.iter().map(|known| known.0)))]
     format: Option<String>,
-    /// Take the codestreams that follow each other in a file as its frames, as is done for -
+    /// Treat the concatenated codestreams in a file as its frames, as is always done for standard input
     #[arg(long)]
     sequence: bool,
     #[command(flatten)]
@@ -119,12 +119,13 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
         |_| false,
     )?;
     let options = arguments.layout.apply(common.transcode_options());
-    // A flag that no input could take is wrong usage, which a missing GPU is not.
+    // Invalid options are wrong usage, but a missing GPU is not, so the options are checked on the CPU
+    // backend.
     Transcoder::new(options.clone().backend(Backend::Cpu))
         .map_err(|error| Failure::Usage(error.worded(flags::running())))?;
     let inputs = inputs::expand(&arguments.inputs, &inputs::JPEG2000)?;
     let (mut paths, keeps_kinds) = (destination.paths(&inputs)?, arguments.format.is_none());
-    // Standard output has no name that its content would have to suit.
+    // Standard output has no extension to match, so without `--format` each input keeps its kind.
     let kind = Some(destination.format.0)
         .filter(|_| !(keeps_kinds && inputs::is_standard_stream(&arguments.output)));
     let mut kinds = vec![kind; inputs.len()];
@@ -170,7 +171,7 @@ pub fn run(arguments: &TranscodeArguments, common: &Common) -> std::result::Resu
     progress.finish()
 }
 
-/// Of the files that have been written.
+/// The total sizes of the files that have been written, before and after transcoding.
 #[derive(Default)]
 pub struct Sizes {
     files: u64,
@@ -202,7 +203,8 @@ impl fmt::Display for Sizes {
     }
 }
 
-/// In a folder, a codestream stays bare, and a DICOM file keeps its name, to which others may refer.
+/// Gives each output in a folder the kind of its input. A codestream stays bare. A DICOM file also keeps
+/// its name, to which other files may refer.
 fn keep_kinds(
     inputs: &[PathBuf],
     paths: &mut [PathBuf],

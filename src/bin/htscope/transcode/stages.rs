@@ -39,13 +39,13 @@ pub struct File {
 
 pub enum Bytes {
     Whole(Content),
-    /// It is too large to hold.
+    /// A file that is too large to hold, and is read by range.
     ByRange(Box<Source<ByRange>>),
 }
 
 pub enum Output {
     Whole(Transcoded),
-    /// It was written as it was re-coded, and has this length.
+    /// The output was written as it was re-coded. The number is its length.
     Written(Option<Piece>, Vec<Warning>, u64),
 }
 
@@ -88,7 +88,8 @@ impl Pipeline {
         Ok(Output::Written(piece, outcome.0, outcome.1))
     }
 
-    /// `None` for a file that is better held whole, or has to be. Any fault is left for that to report.
+    /// Opens a large tiled file by range, and also returns its length. `None` if the file is better held
+    /// whole, or has to be. Any error also gives `None`, and is reported when the file is read whole.
     fn by_range(&self, path: &Path, remote: Option<Remote>) -> Option<(Source<ByRange>, u64)> {
         let length = remote.as_ref().map_or_else(|| inputs::length(path), Remote::len);
         if memory::for_transcoding(length).saturating_add(length) <= self.max_memory {
@@ -145,7 +146,7 @@ impl Stages for Pipeline {
     type Loaded = Box<dyn Iterator<Item = Result<File>> + Send>;
     type Image = File;
     type Unpacked = File;
-    /// With the length of its input.
+    /// The output, the length of its input, and its frame number.
     type Coded = (Output, u64, Option<FrameNumber>);
 
     fn inputs(&self) -> &[PathBuf] {
@@ -160,13 +161,14 @@ impl Stages for Pipeline {
         inputs::length(&self.inputs[index])
     }
 
-    /// Each file counts when it is split off.
+    /// Reports no memory here, because `split` charges each file as it yields it.
     fn load(&self, index: usize) -> Result<(Self::Loaded, u64)> {
         Ok((step(JobStage::Read, &inputs::label(&self.inputs[index]), || self.open(index))?, 0))
     }
 
     fn split(&self, files: Self::Loaded) -> (impl Iterator<Item = (Result<File>, u64)>, u64) {
-        // All of a file will be looked at, so even a mapped one comes into memory. The output is about as long.
+        // A file is charged twice its length. All of it will be read, so even a mapped file comes into
+        // memory, and the output is about as long.
         let sized = files.map(|file| {
             let bytes = file.as_ref().map_or(0, |it| it.length.saturating_mul(2));
             (file, bytes)

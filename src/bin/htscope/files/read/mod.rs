@@ -31,8 +31,8 @@ struct Reader {
 
 /// Looks at the header alone.
 type Look<T> = fn(&[u8]) -> Result<T>;
-/// Takes the file, and the memory budget. A file of plain rows can have another width and height than
-/// its header says, which then come between those.
+/// Reads a picture, given its file, a size and the memory budget. The size overrides the header's width
+/// and height, for a file of plain rows that has been cut down to a window.
 type Read = fn(Vec<u8>, Option<[u32; 2]>, u64) -> Result<Raster>;
 
 fn reader_for(start: &[u8]) -> Option<Reader> {
@@ -105,7 +105,7 @@ fn several_images(what: &str) -> Error {
     Error::unsupported(what, "split it into one file for each image, and encode their folder")
 }
 
-/// For faults whose place a library does not tell.
+/// The error for damage whose offset in the file is unknown, as when another crate reports it.
 pub(super) fn damaged(fault: impl std::fmt::Display) -> Error {
     let cause = format!("the file is damaged: {fault}");
     Error::new(ErrorKind::Corrupt, cause, "get an intact copy, or save it again")

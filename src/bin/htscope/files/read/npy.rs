@@ -172,7 +172,7 @@ impl ItemType {
         }
     }
 
-    /// Of an item of up to four bytes.
+    /// The value of an item of up to four bytes. A float gives its bits.
     fn value(self, item: &[u8]) -> i32 {
         let append = |word: i32, &byte: &u8| word << 8 | i32::from(byte);
         let word = match self.order {

@@ -46,7 +46,7 @@ fn header(file: &[u8]) -> Result<(Shape, ByteOrder, Words<'_>)> {
     Ok((Shape::new(size, bits, sign == Some(b'-'))?, order, words))
 }
 
-/// Makes one planar image of single components. The smaller ones are taken as subsampled.
+/// Joins single-component rasters into one planar image. The smaller ones are taken as subsampled.
 pub fn join_components(parts: Vec<Raster>, max_memory: u64) -> Result<Raster> {
     let shapes: Vec<Shape> = parts.iter().map(Raster::shape).collect();
     let width = shapes.iter().map(|shape| shape.width).max().unwrap_or(0);

@@ -14,7 +14,7 @@ use crate::files::io_error;
 use crate::files::packing::ByteOrder;
 use crate::memory;
 
-/// For the decoder's own rows and the chunks that it holds.
+/// The memory limit for the decoder's own rows and the chunks that it holds.
 const DECODER_BYTES: usize = 256 << 20;
 /// About how many rows the decoder holds at once.
 const DECODER_ROWS: u64 = 8;
@@ -24,7 +24,7 @@ pub struct Rows<R: BufRead + Seek> {
     reader: Reader<R>,
     shape: Shape,
     file_length: usize,
-    /// The file without its image data, if that is not at hand otherwise.
+    /// The file's chunks without the image data. Empty if the whole file is in memory.
     chunks: Vec<u8>,
 }
 
@@ -42,7 +42,7 @@ pub fn read(file: Vec<u8>, _: Option<[u32; 2]>, max_memory: u64) -> Result<Raste
         reader.next_frame(bytes).map(drop)
     })?;
     let depths = rows.describe(&file, &mut raster, max_memory)?;
-    // Undoing the scaling makes a second picture, for which the file can make room.
+    // Undoing the scaling makes a second picture, so the file is freed first to make room.
     drop(rows);
     drop(file);
     raster.unscaled(depths, max_memory)
@@ -62,7 +62,7 @@ impl Rows<BufReader<File>> {
         })
     }
 
-    /// The next so many.
+    /// Reads the next `count` rows.
     pub fn read(&mut self, count: u32, max_memory: u64) -> Result<Raster> {
         let mut raster = self.fill(count, max_memory, |reader, bytes, row_bytes| {
             bytes.chunks_mut(row_bytes).try_for_each(|row| reader.read_row(row).map(drop))
@@ -79,7 +79,8 @@ impl<R: BufRead + Seek> Rows<R> {
         let with = |transformations| {
             let mut decoder = Decoder::new_with_limits(open()?, Limits { bytes: DECODER_BYTES });
             decoder.set_transformations(transformations);
-            // It would drop a profile that it cannot hold without a word, so these are read apart.
+            // The decoder would silently drop an ICC profile that is too large for it, so `png_chunks`
+            // reads the profile and the text chunks instead.
             decoder.set_ignore_iccp_chunk(true);
             decoder.set_ignore_text_chunk(true);
             decoder.read_info().map_err(|error| translate(error, file_length))
@@ -90,7 +91,8 @@ impl<R: BufRead + Seek> Rows<R> {
             reader = with(Transformations::EXPAND)?;
         }
         let info = reader.info();
-        // Without a frame control of its own, the still picture comes on top of the frames.
+        // If the default image has no frame control chunk, it is a further picture beside the
+        // animation's frames.
         let still_pictures = u32::from(info.frame_control.is_none());
         if info.animation_control.is_some_and(|control| control.num_frames > 1 - still_pictures) {
             return Err(several_images("an animated PNG"));
@@ -101,7 +103,8 @@ impl<R: BufRead + Seek> Rows<R> {
         Ok(Self { reader, shape, file_length, chunks: Vec::new() })
     }
 
-    /// `decode` is given the place for so many rows as they are stored, and the length of one.
+    /// Makes a raster of `height` rows. `decode` is given a buffer to fill with those rows as PNG stores
+    /// them, and the length of one row.
     fn fill(
         &mut self,
         height: u32,
@@ -125,7 +128,8 @@ impl<R: BufRead + Seek> Rows<R> {
         Ok(raster)
     }
 
-    /// Passes on what the chunks say, and gives the depths that they record.
+    /// Adds the chunks' profile and metadata to `raster`, and returns the depths and signs that they
+    /// record.
     fn describe(&self, chunks: &[u8], raster: &mut Raster, max_memory: u64) -> Result<Vec<Depth>> {
         let mut depths = self.shape.depths.clone();
         png_chunks::describe(chunks, raster, max_memory)?;

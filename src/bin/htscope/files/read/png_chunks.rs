@@ -14,18 +14,21 @@ const SIGNATURE_BYTES: usize = 8;
 const CHECKSUM_BYTES: usize = 4;
 const MAX_PROFILE_BYTES: u64 = 256 << 20;
 const MAX_METADATA_BYTES: u64 = 32 << 20;
-/// A profile is copied on its way into the output, so it may take only a part of the budget.
+/// An ICC profile may take only the budget divided by this, since it is copied on its way into the
+/// output.
 const PROFILES_IN_BUDGET: u64 = 4;
-/// One this small does not matter to any budget.
+/// An ICC profile of up to this size is accepted whatever the budget.
 const SMALL_PROFILE_BYTES: u64 = 4 << 20;
 
-/// Passes on the ICC profile and the metadata that JPH can carry, and names all that is left out.
+/// Adds to `raster` the ICC profile and the metadata that JPH can carry, and a notice of what is left
+/// out.
 pub fn describe(file: &[u8], raster: &mut Raster, max_memory: u64) -> Result<()> {
     let limit = (max_memory / PROFILES_IN_BUDGET).clamp(SMALL_PROFILE_BYTES, MAX_PROFILE_BYTES);
     if let Some((_, content)) = chunks(file).find(|(name, _)| *name == b"iCCP") {
         read_profile(content, limit, raster)?;
     }
-    // Either of these takes precedence over the gamma and the chromaticities, and JPH keeps it.
+    // An ICC profile or an sRGB chunk overrides the gamma and the chromaticities. JPH keeps both, so
+    // nothing is lost then.
     let keeps_colours =
         raster.icc_profile.is_some() || chunks(file).any(|(name, _)| name == b"sRGB");
     let mut kinds = Vec::new();
@@ -88,7 +91,8 @@ fn carry(name: &[u8; 4], content: &[u8], limit: u64, metadata: &mut Metadata) ->
     Ok(true)
 }
 
-/// The signature and the other chunks, as far as they are whole and `most` bytes hold them.
+/// Reads the signature and every chunk but the image data, as far as the file goes. Fails if they take
+/// `most` bytes or more.
 pub fn without_image_data(
     mut file: BufReader<impl Read + Seek>,
     most: usize,
@@ -134,9 +138,9 @@ fn read_profile(content: &[u8], limit: u64, raster: &mut Raster) -> Result<()> {
     Ok(())
 }
 
-/// The inner error says why there is nothing to use.
+/// Inflates zlib data of at most `limit` bytes. The inner error says why the data cannot be used.
 fn inflated(compressed: &[u8], limit: u64) -> Result<std::result::Result<Vec<u8>, String>> {
-    // It is measured first, so that one which is too large costs no memory.
+    // A first pass only measures the length, so that data over the limit costs no memory.
     Ok(match io::copy(&mut ZlibDecoder::new(compressed).take(limit + 1), &mut io::sink()) {
         Ok(length) if length > limit => Err(format!("it has over {limit} bytes")),
         Ok(length @ 1..) => {
@@ -150,7 +154,7 @@ fn inflated(compressed: &[u8], limit: u64) -> Result<std::result::Result<Vec<u8>
     })
 }
 
-/// Each chunk's name and content, as far as they are whole.
+/// Each chunk's name and content, up to the first chunk that is cut short.
 fn chunks(file: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
     let mut rest = &file[SIGNATURE_BYTES..];
     let all = std::iter::from_fn(move || {

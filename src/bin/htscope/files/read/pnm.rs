@@ -18,7 +18,7 @@ struct Header<'a> {
     /// The digit after the `P`.
     kind: u8,
     tuple_type: &'a [u8],
-    /// At the end of the header's last word.
+    /// The reader, positioned just after the header's last word.
     words: Words<'a>,
 }
 
@@ -82,7 +82,7 @@ pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Ra
     raster.unscaled(depths, max_memory)
 }
 
-/// For what follows the last sample, if anything does.
+/// A notice about any bytes after the last sample. Fails if they are another image.
 fn notice_of_rest(file: &[u8], end: usize) -> Result<Option<Notice>> {
     let mut rest = Words::new(file, end);
     if rest.peek().is_none() {
@@ -130,7 +130,8 @@ fn header(file: &[u8]) -> Result<Header<'_>> {
     Ok(Header { shape, maxval, kind, tuple_type, words })
 }
 
-/// Gives the samples and where they end, as `read_bitmap` does.
+/// Reads samples that are written as text (P1 to P3). Like `read_bitmap`, it also returns where they
+/// end.
 fn read_plain(
     mut words: Words,
     shape: &Shape,

@@ -11,7 +11,7 @@ use crate::files::Notice;
 use crate::files::packing::{ByteOrder, bytes_for};
 use crate::memory;
 
-/// As many as a codestream can have components.
+/// The most components that a codestream can have.
 const MAX_CHANNELS: usize = 16384;
 
 /// The size and sample types of a picture whose channels all have one size.
@@ -23,7 +23,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Checks a header's numbers.
+    /// Makes a shape of integer samples from a header's numbers, and checks them.
     pub fn new([width, height, channels]: [u64; 3], bits: u64, signed: bool) -> Result<Self> {
         if width == 0 || height == 0 || channels == 0 || bits == 0 {
             let cause =
@@ -45,7 +45,7 @@ impl Shape {
         }
     }
 
-    /// The same for floats.
+    /// Like [`new`](Self::new), for floats of 16 or 32 bits.
     pub fn of_floats(size: [u64; 3], bits: u64) -> Result<Self> {
         if !matches!(bits, 16 | 32) {
             return Err(odd_floats(bits));
@@ -127,7 +127,8 @@ impl Raster {
     }
 
     fn of(image: Stored) -> Self {
-        // What decoding assumes too, where a file does not say.
+        // Two or four channels are taken to include alpha. Decoding assumes the same when a file does
+        // not say.
         let has_alpha = matches!(image.format().components.len(), 2 | 4);
         Self {
             image,
@@ -139,7 +140,8 @@ impl Raster {
         }
     }
 
-    /// Adds what the file says to its samples, or to some of them.
+    /// Attaches the file's ICC profile, metadata and channel roles to `pixels`, which may be all of its
+    /// samples or a part.
     pub fn described<'a>(&'a self, pixels: Pixels<'a>) -> Pixels<'a> {
         let pixels = pixels.alpha(self.has_alpha).grey(self.is_grey).metadata(&self.metadata);
         match &self.icc_profile {
@@ -148,7 +150,7 @@ impl Raster {
         }
     }
 
-    /// Takes away what only boxes can hold, with a notice.
+    /// Drops the ICC profile and the metadata, which a bare codestream cannot hold, and adds a notice.
     pub fn fit_to_codestream(&mut self) {
         let Metadata { resolution, xmp, exif, geotiff, .. } = std::mem::take(&mut self.metadata);
         let kinds = [
@@ -185,7 +187,7 @@ impl Raster {
         self.make_native(order);
     }
 
-    /// For samples that were stored in `order`.
+    /// Converts the samples from `order` to the host's byte order.
     pub(super) fn make_native(&mut self, order: ByteOrder) {
         let (size, bytes) = (self.image.format().bytes_per_sample(), self.image.as_bytes_mut());
         match size {
@@ -212,8 +214,8 @@ impl Raster {
         }
     }
 
-    /// A function from a pixel's index and a channel to the sample, or to its bits if they do not
-    /// make an `i32`.
+    /// Returns a function that gives the sample at a pixel's index and a channel. For a sample that an
+    /// `i32` cannot represent, it gives the bits.
     pub(super) fn sampler(&self) -> impl Fn(usize, usize) -> i32 + Copy {
         let (bytes, components) = (self.image.as_bytes(), &self.image.format().components[..]);
         let size = self.image.format().bytes_per_sample();
@@ -244,7 +246,7 @@ impl Raster {
         }
     }
 
-    /// For bounds that the samples' type can hold.
+    /// Whether every sample is from `lowest` to `highest`. Both bounds must fit the samples' type.
     pub(super) fn all_within(&self, lowest: i32, highest: i32) -> bool {
         let (bytes, span) = (self.image.as_bytes(), highest.wrapping_sub(lowest) as u32);
         let most = match self.image.format().bytes_per_sample() {
@@ -292,8 +294,9 @@ impl Raster {
         })
     }
 
-    /// Undoes a writer's scaling of each channel from these depths. If writing the result would not
-    /// give every sample back, they held more than the file claims, and only the signs change.
+    /// Restores the original `depths` of channels that a writer has scaled up. If scaling the result up
+    /// again would not reproduce every sample, the samples have more bits than the file claims. They
+    /// then keep their stored depths, and only the signs change.
     pub(super) fn unscaled(self, mut depths: Vec<Depth>, max_memory: u64) -> Result<Self> {
         let stored = self.shape();
         let comes_back = |value, channel: usize| {

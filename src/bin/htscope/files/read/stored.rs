@@ -4,7 +4,8 @@ use htscope::{Image, PixelFormat, Pixels, Result};
 
 pub enum Stored {
     Apart(Image),
-    /// They are left in the bytes of their file, since a copy takes a tenth of the encoder's time.
+    /// The samples stay in the file's buffer, since copying them would take a tenth of the encoder's
+    /// time.
     InFile {
         format: PixelFormat,
         file: Vec<u8>,
@@ -13,7 +14,8 @@ pub enum Stored {
 }
 
 impl Stored {
-    /// `start` is after a header, and all of the samples follow it.
+    /// All the samples must follow `start`. A header must come before it, which leaves room to align
+    /// them.
     pub fn in_file(format: PixelFormat, mut file: Vec<u8>, start: usize) -> Result<Self> {
         let end = start + format.byte_len() as usize;
         Pixels::new(format.clone(), &file[start..end])?;

@@ -11,7 +11,8 @@ use super::{Reader, png, raster_format, reader_for, sample_bytes, tiff};
 use crate::files::io_error;
 use crate::memory;
 
-/// The pages of a map count as the process's memory, so it is made anew after so many bytes.
+/// The pages of a mapped file count as the process's memory, so the file is mapped afresh after this
+/// many bytes have been read.
 const MOST_MAPPED_BYTES: usize = 4 << 20;
 /// Enough of what follows the samples to tell what it is.
 const TRAILER_BYTES: usize = 1 << 10;
@@ -32,7 +33,7 @@ pub(super) struct PlainRows {
 
 /// A file whose bytes are looked at a few at a time.
 pub(super) trait Viewed {
-    /// All of it, of which about so many bytes will be looked at.
+    /// Returns the whole file. `to_look_at` is roughly how many of its bytes the caller will read.
     fn bytes(&mut self, to_look_at: usize) -> Result<&[u8]>;
 }
 
@@ -43,7 +44,7 @@ struct Remapped {
 }
 
 pub struct Windows {
-    /// Going by the header.
+    /// The format of the whole picture, as its header states it.
     pub format: PixelFormat,
     file: Remapped,
     kind: Kind,
@@ -80,12 +81,12 @@ impl Viewed for Remapped {
 }
 
 impl Windows {
-    /// Reads its header alone.
+    /// The picture's format, from its header alone.
     pub fn format_of(path: &Path) -> Result<PixelFormat> {
         raster_format(&Remapped::open(path)?.map)
     }
 
-    /// Refuses a file whose rows cannot be had without all the others.
+    /// Refuses a file that cannot be read a few rows at a time.
     pub fn open(path: &Path, max_memory: u64) -> Result<Self> {
         let file = Remapped::open(path)?;
         let (bytes, format) = (&file.map[..], raster_format(&file.map)?);
@@ -105,7 +106,7 @@ impl Windows {
         Ok(Self { format, file, kind })
     }
 
-    /// Whether windows have to be of the whole width, from the top down.
+    /// Whether windows must span the whole width, and be read from the top down.
     pub fn is_sequential(&self) -> bool {
         matches!(self.kind, Kind::Png(_))
     }
@@ -126,7 +127,8 @@ pub(super) fn only_whole(what: &str) -> Error {
     Error::unsupported(format_args!("encoding {what} tile by tile"), "save it as a tiled TIFF")
 }
 
-/// The file as it would be with only the window's samples.
+/// A copy of the file with its header, only the window's samples, and the start of whatever follows the
+/// samples.
 fn excerpt(
     file: &mut Remapped,
     PlainRows { start, pixel_bytes }: PlainRows,

@@ -53,8 +53,10 @@ impl<'a> Words<'a> {
 
     /// Where `length` bytes of binary samples start, after the header's last word.
     ///
-    /// The formats allow one byte of white space there, and the samples may begin with what looks
-    /// like more. Yet files written on Windows have CR LF, and some have a space before it.
+    /// The formats allow exactly one byte of white space there, and the first samples may themselves
+    /// look like white space. But files written on Windows have CR LF, and some have a space before it.
+    /// That longer ending is accepted if exactly `length` bytes follow it, or if the header uses CR LF
+    /// too.
     pub fn start_of_samples(mut self, length: u64) -> usize {
         if self.file.get(self.position) == Some(&b'#') {
             self.rest_of_line();

@@ -11,14 +11,14 @@ use crate::files::read::raster::Shape;
 use crate::files::read::windows::Window;
 
 pub struct Chunks {
-    /// In pixels. A tile at an edge is stored whole.
+    /// The width of a chunk, in pixels. A tile at the picture's edge is stored at its full size.
     pub width: usize,
     height: usize,
-    /// 1, if each channel has its own chunks.
+    /// The channels in each chunk: all of them, or 1 if each channel has its own chunks.
     pub channels: usize,
     picture_size: [usize; 2],
     offsets: Vec<i64>,
-    /// Old writers leave these out.
+    /// The chunks' lengths in bytes. Old writers leave them out.
     lengths: Vec<i64>,
 }
 
@@ -29,7 +29,7 @@ pub struct Chunk {
     pub offset: usize,
     pub length: Option<usize>,
     pub first_channel: usize,
-    /// This and the next three give the part of the picture that it covers.
+    /// `left`, `top`, `columns` and `rows` give the part of the picture that the chunk covers.
     pub left: usize,
     pub top: usize,
     pub columns: usize,
@@ -37,7 +37,8 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    /// Those of its own rows that are in the window. None if it lies beside that.
+    /// The chunk's rows that lie in the window, counted from the chunk's top. Empty if the chunk is to
+    /// the left or the right of the window.
     pub fn rows_in(
         &self,
         Window { corner: [left, top], size: [width, height] }: Window,
@@ -83,7 +84,7 @@ impl Chunks {
         Ok(chunks)
     }
 
-    /// Those that the file holds. A sparse file leaves out the ones that are all zero.
+    /// The chunks that the file holds. A sparse file leaves out those that are all zero.
     pub fn present(&self) -> impl Iterator<Item = Chunk> {
         let ([across, down], [picture_width, picture_height]) = (self.grid(), self.picture_size);
         let all = self.offsets.iter().enumerate().map(move |(index, &offset)| {

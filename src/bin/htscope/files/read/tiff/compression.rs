@@ -12,12 +12,12 @@ use crate::files::read::damaged;
 use crate::files::read::raster::Shape;
 use crate::memory;
 
-/// That of Zstandard's highest level.
+/// The window size of Zstandard's highest level.
 const MAX_ZSTD_WINDOW: u64 = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Compression {
-    /// Of bytes, whatever they mean.
+    /// A general-purpose compression of bytes, which knows nothing of pixels.
     Bytes(ByteCoding),
     Jpeg,
     Fax4,
@@ -33,7 +33,7 @@ pub enum ByteCoding {
 }
 
 impl Compression {
-    /// From the Compression tag. One that cannot be read is refused by its name.
+    /// `code` is the value of the Compression tag. For a method that cannot be read, the error names it.
     pub fn new(code: u64, shape: &Shape) -> Result<Self> {
         let bits = shape.depths[0].bits;
         let name = match code {
@@ -68,8 +68,8 @@ impl Compression {
 }
 
 impl ByteCoding {
-    /// Expands a strip or tile piece by piece, since one strip can be the whole picture. It holds
-    /// `expected` bytes.
+    /// Returns a reader that decompresses a strip or tile piece by piece, since one strip can be the
+    /// whole picture. `expected` is the decompressed size.
     pub fn expand<'a>(self, chunk: &'a [u8], expected: u64) -> Result<Box<dyn Read + 'a>> {
         Ok(match self {
             Self::None => Box::new(chunk),
@@ -84,7 +84,7 @@ impl ByteCoding {
             Self::Deflate => Box::new(ZlibDecoder::new(chunk)),
             Self::PackBits => Box::new(PackBits { rest: chunk, left: 0, repeats: false }),
             Self::Zstd => {
-                // Its window grows by doubling, up to what the chunk holds.
+                // The decoder's window grows by doubling, up to the chunk's decompressed size.
                 memory::check_available(2 * expected.min(MAX_ZSTD_WINDOW))?;
                 Box::new(StreamingDecoder::new(chunk).map_err(damaged)?)
             }
@@ -101,7 +101,7 @@ pub struct JpegFrame {
 }
 
 impl JpegFrame {
-    /// It is empty if the chunk has no such header.
+    /// Reads the chunk's frame header. All fields are 0 if it has none.
     pub fn of(chunk: &[u8]) -> Self {
         let mut rest = chunk.get(2..).unwrap_or_default();
         while let [0xFF, marker, high, low, ref fields @ ..] = *rest {
@@ -121,8 +121,8 @@ impl JpegFrame {
         u64::from(self.size[0]) * u64::from(self.size[1]) * u64::from(self.channels)
     }
 
-    /// Names a rare feature, as the likely reason why decoding failed. The `tiff` crate reports every
-    /// failure as damage.
+    /// An error that names a rare JPEG feature of this frame, as the likely reason why decoding failed.
+    /// The `tiff` crate reports every failure as damage.
     pub fn refusal(&self) -> Option<Error> {
         const MAX_SIDE: u16 = 16384;
         let [width, height] = self.size;
@@ -158,7 +158,8 @@ impl Read for Lzw<'_> {
                 // Some writers leave the end code out, so what follows the last row must not matter.
                 _ if step.consumed_out > 0 => return Ok(step.consumed_out),
                 Ok(LzwStatus::Ok) => has_stalled = false,
-                // It reports this too when it has decoded into its own buffer, for the next call.
+                // The decoder also reports no progress when it has decoded into its internal buffer, so
+                // it is called once more.
                 Ok(LzwStatus::NoProgress) if !has_stalled || step.consumed_in > 0 => {
                     has_stalled = true
                 }

@@ -16,7 +16,7 @@ use crate::memory;
 const TYPE_OFFSET: usize = 2;
 const COUNT_OFFSET: usize = 4;
 const BIG_TIFF_VERSION: u8 = 43;
-/// EXIF defines about 150.
+/// The most tags that are listed of one directory. EXIF defines about 150.
 const MOST_LISTED_TAGS: usize = 1024;
 
 /// One image file directory (TIFF 6.0, section 2).
@@ -25,7 +25,7 @@ pub struct Directory<'a> {
     pub order: ByteOrder,
     /// The size of an offset, and of an entry's count and value.
     word: usize,
-    /// The offset of the next directory follows them.
+    /// Where the entries lie in the file. The offset of the next directory follows them.
     pub entries: Range<usize>,
 }
 
@@ -48,13 +48,13 @@ impl<'a> Directory<'a> {
         self.at(self.number_at(self.entries.end, self.word)?)
     }
 
-    /// The one whose offset is a tag's value.
+    /// The directory whose offset is the value of `tag`.
     pub fn pointed_to_by(&self, tag: Tag) -> Result<Option<Self>> {
         let Some(Values { size, bytes, .. }) = self.values(tag)? else { return Ok(None) };
         self.at(bytes.get(..size).map_or(0, |digits| self.number(digits) as usize))
     }
 
-    /// Each once.
+    /// The codes of the directory's tags, without duplicates.
     pub fn tags(&self) -> BTreeSet<u16> {
         let entries = self.entries.clone().step_by(self.entry_bytes()).take(MOST_LISTED_TAGS);
         entries.map(|entry| self.number(&self.file[entry..][..2]) as u16).collect()
@@ -110,9 +110,9 @@ impl<'a> Directory<'a> {
         Ok(self.numbers(tag)?.first().map_or(default, |&number| number as u64))
     }
 
-    /// Gives a place in the file, and the bytes that there mark this page as BlackIsZero. For any other
-    /// colour space the `tiff` crate drops further channels or refuses the page; for this one it gives
-    /// every sample as it is.
+    /// A patch that marks this page as BlackIsZero: an offset in the file, and the bytes to put there.
+    /// For any other colour space, the `tiff` crate drops extra channels or refuses the page. For
+    /// BlackIsZero it returns every sample unchanged.
     pub fn relabelling_as_grey(&self) -> (usize, Vec<u8>) {
         let Some(entry) = self.entry(Tag::PhotometricInterpretation) else {
             return (0, Vec::new());

@@ -21,7 +21,8 @@ const KINDS: [(&str, &[u16]); 9] = [
     ("text", &[269, 271, 272, 285, 315, 33432]),
 ];
 
-/// For the picture once it is upright. With it come the kinds that are left out.
+/// Returns the metadata, adjusted for the picture once it is turned upright, and the names of the kinds
+/// that are left out.
 pub fn read(page: &Directory, orientation: u16) -> (Metadata, Vec<&'static str>) {
     let has = |code: &u16| page.has(Tag::Unknown(*code));
     let listed = KINDS.iter().filter(|(_, codes)| codes.iter().any(has));
@@ -40,7 +41,7 @@ pub fn read(page: &Directory, orientation: u16) -> (Metadata, Vec<&'static str>)
         }
         metadata.exif = tags::structure_of(&exif, false).ok();
     }
-    // Its places are those of the pixels as they were stored.
+    // GeoTIFF's coordinates refer to the pixels as stored, so they are dropped if the picture is turned.
     if !is_turned && let Some(mut geotiff) = fields(&geo::TAGS) {
         let was_for_points = geo::restate_matrix_for_areas(&mut geotiff);
         kinds
@@ -65,7 +66,7 @@ pub fn read(page: &Directory, orientation: u16) -> (Metadata, Vec<&'static str>)
     (metadata, kinds)
 }
 
-/// XMP repeats the orientation, as an attribute or as an element.
+/// XMP repeats the orientation, as an attribute or as an element. This sets it to 1, which is upright.
 fn with_upright_orientation(xmp: &[u8], orientation: u16) -> Vec<u8> {
     let mut xmp = xmp.to_vec();
     for start in ["tiff:Orientation=\"", "tiff:Orientation='", "tiff:Orientation>"] {
@@ -78,7 +79,7 @@ fn with_upright_orientation(xmp: &[u8], orientation: u16) -> Vec<u8> {
     xmp
 }
 
-/// In pixels a metre.
+/// The resolution, in pixels per metre.
 fn resolution(page: &Directory) -> Option<[f64; 2]> {
     let units_in_metre =
         match ResolutionUnit::from_u16(page.number_or(Tag::ResolutionUnit, 2).ok()? as u16)? {
@@ -99,14 +100,16 @@ fn resolution(page: &Directory) -> Option<[f64; 2]> {
     Some([pixels(Tag::XResolution)?, pixels(Tag::YResolution)?])
 }
 
-/// By default tifffile writes one that only repeats the size.
+/// Whether the page has a description worth keeping. By default, tifffile writes one that only repeats
+/// the size.
 fn has_description(tags: &Directory) -> bool {
     let text = tags.bytes(Tag::ImageDescription).unwrap_or_default();
     let is_shape = text.starts_with(b"{\"shape\":") && !text[9..].contains(&b':');
     !is_shape && text.iter().any(|&byte| byte != 0)
 }
 
-/// Square pixels with no unit are what writers state when they know nothing.
+/// Whether the page has a meaningful resolution. Writers that know none state square pixels with no
+/// unit.
 fn has_resolution(tags: &Directory) -> bool {
     let no_unit = ResolutionUnit::None.to_u16().into();
     let has_unit = tags.number_or(Tag::ResolutionUnit, 0) != Ok(no_unit);

@@ -17,7 +17,8 @@ use compression::{ByteCoding, Compression};
 pub use directory::Directory;
 pub use page::Page;
 
-/// A compressed strip can be read only from its start.
+/// For reading in windows, a compressed strip or tile may take at most the budget divided by this. It
+/// can only be decompressed from its start.
 const CHUNKS_IN_BUDGET: u64 = 8;
 const SAVE_PLAINLY: &str = "save it as grey or RGB, uncompressed or with LZW, Deflate or ZSTD";
 

@@ -24,9 +24,9 @@ pub enum Colours {
     Grey,
     WhiteIsZero,
     Rgb,
-    /// As JPEG has it.
+    /// YCbCr as JPEG defines it.
     YCbCr,
-    /// All reds, then the greens, then the blues.
+    /// `entries` has all the reds, then the greens, then the blues.
     Palette {
         entries: Vec<u16>,
         bits: u8,
@@ -34,7 +34,7 @@ pub enum Colours {
 }
 
 pub struct Page {
-    /// Of the samples as they are stored.
+    /// The size and depth of the samples as they are stored.
     pub shape: Shape,
     pub colours: Colours,
     pub compression: Compression,
@@ -42,7 +42,7 @@ pub struct Page {
     pub predictor: Predictor,
     pub has_reversed_bits: bool,
     pub orientation: u16,
-    /// What the range tags say, if that is less than the samples' size.
+    /// The depth that the range tags give, if that is less than the stored depth.
     pub recorded_depth: Option<Depth>,
     pub chunks: Chunks,
     first_extra: Option<ExtraSamples>,
@@ -89,7 +89,8 @@ impl Page {
         })
     }
 
-    /// Passes on what the tags say beyond the samples. Only the first raster gets the profile and metadata.
+    /// Adds to `raster` what the tags say beyond the samples. If the page is read in windows, only the
+    /// first gets the ICC profile and the metadata.
     pub fn describe(&mut self, raster: &mut Raster) {
         raster.icc_profile = self.icc_profile.take();
         raster.metadata = std::mem::take(&mut self.metadata);
@@ -183,7 +184,9 @@ fn colours(tags: &Directory, shape: &Shape, compression: Compression) -> Result<
     }
 }
 
-/// Other programs use these tags for statistics, so only a whole range of the same byte size counts.
+/// The true depth of the samples, from the tags for their minimum and maximum. Other programs use those
+/// tags for statistics, so they count only if they give the full range of a depth that needs as many
+/// bytes as the stored one.
 fn recorded_depth(tags: &Directory, stored: Depth) -> Option<Depth> {
     let uniform = |tag| {
         let values = tags.numbers(tag).ok()?;
@@ -203,7 +206,7 @@ fn recorded_depth(tags: &Directory, stored: Depth) -> Option<Depth> {
 
 /// Refuses a file with a second picture. Tells whether it has smaller copies of the first.
 fn check_single_image(tags: &Directory, file_length: usize) -> Result<bool> {
-    // ImageJ gives a large stack a single page, and says so only here.
+    // ImageJ writes a large stack as a single page, and only the description reveals the other images.
     let description = tags.bytes(Tag::ImageDescription).unwrap_or_default();
     let mut lines = description.split(|&byte| byte == b'\n');
     let is_stack = description.starts_with(b"ImageJ=")
@@ -217,7 +220,8 @@ fn check_single_image(tags: &Directory, file_length: usize) -> Result<bool> {
     }
     let (mut next, mut directory_bytes) = (tags.next()?, 0);
     while let Some(page) = next {
-        // Pages that loop or overlap add up to more than the file. An empty one ends the walk below.
+        // If pages loop or overlap, their directories add up to more than the file's length. An empty
+        // directory adds nothing, but the match below refuses it.
         directory_bytes += page.entries.len();
         if directory_bytes > file_length {
             return Err(Error::corrupt(page.entries.start, "its pages overlap"));

@@ -106,7 +106,8 @@ fn expand(file: &[u8], coding: ByteCoding, chunk: &Chunk, canvas: &mut Canvas) -
     Ok(())
 }
 
-/// For the compressions that code pictures and not bytes, which the `tiff` crate decodes.
+/// Reads JPEG or Fax4 chunks. These methods code pictures and not bytes, and the `tiff` crate decodes
+/// them.
 fn decode_pictures(
     file: &[u8],
     chunks: impl Iterator<Item = Chunk>,
@@ -122,13 +123,14 @@ fn decode_pictures(
     let edited =
         Edited { file: Cursor::new(file), edit: tags.relabelling_as_grey(), reverses_bits: false };
     let mut decoder = Decoder::new(edited).map_err(failed)?.with_limits(Limits::unlimited());
-    // That would have spoilt the tags.
+    // Set only now, because reversing the bits earlier would have garbled the tags.
     decoder.inner().reverses_bits = page.has_reversed_bits;
     for chunk in chunks {
         let row_bytes = canvas.row_bytes(chunk.columns);
         // In every plane but the first, the crate also gives a tile's rows below the picture.
         let length = decoder.image_chunk_buffer_layout(chunk.index as u32).map_err(failed)?.len;
-        // It reads the tags itself. Where a damaged file repeats one, it can take the other.
+        // The crate reads the tags itself. If a damaged file has a tag twice, it may use the other copy
+        // than we did.
         if length < row_bytes * chunk.rows {
             return Err(damaged("its tags disagree about its strips or tiles"));
         }
@@ -154,7 +156,7 @@ fn decode_pictures(
 /// A file as the `tiff` crate is to see it.
 struct Edited<'a> {
     file: Cursor<&'a [u8]>,
-    /// Bytes, after their place.
+    /// An offset in the file, and the bytes that replace the file's own from there on.
     edit: (usize, Vec<u8>),
     reverses_bits: bool,
 }
@@ -197,7 +199,7 @@ struct Canvas<'a> {
     raster: Raster,
     window: Window,
     page: &'a Page,
-    /// These two are kept from row to row, for their memory.
+    /// `values` and `native` are scratch buffers, which are reused from row to row.
     values: Vec<i32>,
     native: Vec<u8>,
 }
@@ -219,7 +221,8 @@ impl Canvas<'_> {
         let mut row = &stored[..self.row_bytes(chunk.columns)];
         let is_native = bits == 8 || matches!(bits, 16 | 32) && *byte_order == ByteOrder::NATIVE;
         if *predictor == Predictor::FloatingPoint {
-            // It mixes the bytes of a whole row, with the part of a tile that is outside the picture.
+            // This predictor reorders the bytes of the whole stored row, including the part of a tile
+            // that is outside the picture.
             restore_floats(stored, chunks.channels, bytes, &mut self.native);
             row = &self.native;
         } else if !is_native || *predictor == Predictor::Horizontal {
