@@ -1,4 +1,5 @@
-//! Measures size targets against plain encodes of the same size. `scripts/check-encoder` runs it.
+//! Compares encodes that have a size target with fixed-step encodes of the same size.
+//! `scripts/check-encoder` runs it.
 //!
 //! Usage: rate CODESTREAM cuda|cpu
 
@@ -14,7 +15,7 @@ use loss::{decibels_worse, mean_squared_error};
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 const LOWEST_BITS_PER_PIXEL: f64 = 0.1;
-/// Just too little for the lossless file.
+/// The highest target, which is just too small for the lossless file to fit.
 const HIGHEST_SHARE_OF_LOSSLESS: f64 = 0.995;
 const TARGETS: i32 = 9;
 const STEP_RANGE: [f64; 2] = [0.00001, 0.5];
@@ -41,7 +42,8 @@ impl Subject {
         Ok((file.len() as f64, mean_squared_error(&self.decoder.decode(&file[..])?, &self.image)))
     }
 
-    /// The plain step that gives this size, and its error, between the two nearest files.
+    /// The fixed step that gives a file of this size, and that file's error, which is interpolated
+    /// between the two nearest files.
     fn plain_of_size(&mut self, bytes: f64) -> Outcome<(f64, f64)> {
         let [mut fine, mut coarse] = STEP_RANGE;
         for _ in 0..BISECTIONS {
@@ -54,7 +56,8 @@ impl Subject {
         Ok((coarse, smaller.1 + share * (larger.1 - smaller.1)))
     }
 
-    /// The warm medians. The two take turns, so that a busy machine slows both.
+    /// The median warm time of an encode at each rate. The two take turns, so that a busy machine slows
+    /// both.
     fn microseconds(&self, rates: [Rate; 2]) -> Outcome<[f64; 2]> {
         let mut sides = [(self.encoder(rates[0])?, vec![]), (self.encoder(rates[1])?, vec![])];
         for _ in 0..=RUNS {

@@ -1,4 +1,5 @@
-//! What a small region and a reduced view of an opened image cost, beside the whole of it.
+//! Compares the cost of decoding a small region or a reduced view of an opened image with decoding all
+//! of it.
 //!
 //! Usage: regions FILE...
 
@@ -13,7 +14,7 @@ const SIDE: u32 = 512;
 const REGIONS: u32 = 16;
 const RUNS: usize = 3;
 
-/// The mean for each request.
+/// The mean cost of one request.
 struct Cost {
     milliseconds: f64,
     blocks: f64,

@@ -24,7 +24,7 @@ const KEYS: [Key; 3] = [
     ("busy", |report| report.gpu_busy_us),
     ("kernel", |report| report.gpu_kernel_us),
 ];
-/// Their times are taken unrounded, since some last only a few microseconds.
+/// These stages' times are read in nanoseconds, since some last only a few microseconds.
 const STAGES: [&str; 5] = ["payload_upload", "job_upload", "ht_cleanup", "idwt", "status_d2h"];
 
 fn median(mut values: Vec<f64>) -> f64 {

@@ -27,7 +27,7 @@ use htscope::{Backend, Decoder, DecoderOptions, DeviceImage, Image, Layout, Pinn
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 const RUNS: usize = 5;
-/// The images in each batch of a stream, and the batches that may be pending.
+/// The number of images in each batch of a stream. `DEPTH` is how many batches may be pending.
 const STREAMED: usize = 64;
 const DEPTH: usize = 16;
 
@@ -63,8 +63,8 @@ fn microseconds_per_image<S, T>(
     Ok(times[1 + RUNS / 2])
 }
 
-/// The keys of the GPU's busy time, the wall time and three `stages` per image, from the median of
-/// profiled runs.
+/// Returns `key=value` text with the GPU's busy time, the wall time and the times of three `stages`, all
+/// per image. The figures are those of the profiled run with the median busy time.
 fn device_keys(
     operation: &str,
     stages: [&str; 3],
@@ -123,7 +123,7 @@ impl Workload {
         )
     }
 
-    /// The keys of the wall times and the GPU's times per image, with `batch` images in each call.
+    /// Returns `key=value` text with the wall and GPU times per image, for `batch` images in each call.
     fn decode_on_gpu(&self, images: usize, batch: usize) -> Outcome<String> {
         let inputs = Vec::from_iter(self.inputs(images).map(Vec::as_slice));
         let wall = self.time_decoding(&inputs, batch)?;
@@ -142,7 +142,8 @@ impl Workload {
         Ok(format!(" decode_us={wall:.2} decode_pinned_us={from_pinned:.2}{device_times}"))
     }
 
-    /// The key of the time per image from a stream's first submission to its last result.
+    /// Returns `key=value` text with the time per image, from a stream's first submission to its last
+    /// result.
     fn stream_decoding(&self) -> Outcome<String> {
         let files: Vec<Arc<[u8]>> = self.files.iter().map(|file| file[..].into()).collect();
         let inputs = Vec::from_iter(files.iter().cycle().take(self.images_per_run));
@@ -160,7 +161,7 @@ impl Workload {
         Ok(format!(" decode_streamed_us={wall:.2}"))
     }
 
-    /// Each with the images of a run, and those of a call.
+    /// Each mode's name, its images per run, and its images per call.
     fn modes(&self) -> [(&'static str, usize, usize); 2] {
         let many = self.images_per_run;
         [("latency", (many / 8).max(16), 1), ("throughput", many, many)]
@@ -192,7 +193,8 @@ impl Workload {
         Ok(())
     }
 
-    /// Into images in ordinary host memory, which are given back to the decoder for the next run.
+    /// Times decoding into ordinary host memory. The images are given back to the decoder for the next
+    /// run.
     fn decode_to_images(&self, backend: Backend, images: usize, batch: usize) -> Outcome<f64> {
         let inputs = Vec::from_iter(self.inputs(images));
         let run = |decoder: &mut Decoder| {

@@ -2,7 +2,8 @@
 """Write the workloads' pictures as Part 1 codestreams, with OpenJPEG.
 
 Usage: make_part1_workloads.py WORKLOADS_DIR OUT_DIR
-Needs opj_compress and opj_decompress on PATH. A lossy file is as long as the HT one of its name.
+Needs opj_compress and opj_decompress on PATH. Each lossy file is given the same length as the
+HT file of the same name.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-# For each lossy workload, the one that has the best pixels of its pictures.
+# For each lossy workload, the workload that has the best-quality copy of the same pictures.
 LOSSY_FROM = {"uhd-lossy": "uhd-lossless", "slide-tiles": "slide-tiles"}
 
 

@@ -14,7 +14,10 @@ RUNS = 5
 
 
 def _driver_in_primary_context() -> ctypes.CDLL:
-    """The decoder works in that context, but only on threads of its own."""
+    """Load the CUDA driver, and make the primary context current on this thread.
+
+    The decoder works in that context, but makes it current only on its own threads.
+    """
     driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     driver.cuInit(0)
     driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
@@ -23,7 +26,7 @@ def _driver_in_primary_context() -> ctypes.CDLL:
 
 
 def microseconds_per_image(files: list[bytes], threads: int) -> float:
-    """Time codestreams in host memory to pixels in device memory."""
+    """Time decoding from codestreams in host memory to pixels in device memory."""
     only_gpu = (nvimgcodec.BackendKind.GPU_ONLY, nvimgcodec.BackendKind.HYBRID_CPU_GPU)
     decoder = nvimgcodec.Decoder(max_num_cpu_threads=threads, backends=list(only_gpu))
     unchanged = nvimgcodec.DecodeParams(

@@ -30,7 +30,7 @@ def from_rust(folder: str, bench: str) -> float:
 
 
 def from_python(files: list[bytes]) -> float:
-    """As the Rust bench does: planar, warm, and with the images dropped after the clock stops."""
+    """Time it as the Rust bench does: planar, warm, and freeing the images off the clock."""
     decoder, times = htscope.Decoder(backend="cuda", layout="planar"), []
     batch, images = (
         list(itertools.islice(itertools.cycle(files), IMAGES)),

@@ -17,7 +17,7 @@ import htscope
 
 CALLS = 100_000
 WARM_UP_CALLS = 2_000
-# The smallest allocation, lost in every call, would be three times this.
+# If every call leaked even the smallest allocation, the growth would be three times this.
 MAX_GROWTH_BYTES = 512 << 10
 MAX_DEVICE_ADDRESSES = 4
 

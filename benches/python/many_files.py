@@ -13,9 +13,9 @@ import numpy as np
 import htscope
 
 FILES = 100_000
-# By then the window of files that are read ahead has been full many times.
+# After this many files, the read-ahead window has been full many times.
 WARM_UP_FILES = 10_000
-# The allocator's arenas for the threads settle within this. 24 bytes lost for each file pass it.
+# The growth of the threads' malloc arenas stays below this. A leak of 24 bytes a file exceeds it.
 MAX_GROWTH_BYTES = 2 << 20
 # glibc's caches of small blocks take up to 240 kB a thread, and fill over a million files or so.
 # That would pass for a leak, or hide one.

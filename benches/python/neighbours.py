@@ -19,7 +19,7 @@ import htscope
 
 RUNS = 10
 SECONDS_PER_RUN = 3
-# From one image, which is one graph, to enough for many lanes.
+# From one image, which runs as one CUDA graph, to enough images for many CUDA streams.
 BATCH_SIZES = (1, 2, 7, 1, 30, 60, 300)
 CASES = list(itertools.product(("decode", "encode"), ("off", "on"), ("synchronize", "capture")))
 
@@ -41,7 +41,7 @@ def neighbour(habit: str) -> Callable[[], None]:
 
 
 def use_codec(operation: str, files: list[bytes], pixels: list[np.ndarray]) -> int:
-    """Make the codecs, use them and drop them, all beside the neighbour. Return the calls made."""
+    """Create, use and drop the codecs while PyTorch's thread runs. Return the number of calls."""
     decoder = htscope.Decoder(backend="cuda")
     encoder = htscope.Encoder(backend="cuda")
     images = decoder.decode_batch(files, to_device=True)
@@ -62,7 +62,7 @@ def use_codec(operation: str, files: list[bytes], pixels: list[np.ndarray]) -> i
 
 
 def run_case(folder: str, operation: str, profiling: str, habit: str) -> None:
-    """An error on either side ends the process."""
+    """Run one case. An error in either htscope or PyTorch ends the process."""
     files = [path.read_bytes() for path in sorted(Path(folder).iterdir())]
     pixels = [np.asarray(image) for image in htscope.decode_batch(files, backend="cuda")]
     step, calls, steps = neighbour(habit), 0, 0

@@ -22,7 +22,7 @@ import htscope
 from devtools import slides
 
 TILE, PATCH = 256, 224
-# So many that the patches of a batch seldom share one.
+# Enough tiles that the patches of a batch seldom share one.
 TILES_ACROSS = 160
 RUNS, PATCHES_ON_CPU, PATCHES_ON_GPU = 7, 64, 512
 LEAST_ON_CPU, LEAST_ON_GPU = 2, 50
@@ -31,7 +31,7 @@ Region = tuple[int, int, int, int]
 
 
 def write_slides(tiles: Path, folder: Path) -> Iterator[tuple[str, Path, int]]:
-    """Yield each with its name, and how far its samples may be from OpenSlide's."""
+    """Yield each slide's name, its path, and how far its samples may differ from OpenSlide's."""
 
     def repeating(kind: str) -> slides.Coder:
         coded = itertools.cycle([path.read_bytes() for path in sorted((tiles / kind).iterdir())])
@@ -54,7 +54,10 @@ def random_regions(count: int, seed: int) -> list[Region]:
 
 
 def microseconds(*ways: tuple[Callable[[list[Region]], object], int]) -> list[float]:
-    """For a patch. The ways take turns, with new patches in each run."""
+    """Return the median time per patch of each way of reading, given with its patches per run.
+
+    The ways take turns, with new patches in each run.
+    """
     times: list[list[float]] = [[] for _ in ways]
     for run in range(1 + RUNS):
         for (read, count), own in zip(ways, times, strict=True):

@@ -37,7 +37,7 @@ def write_slice(path: Path, codestream: bytes, number: int) -> None:
     made.Rows, made.Columns, made.SamplesPerPixel = described["height"], described["width"], 1
     made.BitsAllocated, made.BitsStored, made.HighBit, made.PixelRepresentation = 16, 16, 15, 1
     made.PhotometricInterpretation = "MONOCHROME2"
-    # A scanner writes about so many elements more.
+    # A real scanner writes about this many further elements.
     private = made.private_block(0x0019, "bench", create=True)
     for element in range(150):
         private.add_new(element, "LO", "0123456789")
@@ -46,7 +46,10 @@ def write_slice(path: Path, codestream: bytes, number: int) -> None:
 
 
 def microseconds(*calls: Callable[[], object]) -> list[float]:
-    """The calls take turns. Each result is dropped after its clock has stopped."""
+    """Return each call's median time per slice.
+
+    The calls take turns. Each result is dropped after its clock has stopped.
+    """
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(1 + RUNS):
         for call, own in zip(calls, times, strict=True):

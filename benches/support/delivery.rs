@@ -6,7 +6,7 @@ use htscope::{Backend, Decoder, PinnedBuffer};
 
 use crate::{Outcome, Workload, microseconds_per_image};
 
-/// While the pixels of one cross the link, the others decode.
+/// Several threads call, so that while one copies its pixels to the host, the others decode.
 const CALLERS: usize = 4;
 
 impl Workload {
@@ -21,7 +21,8 @@ impl Workload {
         Ok(())
     }
 
-    /// As the peer does it: each calling thread has a decoder, and a buffer for one image.
+    /// As in the nvJPEG2000 bench, each calling thread has its own decoder and a pinned buffer for one
+    /// image.
     fn decode_to_pinned(&self, images: usize, callers: usize) -> Outcome<f64> {
         let (files, bytes) = (self.pinned_files()?, self.expected[0].as_bytes().len());
         let caller = |_| Ok((self.decoder(Backend::Cuda, false)?, PinnedBuffer::new(0, bytes)?, 0));

@@ -9,7 +9,7 @@ use htscope::{
 use crate::loss::{decibels_worse, mean_squared_error};
 use crate::{DEPTH, Outcome, STREAMED, Workload, device_keys, microseconds_per_image};
 
-/// How far a lossy file may be from that of one CPU thread.
+/// How far a lossy file's PSNR may be from that of the file that one CPU thread writes.
 const MOST_DECIBELS: f64 = 0.01;
 
 impl Workload {
@@ -17,14 +17,15 @@ impl Workload {
         Ok(Encoder::new(self.coding()?.backend(backend).threads(self.threads).profile(profile))?)
     }
 
-    /// With the blocks and the tiles of the workload's files.
+    /// Encoder options with the same block and tile sizes as the workload's files.
     fn coding(&self) -> Outcome<EncoderOptions> {
         let ImageInfo { block_size: [width, height], tile_size, .. } = inspect(&self.files[0])?;
         let options = EncoderOptions::default().rate(self.rate).block_size(width, height);
         Ok(options.tile_size(tile_size[0], tile_size[1]))
     }
 
-    /// Decodes the first file of each picture. The others must have the same bytes.
+    /// Checks the first file of each picture by decoding it. Later files of that picture must have the
+    /// same bytes.
     fn verify_files(&self, files: &[Encoded]) -> Outcome<()> {
         let mut decoder = self.decoder(Backend::Cpu, false)?;
         let mut plain = Encoder::new(self.coding()?.backend(Backend::Cpu).threads(1))?;
@@ -48,7 +49,7 @@ impl Workload {
         Ok(())
     }
 
-    /// The keys of the time and the size per image, with `batch` images in each call.
+    /// Returns `key=value` text with the time and the size per image, for `batch` images in each call.
     fn time_encoding(&self, backend: Backend, inputs: &[Pixels], batch: usize) -> Outcome<String> {
         let run = |encoder: &mut Encoder| {
             let calls =
@@ -77,7 +78,8 @@ impl Workload {
         Ok(surfaces.into_iter().collect::<Result<_, _>>()?)
     }
 
-    /// The key of the time per image from a stream's first submission to its last result.
+    /// Returns `key=value` text with the time per image, from a stream's first submission to its last
+    /// result.
     pub fn stream_encoding(&self) -> Outcome<String> {
         let inputs = Vec::from_iter(self.surfaces(self.images_per_run)?.into_iter().map(Arc::new));
         let wall = microseconds_per_image(

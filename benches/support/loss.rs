@@ -2,7 +2,7 @@
 
 use htscope::Image;
 
-/// Over all samples of two planar images of one format.
+/// The mean squared error over all samples of two planar images, which must have the same format.
 pub fn mean_squared_error(decoded: &Image, original: &Image) -> f64 {
     assert_eq!(decoded.format(), original.format());
     let (mut sum, mut count) = (0, 0);

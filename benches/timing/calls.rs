@@ -8,7 +8,8 @@ use htscope::{
 
 use crate::{Outcome, files};
 
-/// Each one's name, rate, and images in a batch that is large enough for groups to overlap.
+/// Each workload's name, its rate, and a batch size that is large enough for the GPU to overlap groups
+/// of images.
 const WORKLOADS: [(&str, Rate, usize); 4] = [
     ("uhd-lossless", Rate::Lossless, 8),
     ("uhd-lossy", Rate::Step(0.02), 8),
@@ -38,7 +39,7 @@ pub struct Setup {
     pub profile: bool,
 }
 
-/// What both kinds of report say about the device.
+/// What decode and encode reports both say about the device.
 pub struct DeviceReport {
     pub launches: Vec<Launch>,
     pub dispatch_count: u64,

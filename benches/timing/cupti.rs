@@ -23,7 +23,7 @@ pub struct Record {
     pub start: u64,
     pub end: u64,
     pub bytes: u64,
-    /// The number of the driver call that submitted it.
+    /// CUPTI's correlation id of the driver call that submitted it.
     pub call: u32,
     pub kind: Kind,
     name: [u8; 64],
@@ -62,12 +62,12 @@ impl Cupti {
         }
     }
 
-    /// From now on, the host stands still this long before each submission.
+    /// From now on, the host pauses this long before each submission.
     pub fn stall(&self, microseconds: u32) {
         (self.stall)(microseconds);
     }
 
-    /// All that has run since the last call, by submission and then by start.
+    /// The records of all that has run since the last call, sorted by submission and then by start.
     pub fn take(&self) -> Vec<Record> {
         let mut count = 0;
         // SAFETY: the probe gives `count` records, which last until it is asked again.

@@ -15,7 +15,7 @@ using KernelRecord = CUpti_ActivityKernel10;
 #else
 using KernelRecord = CUpti_ActivityKernel9;
 #endif
-// Later versions of both only add fields.
+// Later versions of the kernel and copy records only add fields.
 using CopyRecord = CUpti_ActivityMemcpy5;
 
 enum Kind : uint32_t { KERNEL, COPY, RANGE };
@@ -92,7 +92,7 @@ extern "C" void probe_start() {
     for (auto kind : KINDS) CHECK(cuptiActivityEnable(kind));
 }
 
-// From now on, the host stands still this long before each graph is launched.
+// From now on, the host pauses this long before each graph is launched.
 extern "C" void probe_stall(uint32_t microseconds) { stall_us = microseconds; }
 
 // The records since the last call, valid until the next.

@@ -14,7 +14,7 @@ const LEAD_BYTES: [u64; 2] = [1, 40_000];
 const TOLERATED_SHARE: f64 = 0.03;
 const TOLERATED_US_PER_LAUNCH: f64 = 4.0;
 
-/// One call, as both instruments saw it. Launches and records are in the same order.
+/// One call, as our report and CUPTI each saw it. Launches and records are in the same order.
 struct Run {
     report: DeviceReport,
     records: Vec<Record>,
@@ -93,7 +93,7 @@ pub fn check_ranges(workload: &Workload, cupti: &Cupti) -> Outcome {
 
 /// Fails unless both instruments saw the same submissions, with the same kernels and copies.
 fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>, String> {
-    // Leaves out the copies that lead an event onto the copy engine.
+    // Leaves out the small dummy copies that our timer makes to move an event onto the copy engine.
     let records =
         Vec::from_iter(records.into_iter().filter(|record| !LEAD_BYTES.contains(&record.bytes)));
     let (mut records, mut runs) = (records.into_iter(), Vec::new());
@@ -122,9 +122,9 @@ fn pair_up(reports: Vec<DeviceReport>, records: Vec<Record>) -> Result<Vec<Run>,
     }
 }
 
-/// Threads submit side by side, so the instruments can differ on the order of submissions. This
-/// sorts them by what they hold, and like ones by the start of their first kernel.
-/// `describe` gives a name, whether it is a kernel's, and a start.
+/// Sorts submissions by the names of their launches, and those with equal names by the start of their
+/// first kernel. Threads submit concurrently, so our report and CUPTI can disagree about the original
+/// order. `describe` gives an item's name, whether it is a kernel, and its start.
 fn in_device_order<T: Clone, Submission: PartialEq>(
     all: &[T],
     submission: impl Fn(&T) -> Submission,
@@ -141,7 +141,8 @@ fn in_device_order<T: Clone, Submission: PartialEq>(
 fn judge(label: &str, runs: &[Run], stalled: bool) {
     let launches = &runs[0].report.launches;
     let agreement = |index: usize| {
-        // A large file's upload has more parts when the GPU is idle, so places differ between runs.
+        // A large file's upload has more parts when the GPU is idle, so a launch's index differs between
+        // runs. Launches are matched by name and occurrence instead.
         let name = &launches[index].name;
         let earlier = launches[..index].iter().filter(|it| it.name == *name).count();
         Agreement::of(runs, TOLERATED_US_PER_LAUNCH, |run| {
@@ -176,7 +177,8 @@ fn judge(label: &str, runs: &[Run], stalled: bool) {
         format_args!("{label}: busy {busy}; {ours} dispatches for {theirs} kernels"),
     );
 
-    // A stall that other groups' work hides does not hold up the GPU.
+    // The verdict is checked only for calls on one stream. With several, other groups' work can hide the
+    // stall and keep the GPU busy.
     if stalled && launches.iter().all(|launch| launch.stream == 0) {
         let mut verdicts: Vec<_> = runs.iter().filter_map(|run| run.report.verdict).collect();
         verdicts.sort_by_key(|verdict| verdict.gpu_idle_us);

@@ -11,12 +11,12 @@ use crate::{Outcome, claim, median};
 
 const TOLERATED_SHARE: f64 = 0.02;
 const TOLERATED_US: f64 = 25.0;
-/// Less than two runs differ by.
+/// A smaller share cannot be measured, since two runs differ by more.
 const MEASURABLE_SHARE: f64 = 0.003;
 const MEASURED_FOR: Duration = Duration::from_millis(600);
 
-/// The time of a profiled call over that of the plain call next to it. A machine's speed drifts
-/// by more than the overhead, so two benchmarks in a row could not show it.
+/// The time of a profiled call divided by that of the unprofiled call just before it. A machine's speed
+/// drifts by more than the overhead, so two separate benchmarks could not show the overhead.
 struct Ratio;
 
 pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
@@ -54,7 +54,8 @@ pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
                 ),
             );
 
-            // On one thread, whose hooks are all counted and whose time they all add to.
+            // The cost with profiling off is estimated on one thread, so that every hook is counted and
+            // each adds to the wall time.
             let mut alone = workload.call(Setup { threads: 1, ..setup })?;
             let before = internals::hooks_passed();
             alone.run()?;
@@ -74,7 +75,8 @@ pub fn check(workloads: &[Workload], backend: Backend) -> Outcome {
     Ok(())
 }
 
-/// The second of two calls, which pays for dropping the report of one like itself.
+/// Makes two calls and times the second. Each call drops the previous call's report, so the timed call
+/// then pays for a report of its own kind.
 fn microseconds(call: &mut dyn Call, profiled: bool) -> f64 {
     internals::suspend_profiling(!profiled);
     let [_, elapsed] = [(); 2].map(|()| {

@@ -12,8 +12,9 @@ use crate::calls::Workload;
 use crate::cupti::{Cupti, Record};
 use crate::{Outcome, claim, median};
 
-/// Steps and block sizes. The coarser the step, the fewer blocks have a second bit-plane to refine,
-/// which is what counts on the CPU. On a GPU, smaller blocks shorten each thread's serial passes.
+/// The quantisation steps and block sizes to code the photograph with. The coarser the step, the fewer
+/// blocks have a second bit-plane to refine, which sets the time on the CPU. On a GPU, smaller blocks
+/// shorten each thread's serial passes.
 const PHOTOGRAPHS: [(f64, [u32; 2]); 8] = [
     (0.004, [64, 64]),
     (0.04, [64, 64]),
@@ -24,14 +25,15 @@ const PHOTOGRAPHS: [(f64, [u32; 2]); 8] = [
     (0.004, [32, 32]),
     (0.004, [16, 16]),
 ];
-/// So fine that cleanup finds nearly every sample of noise significant, and SigProp has no work.
+/// A step so fine that the cleanup pass finds nearly every sample of noise significant, and SigProp has
+/// no work.
 const NOISE_STEP: f64 = 0.0001;
 const NOISE_SIDE: u32 = 1024;
 /// The CPU decodes only this much, because a machine's speed drifts during longer calls.
 const CPU_REGION_SIDE: u32 = 768;
 const TOLERATED_SHARE: f64 = 0.2;
 
-/// The other instrument is the wall clock around an unprofiled call on one thread.
+/// Checks against the wall time of an unprofiled call on one thread.
 pub fn on_cpu(picture: &Workload) -> Outcome {
     check(picture, Backend::Cpu, Duration::from_secs(2), |decoder, file| {
         let start = Instant::now();
@@ -43,7 +45,7 @@ pub fn on_cpu(picture: &Workload) -> Outcome {
     })
 }
 
-/// The other instrument is CUPTI's time of all kernels of an unprofiled call.
+/// Checks against CUPTI's total time for the kernels of an unprofiled call.
 pub fn on_gpu(picture: &Workload, cupti: &Cupti) -> Outcome {
     check(picture, Backend::Cuda, Duration::from_millis(400), |decoder, file| {
         cupti.take();

@@ -1,4 +1,4 @@
-//! Many operations from several threads, for `scripts/check-profile` to load the trace of.
+//! Runs many operations on several threads, to make a trace that `scripts/check-profile` then loads.
 
 use std::io::Read;
 
@@ -8,7 +8,8 @@ use crate::Outcome;
 
 const THREADS: usize = 8;
 
-/// Decodes and encodes in turn, says `idle`, and ends when its input does, unless it is killed.
+/// Decodes and encodes in turn, prints `idle`, and then waits until stdin is closed or the process is
+/// killed.
 pub fn run(file: &[u8], backend: Backend, operations: usize) -> Outcome {
     let work = || -> htscope::Result<()> {
         let mut decoder = Decoder::new(DecoderOptions::default().backend(backend).threads(2))?;

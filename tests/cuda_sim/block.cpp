@@ -18,17 +18,18 @@ constexpr uint64_t POISON_WORD = POISON * 0x0101010101010101u;
 
 struct Thread {
     Fiber fiber;
-    // What it waits at.
+    // The barrier or warp intrinsic that the thread is waiting at.
     Site site;
     WarpOp op;
     unsigned mask, source;
     uint64_t value, result;
-    // Its clock is kept only from the first reading on, since that slows every switch.
+    // The thread's clock runs only once the kernel has read it, since keeping it slows every switch.
     bool clocked;
     uint64_t clock, resumed_at;
 };
 
-// Sets of lanes. A live lane that is in neither of the other two is at the block's barrier.
+// Bit masks of lanes. `meeting` lanes wait at a warp intrinsic. A live lane that is neither runnable nor
+// meeting waits at the block's barrier.
 struct Warp {
     unsigned live, runnable, meeting;
 };
@@ -117,7 +118,7 @@ void try_to_release_warp(const Thread& waiter) {
     for (unsigned left = group; left; left &= left - 1) {
         const Thread& lane = lanes[lowest(left)];
         if (lane.mask != waiter.mask) return;
-        // Hardware would pair two shuffles from different lines, but that is hardly ever meant.
+        // Hardware would pair two shuffles from different lines, but that is hardly ever intended.
         if (lane.op != waiter.op || (lane.op != WarpOp::Sync && !same_site(lane.site, waiter.site))) {
             fail_at_two_sites(waiter.site, lane.site,
                               "only part of a warp intrinsic's mask reaches it");
@@ -155,7 +156,8 @@ void thread_main() {
     run_another();
 }
 
-// The range holds the sanitizer's red zones too. Volatile keeps this from becoming a checked memset.
+// The range includes AddressSanitizer's red zones, so the writes must not be checked. `volatile` keeps
+// the loop from becoming a memset, which would be checked.
 __attribute__((no_sanitize_address)) void poison_shared_memory() {
     for (volatile uint64_t* word = sim_shared_start; word < sim_shared_end; word++) {
         *word = POISON_WORD;
@@ -236,8 +238,9 @@ void fail_launch(Result result, Site site, const char* fault) {
 
 }  // namespace sim
 
-// Kernels are compiled with -fsanitize=alignment,shift-exponent, for the two things that a host
-// lets pass and a GPU treats otherwise. Each handler's first argument begins with a file and line.
+// Kernels are compiled with -fsanitize=alignment,shift-exponent, because misaligned accesses and
+// oversized shifts pass on a host but behave differently on a GPU. Each handler's first argument begins
+// with a file and line.
 extern "C" void __ubsan_handle_type_mismatch_v1(void* site, void*) {
     sim::fail_launch(sim::MISALIGNED_ADDRESS, *static_cast<sim::Site*>(site), "misaligned access");
 }

@@ -17,7 +17,8 @@ bool all_joined(const Graph& graph, NodeSet last) {
     return true;
 }
 
-// Spoils the capture of each of the device's streams that `conflicts`. Gives whether there was one.
+// Invalidates the capture of each of the device's streams for which `conflicts` holds. Returns whether
+// there was any.
 template <class Predicate>
 bool spoil_where(const Device& device, Predicate conflicts) {
     bool any = false;
@@ -49,7 +50,7 @@ Result spoil(Capture& capture, Result result, const char* why) {
     return refuse(result, why);
 }
 
-// The modes belong to threads, so a capture on any device counts.
+// Capture modes belong to threads and not to devices, so a capture on any device counts.
 Result forbid_during_capture() {
     bool forbidden = false;
     for (Device& device : driver().devices) forbidden |= spoil_where(device, forbids_unsafe_calls);
@@ -101,7 +102,7 @@ SIM_EXPORT Result cuStreamBeginCapture_v2(Handle handle, unsigned mode) {
     return SUCCESS;
 }
 
-// Even when it fails, by injection too, it takes the streams out of the capture.
+// Takes the streams out of the capture even if it fails, including by an injected fault.
 SIM_EXPORT Result cuStreamEndCapture(Handle handle, Handle* graph) {
     std::lock_guard<std::mutex> lock(driver().lock);
     Result admitted = admit(__func__, Need::HealthyContext);

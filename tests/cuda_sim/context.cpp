@@ -6,7 +6,8 @@
 namespace sim {
 namespace {
 
-// Not a vector, which a thread would destroy before its other destructors have made their last calls.
+// A plain array, because a thread_local vector could be destroyed before the thread's other destructors
+// have made their last driver calls.
 constexpr unsigned MAX_CONTEXT_DEPTH = 64;
 thread_local Device* context_stack[MAX_CONTEXT_DEPTH];
 thread_local unsigned context_depth = 0;
@@ -73,7 +74,8 @@ SIM_EXPORT Result cuDevicePrimaryCtxRetain(Handle* context, int ordinal) {
     return SUCCESS;
 }
 
-// The last release of a real context frees what is left in it. Here that stays, to count as a leak.
+// The last release of a real context frees what is left in it. Here those objects stay, to count as
+// leaks.
 SIM_EXPORT Result cuDevicePrimaryCtxRelease_v2(int ordinal) {
     SIM_ENTER_DEVICE(ordinal);
     if (device.context_users == 0) return refuse(INVALID_CONTEXT, "released but not retained");

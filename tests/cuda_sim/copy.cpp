@@ -44,7 +44,7 @@ struct Place {
 
 Place on_device(Address start, size_t pitch = 0) { return {start, pitch, Allocation::OnDevice}; }
 
-// Device memory that is passed off as the host's is taken for pinned, and so fails its check.
+// Device memory that is passed as a host pointer is labelled as pinned, so that `check` refuses it.
 Place on_host(Address start, size_t pitch = 0) {
     auto allocation = allocation_around(start);
     if (!allocation) return {start, pitch, {}};
@@ -72,7 +72,8 @@ struct Copy {
         return SUCCESS;
     }
 
-    // An upload also names whatever its bytes point to, since they may be a kernel's job table.
+    // Whether the copy uses this allocation. An upload also uses whatever its bytes point to, since they
+    // may be a kernel's job table.
     bool names(const Allocation& allocation) const {
         if (allocation.holds(from.start) || allocation.holds(to.start)) return true;
         bool is_readable = staged || (from.kind && allocation_around(from.start));
@@ -104,7 +105,7 @@ Result place_of(const CopyParams::Side& side, const CopyParams& params, Place* p
     return refuse(INVALID_VALUE, "this type of memory is not simulated");
 }
 
-// A hung device gets no copy to run later, when the caller's memory may be gone.
+// On a hung device the copy is not queued, because it could run later, when the caller's memory is gone.
 Result copy_and_wait(const Copy& copy, const std::shared_ptr<Stream>& stream) {
     SIM_TRY(hold_up(current(), Clock::now(), false));
     SIM_TRY(submit(stream, copy.work()));

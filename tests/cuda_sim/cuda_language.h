@@ -40,9 +40,10 @@ using sim::global_time;
 #define __forceinline__ inline
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// Other fibers write through such pointers while this one is at a barrier.
+// Defined away, because other fibers write through such pointers while this one waits at a barrier.
 #define __restrict__
-// Blocks run one at a time. shared_memory.ld gathers these variables, to be poisoned for each.
+// Blocks run one at a time, so they can share static variables. shared_memory.ld gathers those into one
+// section, which is poisoned before each block.
 #define __shared__ static
 #define clock() static_cast<uint32_t>(sim::thread_clock())
 #define clock64() static_cast<long long>(sim::thread_clock())

@@ -34,7 +34,7 @@ std::string uuid_text(const Device& device) {
     return text;
 }
 
-// The one device with this number, or with a UUID that starts so.
+// The device with this number, or whose UUID starts with this text. Null unless exactly one matches.
 Device* named_device(const std::string& name) {
     std::vector<Device*> matches;
     for (Device& device : driver().devices) {

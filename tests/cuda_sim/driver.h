@@ -22,7 +22,8 @@
     std::lock_guard<std::mutex> lock(driver().lock); \
     SIM_TRY(admit(__func__, Need::need))
 
-// The same for a function that takes a device's ordinal, not the current context. Declares `device`.
+// Like SIM_ENTER, for a function that takes a device's ordinal instead of using the current context.
+// Declares `device`.
 #define SIM_ENTER_DEVICE(ordinal)                    \
     std::lock_guard<std::mutex> lock(driver().lock); \
     SIM_TRY(admit_to_device(__func__, ordinal));     \
@@ -78,7 +79,7 @@ struct Allocation {
     bool holds(Address address, size_t bytes = 1) const {
         return address - start < size && bytes <= size - (address - start);
     }
-    // Whether an aligned word of `bytes` points into it.
+    // Whether any aligned word of `bytes` is an address inside this allocation.
     bool is_named_in(const void* bytes, size_t count) const;
 };
 
@@ -114,7 +115,7 @@ struct Work {
     std::function<bool(const Allocation&)> names;
     // Record and Wait name an event, which is looked up each time that they are submitted.
     Handle event = 0;
-    // Of a copy: its rows, and the kind of memory at each end, which is none for pageable memory.
+    // For a copy: its rows, and the kind of memory at each end. Pageable memory has no kind.
     size_t rows = 0;
     std::optional<Allocation::Kind> from = {}, to = {};
 };
@@ -122,7 +123,7 @@ struct Work {
 struct Node {
     Work work;
     NodeSet after;
-    // Only a node that was added by hand has one.
+    // Only a node that was added by a cuGraphAdd* call has a handle. A captured one has none.
     Handle handle = 0;
 };
 
@@ -149,12 +150,12 @@ struct Step {
 };
 
 struct Stream {
-    // Whether it takes turns with the default stream.
+    // Whether it synchronises implicitly with the default stream.
     bool blocking = false;
     // Nothing runs until somebody waits for it, so that a missing wait shows.
     std::deque<Step> pending;
     std::shared_ptr<Capture> capture;
-    // The captured nodes that its next one follows.
+    // The captured nodes that the stream's next node will depend on.
     NodeSet frontier;
 };
 
@@ -170,13 +171,14 @@ struct Device {
     unsigned number;
     Handle context = new_handle();
     unsigned context_users = 0;
-    // A fault on the device. Every call gives it until the context's last release.
+    // A fault on the device. Every call returns it until the context's last release.
     Result sticky = SUCCESS;
     uint64_t kernel_launches = 0, copying_launches = 0, freed_while_in_use = 0;
     Heap memory, pinned, registered;
     std::shared_ptr<Stream> default_stream = std::make_shared<Stream>();
     Table<Stream> streams;
-    // Streams that were destroyed while their work was held up. The work still runs.
+    // Streams that were destroyed while a simulated hang or delay held up their work. The work still
+    // runs.
     std::vector<std::shared_ptr<Stream>> orphans;
     Table<Event> events;
     Table<Graph> graphs;
@@ -200,7 +202,8 @@ int ordinal_of(const Device& device);
 enum class Need {
     Nothing,
     Init,
-    // Enough to free things, so that leaks can still be counted after a fault on the device.
+    // A context that may have had a fault. That is enough to free objects, so that leaks can still be
+    // counted after a fault on the device.
     Context,
     HealthyContext,
 };
@@ -243,8 +246,8 @@ Result use_stream(Handle handle, std::shared_ptr<Stream>* stream);
 // Queues the work, or adds it to the stream's capture.
 Result submit(const std::shared_ptr<Stream>& stream, const Work& work);
 void reach(const Mark& mark);
-// Applies `hang` and `delay` to work that was queued at that time. Unless the caller is polling,
-// it sleeps without the lock, so any table may have changed when it returns.
+// Applies the `hang` and `delay` faults to work that was queued at `queued_at`. Unless the caller is
+// polling, it sleeps without the lock, so any table may have changed when it returns.
 Result hold_up(const Device& device, Clock::time_point queued_at, bool polling);
 Result wait_for_device(Device& device);
 // These two run the queued work at once, whatever the faults.
@@ -255,7 +258,8 @@ bool queued_work_names(const Device& device, const Allocation& allocation);
 // capture.cpp
 Result capture_work(Stream& stream, const Work& work);
 Result spoil(Capture& capture, Result result, const char* why);
-// For the calls that CUDA names "potentially unsafe", which the modes of capture and thread govern.
+// For the calls that CUDA names "potentially unsafe". Whether they are allowed depends on the capture's
+// mode and on the calling thread's.
 Result forbid_during_capture();
 Result forbid_default_stream_during_capture();
 Result forbid_device_wait_during_capture();

@@ -9,7 +9,7 @@
 namespace sim {
 namespace {
 
-// Faults are kept by the name of a driver function, or by one of these.
+// Faults are keyed by the name of a driver function, or by one of these names.
 constexpr const char *KERNEL = "kernel", *BACKWARDS = "backwards", *HANG = "hang", *DELAY = "delay";
 constexpr const char* FIRED = "faults_fired";
 
@@ -18,7 +18,7 @@ struct Fault {
     Result result;
 };
 
-// What follows a name to limit it to one device.
+// The suffix that limits a fault or a counter to one device.
 std::string suffix_of(const Device& device) { return "@" + std::to_string(device.number); }
 
 // A name, and the suffix that limits it to a device. An empty suffix stands for every device.

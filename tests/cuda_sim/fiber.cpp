@@ -63,7 +63,8 @@ void Fiber::prepare(void (*entry)(), unsigned index) {
     __asan_unpoison_memory_region(used, bottom + stack_size_ - used);
 #endif
 #ifdef __x86_64__
-    // As sim_swap_stacks leaves it: six registers, where to go, and a null end to back traces.
+    // The frame as sim_swap_stacks leaves it: six registers, the address to return to, and a null that
+    // ends back traces.
     void** frame = reinterpret_cast<void**>(bottom + stack_size_) - 8;
     frame[5] = frame[7] = nullptr;
     frame[6] = reinterpret_cast<void*>(&start);

@@ -9,7 +9,8 @@
 
 namespace sim {
 
-// One that was never prepared stands for the thread that switches away from it.
+// A fiber that was never prepared has no stack of its own. It stands for the host thread that switches
+// away from it.
 class Fiber {
 public:
     // The next switch to this fiber calls `entry`, which must leave by a switch. `index` spreads

@@ -18,7 +18,8 @@ UpdateInfo compare(const Graph& old, const Graph& next) {
     return {UpdateInfo::Updated, 0, 0};
 }
 
-// Of the nodes that may run, the newest goes first, so that a missing dependency shows.
+// A valid order in which the newest of the ready nodes always goes first, so that a missing dependency
+// shows.
 std::vector<size_t> unhelpful_order(const Graph& graph) {
     std::vector<size_t> order, waits_for(graph.size());
     std::vector<std::vector<size_t>> followers(graph.size());

@@ -17,7 +17,7 @@ namespace sim {
 
 constexpr unsigned WARP_LANES = 32;
 constexpr unsigned MAX_BLOCK_THREADS = 1024;
-// Fills whatever a GPU leaves undefined.
+// The byte that fills whatever a GPU leaves undefined.
 constexpr uint8_t POISON = 0xA5;
 
 struct Kernel {
@@ -62,11 +62,11 @@ enum class WarpOp : uint8_t { Sync, Shuffle, Ballot };
 // Waits for the live lanes of `mask`. Gives the value of lane `source`, or the ballot.
 uint64_t meet_warp(WarpOp op, unsigned mask, uint64_t value, unsigned source, Site site);
 void meet_block(Site site);
-// Counts only while the calling thread runs.
+// A clock that advances only while the calling GPU thread runs.
 uint64_t thread_clock();
 // In place of `%globaltimer`.
 uint64_t global_time();
-// Ends the launch. Does not come back.
+// Ends the launch. Does not return.
 void fail_launch(Result result, Site site, const char* fault);
 
 }  // namespace sim

@@ -12,7 +12,8 @@ std::map<std::string, Kernel>& kernels() {
 bool clock_runs_backwards = false;
 uint64_t backward_time = UINT32_MAX;
 
-// As a copy node does, the kernel that uploads also names whatever its bytes point to.
+// Whether the bytes that the `upload` kernel copies point into this allocation. Copy nodes are checked
+// in the same way.
 bool upload_names(const std::string& params, const Allocation& allocation) {
     struct {
         Address stamps, from, to, bytes;

@@ -52,8 +52,9 @@ Result allocate(Allocation::Kind kind, size_t size, unsigned flags, Address* out
     return SUCCESS;
 }
 
-// Waits for the device, as the driver does before it takes memory away. On a hung device that wait
-// would never end, so it is counted instead, and gives false if work is left in the queues.
+// Waits for the device, as the driver does before it frees memory. On a hung device that wait would
+// never end. There, if queued work uses the allocation, the free is counted in `freed_while_in_use` and
+// the work is run. Otherwise the work stays queued, and the result is false.
 bool wait_for_users(Device& device, const Allocation& allocation) {
     if (!hangs(device)) wait_for_device(device);
     if (!hangs(device)) return true;
@@ -83,7 +84,8 @@ Result release(Allocation::Kind kind, Address address) {
     Heap& heap = heap_of(*allocation.owner, kind);
     if (!heap.live.erase(address)) return refuse(INVALID_VALUE, "two threads freed the same memory");
     heap.bytes -= allocation.size;
-    // A queued kernel may still reach it through a table on the device, so it is not used again.
+    // If work is still queued, a kernel may reach the memory through a table on the device, so it is
+    // never handed back to the host's allocator.
     if (is_ours && is_idle) free(reinterpret_cast<void*>(address));
     return current().sticky;
 }

@@ -23,7 +23,7 @@ std::vector<std::shared_ptr<Stream>> all_streams(const Device& device) {
     return streams;
 }
 
-// Long ago for a stream with nothing to do.
+// When the stream's last pending step was queued. The earliest possible time if nothing is pending.
 Clock::time_point last_queued(const Stream& stream) {
     return stream.pending.empty() ? Clock::time_point::min() : stream.pending.back().queued_at;
 }

@@ -1,4 +1,5 @@
-// A profiler that prints what it is told, once NVTX_INJECTION64_PATH names this library.
+// A stand-in profiler, which prints NVTX ranges and profiler starts and stops. It is active once
+// NVTX_INJECTION64_PATH names this library.
 #include <stdio.h>
 
 #include "driver.h"

@@ -223,8 +223,8 @@ fn layouts() -> Vec<Case> {
         rgb("offset").origin([13, 7]),
         rgb("tiles").flags("-tile_size {32,32}"),
         rgb("tiles-offset").origin([13, 7]).flags("-tile_size {33,17} -tile_offset {5,2}"),
-        // At the lowest level its first tile starts at an odd column, so a column that is mirrored
-        // into the wrong subband lies before the start of device memory.
+        // At the lowest level, the first tile starts at an odd column. If a kernel mirrors a column into
+        // the wrong subband, it then reads before the start of device memory.
         case("tiles33-offset", [140, 75], 1, 8).origin([7, 5]).flags("-tile_size {33,33}"),
         case("tiles-tiny", [13, 11], 1, 8).levels(2).flags("-tile_size {3,3}"),
         blocks([4, 4], [45, 35]),

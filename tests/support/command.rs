@@ -84,7 +84,7 @@ impl Outcome {
         self
     }
 
-    /// Status 1, and nothing printed but one error line with these words.
+    /// Asserts exit status 1, and that nothing was printed but one error line with these words.
     #[track_caller]
     pub fn fails_with(self, words: &str) {
         assert_eq!((self.status, self.stderr.lines().count()), (Some(1), 1), "{self:?}");

@@ -8,7 +8,7 @@ pub enum Table {
     None,
     Basic,
     Extended,
-    /// A basic table whose entries miss the items.
+    /// A basic offset table whose entries do not point at the items.
     Wrong,
 }
 
@@ -17,10 +17,10 @@ pub struct Dicom {
     pub transfer_syntax: &'static str,
     pub frames: Vec<Vec<u8>>,
     pub stated_frames: usize,
-    /// An even number.
+    /// The longest fragment to cut a frame into. It must be even.
     pub fragment_bytes: usize,
     pub table: Table,
-    /// Those of group 0028, other than the number of frames.
+    /// The encoded elements of group 0028, other than the number of frames.
     pub image_elements: Vec<u8>,
     /// The length of a private element that states no value representation.
     pub private_bytes: usize,
@@ -82,7 +82,8 @@ impl Dicom {
         self
     }
 
-    /// It has a private sequence and an icon too, each with elements that could mislead a reader.
+    /// The file. It also has a private sequence and an icon, each with elements that could mislead a
+    /// reader.
     pub fn bytes(&self) -> Vec<u8> {
         let (mut items, mut starts) = (Vec::new(), Vec::new());
         for frame in &self.frames {

@@ -44,7 +44,8 @@ fn main() {
     println!("wrote {} files, {} bytes", cases.len() + 1, bytes + series.len() as u64);
 }
 
-/// Our own stream, once OpenJPEG has confirmed that it holds the picture.
+/// Encodes the case with our own encoder, and checks with OpenJPEG that the codestream holds the
+/// picture.
 fn encode_refined(case: &Case) -> Vec<u8> {
     let (step, (format, bytes)) = (case.qstep.unwrap(), case.planar());
     let options = EncoderOptions::default().backend(Backend::Cpu).levels(case.levels);
@@ -76,7 +77,8 @@ fn encode_ht(encoder: &Path, case: &Case) -> Vec<u8> {
     assert!(finished.status.success(), "{}: {finished:?}", case.name);
 
     let mut codestream = fs::read(output).unwrap();
-    // OpenJPH clips negative input. Samples raised by half their range give the same coded bits.
+    // OpenJPH clips negative input, so signed samples were raised by half their range, which gives the
+    // same coded bits. Only the sign flags in SIZ remain to be set.
     for (index, component) in case.components.iter().enumerate() {
         codestream[FIRST_SSIZ_OFFSET + 3 * index] |= u8::from(component.signed) << 7;
     }

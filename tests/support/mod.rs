@@ -43,7 +43,7 @@ pub fn read(case: &Case) -> Vec<u8> {
 /// Says that the running test leaves something out.
 pub fn skip(why: &str) {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    // Straight to the stream, because the harness hides what a passing test prints.
+    // Written directly to stderr, because the harness hides what a passing test prints.
     std::io::stderr().write_all(format!("skipped in {test}: {why}\n").as_bytes()).unwrap();
 }
 

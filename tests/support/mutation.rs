@@ -1,4 +1,4 @@
-//! Seeded damage.
+//! Damages files at random, from a seed so that a failure can be repeated.
 
 use super::pixels::Random;
 

@@ -17,7 +17,7 @@ pub fn decode(path: &Path, reduce: u8) -> Option<Vec<Plane>> {
     decode_layers(path, reduce, 0)
 }
 
-/// A whole file in memory, of the kind that the extension names.
+/// Decodes a file that is in memory. `extension` says what kind it is.
 pub fn decode_bytes(file: &[u8], extension: &str) -> Option<Vec<Plane>> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("file").with_extension(extension);
@@ -25,7 +25,7 @@ pub fn decode_bytes(file: &[u8], extension: &str) -> Option<Vec<Plane>> {
     decode(&path, 0)
 }
 
-/// The first `layers`, or all if that is 0.
+/// Decodes the first `layers` quality layers, or all of them if `layers` is 0.
 pub fn decode_layers(path: &Path, reduce: u8, layers: u16) -> Option<Vec<Plane>> {
     let is_bare = path.extension().is_some_and(|extension| extension == "j2c");
     let format = if is_bare { CODEC_FORMAT::OPJ_CODEC_J2K } else { CODEC_FORMAT::OPJ_CODEC_JP2 };
@@ -70,7 +70,7 @@ pub fn encode(planes: &[Plane], levels: u8, lossy: bool, path: &Path) {
     encode_with(planes, levels, lossy, &[], |_| {}, path);
 }
 
-/// The same, with `options` such as `PLT=YES`, and parameters that `adjust` changes.
+/// Like [`encode`], with `options` such as `PLT=YES`, and parameters that `adjust` changes.
 pub fn encode_with(
     planes: &[Plane],
     levels: u8,

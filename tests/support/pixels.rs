@@ -34,9 +34,9 @@ pub enum Pattern {
     White,
     /// The lowest and highest values, alternating.
     Checkerboard,
-    /// The same in squares, whose edges make a lossy picture ring.
+    /// The lowest and highest values in larger patches, whose edges cause ringing in a lossy picture.
     Squares,
-    /// Over the full range.
+    /// Noise over the full range.
     Noise,
 }
 

@@ -6,8 +6,9 @@ use std::process::{Command, Output};
 
 const IS_CHILD: &str = "HTSCOPE_TEST_CHILD";
 
-/// Runs the calling test again with `switches` set, and returns the lines of its stderr. In that
-/// second process it runs `scenario` and exits, so a test must pass the same one to every call.
+/// Runs the calling test again in a child process with the environment variables `switches` set, and
+/// returns the lines of its stderr. In the child, the first such call runs `scenario` and exits, so a
+/// test must pass the same scenario to every call.
 pub fn stderr_of(switches: &[(&str, &dyn AsRef<OsStr>)], scenario: impl FnOnce()) -> Vec<String> {
     let output = output_of(switches, scenario);
     let stderr = String::from_utf8(output.stderr).unwrap();
@@ -15,7 +16,7 @@ pub fn stderr_of(switches: &[(&str, &dyn AsRef<OsStr>)], scenario: impl FnOnce()
     stderr.lines().map(String::from).collect()
 }
 
-/// The same for a scenario that need not end well.
+/// Like [`stderr_of`], but returns the whole output and allows the scenario to fail.
 pub fn output_of(switches: &[(&str, &dyn AsRef<OsStr>)], scenario: impl FnOnce()) -> Output {
     run_if_child(scenario);
     let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
@@ -31,7 +32,8 @@ pub fn output_of(switches: &[(&str, &dyn AsRef<OsStr>)], scenario: impl FnOnce()
     output
 }
 
-/// For a test whose set-up must not happen again in the second process: call this before it.
+/// In the child process, runs `scenario` and exits. Call it before any set-up that the child must not
+/// repeat.
 pub fn run_if_child(scenario: impl FnOnce()) {
     if std::env::var_os(IS_CHILD).is_some() {
         scenario();

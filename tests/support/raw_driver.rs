@@ -3,7 +3,7 @@
 pub const BLOCKING: u32 = 0;
 pub const NON_BLOCKING: u32 = 1;
 
-/// The result of a driver function.
+/// Calls a driver function, and gives its result code.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
         // SAFETY: the simulator checks handles and device addresses, and a test passes only host
@@ -19,7 +19,8 @@ macro_rules! ok {
     };
 }
 
-/// What a driver function gives through its first parameter, which is left out here.
+/// Calls a driver function that must succeed, and gives the value that it writes through its first
+/// parameter. That parameter is left out of the arguments.
 macro_rules! make {
     ($function:ident($($argument:expr),*)) => {{
         let mut made = Default::default();

@@ -15,8 +15,8 @@ const OBJECTS: [&str; 9] = [
     "live_contexts",
 ];
 
-/// A turn at the simulator. Faults and counters belong to the whole process, so in a test file
-/// that uses them, every test that touches CUDA must hold one. Dropping it clears the faults.
+/// Exclusive use of the simulator. Faults and counters belong to the whole process, so in a test file
+/// that uses them, every test that touches CUDA must hold a `Sim`. Dropping it clears the faults.
 pub struct Sim {
     _turn: MutexGuard<'static, ()>,
 }
@@ -58,7 +58,7 @@ impl Sim {
         Self::read_counter(name)
     }
 
-    /// The same, for a callback that runs during its test's turn.
+    /// Like [`counter`](Self::counter), for a callback that runs while its test holds the `Sim`.
     pub fn read_counter(name: &str) -> u64 {
         let text = CString::new(name).unwrap();
         // SAFETY: the type is that of the function in faults.cpp, which only reads the string.
@@ -70,7 +70,7 @@ impl Sim {
         u64::try_from(count).unwrap_or_else(|_| panic!("no counter is named {name}"))
     }
 
-    /// Everything that can leak. Compare it before and after.
+    /// The count of each kind of object that can leak. Compare the counts before and after the work.
     pub fn live_objects(&self) -> [(&'static str, u64); 9] {
         OBJECTS.map(|name| (name, self.counter(name)))
     }

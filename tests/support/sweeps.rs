@@ -12,7 +12,7 @@ pub fn are_whole() -> bool {
     are_whole
 }
 
-/// All the cases, or in a sample the first of every `stride`.
+/// All the cases in a whole sweep, and otherwise one case in every `stride`.
 pub fn sampled<T>(cases: impl IntoIterator<Item = T>, stride: usize) -> impl Iterator<Item = T> {
     cases.into_iter().step_by(if are_whole() { 1 } else { stride })
 }

@@ -4,11 +4,11 @@
 //   vkNAME CODE N    that function returns CODE at its Nth call, and does nothing
 //   binding BYTES    the most that a storage binding holds
 //   stall MICROS     the host waits before each submission
-//   discrete         the device is a GPU of its own
+//   discrete         the device reports itself as a discrete GPU
 //   untimed          the device has no timestamps
 //   zeros            every timestamp reads 0
 //   swapped          each pass's start and end change places
-//   apple N          the GPU is Apple's, and if N is not 0, its work ends with submission N
+//   apple N          the GPU is Apple's, and if N is not 0, no submission after the Nth finishes
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -23,7 +23,7 @@
 typedef int32_t (*Function)(PARAMETERS);
 typedef Function (*Finder)(void *, const char *);
 
-// Places in Vulkan's structs, in words of 32 bits.
+// Offsets in Vulkan's structs, in words of 32 bits.
 enum { VENDOR = 2, KIND = 4, MOST_STORAGE_BYTES = 81, PROPERTIES_IN_VERSION_2 = 4, FAMILY_WORDS = 6, TIMESTAMP_BITS = 2 };
 enum { APPLE = 0x106B, DISCRETE_GPU = 2 };
 
@@ -83,12 +83,13 @@ static int32_t submit_late(PARAMETERS) {
     return submit(ARGUMENTS);
 }
 
-// In place of the queries' results, of which there are `d`, with the stride `g`.
+// Writes zeros in place of the queries' results. `d` is the number of queries, and `g` their stride.
 static int32_t fill_with_zeros(PARAMETERS) { return fill(a, e, f, (uint32_t)d * g, 0, 0, 0, 0); }
 
 static int32_t stamp_the_other(PARAMETERS) { return stamp(a, b, c, d ^ 1, e, f, g, h); }
 
-// wgpu's semaphore counts its submissions.
+// wgpu's timeline semaphore counts finished submissions. Capping it makes later ones seem never to
+// finish.
 static int32_t get_bounded_progress(PARAMETERS) {
     const int32_t code = progress(ARGUMENTS);
     if (*(uint64_t *)c > (uint64_t)first_number) *(uint64_t *)c = first_number;
