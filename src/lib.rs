@@ -3,6 +3,11 @@
 //! Start with [`Decoder`] or [`Encoder`]. A [`Request`] picks a region, a resolution or a frame, and
 //! a [`Source`] keeps a file open for many of them. [`DecodeReport`] says where a call's time went.
 
+/// Runs the README's Rust as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod backend;
 mod codec;
 mod codestream;

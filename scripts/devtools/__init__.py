@@ -1,4 +1,4 @@
-"""What the scripts in the folder above share. scripts/README.md lists the modules."""
+"""What the scripts in the folder above share."""
 
 import sys
 from types import TracebackType

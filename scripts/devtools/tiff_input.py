@@ -85,7 +85,7 @@ def _case(generator: random.Random) -> Case:
 
 
 def _samples(case: Case) -> Array:
-    """Shaped (height, width, channels). The kinds of content exercise different compressor paths."""
+    """Shaped (height, width, channels). Each kind of content compresses differently."""
     shape, generator = (case.height, case.width, case.channels), np.random.default_rng(case.seed)
     levels = generator.integers(0, 1 << case.bits, shape)
     if case.content == "ramp":
