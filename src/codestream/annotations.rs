@@ -1,4 +1,5 @@
-//! What a header holds that decoding does not need, and that re-coding carries over.
+//! The marker segments that decoding does not need but transcoding carries over: COM and CRG
+//! (T.800 A.9).
 
 use super::header::Header;
 use super::header_writer::TEXT_COMMENT;
@@ -10,14 +11,14 @@ use crate::memory;
 
 #[derive(Default)]
 pub struct Annotations {
-    /// The COM and CRG segments, whole.
+    /// The COM and CRG segments, each with its marker and length.
     pub markers: Vec<u8>,
-    /// Whether there is TLM in a main header, or PLT in a tile's.
+    /// Whether the header lists lengths: TLM in a main header, or PLT in a tile's header.
     pub lists_lengths: bool,
 }
 
-/// The rest of the main header's first text comment that starts with `prefix`. A header that cannot
-/// be read has none.
+/// Finds the main header's first text comment that starts with `prefix`, and returns the text after
+/// the prefix. Returns `None` if the header is damaged.
 pub fn comment_starting(file: Input, codestream: usize, prefix: &str) -> Result<Option<Vec<u8>>> {
     let Ok(segments) = Segments::until(file, codestream + 2, SOT).or_damage()? else {
         return Ok(None);

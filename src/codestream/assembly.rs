@@ -1,4 +1,5 @@
-//! Where each header and each coded block goes in a file, once the blocks' lengths are known.
+//! Where each header and each coded block goes in a file, once the blocks' lengths are known
+//! (T.800 A.3, B.11).
 
 use super::geometry::TileGeometry;
 use super::header_writer::{self, MainHeader};
@@ -11,10 +12,10 @@ use crate::memory;
 use crate::profile::{Activity, Region};
 use crate::runtime::Workers;
 
-/// Upper bounds on what the packet headers, the PLT markers and the blocks' places take.
+/// Upper bounds on the memory that the packet headers, the PLT markers and the blocks' offsets take.
 const BYTES_PER_BLOCK: usize = 32;
 const BYTES_PER_PACKET: usize = 32;
-/// The headers for fewer blocks take less time than calling up other threads.
+/// With fewer blocks, writing the packet headers takes less time than waking other threads.
 const LEAST_BLOCKS_FOR_THREADS: usize = 2048;
 const LARGE_PACKET_BLOCKS: u64 = 64;
 
@@ -30,7 +31,7 @@ pub struct TileAssembly {
     packet_headers: Vec<u8>,
     /// The lengths of each packet's header and body.
     packets: Vec<(usize, usize)>,
-    /// For each block, its place after the first tile-part's header.
+    /// Each block's offset, counted from the end of the first tile-part's header.
     places: Vec<u32>,
 }
 
@@ -40,7 +41,7 @@ struct Part {
     len: u32,
 }
 
-/// How a tile's packets are divided and indexed.
+/// How a tile's packets are divided into tile-parts, and whether PLT markers list their lengths.
 #[derive(Clone, Copy, Default)]
 pub struct TileLayout {
     pub plt: bool,
@@ -49,14 +50,15 @@ pub struct TileLayout {
 }
 
 pub struct Assembly {
-    /// All that comes before the first tile.
+    /// The boxes and the main header: everything before the first tile.
     head: Vec<u8>,
     tiles: Vec<TileAssembly>,
     pub len: usize,
 }
 
 impl TileAssembly {
-    /// The headers of the tile's large packets, which several threads write at once.
+    /// Writes the headers of the tile's large packets on several threads. Returns none if the tile is
+    /// too small to gain from that.
     pub fn large_headers(
         geometry: &TileGeometry,
         params: &Params,
@@ -80,7 +82,8 @@ impl TileAssembly {
         }))
     }
 
-    /// `markers` are whole segments for its header. `large_headers` may be empty.
+    /// `markers` are whole marker segments to put in the first tile-part's header. `large_headers`
+    /// are packet headers that have been written already, and may be empty.
     pub fn new(
         tile: usize,
         geometry: &TileGeometry,
@@ -94,7 +97,8 @@ impl TileAssembly {
         let bytes = BYTES_PER_BLOCK * blocks.len() + BYTES_PER_PACKET * geometry.precinct_count;
         memory::expect((bytes + markers.len()) as u64)?;
         let mut writer = PacketWriter::new(geometry, blocks);
-        // The first packet of each tile-part but the first, and its place among the packets.
+        // For each tile-part after the first: the number of its first packet, and that packet's byte
+        // offset among the tile's packets.
         let (mut splits, mut level) = (Vec::new(), None);
         progression::for_each_packet(geometry, params, |precinct, _| {
             let is_new = level.replace(precinct.level).is_some_and(|last| last != precinct.level);
@@ -159,7 +163,7 @@ impl Assembly {
         Self { len: head.len() + after_main, head, tiles }
     }
 
-    /// The place in the file of each block, tile by tile.
+    /// The file offset of each block, tile by tile.
     pub fn block_places(&self) -> impl Iterator<Item = usize> {
         self.tile_starts().flat_map(|(start, tile)| {
             let first = start + tile.parts[0].header.len();
@@ -167,7 +171,7 @@ impl Assembly {
         })
     }
 
-    /// Writes all of `file` but the blocks.
+    /// Writes everything in `file` except the blocks' bytes.
     pub fn write_headers(&self, file: &mut [u8]) {
         let mut write =
             |place: usize, bytes: &[u8]| file[place..][..bytes.len()].copy_from_slice(bytes);

@@ -1,4 +1,5 @@
-//! What packet headers say of one code-block: its new passes, and the lengths of their bytes.
+//! What packet headers say of one code-block: its new passes, and the lengths of their bytes
+//! (T.800 B.10.6 and B.10.7). T.814 B.1 to B.3 add the rules for HT sets and placeholder passes.
 
 use std::ops::Range;
 
@@ -10,7 +11,8 @@ use super::params::{BlockCoder, Style};
 use crate::error::Error;
 use crate::memory;
 
-/// More than any M_b plus ROI shift.
+/// A number of bit-planes that no block can reach: it exceeds the largest M_b plus the largest ROI
+/// shift.
 pub(super) const TOO_MANY_PLANES: u16 = 37 + 255 + 1;
 pub(super) const FIRST_LENGTH_BITS: u8 = 3;
 const TOO_LONG: Fault = "gives an impossible segment length";
@@ -18,17 +20,20 @@ const TOO_LONG: Fault = "gives an impossible segment length";
 /// What is wrong with a packet header.
 pub type Fault = &'static str;
 
-/// Of an HT block, the last HT set that has a cleanup segment. A Part 1 block has no such set, and
-/// keeps what [`classic`](Self::classic) gives in the same fields.
+/// A code-block as the packet headers have described it so far.
+///
+/// For an HT block, the fields describe the last HT set that has a cleanup segment. A Part 1 block
+/// has no HT sets, and uses `offsets` to store what [`classic`](Self::classic) returns.
 #[derive(Debug, Clone, Copy, Default, Zeroable)]
 pub struct Block {
-    /// File offsets of the cleanup segment, and of the refinement segment's pieces: it has two
-    /// when SigProp and MagRef come in different layers.
+    /// File offsets of the cleanup segment, and of the refinement segment's pieces. The refinement
+    /// segment has two pieces when SigProp and MagRef come in different layers.
     pub offsets: [u64; 3],
     pub lengths: [u16; 3],
-    /// The passes of that set. 0 if there is none, and the offsets and lengths then mean nothing.
+    /// The number of passes in the HT set. It is 0 if there is no set, and the offsets and lengths
+    /// then do not describe one.
     pub set_passes: u8,
-    /// Placeholder sets and others that came before it.
+    /// The number of HT sets before this one, including those of placeholder passes.
     pub earlier_sets: u16,
     pub zero_planes: u16,
     passes_seen: u16,
@@ -40,7 +45,7 @@ pub struct Block {
 
 #[derive(Debug, Clone, Copy)]
 pub struct ClassicBlock {
-    /// Of its first byte.
+    /// The file offset of the block's first byte.
     pub offset: u64,
     pub passes: u16,
     pub last_piece: u32,
@@ -59,8 +64,8 @@ pub(super) struct Contribution {
 #[derive(Debug, Clone)]
 pub(super) enum Share {
     One(Contribution),
-    /// Neighbouring blocks, each of which has passes of its first HT set or nothing. They hold their
-    /// own lengths, which add up to `length`.
+    /// The bytes of neighbouring blocks, each of which contributes passes of its first HT set or
+    /// nothing. Each block stores its own lengths, and `length` is their sum.
     FirstSets {
         blocks: Range<u32>,
         length: usize,
@@ -76,7 +81,7 @@ impl Share {
     }
 }
 
-/// The lengths of one block in a packet header.
+/// Reads one block's segment lengths from a packet header, and lists them in `shares`.
 pub(super) struct Lengths<'a, 'b> {
     pub block: u32,
     pub bits: &'a mut HeaderBits<'b>,
@@ -91,7 +96,8 @@ impl Lengths<'_, '_> {
         u32::try_from(longer).map_err(|_| TOO_LONG)
     }
 
-    /// Reads the length that stands for `passes`.
+    /// Reads the length of a segment of `passes` passes, which has Lblock + ⌊log₂ `passes`⌋ bits
+    /// (T.800 B.10.7).
     #[inline]
     fn read(&mut self, length_bits: u8, passes: u16) -> Result<u32, Fault> {
         let high = self.bits.bits(passes.ilog2());
@@ -116,7 +122,7 @@ impl Lengths<'_, '_> {
 }
 
 impl Block {
-    /// `None` for an HT block, and for one without data.
+    /// The data of a Part 1 block. `None` for an HT block, and for a block without data.
     #[inline]
     pub fn classic(&self) -> Option<ClassicBlock> {
         let [offset, last_piece, passes] = self.offsets;
@@ -133,7 +139,8 @@ impl Block {
         segments.map(|(offset, length)| offset as usize..offset as usize + usize::from(length))
     }
 
-    /// Follows the block's data to a new place. A Part 1 block's pieces have to follow it too.
+    /// Updates the block's offsets after its data has been copied elsewhere. For a Part 1 block, the
+    /// caller has to update the offsets of its pieces too.
     pub fn relocate(&mut self, locate: impl Fn(u64) -> u64) {
         if self.classic().is_some() {
             self.offsets[0] = locate(self.offsets[0]);
@@ -144,7 +151,8 @@ impl Block {
         }
     }
 
-    /// Copies the pieces of a Part 1 block to another list, and has the block refer to that.
+    /// Copies a Part 1 block's pieces from the list `from` to the list `to`, and points the block at
+    /// the copies.
     #[inline]
     pub(super) fn move_pieces(&mut self, from: &[Piece], to: &mut Vec<Piece>) -> Result<(), Error> {
         let Some(ClassicBlock { last_piece, .. }) = self.classic() else { return Ok(()) };
@@ -157,12 +165,13 @@ impl Block {
         Ok(())
     }
 
-    /// Reads the lengths of an HT block in its first packet, if it has one HT set and no placeholder
-    /// passes, as most do. Returns their sum. [`read_lengths`](Self::read_lengths) reads any other.
+    /// The fast path for an HT block in its first packet, if it has one HT set and no placeholder
+    /// passes, as most do. Reads the lengths and returns their sum. For any other block it consumes
+    /// no bits and returns `None`, and [`read_lengths`](Self::read_lengths) has to be used.
     #[inline(always)]
     pub(super) fn read_first_set(&mut self, bits: &mut HeaderBits) -> Option<u32> {
-        // The passes, a one for each bit that Lblock grows by, a zero, and the lengths.
-        // With more growth, the first length would not be wholly in the window.
+        // The header has the number of passes, a 1 for each bit that Lblock grows by, a 0, and then
+        // the lengths. If Lblock grew by more than this, the first length would not fit in `window`.
         const MOST_GROWTH: u32 = 12;
         let window = bits.peek();
         let (passes, pass_bits) = match window >> 28 {
@@ -181,7 +190,7 @@ impl Block {
             return None;
         }
         bits.skip(lead + length_bits);
-        // The length of two passes has a bit more.
+        // A length that covers two passes has one more bit.
         let refinement = if passes > 1 { bits.bits(length_bits + passes - 2) } else { 0 };
         (self.length_bits, self.lengths) =
             (length_bits as u8, [cleanup as u16, refinement as u16, 0]);
@@ -189,8 +198,9 @@ impl Block {
         Some(cleanup + refinement)
     }
 
-    /// Takes the bytes whose lengths [`read_first_set`](Self::read_first_set) read, as far as they
-    /// lie wholly in `there`. Returns where they end, if that is all of them.
+    /// Locates the segments whose lengths [`read_first_set`](Self::read_first_set) read, at the start
+    /// of `there`. A segment that does not lie wholly in `there` is dropped. Returns the offset after
+    /// the segments, or `None` if any was dropped.
     #[inline(always)]
     pub(super) fn accept_first_set(&mut self, there: Range<u64>) -> Option<u64> {
         let refinement = there.start + u64::from(self.lengths[0]);
@@ -239,7 +249,8 @@ impl Block {
         Ok(())
     }
 
-    /// Reads a length of a block that has had no bytes yet, and returns the first pass after it.
+    /// Reads the first length of a block that has had no bytes yet. Returns the number of the first
+    /// pass that this length does not cover.
     #[inline]
     fn read_first_length(
         &mut self,
@@ -247,13 +258,14 @@ impl Block {
         pass: u16,
         lengths: &mut Lengths,
     ) -> Result<u16, Fault> {
-        // Only the last cleanup pass here can be the first real one, and its length stands for the
-        // placeholders before it too. If it is not one, the length stands for all the passes.
+        // Of the new passes, only the last cleanup pass can be the first real one, and its length
+        // then covers the placeholders before it too. Otherwise one length covers all the passes.
         let end = self.passes_seen;
         let cleanup = (end - 1) / 3 * 3;
         let covered = if cleanup >= pass { cleanup + 1 - pass } else { end - pass };
         let length = lengths.read(self.length_bits, covered)?;
-        // Among Part 1 blocks, an HT block shows itself by raising Lblock further than it needs to.
+        // In a mixed codestream, an HT block identifies itself by raising Lblock further than its
+        // first length needs (T.814 A.4).
         let marked = || {
             let top_bit = u32::from(self.length_bits) + covered.ilog2() - 1;
             self.length_bits > FIRST_LENGTH_BITS && length > 1 && length.ilog2() < top_bit
@@ -290,7 +302,7 @@ impl Block {
         Ok(())
     }
 
-    /// Takes a contribution whose bytes are at `offset`.
+    /// Records a contribution whose bytes are at `offset`.
     #[inline]
     pub(super) fn accept(&mut self, new: Contribution, offset: u64, pieces: &mut Vec<Piece>) {
         let Contribution { length, first_pass, passes, .. } = new;
@@ -311,6 +323,7 @@ impl Block {
     }
 }
 
+/// Reads the codeword for the number of new passes (T.800 B.10.6).
 #[inline]
 fn read_pass_count(bits: &mut HeaderBits) -> u16 {
     let mut count = 1;

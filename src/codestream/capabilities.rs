@@ -7,16 +7,17 @@ pub const PART_2_REMEDY: &str = "encode the image again without extensions of JP
 
 const PART_2: u16 = 0x8000;
 const NON_LINEARITY: u16 = 0x0200;
-/// 2K and 4K, their scalable forms, and long-term storage.
+/// The cinema profiles: 2K and 4K, their scalable forms, and long-term storage.
 const CINEMA_PROFILES: std::ops::RangeInclusive<u16> = 3..=7;
-/// Set by HT codestreams, beside any profile.
+/// The bit of Rsiz that HT codestreams set, in addition to any profile (T.814 A.2).
 const HAS_CAP_MARKER: u16 = 0x4000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Capabilities(u16);
 
 impl Capabilities {
-    /// A SIZ marker that is too short announces nothing. Reading its sizes will refuse it.
+    /// Reads Rsiz. A SIZ marker that is too short announces nothing here, and is refused when its
+    /// sizes are read.
     pub fn of(mut siz: Segment) -> Self {
         Self(siz.u16().unwrap_or(0))
     }
@@ -49,9 +50,9 @@ impl Capabilities {
         CINEMA_PROFILES.contains(&(self.0 & !HAS_CAP_MARKER))
     }
 
-    /// Refuses a header that uses an extension of Part 2. Some writers announce Part 2 and use
-    /// nothing of it, so the announcement alone is no reason to. The extensions that show as new
-    /// values in COD, QCD and RGN are refused where those are read.
+    /// Refuses a header that uses an extension of Part 2. Some writers announce Part 2 without using
+    /// any of it, so the announcement alone is accepted. Extensions that appear as new values in COD,
+    /// QCD and RGN are refused where those markers are read.
     pub fn check<'a>(self, mut header: impl Iterator<Item = Segment<'a>>) -> Result<()> {
         if self.0 & PART_2 == 0 {
             return Ok(());
@@ -73,13 +74,14 @@ fn extension_in(segment: Segment) -> Option<&'static str> {
         (0xFF71, _) => "visual masking",
         (0xFF72 | 0xFF73, _) => "an arbitrary decomposition",
         (0xFF74 | 0xFF75 | 0xFF77 | 0xFF78, _) => "a multiple component transform",
-        // Type 0 changes nothing, and type 3 marks floats.
+        // NLT type 0 changes nothing, and type 3 marks floats.
         (NLT, [_, _, _, 0 | 3, ..]) => return None,
         (NLT, [_, _, _, 1, ..]) => "a non-linear point transform of type 1, a gamma curve",
         (NLT, [_, _, _, 2, ..]) => "a non-linear point transform of type 2, a look-up table",
         (NLT, _) => "a non-linear point transform of an unknown type",
         (COD, [flags, _, _, _, _, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,
-        // With over 256 components the index has two bytes, and the segment is refused as well.
+        // With over 256 components the component index has two bytes. This pattern then reads the
+        // fields one byte early, and can refuse a segment that does not ask for overlap.
         (COC, [_, flags, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,
         _ => return None,
     })
@@ -87,7 +89,8 @@ fn extension_in(segment: Segment) -> Option<&'static str> {
 
 const OVERLAP: &str = "single sample overlap";
 
-/// Whether a coding style has the further field of Part 2, with anything set in it.
+/// Whether a coding style has the extra field that Part 2 adds for single sample overlap, with any
+/// bit set in it.
 fn asks_for_overlap(flags: u8, style: &[u8]) -> bool {
     let [levels, _, _, _, _, rest @ ..] = style else { return false };
     let precinct_bytes = usize::from(flags & 1) * (usize::from(*levels) + 1);

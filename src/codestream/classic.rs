@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
-/// With the bypass, the passes before this one still use the MQ coder.
+/// In bypass mode, the passes before this one still use the MQ coder.
 const FIRST_RAW_PASS: u16 = 10;
 
-/// The code-block style of COD or COC.
+/// The code-block style byte of COD or COC (T.800 A.6.1).
 #[derive(Debug, Clone, Copy)]
 pub struct Modes(pub u8);
 
-/// What one packet holds of one codeword segment.
+/// The part of one codeword segment that lies in one packet.
 #[derive(Debug, Clone, Copy)]
 pub struct Piece {
     pub offset: u64,
     pub length: u32,
     pub first_pass: u16,
-    /// The place in the tile's list of the block's piece before this one.
+    /// The index of the block's previous piece in the tile's list of pieces.
     pub previous: Option<u32>,
 }
 
@@ -30,7 +30,8 @@ impl Modes {
         self.0 & mode != 0
     }
 
-    /// Passes count from 0, so each cleanup pass has a multiple of 3.
+    /// Whether this pass bypasses the MQ coder. Passes count from 0, so the number of a cleanup pass
+    /// is a multiple of 3.
     pub fn is_raw(self, pass: u16) -> bool {
         self.has(Self::BYPASS) && pass >= FIRST_RAW_PASS && !pass.is_multiple_of(3)
     }

@@ -5,8 +5,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Orientation;
 
-/// Table C.2: Qe, the next state after a more and a less probable symbol, and whether the latter
-/// swaps the two.
+/// Table C.2. Each row has Qe, the next row after the more probable symbol (MPS), the next row after
+/// the less probable symbol (LPS), and whether an LPS flips the sense of the MPS.
 #[rustfmt::skip]
 pub const ESTIMATES: [(u16, u8, u8, u8); 47] = [
     (0x5601, 1, 1, 1), (0x3401, 2, 6, 0), (0x1801, 3, 9, 0), (0x0AC1, 4, 12, 0),
@@ -23,16 +23,18 @@ pub const ESTIMATES: [(u16, u8, u8, u8); 47] = [
     (0x0005, 45, 42, 0), (0x0001, 45, 43, 0), (0x5601, 46, 46, 0),
 ];
 
-/// The first of nine contexts for significance.
+/// The first of the nine significance contexts.
 const NO_NEIGHBOUR: u8 = 0;
-/// The first of five.
+/// The first of the five sign contexts.
 const SIGN: u8 = 9;
-/// A first refinement without and with a significant neighbour, then any later one.
+/// The first of the three magnitude refinement contexts. They are for a first refinement without a
+/// significant neighbour, a first refinement with one, and any later refinement (table D.4).
 pub const REFINEMENT: u8 = 14;
 pub const RUN: u8 = 17;
 pub const UNIFORM: u8 = 18;
 
-/// By the significance of 3×3 samples, row by row from the lowest bit.
+/// Maps the significance of 3×3 samples to the context of the middle one. The index has a bit for
+/// each sample, row by row from the lowest bit.
 pub type SignificanceContexts = [u8; 512];
 
 const SIGNIFICANCE: [SignificanceContexts; 3] = [
@@ -41,16 +43,17 @@ const SIGNIFICANCE: [SignificanceContexts; 3] = [
     significance_table(Orientation::Hh),
 ];
 
-/// As `kernels/classic_jobs.cuh` reads them.
+/// The tables in the layout that `kernels/classic_jobs.cuh` reads.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceTables {
-    /// By a state's number, the [states](device_state) after its more and its less probable symbol.
+    /// Indexed by a state's number: the [states](device_state) that follow its MPS and its LPS.
     successors: [[u32; 2]; 2 * ESTIMATES.len()],
-    /// By context.
+    /// The initial state of each context.
     first_states: [u32; 20],
     significance: [SignificanceContexts; 3],
-    /// As [`FOR_SIGN`], for the neighbours right, left, above and below.
+    /// Like [`FOR_SIGN`], but the index lists the neighbours in the order right, left, above and
+    /// below.
     sign: [u8; 256],
 }
 
@@ -70,8 +73,8 @@ pub fn for_significance(orientation: Orientation) -> &'static SignificanceContex
     }
 }
 
-/// The number of the table for a kernel, which lists the samples column by column. That swaps the
-/// first two.
+/// The index of the significance table that a kernel uses for this orientation. Kernels list the 3×3
+/// samples column by column, not row by row, which swaps the roles of the first two tables.
 pub fn device_significance(orientation: Orientation) -> u8 {
     match orientation {
         Orientation::Ll | Orientation::Lh => 1,
@@ -80,8 +83,8 @@ pub fn device_significance(orientation: Orientation) -> u8 {
     }
 }
 
-/// From the lowest byte: the shift that normalises Qe; the state's number, which is twice its row
-/// plus the likelier symbol; and Qe.
+/// Packs a context's state for the kernels. From the lowest byte: the shift that normalises Qe; the
+/// state's number, which is twice its row in table C.2 plus the MPS; and Qe in the upper two bytes.
 const fn device_state(row: u8, likelier: u8) -> u32 {
     let qe = ESTIMATES[row as usize].0;
     (qe as u32) << 16 | ((2 * row + likelier) as u32) << 8 | qe.leading_zeros()
@@ -118,7 +121,7 @@ pub const fn first_row(context: u8) -> u8 {
     }
 }
 
-/// Table D.1.
+/// Builds the significance contexts of table D.1.
 const fn significance_table(orientation: Orientation) -> SignificanceContexts {
     let mut table = [0; 512];
     let mut around = 0;
@@ -154,11 +157,13 @@ const fn along_edges(along: u8, across: u8, diagonal: u8) -> u8 {
     }
 }
 
-/// Tables D.2 and D.3: twice the context, plus 1 if a minus is predicted. The index has two bits,
-/// negative then significant, for the neighbours above, left, right and below.
+/// The sign contexts of tables D.2 and D.3. An entry is twice the context, plus 1 if a minus is
+/// predicted. The index has two bits, negative then significant, for each of the neighbours above,
+/// left, right and below.
 pub static FOR_SIGN: [u8; 256] = sign_table([1, 2], [0, 3]);
 
-/// The arguments say which pairs of the index's bits those neighbours have.
+/// `in_row` and `in_column` say which bit pairs of the index belong to the two horizontal and the two
+/// vertical neighbours.
 const fn sign_table(in_row: [usize; 2], in_column: [usize; 2]) -> [u8; 256] {
     const fn vote(around: usize, neighbour: usize) -> i8 {
         [0, 0, 1, -1][around >> (2 * neighbour) & 3]

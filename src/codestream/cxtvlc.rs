@@ -1,7 +1,8 @@
 //! The CxtVLC codes of ITU-T T.814, Annex C.
 //!
-//! A row's hexadecimal digits are context, ρ, u_off, ε_k, ε_1, the codeword's length, and two
-//! for the codeword, whose first bit is its lowest.
+//! Each entry has eight hexadecimal digits. From the left, there is one each for the context, ρ,
+//! u_off, ε_k, ε_1 and the codeword's length, and two for the codeword, whose first bit is its
+//! lowest.
 
 /// The codes for the first row of quads.
 #[rustfmt::skip]

@@ -11,7 +11,7 @@ use super::recent::Recent;
 use crate::error::{Error, Result};
 use crate::limits::WorkLimits;
 
-/// These two hold what is kept of a tile to about 20 kB each.
+/// These two limits each bound the cached data of a tile to about 20 kB.
 const MAX_KEPT_BANDS: usize = 256;
 const MAX_LISTED_PACKETS: usize = 512;
 
@@ -24,15 +24,17 @@ pub struct TileDivisions {
     geometry: TileGeometry,
     /// Whether the first three components are joined by a colour transform.
     pub colour_transform: bool,
-    /// The precinct and layer of each packet, if they are few and can be of use again.
+    /// The precinct and layer of each packet. Listed only if the divisions are cached and the packets
+    /// are few.
     packets: Option<Vec<(Precinct, u16)>>,
-    /// The main header and the tile that these were kept for.
+    /// The cache key: the main header and the tile's number. `None` if the divisions are not cached.
     kept_for: Option<(Key, usize)>,
 }
 
 impl TileDivisions {
-    /// `own_params` are there if the tile's headers change any. Divisions that were kept add to
-    /// `limits` as new ones do. `offset` is the place to blame for parameters that do not fit.
+    /// Divides a tile, or takes its divisions from the cache. Either way they count against `limits`.
+    /// `own_params` is given if the tile's headers override any parameter. `offset` is the file
+    /// offset to report if the parameters are inconsistent.
     pub fn of(
         main: &MainParams,
         own_params: Option<&Params>,
@@ -82,7 +84,7 @@ impl TileDivisions {
         self.kept_for.as_ref().map(|(key, tile)| hash_of(key, *tile))
     }
 
-    /// Counts the tile as dividing it anew would.
+    /// Counts cached divisions against `limits`, just as computing them anew would.
     pub(super) fn add_to(&self, limits: &WorkLimits, params: &Params) -> Result<()> {
         limits.add_resolutions(self.resolutions.len() as u64)?;
         add_cells(self, params, limits)
@@ -109,7 +111,7 @@ impl Deref for TileDivisions {
     }
 }
 
-/// The tiles of one image take consecutive slots, so that they do not push each other out.
+/// The tiles of one image take consecutive cache slots, so that they do not evict each other.
 fn hash_of(key: &Key, tile: usize) -> u64 {
     key.hash.wrapping_add(tile as u64)
 }

@@ -1,5 +1,6 @@
-//! Look-up tables for encoding HT blocks, derived from the standard's codes. Both backends use
-//! them; `kernels/ht_encode_cleanup.cuh` mirrors their layout.
+//! Look-up tables for encoding HT blocks, derived from the standard's codes (T.814 7.3.3, 7.3.5,
+//! 7.3.6 and Annex C). The CPU and CUDA back ends use them; `kernels/ht_encode_cleanup.cuh` mirrors
+//! their layout.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,14 +10,16 @@ use super::ht_tables::{Code, LEAST_EXTENDED_SUFFIX, MEL_EXPONENTS};
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct EncodeTables {
-    /// For the first and for later rows: context × 256 + ρ × 16 + the samples that have the
-    /// largest exponent, if the residual is not 0. The codeword × 256 + ε_k × 16 + its length.
+    /// The CxtVLC codewords, for the first row of quads and for later rows. The index is context ×
+    /// 256 + ρ × 16 + a mask of the samples that have the largest exponent; the mask is 0 if the
+    /// residual is 0. An entry is the codeword × 256 + ε_k × 16 + the codeword's length.
     pub quad: [[u16; 2048]; 2],
-    /// For the first and for later rows: a pair's first residual × 32 + its second. The U-VLC
-    /// bits × 256 + their length.
+    /// The U-VLC codes of a pair of quads, for the first row and for later rows. The index is the
+    /// first residual × 32 + the second. An entry is the code's bits × 256 + their number.
     pub residual: [[u32; 1024]; 2],
-    /// For the points of the line that `kernels/ht_encode_mel.cuh` describes, from the lowest byte:
-    /// the last mark but one, the last mark, its state, and that state's exponent.
+    /// The MEL coder's states as marks on a line, as `kernels/ht_encode_mel.cuh` describes them. The
+    /// entry for a point of the line has, from the lowest byte: the last mark but one, the last mark
+    /// up to that point, the state of the last mark, and the exponent of that state.
     pub mel: [u32; 32],
 }
 
@@ -47,7 +50,7 @@ const fn quad_table(rows: &[u32]) -> [u16; 2048] {
     let mut row = 0;
     while row < rows.len() {
         let Code { context, rho, u_off, e_k, e_1, length, word } = Code::unpack(rows[row]);
-        // Each bit of ε_k saves one of MagSgn.
+        // Each bit that is set in ε_k saves one MagSgn bit.
         let cost = length as i32 - e_k.count_ones() as i32;
         let mut largest = 0;
         while largest < 16 {
@@ -75,8 +78,8 @@ const fn residual_code(residual: u32) -> [(u32, u32); 3] {
     }
 }
 
-/// An entry of [`EncodeTables::residual`], for any residuals. Only long coefficients have larger
-/// ones than the table does.
+/// Computes an entry of [`EncodeTables::residual`] for residuals of any size. Only long (64-bit)
+/// coefficients can have residuals beyond the table's.
 pub const fn residual_entry(first_row: bool, first: u32, second: u32) -> u32 {
     let codes = match (first, second) {
         (3.., 3..) if first_row => [residual_code(first - 2), residual_code(second - 2)],

@@ -1,4 +1,5 @@
-//! How a tile divides into components, resolutions, subbands, precincts and code-blocks.
+//! How a tile divides into components, resolutions, subbands, precincts and code-blocks (T.800 B.5 to
+//! B.7).
 
 use std::ops::Range;
 
@@ -33,11 +34,11 @@ pub struct Band {
     pub block_log2: [u8; 2],
     /// Its code-blocks, as cells of the block partition.
     pub blocks: Rect,
-    /// The number of the first of them in the tile.
+    /// The number of the subband's first block within the tile.
     pub first_block: usize,
     /// M_b: the bit-planes of a coefficient's magnitude, without the ROI shift.
     pub magnitude_bits: u8,
-    /// The quantisation step, for the 9/7 wavelet.
+    /// The quantisation step, for the 9/7 wavelet (T.800 E.1).
     pub step: f64,
 }
 
@@ -57,7 +58,7 @@ pub struct TileComponent {
     pub subsampling: [u8; 2],
     /// Whether its coefficients have 64 bits.
     pub is_long: bool,
-    /// From the lowest.
+    /// Its range of [`TileGeometry::resolutions`], from the lowest resolution up.
     pub resolutions: Range<usize>,
 }
 
@@ -68,13 +69,13 @@ pub struct TileGeometry {
     pub components: Vec<TileComponent>,
     pub resolutions: Vec<Resolution>,
     pub bands: Vec<Band>,
-    /// These two saturate, so that they can be checked against limits.
+    /// The block and precinct counts saturate, so that they can be checked against limits.
     pub block_count: usize,
     pub precinct_count: usize,
 }
 
 impl TileGeometry {
-    /// `offset` is the place in the file to blame for parameters that do not fit together.
+    /// `offset` is the file offset to report if the parameters are inconsistent.
     pub fn new(size: &Size, params: &Params, tile: usize, offset: usize) -> Result<Self> {
         let resolutions = params.components.iter().map(|c| usize::from(c.style.levels) + 1).sum();
         memory::expect(resolutions as u64 * BYTES_PER_RESOLUTION)?;

@@ -1,4 +1,4 @@
-//! The main header.
+//! Reads the main header (T.800 A.3).
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -14,20 +14,21 @@ use crate::io::{Input, OrDamage};
 #[derive(Debug, Clone)]
 pub struct Header {
     shared: Arc<MainParams>,
-    /// The parameters of the COM markers.
+    /// The file ranges of the COM markers' parameters.
     pub comments: Vec<Range<usize>>,
     /// The contents of the PPM markers.
     pub packed_headers: Vec<u8>,
-    /// The codestream's place in the file.
+    /// The codestream's byte range in the file.
     pub range: Range<usize>,
     pub(super) capabilities: Capabilities,
-    /// The parameters of the TLM markers.
+    /// The file ranges of the TLM markers' parameters.
     pub(super) tile_lengths: Vec<Range<usize>>,
     pub(super) first_tile_part: usize,
 }
 
 impl Header {
-    /// Whether it speaks of Part 1 blocks. A tile's own header can still differ.
+    /// Whether the main header allows Part 1 blocks in any component. A tile's own header can still
+    /// differ.
     pub fn announces_classic(&self) -> bool {
         self.params.components.iter().any(|each| each.style.block_coder() != super::BlockCoder::Ht)
     }
@@ -45,7 +46,7 @@ impl Header {
         }
         let segments = match Segments::until(file, first.end(), SOT) {
             Ok(segments) => segments,
-            // Of two faults, the earlier one is reported.
+            // If SIZ is faulty too, report that fault, since it comes first in the file.
             Err(error) => return Size::read(siz).and(Err(error)),
         };
         let capabilities = Capabilities::of(siz);

@@ -1,6 +1,8 @@
-//! The bit stream of a packet header: most significant bit first, with 7 bits after a 0xFF byte.
+//! The bit stream of a packet header: most significant bit first, with 7 bits after a 0xFF byte
+//! (T.800 B.10.1).
 
-/// Gives the byte at a position past those that were at hand, or 0 past the end of all.
+/// Fetches the byte at a position beyond the slice that the reader was given. Returns 0 past the end
+/// of the data.
 pub type LaterByte<'a> = &'a dyn Fn(usize) -> u8;
 
 #[derive(Clone, Copy)]
@@ -16,7 +18,8 @@ pub struct HeaderBits<'a> {
 }
 
 impl<'a> HeaderBits<'a> {
-    /// A header's length shows only as it is read, so `bytes` need not hold all of it.
+    /// `bytes` need not hold the whole header, whose length is known only once it has been read.
+    /// `later` supplies the rest.
     pub fn new(bytes: &'a [u8], later: LaterByte<'a>) -> Self {
         Self { bytes, later, position: 0, buffer: 0, available: 0, stuffed: 0 }
     }
@@ -26,7 +29,7 @@ impl<'a> HeaderBits<'a> {
         self.bits(1) != 0
     }
 
-    /// Up to 32 bits.
+    /// Reads `count` bits, at most 32.
     #[inline(always)]
     pub fn bits(&mut self, count: u32) -> u32 {
         let bits = (u64::from(self.peek()) << count >> 32) as u32;
@@ -34,7 +37,7 @@ impl<'a> HeaderBits<'a> {
         bits
     }
 
-    /// The next 32 bits.
+    /// The next 32 bits, without consuming them.
     #[inline(always)]
     pub fn peek(&mut self) -> u32 {
         if self.available < 32 {
@@ -43,15 +46,15 @@ impl<'a> HeaderBits<'a> {
         (self.buffer >> 32) as u32
     }
 
-    /// Passes bits that [`peek`](Self::peek) has shown.
+    /// Consumes bits that [`peek`](Self::peek) has returned.
     #[inline(always)]
     pub fn skip(&mut self, count: u32) {
         self.buffer <<= count;
         self.available -= count;
     }
 
-    /// Takes as many bytes as there is room for. [`peek`](Self::peek) does so when it must, but a
-    /// loop that calls this once a turn spares the processor a branch that it cannot predict.
+    /// Loads as many bytes as fit in the buffer. [`peek`](Self::peek) does so when it must, but a
+    /// loop that calls this in every iteration spares the processor a branch that it cannot predict.
     #[inline(always)]
     pub fn refill(&mut self) {
         if let Some(next) = self.bytes.get(self.position..self.position + 8) {
@@ -74,8 +77,8 @@ impl<'a> HeaderBits<'a> {
         }
     }
 
-    /// Runs `read`, which is not inlined, on a copy. Lending out `self` would force its fields
-    /// from registers into memory throughout the caller's loop.
+    /// Runs `read`, which is not inlined, on a copy of the reader. Passing it a reference to `self`
+    /// would force the fields from registers into memory throughout the caller's loop.
     #[inline(always)]
     pub fn out_of_line<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let mut copy = *self;
@@ -84,7 +87,7 @@ impl<'a> HeaderBits<'a> {
         outcome
     }
 
-    /// The header's length in bytes, which can be more than there are.
+    /// The header's length in bytes. If the header is cut short, this exceeds the bytes that exist.
     pub fn finish(&self) -> usize {
         let follows_ff = |position: usize| position > 0 && self.byte(position - 1) == 0xFF;
         let (mut end, mut unread) = (self.position, self.available);

@@ -1,4 +1,4 @@
-//! Writes the main header and the tile-part headers.
+//! Writes the main header and the tile-part headers (T.800 A.4 to A.7, T.814 A.2 to A.4).
 
 use super::capabilities::Capabilities;
 use super::marker::{CAP, COC, COD, COM, NLT, PLT, QCC, QCD, RGN, SIZ, SOC, SOD, SOT, TLM};
@@ -7,17 +7,17 @@ use super::params::{ComponentParams, Params, Style, Wavelet};
 use super::size::Size;
 use crate::error::{Error, Phrase, Result, Setting};
 
-/// CAP's bit for Part 15.
+/// The bit of Pcap that announces Part 15 (T.814 A.3).
 const PART_15: u32 = 1 << (32 - 15);
-/// Bits of Ccap15. Its others stay 0: all blocks are HT, with one HT set each.
+/// Fields of Ccap15. Its other bits stay 0, which says that all blocks are HT, with one HT set each.
 const IRREVERSIBLE_HT: u16 = 1 << 5;
 const HETEROGENEOUS: u16 = 1 << 11;
 const HAS_ROI: u16 = 1 << 12;
 const MAX_BOUND: u16 = 31;
-/// TLM entries with a 16-bit tile number and a 32-bit length.
+/// The Stlm value for TLM entries with a 16-bit tile number and a 32-bit length.
 const WIDE_TLM_ENTRIES: u8 = 0x60;
 const MAX_PARAMETER_BYTES: usize = u16::MAX as usize - 2;
-/// The registration value of a comment in ISO 8859-15, as opposed to binary data.
+/// The Rcom value of a comment that is text in ISO 8859-15, as opposed to binary data.
 pub const TEXT_COMMENT: [u8; 2] = [0, 1];
 const SOT_LENGTH: usize = 12;
 
@@ -34,7 +34,7 @@ fn segment(out: &mut Vec<u8>, marker: u16, parameters: impl FnOnce(&mut Vec<u8>)
 pub struct MainHeader<'a> {
     pub size: &'a Size,
     pub params: &'a Params,
-    /// Those of the tiles that have their own.
+    /// The parameters of the tiles that override the main header's.
     pub tile_params: &'a [&'a Params],
     /// Whole marker segments to add.
     pub markers: &'a [u8],
@@ -52,12 +52,14 @@ impl<'a> MainHeader<'a> {
             let irreversible = !is_reversible(&component.style);
             flags |= IRREVERSIBLE_HT * u16::from(irreversible);
             flags |= HAS_ROI * u16::from(component.roi_shift > 0);
-            // An irreversible subband may have the bound's bits plus its level, less one.
+            // An irreversible subband may have more bits than the magnitude bound: its decomposition
+            // level minus 1 more (T.814 8.7.3). Without any levels, the bound therefore has to be one
+            // bit higher.
             let for_level_0 = u16::from(irreversible && component.style.levels == 0);
             let own = u16::from(component.quantisation.magnitude_bits());
             planes = planes.max(own + u16::from(component.roi_shift) + for_level_0);
         }
-        // The bound counts up from 8 one by one as far as 27, and then by fours.
+        // The field counts bit-planes from 8 in steps of one as far as 27, and then in steps of four.
         let bound = match planes {
             ..=27 => planes.saturating_sub(8),
             _ => 19 + (planes - 27).div_ceil(4),
@@ -66,7 +68,8 @@ impl<'a> MainHeader<'a> {
     }
 }
 
-/// With `tile_lengths`, each after its tile's number, it has TLM markers.
+/// Writes a main header. If `tile_lengths` is given, as a tile number and a length for each
+/// tile-part, the header gets TLM markers.
 pub fn main_header(header: &MainHeader, tile_lengths: Option<&[(u16, u32)]>) -> Vec<u8> {
     let mut out = Vec::with_capacity(256);
     write_start(header.size, header.ht_capabilities(), &mut out);
@@ -79,7 +82,7 @@ pub fn main_header(header: &MainHeader, tile_lengths: Option<&[(u16, u32)]>) -> 
     out
 }
 
-/// SOC, SIZ and CAP.
+/// Writes SOC, SIZ and CAP.
 pub(super) fn write_start(size: &Size, ht_capabilities: u16, out: &mut Vec<u8>) {
     out.extend(SOC.to_be_bytes());
     segment(out, SIZ, |out| write_size(size, out));
@@ -89,11 +92,13 @@ pub(super) fn write_start(size: &Size, ht_capabilities: u16, out: &mut Vec<u8>) 
     });
 }
 
-/// What a codestream needs that has the tiles of two others.
+/// The Ccap15 for a codestream that combines the tiles of two others: the flags of both, and the
+/// larger magnitude bound.
 pub(super) fn joint_capabilities(first: u16, second: u16) -> u16 {
     (first | second) & !MAX_BOUND | (first & MAX_BOUND).max(second & MAX_BOUND)
 }
 
+/// Writes the TLM markers (T.800 A.7.1).
 pub(super) fn write_tile_lengths(lengths: &[(u16, u32)], out: &mut Vec<u8>) {
     for (index, lengths) in lengths.chunks((MAX_PARAMETER_BYTES - 2) / 6).enumerate() {
         segment(out, TLM, |out| {
@@ -106,7 +111,7 @@ pub(super) fn write_tile_lengths(lengths: &[(u16, u32)], out: &mut Vec<u8>) {
     }
 }
 
-/// As many COM segments as the text needs, which is none if it is empty.
+/// As many COM segments as the text needs, which is none if it is empty (T.800 A.9.2).
 pub fn comment_segments(text: &str) -> Vec<u8> {
     let mut out = Vec::new();
     for piece in text.as_bytes().chunks(MAX_PARAMETER_BYTES - TEXT_COMMENT.len()) {
@@ -115,6 +120,7 @@ pub fn comment_segments(text: &str) -> Vec<u8> {
     out
 }
 
+/// Writes the parameters of SIZ (T.800 A.5.1).
 fn write_size(size: &Size, out: &mut Vec<u8>) {
     out.extend(Capabilities::to_write(size.components.iter().any(|it| it.float)).to_be_bytes());
     let image = [size.image.x1, size.image.y1, size.image.x0, size.image.y0];
@@ -128,7 +134,8 @@ fn write_size(size: &Size, out: &mut Vec<u8>) {
     }
 }
 
-/// Writes the parameters of the main header, or with `main`, those of a tile that replaces them.
+/// Writes COD, QCD, and any COC, QCC and RGN (T.800 A.6). They are for the main header, or, if `main`
+/// is given, for a tile's header that overrides `main`.
 pub fn write_params(params: &Params, main: Option<&Params>, out: &mut Vec<u8>) {
     let first = &params.components[0];
     let name = |index: usize, out: &mut Vec<u8>| {
@@ -182,7 +189,8 @@ fn write_style(style: &Style, out: &mut Vec<u8>) {
     }
 }
 
-/// The steps are not derived ones.
+/// Writes the parameters of QCD or QCC, with a step for every subband (T.800 A.6.4). `quantisation`
+/// must not have derived steps.
 fn write_steps(ComponentParams { style, quantisation, .. }: &ComponentParams, out: &mut Vec<u8>) {
     let reversible = is_reversible(style);
     out.push(quantisation.guard_bits << 5 | if reversible { 0 } else { 2 });
@@ -195,8 +203,8 @@ pub fn too_large(tile: usize, what: impl Into<Phrase>) -> Error {
     Error::invalid((format!("tile {tile} has "), what.into()), ("give a smaller ", Setting::Tile))
 }
 
-/// The header of a tile-part, with `markers` and with PLT for any `packet_lengths`, and the length
-/// of the whole part.
+/// Writes a tile-part's header: SOT, `markers`, PLT if there are `packet_lengths`, and SOD
+/// (T.800 A.4.2, A.7.3). Returns the header, and the length of the whole tile-part.
 pub fn tile_header(
     tile: usize,
     [part, part_count]: [u8; 2],

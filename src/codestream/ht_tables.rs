@@ -1,21 +1,24 @@
-//! Look-up tables for decoding HT blocks, derived from the standard's codes. Both backends use
-//! them; `kernels/ht_tables.cuh` mirrors their layout.
+//! Look-up tables for decoding HT blocks, derived from the standard's codes (T.814 7.3, 7.4 and
+//! Annex C). All back ends use them; `kernels/ht_tables.cuh` has the layout that CUDA derives from
+//! them.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::cxtvlc;
 
-/// The exponent of the MEL coder's run length in each of its states.
+/// The exponent of the MEL coder's run length in each of its states (T.814 7.3.3).
 pub const MEL_EXPONENTS: [u8; 13] = [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5];
 
-/// From this value on, a U-VLC suffix is followed by four more bits, in units of 4 (T.814 7.3.6).
+/// A U-VLC suffix of this value or more is followed by a four-bit extension, which counts in units of
+/// 4 (T.814 7.3.6).
 pub const LEAST_EXTENDED_SUFFIX: u32 = 28;
 
-/// The longest MEL codeword.
+/// The length in bits of the longest MEL codeword.
 pub const MEL_STEP_BITS: u32 = 6;
 
-/// State × 64 + the next 6 bits: the symbols of the whole codewords among those bits, and then the
-/// codewords' length + 2⁸ × the number of symbols + 2¹⁶ × 64 × the new state.
+/// Decodes several MEL codewords in one step. The index is the state × 64 + the next 6 bits. An
+/// entry's first word has the symbols of the complete codewords among those bits. Its second word is
+/// the codewords' total length + 2⁸ × the number of symbols + 2¹⁶ × 64 × the new state.
 pub static MEL_STEPS: [[u32; 2]; MEL_EXPONENTS.len() << MEL_STEP_BITS] = {
     let (mut steps, mut index) = ([[0; 2]; MEL_EXPONENTS.len() << MEL_STEP_BITS], 0);
     while index < steps.len() {
@@ -28,37 +31,46 @@ pub static MEL_STEPS: [[u32; 2]; MEL_EXPONENTS.len() << MEL_STEP_BITS] = {
 /// The fields of a [`DecodeTables::quad`] entry. Its low six bits are the codeword's length.
 pub mod quad {
     pub const U_OFF_SHIFT: u32 = 6;
-    /// What the quad adds to its right neighbour's context, in place for the next index.
+    /// What the quad adds to its right neighbour's context, at the bit position that the context has
+    /// in the table's index.
     pub const CONTEXT_MASK: u32 = 7 << CONTEXT_SHIFT;
     pub const CONTEXT_SHIFT: u32 = 7;
     /// Whether the two bottom samples are significant.
     pub const BOTTOM_SHIFT: u32 = 10;
     pub const RHO_SHIFT: u32 = 12;
     pub const E_K_SHIFT: u32 = 16;
-    /// ε_1 where ε_k is set and ρ elsewhere, so that these and ε_k say all in eight bits.
+    /// ε_1 where ε_k is set, and ρ elsewhere. Together with ε_k, this encodes all three patterns in
+    /// eight bits.
     pub const E_1_OR_RHO_SHIFT: u32 = 20;
 }
 
-/// Which quarter of [`DecodeTables::residual`] applies to a pair of quads is `u_off` of the first
-/// plus twice that of the second. In the first row, two more cases replace "both".
+/// A pair mode selects the 64 entries of [`DecodeTables::residual`] that apply to a pair of quads. It
+/// is `u_off` of the first quad plus twice `u_off` of the second. In the first row, a MEL symbol
+/// chooses one of two further modes in place of `BOTH` (T.814 7.3.6).
 pub mod pair_mode {
     pub const BOTH: u32 = 3;
-    /// The MEL symbol is 0: at least one residual is 2 or less. With 1, the next mode applies.
+    /// The mode if the MEL symbol is 0, which says that at least one residual is 2 or less. If the
+    /// symbol is 1, the mode is one higher.
     pub const FIRST_ROW_BOTH: u32 = 4;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DecodeTables {
-    /// For the first and for later rows: context × 128 + the next 7 VLC bits.
+    /// Decodes a CxtVLC codeword, for the first row of quads and for later rows (T.814 7.3.5). The
+    /// index is the context × 128 + the next 7 VLC bits.
     pub quad: [[u32; 1024]; 2],
-    /// Pair mode × 64 + the next 6 VLC bits. From the lowest byte: the length of all U-VLC bits,
-    /// that of the prefixes + 8 × that of the first suffix, and each residual less its suffix.
+    /// Decodes a pair's U-VLC prefixes. The index is the pair mode × 64 + the next 6 VLC bits. An
+    /// entry has, from the lowest byte: the length of all U-VLC bits; the length of the prefixes + 8
+    /// × the length of the first suffix; and each of the two residuals without its suffix.
     pub residual: [u32; 512],
-    /// One SigProp column: insignificant samples × 256 + candidates × 16 + the next 4 bits.
-    /// From the lowest nibble: new samples, those with their vertical neighbours, bits used.
+    /// Decodes one column of a SigProp stripe. The index is the mask of insignificant samples × 256 +
+    /// the mask of samples with a significant neighbour × 16 + the next 4 bits. An entry has, from
+    /// the lowest nibble: the newly significant samples; those samples together with their vertical
+    /// neighbours; and the number of bits used.
     pub sigprop: [u16; 4096],
-    /// Mask × 16 + bits: the bits spread over the mask's ones, + 16 × their number.
+    /// Deposits bits into the set positions of a four-bit mask. The index is the mask × 16 + the
+    /// bits. An entry is the deposited bits + 16 × the number of bits used.
     pub deposit: [u8; 256],
 }
 

@@ -11,8 +11,9 @@ use super::size::Size;
 use crate::error::Result;
 use crate::limits::WorkLimits;
 
-/// Longer parameters are not kept. Since SIZ spends three bytes on a component, neither are those
-/// of very many components, which are large once parsed.
+/// Parameters whose marker segments are longer than this are not cached. SIZ spends three bytes on
+/// each component, so this also excludes images with very many components, whose parameters are large
+/// once parsed.
 const MAX_KEPT_KEY_BYTES: usize = 384;
 
 thread_local! {
@@ -23,9 +24,10 @@ thread_local! {
 pub struct MainParams {
     pub size: Size,
     pub params: Params,
-    /// What these were read from, if it is short enough for them to be kept.
+    /// The segments that the parameters were read from, if they are short enough to be cached.
     pub(super) key: Option<Key>,
-    /// What [`estimate_index`](Self::estimate_index) gives for all tiles, unless it always fails.
+    /// The result of [`estimate_index`](Self::estimate_index) for the whole tile grid. `None` if that
+    /// fails even without a memory limit.
     whole_index_bytes: Option<u64>,
 }
 
@@ -34,7 +36,7 @@ pub struct MainParams {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Key {
     pub hash: u64,
-    /// For each segment, its marker, the length of its parameters, and those.
+    /// For each segment: its marker, the length of its parameters, and the parameters.
     bytes: Box<[u8]>,
 }
 
@@ -66,8 +68,9 @@ impl MainParams {
         Ok(new)
     }
 
-    /// The least memory that indexing these cells of the tile grid takes, if their own headers
-    /// change nothing. An error if that alone passes a limit, so that no tile has to be opened.
+    /// The least memory that indexing these cells of the tile grid takes, assuming that no tile's
+    /// header overrides the parameters. Fails if the estimate already exceeds a limit, so that the
+    /// request is refused before any tile is opened.
     pub fn estimate_index(&self, tiles: Rect, max_memory: u64) -> Result<u64> {
         if let Some(bytes) = self.whole_index_bytes
             && bytes <= max_memory
@@ -94,7 +97,7 @@ impl MainParams {
     }
 }
 
-/// `None` if the segments do not fit in `room`.
+/// Writes the segments into `room` in the form of a [`Key`]'s bytes. `None` if they do not fit.
 fn join<'a, 'b>(
     segments: impl Iterator<Item = Segment<'a>>,
     room: &'b mut [u8],

@@ -1,4 +1,4 @@
-//! Marker codes, and the walk over a header's marker segments.
+//! Marker codes, and the walk over a header's marker segments (T.800 A.1, A.2).
 
 use std::ops::Range;
 
@@ -42,7 +42,7 @@ pub struct Segment<'a> {
 
 /// Marker segments that follow each other in a file.
 pub struct Segments<'a> {
-    /// Where the first is.
+    /// The file offset of the first segment.
     start: usize,
     bytes: Bytes<'a>,
 }
@@ -52,7 +52,8 @@ pub fn sets_parameters(marker: u16) -> bool {
     matches!(marker, COD | COC | QCD | QCC | RGN | POC | NLT)
 }
 
-/// Whether another image starts soon after the EOC marker at `eoc`, bare or in boxes.
+/// Whether another image starts soon after the EOC marker at `eoc`, as a bare codestream or as a file
+/// with boxes.
 pub fn is_followed_by_codestream(file: Input, eoc: usize) -> Result<bool> {
     /// Leaves room for a few stray bytes and for the start of a signature box.
     const REACH: usize = 64;
@@ -69,7 +70,7 @@ pub fn marker_at(bytes: &[u8], offset: usize) -> Option<u16> {
     bytes.get(offset..)?.first_chunk().map(|&bytes| u16::from_be_bytes(bytes))
 }
 
-/// `None` if the file ends first.
+/// The marker at `offset`, or `None` if the file ends before it.
 #[inline]
 pub fn read_marker(file: Input, offset: usize) -> Result<Option<u16>> {
     Ok(marker_at(&file.take(offset, 2)?, 0))
@@ -116,13 +117,15 @@ impl<'a> Segments<'a> {
         })
     }
 
-    /// The segment that [`one`](Self::one) read. It can be absent only if the file has changed.
+    /// The segment that [`one`](Self::one) read. This fails only if the file changed while it was
+    /// being read.
     pub fn first(&self) -> Result<Segment<'_>> {
         self.iter().next().ok_or_else(|| Error::corrupt(self.start, "a marker has no length"))
     }
 }
 
-/// Checks the segment at `start`, of which `head` has the first four bytes that there are.
+/// Checks the segment at `start`, and returns where it ends. `head` has its first four bytes, or
+/// fewer at the end of the file.
 fn segment_end(file: Input, start: usize, head: &[u8]) -> Result<usize> {
     let cut = || Error::truncated(file.len(), "a header");
     let marker = marker_at(head, 0).ok_or_else(cut)?;
@@ -140,7 +143,7 @@ fn segment_end(file: Input, start: usize, head: &[u8]) -> Result<usize> {
 }
 
 impl Segment<'_> {
-    /// Where the parameters of a segment that has not been read from are in the file.
+    /// The file range of the segment's parameters. Valid only before any of them has been read.
     pub fn range(&self) -> Range<usize> {
         self.offset + 4..self.offset + 4 + self.rest.len()
     }
@@ -157,7 +160,7 @@ impl Segment<'_> {
         self.take().map(u32::from_be_bytes)
     }
 
-    /// An error unless `holds`. `fault` completes "the … marker …".
+    /// Fails unless `holds` is true. `fault` is the end of the message "the … marker …".
     pub fn require(&self, holds: bool, fault: &str) -> Result<()> {
         if holds { Ok(()) } else { Err(self.fault(fault)) }
     }
@@ -188,7 +191,8 @@ impl Segment<'_> {
     }
 }
 
-/// Joins the contents of the PPM or PPT segments among `segments`, in the order of their indices.
+/// Joins the contents of the PPM or PPT segments among `segments`, in the order of their indices
+/// (T.800 A.7.4, A.7.5).
 pub fn join_packed_headers(segments: &Segments, marker: u16, joined: &mut Vec<u8>) -> Result<()> {
     let mut pieces = Vec::new();
     for mut segment in segments.iter().filter(|segment| segment.marker == marker) {

@@ -6,12 +6,12 @@ use super::marker::{NLT, Segment};
 use super::size::ComponentSize;
 use crate::error::{Error, Result};
 
-/// In place of a component's index: all that have no marker of their own.
+/// The component index that stands for all components without an NLT marker of their own.
 const ALL_COMPONENTS: u16 = 0xFFFF;
 const NONE: u8 = 0;
 const BINARY_COMPLEMENT: u8 = 3;
 
-/// Marks the components that a header's NLT markers call floats, or say are none.
+/// Sets or clears `float` in each component that a header's NLT markers apply to.
 pub fn read(header: &[Segment], components: &mut [ComponentSize]) -> Result<()> {
     let markers = || header.iter().copied().filter(|segment| segment.marker == NLT);
     let is_default = |nlt: &Segment| nlt.rest.starts_with(&ALL_COMPONENTS.to_be_bytes());
@@ -26,7 +26,7 @@ pub fn read(header: &[Segment], components: &mut [ComponentSize]) -> Result<()> 
             _ => components.get_mut(usize::from(index)).map(std::slice::from_mut),
         };
         for component in named.unwrap_or_default() {
-            // The transform changes only negative samples.
+            // Type 3 changes only negative samples, so it has no effect on an unsigned component.
             component.float = kind == BINARY_COMPLEMENT && component.signed;
             if component.float && index != ALL_COMPONENTS && depth != component.depth_byte() {
                 return Err(unsupported("that changes the samples' depth", nlt));
@@ -50,7 +50,7 @@ pub fn check_tile(header: &[Segment], components: &[ComponentSize]) -> Result<()
     if own == components { Ok(()) } else { Err(unsupported("that differs from tile to tile", nlt)) }
 }
 
-/// The parameters of the markers that a main header needs.
+/// The parameters of the NLT markers that a main header needs for these components.
 pub fn markers(components: &[ComponentSize]) -> Vec<[u8; 4]> {
     let marker = |index: u16, component: &ComponentSize| {
         let [high, low] = index.to_be_bytes();

@@ -1,4 +1,4 @@
-//! Packet headers: which passes each code-block gains, and where their bytes are.
+//! Packet headers: which passes each code-block gains, and where their bytes are (T.800 B.10).
 
 use std::num::NonZero;
 use std::ops::Range;
@@ -20,13 +20,14 @@ const FIRST_CAPACITY: usize = 64;
 #[derive(Debug, Default)]
 pub struct PacketReader {
     pub blocks: Vec<Block>,
-    /// Of the Part 1 blocks.
+    /// The pieces of the Part 1 blocks' codeword segments.
     pub pieces: Vec<Piece>,
     nodes: Vec<NodePair>,
-    /// Where each precinct's tag trees start in `nodes`, counted from 1, once it has had data.
-    /// Empty if the tile has one layer, since no packet then needs the trees of an earlier one.
+    /// For each precinct that has had data, the index in `nodes` at which its tag trees start,
+    /// plus 1. Empty if the tile has one layer, since no packet then needs the trees of an earlier
+    /// one.
     trees: Vec<Option<NonZero<u32>>>,
-    /// Of the packet whose header was read last.
+    /// How the body of the packet whose header was read last is divided among its blocks.
     shares: Vec<Share>,
     may_have_pieces: bool,
 }
@@ -42,7 +43,8 @@ impl PacketReader {
             shares: Vec::with_capacity(FIRST_CAPACITY),
             may_have_pieces: !geometry.components.iter().all(is_ht),
         };
-        // The trees and the shares grow in the inner loops, which cannot afford to ask for room.
+        // The trees and the shares grow in the inner loops, where a fallible allocation would cost
+        // too much. So check once that there is memory for the most that they can take.
         let bytes_per_block = 2 * (size_of::<NodePair>() + size_of::<Share>());
         memory::expect(geometry.block_count as u64 * bytes_per_block as u64)?;
         Ok(reader)
@@ -96,7 +98,8 @@ impl PacketReader {
         Ok(self.shares.iter().map(Share::length).sum())
     }
 
-    /// Gives the blocks their shares of the last header's body, as far as they lie wholly in `there`.
+    /// Gives the blocks their shares of the body of the packet whose header was read last. The body
+    /// starts at the start of `there`. Shares that do not lie wholly in `there` are dropped.
     pub fn accept_body(&mut self, there: Range<usize>) -> Result<(), Error> {
         if self.may_have_pieces {
             memory::reserve(&mut self.pieces, self.shares.len())?;
@@ -144,15 +147,16 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// Does what [`read`](Self::read) does, for HT blocks in the first layer. Most files have no
-    /// other, so this loop is most of the time that a large image needs before the GPU can start.
+    /// A faster [`read`](Self::read) for HT blocks in the first layer. Most files have only that
+    /// layer, so this loop takes most of the time that a large image needs before the GPU can start.
     #[inline(never)]
     fn read_first_of_ht(self, shared_bits: &mut HeaderBits) -> Result<(), Fault> {
         let Self { style, trees, nodes, first_block, blocks, shares } = self;
         let (mut run_start, end) = (first_block, first_block + blocks.len() as u32);
         let mut bits = *shared_bits;
         let mut run_length = 0;
-        // Two neighbours have one parent. Once that is known, the trees need no walking.
+        // Two neighbouring blocks share a parent node. Once the parent's value is known, the trees
+        // need not be walked.
         let mut parent_planes = None;
         let mut outcome = Ok(());
         for (column, block) in (0..).zip(blocks) {
@@ -186,9 +190,12 @@ impl Row<'_> {
         outcome
     }
 
-    /// Passes over each group of blocks that one node leaves out of the layer, so that a packet
-    /// costs time for its bits and not for its blocks. Returns the lowest level of the trees that
-    /// the row reached: the other rows under those nodes have nothing to read.
+    /// Reads the row's part of a packet header (T.800 B.10.4 to B.10.7). When one tag tree node
+    /// excludes a group of blocks from the layer, the whole group is skipped, so that a packet's cost
+    /// grows with its bits and not with its blocks.
+    ///
+    /// Returns the lowest tree level that the row reached. The other rows under the nodes of that
+    /// level have nothing to read.
     fn read(self, layer: u16, bits: &mut HeaderBits) -> Result<usize, Fault> {
         let Self { style, trees, nodes, first_block, blocks, shares } = self;
         let (mut column, mut lowest) = (0, usize::MAX);
@@ -211,7 +218,7 @@ impl Row<'_> {
     }
 }
 
-/// The first row or column past the node of this level that has `place` under it.
+/// The first row or column after those that share a tag tree node of this level with `place`.
 #[inline]
 fn after_node(place: u32, level: usize) -> u32 {
     ((place >> level) + 1) << level

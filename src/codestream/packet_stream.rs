@@ -1,4 +1,5 @@
-//! The bytes of a tile's packets, across its tile-parts.
+//! Reads a tile's packets across its tile-parts, with any SOP and EPH markers and packed headers
+//! (T.800 B.9, A.7.4, A.7.5 and A.8).
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -30,10 +31,10 @@ pub struct PacketStream<'a> {
     pub tile: usize,
     pub geometry: &'a TileGeometry,
     pub bodies: &'a [Range<usize>],
-    /// The headers, if PPM or PPT holds them.
+    /// The packet headers, if PPM or PPT markers hold them. Otherwise empty.
     pub packed: &'a [u8],
     pub header_end_markers: bool,
-    /// Later layers are read past, and their data left alone.
+    /// The number of layers to keep. The headers of later layers are read, but their data is skipped.
     pub layers: u16,
     pub cursor: Cursor,
 }
@@ -62,7 +63,8 @@ impl PacketStream<'_> {
         }
         let (Range { start, end }, tile) = (self.cursor.body.clone(), self.tile);
         let is_packed = !self.packed.is_empty();
-        // The header is at the start of `place` in `headers`, and `bytes` are the first of those.
+        // The packet header starts the range `place` of `headers`. `bytes` is the part of that range
+        // that is in memory already.
         let (headers, place, bytes) = match is_packed {
             true => {
                 let place = self.cursor.packed_offset..self.packed.len();
@@ -117,7 +119,8 @@ impl PacketStream<'_> {
         Ok(at_end && *next_body == self.bodies.len() && *packed_offset == self.packed.len())
     }
 
-    /// Looks at what follows the last packet. Comments and padding are not worth a word.
+    /// Checks what follows the last packet, and returns its quirks. Comments and padding are not
+    /// reported.
     pub fn finish(&mut self) -> Result<Quirks> {
         let mut quirks = Quirks::default();
         loop {
@@ -143,7 +146,7 @@ impl PacketStream<'_> {
     }
 }
 
-/// The bytes of a packet header that outgrows what one read gave.
+/// Reads on through a packet header that is longer than the first read of it returned.
 struct LaterBytes<'a> {
     file: Input<'a>,
     /// The bytes that were read last, and where they start.
@@ -157,7 +160,7 @@ impl<'a> LaterBytes<'a> {
         Self { file, bytes: Bytes::Borrowed(&[]), start: 0, failed_read: None }
     }
 
-    /// 0 past the end of the file, and from a failed read on.
+    /// Returns 0 past the end of the file, and for bytes that could not be read.
     fn byte(&mut self, offset: usize) -> u8 {
         if let Some(&byte) = self.bytes.get(offset.wrapping_sub(self.start)) {
             return byte;

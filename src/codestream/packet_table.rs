@@ -1,4 +1,4 @@
-//! Where each packet of a tile is, from the PLT markers.
+//! Where each packet of a tile is, from the PLT markers (T.800 A.7.3).
 
 use std::ops::Range;
 
@@ -11,16 +11,16 @@ use crate::memory;
 
 #[derive(Debug)]
 pub struct PacketTable {
-    /// By number.
+    /// Indexed by the precinct's number.
     precincts: Vec<Option<Precinct>>,
-    /// By precinct, then by layer.
+    /// Each packet's file range, ordered by precinct and then by layer.
     places: Vec<Range<usize>>,
     layers: usize,
 }
 
 impl PacketTable {
     /// `markers` are the parameters of the PLT markers, in the order of the tile-parts' `bodies`.
-    /// `None` unless they list every packet, and fill each body exactly.
+    /// Returns `None` unless the markers list every packet, and their lengths fill each body exactly.
     pub fn new(
         markers: &[Bytes],
         bodies: &[Range<usize>],
@@ -66,7 +66,8 @@ impl PacketTable {
     }
 }
 
-/// Seven bits to a byte; the top bit says that another follows.
+/// Reads one packet length. Each byte holds seven bits, and its top bit says that another byte
+/// follows.
 fn read_length<'a>(bytes: &mut impl Iterator<Item = &'a u8>) -> Option<usize> {
     let mut length: usize = 0;
     loop {

@@ -1,4 +1,4 @@
-//! Writes the packet headers of a codestream with one layer.
+//! Writes the packet headers of a codestream with one layer (T.800 B.10, T.814 B.2 and B.3).
 
 use std::ops::Range;
 
@@ -8,14 +8,14 @@ use super::geometry::{Band, TileGeometry};
 use super::progression::Precinct;
 use super::rect::Rect;
 
-/// A tag tree's value where no block has data.
+/// The value of a tag tree node under which no block has data.
 const EMPTY: u8 = 0x7F;
 /// Marks a node whose number of zero bit-planes has been written.
 const SENT: u8 = 0x80;
 const MAX_DEPTH: usize = 17;
 
-/// The lengths of a block's segments. Cleanup alone ends at bit-plane 0. If there is refinement,
-/// it ends at plane 1, and SigProp and MagRef code plane 0.
+/// The lengths of a block's segments. Without refinement, the cleanup pass ends at bit-plane 0. With
+/// refinement, it ends at bit-plane 1, and SigProp and MagRef code bit-plane 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct CodedBlock {
@@ -29,11 +29,11 @@ impl CodedBlock {
     }
 }
 
-/// A block whose passes end at any bit-plane.
+/// A transcoded block. Unlike those of a [`CodedBlock`], its passes may end at any bit-plane.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct RecodedBlock {
     pub lengths: CodedBlock,
-    /// Below 127.
+    /// The number of zero bit-planes, which has to be below 127.
     pub zero_planes: u8,
     /// Whether its refinement segment, if it has one, holds MagRef as well as SigProp.
     pub has_magref: bool,
@@ -82,17 +82,18 @@ impl PacketEntry for RecodedBlock {
     }
 }
 
-/// Most significant bit first, with 7 bits after a 0xFF byte. MEL is packed in the same way.
+/// Writes bits with the most significant first, and only 7 bits after a 0xFF byte (T.800 B.10.1). MEL
+/// is packed in the same way (T.814 7.1.3).
 #[derive(Default)]
 pub struct StuffedBits {
     pub bytes: Vec<u8>,
     pending: u64,
-    /// The bits in `pending`, with the stuffed one if there is one.
+    /// The number of bits in `pending`, including the stuffed bit if there is one.
     count: u32,
 }
 
 impl StuffedBits {
-    /// Up to 48 bits.
+    /// Appends `count` bits, at most 48.
     #[inline]
     pub fn put(&mut self, bits: u64, count: u32) {
         if self.count + count > 56 {
@@ -118,8 +119,8 @@ impl StuffedBits {
         (self.pending, self.count) = (pending, count);
     }
 
-    /// Writes out the whole bytes. Returns the unfinished one, padded with zeros, and the number of
-    /// its bits in use.
+    /// Writes out the whole bytes. Returns the unfinished byte, padded with zeros, and how many of
+    /// its bits are in use.
     pub fn take_partial(&mut self) -> (u8, u32) {
         self.write_whole_bytes();
         let count = std::mem::take(&mut self.count);
@@ -132,7 +133,7 @@ pub struct PacketWriter<'a, B> {
     geometry: &'a TileGeometry,
     blocks: &'a [B],
     pub headers: StuffedBits,
-    /// For each block, its place after its packet's header, and then among the tile's packets.
+    /// Each block's byte offset from the start of the tile's first packet.
     pub places: Vec<u32>,
     /// The smallest number of zero bit-planes under each tag tree node, leaves first.
     nodes: Vec<u8>,
@@ -145,7 +146,7 @@ impl<'a, B: PacketEntry> PacketWriter<'a, B> {
         Self { geometry, blocks, headers, places: vec![0; blocks.len()], nodes: Vec::new() }
     }
 
-    /// A packet's header, which depends on no other packet.
+    /// Writes one packet's header by itself. With one layer, it depends on no other packet.
     pub fn header_alone(
         geometry: &'a TileGeometry,
         blocks: &'a [B],
@@ -157,8 +158,8 @@ impl<'a, B: PacketEntry> PacketWriter<'a, B> {
         writer.headers.bytes
     }
 
-    /// Adds a packet that starts at `start`, and returns the lengths of its header and its body.
-    /// The header is written unless it is given.
+    /// Adds a packet that starts at `start`, and returns the lengths of its header and its body. If
+    /// `header` is given, it is used in place of writing a new one.
     pub fn add(
         &mut self,
         precinct: &Precinct,
@@ -201,13 +202,15 @@ impl<'a, B: PacketEntry> PacketWriter<'a, B> {
         };
         for (y, row) in cells.rows().enumerate() {
             for (x, block) in self.blocks[row_of(band, cells, row)].iter().enumerate() {
-                // Each node's one inclusion bit comes at its first block, if its parent has data.
+                // Each node has one inclusion bit. It is written at the node's first block, and only
+                // if the node's parent has data.
                 let top = ((x | y).trailing_zeros() as usize).min(depth - 1);
                 let parent = if top + 1 < depth { self.nodes[node(top + 1, x, y)] } else { 0 };
                 if parent == EMPTY {
                     continue;
                 }
-                // Most blocks have their parent's zero bit-planes, which makes all their bits ones.
+                // Most blocks have as many zero bit-planes as their parent node, so all their tag
+                // tree bits are ones.
                 if block.has_data() && parent == self.nodes[node(0, x, y)] | SENT {
                     (1..=top).for_each(|level| self.nodes[node(level, x, y)] = parent);
                     self.headers.put((4 << (2 * top)) - 1, 2 * top as u32 + 2);
@@ -245,7 +248,8 @@ impl<'a, B: PacketEntry> PacketWriter<'a, B> {
         }
     }
 
-    /// Returns the first node and the width of each level, and the number of levels.
+    /// Fills `nodes` with the tag tree of these blocks (T.800 B.10.2). Returns the first node and the
+    /// width of each level, and the number of levels.
     fn build_tree(&mut self, band: &Band, cells: Rect) -> ([(usize, usize); MAX_DEPTH], usize) {
         let zero_planes =
             |block: &B| if block.has_data() { block.zero_planes(band) } else { EMPTY };
@@ -274,7 +278,7 @@ impl<'a, B: PacketEntry> PacketWriter<'a, B> {
     }
 }
 
-/// The subbands that have blocks in the precinct, each with those.
+/// The subbands that have blocks in the precinct, each with the cells of those blocks.
 pub fn bands_of<'a>(
     geometry: &'a TileGeometry,
     &Precinct { resolution, cell, .. }: &Precinct,
@@ -299,10 +303,12 @@ fn row_of(band: &Band, cells: Rect, y: u32) -> Range<usize> {
     first..first + cells.width() as usize
 }
 
+/// Writes a block's number of passes, its increase of Lblock, and its segments' lengths
+/// (T.800 B.10.6, B.10.7).
 #[inline]
 fn write_lengths(block: impl PacketEntry, bits: &mut StuffedBits) {
     let CodedBlock { cleanup, refinement } = block.lengths();
-    // The length of two refinement passes has one bit more.
+    // A length that covers both refinement passes has one more bit.
     let extra = u32::from(block.has_magref());
     let width = 16 - (cleanup | refinement >> extra | 7).leading_zeros();
     let (passes, pass_bits) = match (refinement, block.has_magref()) {

@@ -1,4 +1,5 @@
-//! Coding parameters (COD, COC, QCD, QCC, RGN and POC) and how they override each other.
+//! The coding parameters in COD, COC, QCD, QCC, RGN and POC, and how they override each other
+//! (T.800 A.6).
 
 use serde::{Deserialize, Serialize};
 
@@ -32,26 +33,26 @@ pub enum BlockCoder {
     Ht,
     /// The arithmetic coder of Part 1.
     Classic,
-    /// Either, block by block.
+    /// Each block uses one of the two coders.
     Mixed,
 }
 
-/// What COD and COC say of a component.
+/// What COD and COC say of a component (T.800 A.6.1, A.6.2).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Style {
     pub levels: u8,
     pub block_log2: [u8; 2],
     pub block_modes: u8,
     pub wavelet: Wavelet,
-    /// For each resolution, from the lowest.
+    /// The precinct size of each resolution, from the lowest resolution up.
     pub precinct_log2: [[u8; 2]; MAX_LEVELS + 1],
 }
 
-/// What QCD and QCC say of a component.
+/// What QCD and QCC say of a component (T.800 A.6.4, A.6.5).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quantisation {
     pub guard_bits: u8,
-    /// Only the first step is given, and the others follow from it.
+    /// Whether only the first step is given, and the others are derived from it.
     pub derived: bool,
     pub count: u8,
     /// Five bits of exponent and eleven of mantissa for each subband.
@@ -79,7 +80,7 @@ pub struct TileStyle {
 pub struct Params {
     pub tile: TileStyle,
     pub components: Vec<ComponentParams>,
-    /// From POC. If empty, `tile.order` holds throughout.
+    /// The progressions that POC lists. If there are none, `tile.order` holds for all packets.
     pub progressions: Vec<Progression>,
 }
 
@@ -100,7 +101,8 @@ impl Params {
         Ok(params)
     }
 
-    /// The parameters of a tile with these segments in its headers, if they change any.
+    /// The parameters of a tile with these segments in its headers. `None` if the segments override
+    /// nothing.
     pub fn overridden(&self, segments: &[Segment]) -> Result<Option<Self>> {
         let last = |marker| segments.iter().rfind(|segment| segment.marker == marker).copied();
         if [COD, COC, QCD, QCC, RGN, POC].into_iter().all(|marker| last(marker).is_none()) {
@@ -124,7 +126,8 @@ impl Params {
         Ok(Some(params))
     }
 
-    /// Applies the markers that beat their header's COD and QCD wherever they stand in it.
+    /// Applies COC, QCC, RGN (T.800 A.6.3) and POC. They take precedence over the COD and QCD of the
+    /// same header, wherever they stand in it.
     fn apply_specific(&mut self, segments: &[Segment]) -> Result<()> {
         for mut segment in segments.iter().copied() {
             match segment.marker {
@@ -152,6 +155,7 @@ impl Params {
         Ok(())
     }
 
+    /// Reads a POC marker (T.800 A.6.6).
     fn read_poc(&mut self, mut poc: Segment) -> Result<()> {
         while !poc.rest.is_empty() {
             let (first_resolution, first_component) = (poc.u8()?, self.component_index(&mut poc)?);
@@ -231,6 +235,7 @@ impl Style {
         })
     }
 
+    /// The coder that the top two bits of the code-block style select (T.814 A.4).
     pub fn block_coder(&self) -> BlockCoder {
         match (self.block_modes & Self::HT != 0, self.block_modes & Self::MIXED != 0) {
             (false, _) => BlockCoder::Classic,
@@ -239,14 +244,14 @@ impl Style {
         }
     }
 
-    /// Whether contexts ignore the stripe below.
+    /// Whether contexts are vertically causal: they ignore the stripe below (T.800 D.7).
     pub fn causal(&self) -> bool {
         self.block_modes & Self::CAUSAL != 0
     }
 }
 
 impl Quantisation {
-    /// From each subband's exponent and mantissa, in codestream order.
+    /// Builds it from each subband's exponent and mantissa, given in codestream order.
     pub fn new(guard_bits: u8, bands: impl Iterator<Item = (u8, u16)>) -> Self {
         let (mut steps, mut count) = ([0; MAX_BANDS], 0);
         for (step, (exponent, mantissa)) in steps.iter_mut().zip(bands) {
@@ -277,7 +282,8 @@ impl Quantisation {
         Ok(Self { guard_bits: flags >> 5, derived: style == 1, count: count as u8, steps })
     }
 
-    /// The exponent and mantissa of a subband, counted in codestream order.
+    /// The exponent and mantissa of a subband's step (T.800 E.1). `band` counts subbands in
+    /// codestream order.
     pub fn step(&self, band: usize) -> Option<(u8, u16)> {
         let (index, finer) = if self.derived { (0, band.saturating_sub(1) / 3) } else { (band, 0) };
         let step = self.steps[..self.count.into()].get(index)?;

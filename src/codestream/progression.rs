@@ -1,4 +1,4 @@
-//! The order of a tile's packets.
+//! The order of a tile's packets (T.800 B.12).
 
 use std::ops::Range;
 
@@ -10,7 +10,8 @@ use super::params::Params;
 use crate::error::Result;
 use crate::memory;
 
-/// How packets are nested, from the outermost: by layer, resolution, component and position.
+/// The progression order: how the loops over layer, resolution, component and position are nested.
+/// Each variant lists them from the outermost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 #[non_exhaustive]
@@ -27,7 +28,7 @@ pub enum PacketOrder {
     Cprl,
 }
 
-/// A run of packets in one order. Those that an earlier run held are left out.
+/// A run of packets in one order (T.800 B.12.2). Packets that an earlier run included are left out.
 #[derive(Debug, Clone)]
 pub struct Progression {
     pub order: PacketOrder,
@@ -40,7 +41,7 @@ pub struct Progression {
 pub struct Precinct {
     /// Its number in the tile.
     pub number: u32,
-    /// Its resolution's place in [`TileGeometry::resolutions`].
+    /// The index of its resolution in [`TileGeometry::resolutions`].
     pub resolution: u32,
     pub cell: [u32; 2],
     /// Its resolution, counted from the lowest of its component.
@@ -69,7 +70,8 @@ impl PacketOrder {
         }
     }
 
-    /// Whether two neighbours in the sorted list take turns layer by layer.
+    /// Whether two precincts that are neighbours in the sorted list lie within the same loop over
+    /// layers, so that their packets alternate.
     fn share_layer_loop(self, first: &Precinct, second: &Precinct) -> bool {
         self == Self::Lrcp || self == Self::Rlcp && first.level == second.level
     }

@@ -1,4 +1,4 @@
-//! Traits of a codestream that leave its samples decodable, but that its user should hear of.
+//! Irregularities that leave a codestream's samples decodable, but that its user should be warned of.
 
 use std::ops::{BitOr, BitOrAssign};
 
@@ -15,7 +15,7 @@ pub enum Quirk {
     CinemaColours,
 }
 
-/// A set of quirks. Each is told once for an image, however many tiles or blocks have it.
+/// A set of quirks. Each is reported once for an image, however many tiles or blocks have it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Quirks(u8);
 

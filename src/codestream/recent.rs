@@ -1,15 +1,15 @@
-//! A small cache, for each thread, of what follows from a main header alone.
+//! A small cache, one for each thread, of values that depend on a main header alone.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::thread::LocalKey;
 
-/// Enough for a series of images of this many tiles each.
+/// With a slot for each tile, this serves a series of images that have up to this many tiles.
 const SLOTS: usize = 64;
 
-/// The last value that was made for each remainder of a hash. It is meant for a `thread_local!`,
-/// so it has no lock for threads to wait at or for a fork to leave held. Only small values may be
-/// put in, which bounds its memory.
+/// A direct-mapped cache: a hash selects a slot, which holds the last value that was stored there. It
+/// is meant for a `thread_local!`, so it has no lock for threads to wait at or for a fork to leave
+/// held. Callers store only small values, which bounds its memory.
 pub struct Recent<T>(RefCell<[Option<Arc<T>>; SLOTS]>);
 
 impl<T> Recent<T> {
@@ -29,7 +29,7 @@ impl<T> Recent<T> {
     }
 
     pub fn keep(cache: &'static LocalKey<Self>, hash: u64, value: &Arc<T>) {
-        // This fails only while the thread ends, when there is no later image to keep it for.
+        // This fails only while the thread is exiting, when no later image could use the value.
         let _ = cache.try_with(|Self(slots)| {
             slots.borrow_mut()[hash as usize % SLOTS].replace(value.clone())
         });

@@ -1,4 +1,4 @@
-//! Rectangles on the standard's grids.
+//! Rectangles on the standard's grids (T.800 B.2 to B.7).
 
 use std::ops::Range;
 
@@ -44,7 +44,7 @@ impl Rect {
         self.rows().flat_map(move |y| self.columns().map(move |x| [x, y]))
     }
 
-    /// The place of a point in [`points`](Self::points).
+    /// The index of a point in [`points`](Self::points).
     pub fn index_of(self, [x, y]: [u32; 2]) -> usize {
         (y - self.y0) as usize * self.width() as usize + (x - self.x0) as usize
     }
@@ -74,12 +74,14 @@ impl Rect {
         self.map_all(|at, _| ceil_shift(at, levels))
     }
 
-    /// The even (0) or odd (1) points along each axis, numbered as their subband numbers them.
+    /// The even (parity 0) or odd (parity 1) points along each axis, in the coordinates of the
+    /// subband that they form.
     pub fn deinterleaved(self, parity: [u32; 2]) -> Self {
         self.map_all(|at, axis| at / 2 + (at & 1 & !parity[axis]))
     }
 
-    /// The cells that it touches in a partition into cells of `2^log2` points.
+    /// The cells that this rectangle touches, in a partition into cells of `2^log2` points along each
+    /// axis.
     pub fn cells(self, log2: [u8; 2]) -> Self {
         if self.is_empty() {
             return Self::default();

@@ -7,15 +7,15 @@ use crate::error::Result;
 use crate::image::Component;
 use crate::limits::{MAX_COMPONENTS, MAX_TILES};
 
-/// The colour transform and the wavelet add four bits to these, and the block coders' 32-bit
-/// arithmetic holds 29.
+/// The greatest bit depth for which coefficients of 32 bits suffice. The colour transform and the
+/// wavelet add four bits, and the block coders' 32-bit arithmetic holds magnitudes of 29.
 const MOST_BITS_IN_WORDS: u8 = 24;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ComponentSize {
     pub bit_depth: u8,
     pub signed: bool,
-    /// From the NLT markers.
+    /// Whether the NLT markers declare the samples to be floats.
     pub float: bool,
     pub subsampling: [u8; 2],
 }
@@ -33,12 +33,13 @@ impl ComponentSize {
         Self { bit_depth, signed, float, subsampling }
     }
 
-    /// Whether the 5/3 wavelet needs coefficients of 64 bits, which are called long.
+    /// Whether the 5/3 wavelet needs coefficients of 64 bits. The code calls such coefficients
+    /// *long*.
     pub fn needs_long_coefficients(&self) -> bool {
         self.bit_depth > MOST_BITS_IN_WORDS
     }
 
-    /// The depth and sign, as markers and boxes give them.
+    /// The depth and sign in one byte, as Ssiz and the boxes encode them.
     pub fn depth_byte(&self) -> u8 {
         (self.bit_depth - 1) | u8::from(self.signed) << 7
     }
@@ -90,7 +91,8 @@ impl Size {
         Ok(size)
     }
 
-    /// If one component needs them, all that have the 5/3 wavelet get them.
+    /// Whether any component needs long coefficients. If one does, all components with the 5/3
+    /// wavelet get them.
     pub fn needs_long_coefficients(&self) -> bool {
         self.components.iter().any(ComponentSize::needs_long_coefficients)
     }

@@ -1,4 +1,5 @@
-//! Joins the tiles of several codestreams into one, on its way to a file.
+//! Joins the tiles of several codestreams into one codestream, and writes that to a file as they
+//! arrive.
 
 use std::io::{Seek, SeekFrom, Write};
 
@@ -10,22 +11,23 @@ use super::tile_parts::TileParts;
 use crate::error::{Error, ErrorKind, Result};
 
 const BOX_HEADER_BYTES: u64 = 8;
-/// In a tile-part, where the tile's number is.
+/// The bytes of a tile-part that hold its tile's number: Isot in the SOT marker (T.800 A.4.2).
 const TILE_NUMBER: std::ops::Range<usize> = 4..6;
 
-/// The codestreams are our own, with one tile-part for each tile, and the same parameters.
+/// The codestreams to join have to come from our own encoder, with one tile-part for each tile, and
+/// all with the same parameters.
 pub struct Splicer<W> {
     out: W,
     size: Size,
-    /// `None` for a bare codestream. Otherwise all the boxes before the codestream's own.
+    /// The boxes that go before the codestream box, or `None` for a bare codestream.
     boxes: Option<Vec<u8>>,
-    /// Where `out` stood at first.
+    /// The position in `out` at which the file starts.
     start: u64,
     capabilities: u16,
-    /// The first codestream's main header, but for SIZ, CAP and TLM.
+    /// The segments of the first codestream's main header, except SIZ, CAP and TLM.
     parameters: Vec<u8>,
     has_tlm: bool,
-    /// Of the tiles so far, which come in order.
+    /// The number and length of each tile written so far. Tiles arrive in order.
     lengths: Vec<(u16, u32)>,
 }
 
@@ -66,7 +68,7 @@ impl<W: Write + Seek> Splicer<W> {
             }
         }
         if is_first {
-            // It is written again at the end, with the lengths.
+            // The tiles' lengths are not known yet. `finish` writes the header again with them.
             self.write_head(&vec![(0, 0); self.size.tile_grid().area() as usize])?;
         }
         let header = Header::read_main(codestream.into(), 0..codestream.len())?;
@@ -82,7 +84,7 @@ impl<W: Write + Seek> Splicer<W> {
         Ok(())
     }
 
-    /// All tiles must have been added.
+    /// Ends the codestream, and rewrites its header. All tiles must have been added.
     pub fn finish(mut self) -> Result<()> {
         self.out.write_all(&EOC.to_be_bytes()).map_err(write_error)?;
         let end = self.out.stream_position().map_err(write_error)?;

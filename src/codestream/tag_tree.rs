@@ -12,11 +12,11 @@ const MAX_DEPTH: usize = 16;
 pub enum Tree {
     /// The first layer that includes a block.
     Inclusion,
-    /// The bit-planes that a block skips.
+    /// The number of a block's zero bit-planes.
     ZeroPlanes,
 }
 
-/// What has been said of a node's value.
+/// What the bits read so far say of a node's value.
 #[derive(Debug, Clone, Copy, Default)]
 #[repr(align(4))]
 pub struct Node {
@@ -24,11 +24,11 @@ pub struct Node {
     known: bool,
 }
 
-/// The node at one place of each [`Tree`].
+/// The nodes at the same position in the two [`Tree`]s.
 pub type NodePair = [Node; 2];
 
-/// The shape of the trees, whose nodes lie in a slice with the leaves first. They are read a row
-/// of leaves at a time.
+/// The shape of the two trees. Their nodes lie in a separate slice, with the leaves first. The trees
+/// are read a row of leaves at a time.
 pub struct TagTrees {
     /// The first node and the width of each level.
     levels: [(u32, u32); MAX_DEPTH],
@@ -71,12 +71,14 @@ impl TagTrees {
     /// The zero bit-planes of a leaf's parent, if they are known.
     #[inline(always)]
     pub fn parent_planes(&self, nodes: &[NodePair], column: u32) -> Option<u16> {
-        // A lone leaf has no parent. Node 0 is then the leaf itself, of which nothing is known yet.
+        // In a tree of one leaf there is no parent. This then finds node 0, the leaf itself, whose
+        // value is still unknown.
         let parent = nodes[self.node(1, column)][Tree::ZeroPlanes as usize];
         parent.known.then_some(parent.at_least)
     }
 
-    /// [`read_first`](Self::read_first), for a leaf whose parent's zero bit-planes are known.
+    /// A faster [`read_first`](Self::read_first), for a leaf whose parent's zero bit-planes are
+    /// known.
     #[inline(always)]
     pub fn read_first_below(
         &self,
@@ -105,11 +107,12 @@ impl TagTrees {
         Some(bits.out_of_line(|bits| self.read_zero_planes(nodes, column, bits)))
     }
 
-    /// Reads both trees for a leaf in a precinct's first packet. `None` if the block is not
-    /// included, and otherwise its zero bit-planes, or [`TOO_MANY_PLANES`].
+    /// Reads both trees for a leaf in a precinct's first packet. Returns `None` if the block is not
+    /// included. Otherwise returns its zero bit-planes, or [`TOO_MANY_PLANES`] if they are impossibly
+    /// many.
     ///
-    /// This does what [`read`](Self::read) would, without searching: in a first packet, the nodes
-    /// that have not been met yet are those that have this leaf in their top left corner.
+    /// This does what [`read`](Self::read) would, without searching for unread nodes. In a first
+    /// packet, those are exactly the nodes that have this leaf in their top left corner.
     #[inline(always)]
     pub fn read_first(
         &self,
@@ -127,7 +130,8 @@ impl TagTrees {
             return None;
         }
         bits.refill();
-        // Most often, every new node of both trees has its parent's value, and is a single one.
+        // Most often, every new node of both trees has its parent's value, and so is coded as a
+        // single 1 bit.
         if parent_planes.known && bits.peek().leading_ones() >= 2 * new_levels as u32 {
             bits.skip(2 * new_levels as u32);
             for level in 1..new_levels {
@@ -164,7 +168,8 @@ impl TagTrees {
         Some(bits.out_of_line(|bits| self.read_zero_planes(nodes, column, bits)))
     }
 
-    /// A block's zero bit-planes, or [`TOO_MANY_PLANES`].
+    /// Reads a block's zero bit-planes (T.800 B.10.5). Returns [`TOO_MANY_PLANES`] if they are
+    /// impossibly many.
     #[inline(never)]
     pub fn read_zero_planes(
         &self,
@@ -175,8 +180,9 @@ impl TagTrees {
         self.read(nodes, Tree::ZeroPlanes, column, TOO_MANY_PLANES, bits).unwrap_or(TOO_MANY_PLANES)
     }
 
-    /// The value of a leaf of the current row, if it is below `threshold`. Otherwise the error is
-    /// the level of the node that says so, which says the same of all the leaves under it.
+    /// Reads the value of a leaf of the current row, if it is below `threshold`. Otherwise the error
+    /// is the level of the first node that was found to reach the threshold. All leaves under that
+    /// node reach it too.
     #[inline(always)]
     pub fn read(
         &self,

@@ -1,4 +1,5 @@
-//! The index of one tile: its geometry, and where each code-block's bytes are.
+//! The index of one tile: its geometry, and where each code-block's bytes are. It is built from the
+//! tile-part headers and the packets (T.800 A.3, B.9 and B.11).
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,66 +22,70 @@ use crate::io::{Input, OrDamage};
 use crate::limits::WorkLimits;
 use crate::memory;
 
-/// What has been read of a tile, or the part of that which one request needs.
+/// The blocks that have been read of a tile. An *excerpt* has only those that one request needs.
 #[derive(Debug)]
 pub struct TileIndex {
     pub geometry: Arc<TileDivisions>,
-    /// Subband by subband and row by row. In an excerpt, only the wanted ones.
+    /// The blocks, subband by subband and row by row. An excerpt has only the wanted ones.
     pub blocks: Vec<Block>,
-    /// Of the Part 1 blocks.
+    /// The pieces of the Part 1 blocks' codeword segments.
     pub pieces: Vec<Piece>,
-    /// The packets' places in the file, one range for each tile-part.
+    /// The file ranges that hold the packets, one for each tile-part.
     pub bodies: Vec<Range<usize>>,
 }
 
-/// What reading the packets for one request came to.
+/// The outcome of reading the packets for one request.
 pub struct Reading {
     pub lack: Option<Lack>,
     pub quirks: Quirks,
 }
 
-/// The packets that a request needs and cannot have.
+/// Describes packets that a request needs, but that are missing or damaged.
 pub struct Lack {
     pub cause: Error,
-    /// The precincts that they belong to.
+    /// The number of precincts that lack packets.
     pub precincts: usize,
 }
 
-/// Reads a tile's packet headers as they are asked for, each once.
+/// Reads a tile's packet headers as requests need them. What has been read is kept for later
+/// requests.
 #[derive(Debug)]
 pub struct TileReader {
     tile: usize,
     pub geometry: Arc<TileDivisions>,
-    /// If the tile's headers change any.
+    /// The tile's own parameters, if its headers override any of the main header's.
     params: Option<Params>,
     bodies: Vec<Range<usize>>,
     packed_headers: Vec<u8>,
-    /// The parameters of the PLT markers, until they have been tried.
+    /// The file ranges of the PLT markers' parameters. Emptied once building `table` has been
+    /// considered.
     packet_lengths: Vec<Range<usize>>,
     table: Option<PacketTable>,
-    /// The data of later layers is not noted.
+    /// The number of layers to read. The data of later layers is not recorded.
     layers: u16,
     packets: PacketReader,
-    /// For each precinct, whether those layers of it have been read. Empty if all were wanted.
+    /// For each precinct, whether its first `layers` layers have been read. Empty as long as only
+    /// whole tiles have been asked for.
     done: Vec<bool>,
     cursor: Cursor,
-    /// The packets before the cursor. `None` once there is no going on.
+    /// The number of packets before the cursor. `None` once reading has reached the end or a fault.
     passed: Option<usize>,
-    /// The precincts whose first packet is among those.
+    /// The number of precincts whose first packet has been read.
     begun: usize,
-    /// The first fault that was met. What was read before it is still there.
+    /// The first fault that was met. What was read before the fault remains usable.
     failure: Option<Error>,
-    /// Whether the failure is only that the data ends, between two packets.
+    /// Whether `failure` means only that the data ends between two packets.
     ran_out: bool,
     quirks: Quirks,
-    /// Of the codestream.
+    /// How the codestream's tile-parts end.
     end: End,
     is_absent: bool,
     lacks_inner_part: bool,
 }
 
 impl TileReader {
-    /// Reads the headers of a tile's `parts`. Only faults other than damage are errors.
+    /// Reads the headers of a tile's `parts`. Damage in them is not an error here: it is recorded,
+    /// and reported to a request that lacks packets because of it.
     pub fn new(
         file: Input,
         header: &Header,
@@ -160,13 +165,14 @@ impl TileReader {
         })
     }
 
-    /// Counts a tile that was kept as reading it anew would.
+    /// Counts a cached tile against `limits`, just as reading it anew would.
     pub fn add_to(&self, header: &Header, limits: &WorkLimits) -> Result<()> {
         self.geometry.add_to(limits, self.params(header))
     }
 
-    /// An error if the tile has too few bytes for the precincts that [`read`](Self::read) would
-    /// need. Listing them would show that only at a cost that a tiny header could make huge.
+    /// Fails if the tile has fewer bytes than the precincts that [`read`](Self::read) would need,
+    /// each of which takes at least one. Reading would find that too, but only after listing the
+    /// precincts, and a tiny header can declare a huge number of them.
     pub fn check_length(&self, header: &Header, blocks: Option<&[Rect]>) -> Result<()> {
         let bytes = self.bodies.iter().map(Range::len).sum::<usize>() + self.packed_headers.len();
         let has_all = self.params(header).progressions.is_empty();
@@ -179,8 +185,9 @@ impl TileReader {
         Ok(())
     }
 
-    /// Reads at least the packets of these cells of each subband's block partition, or all packets.
-    /// Damage goes to the result. An error is a failed read, and leaves the reader of no use.
+    /// Reads at least the packets that hold `blocks`, which are cells of each subband's block
+    /// partition. With `None`, reads all packets. Damage is reported in the result. An error means
+    /// that input or memory failed, and the reader must not be used again.
     pub fn read(
         &mut self,
         file: Input,
@@ -219,7 +226,8 @@ impl TileReader {
                 if read_listed(listed, wanted, &mut stream, packets, done)? {
                     return Ok(self.reading(header, 0));
                 }
-                // The lengths are wrong or a packet is, which reading them in turn will tell.
+                // Either the PLT lengths or a packet is wrong. Start again and read the packets in
+                // sequence, which shows which.
                 (*table, *packets) = (None, PacketReader::new(geometry, params.tile.layers)?);
                 (stream.bodies, stream.cursor) = (bodies, self.cursor.clone());
                 done.fill(false);
@@ -242,7 +250,8 @@ impl TileReader {
                 if seen <= before || stopped_at.is_some() {
                     return Ok(());
                 }
-                // Listing the packets takes time too, so a reader that resumes goes twice as far.
+                // Each call lists the packets from the start, which takes time too. So a reader that
+                // resumes goes at least twice as far as it had come before.
                 if missing == 0 && wanted.is_some() && seen > 2 * before {
                     stopped_at = Some(seen - 1);
                     return Ok(());
@@ -267,7 +276,7 @@ impl TileReader {
         Ok(self.reading(header, missing))
     }
 
-    /// Judges a request for which `missing` precincts could not be read in full.
+    /// The outcome of a request for which `missing` precincts could not be read in full.
     fn reading(&self, header: &Header, missing: usize) -> Reading {
         let is_closed = matches!(self.end, End::Closed) && !self.lacks_inner_part;
         // Progression changes need not cover every packet.
@@ -275,7 +284,8 @@ impl TileReader {
         // A writer may stop early, but each precinct has to have its first layer.
         let lacks_only_layers =
             is_closed && self.ran_out && self.begun == self.geometry.precinct_count;
-        // Beside a cut or a lost tile-part, bytes to spare mean that packet headers were misread.
+        // If the codestream is also cut short or lacks a tile-part, bytes left over after the last
+        // packet mean that packet headers were misread.
         let is_harmed = self.lacks_inner_part || matches!(self.end, End::Broken(_));
         let is_misread = is_harmed && self.quirks.has(Quirk::BytesAfterPackets);
         let lacks = missing > 0 && !is_covered && !lacks_only_layers || is_misread;
@@ -314,7 +324,8 @@ impl TileReader {
         TileIndex { geometry, blocks, pieces, bodies }
     }
 
-    /// A copy that has only these cells of each subband's block partition.
+    /// Copies the wanted blocks into an index of their own. `wanted` has cells of each subband's
+    /// block partition.
     pub fn excerpt(&self, wanted: &[Rect]) -> Result<TileIndex> {
         let count = wanted.iter().map(|cells| cells.area() as usize).sum();
         let mut blocks = memory::with_capacity(count)?;
@@ -338,7 +349,8 @@ impl TileReader {
     }
 }
 
-/// Goes straight to the wanted packets. False if one is not as long as the table says.
+/// Reads only the wanted packets, at the offsets that `table` gives. Returns false if a packet is
+/// damaged, or is not as long as the table says.
 fn read_listed(
     table: &PacketTable,
     wanted: &WantedPrecincts,

@@ -1,4 +1,5 @@
-//! Where a codestream's tile-parts are: from their SOT markers, or from the TLM markers.
+//! Where a codestream's tile-parts are: from their SOT markers, or from the TLM markers (T.800 A.4.2,
+//! A.7.1).
 
 use std::ops::Range;
 
@@ -13,11 +14,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::io::{Input, OrDamage};
 use crate::memory;
 
-/// The marker and its length.
+/// The first four bytes of an SOT segment: the marker and Lsot.
 const SOT_START: [u8; 4] = [0xFF, 0x90, 0, 10];
 const SOT_BYTES: usize = 12;
-/// More zero bytes than this, from within the data to the end of the file, are not data: they are
-/// space that a download reserved and never filled.
+/// If a file ends with more zero bytes than this, and they begin inside a tile-part, they are taken
+/// to be space that a download reserved and never filled.
 const MAX_FINAL_ZEROS: usize = 16;
 /// A longer run of 0x00 or 0xFF between tile-parts may be a tile-part that was wiped.
 const MAX_PADDING: usize = 64;
@@ -28,7 +29,7 @@ pub struct TilePart {
     pub tile: u16,
     /// Its number among those of its tile.
     pub index: u8,
-    /// The first marker after SOT.
+    /// The file offset of the first marker after the SOT segment.
     pub header: usize,
     pub end: usize,
     /// Its share of [`Header::packed_headers`].
@@ -37,9 +38,10 @@ pub struct TilePart {
 
 #[derive(Debug, Default)]
 pub struct TileParts {
-    /// By tile, and within a tile as in the file.
+    /// Sorted by tile, and within a tile in file order.
     parts: Vec<TilePart>,
-    /// The first fault that more tile-parts follow. The list still has all that could be found.
+    /// The first fault that has further tile-parts after it. `parts` still lists all that could be
+    /// found.
     pub damage: Option<Error>,
     end: End,
     pub quirks: Quirks,
@@ -47,19 +49,20 @@ pub struct TileParts {
     pub(super) comments: Vec<Range<usize>>,
 }
 
-/// How the tile-parts end. That matters only to a request that finds packets missing.
+/// How the sequence of tile-parts ends. This matters only to a request that finds packets missing.
 #[derive(Debug, Clone, Default)]
 pub(super) enum End {
-    /// With EOC, so what is absent was never written.
+    /// It ends with EOC, so any missing data was never written.
     Closed,
-    /// After a whole tile-part, without EOC.
+    /// It ends after a whole tile-part, without EOC.
     #[default]
     Open,
-    /// With a cut or another fault.
+    /// It is cut short, or ends with another fault.
     Broken(Error),
 }
 
-/// The tile-parts of one tile, with what the rest of the codestream says of any that it lacks.
+/// The tile-parts of one tile. The list of all tile-parts comes along, to explain why any are
+/// missing.
 #[derive(Clone, Copy)]
 pub struct PartsOfTile<'a> {
     pub parts: &'a [TilePart],
@@ -77,7 +80,7 @@ impl<'a> PartsOfTile<'a> {
         self.parts.is_empty()
     }
 
-    /// The bytes of each, from its SOT marker on.
+    /// The file range of each tile-part, from its SOT marker on.
     pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
         self.parts.iter().map(TilePart::range)
     }
@@ -101,11 +104,12 @@ impl<'a> PartsOfTile<'a> {
 }
 
 impl TileParts {
-    /// Goes from each SOT marker to the next. `file` ends with the codestream.
+    /// Finds the tile-parts by going from each SOT marker to the next. `file` has to end where the
+    /// codestream does.
     pub fn walk(file: Input, header: &Header) -> Result<Self> {
         let mut walk = Walk { file, header, data_end: data_end(file)?, packed_offset: 0 };
         let (mut found, mut offset) = (Self::default(), header.first_tile_part);
-        // Whether data is missing shows in the tiles' packets, so EOC itself may be absent.
+        // A missing EOC is no fault in itself. The tiles' packets show whether data is missing.
         while offset < walk.data_end
             && let Some(marker) = read_marker(file, offset)?
         {
@@ -135,7 +139,7 @@ impl TileParts {
                 }
             };
         }
-        // A last tile-part whose length is 0, or too large, has EOC within it.
+        // If the last tile-part's length is 0 or too large, the walk has passed over EOC.
         if offset >= walk.data_end && read_marker(file, walk.data_end - 2)? == Some(EOC) {
             match found.end {
                 End::Broken(_) => found.quirks |= Quirk::OverlongTilePart.when(true),
@@ -171,8 +175,8 @@ impl TileParts {
         Ok(next)
     }
 
-    /// Passes the marker segment or the padding at `start`, and returns where it ends. Anything
-    /// else is damage, and so is a segment that would bear on decoding.
+    /// Skips the marker segment or the padding at `start`, and returns where it ends. Anything else
+    /// there is damage, and so is a segment that would affect decoding.
     fn skip_stray(&mut self, file: Input, marker: u16, start: usize) -> Result<usize> {
         let no_sot = || Error::corrupt(start, "a tile-part does not start with SOT");
         if marker == COM {
@@ -193,7 +197,8 @@ impl TileParts {
         Ok(end)
     }
 
-    /// Reads the main header alone. `None` unless its TLM markers account for the whole codestream.
+    /// Lists the tile-parts from the TLM markers, without visiting them. Returns `None` unless the
+    /// markers account for the whole codestream.
     pub fn listed(file: Input, header: &Header) -> Result<Option<Self>> {
         if header.tile_lengths.is_empty() || !header.packed_headers.is_empty() {
             return Ok(None);
@@ -209,7 +214,8 @@ impl TileParts {
             offset = end;
         }
         found.sort()?;
-        // Lengths that leave just the room for EOC are not worth a round trip to look at it.
+        // In a remote file, lengths that leave exactly the room for EOC are trusted. Checking the
+        // marker would cost a round trip.
         let ends_there = file.remoteness().is_some() && offset + size_of_val(&EOC) == file.len();
         if !ends_there && read_marker(file, offset)? != Some(EOC) {
             return Ok(None);
@@ -234,7 +240,8 @@ impl TileParts {
         Some(offset)
     }
 
-    /// After damage, only those before the first that was lost.
+    /// The tile-parts of one tile. In a damaged codestream, only those before the tile's first lost
+    /// part.
     pub fn of(&self, tile: usize) -> PartsOfTile<'_> {
         let before = |end| self.parts.partition_point(|part| usize::from(part.tile) < end);
         let parts = &self.parts[before(tile)..before(tile + 1)];
@@ -259,7 +266,8 @@ impl TileParts {
         ranges
     }
 
-    /// Those of a list from TLM markers, if the tile's own SOT markers bear it out.
+    /// The tile-parts of one tile, in a list that was made from TLM markers. Returns `None` unless
+    /// the tile's own SOT markers agree with the list.
     pub fn confirmed(&self, file: Input, tile: usize) -> Result<Option<PartsOfTile<'_>>> {
         let own @ PartsOfTile { parts, .. } = self.of(tile);
         for (index, part) in parts.iter().enumerate() {
@@ -282,7 +290,7 @@ fn first_after_gap(parts: &[TilePart]) -> Option<usize> {
     parts.iter().enumerate().position(|(place, part)| usize::from(part.index) > place)
 }
 
-/// Where the zeros start that the file ends with.
+/// The offset at which the file's trailing zeros start.
 fn data_end(file: Input) -> Result<usize> {
     const LONGEST_STEP: usize = 1 << 20;
     let (mut end, mut step) = (file.len(), MAX_FINAL_ZEROS);
@@ -296,7 +304,8 @@ fn data_end(file: Input) -> Result<usize> {
     Ok(0)
 }
 
-/// The next SOT marker from `offset` on. Packets cannot hold its code, so it starts a tile-part.
+/// Finds the next SOT marker from `offset` on. Its code cannot occur inside packets, so a match
+/// starts a tile-part.
 fn find_sot(file: Input, mut offset: usize) -> Result<Option<usize>> {
     loop {
         let bytes = file.at_least(SOT_START.len(), offset..file.len())?;
@@ -313,13 +322,14 @@ fn find_sot(file: Input, mut offset: usize) -> Result<Option<usize>> {
 struct Walk<'a> {
     file: Input<'a>,
     header: &'a Header,
-    /// Only zeros follow.
+    /// The offset from which the file has only zeros.
     data_end: usize,
     packed_offset: usize,
 }
 
 impl Walk<'_> {
-    /// With the tile-part comes an error if it is not all there.
+    /// Reads the SOT segment at `start`. Returns the tile-part, and an error beside it if it is cut
+    /// short.
     fn read_part(&mut self, start: usize) -> Result<(TilePart, Option<Error>)> {
         let segments = Segments::one(self.file, start)?;
         let (mut sot, header) = (segments.first()?, segments.end());
@@ -331,7 +341,8 @@ impl Walk<'_> {
         let packed_headers = (self.next_packed_headers())
             .ok_or_else(|| Error::corrupt(start, "the PPM markers end before this tile-part"))?;
 
-        // Empty packets are zeros too, but no zeros follow them in the place of EOC.
+        // Empty packets are zero bytes too. But a file that ends with empty packets has no further
+        // zeros where EOC belongs, as an unfilled download does.
         let unfilled = stated_end.min(self.file.len()) > self.data_end + MAX_FINAL_ZEROS
             && (length == 0
                 || self.file.len().checked_sub(stated_end).is_none_or(|after| after >= 2));

@@ -1,4 +1,4 @@
-//! The precincts of a tile that hold the code-blocks of a request.
+//! The precincts of a tile that hold the code-blocks of a request (T.800 B.6, B.7).
 
 use super::geometry::{Orientation, TileGeometry};
 use super::progression::Precinct;
@@ -6,7 +6,7 @@ use super::rect::Rect;
 
 pub struct WantedPrecincts<'a> {
     geometry: &'a TileGeometry,
-    /// For each resolution, as cells of its precinct partition.
+    /// The wanted precincts of each resolution, as cells of its precinct partition.
     cells: Vec<Rect>,
 }
 
@@ -30,7 +30,7 @@ impl<'a> WantedPrecincts<'a> {
         self.cells.iter().map(|cells| cells.area() as usize).sum()
     }
 
-    /// Their numbers in the tile.
+    /// The wanted precincts' numbers within the tile.
     pub fn numbers(&self) -> impl Iterator<Item = usize> {
         let mut next = 0;
         self.geometry.resolutions.iter().zip(&self.cells).flat_map(move |(resolution, cells)| {

@@ -6,7 +6,8 @@ use super::{Layout, Loss, PixelFormat, SampleType, check_format};
 use crate::error::{Result, Warning};
 use crate::memory;
 
-/// The unit of an image's memory. It is as wide as any sample can be, so that all are aligned.
+/// The unit in which an image's memory is allocated. It is at least as wide as any sample, so that
+/// all samples are aligned.
 pub type Word = u64;
 pub const WORD_BYTES: u64 = size_of::<Word>() as u64;
 
@@ -50,7 +51,8 @@ impl Image {
         Self::reusing(format, Vec::new())
     }
 
-    /// Takes over `storage` if it is large enough. The samples are left for the caller to write.
+    /// Makes an image in `storage` if that is large enough, and in new memory otherwise. The caller
+    /// has to write all samples.
     pub(crate) fn reusing(format: PixelFormat, mut storage: Vec<Word>) -> Result<Self> {
         let words = format.byte_len().div_ceil(WORD_BYTES).try_into().unwrap_or(usize::MAX);
         if storage.capacity() < words {
@@ -65,13 +67,13 @@ impl Image {
         &self.format
     }
 
-    /// What it lacks, if it was decoded from a damaged file with
+    /// What the image lacks, if it was decoded from a damaged file with
     /// [`allow_partial`](crate::DecoderOptions::allow_partial).
     pub fn loss(&self) -> Option<&Loss> {
         self.loss.as_deref()
     }
 
-    /// What its codestream had that its user should be told of: a broken rule that could also be
+    /// Warnings about the codestream that the image came from: a broken rule that could also be
     /// damage, further codestreams that were not read, or the XYZ colours of digital cinema.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
@@ -131,8 +133,8 @@ impl<'a> Samples<'a> {
         }
     }
 
-    /// A copy of the samples in one type, whatever their own. Floats give their bits, and so do
-    /// unsigned samples from 2³¹ on.
+    /// Copies the samples as `i32`, whatever their own type. Floats, and unsigned samples from 2³¹
+    /// on, keep their bit patterns and not their values.
     pub fn to_i32(&self) -> Vec<i32> {
         fn widen<T: Copy + Into<i32>>(samples: &[T]) -> Vec<i32> {
             samples.iter().map(|&sample| sample.into()).collect()

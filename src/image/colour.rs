@@ -3,7 +3,7 @@
 use crate::error::{Warning, WarningKind};
 use crate::limits::MAX_ICC_PROFILE_BYTES;
 
-/// The default says nothing, as a bare codestream does.
+/// A file's colour information. The default states nothing, as for a bare codestream.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ColourDescription {
     pub space: ColourSpace,
@@ -11,24 +11,27 @@ pub struct ColourDescription {
     /// How each channel is made. Empty if each component is a channel.
     pub mappings: Vec<ChannelMapping>,
     pub palette: Vec<PaletteColumn>,
-    /// What channels are for, by their index. Empty if the colours come first and in order.
+    /// The role of each channel, with the channel's index. Empty if the colours come first and in
+    /// order.
     pub roles: Vec<(usize, ChannelRole)>,
     pub ycc: YccCoding,
-    /// For L, a and b, unless they have the default ranges.
+    /// The ranges of L, a and b. `None` if they are the default ranges.
     pub lab: Option<[LabAxis; 3]>,
-    /// What could not be read, or was read otherwise than it is written.
+    /// Warnings about colour information that could not be read, or that was not taken as written.
     pub warnings: Vec<Warning>,
 }
 
 impl ColourDescription {
     pub fn of_channels_in_order(space: ColourSpace) -> Self {
-        // As in a file that our encoder writes, this keeps three grey channels from being RGB.
+        // Naming the one colour channel keeps three grey channels from being taken as RGB. The files
+        // that our encoder writes do the same.
         let roles =
             Vec::from_iter((space == ColourSpace::Grey).then_some((0, ChannelRole::Colour(0))));
         Self { space, roles, ..Self::default() }
     }
 
-    /// A file can repeat a faulty box any number of times, and is told of it once.
+    /// Adds a warning unless it is there already, since a file can repeat a faulty box any number of
+    /// times.
     pub fn warn(&mut self, warning: Warning) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
@@ -60,12 +63,12 @@ pub enum ColourSpace {
     /// L, a and b of CIELab, over the ranges that the file gives them.
     /// [`Picture::standardise_lab`](crate::Picture::standardise_lab) brings them to known ones.
     Lab,
-    /// One that htscope does not interpret, with its name for people to read.
+    /// A colour space that htscope does not interpret, with its name for people to read.
     Other(String),
 }
 
 impl ColourSpace {
-    /// The channels that it needs at least.
+    /// The least number of channels that the colour space needs.
     pub(crate) fn colour_count(&self) -> usize {
         match self {
             Self::Rgb | Self::Sycc | Self::Lab => 3,
@@ -91,7 +94,8 @@ pub enum YccMatrix {
     Bt2020,
 }
 
-/// All of a channel's samples span `range` units of CIELab, and the sample `offset` stands for 0.
+/// The scale of one CIELab channel. The full range of its samples spans `range` CIELab units, and the
+/// sample value `offset` stands for 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LabAxis {
     pub range: u32,
@@ -101,7 +105,8 @@ pub struct LabAxis {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ChannelMapping {
     pub component: usize,
-    /// The column that the component's samples index, if they are not the channel's own.
+    /// The palette column that the component's samples index. `None` if the samples are the channel's
+    /// values themselves.
     pub palette_column: Option<usize>,
 }
 
@@ -137,8 +142,8 @@ pub enum ChannelRole {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Alpha {
-    /// The colours are independent of it.
+    /// The colours are independent of the opacity.
     Straight,
-    /// The colours have been multiplied by it.
+    /// The colours have been multiplied by the opacity.
     Premultiplied,
 }

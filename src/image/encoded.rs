@@ -7,8 +7,9 @@ use crate::error::Warning;
 
 /// A JPH file or a codestream. It dereferences to its bytes.
 ///
-/// From the GPU, these lie in pinned memory that images of the same call share, and that the
-/// encoder reuses once all of them are dropped. Copy what is to be kept for long.
+/// If a GPU encoded the image, the bytes lie in pinned memory that images of the same call share. The
+/// encoder reuses that memory once all of those images are dropped, so copy any bytes that you keep
+/// for long.
 #[derive(Clone)]
 pub struct Encoded {
     memory: Arc<dyn AsRef<[u8]> + Send + Sync>,
@@ -22,14 +23,15 @@ impl Encoded {
         Self { memory, range, lossless: false, warnings: Vec::new() }
     }
 
-    /// Whether it decodes to exactly the samples that were given. With a target size, it does if
-    /// lossless coding fits.
+    /// Whether the file decodes to exactly the samples that were given. With a target size, that is
+    /// so if lossless coding fits the target.
     pub fn is_lossless(&self) -> bool {
         self.lossless
     }
 
-    /// What the file lacks of what was given, and whether lossy coding was coarse because the
-    /// samples use far less than their depth. That is not checked for pixels on a GPU.
+    /// Warnings about anything that was given but is not in the file, and about lossy coding that was
+    /// coarse because the samples use far less than their depth. The latter is not checked for pixels
+    /// on a GPU.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }

@@ -1,23 +1,26 @@
-//! Floats as the integers that stand for them in a codestream. `kernels/deep_samples.cuh` does the same.
+//! Converts between floats and the integers that stand for them in a codestream.
+//! `kernels/deep_samples.cuh` does the same on CUDA.
 
 const HALF_INFINITY: u32 = 0x7C00;
 const SINGLE_INFINITY: u32 = 0x7F80_0000;
-/// A single float has so many more bits of mantissa.
+/// How many more mantissa bits a single float has than a half float.
 const MORE_MANTISSA: u32 = 13;
-/// The difference of the two exponents' biases, in a single float's place.
+/// The difference between the two formats' exponent biases, shifted to a single float's exponent
+/// field.
 const MORE_BIAS: u32 = (127 - 15) << 23;
 const LEAST_NORMAL_HALF: u32 = 0x400;
 /// The half floats below the least normal one are the multiples of 2⁻²⁴.
 const SUBNORMALS_PER_UNIT: f32 = (1 << 24) as f32;
 
-/// The non-linear transform of type 3 (T.801 K.2), which is its own inverse. It turns the
+/// The non-linear transform of type 3 (T.801 K.2.3), which is its own inverse. It turns the
 /// sign-extended bits of a float into an integer, and keeps the floats' order.
 #[inline(always)]
 pub fn complement_negative(value: i32, bit_depth: u8) -> i32 {
     value ^ (value >> 31 & i32::MAX >> (32 - bit_depth))
 }
 
-/// The same number as a single float. Unlike the processor's conversion, it keeps every bit of a NaN.
+/// Converts a half float's bits to those of the equal single float. Unlike the processor's
+/// conversion, it keeps every bit of a NaN.
 #[inline(always)]
 pub fn widen_half(half: u16) -> u32 {
     let (sign, magnitude) = (u32::from(half >> 15) << 31, u32::from(half & 0x7FFF));

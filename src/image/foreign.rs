@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{Pitch, PixelFormat};
 use crate::error::{Error, Remedy, Result, Setting};
 
-/// Keeps memory alive.
+/// A value that keeps some memory alive for as long as it is held.
 pub type Owner = Arc<dyn Send + Sync>;
 
 /// The caller's own host memory, to decode into.
@@ -20,19 +20,20 @@ pub struct HostBuffer<'a> {
 /// The caller's own device memory, to decode into or to encode from.
 pub struct DeviceBuffer(pub(crate) DeviceMemory);
 
-/// Memory on a GPU. Whoever makes one vouches for it as in [`DeviceBuffer::from_raw`].
+/// Memory on a GPU. Code that makes one has to meet the safety conditions of
+/// [`DeviceBuffer::from_raw`].
 #[derive(Default)]
 pub struct DeviceMemory {
     pub address: u64,
     pub len: usize,
     pub pitch: Pitch,
-    /// `None` stands for the codec's first GPU.
+    /// The GPU's number. `None` stands for the codec's first GPU.
     pub device: Option<usize>,
-    /// The stream whose work may still be using it.
+    /// The caller's stream, whose queued work may still be using the memory.
     pub stream: Option<usize>,
-    /// It is never looked at, only dropped, so no panic can leave it broken for us.
+    /// Keeps the memory alive. It is unwind-safe because it is never read, only dropped.
     pub owner: AssertUnwindSafe<Option<Owner>>,
-    /// Stands in place of the address on wgpu, which has none. Only that back end can read it.
+    /// Identifies the memory on wgpu, which has no addresses. Only that back end can interpret it.
     pub handle: AssertUnwindSafe<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -85,15 +86,15 @@ impl DeviceBuffer {
         Self(DeviceMemory { address, len, stream, ..DeviceMemory::default() })
     }
 
-    /// The GPU that it is on, as [`devices`](crate::devices) numbers them. By default it is the
-    /// codec's first.
+    /// Sets the GPU that the memory is on, as [`devices`](crate::devices) numbers them. The default
+    /// is the codec's first GPU.
     #[must_use]
     pub fn on_device(self, device: usize) -> Self {
         Self(DeviceMemory { device: Some(device), ..self.0 })
     }
 
-    /// What keeps the memory alive. The codec holds on to it while work that names the memory is
-    /// queued on the GPU, even if the call has given up on that work.
+    /// Sets an owner that keeps the memory alive. The codec holds on to the owner while work that
+    /// uses the memory is queued on the GPU, even if the call has given up on that work.
     #[must_use]
     pub fn kept_by(self, owner: Arc<dyn Send + Sync>) -> Self {
         Self(DeviceMemory { owner: AssertUnwindSafe(Some(owner)), ..self.0 })

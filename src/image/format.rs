@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A deep sample has twice the bytes as a pixel, as a coefficient and coded. On a GPU it also takes
-/// one more plane of coefficients, since its last steps are not fused.
+/// How many ordinary samples a *deep* sample, which is a float or has over 16 bits, counts as in
+/// memory estimates. It has twice the bytes as a pixel, as a coefficient and when coded. On a GPU it
+/// also takes one more plane of coefficients, since its last stages are not fused.
 pub const DEEP_SAMPLE_WEIGHT: u64 = 3;
 
 /// The order of samples in a buffer.
@@ -40,8 +41,9 @@ pub enum SampleType {
     F32,
 }
 
-/// What the sample types of an image's components have in common. Code that moves samples matches
-/// on it without a wildcard, so that the compiler finds every place that a new width concerns.
+/// The storage size of a sample, which all components of an image share. Code that moves samples
+/// matches on it without a wildcard, so that the compiler finds every place that a new width
+/// concerns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SampleWidth {
     Bits8,
@@ -171,7 +173,7 @@ impl PixelFormat {
         self
     }
 
-    /// Every component gets this size.
+    /// This format with a new size and origin. Every component gets the full size.
     pub(crate) fn resized(&self, [width, height]: [u32; 2], origin: [u32; 2]) -> Self {
         let components = self.components.iter().map(|&it| Component { width, height, ..it });
         Self { width, height, origin, components: components.collect(), layout: self.layout }
@@ -218,7 +220,8 @@ impl PixelFormat {
         self.components.iter().any(|component| component.float || component.bit_depth > 16)
     }
 
-    /// The samples of up to 16 bits that would take as much working memory as the image does.
+    /// The number of samples for memory estimates, in which a deep sample counts as
+    /// [`DEEP_SAMPLE_WEIGHT`] ordinary ones.
     pub(crate) fn weighted_sample_count(&self) -> u64 {
         self.sample_count().saturating_mul(if self.is_deep() { DEEP_SAMPLE_WEIGHT } else { 1 })
     }

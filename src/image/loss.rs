@@ -10,13 +10,13 @@ use crate::error::{Error, RustNames, Vocabulary};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Loss {
-    /// The place of the image's request in its batch.
+    /// The index of the image's request in its batch.
     pub image: usize,
     /// The first fault that was found.
     pub cause: Error,
     /// The tiles that the request needs.
     pub tiles: u64,
-    /// Those of them that are cut short or damaged.
+    /// The number of needed tiles that are cut short or damaged.
     pub damaged_tiles: u64,
     /// The precincts that lack some or all of their packets.
     pub incomplete_precincts: u64,
@@ -25,7 +25,8 @@ pub struct Loss {
 }
 
 impl Loss {
-    /// The message in a front's own terms. `Display` gives it in those of the Rust API.
+    /// The message, with settings named as `vocabulary` names them. `Display` uses the names of the
+    /// Rust API.
     pub fn worded(&self, vocabulary: &dyn Vocabulary) -> String {
         let Self { cause, tiles, damaged_tiles, incomplete_precincts, dropped_blocks, .. } = self;
         format!(

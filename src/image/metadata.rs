@@ -2,8 +2,8 @@
 
 /// The metadata that a JPH file has boxes for, in the forms that other formats share.
 ///
-/// [`Source::metadata`](crate::Source::metadata) reads it, and
-/// [`Pixels::metadata`](crate::Pixels::metadata) has it written.
+/// [`Source::metadata`](crate::Source::metadata) reads it from a file, and
+/// [`Pixels::metadata`](crate::Pixels::metadata) gives it to the encoder.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Metadata {

@@ -10,7 +10,8 @@ pub struct Pitch {
     pub plane: Option<usize>,
 }
 
-/// The rows of one component, or of all if they are interleaved. It counts bytes.
+/// The rows of one component, or of all components if they are interleaved. `start`, `pitch` and
+/// `len` are in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rows {
     pub start: usize,
@@ -20,7 +21,8 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// It saturates, so that any pitch can be checked against a buffer.
+    /// The offset after the last row. It saturates, so that any pitch can be checked against a
+    /// buffer.
     fn end(self) -> usize {
         let last = self.count.saturating_sub(1).saturating_mul(self.pitch);
         self.start.saturating_add(last).saturating_add(if self.count > 0 { self.len } else { 0 })
@@ -44,7 +46,7 @@ impl Pitch {
         })
     }
 
-    /// For each component. The pitch has passed [`check`](Self::check).
+    /// The placement of each component. The pitch must have passed [`check`](Self::check).
     pub fn placements(self, format: &PixelFormat) -> impl Iterator<Item = Placement> {
         let (bytes, components) = (format.bytes_per_sample(), format.components.len());
         let sample_stride = if format.layout == Layout::Interleaved { components } else { 1 };
@@ -59,7 +61,8 @@ impl Pitch {
         self.planes(format).flat_map(of_plane)
     }
 
-    /// The stretches of an image's `packed` bytes that have no gap in them, each with its place.
+    /// Cuts an image's `packed` bytes into the runs that stay contiguous at this pitch. Each run
+    /// comes with its offset in the pitched buffer.
     pub fn runs<'a>(
         self,
         format: &PixelFormat,
@@ -73,7 +76,7 @@ impl Pitch {
         })
     }
 
-    /// Checks that an image fits into the `len` bytes at `address`, with no sample over another.
+    /// Checks that an image fits into the `len` bytes at `address`, and that no two samples overlap.
     pub fn check(self, format: &PixelFormat, address: u64, len: usize) -> Result<()> {
         if self != Self::PACKED {
             self.check_gaps(format)?;

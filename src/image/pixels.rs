@@ -12,10 +12,11 @@ use crate::profile::Label;
 
 /// An image to encode. Samples have [`PixelFormat::bytes_per_sample`] bytes, in native order.
 ///
-/// A `Pixels<'static>` owns its samples, as an [`EncodeStream`](crate::EncodeStream) needs it to.
+/// A `Pixels<'static>` owns its samples, which an [`EncodeStream`](crate::EncodeStream) requires.
 #[derive(Clone)]
 pub struct Pixels<'a> {
-    // These borrow where they can. A batch has thousands, and the caller's thread makes them all.
+    // The fields borrow where they can, because a batch can have thousands of images and the caller's
+    // thread makes them all.
     pub(crate) format: Cow<'a, PixelFormat>,
     memory: Memory<'a>,
     pub(crate) icc_profile: Option<&'a [u8]>,
@@ -31,11 +32,11 @@ pub struct Pixels<'a> {
 enum Memory<'a> {
     /// Laid out as the format and the buffer's pitch say.
     Whole(Buffer<'a>),
-    /// A buffer for each component, and its place in that.
+    /// A buffer for each component, and each component's placement in its buffer.
     Strided(Vec<Buffer<'a>>, Vec<Placement>),
 }
 
-/// The number of a component's buffer, and its place in that.
+/// The index of a component's buffer, and the component's placement in that buffer.
 pub type Plane = (usize, Placement);
 
 #[derive(Clone)]
@@ -45,7 +46,7 @@ pub enum Buffer<'a> {
     Device(Cow<'a, DeviceMemory>),
 }
 
-/// The bytes are only read, so no panic can leave them broken.
+/// Owned pixel bytes. They are unwind-safe because they are only read.
 pub struct OwnedBytes(AssertUnwindSafe<Arc<dyn AsRef<[u8]> + Send + Sync>>);
 
 struct SharedImage(Arc<Image>);
@@ -108,13 +109,15 @@ impl AsRef<[u8]> for SharedImage {
 }
 
 impl<'a> Strided<'a> {
-    /// In host memory. `bytes` starts at the first sample. The strides count samples, not bytes.
+    /// A component in host memory. `bytes` starts at the first sample. The strides count samples, not
+    /// bytes.
     pub fn new(bytes: &'a [u8], row_stride: usize, sample_stride: usize) -> Self {
         let placement = Placement { first: 0, row_stride, sample_stride };
         Self { memory: StridedMemory::Host(bytes), placement }
     }
 
-    /// In device memory. All three numbers count samples, and the buffer's pitches are ignored.
+    /// A component in device memory. All three numbers count samples, and the buffer's pitches are
+    /// ignored.
     pub fn on_device(
         buffer: &'a DeviceBuffer,
         first_sample: usize,
@@ -162,7 +165,7 @@ impl<'a> Pixels<'a> {
         Ok(Self::in_buffer(Cow::Owned(format), Buffer::Borrowed(bytes)))
     }
 
-    /// As [`new`](Self::new), but it keeps `bytes`.
+    /// Like [`new`](Self::new), but takes ownership of `bytes`.
     pub fn owning(
         format: PixelFormat,
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
@@ -178,7 +181,8 @@ impl<'a> Pixels<'a> {
         Ok(Self::in_buffer(Cow::Owned(format), Buffer::Device(Cow::Borrowed(&buffer.0))))
     }
 
-    /// One of `planes` for each component. They may share memory. The format's layout is ignored.
+    /// An image with one of `planes` for each component. The planes may share memory. The format's
+    /// layout is ignored.
     pub fn strided(format: PixelFormat, planes: &[Strided<'a>]) -> Result<Self> {
         let format = PixelFormat { layout: super::Layout::Planar, ..format };
         check_format(&format)?;
@@ -232,8 +236,8 @@ impl<'a> Pixels<'a> {
         Self { alpha, ..self }
     }
 
-    /// Says in a JPH file that the picture is grey, with further channels. Otherwise the first
-    /// three components are taken as colours, if there are so many.
+    /// Says in a JPH file that the picture is grey, with further channels. Otherwise, if there are at
+    /// least three components, the first three are taken as colours.
     #[must_use]
     pub fn grey(self, grey: bool) -> Self {
         Self { grey, ..self }
@@ -252,7 +256,7 @@ impl<'a> Pixels<'a> {
         if is_grey || self.format.components.len() < 3 + usize::from(self.alpha) { 1 } else { 3 }
     }
 
-    /// The profile, unless it is too large for a reader to take.
+    /// The ICC profile, unless it is too large for a reader to accept.
     pub(crate) fn carried_profile(&self) -> Option<&'a [u8]> {
         self.icc_profile.filter(|profile| profile.len() <= MAX_ICC_PROFILE_BYTES)
     }
@@ -291,7 +295,7 @@ impl<'a> Pixels<'a> {
         }
     }
 
-    /// Whether one plan serves both, and the [planes](Self::planes) are the same.
+    /// Whether both images can use the same encoding plan, and have the same [planes](Self::planes).
     pub(crate) fn is_laid_out_like(&self, other: &Self) -> bool {
         let has_same_planes = match (&self.memory, &other.memory) {
             (Memory::Whole(own), Memory::Whole(other)) => own.pitch() == other.pitch(),
@@ -301,7 +305,7 @@ impl<'a> Pixels<'a> {
         has_same_planes && self.format == other.format && self.ycc == other.ycc
     }
 
-    /// None of them if the pixels are on the host.
+    /// The device memory that holds the pixels. Empty if they are on the host.
     pub(crate) fn device_memories(&self) -> impl Iterator<Item = &DeviceMemory> {
         self.buffers().iter().filter_map(Buffer::on_device)
     }
@@ -317,7 +321,7 @@ fn check_length(format: &PixelFormat, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// A format's fields are public, so they may have been set to anything.
+/// Checks that a format is consistent. Its fields are public, so they may have been set to anything.
 pub fn check_format(format: &PixelFormat) -> Result<()> {
     let refuse = |cause: &str, remedy| Err(Error::invalid(cause, remedy));
     let (PixelFormat { width, height, origin, components, .. }, remedy) =

@@ -1,4 +1,4 @@
-//! Memory of images that are no longer needed, for the next ones.
+//! Keeps the memory of images that are no longer needed, for later images to reuse.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,8 @@ impl ImagePool {
     pub fn image(&mut self, format: PixelFormat) -> Result<Image> {
         let words = format.byte_len().div_ceil(WORD_BYTES) as usize;
         let fitting = self.by_capacity.range(words..=words.saturating_mul(2)).next();
-        // Memory that fits nothing would otherwise pile up, so a miss frees the largest.
+        // If no buffer fits, the largest is freed. Otherwise buffers that fit no request would pile
+        // up.
         let capacity = fitting.or(self.by_capacity.last_key_value()).map(|(&capacity, _)| capacity);
         let fits = fitting.is_some();
         let storage = capacity.and_then(|capacity| self.take(capacity)).filter(|_| fits);

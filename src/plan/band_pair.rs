@@ -1,4 +1,4 @@
-//! A subband as a transcoder reads it and as it writes it.
+//! One subband of a transcode, in the input's block partition and in the output's.
 
 use super::block::{BlockCoding, BlockJob, MAX_LONG_EXPONENT};
 use super::classic::ClassicJob;
@@ -6,9 +6,9 @@ use super::recode::{RELAYOUT_REMEDY, RecodeRequest};
 use crate::codestream::{Band, Block, Piece, RecodedBlock, Rect, TileComponent, Wavelet};
 use crate::error::{Error, Result};
 
-/// The most that a cleanup pass can hold of a magnitude, unless the coefficients are long.
+/// The most magnitude bits that the cleanup encoder takes, unless the coefficients are long (64-bit).
 const MOST_RECODED_BITS: u32 = 29;
-/// The most that Ccap15 can announce.
+/// The most bit-planes that Ccap15 can announce.
 const MAX_PLANES: u32 = 74;
 
 #[derive(Clone, Copy)]
@@ -17,10 +17,10 @@ pub struct BandPair<'a> {
     pub source: &'a Band,
     pub target: &'a Band,
     pub(super) coding: BlockCoding,
-    /// All of the tile's.
+    /// All blocks of the input's tile, and not only those of this subband.
     pub(super) source_blocks: &'a [Block],
     pub(super) pieces: &'a [Piece],
-    /// The blocks of the output's earlier tiles.
+    /// The number of blocks in the output's earlier tiles.
     pub(super) blocks_before: usize,
     pub(super) request: &'a RecodeRequest,
 }
@@ -36,8 +36,8 @@ pub enum SourceBlock<'a> {
 pub struct Depth {
     /// The bit-plane of the last pass, which is the unit of the samples.
     pub plane: u32,
-    /// 1 if that pass is cleanup, 2 if SigProp, 3 if MagRef. After SigProp, the lowest bit of a
-    /// magnitude above 1 is only a midpoint.
+    /// The kind of the last pass: 1 for cleanup, 2 for SigProp, 3 for MagRef. After SigProp, the
+    /// lowest bit of a magnitude above 1 has not been coded, and is only the reconstruction midpoint.
     pub passes: u8,
 }
 
@@ -54,7 +54,7 @@ pub fn too_deep() -> Error {
 }
 
 impl SourceBlock<'_> {
-    /// Of any of its magnitudes, unless decoding it finds a fault.
+    /// The most bits that any of the block's magnitudes can have, unless decoding finds a fault.
     pub fn most_bits(&self) -> u32 {
         match self {
             Self::Classic(job) => job.planes(),
@@ -69,7 +69,7 @@ impl<'a> BandPair<'a> {
         self.source.block_log2 == self.target.block_log2
     }
 
-    /// Whether its tile has blocks of Part 1.
+    /// Whether the subband's tile has any Part 1 blocks.
     pub fn is_classic(&self) -> bool {
         !self.pieces.is_empty()
     }
@@ -82,22 +82,22 @@ impl<'a> BandPair<'a> {
         self.component.is_long
     }
 
-    /// The most that a cleanup pass can hold of a magnitude.
+    /// The most magnitude bits that the cleanup encoder takes in this subband.
     pub fn most_recoded_bits(&self) -> u32 {
         if self.is_long() { MAX_LONG_EXPONENT as u32 - 1 } else { MOST_RECODED_BITS }
     }
 
-    /// M_b with the ROI shift.
+    /// The subband's bit-planes: M_b plus the ROI shift.
     pub fn planes(&self) -> u32 {
         u32::from(self.source.magnitude_bits) + u32::from(self.component.roi_shift)
     }
 
-    /// The place of a block of the output among all of its codestream's.
+    /// The number of an output block among all blocks of the output codestream.
     pub fn block_number(&self, cell: [u32; 2]) -> usize {
         self.blocks_before + self.target.block_number(cell)
     }
 
-    /// `None` if the block has no data.
+    /// The job for an input block, and where its passes end. `None` if the block has no data.
     pub fn source_block(&self, cell: [u32; 2]) -> Result<Option<(SourceBlock<'a>, Depth)>> {
         let block = &self.source_blocks[self.source.block_number(cell)];
         let size @ [width, height] = block_size(self.source.block_area(cell));
@@ -117,8 +117,9 @@ impl<'a> BandPair<'a> {
         }))
     }
 
-    /// What a packet header says of a block but for its lengths, if the HT decoder would take it.
-    /// `largest` is the largest magnitude in its cleanup pass, and not 0.
+    /// The packet header entry for an output block, with its lengths still 0. Fails if our HT decoder
+    /// would refuse such a block. `largest` is the largest magnitude in the cleanup pass, and must
+    /// not be 0.
     pub fn entry(&self, Depth { plane, passes }: Depth, largest: u64) -> Result<RecodedBlock> {
         let is_refined = passes > 1;
         let zero_planes = self.planes() - 1 - plane - u32::from(is_refined);
@@ -135,7 +136,8 @@ impl<'a> BandPair<'a> {
             .ok_or_else(too_deep)
     }
 
-    /// Why a 9/7 band cannot have the partition that was asked for.
+    /// The error for a 9/7 subband in which a new block would mix coefficients that end at different
+    /// bit-planes.
     pub fn mixed_planes(&self) -> Error {
         let effect = " would alter samples: a new code-block would hold coefficients that end at different bit-planes";
         Error::invalid((self.request.partition_settings(), effect), RELAYOUT_REMEDY)

@@ -6,10 +6,11 @@ use super::classic::{self, ClassicJob};
 use crate::codestream::{Band, Block, Modes, Orientation, Piece, TileComponent, Wavelet};
 use crate::error::{Error, Result};
 
-/// Twice a magnitude plus its midpoint has to fit in an `i32`.
+/// The limit on a quad's exponent bound U. Twice a magnitude plus its midpoint has to fit in an
+/// `i32`.
 const MAX_EXPONENT: i32 = 30;
-/// The same for long coefficients. Samples of 32 bits need 37, and the buffers of the block coders
-/// have room for this many.
+/// The limit on U for long (64-bit) coefficients. Samples of 32 bits need 37, and the buffers of the
+/// block coders have room for this many bits a sample.
 pub const MAX_LONG_EXPONENT: i32 = 48;
 /// Keeps `scale × 2^plane` finite.
 const MAX_FLOAT_PLANE: i32 = 60;
@@ -18,45 +19,48 @@ const MAX_FLOAT_PLANE: i32 = 60;
 pub static REFINEMENT_LEFT_OUT: std::sync::atomic::AtomicBool =
     std::sync::atomic::AtomicBool::new(false);
 
-/// One code-block. `kernels/jobs.cuh` mirrors it.
+/// The job for one HT code-block. `kernels/jobs.cuh` mirrors it.
 ///
-/// The block coder gives each sample as `t`: twice its magnitude plus a midpoint, in units of the
-/// lowest coded bit-plane. The coefficient is `(t << plane) >> 1` for the 5/3 wavelet, and
-/// `t × scale × 2^plane` for the 9/7.
+/// The block decoder gives each sample as a sign and a value that the code calls `t`: twice its
+/// magnitude plus the reconstruction midpoint, in units of the lowest coded bit-plane. The
+/// coefficient is `(t << plane) >> 1` for the 5/3 wavelet, and `t × scale × 2^plane` for the 9/7
+/// (T.800 E.1).
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct BlockJob {
-    /// Of the cleanup segment, and of the refinement segment's two pieces.
+    /// The offsets of the cleanup segment, and of the refinement segment's two pieces.
     pub offsets: [u64; 3],
     pub lengths: [u16; 3],
     /// 0 for a block without data, 1 for cleanup, 2 with SigProp, 3 with MagRef too.
     pub passes: u8,
     /// The largest exponent bound U that a quad may have.
     pub max_exponent: u8,
-    /// From the corner of its band job's area.
+    /// The block's top left corner, relative to the area of its band job.
     pub corner: [u32; 2],
     pub width: u16,
     pub height: u16,
     pub scale: f32,
     pub plane: u8,
-    /// If not 0, a `t` of `2 << roi_shift` or more is in the region of interest: it stands for
-    /// `t >> roi_shift | 1`, at plane 0.
+    /// If this is not 0, a `t` of `2 << roi_shift` or more is in the region of interest, and stands
+    /// for `t >> roi_shift | 1` at plane 0 (T.800 H.1).
     pub roi_shift: u8,
     pub reversible: u8,
     pub causal: u8,
-    /// For a GPU to say how the coefficients are stored. The plan leaves it alone.
+    /// How a GPU back end stores the coefficients. The back end sets it, and the plan leaves it
+    /// alone.
     pub storage: u32,
 }
 
 /// What the blocks of a subband have in common.
 #[derive(Debug, Clone, Copy)]
 pub struct BlockCoding {
-    /// M_b with the ROI shift.
+    /// The subband's bit-planes: M_b plus the ROI shift.
     planes: i32,
     roi_shift: i32,
-    /// A block may end in the bit-planes below this. 0 with a region of interest.
+    /// A plain block's last bit-plane has to be below this. It is 0 with a region of interest, so
+    /// that no block there is plain.
     plain_planes: u32,
-    /// The most bits that its coefficients' type holds of a magnitude.
+    /// The limit on the exponent bound U that the coefficients' type sets.
     most_bits: i32,
     scale: f32,
     reversible: bool,
@@ -97,15 +101,17 @@ impl BlockCoding {
         self.most_bits == MAX_LONG_EXPONENT
     }
 
-    /// What `t << plane` is multiplied by for the 9/7 wavelet, if that and a 5/3 coefficient fit 16
-    /// bits whatever an HT block's bytes are. A damaged block's magnitudes reach 2^M_b.
+    /// Returns `None` unless the subband's coefficients can be stored in 16 bits, whatever an HT
+    /// block's bytes are: a damaged block's magnitudes can reach 2^M_b. The stored value is the
+    /// coefficient for the 5/3 wavelet, and `t << plane` for the 9/7. The result is the factor that
+    /// turns the latter into a coefficient.
     pub fn scale_if_narrow(&self) -> Option<f32> {
         let most_planes = if self.reversible { 14 } else { 13 };
         (self.roi_shift == 0 && self.planes <= most_planes && !self.is_long()).then_some(self.scale)
     }
 
-    /// The bytes of these blocks and whether any is refined, if each has no data or is plain. That
-    /// spares making their jobs.
+    /// Sums the bytes of these blocks and finds whether any is refined, without making their jobs.
+    /// Returns `None` unless every block is [plain](Self::plain_depth) or has no data.
     #[inline]
     pub(super) fn survey_if_all_plain(&self, blocks: &[Block]) -> Option<(u64, bool)> {
         let (mut bytes, mut is_refined) = (0, false);
@@ -116,7 +122,7 @@ impl BlockCoding {
         Some((bytes, is_refined))
     }
 
-    /// All of a job but the block's place and size.
+    /// Makes a block's job, complete except for its position and size.
     #[inline(always)]
     pub fn job(&self, block: &Block) -> std::result::Result<BlockJob, BlockFault> {
         let has_data = block.set_passes > 0;
@@ -124,7 +130,7 @@ impl BlockCoding {
             true => self.plain_depth(block).map_or_else(|| self.depth(block), Ok)?,
             false => Depth::default(),
         };
-        // Choosing field by field lets the compiler write a job straight to its place in a table.
+        // Choosing field by field lets the compiler write a job straight into its row of a table.
         let [first, second, third] = block.offsets;
         let if_data = |offset| if has_data { offset } else { 0 };
         Ok(BlockJob {
@@ -141,8 +147,8 @@ impl BlockCoding {
         })
     }
 
-    /// Adds what [`job`](Self::job) gives to a job that has only its place and size. The block has
-    /// to be valid.
+    /// Fills in a job that has only its position and size, with the fields that [`job`](Self::job)
+    /// would give. The block has to be valid.
     #[inline(always)]
     pub(super) fn complete(&self, job: &mut BlockJob, block: &Block, locate: impl Fn(u64) -> u64) {
         if block.set_passes == 0 {
@@ -171,8 +177,8 @@ impl BlockCoding {
         *job = BlockJob { offsets, corner, width, height, storage, ..coded };
     }
 
-    /// [`depth`](Self::depth), if the block is valid and plain: without a region of interest, and
-    /// with any refinement in one piece.
+    /// A faster [`depth`](Self::depth) for a block that is valid and *plain*: it has no region of
+    /// interest, and any refinement segment is in one piece. Returns `None` for other blocks.
     #[inline(always)]
     fn plain_depth(&self, block: &Block) -> Option<Depth> {
         let ([cleanup, refinement, later], skipped) = (block.lengths, skipped_planes(block));
@@ -186,7 +192,7 @@ impl BlockCoding {
         (is_valid && later == 0).then_some(Depth { passes, max_exponent, plane, roi_shift: 0 })
     }
 
-    /// Of a block that has data.
+    /// The depth of any HT block that has data, or the fault that makes the block impossible.
     #[inline(never)]
     fn depth(&self, block: &Block) -> std::result::Result<Depth, BlockFault> {
         let skipped = skipped_planes(block);
@@ -255,7 +261,7 @@ impl BlockCoding {
         }))
     }
 
-    /// A job's `plane` and `roi_shift`, if its last pass is of the bit-plane `lowest`.
+    /// The `plane` and `roi_shift` for a job whose last pass codes the bit-plane `lowest`.
     #[inline]
     fn plane_and_shift(&self, lowest: i32, max_shift: i32) -> (i32, i32) {
         // At or above the ROI shift, every significant sample is in the region of interest.
@@ -294,7 +300,8 @@ pub enum BlockFault {
     Stuffing = 3,
     MagSgnOverrun = 4,
     Exponent = 5,
-    /// Of a Part 1 block, whose kernel has no other fault and so needs no number.
+    /// A wrong segmentation symbol in a Part 1 block. It needs no number, since that kernel reports
+    /// no other fault.
     SegmentMark,
 }
 

@@ -2,16 +2,17 @@
 
 use crate::codestream::{Block, Modes, Orientation, Piece};
 
-/// Twice a magnitude plus its midpoint has to fit in an `i64`.
+/// The most bit-planes that a block may code. Twice a magnitude plus its midpoint has to fit in an
+/// `i64`.
 pub(super) const MAX_PLANES: u32 = 62;
 
 /// `scale`, `plane` and `roi_shift` mean what they do in a [`BlockJob`](super::BlockJob).
 #[derive(Debug, Clone, Copy)]
 pub struct ClassicJob<'a> {
-    /// Of the block's first byte.
+    /// The file offset of the block's first byte.
     pub offset: u64,
-    /// Of all passes, the first is a cleanup pass. So if a division by 3 leaves 1, the last one is
-    /// too; 2 is significance propagation, and 0 magnitude refinement.
+    /// The number of passes. The first is always a cleanup pass, so `passes % 3` gives the kind of
+    /// the last: 1 for cleanup, 2 for significance propagation, and 0 for magnitude refinement.
     pub passes: u16,
     pub size: [u16; 2],
     pub modes: Modes,
@@ -44,7 +45,7 @@ impl ClassicJob<'_> {
         }
     }
 
-    /// The bit-planes that the block has any pass of.
+    /// The number of bit-planes in which the block has at least one pass.
     pub fn planes(&self) -> u32 {
         planes_of(self.passes)
     }
@@ -59,12 +60,13 @@ pub(super) fn planes_of(passes: u16) -> u32 {
     (u32::from(passes) + 4) / 3
 }
 
-/// The passes that fit in so many bit-planes, of which the first has only a cleanup pass.
+/// The number of passes in `planes` bit-planes. The first bit-plane has only a cleanup pass.
 pub(super) fn passes_in(planes: i32) -> u16 {
     (3 * planes - 2).max(0) as u16
 }
 
-/// How many of a tile's blocks count as Part 1's. If any has such data, the empty ones count too.
+/// The number of a tile's blocks that count as Part 1 blocks. If any block has Part 1 data, the
+/// blocks without data count too.
 pub fn count_classic(blocks: &[Block]) -> u64 {
     if !blocks.iter().any(|block| block.classic().is_some()) {
         return 0;

@@ -13,20 +13,21 @@ use crate::error::{Error, Result, Setting};
 use crate::image::{PixelFormat, Pixels, Plane};
 use crate::limits::{MAX_TILES, WorkLimits};
 
-/// Eight to an octave, from 2^-8 on. The first also has all that is smaller.
+/// The bins cover magnitudes from 2^-8 up, eight to an octave. The first bin also counts all smaller
+/// magnitudes.
 pub const HISTOGRAM_BINS: usize = 256;
 const FIRST_BIN_BITS: u32 = (127 - 8) << 3;
 
 /// How many quads have their largest scaled coefficient in each bin.
 pub type Histogram = [u32; HISTOGRAM_BINS];
 
-/// `kernels/ht_encode.cu` does the same.
+/// The bin that a magnitude falls in. `kernels/ht_encode.cu` computes the same.
 #[inline(always)]
 pub fn histogram_bin(magnitude: f32) -> u8 {
     (magnitude.to_bits() >> 20).saturating_sub(FIRST_BIN_BITS).min(HISTOGRAM_BINS as u32 - 1) as u8
 }
 
-/// In octaves.
+/// The base-2 logarithm of the magnitude at which a bin starts.
 pub fn histogram_bin_start(bin: usize) -> f64 {
     f64::from(f32::from_bits((bin as u32 + FIRST_BIN_BITS) << 20)).log2()
 }
@@ -40,7 +41,7 @@ pub struct Structure {
     pub colour_transform: bool,
     pub tlm: bool,
     pub plt: bool,
-    /// Only with an `order` that starts with the resolution.
+    /// Whether each resolution starts a tile-part. `order` has to have the resolution outermost.
     pub part_per_resolution: bool,
 }
 
@@ -57,7 +58,8 @@ pub trait StepSizes {
     ) -> Quantisation;
 }
 
-/// All that follows from an image's format and the options. Images of one format share it.
+/// Everything that follows from an image's format and the encoder's options. Images of one format
+/// share one plan.
 #[derive(Clone)]
 pub struct EncodePlan {
     pub size: Size,
@@ -70,14 +72,14 @@ pub struct EncodePlan {
 /// One image, ready for a back end.
 pub struct EncodeWork<'a> {
     pub pixels: &'a Pixels<'a>,
-    /// Those of `pixels`.
+    /// Where each component lies in the buffers of `pixels`.
     pub planes: &'a [Plane],
     pub plan: Cow<'a, Arc<EncodePlan>>,
     /// A back end may give up once the blocks have more bytes than this.
     pub byte_limit: u64,
 }
 
-/// Why an image has no blocks. The numbers are those of `kernels/jobs.cuh`.
+/// Why an image's blocks were not coded. The numbers are those of `kernels/jobs.cuh`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EncodeFault {
     OverLimit = 1,
@@ -89,7 +91,8 @@ pub enum EncodeFault {
 pub enum Goal {
     /// Transform the pixels and code the blocks.
     Code,
-    /// Transform them, keep the coefficients to code them with any steps, and count histograms.
+    /// Transform the pixels, count the histograms, and keep the coefficients so that they can be
+    /// coded later with any steps.
     Measure,
 }
 
@@ -124,7 +127,8 @@ impl EncodePlan {
         max_memory: u64,
     ) -> Result<Self> {
         if format.has_floats() && steps.wavelet() != Wavelet::Reversible53 {
-            // Errors in the floats' bits would be tiny near 0, and could turn large ones into NaNs.
+            // Lossy coding would perturb the floats' bit patterns. Near 0 the errors would be tiny,
+            // but large values could turn into NaNs.
             let remedy = "code them without loss, or scale them to integers first";
             return Err(Error::unsupported("lossy coding of floating-point samples", remedy));
         }
@@ -218,7 +222,7 @@ impl Deref for EncodeWork<'_> {
 }
 
 impl EncodeWork<'_> {
-    /// The place, in samples, of a tile-component's first sample in its buffer.
+    /// The offset of a tile-component's first sample in its buffer, counted in samples.
     pub fn first_sample(&self, component: usize, extent: Rect) -> usize {
         let whole = self.size.components[component].window(self.size.image, 0);
         let (_, placement) = self.planes[component];
@@ -238,19 +242,21 @@ pub fn check_tile_count(size: &Size) -> Result<()> {
     }
 }
 
-/// The memory that encoding takes beside the pixels and the coded bytes, which only coding can count.
+/// The memory that encoding takes besides the pixels and the coded bytes. The coded bytes cannot be
+/// counted before coding.
 pub fn encoding_memory(format: &PixelFormat, levels: u8, goal: Goal) -> u64 {
     let is_long =
         format.components.iter().any(|it| ComponentSize::of(it).needs_long_coefficients());
     let all = format.sample_count().saturating_mul(if is_long { 8 } else { 4 });
-    // The levels take turns with two low-pass subbands, and the last level's is coded at once.
+    // The levels alternate between two buffers for their low-pass subbands. The last level needs
+    // none, since its low-pass subband is coded at once.
     let low_pass = [(1, all / 4), (2, all / 16)].into_iter().filter(|&(level, _)| level < levels);
     let kept = if goal == Goal::Measure { all } else { 0 };
     low_pass.fold(kept, |sum, (_, bytes)| sum.saturating_add(bytes))
 }
 
-/// What a 9/7 coefficient is multiplied by to quantise it. The backends only lift, so this has
-/// the wavelet's scaling in it. `resolution` counts from the lowest.
+/// The factor that quantises a 9/7 coefficient. It includes the wavelet's scaling, since the back
+/// ends do only the lifting steps. `resolution` counts from the lowest.
 pub fn quantiser_scale(component: &TileComponent, resolution: usize, band: &Band) -> f32 {
     let levels_above = i32::from(component.style.levels) - resolution as i32;
     let gain = K.powi(2 * (levels_above - i32::from(band.orientation == Orientation::Hh)));

@@ -1,4 +1,5 @@
-//! What has been learnt about a file: the way to its frames, and their codestreams' indexes.
+//! What has been read of a file's structure: where its frames are, and the indexes of their
+//! codestreams.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,7 +9,8 @@ use crate::container::Frames;
 use crate::error::Result;
 use crate::io::Input;
 
-/// The frames whose indexes are kept. A series can have so many that all would outgrow the file.
+/// The most frames whose indexes are cached. A series can have so many frames that all their indexes
+/// would be larger than the file.
 const KEPT_FRAMES: usize = 16;
 
 type NumberedStream = (u32, Arc<Stream>);
@@ -16,17 +18,18 @@ type NumberedStream = (u32, Arc<Stream>);
 #[derive(Debug)]
 pub struct FileIndex {
     pub frames: Frames,
-    /// The most recently used first. `None` if no request will come back to a frame.
+    /// The cached frames, with the most recently used first. `None` if no request will come back to a
+    /// frame.
     streams: Option<Mutex<VecDeque<NumberedStream>>>,
 }
 
 impl FileIndex {
-    /// An index that keeps all that requests have read.
+    /// An index that caches what requests read, for later requests.
     pub fn keeping(file: Input) -> Result<Self> {
         Ok(Self { frames: Frames::read(file)?, streams: Some(Mutex::default()) })
     }
 
-    /// An index that keeps only the way to the frames.
+    /// An index that remembers only where the frames are.
     pub fn of_frames(file: Input) -> Result<Self> {
         Ok(Self { frames: Frames::read(file)?, streams: None })
     }
@@ -43,7 +46,8 @@ impl FileIndex {
         let stream = match take(&mut streams) {
             Some(kept) => kept,
             None => {
-                // Opening can wait for a read, which requests for other frames need not do.
+                // Opening a frame can wait for a read. Release the lock, so that requests for other
+                // frames do not wait too.
                 drop(streams);
                 let new = open(true)?;
                 streams = lock();

@@ -1,4 +1,4 @@
-//! The byte ranges that a tile's blocks need, for whatever has to copy or read them.
+//! The byte ranges that hold a tile's blocks, for code that has to copy or fetch them.
 
 use std::ops::Range;
 
@@ -24,7 +24,8 @@ impl Gather {
         Self::of_ht_blocks_and(tile, pieces)
     }
 
-    /// Goes through the blocks, even where taking all of the packets would waste little.
+    /// The ranges of a tile's HT blocks, merged with `others`. Unlike `of`, this always goes block by
+    /// block, even where taking the whole packets would waste little.
     pub(super) fn of_ht_blocks_and(
         tile: &TilePlan,
         others: impl Iterator<Item = Range<usize>>,

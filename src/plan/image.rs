@@ -21,9 +21,10 @@ impl Selection {
 pub struct ImagePlan {
     pub selection: Selection,
     pub format: PixelFormat,
-    /// For each component, its wanted samples on its own reduced grid, and where they go.
+    /// For each component: its wanted samples on its own reduced grid, and their placement in the
+    /// output.
     pub outputs: Vec<(Rect, Placement)>,
-    /// As cells of the tile grid.
+    /// The tiles to decode, as cells of the tile grid.
     pub wanted_tiles: Rect,
     tile_grid: Rect,
 }
@@ -67,7 +68,7 @@ impl ImagePlan {
         Ok(Self { selection, format, outputs, wanted_tiles, tile_grid })
     }
 
-    /// The same, for an output whose rows lie this far apart.
+    /// Changes the plan for an output whose rows and planes have this pitch.
     pub fn with_pitch(mut self, pitch: Pitch) -> Self {
         for (output, placement) in self.outputs.iter_mut().zip(pitch.placements(&self.format)) {
             output.1 = placement;
@@ -81,7 +82,7 @@ impl ImagePlan {
     }
 }
 
-/// On the reference grid.
+/// The area of the reference grid that `region` selects. Without a region, it is the whole image.
 pub fn wanted_area(image: Rect, region: Option<[u32; 4]>) -> Result<Rect> {
     let Some([x, y, width, height]) = region else { return Ok(image) };
     let fits = |start: u32, length, limit| {

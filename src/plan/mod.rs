@@ -1,4 +1,4 @@
-//! Turns a request into plain-data jobs, the same for both backends.
+//! Turns a request into plain-data jobs, which are the same for every back end.
 
 mod band_pair;
 mod block;

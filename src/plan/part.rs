@@ -1,5 +1,6 @@
-//! Cuts an image's work into parts, for a back end that cannot hold all of it at once. A part has
-//! the code-blocks that its own samples depend on, so its pixels are those of the whole.
+//! Cuts an image's work into parts, for a back end that cannot hold all of it at once. A part has all
+//! the code-blocks that its samples depend on, so it decodes to the same pixels as the whole image
+//! does there.
 
 use std::sync::Arc;
 
@@ -13,10 +14,10 @@ use crate::memory;
 /// A colour transform joins the first three components.
 const JOINED_COMPONENTS: usize = 3;
 
-/// Where a part's pixels belong in the whole image. They are planar, without gaps.
+/// Where a part's pixels belong in the whole image. The part's own pixels are planar, without gaps.
 #[derive(Clone)]
 pub struct Patch {
-    /// Of each component, from the corner of its samples in the whole image.
+    /// Each component's area in the part, relative to that component's corner in the whole image.
     windows: Vec<Rect>,
 }
 
@@ -52,7 +53,8 @@ impl Patch {
 }
 
 impl ImageWork<'_> {
-    /// Two parts of about equal size. `None` if it is down to one pixel of the colour components.
+    /// Splits the work into two parts of about equal size. `None` if only one pixel of the colour
+    /// components is left.
     pub fn halves(&self) -> Result<Option<[Self; 2]>> {
         let windows = Vec::from_iter(self.plan.outputs.iter().map(|&(window, _)| window));
         let Some([first, second]) = halve_components(&windows).or_else(|| halve_area(&windows))
@@ -77,7 +79,8 @@ impl ImageWork<'_> {
     }
 }
 
-/// Unlike halves of the area, these share no code-block.
+/// Splits by components, keeping those of a colour transform together. Unlike halves of the area, the
+/// two parts share no code-block.
 fn halve_components(windows: &[Rect]) -> Option<[Vec<Rect>; 2]> {
     let present = Vec::from_iter((0..windows.len()).filter(|&it| !windows[it].is_empty()));
     if !matches!(present[..], [_, .., last] if last >= JOINED_COMPONENTS) {
@@ -152,7 +155,7 @@ impl TileShape {
 }
 
 impl BandJob {
-    /// Leaves out the blocks that have none of these coefficients.
+    /// Keeps only the blocks that have coefficients in `wanted`.
     fn keep(&mut self, wanted: Rect) {
         self.cells = wanted.cells(self.block_log2);
         self.area = self.cells.cell_points(self.block_log2).intersect(self.area);

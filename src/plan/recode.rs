@@ -1,4 +1,5 @@
-//! What a transcoder's back end is asked to do, and the parameters of the output that follow.
+//! What a transcoder's back end is asked to do, and the output's parameters that follow from that
+//! request.
 
 use super::style::asked_style;
 use crate::codestream::{
@@ -13,7 +14,7 @@ pub const RELAYOUT_REMEDY: &str = "leave that option out, or decode the file and
 /// The most pixels along a side of the lowest resolution, in DICOM's progressive syntax.
 pub const THUMBNAIL_SIDE: u32 = 64;
 
-/// What is `None` stays as the input has it.
+/// The layout that the output is to have. An option that is `None` keeps the input's value.
 #[derive(Debug, Clone, Default)]
 pub struct RecodeRequest {
     pub max_memory: u64,
@@ -24,13 +25,14 @@ pub struct RecodeRequest {
     pub block_size: Option<[u32; 2]>,
     pub tile_size: Option<[u32; 2]>,
     pub precincts: Option<Vec<[u32; 2]>>,
-    /// Only with an `order` that starts with the resolution.
+    /// Whether each resolution starts a tile-part. `order` has to have the resolution outermost.
     pub part_per_resolution: bool,
-    /// Only these cells of the tile grid. The output lacks the others, as the input may.
+    /// Transcode only these cells of the tile grid. The output lacks the other tiles, and the input
+    /// may lack them too.
     pub tiles: Option<Rect>,
     /// Whether a DICOM header that contradicts its frames' colour transform is corrected.
     pub corrects_dicom: bool,
-    /// Whether any lossless DICOM file is to get the progressive syntax, where it can.
+    /// Whether lossless DICOM files get the progressive transfer syntax wherever that is possible.
     pub prefers_progressive: bool,
 }
 
@@ -43,7 +45,7 @@ pub struct Recoded {
     pub is_reversible: bool,
     /// The fewest wavelet levels of any component of any tile.
     pub levels: u8,
-    /// Of the input.
+    /// The input's quirks.
     pub quirks: Quirks,
     pub block_count: u64,
     pub classic_block_count: u64,
@@ -63,8 +65,8 @@ impl RecodeRequest {
         self.asked_style(self.levels.unwrap_or(MAX_LEVELS as u8)).map(drop)
     }
 
-    /// The same with the layout of DICOM's progressive syntax (PS3.5 10.18.1). `None` if that goes
-    /// against what was asked for.
+    /// This request with the layout of DICOM's progressive syntax (PS3.5 10.18.1). `None` if that
+    /// layout conflicts with what was asked for.
     pub fn progressive(&self) -> Option<Self> {
         let (order, tlm) = (Some(PacketOrder::Rpcl), Some(true));
         (self.order.or(order) == order && self.tlm.or(tlm) == tlm).then(|| Self {
@@ -75,7 +77,7 @@ impl RecodeRequest {
         })
     }
 
-    /// The settings that can move the blocks' edges.
+    /// Names the given settings that can move the blocks' edges, for an error message.
     pub fn partition_settings(&self) -> Phrase {
         match (&self.block_size, &self.precincts) {
             (Some(_), Some(_)) => (Setting::Block, " with ", Setting::Precincts).into(),
@@ -107,7 +109,8 @@ impl RecodeRequest {
         Err(Error::invalid(cause, RELAYOUT_REMEDY))
     }
 
-    /// The output's parameters for a tile that has `source` in a file that has `main`.
+    /// The output's parameters for one tile. `source` are the tile's parameters in the input, and
+    /// `main` those of the input's main header.
     pub fn params(&self, source: &Params, main: &Params) -> Result<Params> {
         let levels = source.components.iter().map(|each| each.style.levels);
         if let Some(asked) = self.levels
@@ -138,13 +141,13 @@ impl RecodeRequest {
         if self.precincts.is_some() {
             style.precinct_log2[..=levels].copy_from_slice(&asked.precinct_log2[..=levels]);
         }
-        // Derived steps are written out, which more decoders read.
+        // Derived steps are written out for every subband, since more decoders read that form.
         let steps = (0..=3 * levels).map_while(|band| source.quantisation.step(band));
         let quantisation = Quantisation::new(source.quantisation.guard_bits, steps);
         ComponentParams { style, quantisation, roi_shift: source.roi_shift }
     }
 
-    /// The layout options mean what they do to the encoder.
+    /// The style that the layout options stand for. They mean the same as they do to the encoder.
     fn asked_style(&self, levels: u8) -> Result<Style> {
         let precincts = self.precincts.as_deref().unwrap_or_default();
         asked_style(levels, self.block_size.unwrap_or([64, 64]), precincts)

@@ -17,13 +17,14 @@ use crate::limits::{WorkLimits, check_memory};
 use crate::profile::{Activity, Laps, Region};
 use crate::runtime::Workers;
 
-/// A block's bytes are held by its coder, by the codestream and by the file around that.
+/// A block's new bytes are held three times: by its coder, in the codestream, and in the file around
+/// the codestream.
 pub const COPIES_OF_OUTPUT: u64 = 3;
 const TILES_PER_THREAD: usize = 16;
 
 pub struct Recoding<'a> {
     bytes: FrameBytes<'a>,
-    /// Of the codestream, in `bytes`.
+    /// The offset in `bytes` at which the codestream ends.
     end: usize,
     header: Header,
     parts: TileParts,
@@ -45,8 +46,8 @@ struct Tile {
 }
 
 impl<'a> Recoding<'a> {
-    /// Reads the main header of the codestream at `range`. `held` is the memory that is taken
-    /// already. [`with_tiles`](Self::with_tiles) has to follow.
+    /// Reads the main header of the codestream at `range`. `held` is the memory that is in use
+    /// already. Call [`with_tiles`](Self::with_tiles) next.
     pub fn open(
         bytes: FrameBytes<'a>,
         range: Range<usize>,
@@ -122,17 +123,17 @@ impl<'a> Recoding<'a> {
         })
     }
 
-    /// What the blocks' offsets count from.
+    /// The bytes that the blocks' offsets refer to.
     pub fn file(&self) -> &[u8] {
         &self.bytes[..self.end]
     }
 
-    /// Of the codestream, in its [file](Self::file).
+    /// The codestream's range in its [file](Self::file).
     pub fn range(&self) -> Range<usize> {
         self.header.range.start..self.end
     }
 
-    /// Of the output.
+    /// The number of blocks in the output.
     pub fn block_count(&self) -> usize {
         self.tiles.iter().map(|tile| tile.geometry.block_count).sum()
     }
@@ -141,7 +142,7 @@ impl<'a> Recoding<'a> {
         self.tiles.iter().map(|tile| tile.source.blocks.len()).sum()
     }
 
-    /// Of the input's Part 1 blocks.
+    /// The number of pieces in the input's Part 1 blocks.
     pub fn piece_count(&self) -> usize {
         self.tiles.iter().map(|tile| tile.source.pieces.len()).sum()
     }
@@ -168,7 +169,7 @@ impl<'a> Recoding<'a> {
         })
     }
 
-    /// `bytes` are those of the new codestream.
+    /// Wraps `bytes`, the new codestream, with the facts that callers report about it.
     pub fn recoded(&self, bytes: Vec<u8>) -> Recoded {
         let (tiles, quirks) = (&self.tiles, self.header.quirks() | self.parts.quirks);
         let styles = || tiles.iter().flat_map(|tile| &tile.params.components).map(|it| &it.style);
@@ -186,18 +187,21 @@ impl<'a> Recoding<'a> {
         }
     }
 
-    /// The first tile's parameters go in the main header, so that tiles which agree need none.
+    /// Lays out the output codestream. The first tile's parameters go in the main header, so that
+    /// tiles which agree with it need none of their own.
     pub fn lay_out(&self, mut blocks: &[RecodedBlock]) -> Result<Assembly> {
         let tiles = &self.tiles;
         let (is_partial, mut tile_params, mut parts) =
             (self.request.tiles.is_some(), Vec::new(), Vec::new());
-        // The other tiles are coded apart, and all have to come to the same main header.
+        // The other tiles are transcoded by separate requests, and all must produce the same main
+        // header. So it follows the input's main header, and not the first tile.
         let as_stated =
             is_partial.then(|| self.request.params(&self.header.params, &self.header.params));
         let as_stated = as_stated.transpose()?;
         let main = as_stated.as_ref().unwrap_or(&tiles[0].params);
         for &Tile { number, ref params, ref geometry, ref annotations, .. } in tiles {
-            // A tile without samples stays out if it was, as OpenJPEG refuses an empty one.
+            // A tile without samples that the input omits is omitted here too, because OpenJPEG
+            // refuses an empty tile.
             if geometry.precinct_count == 0 && self.parts.of(number).is_empty() && !is_partial {
                 continue;
             }

@@ -13,8 +13,8 @@ use crate::codestream::{
 use crate::error::{Error, Result, Setting};
 use crate::image::{Component, PixelFormat, Placement};
 
-/// The 9/7 wavelet's scaling constant. It is folded into the subbands' steps, so that the
-/// backends only lift.
+/// The 9/7 wavelet's scaling constant. It is folded into the subbands' steps, so that the back ends
+/// do only the lifting steps.
 pub(super) const K: f64 = 1.230_174_104_914_001;
 
 thread_local! {
@@ -24,35 +24,37 @@ thread_local! {
 /// The wanted code-blocks of one subband.
 #[derive(Debug, Clone)]
 pub struct BandJob {
-    /// The coefficients of those blocks.
+    /// The area of the subband that the wanted blocks cover.
     pub area: Rect,
     /// The blocks, as cells of the block partition.
     pub cells: Rect,
     pub block_log2: [u8; 2],
-    /// The place of the first of them in the tile's block jobs.
+    /// The index of the subband's first job among the tile's block jobs.
     pub first_job: usize,
     pub coding: BlockCoding,
 }
 
-/// One level of wavelet synthesis, in the coordinates of the resolution that it makes.
+/// One level of wavelet synthesis, in the coordinates of the resolution that it produces.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LevelJob {
     pub window: Rect,
-    /// The interleaved coefficients that the window depends on. Mirroring at its edges is right
-    /// at the tile's edges, and elsewhere too far from the window to matter.
+    /// The interleaved coefficients that the window depends on. Back ends mirror at the edges of this
+    /// area. At a tile's edge that is what the standard prescribes, and any other edge is too far
+    /// from the window to affect it.
     pub support: Rect,
 }
 
 /// Where a component's samples go.
 #[derive(Debug, Clone, Copy)]
 pub struct StoreJob {
-    /// `first` is the place of the window's corner.
+    /// Its `first` is the offset of the window's top left sample.
     pub placement: Placement,
     pub bit_depth: u8,
     pub signed: bool,
     pub float: bool,
-    /// Whether samples are taken modulo 2³² and not clipped. OpenJPH, and so OpenEXR, code unsigned
-    /// samples from 2³¹ on as negative ones. A lossless image has no others outside its range.
+    /// Whether samples are taken modulo 2³² instead of being clipped. OpenJPH, and so OpenEXR, code
+    /// unsigned samples from 2³¹ on as negative ones. In a lossless image, no other sample lies
+    /// outside the range.
     pub wraps: bool,
 }
 
@@ -62,9 +64,9 @@ pub struct ComponentJob {
     /// Whether its coefficients have 64 bits.
     pub is_long: bool,
     pub window: Rect,
-    /// From the smallest.
+    /// Its range of [`TileShape::levels`], from the smallest level up.
     pub levels: Range<usize>,
-    /// LL, then HL, LH and HH for each level.
+    /// Its range of [`TileShape::bands`]: LL, and then HL, LH and HH for each level.
     pub bands: Range<usize>,
     pub store: StoreJob,
 }
@@ -75,7 +77,7 @@ pub struct TileShape {
     pub levels: Vec<LevelJob>,
     pub bands: Vec<BandJob>,
     pub block_count: usize,
-    /// For a back end to keep what it derives from the shape and the image's format alone.
+    /// A cache for whatever a back end derives from the shape and the image's format alone.
     pub derived: OnceLock<Box<dyn Any + Send + Sync>>,
     /// For each subband of the tile, wanted or not, the chosen cells of its block partition.
     pub(super) wanted_blocks: Vec<Rect>,
@@ -83,7 +85,7 @@ pub struct TileShape {
     kept_for: Option<Key>,
 }
 
-/// All that a shape follows from.
+/// Everything that a shape depends on, as the key of the cache.
 #[derive(Debug)]
 struct Key {
     divisions: Arc<TileDivisions>,
@@ -96,7 +98,7 @@ struct Key {
 }
 
 impl LevelJob {
-    /// The step that makes `window` from coefficients within `bounds`.
+    /// The level that produces `window`, reading no coefficients outside `bounds`.
     pub fn new(window: Rect, bounds: Rect, wavelet: Wavelet) -> Self {
         if window.is_empty() {
             return Self::default();
@@ -118,13 +120,14 @@ impl StoreJob {
         (!highest, highest)
     }
 
-    /// It is added with wrapping.
+    /// The DC level shift (T.800 G.1). It has to be added with wrapping.
     pub fn level_shift(&self) -> i32 {
         if self.signed { 0 } else { 1 << (self.bit_depth - 1) }
     }
 }
 
-/// The area can start and end within a cell.
+/// The start, relative to `area`, and the length of each cell along one axis. The area can start and
+/// end within a cell, which is then clipped.
 #[inline]
 fn spans(
     cells: Range<u32>,
@@ -145,20 +148,20 @@ impl BandJob {
         spans(self.cells.x0..self.cells.x1, self.area.x0..self.area.x1, self.block_log2[0])
     }
 
-    /// Likewise.
+    /// The start, from the area's corner, and the height of each row of blocks.
     #[inline]
     pub fn rows(&self) -> impl ExactSizeIterator<Item = (u32, u16)> + use<> {
         spans(self.cells.y0..self.cells.y1, self.area.y0..self.area.y1, self.block_log2[1])
     }
 
-    /// The places of its blocks in the tile's block jobs.
+    /// The range of its blocks among the tile's block jobs.
     pub fn jobs(&self) -> Range<usize> {
         self.first_job..self.first_job + self.cells.area() as usize
     }
 }
 
 impl TileShape {
-    /// The same shape as this thread gave for a recent equal request, or else a new one.
+    /// The shape for a request. It comes from this thread's cache if a recent request was equal.
     pub(super) fn of(divisions: &Arc<TileDivisions>, image: &ImagePlan) -> Result<Arc<Self>> {
         let Some(hash) = divisions.shared_hash() else {
             return Self::new(divisions, image).map(Arc::new);
@@ -222,7 +225,8 @@ impl TileShape {
         let window = resolutions[level_count].extent.intersect(wanted);
         let placement = window_placement(placement, window, wanted);
 
-        // Windows follow from the largest level down; the lists run the other way.
+        // Each window follows from that of the level above, so the jobs are made from the largest
+        // level down. The lists are reversed afterwards.
         let (first_level, first_band) = (self.levels.len(), self.bands.len());
         let mut add_band = |source: usize, wanted: Rect, gain: f64| {
             let band = &geometry.bands[source];
@@ -264,7 +268,7 @@ impl TileShape {
         Ok(())
     }
 
-    /// Counts the blocks of the bands from `first_band` on.
+    /// Numbers the block jobs of the bands from `first_band` on, and adds them to `block_count`.
     pub(super) fn number_blocks(&mut self, first_band: usize) {
         for band in &mut self.bands[first_band..] {
             band.first_job = self.block_count;
@@ -273,7 +277,8 @@ impl TileShape {
     }
 }
 
-/// Moves a `placement` from the corner of `wanted` to that of a `window` in it.
+/// Moves `placement` from the corner of `wanted` to the corner of `window`, which lies within
+/// `wanted`.
 pub(super) fn window_placement(placement: Placement, window: Rect, wanted: Rect) -> Placement {
     let skipped = (window.y0 - wanted.y0) as usize * placement.row_stride
         + (window.x0 - wanted.x0) as usize * placement.sample_stride;

@@ -1,4 +1,4 @@
-//! One frame's codestream, and the index that grows as requests reach into it.
+//! One frame's codestream, and its index, which grows as requests read more of the codestream.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -18,10 +18,11 @@ use crate::runtime::lock;
 /// About what the small allocations for an open image take, which add up in a long batch.
 const BYTES_PER_STREAM: u64 = 4096;
 
-/// Finding a tile's blocks takes about so many reads in turn. A tile that comes sooner is read whole.
+/// Finding the blocks of a remote tile takes about this many round trips. A tile that downloads in
+/// less time is read whole.
 const ROUND_TRIPS_IN_TILE: usize = 16;
 
-/// By tile, and by the layers that were asked for.
+/// The cached tile readers, keyed by the tile's number and the number of layers that were asked for.
 type KeptTiles = Mutex<HashMap<(usize, u16), Arc<Mutex<Option<TileReader>>>>>;
 
 #[derive(Debug)]
@@ -30,7 +31,8 @@ pub struct Stream {
     pub header: Header,
     listed: OnceLock<Option<TileParts>>,
     walked: OnceLock<TileParts>,
-    /// Held while either list is made, so that many requests at once do not each read for it.
+    /// Held while `listed` or `walked` is filled, so that concurrent requests do not each read the
+    /// file for it.
     listing: Mutex<()>,
     kept: Option<KeptTiles>,
 }
@@ -45,7 +47,7 @@ pub struct TileRequest<'a> {
 }
 
 impl Stream {
-    /// Reads the main header. Errors have their offsets in `file`.
+    /// Reads the main header. An error's offset refers to `file`, and not to the frame.
     pub fn new(file: Input, frame: Frame, keeps_tiles: bool) -> Result<Self> {
         memory::expect(BYTES_PER_STREAM)?;
         let header = Header::read_main(frame.input(file), frame.codestream.clone())
@@ -61,13 +63,15 @@ impl Stream {
         })
     }
 
-    /// The list that a request starts from. Only a request for a part has bytes to skip.
+    /// The list of tile-parts for a request. A request for part of the image uses the TLM markers if
+    /// it can. A request for the whole image has no bytes to skip, and walks the SOT markers.
     pub fn tile_parts(&self, file: Input, selection: Selection) -> Result<&TileParts> {
         let input = self.input(file);
         self.listed(input, selection)?.map_or_else(|| self.walked(input), Ok)
     }
 
-    /// Of a remote file, reads in one call what planning these tiles would read in many.
+    /// For a remote file, fetches in one call the bytes that planning the wanted tiles would fetch in
+    /// many.
     pub fn read_ahead(&self, file: Input, image: &ImagePlan) -> Result<()> {
         let Some(round_trip) = file.remoteness() else { return Ok(()) };
         let Selection { reduce, layers, .. } = image.selection;
@@ -211,7 +215,8 @@ impl Stream {
         self.once(&self.walked, || TileParts::walk(input, &self.header))
     }
 
-    /// Fills `cell` if it is empty. After a failed read it stays so, for a later request to fill.
+    /// Returns the value of `cell`, and fills it first if it is empty. After a failed read the cell
+    /// stays empty, so that a later request can try again.
     fn once<'a, T>(
         &self,
         cell: &'a OnceLock<T>,
@@ -228,7 +233,7 @@ impl Stream {
     }
 }
 
-/// The blocks that a request wants of a tile. `None` if it is for the whole image.
+/// The blocks that a request wants of a tile. `None` if the request is for the whole image.
 fn part_of<'a>(shape: &'a TileShape, image: &ImagePlan) -> Option<&'a [Rect]> {
     (image.selection != Selection::WHOLE).then_some(&shape.wanted_blocks)
 }

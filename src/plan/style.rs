@@ -3,7 +3,8 @@
 use crate::codestream::{MAX_LEVELS, Style, Wavelet};
 use crate::error::{Error, Phrase, Remedy, Result, Setting};
 
-/// For HT blocks and the 5/3 wavelet. Refuses what is impossible.
+/// Makes a style with HT blocks and the 5/3 wavelet. Fails if the standard does not allow the
+/// options.
 pub fn asked_style(levels: u8, block_size: [u32; 2], precincts: &[[u32; 2]]) -> Result<Style> {
     require(usize::from(levels) <= MAX_LEVELS, Setting::Levels.number(levels), "give 0 to 32")?;
     let [width, height] = block_size;
@@ -39,7 +40,7 @@ pub fn asked_style(levels: u8, block_size: [u32; 2], precincts: &[[u32; 2]]) -> 
     })
 }
 
-/// Unless it `holds`, an error that says that `what` is not possible.
+/// Fails with "`what` is not possible" unless `holds` is true.
 pub fn require(holds: bool, what: impl Into<Phrase>, remedy: impl Into<Remedy>) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid((what, " is not possible"), remedy)) }
 }

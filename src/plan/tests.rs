@@ -69,6 +69,6 @@ fn what_was_kept_counts_against_the_limits_as_what_is_new_does() {
         let refusal = plan_whole(FILE, &WorkLimits::new(new - 1)).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::Limit);
     };
-    // A new thread has kept nothing.
+    // A new thread starts with an empty cache.
     std::thread::spawn(check).join().unwrap();
 }

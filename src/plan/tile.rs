@@ -22,13 +22,14 @@ pub struct TilePlan {
     pub shape: Arc<TileShape>,
     pub payload_bytes: u64,
     pub has_refinement: bool,
-    /// Whether any of the blocks is one of Part 1. Their block jobs say that they have no data.
+    /// Whether any block is a Part 1 block. The `BlockJob` of such a block says that it has no data,
+    /// and [`classic_job`](Self::classic_job) gives its real job.
     pub has_classic: bool,
     pub shortfall: Option<Box<Shortfall>>,
     pub quirks: Quirks,
-    /// One for each block job.
+    /// The block of each block job, in the same order.
     pub(super) blocks: Vec<Block>,
-    /// Of the Part 1 blocks.
+    /// The pieces of the Part 1 blocks' codeword segments.
     pub(super) pieces: Vec<Piece>,
     /// Ranges that hold all of the blocks' bytes, in file order.
     pub(super) bodies: Vec<Range<usize>>,
@@ -43,8 +44,9 @@ impl Deref for TilePlan {
 }
 
 impl TilePlan {
-    /// `index` has exactly the blocks that `shape` wants. Packets that are lacking, and a block
-    /// that the packet headers describe impossibly, are an error or are left out.
+    /// `index` has exactly the blocks that `shape` wants. Missing packets, and blocks whose packet
+    /// headers are impossible, are errors. With `allow_partial` they are left out instead, and noted
+    /// in `shortfall`.
     pub(super) fn new(
         shape: Arc<TileShape>,
         TileIndex { blocks, pieces, bodies, .. }: TileIndex,
@@ -88,19 +90,19 @@ impl TilePlan {
         if self.has_classic { count_classic(&self.blocks) } else { 0 }
     }
 
-    /// The pieces of all Part 1 blocks.
+    /// The number of pieces in all Part 1 blocks.
     pub fn piece_count(&self) -> usize {
         self.pieces.len()
     }
 
-    /// What is to be done in place of one of a band's block jobs, if its block is one of Part 1.
+    /// The job to run in place of `job`, if its block is a Part 1 block with data.
     pub fn classic_job(&self, band: usize, job: &BlockJob) -> Option<ClassicJob<'_>> {
         let block = &self.blocks[self.block_number(band, job)];
         let coded = self.bands[band].coding.classic_job(block, &self.pieces).ok()??;
         Some(ClassicJob { size: [job.width, job.height], ..coded })
     }
 
-    /// Hands over the block jobs of some bands, row by row, each with the number of its band.
+    /// Calls `emit` with each block job of these bands, row by row, and with the number of its band.
     #[inline]
     pub fn flatten(&self, bands: Range<usize>, mut emit: impl FnMut(usize, BlockJob)) {
         for (number, band) in bands.clone().zip(&self.bands[bands]) {
@@ -115,11 +117,11 @@ impl TilePlan {
         }
     }
 
-    /// Completes all the jobs of a band, which have only their places and sizes so far. `locate`
-    /// gives what they are to have in place of a file offset.
+    /// Completes all the jobs of a band, which have only their positions and sizes so far. `locate`
+    /// turns a file offset into the offset that a job is to have.
     ///
-    /// A GPU waits for this. In a loop of its own it needs few enough values to keep them in
-    /// registers, which makes it several times as fast as [`flatten`](Self::flatten).
+    /// The GPU sits idle until this is done. As a loop of its own it needs few enough values to keep
+    /// them in registers, which makes it several times as fast as [`flatten`](Self::flatten).
     #[inline(never)]
     pub fn complete<'a>(
         &self,
@@ -134,7 +136,7 @@ impl TilePlan {
         }
     }
 
-    /// Checks the blocks, and sums them up.
+    /// Checks every block, and sets `payload_bytes`, `has_refinement` and `has_classic`.
     pub(super) fn survey(&mut self) -> Result<()> {
         let (mut payload_bytes, mut has_refinement, mut has_classic) = (0, false, false);
         let mut has_surplus = false;

@@ -10,15 +10,16 @@ use crate::limits::WorkLimits;
 
 /// One image, ready for a backend.
 pub struct ImageWork<'a> {
-    /// What the jobs' offsets count from.
+    /// The bytes that the jobs' offsets refer to.
     pub file: FrameBytes<'a>,
-    /// A backend's error about a block has to pass through this.
+    /// A back end's error about a block has an offset in `file`. This turns it into an offset in the
+    /// frame.
     pub origin: Origin,
     pub plan: ImagePlan,
     pub tiles: Vec<TilePlan>,
 }
 
-/// Where the bytes of [`ImageWork::file`] are in their frame. It can outlive the work.
+/// Maps offsets in [`ImageWork::file`] to offsets in the frame. It can outlive the work.
 #[derive(Debug, Clone, Default)]
 pub struct Origin(Option<Arc<Gather>>);
 
@@ -34,7 +35,7 @@ impl Origin {
 }
 
 impl<'a> ImageWork<'a> {
-    /// A `file` in memory is used as it is. Of one that is read by range, the bytes that the tiles'
+    /// If `file` is in memory, it is used as it is. If it is read by range, the bytes that the tiles'
     /// blocks need are read now, within `limits`, and the blocks are pointed at that copy.
     pub fn new(
         file: Input<'a>,
@@ -48,7 +49,8 @@ impl<'a> ImageWork<'a> {
         }
         let (frame, mut needed) = (frame.input(file), Vec::new());
         for tile in &mut tiles {
-            // An empty piece is given a byte, since an error can name its offset.
+            // One byte is fetched even for an empty piece, so that an error can still name its
+            // offset.
             let pieces = tile.pieces.iter().map(|piece| piece.range());
             let pieces = pieces.map(|it| it.start..it.end.max(it.start + 1).min(frame.len()));
             tile.bodies = Gather::of_ht_blocks_and(tile, pieces)?.ranges().collect();

@@ -8,29 +8,32 @@ use crate::plan::{HISTOGRAM_BINS, Histogram, histogram_bin_start};
 /// The base step with which a histogram's coefficients are scaled.
 pub const REFERENCE_STEP: f64 = 1.0 / 4096.0;
 const FINEST_STEP: f64 = 2e-6;
-/// Leaves no coefficient in any subband.
+/// A step so coarse that it quantises every coefficient to 0.
 const COARSEST_STEP: f64 = 1e11;
 
-/// The bits of a significant quad, those that each doubling of its largest coefficient adds, and
-/// those that each halving of the share of significant quads adds. A least-squares fit over eleven
-/// photographs from 0.06 bits per pixel up, with an RMS error of 4%.
+/// The size model: the bits that a significant quad costs, the bits that each doubling of its largest
+/// coefficient adds, and the bits that each halving of the share of significant quads adds. They are
+/// a least-squares fit over eleven photographs from 0.06 bits per pixel up, with an RMS error of 4%.
 const QUAD_BITS: f64 = 5.5;
 const BITS_PER_OCTAVE: f64 = 4.73;
 const BITS_OF_RARITY: f64 = 0.38;
 
-/// The share of the target that is close enough, and the one to aim for.
+/// The fraction of the target size from which a result is accepted, and the fraction that trials aim
+/// for.
 const ACCEPTED: f64 = 0.982;
 const AIM: f64 = 0.991;
-/// If these do not land, the size moves in jumps, and halving the interval is more reliable.
+/// The trials whose steps come from the size model. If these miss, the size is moving in jumps, and
+/// bisection is more reliable.
 const PREDICTED_TRIALS: u32 = 4;
 const MAX_TRIALS: u32 = 14;
 
 pub struct Search {
-    /// Where each bin starts and ends, in octaves above the reference step, and its quads.
+    /// For each bin that has quads: its start and end, in octaves above the reference step, and its
+    /// number of quads.
     bins: Vec<(f64, f64, f64)>,
     all_quads: f64,
     target: f64,
-    /// The size without any block.
+    /// The size of the file if no block has data.
     smallest: f64,
     /// The step to try, or once settled, the answer.
     pub step: f64,
@@ -65,12 +68,14 @@ impl Search {
         search
     }
 
-    /// False only if even a much coarser step than lossless coding's is far over the target.
+    /// Whether lossless coding is worth trying. It is not if even a step of 8 sample values, which is
+    /// much coarser than lossless, is predicted to give four times the target size.
     pub fn lossless_may_fit(&self, bit_depth: u8) -> bool {
         self.predicted_bytes(8.0 / 2f64.powi(bit_depth.into())) < 4.0 * self.target
     }
 
-    /// Takes the size that `step` gave. Returns whether that is the answer; if not, moves `step`.
+    /// Records the size that `step` gave, and returns whether `step` is the answer. If not, `step`
+    /// becomes the next one to try.
     pub fn settles_at(&mut self, size: u64) -> bool {
         let size = size as f64;
         self.trials += 1;

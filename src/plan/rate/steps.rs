@@ -3,14 +3,17 @@
 use crate::codestream::{ComponentSize, Quantisation, Wavelet};
 use crate::plan::StepSizes;
 
-/// Coefficients then stay below 2^28, which every decoder's 32-bit path takes.
+/// The largest exponent of a lossy step. Coefficients then stay below 2^28, which every decoder's
+/// 32-bit path accepts.
 const MAX_EXPONENT: i32 = 27;
 const LARGEST_WRITTEN_EXPONENT: u8 = 31;
-/// Rounding in the 5/3 wavelet adds about as much to shallow samples as their own range.
+/// Shallower samples get the bit-planes of this depth, because rounding in the 5/3 wavelet can add
+/// about as much as their own range.
 const LEAST_LOSSLESS_DEPTH: u8 = 5;
 
-/// The energies of the 9/7 low-pass and high-pass synthesis vectors, from the first level, where
-/// a high-pass band's range is twice the samples'. Each later level doubles them.
+/// The energies of the 9/7 low-pass and high-pass synthesis vectors, level by level from the first.
+/// They assume that a high-pass band's range is twice the samples'. Each level beyond the table
+/// doubles them.
 const ENERGIES: [[f64; 2]; 7] = [
     [1.965_907, 2.080_872],
     [4.122_410, 3.868_863],
@@ -21,8 +24,8 @@ const ENERGIES: [[f64; 2]; 7] = [
     [135.768_047, 139.443_144],
 ];
 
-/// The visual weights of the JPEG committee's Qfactor (Zeng, Daly and Lei) for Y, Cb and Cr, from
-/// the first level: that of HH, and that of LH and HL.
+/// The visual weights of the JPEG committee's Qfactor (Zeng, Daly and Lei) for Y, Cb and Cr. Each
+/// level, from the first, has the weight of HH and then the weight of LH and HL.
 const WEIGHTS: [[[f64; 2]; 5]; 3] = [
     [[0.0901, 0.2758], [0.7018, 0.8378], [1.0, 1.0], [1.0, 1.0], [1.0, 1.0]],
     [[0.0263, 0.0863], [0.1362, 0.2564], [0.3346, 0.4691], [0.5444, 0.6523], [0.7078, 0.7797]],
@@ -35,7 +38,7 @@ const COLOUR_NORMS: [f64; 3] = [1.7321, 1.8051, 1.5734];
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Steps {
     Lossless,
-    /// A fraction of the samples' range.
+    /// A base step, given as a fraction of the samples' range.
     Base(f64),
     Quality(u8),
 }
@@ -67,10 +70,11 @@ fn quantisation(
     let bands = std::iter::once((levels, [0, 0])).chain(details);
     let (base, weighting) = match steps {
         Steps::Lossless => {
-            // With two guard bits, this covers the largest gain of any number of levels.
+            // With two guard bits, this depth covers the wavelet's largest gain over any number of
+            // levels.
             let depth =
                 (component.bit_depth + u8::from(channel.is_some())).max(LEAST_LOSSLESS_DEPTH);
-            // What the five bits of an exponent cannot say goes into further guard bits.
+            // An exponent has only five bits, so any excess goes into further guard bits.
             let excess = (depth + 2).saturating_sub(LARGEST_WRITTEN_EXPONENT);
             let exponents = bands.map(|(_, [x, y])| (depth + (x + y) as u8 - excess, 0));
             return Quantisation::new(2 + excess, exponents);
@@ -120,13 +124,15 @@ fn visual_weight(
     if parity == [0, 0] {
         return 1.0;
     }
-    // Subsampled chroma starts a level further down the table, or half a level if only across.
+    // Chroma that is subsampled in both directions starts a level further down the table. If it is
+    // subsampled in one direction, it starts half a level down.
     let half_levels = 2 * usize::from(level) - 1 - parity[0] * parity[1]
         + subsampling.iter().filter(|&&step| step > 1).count();
     WEIGHTS[channel.unwrap_or(0)].as_flattened().get(half_levels).copied().unwrap_or(1.0)
 }
 
-/// The nearest `2^-exponent × (1 + mantissa / 2048)`. The coarsest leaves no coefficient.
+/// The exponent and mantissa for which `2^-exponent × (1 + mantissa / 2048)` is nearest to `step`.
+/// The coarsest possible result quantises every coefficient to 0.
 fn exponent_and_mantissa(step: f64) -> (u8, u16) {
     let exponent = (-step.log2().floor() as i32).clamp(1, MAX_EXPONENT);
     let mantissa = ((step * 2f64.powi(exponent) - 1.0) * 2048.0).round();
