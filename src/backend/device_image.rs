@@ -1,4 +1,4 @@
-//! An image in the memory of a GPU, of any kind.
+//! An image in the memory of a GPU, whatever the GPU's API.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -17,16 +17,19 @@ const DEFAULT_STREAM: usize = 0;
 pub trait Surface: Any + Send + Sync {
     fn device(&self) -> usize;
 
-    /// `None` on an API without addresses.
+    /// The device address, or `None` on an API without addresses.
     fn address(&self) -> Option<u64>;
 
-    /// Copies its first bytes, once the work that is now on `consumers` is done.
+    /// Fills `bytes` from the start of the surface, once the work that is now queued on the streams
+    /// `consumers` is done.
     fn download(&self, bytes: &mut [u8], consumers: &[usize]) -> Result<()>;
 
-    /// Likewise, into a new surface.
+    /// Copies the first `bytes` bytes into a new surface, once the work that is now queued on the
+    /// streams `consumers` is done.
     fn duplicate(&self, bytes: usize, consumers: &[usize]) -> Result<Arc<dyn Surface>>;
 
-    /// Keeps it from being reused before the work that is now on `consumer` is done.
+    /// Keeps the memory from being reused before the work that is now queued on the stream `consumer`
+    /// is done.
     fn reuse_after(&self, consumer: usize);
 
     fn never_reuse(&self);
@@ -42,7 +45,7 @@ pub struct DeviceImage {
     surface: AssertUnwindSafe<Arc<dyn Surface>>,
     /// Whether its address has been given out, so that other work may be writing to it.
     is_exposed: AtomicBool,
-    /// Its stream is the consumer's.
+    /// Its `stream` is the one that [`used_on_stream`](Self::used_on_stream) named, if any.
     pub(crate) memory: DeviceMemory,
     pub(crate) loss: Option<Box<Loss>>,
     pub(crate) warnings: Vec<Warning>,
@@ -97,19 +100,19 @@ impl DeviceImage {
         self.memory.check_address().map(|()| self.device_ptr())
     }
 
-    /// What it lacks, if it was decoded from a damaged file with
+    /// What the image lacks, if it was decoded from a damaged file with
     /// [`allow_partial`](crate::DecoderOptions::allow_partial).
     pub fn loss(&self) -> Option<&Loss> {
         self.loss.as_deref()
     }
 
-    /// As [`Image::warnings`].
+    /// Warnings about the codestream that the image came from, as for [`Image::warnings`].
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 
-    /// Copies the pixels to host memory, after the work on the stream that uses them, and on the
-    /// default stream if [`device_ptr`](Self::device_ptr) has been called.
+    /// Copies the pixels to host memory. The copy waits for the work on the stream that uses them,
+    /// and also for the default stream if [`device_ptr`](Self::device_ptr) has been called.
     pub fn to_host(&self) -> Result<Image> {
         let mut image = Image::reusing(self.format.clone(), Vec::new())?;
         self.surface.download(image.as_bytes_mut(), &self.consumers())?;
@@ -118,8 +121,9 @@ impl DeviceImage {
         Ok(image)
     }
 
-    /// The same, into memory of exactly the pixels' length. Into a
-    /// [`PinnedBuffer`](crate::PinnedBuffer) they go at the link's speed, with no copy on the host.
+    /// Like [`to_host`](Self::to_host), but into `bytes`, which must have exactly the pixels' length.
+    /// A copy into a [`PinnedBuffer`](crate::PinnedBuffer) runs at the link's speed, with no further
+    /// copy on the host.
     pub fn copy_to(&self, bytes: &mut [u8]) -> Result<()> {
         if bytes.len() != self.memory.len {
             let cause =
@@ -129,7 +133,8 @@ impl DeviceImage {
         self.surface.download(bytes, &self.consumers())
     }
 
-    /// Copies the pixels within the GPU, after the same work as [`to_host`](Self::to_host).
+    /// Copies the pixels within the GPU. The copy waits for the same work as
+    /// [`to_host`](Self::to_host) does.
     pub fn try_clone(&self) -> Result<Self> {
         let surface = self.surface.duplicate(self.memory.len, &self.consumers())?;
         let mut copy = Self::new(self.format.clone(), surface);
@@ -148,14 +153,14 @@ impl DeviceImage {
         self.memory.stream = Some(stream.expose_provenance());
     }
 
-    /// Says that streams which are not known may use the pixels. Dropping the image then frees its
-    /// memory, for which the driver waits until all work on the GPU is done.
+    /// Says that any stream may use the pixels. Dropping the image then frees its memory instead of
+    /// reusing it, and the driver makes that wait until all work on the GPU is done.
     pub fn used_on_any_stream(&mut self) {
         self.memory.stream = None;
         self.surface.never_reuse();
     }
 
-    /// The streams that a copy has to follow.
+    /// The streams whose work a copy has to wait for.
     fn consumers(&self) -> Vec<usize> {
         let default = self.is_exposed.load(Relaxed).then_some(DEFAULT_STREAM);
         self.memory.stream.into_iter().chain(default).collect()
@@ -179,7 +184,8 @@ impl<'a> From<&'a DeviceImage> for Pixels<'a> {
 impl From<Arc<DeviceImage>> for Pixels<'_> {
     fn from(image: Arc<DeviceImage>) -> Self {
         let (format, mut memory) = (image.format.clone(), image.memory.clone());
-        // The image itself is kept, since its stream has to outlive only that.
+        // Keep the whole image alive, and not just its surface: the caller promised only that the
+        // stream outlives the image.
         *memory.owner = Some(image);
         Self::in_buffer(Cow::Owned(format), Buffer::Device(Cow::Owned(memory)))
     }

@@ -1,5 +1,5 @@
-//! The steps by which a lane is driven. Each begins only when the last one's signal has come,
-//! unless it says otherwise.
+//! The steps by which the engine drives a lane. Unless a step says otherwise, it begins only once the
+//! signal of the step before has come.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,19 +10,22 @@ use crate::error::{Error, Result};
 use crate::image::{DeviceMemory, Encoded, Image, Owner, Pitch};
 use crate::plan::{EncodeFault, EncodeWork, Goal, Histogram, ImageWork, Recoding};
 
-/// How long a device may be silent. The drivers' own waits have no limit, which is why they are polled.
+/// How long to wait for a device that finishes no work. The drivers' own waits have no time limit,
+/// which is why devices are polled.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
 /// Tells when a device has done a lane's work.
 pub trait Signal: Send + Sync {
     fn has_come(&self) -> Result<bool>;
 
-    /// When the device last finished any work, if this lane's work queues behind that of others.
+    /// When the device last finished any work. Given only if this lane's work queues behind that of
+    /// other lanes.
     fn last_answer(&self) -> Option<Instant> {
         None
     }
 
-    /// Whether a wait that began at `start` has met silence for longer than [`WAIT_LIMIT`].
+    /// Whether the device has finished no work for longer than [`WAIT_LIMIT`], in a wait that began
+    /// at `start`.
     fn is_overdue(&self, start: Instant) -> bool {
         self.last_answer().map_or(start, |answer| answer.max(start)).elapsed() > WAIT_LIMIT
     }
@@ -34,8 +37,8 @@ pub trait Signal: Send + Sync {
 }
 
 pub trait Lane: Send + 'static {
-    /// `None` if no work of the lane can still be running. Until then, the lane keeps alive the
-    /// owners of all device memory that it was given.
+    /// The signal for the lane's unfinished work, or `None` if none can still be running. While work
+    /// may be running, the lane keeps alive the owners of all device memory that it was given.
     fn pending(&self) -> Option<Arc<dyn Signal>> {
         None
     }
@@ -43,7 +46,7 @@ pub trait Lane: Send + 'static {
     /// Keeps `owner` alive until the next [`reset`](Self::reset).
     fn keep(&mut self, _owner: Owner) {}
 
-    /// Forgets the last group, however far it came.
+    /// Forgets the last group, whether or not its steps were completed.
     fn reset(&mut self) {}
 
     /// Has the device wait for `fence` before the work of the next step.
@@ -56,17 +59,18 @@ pub enum Target<'a> {
     Device(&'a DeviceMemory),
 }
 
-/// A lane writes the memory of its own back end as the plans say, pitch and all. For a target on
-/// the other side of the link, the plan has no pitch, and the copy applies it.
+/// The steps of decoding. If a target is in the back end's own memory, its plan includes the target's
+/// pitch, and the lane writes it directly. If the pixels have to be copied between host and device,
+/// the plan has no pitch, and the copy applies it.
 pub trait DecodeLane: Lane {
     /// Starts copying files to the device while their packet headers are still being read, and
-    /// gives their places there. `start` need not wait for it.
+    /// returns each file's offset there. `start` may be called before the copy is done.
     fn prefetch(&mut self, _files: &[&[u8]], _session: &mut Session) -> Result<Vec<usize>> {
         unreachable!("the back end's capacity asks for no prefetching")
     }
 
-    /// `prefetched` has the place of each image's file, if `prefetch` gave them. `rivals` are
-    /// the other groups that the back end has or is about to get.
+    /// Starts decoding a group. `prefetched` has the offsets that `prefetch` returned, if it was
+    /// called. `rivals` is the number of other groups that the back end has or is about to get.
     fn start(
         &mut self,
         work: &[ImageWork],
@@ -76,7 +80,8 @@ pub trait DecodeLane: Lane {
         session: &mut Session,
     ) -> Result<()>;
 
-    /// Gives each image's outcome. It takes the targets of `start`, and its work without the tiles.
+    /// Returns each image's outcome. `targets` and `work` are those that `start` was given, but
+    /// `work` no longer has its tiles.
     fn finish(
         &mut self,
         work: &[ImageWork],
@@ -84,7 +89,8 @@ pub trait DecodeLane: Lane {
         session: &mut Session,
     ) -> Result<Vec<Result<()>>>;
 
-    /// Copies pixels that the host has decoded to the lane's device. `finish` follows, without work.
+    /// Copies pixels that the host has decoded to the lane's device. It is followed by `finish` with
+    /// an empty `work`.
     fn upload(
         &mut self,
         _images: &[(&Image, &DeviceMemory)],
@@ -94,15 +100,15 @@ pub trait DecodeLane: Lane {
     }
 }
 
-/// What coding a group gave.
+/// The result of coding a group's blocks.
 pub struct Coded<'a> {
-    /// Image by image and tile by tile.
+    /// The blocks' lengths, image by image and tile by tile.
     pub blocks: &'a [CodedBlock],
     pub faults: Vec<Option<EncodeFault>>,
 }
 
-/// An encoding lane has two, so that it can keep a group's coefficients while it tries whether
-/// lossless coding would fit.
+/// Selects one of an encoding lane's two sets of buffers. With two, the lane can keep a group's
+/// coefficients while it tries whether lossless coding fits a target size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Workspace {
     Main,
@@ -118,7 +124,7 @@ pub trait EncodeLane: Lane {
         session: &mut Session,
     ) -> Result<()>;
 
-    /// After [`Goal::Measure`].
+    /// Each image's histogram. Call it after `start` with [`Goal::Measure`].
     fn histograms(&mut self, space: Workspace, session: &mut Session) -> Result<Vec<Histogram>>;
 
     /// Codes the kept coefficients with the steps that `work` has now.
@@ -129,10 +135,12 @@ pub trait EncodeLane: Lane {
         session: &mut Session,
     ) -> Result<()>;
 
-    /// After [`Goal::Code`] or `recode`.
+    /// The blocks' lengths and the images' faults. Call it after `start` with [`Goal::Code`], or
+    /// after `recode`.
     fn coded(&mut self, space: Workspace, session: &mut Session) -> Result<Coded<'_>>;
 
-    /// Moves the blocks to their places, for the images that have a file.
+    /// Moves the blocks to their offsets in the files. An image whose entry in `files` is `None` is
+    /// skipped.
     fn assemble(
         &mut self,
         space: Workspace,
@@ -140,7 +148,7 @@ pub trait EncodeLane: Lane {
         session: &mut Session,
     ) -> Result<()>;
 
-    /// The files that there are, with their headers written.
+    /// Writes the headers, and returns a file for each entry of `files` that is not `None`.
     fn finish(
         &mut self,
         space: Workspace,
@@ -150,7 +158,7 @@ pub trait EncodeLane: Lane {
 }
 
 pub trait TranscodeLane: Lane {
-    /// Decodes the blocks and codes them again. `rivals` are as for a [`DecodeLane`].
+    /// Decodes the blocks and codes them again. `rivals` means the same as for a [`DecodeLane`].
     fn start(&mut self, work: &[&Recoding], rivals: usize, session: &mut Session) -> Result<()>;
 
     /// For each codestream, what its packet headers are to say of each block.
@@ -160,12 +168,13 @@ pub trait TranscodeLane: Lane {
         session: &mut Session,
     ) -> Result<Vec<Result<Vec<RecodedBlock>>>>;
 
-    /// Starts moving the blocks to their places. Each new codestream comes with its place in `work`.
+    /// Starts moving the blocks to their offsets in the new codestreams. Each of `files` comes with
+    /// its index in `work`.
     fn assemble(&mut self, _files: &[(usize, Assembly)], _session: &mut Session) -> Result<()> {
         Ok(())
     }
 
-    /// Gives those codestreams.
+    /// Returns the bytes of each codestream in `files`.
     fn finish(
         &mut self,
         files: &[(usize, Assembly)],

@@ -46,12 +46,14 @@ impl Session {
         results
     }
 
-    /// For a part of the work that runs beside other parts. [`Recorder::join`] takes it back.
+    /// A session for a part of the work that runs beside other parts. [`Recorder::join`] merges its
+    /// records back.
     pub fn branch(&self) -> Self {
         Self { workers: self.workers.clone(), recorder: self.recorder.branch() }
     }
 
-    /// A branch's work, if it needs no pause.
+    /// Runs a branch's work in one stretch, and records that time as working time. It is for work
+    /// that never has to pause and wait.
     pub fn turn<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         self.recorder.work();
         let result = work(self);
@@ -60,20 +62,21 @@ impl Session {
     }
 }
 
-/// A point in the work of a stream that is not ours. Only the device that made it can read it.
+/// A point in the work of one of the caller's streams. Only the device that made the fence can
+/// interpret it.
 pub type Fence = Arc<dyn Any + Send + Sync>;
 
-/// What a kind of GPU can do beyond HT. It is known before any of them starts. The
-/// host's back end can do everything.
+/// What a kind of GPU can do beyond decoding HT blocks. It is known before any such GPU starts. The
+/// CPU back end can do everything.
 #[derive(Debug, Clone, Copy)]
 pub struct Capabilities {
-    /// For messages.
+    /// The back end's name in messages.
     pub name: &'static str,
-    /// For reports.
+    /// The back end's name in reports.
     pub ran_on: RanOn,
     /// Whether it reads the code-blocks of Part 1.
     pub decodes_classic_blocks: bool,
-    /// Whether it gives floats, and samples of over 16 bits.
+    /// Whether it decodes floats, and samples of over 16 bits.
     pub decodes_deep_samples: bool,
     /// Whether pixels can be [copied to it](DecodeLane::upload).
     pub takes_pixels: bool,
@@ -82,21 +85,24 @@ pub struct Capabilities {
 /// How much work a back end takes at once.
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
-    /// The groups that are under way at once, so that host work, copies and kernels overlap.
+    /// The number of groups that can be under way at once, so that host work, copies and kernels
+    /// overlap.
     pub lanes: usize,
-    /// The same for images that are each a worthwhile group, and take much memory.
+    /// The number of lanes for images that are large enough to be a group each, and so take much
+    /// memory.
     pub lanes_for_large_images: usize,
     /// A group of fewer samples leaves some of the hardware idle.
     pub least_samples: u64,
-    /// So many images are taken to have those samples, as long as they have not been opened.
+    /// The number of images that are assumed to hold `least_samples`, as long as they have not been
+    /// opened.
     pub least_images: u64,
-    /// A group of more samples only takes more memory.
+    /// A group of more samples is no faster, and takes more memory.
     pub most_samples: u64,
-    /// About what a sample takes in a lane, in all its forms.
+    /// About the memory that a sample takes in a lane, counting all the forms in which it is stored.
     pub bytes_per_sample: u64,
     /// The size from which it pays to [prefetch](DecodeLane::prefetch) a file.
     pub least_prefetched_bytes: usize,
-    /// What all lanes together may take, beside the codec's own budget.
+    /// The most memory that all lanes together may take. The codec's own budget applies as well.
     pub memory: u64,
 }
 
@@ -107,7 +113,7 @@ pub trait Backend<L: ?Sized>: Send + Sync {
     /// `number` tells the codec's lanes apart in reports.
     fn new_lane(&self, number: u32) -> Result<Box<L>>;
 
-    /// `None` if it works in host memory.
+    /// The back end's GPU, or `None` if it works in host memory.
     fn device(&self) -> Option<&dyn Device> {
         None
     }
@@ -115,11 +121,11 @@ pub trait Backend<L: ?Sized>: Send + Sync {
 
 /// The memory of a back end's GPU.
 pub trait Device: Sync {
-    /// Their samples are left for a lane to write.
+    /// Makes an image for each format. A lane has to write their samples.
     fn new_images(&self, formats: &[&PixelFormat]) -> Vec<Result<DeviceImage>>;
 
-    /// The point that the work on the stream of some [`DeviceMemory`](crate::image::DeviceMemory)
-    /// has reached now.
+    /// Makes a fence after the work that is now queued on `stream`, which is the stream of some
+    /// [`DeviceMemory`](crate::image::DeviceMemory).
     fn fence(&self, stream: usize, workers: &Workers) -> Result<Fence>;
 }
 
@@ -127,7 +133,7 @@ pub trait Device: Sync {
 pub trait GpuApi<L: ?Sized>: Send + Sync {
     fn capabilities(&self) -> Capabilities;
 
-    /// Whether this process has paid for starting that device already.
+    /// Whether this process has started that device already, so that using it has no start-up cost.
     fn has_started(&self, device: usize) -> bool;
 
     fn start(&self, device: usize) -> Result<Box<dyn Backend<L>>>;

@@ -17,19 +17,22 @@ use crate::plan::{BlockJob, ComponentJob, ImageWork, TilePlan};
 use crate::profile::{Activity, Laps, Recorder, Region};
 use crate::runtime::Workers;
 
-/// The samples of a strip, for each thread that works on it: about what its cache holds.
+/// The samples in a strip for each thread that works on it: about what one thread's cache holds.
 const STRIP_SAMPLES: u64 = 1 << 18;
-/// Bounds the rings of the strips that threads share, all teams together.
+/// The most samples in the shared strips of all teams together, which bounds their ring buffers. A
+/// *team* is the threads that work on one [`Unit`].
 const MAX_STRIP_SAMPLES: u64 = 3 << 19;
-/// Below this, waking other threads costs more than they save.
+/// With fewer samples for each thread, waking the threads costs more than they save.
 const SAMPLES_PER_THREAD: u64 = 1 << 15;
 const WINDOW_WIDTH: u32 = 1024;
-/// The least window when threads share a strip. Smaller ones repeat more of the wavelet's work.
+/// The smallest window size when threads share a strip. Smaller windows repeat more of the wavelet's
+/// work.
 const SHARED_WIDTH: u32 = 256;
 const SHARED_HEIGHT: u32 = 128;
-/// The threads for each window of a strip.
+/// A shared strip is cut into one window for this many threads.
 const THREADS_PER_WINDOW: usize = 2;
-/// The part by which each further thread adds to a unit's work, mostly as traffic between caches.
+/// The fraction by which each further thread increases a unit's total work, mostly as traffic between
+/// caches.
 const COST_OF_SHARING: f64 = 0.03;
 
 /// The CPU backend, with the working memory that it keeps between calls.
@@ -64,7 +67,8 @@ struct Tools {
     long: Synthesiser<i64>,
 }
 
-/// A group of components of a tile: what is decoded independently of all else.
+/// The components of one tile that are decoded together: the three of a colour transform, or one
+/// alone. Units are independent of each other.
 #[derive(Clone, Copy)]
 struct Unit<'a> {
     context: BlockContext<'a>,
@@ -88,8 +92,8 @@ impl CpuDecoder {
         Self { routines: Routines::best(), unfused, max_memory, threads: Vec::new() }
     }
 
-    /// Decodes each of `work` into the image at the same place, unless the call is cancelled. The
-    /// outer error is a shortage of memory.
+    /// Decodes each item of `work` into the corresponding item of `images`, unless the call is
+    /// cancelled. The outer error is a shortage of memory.
     pub fn decode<'a, 'b>(
         &mut self,
         work: &'b [ImageWork],
@@ -129,7 +133,8 @@ impl CpuDecoder {
             recorder.host(Activity::Alloc, || grow_states(&mut self.threads, threads))?;
         }
         let states = &mut self.threads[..threads];
-        // A unit is shared if, left to one thread, it would keep the others waiting.
+        // Several threads share a unit if it is so large that one thread would keep the others
+        // waiting.
         let fair_share = (samples / (2 * threads as u64)).max(2 * SAMPLES_PER_THREAD);
         memory::expect(2 * size_of_val(&units[..]) as u64)?;
         let (shared, single): (Vec<_>, Vec<_>) =
@@ -187,7 +192,7 @@ fn note_fused_stages(units: &[Unit], recorder: &mut Recorder) {
     }
 }
 
-/// The threads, up to `most`, that should share each of so many equal units. Small teams that work
+/// How many threads, up to `most`, should share each of `units` equal units. Small teams that work
 /// side by side lose less to sharing than one large team does, unless they leave threads idle.
 fn team_size(units: usize, threads: usize, most: usize) -> usize {
     let time = |size: usize| {
@@ -197,7 +202,7 @@ fn team_size(units: usize, threads: usize, most: usize) -> usize {
     (1..=threads.min(most)).min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(1)
 }
 
-/// `area` in about equal pieces of at most `size`.
+/// Cuts `area` into about equal windows of at most `size`.
 fn windows(area: Rect, size: [u32; 2]) -> impl ExactSizeIterator<Item = Rect> {
     let (across, down) = (area.width().div_ceil(size[0]), area.height().div_ceil(size[1]));
     let (width, height) =
@@ -214,15 +219,15 @@ impl Unit<'_> {
         self.components[0].window.area() * self.components.len() as u64
     }
 
-    /// About what its rings take while three strips are in use, with the rows that the smaller
-    /// levels keep.
+    /// About the bytes that the unit's rings take while three strips are in use, including the rows
+    /// that the smaller levels keep.
     fn overlapping_bytes(&self, strip_samples: u64) -> u64 {
         let row = u64::from(self.components[0].window.width()) * self.components.len() as u64;
         let strip = strip_samples.max(row * u64::from(STRIP_UNIT));
         (5 * strip).min(self.samples()) * (self.words() * size_of::<u32>()) as u64
     }
 
-    /// Of a coefficient.
+    /// The number of 32-bit words in a coefficient.
     fn words(&self) -> usize {
         1 + usize::from(self.context.is_long)
     }
@@ -258,8 +263,9 @@ impl Unit<'_> {
         Ok(())
     }
 
-    /// With `overlap`, a strip's windows come after the next strip's blocks, so threads seldom wait for
-    /// each other. Without, one strip follows the other, in half of the memory.
+    /// Decodes the unit with several threads. With `overlap`, a strip's windows are queued after the
+    /// next strip's blocks, so threads seldom wait for each other. Without it, each strip is finished
+    /// before the next begins, which takes half the memory.
     fn run_shared(
         &self,
         workers: &Workers,
@@ -278,7 +284,8 @@ impl Unit<'_> {
         let (strips, mut phases) = (&schedule.strips, Vec::new());
         for next in 0..=strips.len() {
             let blocks = strips.get(next).map(|strip| schedule.tasks(strip, jobs, states.len()));
-            // No blocks follow the last windows, to even out the threads' loads.
+            // After the last windows there are no blocks left to even out the threads' loads, so
+            // those windows are small.
             let size = if overlap && next + 1 < strips.len() {
                 [width, u32::MAX]
             } else {

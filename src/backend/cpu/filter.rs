@@ -1,18 +1,20 @@
-//! The arithmetic of the two pipelines: integers with the 5/3 wavelet and RCT, and floats with
-//! the 9/7 wavelet and ICT. `kernels/filters.cuh` does the same operations in the same order.
+//! The arithmetic of the reversible path (integers, with the 5/3 wavelet and RCT) and of the
+//! irreversible path (floats, with the 9/7 wavelet and ICT), from T.800 Annexes F and G.
+//! `kernels/filters.cuh` does the same operations in the same order.
 
 use bytemuck::Pod;
 
 use super::vector::Vector;
 
 pub trait Sample: Pod + Default + Send + Sync {
-    /// Pairs of lifting steps, which is also how many pairs of samples an output looks ahead.
+    /// The number of pairs of lifting steps. An output also depends on this many pairs of samples
+    /// ahead of it.
     const REACH: usize;
-    /// Of 32 bits, in which working memory is counted.
+    /// The size of a sample in 32-bit words, which are the unit of working memory.
     const WORDS: usize = size_of::<Self>() / size_of::<u32>();
 
-    /// Does one lifting step, or undoes one. Even steps change the high-pass samples when going
-    /// forward, and otherwise the low-pass ones.
+    /// Does one lifting step if `FORWARD`, and otherwise undoes one. Even steps change the high-pass
+    /// samples in the forward direction, and the low-pass samples in the inverse direction.
     fn lift<V: Vector, const FORWARD: bool>(step: usize, own: V, before: V, after: V) -> V;
 
     fn to_rgb(ycbcr: [Self; 3]) -> [Self; 3];
@@ -23,17 +25,17 @@ pub trait Sample: Pod + Default + Send + Sync {
 
     fn negated(self) -> Self;
 
-    /// The nearest integer within bounds of up to 16 bits.
+    /// Rounds to the nearest integer from `low` to `high`. The bounds may have up to 16 bits.
     fn round(self, low: i32, high: i32) -> i32;
 
-    /// The same for any bounds.
+    /// Like [`round`](Self::round), for bounds of up to 32 bits.
     fn round_deep(self, low: i32, high: i32) -> i32;
 
-    /// An integer's lowest 32 bits.
+    /// The lowest 32 bits of an integer sample, without clamping.
     fn wrapped(self) -> i32;
 }
 
-// Damaged data can overflow, which must not panic.
+// The arithmetic wraps, because damaged data can overflow and must not cause a panic.
 macro_rules! integer_sample {
     ($integer:ty) => {
         impl Sample for $integer {

@@ -35,7 +35,7 @@ impl<'a, T> Shared<'a, T> {
     }
 }
 
-/// Coefficients to read, of which other threads may be writing other rows.
+/// A read-only view of coefficients. Other threads may be writing rows that are not read through it.
 #[derive(Clone, Copy)]
 pub struct Readable<'a>(*const [u32], PhantomData<&'a [u32]>);
 
@@ -54,8 +54,8 @@ impl<'a> Readable<'a> {
     }
 }
 
-/// Where the rows of a subband are kept. Only `rows` of them fit, and each later one takes the
-/// place of the oldest. Places count coefficients, whatever their size.
+/// A ring buffer for the rows of a subband. Only `rows` of them fit, and each later row replaces the
+/// oldest. `offset` and `stride` count coefficients, whatever their size.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Ring {
     pub offset: usize,
@@ -83,7 +83,7 @@ impl Ring {
 /// The rows of one code-block.
 pub struct BlockRows<'a> {
     memory: Shared<'a, u32>,
-    /// The block's first column in the ring's first row.
+    /// The offset of the block's first column in the ring's first row.
     offset: usize,
     stride: usize,
     ring_rows: usize,
@@ -93,7 +93,8 @@ pub struct BlockRows<'a> {
 }
 
 impl<'a> BlockRows<'a> {
-    /// The block of `size` at `corner` from the ring's origin.
+    /// A view of the block of this `size` whose top left corner is at `corner`, relative to the
+    /// ring's origin.
     ///
     /// # Safety
     /// Nothing else may use that part of the ring while the view lives.
@@ -109,19 +110,20 @@ impl<'a> BlockRows<'a> {
         Self { memory, offset, stride: ring.stride, ring_rows, first_row, width, height }
     }
 
-    /// The same block in a ring of long coefficients. Its rows then have two words for each.
+    /// The same block in a ring of long coefficients. Its rows then have two words for each
+    /// coefficient.
     pub fn of_long_coefficients(self) -> Self {
         Self { offset: 2 * self.offset, stride: 2 * self.stride, width: 2 * self.width, ..self }
     }
 
-    /// All of `memory`, in rows of `width`.
+    /// A view of all of `memory`, as rows of `width` without gaps.
     pub fn packed(memory: &'a mut [u32], width: usize) -> Self {
         let height = memory.len() / width;
         let memory = Shared::new(memory);
         Self { memory, offset: 0, stride: width, ring_rows: height, first_row: 0, width, height }
     }
 
-    /// Empty below the block.
+    /// Row `y` of the block, or an empty slice if `y` is below the block.
     #[inline(always)]
     pub fn row(&mut self, y: usize) -> &mut [u32] {
         // SAFETY: the view owns its rows, and lends one for as long as it is borrowed itself.
@@ -131,7 +133,8 @@ impl<'a> BlockRows<'a> {
     /// The row `y` and the one after it.
     #[inline(always)]
     pub fn pair(&mut self, y: usize) -> [&mut [u32]; 2] {
-        // The next block is usually the one on the right, and its lines are not in the cache.
+        // Prefetch the same rows of the block on the right. It usually comes next, and its lines are
+        // not in the cache.
         for row in [self.range(y), self.range(y + 1)] {
             prefetch_to_write(
                 self.memory.start.wrapping_add(row.end),

@@ -10,9 +10,11 @@ use crate::backend::{
 use crate::error::Result;
 use crate::plan::ImageWork;
 
-/// A group to decode has at most so many. Its plans take memory, and more would gain nothing.
+/// The most samples in a group to decode. Its plans take memory, and a larger group would gain
+/// nothing.
 const DECODED_SAMPLES: u64 = 192 << 20;
-/// A group to encode or transcode has so many for each thread: its levels then stay in cache.
+/// The samples for each thread in a group to encode or transcode. At this size its wavelet levels
+/// stay in cache.
 const ENCODED_SAMPLES_PER_THREAD: u64 = 1 << 19;
 
 #[derive(Clone, Copy)]

@@ -1,37 +1,40 @@
-//! One level of either wavelet, for two rows at a time.
+//! One level of either wavelet, for two rows at a time (T.800 F.3 and F.4).
 //!
 //! Lifting is the same pipeline along both axes: a pair of samples goes in, and the finished pair
-//! from `T::REACH` pairs before comes out. Down a column its state is kept in memory. Across a row,
-//! each lane takes the state from the lane before. The two directions have loops of their own,
-//! since a processor cannot overlap enough rounds of one loop that does both.
+//! from `T::REACH` pairs before comes out. Down a column, the pipeline's state is kept in memory.
+//! Across a row, each vector lane takes the state from the lane before. The vertical and horizontal
+//! directions have separate loops, since a processor cannot overlap enough iterations of one loop
+//! that does both.
 
 use super::filter::Sample;
 use super::scratch::prefetch_line;
 use super::vector::{MOST_LANES, Vector};
 
-/// In a table of columns, a place that reads as 0.
+/// An entry of [`Columns::places`] for a column that reads as 0.
 pub const NO_COLUMN: u32 = 1 << 31;
 
 /// A row of a subband.
 #[derive(Clone, Copy)]
 pub struct BandRow<'a, T> {
-    /// The coefficients that there are. Without any, the row reads as zeros.
+    /// The row's coefficients. If there are none, the row reads as zeros.
     pub samples: &'a [T],
-    /// How many samples further on a later row lies, which is worth fetching.
+    /// The distance, in samples, to a later row that is worth prefetching.
     pub ahead: usize,
 }
 
-/// Which samples of a subband's rows are lifted, from [`MOST_LANES`] before the one that finishes
-/// the first pair of the output.
+/// The columns of a subband's rows that go into the lifting pipeline. They start [`MOST_LANES`]
+/// columns before the one that completes the output's first pair.
 #[derive(Default)]
 pub struct Columns {
-    /// The place of the first of them in a row, which may be before its start.
+    /// The index of the first column in a row. It is negative if that column lies before the row's
+    /// start.
     pub first: isize,
-    /// The place of each, mirrored into the row, or [`NO_COLUMN`].
+    /// The index of each column after mirroring it into the row, or [`NO_COLUMN`].
     pub places: Vec<u32>,
 }
 
-/// Runs one pair through the steps. `last(stage, new)` gives the pair before `new` in that stage.
+/// Runs one pair through the lifting steps. `last(slot, new)` stores `new` in a slot of the
+/// pipeline's state, and returns the previous pair's value for that slot.
 #[inline(always)]
 fn lift_pair<T: Sample, V: Vector, const FORWARD: bool>(
     [mut first, mut second]: [V; 2],
@@ -58,8 +61,8 @@ fn lift_across<T: Sample, V: Vector, const FORWARD: bool>(
     )
 }
 
-/// Replaces two rows by the finished ones from `T::REACH` pairs before. `state` has room for
-/// `T::REACH` such pairs.
+/// Lifts two rows vertically, and replaces them by the finished rows from `T::REACH` pairs before.
+/// `state` has room for `T::REACH` pairs of rows.
 #[inline(always)]
 fn lift_down<T: Sample, V: Vector, const FORWARD: bool>(rows: &mut [T], state: &mut [T]) {
     let (upper, lower) = rows.split_at_mut(rows.len() / 2);
@@ -80,13 +83,15 @@ fn lift_down<T: Sample, V: Vector, const FORWARD: bool>(rows: &mut [T], state: &
 }
 
 impl<T: Sample> BandRow<'_, T> {
-    /// The samples from the one at `index` among `columns`, if it lies in the row.
+    /// The row's samples from column `index` of `columns` on. Empty if that column lies outside the
+    /// row.
     #[inline(always)]
     fn from(&self, columns: &Columns, index: usize) -> &[T] {
         self.samples.get(index.wrapping_add_signed(columns.first)..).unwrap_or_default()
     }
 
-    /// The vector at `index` among `columns`, wherever it lies.
+    /// The vector that starts at column `index` of `columns`, with columns outside the row mirrored
+    /// into it.
     #[inline(always)]
     fn mirrored<V: Vector>(&self, columns: &Columns, index: usize) -> V {
         let last_start = self.samples.len().saturating_sub(V::LANES);
@@ -151,15 +156,18 @@ fn finish_across<T: Sample, V: Vector>(pair: [V; 2], state: &mut [V; 4], target:
     right.store(&mut target[V::LANES..]);
 }
 
-/// The samples of an input row of [`analyse`] that come before the first low-pass one.
+/// The number of samples in an input row of [`analyse`] that come before the first low-pass one.
 pub const fn lead<T: Sample>() -> usize {
     2 * (MOST_LANES - 1 - T::REACH) + 1
 }
 
-/// Uses up the next odd and even rows, and gives the finished rows from `T::REACH` pairs before:
-/// the odd one to LH and HH, and the even one to LL and HL, unless those are empty. An input row
-/// has [`MOST_LANES`] pairs more than they, and `state` has room for `T::REACH` inputs. With
-/// `negates_even`, the even columns change their sign between the two directions.
+/// Takes the next odd row and the even row after it, and overwrites them. Writes the finished rows
+/// from `T::REACH` pairs before: the odd one to `lh` and `hh`, and the even one to `ll` and `hl`.
+/// Outputs that are empty slices are skipped.
+///
+/// An input row has [`MOST_LANES`] more pairs than an output row has samples, and `state` has room
+/// for `T::REACH` inputs. With `negates_even`, the even columns are negated between the vertical and
+/// the horizontal lifting.
 #[inline(always)]
 pub fn analyse<T: Sample, V: Vector>(
     input: &mut [T],
@@ -178,7 +186,7 @@ pub fn analyse<T: Sample, V: Vector>(
 
 #[inline(always)]
 fn analyse_across<T: Sample, V: Vector>(row: &[T], lows: &mut [T], highs: &mut [T]) {
-    /// So many pairs bring the pipeline into its state.
+    /// The number of pairs that have to go through the pipeline before its state is valid.
     const WARM_UP: usize = 8;
     let (lead, row) = row.split_at(2 * MOST_LANES);
     let (mut state, mut last_low) = ([V::splat(0); 4], V::splat(0));
@@ -190,7 +198,8 @@ fn analyse_across<T: Sample, V: Vector>(row: &[T], lows: &mut [T], highs: &mut [
     for (pairs, (lows, highs)) in row.chunks_exact(2 * V::LANES).zip(targets) {
         let pair = V::load(pairs).deinterleave(V::load(&pairs[V::LANES..]));
         let [high, low] = lift_across::<T, V, true>(pair, &mut state);
-        // The high-pass sample that comes out is the one before the low-pass one.
+        // The pipeline pairs each low-pass sample with the high-pass sample before it. Delaying the
+        // low-pass samples by one aligns the two subbands.
         low.delayed(&mut last_low).store(lows);
         high.store(highs);
     }

@@ -1,4 +1,4 @@
-//! Takes a block of either coder back to its quantised samples, and codes such samples as HT.
+//! Decodes a Part 1 or HT block to its quantised samples, and codes such samples as an HT block.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -19,7 +19,7 @@ use crate::profile::{Activity, Laps};
 pub struct Recoder {
     /// The block between reading and writing, row by row.
     samples: Vec<i32>,
-    /// In place of `samples`, for a band of long coefficients.
+    /// Used in place of `samples` for a subband of long (64-bit) coefficients.
     long_samples: Vec<i64>,
     classic: ClassicDecoder,
     ht: BlockDecoder,
@@ -51,7 +51,7 @@ impl Recoder {
         self.samples.iter().map(|&sample| sample.into()).chain(self.long_samples.iter().copied())
     }
 
-    /// Makes these the block to write.
+    /// Sets the samples that [`write`](Self::write) will code.
     pub fn set_samples(
         &mut self,
         pair: &BandPair,
@@ -72,7 +72,8 @@ impl Recoder {
         self.long_samples.clear();
     }
 
-    /// Takes in the block's samples, unless it has no data.
+    /// Decodes an input block into `samples`, and returns where its passes end. `None` if it has no
+    /// data.
     pub fn read(
         &mut self,
         file: &[u8],
@@ -91,7 +92,7 @@ impl Recoder {
 
     fn read_classic(&mut self, file: &[u8], job: &ClassicJob, laps: &mut Laps) -> Result<()> {
         let samples = self.classic.quantised(file, job).map_err(|fault| fault.at(job.offset))?;
-        // Without the sign above it and the midpoint below.
+        // The shifts drop the sign bit at the top and the midpoint at the bottom.
         let magnitude = |sample: u64| sample << 1 >> 2;
         let signed = |&sample: &u64| magnitude(sample) as i64 * (sample as i64 >> 63 | 1);
         if job.is_long {
@@ -125,7 +126,8 @@ impl Recoder {
         self.ht.decode_one(context, job, words, laps).map_err(|(offset, fault)| fault.at(offset))
     }
 
-    /// Appends the segments of `samples`, unless they are all zero.
+    /// Codes `samples`, and appends the segments to `out`. If all samples are zero, nothing is
+    /// appended.
     pub fn write(
         &mut self,
         pair: &BandPair,
@@ -139,7 +141,8 @@ impl Recoder {
             true => self.write_long_cleanup(pair, [width, height], depth, out)?,
             false => self.write_cleanup(pair, [width, height], depth, out)?,
         };
-        // SigProp finds samples only beside significant ones, so it has none in an empty block.
+        // If the cleanup pass is empty, so is SigProp, which codes only the neighbours of significant
+        // samples.
         let Some(entry) = entry else { return Ok(RecodedBlock::default()) };
         let middle = out.len();
         if is_refined {
@@ -158,7 +161,7 @@ impl Recoder {
         Ok(RecodedBlock { lengths, ..entry })
     }
 
-    /// `None` if the cleanup pass has no sample.
+    /// Appends the cleanup segment. Returns `None` if that pass has no significant sample.
     fn write_cleanup(
         &mut self,
         pair: &BandPair,
@@ -184,7 +187,8 @@ impl Recoder {
         Ok(Some(entry))
     }
 
-    /// The same for long coefficients. It leaves in `samples` what refinement needs of them.
+    /// Like `write_cleanup`, for long coefficients. If the block is refined, it leaves 32-bit
+    /// stand-ins in `samples` for the refinement encoder.
     fn write_long_cleanup(
         &mut self,
         pair: &BandPair,
@@ -193,7 +197,7 @@ impl Recoder {
         out: &mut Vec<u8>,
     ) -> Result<Option<RecodedBlock>> {
         if depth.passes > 1 {
-            // The sign, the lowest bit, and whether any other is set.
+            // A stand-in keeps the sign, the lowest bit, and whether any other bit is set.
             let stand_in = |sample: i64| (2 * (sample / 2).signum() + sample % 2) as i32;
             self.samples.extend(self.long_samples.iter().copied().map(stand_in));
             self.long_samples.iter_mut().for_each(|sample| *sample /= 2);

@@ -22,10 +22,10 @@ use crate::codestream::StuffedBits;
 use crate::image::SampleWidth;
 use crate::plan::{BlockFault, BlockJob, ClassicJob, Histogram, StoreJob};
 
-/// Set to the name of an instruction set to go no further than that.
+/// The environment variable that names the highest instruction set to use.
 const LEVEL_SWITCH: &str = "HTSCOPE_CPU";
 
-/// From the plainest.
+/// In order, from the portable code to the widest vectors.
 const INSTRUCTION_SETS: [InstructionSet; 3] = [
     InstructionSet { name: "plain", table: || Some(&PLAIN) },
     InstructionSet { name: "avx2", table: avx2 },
@@ -164,7 +164,7 @@ macro_rules! x86_table {
 }
 
 x86_table!($ avx2, Avx2, quads, magsgn_avx2, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt");
-// VBMI2 leaves out the first processors with AVX-512, which slow down when they use it.
+// Requiring VBMI2 excludes the first processors with AVX-512, which slow down when they use it.
 x86_table!($ avx512, Avx512, quads_avx512, magsgn_avx512, "avx2", "bmi1", "bmi2", "fma", "lzcnt", "popcnt",
     "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vbmi", "avx512vbmi2");
 
@@ -179,7 +179,7 @@ impl Routines {
     }
 }
 
-/// The place in [`INSTRUCTION_SETS`] that the switch names, or else the last.
+/// The index in [`INSTRUCTION_SETS`] of the set that [`LEVEL_SWITCH`] names, or else of the last set.
 fn highest_allowed() -> usize {
     let value = std::env::var_os(LEVEL_SWITCH).unwrap_or_default();
     let value = value.to_string_lossy();
@@ -187,7 +187,8 @@ fn highest_allowed() -> usize {
     let named = INSTRUCTION_SETS.iter().position(|set| set.name.eq_ignore_ascii_case(wanted));
     if named.is_none() && !wanted.is_empty() {
         let known = INSTRUCTION_SETS.map(|set| set.name).join(", ");
-        // The variable belongs to the process, so there is no call whose result could carry this.
+        // The variable is read once for the whole process, so there is no call whose result could
+        // carry this warning.
         let warning =
             format!("htscope: warning: {LEVEL_SWITCH}={wanted} is ignored; use one of {known}\n");
         let _ = std::io::stderr().write_all(warning.as_bytes());

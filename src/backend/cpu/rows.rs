@@ -57,7 +57,7 @@ fn store_each<T: Copy, const SIZE: usize>(
     }
 }
 
-/// Makes pixels of three rows of stored samples, which follow each other in `planes`.
+/// Interleaves three rows of finished samples into pixels. The rows follow each other in `planes`.
 #[inline(always)]
 pub fn interleave(planes: &[u8], width: SampleWidth, output: &mut [u8]) {
     match width {

@@ -17,18 +17,19 @@ pub struct Scratch<T> {
 }
 
 impl<T: Zeroable> Scratch<T> {
-    /// The first `length` values. All are lost if it has to grow.
+    /// The first `length` values. If the buffer has to grow, its contents are lost.
     #[inline]
     pub fn at_least(&mut self, length: usize) -> Result<&mut [T]> {
         if self.len() < length {
-            // The old memory goes first, so that the new can take its place.
+            // Free the old memory first, so that the new allocation can reuse it.
             (self.memory, self.start) = (Vec::new(), 0);
             self.take_over(memory::zeroed(length + CACHE_LINE / size_of::<T>())?);
         }
         Ok(&mut self[..length])
     }
 
-    /// The same for a few rows of a window, whose small size no input decides.
+    /// Like [`at_least`](Self::at_least), but without an error for lack of memory. It is for a few
+    /// rows of a window, which are small whatever the input is.
     #[inline]
     pub fn rows(&mut self, length: usize) -> &mut [T] {
         if self.len() < length {
@@ -57,9 +58,9 @@ impl<T> DerefMut for Scratch<T> {
     }
 }
 
-/// Gives `states` one for each of `threads` threads, unless it has as many already.
+/// Grows `states` until it has one for each of `threads` threads.
 pub fn grow_states<S: Default>(states: &mut Vec<S>, threads: usize) -> Result<()> {
-    /// More than the block coders of one thread take.
+    /// An upper bound on the memory that the block coders of one thread take.
     const BYTES_PER_STATE: u64 = 512 << 10;
     while states.len() < threads {
         memory::expect(BYTES_PER_STATE)?;
@@ -68,7 +69,7 @@ pub fn grow_states<S: Default>(states: &mut Vec<S>, threads: usize) -> Result<()
     Ok(())
 }
 
-/// Starts fetching `bytes` from `start` into the cache. They need not exist.
+/// Starts fetching `bytes` bytes from `start` into the cache. The addresses need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(start: *const T, bytes: usize) {
     (0..bytes)
@@ -76,8 +77,8 @@ pub fn prefetch<T>(start: *const T, bytes: usize) {
         .for_each(|offset| prefetch_line(start.wrapping_byte_add(offset)));
 }
 
-/// The same for memory that will be written. If another processor has read it, a plain fetch would
-/// only share it, and the write would still have to wait.
+/// Like [`prefetch`], for memory that will be written. If another processor has read a line, an
+/// ordinary prefetch would only share it, and the write would still have to wait.
 #[inline(always)]
 pub fn prefetch_to_write<T>(start: *const T, bytes: usize) {
     for offset in (0..bytes).step_by(CACHE_LINE) {

@@ -1,5 +1,5 @@
-//! Decodes code-blocks one by one: to find those that fail, so that either backend can leave them
-//! out, or to time each.
+//! Decodes code-blocks one by one: to find those that fail, so that any back end can leave them out,
+//! or to time each.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -16,11 +16,11 @@ use crate::runtime::Workers;
 struct Trial {
     ht: BlockDecoder,
     classic: ClassicDecoder,
-    /// Long, so that they have the room and alignment for either kind of coefficient.
+    /// The elements have 64 bits, which gives room and alignment for coefficients of either width.
     samples: Vec<u64>,
 }
 
-/// Decodes each block of the image on trial, and takes those that fail out of its plan.
+/// Tries to decode each block of the image, and removes those that fail from its plan.
 pub fn drop_faulty_blocks(
     work: &mut ImageWork,
     workers: &Workers,
@@ -59,8 +59,8 @@ pub fn drop_faulty_blocks(
     Ok(())
 }
 
-/// The time of each block on this thread, in the order of the tiles and their bands. It is the lesser
-/// of two tries, since the system may interrupt one.
+/// Times the decoding of each block on this thread, in the order of the tiles and their bands. Each
+/// time is the shorter of two tries, since the system may interrupt one.
 pub fn time_each_block(work: &ImageWork, recorder: &mut Recorder) -> Vec<Duration> {
     let context = BlockContext::of(&work.file);
     let (mut trial, mut times) = (Trial::default(), Vec::new());
@@ -71,7 +71,7 @@ pub fn time_each_block(work: &ImageWork, recorder: &mut Recorder) -> Vec<Duratio
                 tile.flatten(component.bands.clone(), |band, job| {
                     let mut try_once = || {
                         let start = Instant::now();
-                        // A block that fails has taken its time too.
+                        // A block that fails is timed like any other.
                         let _ = trial.decode(context, tile, band, &job, &mut laps);
                         start.elapsed()
                     };

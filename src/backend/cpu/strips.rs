@@ -10,10 +10,11 @@ use super::synthesis::levels_for;
 use crate::codestream::{Orientation, Rect};
 use crate::plan::{BlockJob, ComponentJob, TilePlan};
 
-/// The rows that one row of 64×64 blocks in the largest subbands makes.
+/// The unit of a strip's height: the image rows that one row of 64×64 blocks in the largest subbands
+/// produces.
 pub const STRIP_UNIT: u32 = 128;
-/// Strips end this far above a multiple of the unit, so that the wavelet's look-ahead does not
-/// call for the next row of blocks.
+/// Strips end this many rows before a multiple of the unit, so that the wavelet's look-ahead does not
+/// reach into the next row of blocks.
 const LOOK_AHEAD: u32 = 4;
 /// The samples that are worth a task of their own.
 const TASK_SAMPLES: u32 = 16_384;
@@ -21,7 +22,7 @@ const NO_ROWS: [u32; 2] = [u32::MAX; 2];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Block {
-    /// The places of its subband and of its job among the group's.
+    /// The index of the block's subband, and the index of its job, within the group of components.
     pub ring: u32,
     pub job: u32,
 }
@@ -29,7 +30,8 @@ pub struct Block {
 #[derive(Debug, Clone)]
 pub struct Strip {
     pub area: Rect,
-    /// The blocks to decode first, in [`Schedule::blocks`].
+    /// The blocks that have to be decoded before the strip is synthesised, as a range of
+    /// [`Schedule::blocks`].
     pub blocks: Range<usize>,
 }
 
@@ -38,17 +40,18 @@ pub struct Schedule {
     pub strips: Vec<Strip>,
     pub blocks: Vec<Block>,
     pub rings: Vec<Ring>,
-    /// The coefficients in all the rings.
+    /// The number of coefficients that all the rings hold together.
     pub memory: usize,
     /// For each subband, the first row of blocks that is not listed yet.
     next_rows: Vec<u32>,
-    /// For each subband, the first row that each of the two strips before reads or writes.
+    /// For each subband, the first row that each of the two previous strips reads or writes.
     rows_in_use: Vec<[u32; 2]>,
 }
 
 impl Schedule {
-    /// Plans strips of about `strip_samples`, or of the unit if that is more. If they `overlap`,
-    /// the rings have room for a strip's blocks while the two strips before are still in use.
+    /// Plans strips of about `strip_samples` samples, but at least [`STRIP_UNIT`] rows. With
+    /// `overlap`, the rings have room for a strip's blocks while the two previous strips are still in
+    /// use.
     pub fn plan(
         &mut self,
         tile: &TilePlan,
@@ -126,8 +129,8 @@ impl Schedule {
         self.blocks.extend((job(first_row)..job(end_row)).map(block));
     }
 
-    /// Orders each strip's blocks so that neighbours, which are decoded together, have like sizes.
-    /// Those without HT data come last.
+    /// Orders each strip's blocks so that neighbours, which are decoded together, have similar sizes.
+    /// Blocks without HT data come last.
     pub fn sort_blocks(&mut self, jobs: &[BlockJob]) {
         for strip in &self.strips {
             self.blocks[strip.blocks.clone()].sort_unstable_by_key(|block| {
@@ -137,7 +140,7 @@ impl Schedule {
         }
     }
 
-    /// A strip's blocks in tasks for so many threads.
+    /// Divides a strip's blocks into tasks for `threads` threads.
     pub fn tasks<'a>(
         &'a self,
         strip: &Strip,
@@ -156,7 +159,8 @@ impl Schedule {
     }
 }
 
-/// Whole cache lines, and an odd number of them, so that a block's rows spread over the cache.
+/// The stride for a subband's ring. Above 16 columns it is an odd number of whole cache lines, so
+/// that a block's rows spread over the cache's sets.
 fn ring_stride(width: u32) -> usize {
     if width <= 16 { width as usize } else { (width.div_ceil(16) as usize | 1) * 16 }
 }

@@ -15,7 +15,7 @@ use crate::profile::{Activity, Laps};
 
 /// Rows that go through the last level, the colour transform and the store together, in cache.
 const CHUNK_ROWS: u32 = 4;
-/// How far ahead of the row that is stored the output is fetched.
+/// How many rows ahead of the one being stored the output is prefetched.
 const PREFETCH_ROWS: usize = 4;
 
 /// The decoded subbands of a group of components, and where its samples go.
@@ -24,7 +24,7 @@ pub struct Group<'a> {
     pub tile: &'a TilePlan,
     pub components: &'a [ComponentJob],
     pub coefficients: Readable<'a>,
-    /// For each band of the components.
+    /// The ring that holds each subband of the components.
     pub rings: &'a [Ring],
     pub output: Shared<'a, u8>,
     pub sample_width: SampleWidth,
@@ -69,7 +69,7 @@ impl<'a> Group<'a> {
     }
 }
 
-/// The steps that make `window` of a component, from the largest level down.
+/// The level jobs that produce `window` of a component, from the largest level down.
 pub fn levels_for(
     tile: &TilePlan,
     component: &ComponentJob,
@@ -134,7 +134,7 @@ impl<T: Sample> Synthesiser<T> {
         Ok(())
     }
 
-    /// Runs all levels but the last, and starts that.
+    /// Runs all of a component's levels but the last, and prepares the last to stream its rows.
     fn start_component(
         &mut self,
         routines: &RowRoutines<T>,
@@ -168,7 +168,8 @@ impl<T: Sample> Synthesiser<T> {
     }
 }
 
-/// `row` gives each component's samples from `[x, y]` on.
+/// Stores one row of each component, from the point `[x, y]` on. `row` gives a component's samples by
+/// its index.
 ///
 /// # Safety
 /// No other thread may be writing those samples.

@@ -4,10 +4,11 @@ use std::mem::replace;
 
 use bytemuck::{Pod, cast, cast_slice, pod_read_unaligned};
 
-/// The lanes of the widest vector. Rows are worked on in multiples of it.
+/// The number of lanes in the widest vector. Rows are processed in multiples of this.
 pub const MOST_LANES: usize = 16;
 
-/// Its lanes have 32 bits, but for [`Long`]. They are integers or floats, as each operation takes them.
+/// A vector whose lanes have 32 bits, or 64 in [`Long`]. Each operation treats the lanes as integers
+/// or as floats.
 pub trait Vector: Copy {
     type Lanes: Pod;
     const LANES: usize = size_of::<Self::Lanes>() / size_of::<u32>();
@@ -16,29 +17,29 @@ pub trait Vector: Copy {
     fn lanes(self) -> Self::Lanes;
     fn splat(bits: u32) -> Self;
 
-    /// These wrap around, since damaged data can overflow.
+    /// Integer addition and subtraction wrap around, since damaged data can overflow.
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
-    /// The bits that `other` lacks.
+    /// Clears the bits that are set in `other`.
     fn without(self, other: Self) -> Self;
-    /// It keeps the sign.
+    /// An arithmetic shift, which keeps the sign.
     fn shift_right(self, count: u32) -> Self;
     fn add_floats(self, other: Self) -> Self;
     /// `self × factor + addend`, rounded once.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
-    /// Each lane gets the one before it, and the first gets the last of the vector that went
-    /// through `carry` before.
+    /// Moves each value up by one lane. The first lane gets the last value of the vector from the
+    /// previous call with the same `carry`.
     fn delayed(self, carry: &mut Self) -> Self;
     fn interleave(self, odd: Self) -> [Self; 2];
     fn deinterleave(self, next: Self) -> [Self; 2];
-    /// The lanes that `places` name, modulo their number.
+    /// Each lane gets the value of the lane that `places` names for it, modulo the number of lanes.
     fn pick(self, places: Self) -> Self;
 
-    /// As many of `values` as there are, and then zeros.
+    /// Loads as many lanes as `values` has, and fills the rest with zeros.
     fn load_padded<T: Pod>(values: &[T]) -> Self;
 
-    /// For [`pick`](Self::pick). Each keeps its sign.
+    /// Loads indices for [`pick`](Self::pick). In wider lanes they are sign-extended.
     #[inline(always)]
     fn load_places(places: &[u32]) -> Self {
         Self::load(places)
@@ -153,7 +154,7 @@ fn deinterleave_fours<T>([a, b, c, d]: [T; 4], [e, f, g, h]: [T; 4]) -> [[T; 4];
     [[a, c, e, g], [b, d, f, h]]
 }
 
-/// Only the table of routines for an instruction set may name that set's vector. The table is
+/// Only the table of routines for an instruction set may use that set's vector type. The table is
 /// handed out only if the processor has the set, which is what makes these methods sound.
 #[cfg(target_arch = "x86_64")]
 pub mod x86 {

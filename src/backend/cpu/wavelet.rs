@@ -1,4 +1,4 @@
-//! One level of wavelet synthesis, as a stream of row pairs.
+//! One level of wavelet synthesis, as a stream of row pairs (T.800 F.3).
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use super::scratch::Scratch;
 use super::vector::MOST_LANES;
 use crate::plan::LevelJob;
 
-/// How many rows of a subband lie between the one that is lifted and the one that is fetched.
+/// How many rows ahead of the one being lifted a subband is prefetched.
 const PREFETCH_ROWS: usize = 2;
 
 /// A subband's coefficients.
@@ -28,14 +28,16 @@ pub struct LevelStream<T> {
     pub stride: usize,
     /// The next pair of rows to read.
     next_pair: i64,
-    /// For low-pass and high-pass columns: those that the subbands have, and those that are lifted.
+    /// For the low-pass and the high-pass subbands: `held` has the columns within the job's support,
+    /// and `columns` those that are lifted.
     held: [Range<u32>; 2],
     columns: [Columns; 2],
     state: Scratch<T>,
 }
 
-/// The position within `range` that symmetric extension repeats at `position`. A lone sample has
-/// zeros of the other parity around it, which gives the results that the standard prescribes.
+/// The position within `range` that symmetric extension repeats at `position` (T.800 F.3.7). In a
+/// range of one sample, positions of the other parity give `None` and read as zero, which gives the
+/// results that the standard prescribes.
 #[inline]
 pub fn mirror(position: i64, range: Range<u32>) -> Option<u32> {
     let (start, last) = (i64::from(range.start), i64::from(range.end) - 1);
@@ -71,7 +73,7 @@ impl<T: Sample> LevelStream<T> {
                 column.map_or(NO_COLUMN, |column| column / 2 - held.start)
             };
             columns.first = (first - i64::from(held.start)) as isize;
-            // Only the places near either end are ever read.
+            // Only the entries near the two ends of a row are ever read, so only those are filled in.
             let count = MOST_LANES + self.stride / 2;
             columns.places.resize(count, 0);
             let near_the_end = count.saturating_sub(3 * MOST_LANES).max(2 * MOST_LANES);
@@ -82,8 +84,8 @@ impl<T: Sample> LevelStream<T> {
         self.state.rows(2 * T::REACH * self.stride);
     }
 
-    /// Fills `output` with the next rows, which start at the even one at or before the window.
-    /// `bands` are LL, HL, LH and HH.
+    /// Fills `output` with the next rows. The first call starts at the even row at or before the
+    /// window's top. `bands` are LL, HL, LH and HH.
     pub fn fill(&mut self, routines: &RowRoutines<T>, bands: &[Source; 4], output: &mut [T]) {
         let first_output = i64::from(self.job.window.y0 / 2) + T::REACH as i64;
         for rows in output.chunks_exact_mut(2 * self.stride) {

@@ -7,23 +7,27 @@ use super::driver::Driver;
 use crate::error::Result;
 use crate::runtime::lock;
 
-/// Event times are 32-bit floats and the two clocks drift, so an anchor serves only for so long.
+/// How long an anchor is used. Event times are 32-bit floats and the two clocks drift, so an older
+/// anchor would be inexact.
 const LIFETIME: Duration = Duration::from_secs(1);
-/// An event on an idle stream happens within microseconds, unless the GPU is stuck.
+/// How long to wait for a shared anchor's event. An event on an idle stream happens within
+/// microseconds, unless the GPU is stuck.
 const PATIENCE: Duration = Duration::from_millis(1);
 
-/// Lanes that are busy at the same time share an anchor, which keeps their times comparable.
+/// Hands out [`Anchor`]s. Lanes that are busy at the same time share one, which keeps their times
+/// comparable.
 pub struct Clock<D: Driver> {
     driver: D,
-    /// The newest is the last. Those that no lane holds are used again.
+    /// The newest anchor is last. The events of anchors that no lane holds are reused.
     anchors: Mutex<Vec<Arc<Anchor<D>>>>,
 }
 
-/// An event whose moment is known on the host's clock.
+/// An event whose time is known on the host's clock.
 pub struct Anchor<D: Driver> {
     pub event: D::Event,
     pub recorded: Instant,
-    /// A kernel's stamp, and the earliest and the latest moment that it can stand for.
+    /// The last kernel timestamp that was placed, with the earliest and the latest host time that it
+    /// can stand for.
     stamp: Mutex<Option<(u64, [Instant; 2])>>,
 }
 
@@ -32,8 +36,8 @@ impl<D: Driver> Clock<D> {
         Self { driver, anchors: Mutex::default() }
     }
 
-    /// One that all later work on `stream` follows. The stream has to be idle, so that a new
-    /// anchor happens as soon as it is recorded.
+    /// An anchor that precedes all later work on `stream`. The stream has to be idle, so that a new
+    /// anchor's event happens as soon as it is recorded.
     pub fn anchor(&self, stream: &D::Stream) -> Result<Arc<Anchor<D>>> {
         let mut anchors = lock(&self.anchors);
         let serves = |anchor: &&Arc<Anchor<D>>| {
@@ -58,8 +62,9 @@ impl<D: Driver> Clock<D> {
 }
 
 impl<D: Driver> Anchor<D> {
-    /// The moment of the stamp `now`, which the events around it put within `bounds`. Those are
-    /// wide if the kernels had to wait, so earlier stamps narrow them.
+    /// Converts the kernel timestamp `now` to a host time. The events around the kernel show that it
+    /// lies within `bounds`. The bounds are wide if the kernels had to wait, so what is known of
+    /// earlier timestamps narrows them.
     pub fn place(&self, now: u64, bounds: [Instant; 2]) -> Instant {
         let mut stamp = lock(&self.stamp);
         let known = stamp.map_or(bounds, |(then, moments)| {

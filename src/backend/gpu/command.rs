@@ -8,7 +8,7 @@ use crate::profile::{Activity, DeviceWork};
 
 /// Above this, a copy engine is faster than a kernel, and leaves the multiprocessors to other work.
 const MOST_BYTES_BY_KERNEL: usize = 512 << 10;
-/// Enough to fill the link.
+/// Enough copying warps to saturate the link between host and device.
 const MOST_COPYING_WARPS: usize = 256;
 const BYTES_PER_COPYING_THREAD: usize = 16;
 
@@ -28,7 +28,8 @@ pub enum Operation {
         device: u64,
         bytes: usize,
     },
-    /// From rows without gaps, to `rows` counted from `device`.
+    /// Uploads rows that have no gaps on the host. On the device they lie as `rows` says, counted
+    /// from the address `device`.
     UploadRows {
         host: usize,
         device: u64,
@@ -77,8 +78,9 @@ impl Command {
         Self { activity, operation: Operation::Launch { kernel, blocks, params } }
     }
 
-    /// Leaves a small copy to a kernel, which starts sooner than a copy engine and times itself.
-    /// The host memory has to be from the driver, so that kernels reach it at the same address.
+    /// Turns a small copy into a launch of a copying kernel, which starts sooner than a copy engine
+    /// and times itself. The host memory has to be pinned by the driver, so that kernels reach it at
+    /// the same address.
     pub fn by_kernel_if_small(self) -> Self {
         let (kernel, from, to, bytes) = match self.operation {
             Operation::Upload { host, device, bytes } => {
@@ -99,7 +101,7 @@ impl Command {
         Self::launch(self.activity, kernel, warps as u32, params)
     }
 
-    /// Of a copy that a kernel makes.
+    /// The parameters of a copying kernel. `None` for any other command.
     fn copy_params(&self) -> Option<CopyParams> {
         let Operation::Launch { kernel: Kernel::Upload | Kernel::Download, params, .. } =
             self.operation
@@ -109,7 +111,8 @@ impl Command {
         Some(bytemuck::cast([params[1], params[2], params[3]]))
     }
 
-    /// Where a download ends, on the device and on the host.
+    /// The device address and the host address at which a download ends. `None` for any other
+    /// command.
     pub fn end_of_download(&self) -> Option<(u64, usize)> {
         match self.operation {
             Operation::Download { device, host, bytes } => {
@@ -130,7 +133,8 @@ impl Command {
         )
     }
 
-    /// Of a copy's two ends.
+    /// The host address and the device address of a copy. `None` for a launch, even of a copying
+    /// kernel.
     pub fn copied_addresses(&self) -> Option<[u64; 2]> {
         match self.operation {
             Operation::Upload { host, device, .. }
@@ -149,7 +153,7 @@ impl Command {
         self.is_launch() && self.copy_params().is_none()
     }
 
-    /// Has a kernel write its start and end to this device address, or nowhere if it is 0.
+    /// Tells a kernel to write its start and end times to this device address, or nowhere if it is 0.
     pub fn stamp_at(&mut self, address: u64) {
         if let Operation::Launch { params, .. } = &mut self.operation {
             params[0] = address;

@@ -8,13 +8,14 @@ use crate::error::Result;
 use crate::memory;
 use crate::profile::Activity;
 
-/// One thread copies at a quarter of the link's speed, so several share the copying.
+/// The bytes in one task of a parallel copy. One thread copies at a quarter of the link's speed, so
+/// several share the work.
 const COPY_CHUNK: usize = 128 << 10;
 
-/// Bytes, and their place in a buffer.
+/// Some bytes, and the offset that they have in a buffer.
 pub type Piece<'a> = (&'a [u8], usize);
 
-/// Gives each of `buffers` a place of its own.
+/// Gives `buffers` consecutive, aligned offsets.
 pub fn side_by_side<'a>(buffers: impl Iterator<Item = &'a [u8]>) -> Vec<Piece<'a>> {
     let mut places = Places::default();
     buffers.map(|bytes| (bytes, places.take(bytes.len()))).collect()
@@ -34,8 +35,9 @@ pub fn pieces_into<'a>(
     pieces.iter().map(pair)
 }
 
-/// Fills a table in pinned memory with what `write` adds to an empty list. That is several times
-/// as fast as writing its rows in place, for which each line would first be read from memory.
+/// Fills a table in pinned memory: `write` adds the rows to the emptied list `rows`, which is then
+/// copied. That is several times as fast as writing the rows in place, for which each cache line
+/// would first be read from memory.
 pub fn write_table<Row: Pod>(
     table: &mut [Row],
     rows: &mut Vec<Row>,
@@ -48,7 +50,8 @@ pub fn write_table<Row: Pod>(
     Ok(())
 }
 
-/// What a thread keeps between the tasks in which it writes rows of two tables.
+/// One thread's state for writing parts of two tables: the lists that it reuses from task to task,
+/// and its first error.
 pub struct TableWriter<First, Second> {
     rows: (Vec<First>, Vec<Second>),
     pub outcome: Result<()>,
@@ -59,7 +62,8 @@ impl<First: Pod, Second: Pod> TableWriter<First, Second> {
         (0..count).map(|_| Self { rows: Default::default(), outcome: Ok(()) }).collect()
     }
 
-    /// As [`write_table`] for each. It does nothing once an earlier call has failed.
+    /// Calls [`write_table`] for each of the two tables. It does nothing once an earlier call has
+    /// failed.
     pub fn write(
         &mut self,
         (first, add_first): (&mut [First], impl FnOnce(&mut Vec<First>)),
@@ -72,8 +76,8 @@ impl<First: Pod, Second: Pod> TableWriter<First, Second> {
     }
 }
 
-/// For bytes that no processor reads soon. The link fetches them from memory at twice the speed at
-/// which it gets them out of the processors' caches.
+/// Copies with non-temporal stores on x86-64, for bytes that no processor reads soon. The link
+/// fetches bytes from memory twice as fast as it gets them out of the processors' caches.
 pub fn copy_past_the_cache(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     {

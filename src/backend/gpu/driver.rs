@@ -6,7 +6,8 @@ use super::command::Command;
 use super::kernels::Kernel;
 use crate::error::{Error, Result};
 
-/// A capture of a graph takes milliseconds, unless it is the calling thread's own.
+/// How long to wait for a graph capture to end. Another thread's capture takes milliseconds, but the
+/// calling thread's own cannot end while it waits.
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(5);
 const NAP: Duration = Duration::from_micros(100);
 
@@ -15,7 +16,7 @@ pub struct Properties {
     pub index: usize,
     pub memory_bytes: u64,
     pub multiprocessors: u32,
-    /// Of each multiprocessor.
+    /// The shared memory of each multiprocessor.
     pub shared_memory_bytes: u32,
 }
 
@@ -31,8 +32,8 @@ pub enum CopyTarget<'a> {
     Device { address: u64, bytes: usize },
 }
 
-/// One GPU. Any thread may call it, whatever other threads do on the same GPU. What it makes is
-/// freed on drop.
+/// One GPU. Any thread may call its methods, whatever other threads do on the same GPU. The memory,
+/// streams and events that it makes are freed on drop.
 pub trait Driver: Copy + Send + Sync + 'static {
     type Entered;
     type Memory: Send + Sync;
@@ -40,15 +41,16 @@ pub trait Driver: Copy + Send + Sync + 'static {
     type Pinned: AsRef<[u8]> + AsMut<[u8]> + Send + Sync;
     type Stream: Send + Sync;
     type Event: Send + Sync;
-    /// What is kept of earlier launches, to make one of the same shape cheaper.
+    /// A cache of earlier launches, which makes a launch with the same sequence of nodes cheaper.
     type Programs: Default + Send;
 
     fn properties(self) -> Properties;
 
-    /// Readies this thread for the GPU. Each call does so itself, but not again while this lives.
+    /// Makes the GPU current on this thread. Every method does so itself, but skips that work while
+    /// the returned guard lives.
     fn enter(self) -> Result<Self::Entered>;
 
-    /// Also gives the memory's device address.
+    /// Allocates device memory, and returns it with its device address.
     fn allocate(self, bytes: usize) -> Result<(Self::Memory, u64)>;
 
     fn allocate_pinned(self, bytes: usize) -> Result<Self::Pinned>;
@@ -61,7 +63,7 @@ pub trait Driver: Copy + Send + Sync + 'static {
 
     fn new_stream(self) -> Result<Self::Stream>;
 
-    /// Runs the nodes in order, and in one piece, so that no stall of the host can come between a
+    /// Submits the nodes all at once, to run in order. No stall of the host can then come between a
     /// command and the events that time it.
     ///
     /// # Safety
@@ -75,7 +77,8 @@ pub trait Driver: Copy + Send + Sync + 'static {
 
     fn is_idle(self, stream: &Self::Stream) -> Result<bool>;
 
-    /// Copies from the device address `source`, after `after`, and waits for it.
+    /// Copies from the device address `source` once the events `after` have happened, and waits for
+    /// the copy to end.
     ///
     /// # Safety
     /// Both sides must be valid for the length of the copy.
@@ -93,14 +96,15 @@ pub trait Driver: Copy + Send + Sync + 'static {
     /// The device's time between two events, in milliseconds.
     fn elapsed(self, earlier: &Self::Event, later: &Self::Event) -> Result<f64>;
 
-    /// An event at the end of the work that is now on the caller's stream. `None` while that
-    /// stream cannot be touched without spoiling the capture of a graph.
+    /// Records an event after the work that is now on the caller's stream. Returns `None` while using
+    /// that stream would spoil the capture of a graph.
     ///
     /// # Safety
     /// `stream` must be a stream of this GPU.
     unsafe fn mark(self, stream: usize) -> Result<Option<Self::Event>>;
 
-    /// Waits for such a capture to end, for as long as `go_on` allows.
+    /// Like [`mark`](Self::mark), but waits for a capture to end. The wait fails after
+    /// [`CAPTURE_PATIENCE`], or when `go_on` does.
     ///
     /// # Safety
     /// As for [`mark`](Self::mark).

@@ -2,7 +2,8 @@
 
 pub const WARP: u32 = 32;
 
-/// A kernel's parameter: the address of its stamps, or 0, and then its own struct.
+/// A kernel's parameter: the address to write its start and end times to, or 0, followed by the
+/// kernel's own struct.
 pub type Params = [u64; 10];
 
 /// Kernels that are compiled together.

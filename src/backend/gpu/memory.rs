@@ -10,7 +10,7 @@ use crate::profile::Activity;
 /// The alignment of everything placed in a buffer: a multiple of every vector and sector size.
 pub const ALIGNMENT: usize = 256;
 
-/// Hands out consecutive places in a buffer that is yet to be allocated.
+/// Hands out consecutive, aligned offsets in a buffer that is yet to be allocated.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Places {
     pub len: usize,
@@ -24,7 +24,7 @@ impl Places {
     }
 }
 
-/// The next part of a buffer that was sized for its parts.
+/// Splits the next `count` elements off a buffer. Panics if there are fewer.
 pub fn split_off<'a, T>(rest: &mut &'a mut [T], count: usize) -> &'a mut [T] {
     rest.split_off_mut(..count).expect("the buffer was sized for its parts")
 }
@@ -46,7 +46,7 @@ pub struct Pinned<D: Driver> {
     memory: Option<D::Pinned>,
 }
 
-/// Two buffers in which what is copied has the same offset.
+/// A pinned buffer and a device buffer. Data that is copied between them has the same offset in both.
 pub struct Mirror<D: Driver> {
     pub host: Pinned<D>,
     pub device: Allocation<D>,
@@ -86,7 +86,7 @@ impl<D: Driver> Pinned<D> {
         self.bytes().as_ptr().expose_provenance()
     }
 
-    /// Its owner touches only bytes that no copy is under way for.
+    /// The caller must not touch bytes that a copy is under way for.
     pub fn bytes(&self) -> &[u8] {
         self.memory.as_ref().map_or(&[], AsRef::as_ref)
     }

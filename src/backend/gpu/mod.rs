@@ -1,5 +1,10 @@
-//! Runs the plan's jobs on a GPU. The layout and staging here serve both `cuda` and `wgpu`. The
-//! lanes and the timing serve an API with device addresses, which can be a [`Driver`](driver::Driver).
+//! Runs the plan's jobs on a GPU. The layout and staging code here serves both `cuda` and `wgpu`. The
+//! lanes and the timing serve only an API that has device addresses, and so can implement
+//! [`Driver`](driver::Driver).
+//!
+//! A group's *payload* is its uploaded input: coded bytes, or pixels to encode. Its *arena* is the
+//! device memory that holds its coefficients. These are *narrow* if two share a 32-bit word, and
+//! *long* if each takes two words.
 
 mod clock;
 mod command;
@@ -34,21 +39,26 @@ use crate::runtime::Workers;
 
 const LANES: usize = 32;
 const LANES_FOR_LARGE_IMAGES: usize = 16;
-/// Groups that share the GPU all end late, and the link has nothing to download until one has.
+/// Encoding uses fewer lanes. Groups that share the GPU all finish late, and the link has nothing to
+/// download until the first has finished.
 const LANES_FOR_ENCODING_LARGE_IMAGES: usize = 8;
 const LEAST_SAMPLES: u64 = 6 << 20;
 const LEAST_IMAGES: u64 = 32;
 const MOST_SAMPLES: u64 = 192 << 20;
-/// Fewer bytes take less time on the link than a submission of their own takes the host.
+/// A smaller file is not prefetched: uploading it takes less time than the host needs for a separate
+/// submission.
 const LEAST_PREFETCHED_BYTES: usize = 1 << 20;
-/// As a coefficient, in the levels between, and coded.
+/// The device memory that a sample takes in decoding: as a coefficient, in the intermediate wavelet
+/// levels, and as coded bytes.
 const DECODING_BYTES_PER_SAMPLE: u64 = 7;
-/// The same, with room for each block's worst case.
+/// The device memory that a sample takes in encoding. It is more than in decoding, since each block
+/// has room for its worst case.
 const ENCODING_BYTES_PER_SAMPLE: u64 = 12;
-/// As a quantised sample, and as bit-planes whose memory then becomes a slot.
+/// The device memory that a sample takes in transcoding: as a quantised sample, and as decoded
+/// bit-planes, whose memory the encoder then reuses for its output.
 const TRANSCODING_BYTES_PER_SAMPLE: u64 = 7;
 
-/// What a codec's options say to its GPUs.
+/// The options of a codec that concern its GPUs.
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub max_memory: u64,
@@ -89,7 +99,7 @@ impl<D: Driver> Gpu<D> {
             most_samples: MOST_SAMPLES,
             bytes_per_sample,
             least_prefetched_bytes: LEAST_PREFETCHED_BYTES,
-            // The rest is left for the pixels, and for other users of the device.
+            // The other half is left for the pixels, and for other users of the device.
             memory: self.driver.properties().memory_bytes / 2,
         }
     }

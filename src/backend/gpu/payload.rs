@@ -13,11 +13,13 @@ use crate::error::Result;
 use crate::memory;
 use crate::profile::Activity;
 
-/// For fewer bytes, a copy of their own on the link costs more than staging them with the rest.
+/// A pinned piece of this size or more is uploaded from where it lies. For a smaller one, a separate
+/// upload costs more than staging it with the rest.
 const LEAST_DIRECT_BYTES: usize = 256 << 10;
 /// Kernels read whole aligned vectors, which can reach a little past the last byte.
 const SLACK: usize = 16;
-/// More parts start the link sooner, but each costs the host a submission, which undoes that gain.
+/// The most parts that [`Payload::send`] uploads in. More parts would start the link sooner, but each
+/// costs the host a submission, which undoes that gain.
 const MOST_EARLY_UPLOADS: usize = 2;
 const LEAST_EARLY_BYTES: usize = 2 << 20;
 
@@ -25,7 +27,7 @@ pub struct Payload<D: Driver> {
     buffers: Mirror<D>,
 }
 
-/// How a list of pieces, in the order of their places, gets to the device.
+/// How a list of pieces, sorted by their offsets, gets to the device.
 struct Route<'a> {
     /// Pieces that are in pinned memory already.
     direct: Vec<Piece<'a>>,
@@ -65,12 +67,13 @@ impl<D: Driver> Payload<D> {
         Self { buffers: Mirror::empty(driver) }
     }
 
-    /// Valid after [`stage`](Self::stage) or [`send`](Self::send).
+    /// The payload's device address. Valid after [`stage`](Self::stage) or [`send`](Self::send).
     pub fn address(&self) -> u64 {
         self.buffers.address(0)
     }
 
-    /// Gives the uploads for the pieces, which have to outlive them.
+    /// Stages the pieces, and returns the commands that upload them. The pieces have to stay valid
+    /// until those commands have run.
     pub fn stage(
         &mut self,
         gpu: &Gpu<D>,

@@ -15,8 +15,8 @@ use crate::error::Result;
 use crate::image::{DeviceMemory, Owner};
 use crate::profile::{Activity, DeviceSpan, Recorder};
 
-/// The submissions that can be under way at once. Each has events and programs of its own, which
-/// the same part of the next group uses again.
+/// Names one of the submissions that can be under way at once. Each has its own events and cached
+/// launches, which the same part of the next group uses again.
 #[derive(Clone, Copy)]
 pub enum Part {
     Tables,
@@ -29,13 +29,13 @@ pub struct Queue<D: Driver> {
     number: u32,
     progress: Arc<Progress<D>>,
     submissions: Vec<Submission<D>>,
-    /// Those that have not been reported, in order.
+    /// The indices of the submissions whose times have not been reported, in the order of submission.
     unreported: Vec<usize>,
     fences: Vec<Fence>,
     owners: Vec<Owner>,
     clock: Arc<Clock<D>>,
     anchor: Option<Arc<Anchor<D>>>,
-    /// What the timer's leads copy.
+    /// The memory that the timer's throwaway copies read and write.
     ballast: Mirror<D>,
     /// The kernels' constant tables, once their upload has been submitted.
     tables: Option<Mirror<D>>,
@@ -87,7 +87,8 @@ impl<D: Driver> Queue<D> {
         self.progress.busy.load(SeqCst).then(|| self.progress.clone() as _)
     }
 
-    /// The stream has to be idle.
+    /// Forgets the last group, and releases the owners that were kept for it. The stream has to be
+    /// idle.
     pub fn reset(&mut self) {
         self.unreported.clear();
         self.fences.clear();
@@ -109,7 +110,8 @@ impl<D: Driver> Queue<D> {
         self.owners.push(owner);
     }
 
-    /// The address of `bytes`, which are the same in every call, and are uploaded in the first.
+    /// The device address of the constant tables `bytes`. The first call uploads them, and later
+    /// calls have to pass the same bytes.
     pub fn tables(&mut self, bytes: &[u8], recorder: &mut Recorder) -> Result<u64> {
         if let Some(tables) = &self.tables {
             return Ok(tables.address(0));
@@ -125,8 +127,9 @@ impl<D: Driver> Queue<D> {
         Ok(self.tables.insert(tables).address(0))
     }
 
-    /// Starts the commands that are not empty. A fault in timing them does not stop them. If there
-    /// are dispatches, the last command is a download that ends [with their stamps][1].
+    /// Starts the commands that are not empty. They run even if timing them fails. If there are
+    /// dispatches, the last command has to be a download that ends with [room for their
+    /// timestamps][1].
     ///
     /// [1]: super::timer::with_stamps
     ///
@@ -210,7 +213,8 @@ impl<D: Driver> Queue<D> {
         }
     }
 
-    /// Returns the index of the part's submission.
+    /// Stores the commands that are not empty in the part's submission, and returns that submission's
+    /// index.
     fn fill(&mut self, part: Part, commands: impl IntoIterator<Item = Command>) -> usize {
         let index = match part {
             Part::Tables => 0,

@@ -15,8 +15,8 @@ pub struct SurfacePool<D: Driver> {
     idle: Mutex<Idle<D>>,
 }
 
-/// It keeps its link to the pool while it is idle, so that threads which take many at once do not
-/// all count on the pool's one reference count.
+/// An idle allocation. It keeps its weak reference to the pool, so that threads which take many
+/// allocations at once do not contend for the pool's reference count.
 struct Spare<D: Driver> {
     memory: Allocation<D>,
     reuse: Reuse<D>,
@@ -32,7 +32,7 @@ struct Idle<D: Driver> {
 enum Reuse<D: Driver> {
     AtOnce,
     After(D::Event),
-    /// It is freed instead, for which the driver itself waits.
+    /// The memory is freed instead. The driver then waits for any work that still uses it.
     Never,
 }
 
@@ -80,7 +80,7 @@ impl<D: Driver> SurfacePool<D> {
         }
     }
 
-    /// Returns whether there was any.
+    /// Frees the idle allocations, and returns whether there were any.
     fn free_idle(&self) -> bool {
         let empty = Idle { by_size: BTreeMap::new(), bytes: 0 };
         let idle = std::mem::replace(&mut *lock(&self.idle), empty);

@@ -1,5 +1,5 @@
-//! Times one submission's commands: kernels by their own stamps, and the copies of a copy engine
-//! by the events around them.
+//! Times one submission's commands. A kernel is timed by its *stamps*, the start and end times that
+//! it writes itself. A copy by a copy engine is timed by the events around it.
 
 use std::time::{Duration, Instant};
 
@@ -9,12 +9,14 @@ use super::driver::{Driver, Node};
 use super::memory::{Mirror, Pinned};
 use crate::error::{Error, ErrorKind, Result};
 
-/// The driver gives an upload to the copy engine only from about this size on.
+/// The size of a [`lead`] upload. The driver gives an upload to the copy engine only from about this
+/// size on.
 pub const LEAD_BYTES: usize = 40_000;
-/// Between two kernels the GPU drains one and launches the other, which counts with the first.
-/// That takes 1 to 3 µs; the rest of a longer gap is a wait for other streams.
+/// The most of a gap between two kernels that counts towards the first. Draining one kernel and
+/// launching the next takes 1 to 3 µs, and the rest of a longer gap is a wait for other streams.
 const MOST_HAND_OVER: Duration = Duration::from_micros(3);
-/// The same before a copy, where the GPU only drains the kernel.
+/// The most of a gap before a copy that counts towards the kernel before it. There the GPU only
+/// drains the kernel.
 const MOST_DRAIN: Duration = Duration::from_micros(2);
 /// What the two events around a copy add to its time, whatever its size.
 const EVENTS_OWN_TIME: Duration = Duration::from_nanos(2600);
@@ -25,7 +27,7 @@ type Stamps = [u64; 2];
 /// A command's start and duration.
 pub type Span = (Instant, Duration);
 
-/// The length of a download of `bytes` that ends with the stamps of so many kernels.
+/// The length of a download that has `bytes` of data, followed by the stamps of `kernels` kernels.
 pub fn with_stamps(bytes: usize, kernels: usize) -> usize {
     bytes.next_multiple_of(align_of::<Stamps>()) + kernels * size_of::<Stamps>()
 }
@@ -33,11 +35,13 @@ pub fn with_stamps(bytes: usize, kernels: usize) -> usize {
 pub struct Timer<D: Driver> {
     driver: D,
     events: Vec<D::Event>,
-    /// For each event in use, the command that it comes before. The last comes after them all.
+    /// For each event in use, the index of the command that it precedes. The last event follows all
+    /// commands.
     places: Vec<usize>,
     /// For each kernel, the host address at which its stamps arrive.
     stamps: Vec<usize>,
-    /// A kernel that copies writes its stamps here, since no download may follow it.
+    /// A copying kernel writes its stamps straight to this pinned memory, since there may be no later
+    /// download to carry them.
     stamps_of_copies: Pinned<D>,
 }
 
@@ -47,7 +51,8 @@ impl<D: Driver> Timer<D> {
         Self { driver, events, places, stamps, stamps_of_copies: Pinned::empty(driver) }
     }
 
-    /// Gives each kernel its stamps, and puts events around each run of kernels and each copy.
+    /// Gives each kernel an address for its stamps, and puts events around each run of kernels and
+    /// around each copy.
     pub fn prepare(&mut self, commands: &mut [Command]) -> Result<()> {
         let is_copy = |index: usize| commands.get(index).is_some_and(|it| !it.is_launch());
         let has_event = |&index: &usize| {
@@ -110,7 +115,8 @@ impl<D: Driver> Timer<D> {
         for (places, times) in self.places.windows(2).zip(times.windows(2)) {
             if !commands[places[0]].is_launch() {
                 let between_events = times[1] - times[0];
-                // The bound is for a small copy on a GPU whose events are faster.
+                // The cap keeps the time positive for a small copy on a GPU whose events are faster
+                // than assumed.
                 let own_time = EVENTS_OWN_TIME.min(between_events * 3 / 4);
                 spans.push((times[0] + own_time / 2, between_events - own_time));
                 continue;
@@ -123,7 +129,8 @@ impl<D: Driver> Timer<D> {
         (spans, fault)
     }
 
-    /// Each is read from the one before, which keeps short times exact long after the anchor.
+    /// Converts the events to host times. Each is measured from the event before, which keeps short
+    /// intervals exact long after the anchor.
     fn read_events(&self, anchor: &Anchor<D>, times: &mut Vec<Instant>) -> Result<()> {
         let (mut earlier, mut time) = (&anchor.event, anchor.recorded);
         for event in &self.events[..self.places.len()] {
@@ -137,7 +144,8 @@ impl<D: Driver> Timer<D> {
     }
 }
 
-/// A throwaway copy that goes before the command with this index, and before its event.
+/// A *lead*: a throwaway copy that goes before the command with this index, and before that command's
+/// event. Only the first of consecutive copies needs one.
 ///
 /// An event runs on the engine of what it follows. Without a lead, a first copy's time would
 /// include the hand-over to the copy engine, and that engine's work for other streams.
@@ -159,7 +167,7 @@ fn out_of_order(milliseconds: f64) -> Error {
     Error::new(ErrorKind::Cuda, cause, "run again, and update the driver if it recurs")
 }
 
-/// Adds kernels that followed each other between two events.
+/// Adds the spans of kernels that ran in a row between two events.
 fn add_kernels<D: Driver>(
     spans: &mut Vec<Span>,
     kernels: &[Stamps],
@@ -176,11 +184,13 @@ fn add_kernels<D: Driver>(
     for (index, &[start, end]) in kernels.iter().enumerate() {
         let (begun, ran) = (origin + between(first, start)?, between(start, end)?);
         let duration = match kernels.get(index + 1) {
-            // A download foretells its end, which can thus lie after the next kernel's start.
+            // A download kernel estimates its end, so that stamp can lie after the next kernel's
+            // start.
             Some(&[next, _]) => (ran + MOST_HAND_OVER).min(between(start, next)?),
             None => ran + before.saturating_duration_since(begun + ran).min(MOST_DRAIN),
         };
-        // Some GPUs' clocks tick only once a microsecond, and 0 would mean that it did not run.
+        // Some GPUs' clocks tick only once a microsecond, and a duration of 0 would mean that the
+        // kernel did not run.
         spans.push((begun, duration.max(Duration::from_nanos(1))));
     }
     Ok(())

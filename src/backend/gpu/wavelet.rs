@@ -11,9 +11,11 @@ use crate::image::{PixelFormat, Placement};
 use crate::memory;
 
 const LEAST_STRIP_ROWS: u32 = 4;
-/// Taller strips repeat less of the wavelet's work; shorter ones give more warps.
+/// Strips are made shorter until a launch has about this many warps for each multiprocessor. Taller
+/// strips repeat less of the wavelet's work, but give fewer warps.
 const WANTED_WARPS_PER_MULTIPROCESSOR: u32 = 16;
-/// Rows start at multiples of a 32-byte sector, narrow ones too.
+/// Strides are multiples of this many coefficients, so that every row starts on a 32-byte sector,
+/// even in a narrow plane.
 const ROW_ALIGNMENT: u32 = 16;
 /// Keeps the kernels' signed coordinates from overflowing.
 const MAX_SIDE: u32 = 1 << 29;
@@ -21,20 +23,23 @@ const MAX_SIDE: u32 = 1 << 29;
 /// in lists that double as they grow.
 pub const LAYOUT_BYTES_PER_BAND: u64 = 6 * size_of::<WaveletJob>() as u64;
 
-/// One component's part in a kernel. Those of a colour transform follow each other.
+/// One component's job in a launch. The three jobs of a colour transform follow each other in the
+/// table.
 ///
-/// Coordinates are relative to an origin that is a multiple of 4. Places are those that the
-/// origin has in its buffer, so they can lie before it and wrap around.
+/// Coordinates are relative to an origin that is a multiple of 4. Indices and addresses are those
+/// that the origin would have in its buffer, so they can lie before the buffer's start and wrap
+/// around.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct WaveletJob {
     pub support: Rect,
     pub window: Rect,
-    /// LL, HL, LH and HH in the arena. Kernels without a wavelet use the first alone.
+    /// The arena indices of LL, HL, LH and HH. Kernels without a wavelet use only the first.
     pub bands: [u32; 4],
-    /// The interleaved side: the address of the pixels, or a place in the arena.
+    /// Where the interleaved samples are, which synthesis writes and analysis reads: the address of
+    /// the pixels, or an index in the arena.
     pub plane: u64,
-    /// In samples, as is `sample_stride`.
+    /// The distance between the rows of `plane`. It counts samples, as `sample_stride` does.
     pub plane_stride: u64,
     pub band_stride: u32,
     pub sample_stride: u32,
@@ -47,12 +52,13 @@ pub struct WaveletJob {
     /// A [`Sign`].
     pub signed: u8,
     /// Whether HL, LH and HH are integers, two to a word and with half the stride. If so, the 9/7
-    /// wavelet multiplies by these scales as it reads or writes them.
+    /// wavelet multiplies them by `detail_scales` as it reads or writes them.
     pub has_narrow_details: u32,
     pub detail_scales: [f32; 3],
 }
 
-/// How a component's samples are to be read. Only the deep kernels meet the last two.
+/// How a component's samples are interpreted. Only the kernels in `kernels/deep.cu` meet the last two
+/// variants.
 #[derive(Clone, Copy)]
 pub enum Sign {
     Unsigned,
@@ -72,7 +78,8 @@ impl Sign {
     }
 }
 
-/// Tells a launch's warps their job.
+/// Maps a launch's warps to jobs: `job` belongs to the warps from `first_warp` up to that of the next
+/// entry.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct JobStart {
@@ -90,25 +97,26 @@ pub struct WaveletParams {
     pub faults: u64,
     pub count: u32,
     pub warps: u32,
-    /// Of a warp's strip.
+    /// The height of a warp's strip. `columns` is its width.
     pub rows: u32,
     pub columns: u32,
 }
 
 /// A kind of launch, and the size of the strips that its warps take.
 pub trait WaveletStep: Ord + Copy {
-    /// A multiple of 4, and at most 120: four for each lane but the outer two.
+    /// A strip's width: a multiple of 4, and at most 120. Each lane of a warp has four columns, and
+    /// the outer two lanes hold only margins.
     const STRIP_COLUMNS: u32;
-    /// A power of two.
+    /// The greatest height of a strip, which has to be a power of two.
     const MOST_STRIP_ROWS: u32;
 }
 
 /// A subband or resolution in the arena.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Plane {
-    /// The place that the point (0, 0) would have.
+    /// The arena index that the point (0, 0) would have.
     zero: u32,
-    /// In places, which are words.
+    /// The distance between rows, in words.
     pub stride: u32,
     pub width: Width,
 }
@@ -124,7 +132,7 @@ pub enum Width {
     Long,
 }
 
-/// Hands out planes. Its length is in words.
+/// Allocates planes in the device memory that holds the coefficients. `len` counts words.
 #[derive(Debug, Default)]
 pub struct Arena {
     pub len: u64,
@@ -133,17 +141,19 @@ pub struct Arena {
 /// The jobs of a tile or an image.
 pub struct Jobs<Step> {
     list: Vec<WaveletJob>,
-    /// Apart from the jobs, since one thread has to read those of a whole group.
+    /// Kept separately from the large jobs, since one thread has to read the shapes of a whole group.
     shapes: Vec<(Step, Shape)>,
     strip_columns: u32,
 }
 
-/// A job at which a step starts: its number, its strips across and its rows.
+/// What dividing a job among warps needs: the job's index, its number of strips across, and its
+/// number of rows.
 type Shape = [u32; 3];
 
 /// The launches of a group: one for each step that any job has, in the steps' order.
 pub struct Launches<Step> {
-    /// Each with its first entry in `starts`, and its parameters but for the addresses.
+    /// Each step, with the index of its first entry in `starts`, and its parameters without the
+    /// addresses.
     list: Vec<(Step, usize, WaveletParams)>,
     pub starts: Vec<JobStart>,
     pub job_count: usize,
@@ -179,7 +189,7 @@ impl Width {
         if is_narrow { Self::Narrow } else { self }
     }
 
-    /// Those before the coefficient of this number.
+    /// The number of whole words that this many coefficients take.
     #[inline]
     fn words(self, coefficients: u32) -> u32 {
         (u64::from(coefficients) << self as u32 >> 1) as u32
@@ -194,7 +204,7 @@ impl Plane {
 }
 
 impl Arena {
-    /// `stride` counts coefficients.
+    /// Allocates a plane for `area`. `stride` counts coefficients.
     pub fn plane(&mut self, area: Rect, stride: u32, width: Width) -> Plane {
         let plane = Plane { zero: 0, stride: width.words(stride), width };
         let zero = (self.len as u32).wrapping_sub(plane.place([area.x0 & !3, area.y0]));
@@ -208,7 +218,8 @@ impl WaveletJob {
         Self { plane: plane.place(origin).into(), plane_stride: plane.stride.into(), ..self }
     }
 
-    /// `placement` starts at the window's corner. The address is from the start of the buffer.
+    /// Points the job at pixels. `placement` starts at the window's corner. The resulting address is
+    /// relative to the start of the pixels' buffer.
     pub fn with_pixels(
         self,
         placement: Placement,
@@ -231,7 +242,7 @@ impl WaveletJob {
         }
     }
 
-    /// With its places in the arena moved by `arena`, and its pixels by `pixels`.
+    /// This job with `arena` added to its arena indices, and `pixels` added to its pixel address.
     pub fn moved(self, arena: u32, pixels: u64) -> Self {
         let plane =
             self.plane.wrapping_add(if self.bytes_per_sample == 0 { arena.into() } else { pixels });
@@ -254,7 +265,8 @@ impl<Step: WaveletStep> Launches<Step> {
         Step: 'a,
     {
         let mut launches = Self::default();
-        // No list here grows. With many threads, glibc's `realloc` often sleeps on another's lock.
+        // Every list here is allocated at its final size, because with many threads glibc's `realloc`
+        // often sleeps on another thread's lock.
         let mut shapes = memory::with_capacity(all.clone().map(|jobs| jobs.shapes.len()).sum())?;
         for jobs in all {
             let first = launches.job_count as u32;
@@ -337,7 +349,7 @@ impl<Step: WaveletStep> Jobs<Step> {
         Self { list, shapes, strip_columns: Step::STRIP_COLUMNS }
     }
 
-    /// For kernels whose strips have another width than the step says.
+    /// Sets the strips' width, for kernels that do not use [`WaveletStep::STRIP_COLUMNS`].
     pub fn in_strips_of(self, strip_columns: u32) -> Self {
         Self { strip_columns, ..self }
     }
@@ -353,8 +365,8 @@ impl<Step: WaveletStep> Jobs<Step> {
         self.list.push(job);
     }
 
-    /// Adds a group's jobs on the side of the pixels: together for the step `joined`, and one by
-    /// one for the step `alone`.
+    /// Adds the jobs that read or write the pixels of a group of components. The step `joined` takes
+    /// the components together, and the step `alone` takes each by itself.
     pub fn push_group(&mut self, group: &[WaveletJob], joined: Option<Step>, alone: Option<Step>) {
         if let Some(step) = joined {
             self.push(step, group[0]);

@@ -1,4 +1,4 @@
-//! The block decoder of JPEG 2000 Part 1.
+//! The block decoder of JPEG 2000 Part 1 (T.800 Annexes C and D).
 
 mod mq;
 mod passes;
@@ -16,7 +16,7 @@ use crate::plan::{BlockFault, ClassicJob};
 
 const SEGMENT_MARK: u8 = 0b1010;
 
-/// One thread's working memory, which an HT image never pays for.
+/// One thread's working memory. It is allocated on first use, so HT images never pay for it.
 #[derive(Default)]
 pub struct ClassicDecoder {
     passes: Option<Passes>,
@@ -28,8 +28,8 @@ impl ClassicDecoder {
     /// Gives the block's quantised samples, row by row: the sign in the top bit, and below it
     /// twice the magnitude plus a midpoint, in units of the bit-plane of its last pass.
     ///
-    /// So the lowest set bit tells where a sample's known bits end: bit 0, or bit 1 if the passes
-    /// stop within a plane before they reach the sample.
+    /// The lowest set bit is the midpoint, and so shows where a sample's known bits end. It is bit 0,
+    /// or bit 1 for a sample that the passes of the last bit-plane did not reach.
     pub fn quantised(&mut self, file: &[u8], job: &ClassicJob) -> Result<&[u64], BlockFault> {
         let (modes, [width, height]) = (job.modes, job.size.map(usize::from));
         let contexts = classic_tables::for_significance(job.orientation);
@@ -67,7 +67,7 @@ impl ClassicDecoder {
     }
 }
 
-/// The bytes of one codeword segment, whose pieces are listed from the last.
+/// Joins the pieces of one codeword segment. `pieces` lists them from the last to the first.
 fn join<'a>(file: &'a [u8], pieces: &[Piece], joined: &'a mut Vec<u8>) -> &'a [u8] {
     if let [only] = pieces {
         return &file[only.range()];
@@ -77,6 +77,7 @@ fn join<'a>(file: &'a [u8], pieces: &[Piece], joined: &'a mut Vec<u8>) -> &'a [u
     joined
 }
 
+/// Decodes the passes `numbers`, which make up one codeword segment (T.800 D.4).
 #[inline(always)]
 pub fn decode_segment(
     passes: &mut Passes,
@@ -94,7 +95,8 @@ pub fn decode_segment(
             (2, true) => passes.refine_magnitudes(&mut raw, plane),
             _ => {
                 passes.clean_up(&mut coded, plane);
-                // OpenJPEG can cut a block short a little before its last symbol is whole.
+                // OpenJPEG can truncate a block a little before its last segmentation symbol
+                // (T.800 D.5) is complete, so that symbol may be wrong.
                 let is_cut_here = number + 1 == job.passes && job.plane > 0;
                 if job.modes.has(Modes::SEGMENT_MARKS)
                     && coded.uniform_bits(&mut passes.states, 4) != SEGMENT_MARK
@@ -111,7 +113,8 @@ pub fn decode_segment(
     Ok(())
 }
 
-/// The same arithmetic as for an HT block, so that re-coding a block changes no pixel.
+/// Dequantises with the same arithmetic as for an HT block, so that transcoding a block changes no
+/// pixel.
 #[inline(always)]
 pub fn dequantise(samples: &[u64], job: &ClassicJob, rows: &mut BlockRows) {
     let integer = |t: u64, plane: u8, minus: bool| {

@@ -4,17 +4,21 @@ use std::hint::select_unpredictable;
 
 use crate::codestream::classic_tables::{ESTIMATES, UNIFORM, first_row};
 
-/// The registers keep their 16 working bits at the top of a word, and later code bits below.
+/// The C and A registers keep their 16 working bits at the top of a 64-bit word. This many bits lie
+/// below those, and in C they hold code bits that have been read ahead.
 const BELOW: u32 = 48;
-/// A decision uses up to 15 code bits, so with at most this many missing there are enough for two.
+/// A decision uses up to 15 code bits. With at most this many bits unfilled, there are enough for two
+/// decisions.
 const MOST_UNFILLED: u32 = BELOW - 15;
 
-/// A context's state: Qe at the top, and at the bottom twice its row plus the likelier symbol.
+/// Packs a context's state: Qe at the top, and at the bottom twice its row in table C.2 plus the more
+/// probable symbol.
 const fn state(row: u8, likelier: u8) -> u64 {
     (ESTIMATES[row as usize].0 as u64) << BELOW | (2 * row + likelier) as u64
 }
 
-/// By the low byte of a state, what follows its more and its less probable symbol.
+/// Indexed by the low byte of a state: the next state after the more probable symbol, and after the
+/// less probable one.
 static SUCCESSORS: [[u64; 2]; 256] = {
     let mut table = [[0; 2]; 256];
     let mut index = 0;
@@ -26,7 +30,8 @@ static SUCCESSORS: [[u64; 2]; 256] = {
     table
 };
 
-/// The state of each context. A power of two of them, so that a mask proves an index.
+/// The state of each context. The length is a power of two, so that masking an index removes the
+/// bounds check.
 pub struct States([u64; 32]);
 
 impl Default for States {
@@ -35,13 +40,14 @@ impl Default for States {
     }
 }
 
-/// `Copy`, so that a pass can keep one in registers.
+/// A source of binary decisions. It is `Copy` so that a pass can keep it in registers.
 pub trait Decisions: Copy {
     /// Whether a sign is coded as its difference from a prediction.
     const PREDICTS_SIGNS: bool;
 
-    /// Has to come before every two decisions. The kernel calls it at the same points, and takes the
-    /// same bytes, because in a damaged block it matters when a carry arrives.
+    /// Refills the code register if needed. At most two decisions may follow each call. The CUDA
+    /// kernel refills at the same points and takes the same bytes, because in a damaged block the
+    /// result depends on when a carry arrives.
     fn top_up(&mut self) {}
 
     fn next(&mut self, states: &mut States, context: u8) -> bool;
@@ -51,9 +57,9 @@ pub trait Decisions: Copy {
 pub struct MqDecoder<'a> {
     code: u64,
     interval: u64,
-    /// The low bits of `code` that no byte has reached yet.
+    /// The number of low bits of `code` that have not been filled from a byte yet.
     unfilled: u32,
-    /// Starts with the last byte that was taken.
+    /// The rest of the segment, starting with the last byte that was taken.
     bytes: &'a [u8],
 }
 
@@ -66,16 +72,16 @@ impl<'a> MqDecoder<'a> {
         decoder
     }
 
-    /// A number of up to four bits, in the context that does not adapt. Each uses up to two code
-    /// bits, which leaves enough for one more decision.
+    /// Decodes a number of up to four bits in the uniform context. Each bit uses up to two code bits,
+    /// which leaves enough for one more decision.
     #[inline(always)]
     pub fn uniform_bits(&mut self, states: &mut States, count: u8) -> u8 {
         self.top_up();
         (0..count).fold(0, |number, _| 2 * number + u8::from(self.next(states, UNIFORM)))
     }
 
-    /// As [`next`](Decisions::next), for a context that nearly always gives its likelier symbol and
-    /// leaves its state alone. A branch is then cheaper than waiting for that state.
+    /// Like [`next`](Decisions::next), for a context that nearly always gives its more probable
+    /// symbol without changing state. A branch is then cheaper than waiting for the new state.
     #[inline(always)]
     pub fn next_of_steady(&mut self, states: &mut States, context: u8) -> bool {
         let state = states.0[usize::from(context % 32)];
@@ -88,7 +94,7 @@ impl<'a> MqDecoder<'a> {
         state & 1 != 0
     }
 
-    /// Takes four bytes.
+    /// Adds four bytes to the code register (T.800 C.3.4).
     #[inline(always)]
     fn refill(&mut self) {
         if let Some(&[last, a, b, c, d]) = self.bytes.first_chunk()
@@ -104,7 +110,7 @@ impl<'a> MqDecoder<'a> {
                     self.bytes = &self.bytes[1..];
                     (next, 8 - u32::from(last == 0xFF))
                 }
-                // A marker, or the end: the code goes on with ones.
+                // After a marker or the end of the segment, the code continues with ones.
                 _ => (0xFF, 8),
             };
             self.unfilled -= width;
@@ -144,7 +150,8 @@ impl Decisions for MqDecoder<'_> {
     }
 }
 
-/// The passes that bypass the MQ coder: 7 bits follow a 0xFF byte, and ones follow the end.
+/// Reads the bits of the passes that bypass the MQ coder. A byte after 0xFF has only 7 bits, and ones
+/// follow the end of the segment.
 #[derive(Clone, Copy)]
 pub struct RawBits<'a> {
     bytes: &'a [u8],

@@ -1,12 +1,12 @@
 //! The three coding passes of Part 1 (T.800 D.3).
 //!
-//! Sixteen columns of a stripe are a group, whose 64 samples are the bits of a word in coding order.
-//! A pass works out a word of the samples that it has to visit, and loops over its set bits. So no
-//! branch depends on where a column ends, which a processor could not predict.
+//! Sixteen columns of a stripe form a *group*, whose 64 samples are the bits of one word, in coding
+//! order. A pass computes the mask of the samples that it has to visit, and loops over the set bits.
+//! So no branch depends on where a column ends, which a processor could not predict.
 //!
-//! The contexts come from a word of flags for each column, in which a sample's flag has a free bit
-//! on either side. Its neighbours' words, shifted by one, fill those, and then the 3×3 samples around
-//! any sample are nine bits in a row.
+//! The contexts come from a word of flags for each column, in which each sample's flag has a free bit
+//! on either side. The words of the left and right columns, shifted by one bit, fill those free bits.
+//! The flags of the 3×3 samples around any sample are then nine consecutive bits.
 
 use bytemuck::{Zeroable, zeroed_box};
 
@@ -15,28 +15,31 @@ use crate::codestream::classic_tables::{FOR_SIGN, REFINEMENT, RUN, SignificanceC
 
 /// The sign bit of a sample.
 pub const MINUS: u64 = 1 << 63;
-/// Holds any block's samples, and its columns with a border around them.
+/// Large enough for any block's samples, and for its column flags with a border around them.
 const CAPACITY: usize = 4096;
-/// Holds any block's groups with a border around them.
+/// Large enough for any block's groups with a border around them.
 const GROUP_CAPACITY: usize = 1024;
 const GROUP_COLUMNS: usize = 16;
 
-/// A group's first and last row.
+/// The masks of a group's top and bottom rows.
 const TOP: u64 = 0x1111_1111_1111_1111;
 const BOTTOM: u64 = TOP << 3;
-/// By a sample's row, its neighbours that come after it, counted from the top of its column.
+/// For each row of a stripe, the mask of a sample's neighbours that come after it in coding order.
+/// Bit 0 is the top sample of its column.
 const LATER_NEIGHBOURS: [u64; 4] = [0x32, 0x74, 0xE8, 0xC0];
 
-/// In a column's flags: the row above the stripe, its own first, and the row below.
+/// Bit positions in a column's flags: the sample just above the stripe, the stripe's first sample,
+/// and the sample just below the stripe.
 const ABOVE: u32 = 1;
 const FIRST: u32 = 4;
 const BENEATH: u32 = 16;
-/// How far a sample's flag of its sign is from that of its significance.
+/// A sample's sign flag lies this many bits above its significance flag.
 const NEGATIVE: u32 = 18;
 
 /// A block that is being decoded.
 pub struct Passes {
-    /// Row by row: the sign, and twice the magnitude plus the midpoint of what is unknown.
+    /// The samples, row by row: the sign, and twice the magnitude plus the midpoint of the bits that
+    /// are still unknown.
     pub samples: Box<[u64; CAPACITY]>,
     columns: Box<[u64; CAPACITY]>,
     groups: Box<[Group; GROUP_CAPACITY]>,
@@ -55,17 +58,18 @@ pub struct Shape {
 #[derive(Clone, Copy, Default, Zeroable)]
 struct Group {
     significant: u64,
-    /// By this plane's significance propagation.
+    /// The samples that this bit-plane's significance propagation pass has coded.
     visited: u64,
     refined: u64,
 }
 
-/// One group, while a pass is at it. A sample is named by its bit.
+/// The group that a pass is working on. A sample is identified by its bit number in the group's
+/// masks.
 struct Visit<'a> {
     group: Group,
     /// The samples that lie within the block.
     present: u64,
-    /// Those that had a significant neighbour when the visit began.
+    /// The samples that had a significant neighbour when the visit began.
     accompanied: u64,
     first_column: usize,
     first_sample: usize,
@@ -76,7 +80,7 @@ struct Visit<'a> {
 }
 
 impl Shape {
-    /// With the border.
+    /// The number of groups in a stripe, including a border group at each end.
     fn groups_across(self) -> usize {
         self.width.div_ceil(GROUP_COLUMNS) + 2
     }
@@ -96,7 +100,8 @@ impl Passes {
         (self.states, self.shape) = (States::default(), shape);
     }
 
-    /// In all passes, `plane` counts from the lowest that the block has any pass of.
+    /// The significance propagation pass (T.800 D.3.1). In all three passes, `plane` counts from the
+    /// lowest bit-plane in which the block has a pass.
     #[inline(always)]
     pub fn propagate_significance<D: Decisions>(&mut self, source: &mut D, plane: u32) {
         self.scan(
@@ -120,6 +125,7 @@ impl Passes {
         );
     }
 
+    /// The magnitude refinement pass (T.800 D.3.3).
     #[inline(always)]
     pub fn refine_magnitudes<D: Decisions>(&mut self, source: &mut D, plane: u32) {
         self.scan(
@@ -136,13 +142,14 @@ impl Passes {
                     let context = (accompanied >> sample & 1) + (refined >> sample & 1);
                     source.top_up();
                     let bit = source.next(visit.states, REFINEMENT + context as u8);
-                    // The old midpoint is where the new bit goes.
+                    // The new bit replaces the old midpoint, and the new midpoint goes below it.
                     *visit.sample(sample) ^= (3 - 2 * u64::from(bit)) << plane;
                 }
             },
         );
     }
 
+    /// The cleanup pass (T.800 D.3.4).
     #[inline(always)]
     pub fn clean_up(&mut self, source: &mut MqDecoder, plane: u32) {
         self.scan(
@@ -151,7 +158,7 @@ impl Passes {
             |visit, source| {
                 let mut waiting = visit.present & !(visit.group.significant | visit.group.visited);
                 let alone = waiting & !visit.accompanied;
-                // The tops of the columns that are coded as runs.
+                // The top samples of the columns that are coded in run-length mode.
                 let mut runs = alone & alone >> 1 & alone >> 2 & alone >> 3 & TOP;
                 while waiting != 0 {
                     let mut sample = waiting.trailing_zeros();
@@ -230,7 +237,8 @@ impl Visit<'_> {
         &mut self.samples[(self.first_sample + y * self.shape.width + x) % CAPACITY]
     }
 
-    /// The flags of the 3×3 samples around this one, from the lowest bit, and their signs.
+    /// The significance flags of the 3×3 samples around `sample` in the low nine bits, and their sign
+    /// flags [`NEGATIVE`] bits higher.
     #[inline(always)]
     fn around(&self, sample: u32) -> u64 {
         let left = (self.first_column + sample as usize / 4 - 1) % CAPACITY;
@@ -246,6 +254,7 @@ impl Visit<'_> {
         source.next(self.states, self.shape.contexts[around as usize & 0o777])
     }
 
+    /// Decodes a sample's sign (T.800 D.3.2), and records that the sample is significant.
     #[inline(always)]
     fn make_significant<D: Decisions>(
         &mut self,

@@ -1,4 +1,5 @@
-//! From pixels, or from the level before, to the four subbands of one window.
+//! One level of the forward wavelet for one window: from pixels, or from the level before, to four
+//! subbands (T.800 F.4).
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -15,7 +16,7 @@ use crate::profile::{Activity, Laps};
 /// Rows that go through loading, the colour transform and the wavelet together, in cache.
 const CHUNK_ROWS: i64 = 8;
 
-/// One component's samples, from the corner of the resolution.
+/// One component's samples, starting at the top left corner of the resolution.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
     Pixels {
@@ -23,7 +24,8 @@ pub enum Input<'a> {
         row_stride: usize,
         format: SampleFormat,
     },
-    /// A coefficient has `words` of these samples, and `stride` counts coefficients.
+    /// The low-pass subband of the level before. Each coefficient takes `words` elements of
+    /// `samples`, and `stride` counts coefficients.
     Lower {
         samples: &'a [u32],
         stride: usize,
@@ -34,7 +36,7 @@ pub enum Input<'a> {
 /// Where a window's subbands lie in its buffer: LL, HL, LH and HH for each component in turn.
 #[derive(Debug, Clone, Copy)]
 pub struct Subbands {
-    /// The coordinates of the first coefficient in each.
+    /// The coordinates of the first coefficient of each subband.
     pub origin: [u32; 2],
     pub stride: usize,
     rows: usize,
@@ -46,7 +48,8 @@ pub struct Subbands {
 pub struct Analyser<T> {
     chunks: [Scratch<T>; 3],
     columns: [Scratch<T>; 3],
-    /// Places in a row beyond the extent, each with its source.
+    /// The indices in a row that lie outside the extent, each with the index of the sample that it
+    /// mirrors.
     mirrored: Vec<(usize, usize)>,
 }
 
@@ -74,7 +77,7 @@ impl Subbands {
         row * self.stride + (x - self.origin[0]) as usize
     }
 
-    /// A row of each of two subbands that follow each other, or else empty ones.
+    /// Row `row` of each of two consecutive subbands. With `None`, both slices are empty.
     #[inline(always)]
     fn rows_of_two<'a, T>(
         &self,
@@ -123,15 +126,17 @@ impl Input<'_> {
     }
 }
 
-/// As [`mirror`], but a lone sample repeats at both parities, negated at the even ones if its own
-/// is odd. That gives the results that the standard prescribes.
+/// Like [`mirror`], except in a range of one sample. That sample is repeated at every position, and
+/// is negated at the even positions if its own position is odd, which gives the results that the
+/// standard prescribes. Returns the source position, and whether to negate.
 fn extend(position: i64, range: std::ops::Range<u32>) -> (u32, bool) {
     mirror(position, range.clone())
         .map_or((range.start, range.start % 2 == 1), |source| (source, false))
 }
 
 impl<T: Sample> Analyser<T> {
-    /// Loads `window` of `extent` as it is. Returns whether all samples are within their depth.
+    /// Loads `window` of `extent` without a wavelet transform. Returns whether all samples are within
+    /// their depth.
     pub fn copy(
         routines: &RowRoutines<T>,
         inputs: &[Input],
@@ -190,7 +195,8 @@ impl<T: Sample> Analyser<T> {
             (place(x), place(i64::from(source).clamp(held.start, held.end - 1)))
         }));
         let (mirrored, negates_even) = (&self.mirrored, extend(columns.start, extent.columns()).1);
-        // Leftovers in the margins would be transformed again and again, down to slow subnormals.
+        // Clear the margins. Stale values there would be transformed again and again, and shrink to
+        // subnormal floats, which are slow.
         for chunk in &mut self.chunks[..inputs.len()] {
             for row in chunk.chunks_exact_mut(length).take(CHUNK_ROWS as usize) {
                 row[..place(columns.start)].fill(T::default());

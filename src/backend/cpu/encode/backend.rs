@@ -16,7 +16,7 @@ use crate::memory;
 use crate::plan::{EncodeFault, EncodeWork, Goal, HISTOGRAM_BINS, Histogram};
 use crate::profile::{Activity, Recorder};
 
-/// Below these, waking other threads costs more than they save.
+/// With less work than this for each thread, waking the threads costs more than they save.
 const SAMPLES_PER_THREAD: u64 = 1 << 15;
 const COPY_BYTES: usize = 256 << 10;
 
@@ -37,7 +37,7 @@ struct Slot {
     kept: Scratch<u32>,
     images: Vec<ImageState>,
     blocks: Vec<CodedBlock>,
-    /// For each block, the thread that coded it and its place in that thread's bytes.
+    /// For each block, the thread that coded it and the block's offset in that thread's bytes.
     sources: Vec<(usize, usize)>,
 }
 

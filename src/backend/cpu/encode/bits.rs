@@ -1,4 +1,5 @@
-//! The bit streams of an HT block. They are written plain, and stuffed afterwards a word at a time.
+//! Writes the bit streams of an HT block (T.814 7.1). Each is first written without bit stuffing, and
+//! then stuffed a word at a time.
 
 use bytemuck::Zeroable;
 
@@ -6,7 +7,8 @@ use crate::backend::cpu::ht::unstuff::{STEP, any, low_bytes, low_seven_set, over
 use crate::codestream::StuffedBits;
 use crate::codestream::ht_tables::MEL_EXPONENTS;
 
-/// Room for `N - 8` bytes, a power of two, least significant bit first.
+/// A buffer for unstuffed bits, least significant bit first. It holds `N - 8` bytes, which has to be
+/// a power of two.
 #[derive(Zeroable)]
 #[repr(transparent)]
 pub struct RawBits<const N: usize>([u8; N]);
@@ -25,7 +27,7 @@ impl<const N: usize> RawBits<N> {
 }
 
 impl<const N: usize> BitWriter<'_, N> {
-    /// Up to 56 bits.
+    /// Appends `count` bits, at most 56.
     #[inline(always)]
     pub fn put(&mut self, bits: u64, count: u32) {
         let filled = self.count % 8;
@@ -35,7 +37,8 @@ impl<const N: usize> BitWriter<'_, N> {
         self.count += count as usize;
     }
 
-    /// Their number is a multiple of 4. Four often have so few bits that one write takes them all.
+    /// Appends the codes, whose number has to be a multiple of 4. Four codes often have so few bits
+    /// that one write takes them all.
     #[inline(always)]
     pub fn put_all(&mut self, codes: &[u64], lengths: &[u8]) {
         for (codes, &lengths) in codes.as_chunks::<4>().0.iter().zip(lengths.as_chunks::<4>().0) {
@@ -49,8 +52,8 @@ impl<const N: usize> BitWriter<'_, N> {
         }
     }
 
-    /// Appends 32 bytes at a time, until one among them `may_stuff` or few bits are left before
-    /// `end`. Returns whether it appended any.
+    /// Copies the stream to `out` 32 bytes at a time. Stops at a chunk in which `may_stuff` holds for
+    /// some byte, or when few bits are left before `end`. Returns whether it copied anything.
     #[inline(always)]
     fn copy_plain(
         &self,
@@ -97,8 +100,8 @@ impl<const N: usize> BitWriter<'_, N> {
         }
     }
 
-    /// Appends the whole bytes of a VLC or MagRef stream, last one first. Returns the unfinished
-    /// byte that goes before them, and the number of its bits in use.
+    /// Appends the whole bytes of a VLC or MagRef stream, in reverse order. Returns the unfinished
+    /// byte that goes before them, and how many of its bits are in use.
     #[inline(always)]
     pub fn stuff_backward(mut self, out: &mut Vec<u8>) -> (u8, u32) {
         let (end, start) = (self.count, out.len());
@@ -132,7 +135,7 @@ fn append(out: &mut Vec<u8>, word: u64, bytes: usize) {
     out.truncate(length);
 }
 
-/// The MEL run-length coder.
+/// The MEL run-length coder (T.814 7.3.3).
 pub struct MelWriter<'a> {
     bits: &'a mut StuffedBits,
     state: usize,
@@ -146,7 +149,8 @@ impl<'a> MelWriter<'a> {
         Self { bits, state: 0, zeros: 0 }
     }
 
-    /// Codes a symbol for each bit of `events`, from the lowest: 1 where `ones` has it too.
+    /// Codes a symbol for each set bit of `events`, from the lowest. The symbol is 1 if that bit is
+    /// also set in `ones`.
     #[inline(always)]
     pub fn code(&mut self, mut events: u64, mut ones: u64) {
         while ones != 0 {
@@ -167,7 +171,8 @@ impl<'a> MelWriter<'a> {
         self.bits.put((self.zeros > 0).into(), (self.zeros > 0).into());
     }
 
-    /// Returns the number of runs that they complete.
+    /// Adds `zeros` zero symbols to the current run. Returns the number of full runs that this
+    /// completes.
     #[inline(always)]
     fn add_zeros(&mut self, zeros: u32) -> u32 {
         self.zeros += zeros;

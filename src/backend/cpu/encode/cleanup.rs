@@ -1,8 +1,10 @@
-//! The HT cleanup encoder, the inverse of T.814 7.3. No quad depends on how another was coded, so each step is a loop over
-//! the whole block, and all but the look-ups and the packing of bits are vectorised.
+//! The HT cleanup encoder, the inverse of T.814 7.3. No quad depends on how another was coded, so
+//! each step is a loop over the whole block. All steps but the table look-ups and the packing of bits
+//! are vectorised.
 //!
-//! The block is kept as the top and the bottom samples of its rows of quads, each row followed by
-//! empty quads. A sample's neighbours are then at fixed distances, and zero outside the block.
+//! The block is kept in two arrays, one for the top samples of its rows of quads and one for the
+//! bottom samples. Each row is followed by empty quads as padding. A sample's neighbours are then at
+//! fixed distances, and are zero outside the block.
 
 use std::ops::Range;
 
@@ -12,11 +14,12 @@ use super::bits::{BitWriter, MelWriter, RawBits};
 use super::coefficients::{Coefficients, Quantiser};
 use crate::codestream::{ENCODE_TABLES, StuffedBits};
 
-/// 512 rows of 2 quads with their empty ones, the row above them, and room for whole vectors.
+/// Enough for the worst case: 512 rows of 2 quads with their padding, the row above the block, and
+/// room for whole vectors.
 const MAX_QUADS: usize = 4 * 512 + 32 + 96;
 /// With larger exponents a quad's MagSgn bits do not fit in one write.
 const PACKED_EXPONENT: u8 = 14;
-/// The table index of the empty quads: no codeword, and no MEL symbol.
+/// The table index of a padding quad, which has no codeword and no MEL symbol.
 const NO_QUAD: u16 = 1;
 /// The pairs of quads that are looked up, or skipped, together.
 const RUN_PAIRS: usize = 8;
@@ -25,17 +28,18 @@ const RUN_PAIRS: usize = 8;
 #[derive(Zeroable)]
 #[repr(C, align(64))]
 pub struct BlockEncoder {
-    /// Of the top and the bottom samples, by column: the MagSgn value, the exponent E, and the
-    /// number of MagSgn bits.
+    /// For the top samples and for the bottom samples, column by column: the MagSgn value, the
+    /// exponent E, and the number of MagSgn bits.
     values: [[u32; 2 * MAX_QUADS]; 2],
     pub(super) exponents: [[u8; 2 * MAX_QUADS]; 2],
     pub(super) counts: [[u8; 2 * MAX_QUADS]; 2],
-    /// By quad: the index into the VLC table and its entry, U and u.
+    /// For each quad: its index in the VLC table, the entry there, its exponent bound U, and its
+    /// residual u.
     pub(super) indices: [u16; MAX_QUADS],
     pub(super) entries: [u16; MAX_QUADS],
     bounds: [u8; MAX_QUADS],
     pub(super) residuals: [u8; MAX_QUADS],
-    /// By pair of quads.
+    /// For each pair of quads, its entry in the U-VLC table.
     residual_entries: [u32; MAX_QUADS / 2],
     /// The bits that are to be written next, and their lengths.
     pub(super) codes: [u64; MAX_QUADS],
@@ -48,7 +52,8 @@ pub struct BlockEncoder {
 pub(super) struct Grid {
     pub across: usize,
     pub stride: usize,
-    /// The first quad, the one after the last row, and their distance in whole vectors.
+    /// The index of the block's first quad, the index after its last row, and the number of quads
+    /// between the two, rounded up to whole vectors.
     pub first: usize,
     end: usize,
     pub count: usize,
@@ -69,7 +74,8 @@ impl Grid {
     }
 }
 
-/// Takes in a block whose magnitudes are below 2^29, less its `dropped_planes` lowest bit-planes.
+/// Quantises a block into `encoder`, as MagSgn values and exponents (T.814 7.3.2). The magnitudes
+/// have to be below 2^29. The lowest `dropped_planes` bit-planes of float coefficients are left out.
 #[inline(always)]
 pub fn quantise(
     encoder: &mut BlockEncoder,
@@ -111,7 +117,8 @@ fn quantise_row(
     for ((&sample, value), exponent) in row.iter().zip(values).zip(exponents) {
         let odd = 2 * (quantiser.magnitude(sample) >> dropped_planes) as i32 - 1;
         *value = (odd - 1) as u32 | sample >> 31;
-        // With the bit below the leading one cleared, the conversion cannot round up.
+        // The exponent comes from a conversion to float. Clearing the bit below the leading one keeps
+        // that conversion from rounding up.
         *exponent = ((((odd & !(odd >> 1)) as f32).to_bits() >> 23) as i32 - 126).max(0) as u8;
     }
 }
@@ -148,7 +155,8 @@ impl BlockEncoder {
         }
     }
 
-    /// Ends the segment whose MagSgn bytes begin at `start`, with MEL and the pairs' VLC codes.
+    /// Completes the segment whose MagSgn bytes begin at `start`, by appending MEL and the pairs' VLC
+    /// codes.
     #[inline(always)]
     pub(super) fn finish(
         &mut self,
@@ -157,17 +165,19 @@ impl BlockEncoder {
         mel: &mut StuffedBits,
         out: &mut Vec<u8>,
     ) {
-        // A decoder reads 0xFF after the end.
+        // A last MagSgn byte of 0xFF is left out, since a decoder supplies one after the end
+        // (T.814 7.1.2).
         out.truncate(out.len() - usize::from(out[start..].last() == Some(&0xFF)));
         let mut vlc = self.vlc.writer();
-        // The low half of the first byte belongs to the length.
+        // The low half of the first VLC byte is reserved for the suffix length Scup.
         vlc.put(15, 4);
         vlc.put_all(&self.codes[..grid.count / 2], &self.lengths[..grid.count / 2]);
         write_suffix(mel, vlc, out);
     }
 
-    /// Finds each quad's table index, U and u. Returns the largest U. From here on, quads are
-    /// counted from the block's first.
+    /// Finds each quad's VLC table index, exponent bound U and residual u (T.814 7.3.5 to 7.3.7).
+    /// Returns the largest U. The arrays that this fills, and those of later steps, are indexed from
+    /// the block's first quad.
     #[inline(always)]
     pub(super) fn classify(&mut self, grid: Grid) -> u8 {
         let count = grid.count;
@@ -223,7 +233,8 @@ impl BlockEncoder {
     #[inline(always)]
     pub(super) fn look_up(&mut self, grid: Grid) {
         self.look_up_pairs(0, 0..grid.stride / 2);
-        // Past the first row come runs of a fixed length, of which those without a code are skipped.
+        // After the first row, pairs are looked up in runs of a fixed length. A run in which no quad
+        // has a codeword is skipped.
         let whole = (grid.stride / 2).next_multiple_of(RUN_PAIRS);
         self.look_up_pairs(1, grid.stride / 2..whole);
         for start in (whole..grid.count / 2).step_by(RUN_PAIRS) {
@@ -273,7 +284,8 @@ impl BlockEncoder {
     pub(super) fn write_mel(&mut self, grid: Grid, bits: &mut StuffedBits) {
         let is_event = |index: u16| index < 256 && index != NO_QUAD;
         let mut mel = MelWriter::new(bits);
-        // In the first row, a pair with two residuals has a symbol after those of its quads.
+        // In the first row, a pair in which both quads have a residual has one more MEL symbol, after
+        // those of its quads.
         let first_row = self.indices[..grid.stride].as_chunks::<2>().0.chunks(16);
         for (pairs, residuals) in first_row.zip(self.residuals.as_chunks::<2>().0.chunks(16)) {
             let (mut events, mut ones) = (0, 0);
@@ -307,7 +319,7 @@ impl BlockEncoder {
         mel.finish();
     }
 
-    /// Finds the number of each sample's MagSgn bits.
+    /// Finds the number of each sample's MagSgn bits (T.814 7.3.8).
     #[inline(always)]
     pub(super) fn count_magsgn(&mut self, grid: Grid) {
         let (count, columns) = (grid.count, 2 * grid.first..2 * (grid.first + grid.count));
@@ -370,7 +382,8 @@ impl BlockEncoder {
     }
 }
 
-/// Ends the MEL and VLC streams, in one byte if their bits agree, and writes their length.
+/// Ends the MEL and VLC streams, and writes their total length Scup (T.814 7.1.1). The two unfinished
+/// bytes are merged into one if their bits agree.
 #[inline(always)]
 fn write_suffix<const N: usize>(mel: &mut StuffedBits, vlc: BitWriter<N>, out: &mut Vec<u8>) {
     let start = out.len();

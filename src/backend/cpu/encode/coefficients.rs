@@ -13,7 +13,7 @@ pub struct Coefficients<'a, T = u32> {
     pub height: usize,
 }
 
-/// From a coefficient to its magnitude.
+/// Turns a coefficient into its quantised magnitude.
 #[derive(Clone, Copy)]
 pub enum Quantiser {
     Integer,
@@ -52,7 +52,8 @@ pub fn largest_magnitude(block: Coefficients, quantiser: Quantiser) -> u32 {
     }
 }
 
-/// Keeps the largest of each column, so that a vector's lanes are compared only once.
+/// The largest `measure` of any sample. It keeps a maximum for each column, so that a vector's lanes
+/// are compared with each other only once, at the end.
 #[inline(always)]
 fn largest_of(block: Coefficients, measure: impl Fn(u32) -> u32) -> u32 {
     let mut columns = [0; 64];

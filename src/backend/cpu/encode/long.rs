@@ -1,4 +1,5 @@
-//! The cleanup encoder's steps that differ for coefficients of 64 bits.
+//! The steps of the cleanup encoder (the inverse of T.814 7.3) that differ for long coefficients,
+//! which have 64 bits.
 
 use super::cleanup::{BlockEncoder, Grid};
 use super::coefficients::Coefficients;
@@ -48,7 +49,8 @@ fn write_magsgn(
     for y in (0..block.height).step_by(2) {
         let [top_counts, bottom_counts] =
             encoder.counts.each_ref().map(|it| &it[y * grid.stride..]);
-        // Below the block the counts are 0, so any row will do there.
+        // If the bottom row lies below the block, its bit counts are 0, so any row can stand in for
+        // it.
         let samples = block.row(y).iter().zip(block.row((y + 1).min(block.height - 1)));
         for ((&top, &bottom), (&top_count, &bottom_count)) in
             samples.zip(top_counts.iter().zip(bottom_counts))

@@ -18,5 +18,6 @@ pub use coefficients::{Coefficients, Quantiser, count_quads, largest_magnitude};
 pub use long::{encode_long, largest_long_magnitude};
 pub use refine::{RefinementStyle, encode_refinement};
 
-/// More than the passes of one block can take: 4096 samples of 48 bits, stuffed, with their VLC.
+/// An upper bound on the bytes of one block's passes: 4096 samples of 48 bits, with their VLC bits
+/// and bit stuffing.
 pub const MOST_BLOCK_BYTES: usize = 32 << 10;

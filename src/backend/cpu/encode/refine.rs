@@ -1,5 +1,5 @@
-//! Writes the SigProp and MagRef passes of a block's lowest bit-plane. Few streams have them, so
-//! this follows the standard sample by sample.
+//! Writes the SigProp and MagRef passes of a block's lowest bit-plane, the inverse of T.814 7.4 and
+//! 7.5. Few codestreams have these passes, so the code simply follows the standard, sample by sample.
 
 use super::bits::RawBits;
 use super::coefficients::{Coefficients, Quantiser};
@@ -7,7 +7,7 @@ use super::coefficients::{Coefficients, Quantiser};
 #[derive(Clone, Copy)]
 pub struct RefinementStyle {
     pub has_magref: bool,
-    /// SigProp ignores the stripe below.
+    /// Whether SigProp ignores the stripe below.
     pub causal: bool,
 }
 
@@ -25,7 +25,7 @@ pub fn encode_refinement(
 ) {
     let Coefficients { width, height, .. } = block;
     let magnitude = |x: usize, y: usize| quantiser.magnitude(block.row(y)[x]);
-    // With a border of one sample.
+    // `significant` has a border of one sample around the block.
     let stride = width + 2;
     significant.clear();
     significant.resize(stride * (height + 2), false);

@@ -41,7 +41,7 @@ pub fn load<T: Sample>(source: &[u8], format: SampleFormat, row: &mut [T]) -> bo
     seen >> format.bit_depth == 0
 }
 
-/// The same for floats, and for samples of four bytes.
+/// Does what [`load`] does, for floats and for samples of four bytes.
 #[inline(always)]
 fn load_deep<T: Sample>(source: &[u8], format: SampleFormat, row: &mut [T]) -> bool {
     let (SampleFormat { width, bit_depth, .. }, mut seen) = (format, 0);

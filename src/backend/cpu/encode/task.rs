@@ -23,7 +23,7 @@ use crate::memory;
 use crate::plan::{EncodeFault, EncodeWork, HISTOGRAM_BINS};
 use crate::profile::{Activity, Laps};
 
-/// How far ahead of the row that is copied a low-pass plane is fetched.
+/// How many rows ahead of the one being written a low-pass plane is prefetched.
 const PREFETCH_ROWS: usize = 4;
 
 pub struct ImageState {
@@ -47,7 +47,7 @@ pub struct Coder {
     mel: StuffedBits,
     significant: Vec<bool>,
     pub bytes: Vec<u8>,
-    /// The blocks in `bytes`, in turn, each with its number.
+    /// The blocks whose segments are in `bytes`, in the same order, each with its number.
     pub coded: Vec<(usize, CodedBlock)>,
 }
 
@@ -175,7 +175,8 @@ impl Context<'_> {
         laps.lap(Activity::Quantize);
     }
 
-    /// Whether a block with this largest magnitude is to be coded. If so, the coder has room for it.
+    /// Whether a block with this largest magnitude is to be coded. If so, this has made room for it
+    /// in `coder`. A magnitude that is too large for the subband is recorded as the image's fault.
     #[inline(always)]
     fn admits(&self, largest: u64, band: &Band, image: &ImageState, coder: &mut Coder) -> bool {
         if largest >> band.magnitude_bits != 0 {

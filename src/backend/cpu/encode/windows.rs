@@ -1,4 +1,4 @@
-//! Divides a group into the windows that threads transform and code.
+//! Divides a group of images into the windows that threads transform and code.
 
 use std::ops::Range;
 
@@ -10,14 +10,15 @@ use crate::error::Result;
 use crate::memory;
 use crate::plan::{EncodeWork, quantiser_scale};
 
-/// A window has about 2^14 coefficients of each subband, in rows of at most 2^6.
+/// A window has about 2^14 coefficients of each subband, and at most 2^6 rows unless its blocks are
+/// taller.
 const WINDOW_LOG2: u8 = 14;
 const WINDOW_ROWS_LOG2: u8 = 6;
 
-/// The low-pass subbands of a group, each component after the other.
+/// The low-pass subbands of a group of components, stored one component after the other.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LowerPlanes {
-    /// In words, of which a coefficient has `words`.
+    /// Where the planes start, in 32-bit words. Each coefficient takes `words` words.
     pub offset: usize,
     pub words: usize,
     pub extent: Rect,
@@ -28,21 +29,23 @@ pub struct LowerPlanes {
 pub struct Window {
     pub image: usize,
     tile: usize,
-    /// The number of the tile's first block in the group.
+    /// The number of the tile's first block among all blocks of the group of images.
     first_block: usize,
     pub components: Range<usize>,
-    /// The resolution that it splits, from the lowest: 0 only if there is no wavelet.
+    /// The resolution that this level splits into subbands, counted from the lowest. It is 0 only if
+    /// there is no wavelet.
     resolution: usize,
     pub area: Rect,
-    /// Of a coefficient.
+    /// The number of 32-bit words in a coefficient.
     pub words: usize,
-    /// Where the level before left its input, and where its own LL goes, unless that is coded.
+    /// `input` is the low-pass output of the level before, or `None` to read the pixels. `output` is
+    /// where this level's LL subband goes, or `None` if that subband is coded here.
     input: Option<LowerPlanes>,
     pub output: Option<LowerPlanes>,
 }
 
-/// The windows of each level from the first, and the room that the low-pass planes of the
-/// even and the odd levels need.
+/// Returns the windows of each level, from the first level on, and the words that the low-pass planes
+/// of the even and of the odd levels need.
 pub fn plan(work: &[EncodeWork]) -> Result<(Vec<Vec<Window>>, [usize; 2])> {
     let depth = work.iter().map(|work| work.levels()).max().unwrap_or(0).max(1);
     let (mut levels, mut memory, mut first_block) = (vec![Vec::new(); depth], vec![0; depth], 0);
@@ -127,7 +130,7 @@ impl Window {
             .extent
     }
 
-    /// The input of one of its components, counted from the group's first.
+    /// The input of one of the window's components. `index` counts from the window's first component.
     pub fn input<'a>(&self, work: &'a EncodeWork, lower: &'a [u32], index: usize) -> Input<'a> {
         let (extent, component) = (self.extent(work), self.components.start + index);
         if let Some(planes) = self.input {
@@ -192,7 +195,7 @@ impl Window {
         self.area.deinterleaved(Orientation::Ll.parity())
     }
 
-    /// Each with its resolution.
+    /// The subbands whose blocks this window codes, each with the number of its resolution.
     fn coded_bands<'a>(
         &self,
         geometry: &'a TileGeometry,
@@ -208,7 +211,8 @@ impl Window {
         )
     }
 
-    /// Windows hold whole blocks.
+    /// The base-2 logarithms of the windows' width and height, chosen so that windows hold whole
+    /// blocks.
     fn size_log2(&self, geometry: &TileGeometry) -> [u8; 2] {
         let largest = |axis: usize| {
             self.coded_bands(geometry, self.components.start)

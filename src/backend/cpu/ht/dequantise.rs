@@ -1,4 +1,5 @@
-//! Dequantisation as a loop of its own, for blocks that are refined or have an ROI shift.
+//! Dequantisation as a loop of its own, for blocks that are refined or have an ROI shift (T.800 E.1,
+//! H.1).
 
 use super::magsgn::Output;
 use crate::backend::cpu::grid::BlockRows;
@@ -6,7 +7,7 @@ use crate::plan::BlockJob;
 
 const SIGN: u32 = 1 << 31;
 
-/// `samples` holds sign and `t`, in rows padded to a multiple of 8.
+/// `samples` holds each sample's sign and `t` (see [`BlockJob`]), in rows padded to a multiple of 8.
 #[inline(always)]
 pub fn dequantise(samples: &[u32], job: &BlockJob, rows: &mut BlockRows) {
     let (output, shift) = (Output::of(job), u32::from(job.roi_shift));
@@ -21,7 +22,8 @@ pub fn dequantise(samples: &[u32], job: &BlockJob, rows: &mut BlockRows) {
                     shifted => of_interest.convert(shifted | 1, sample & SIGN),
                 }
             }),
-            // Two arms, so that each loop is vectorised without the choice in it.
+            // Floats and integers have separate arms, so that each loop is vectorised without a
+            // branch in it.
             Output::Float { factor } => pairs.for_each(|(target, &sample)| {
                 *target = Output::Float { factor }.convert(sample & !SIGN, sample & SIGN);
             }),

@@ -1,4 +1,5 @@
-//! The last steps for a block whose coefficients have 64 bits.
+//! MagSgn, refinement and dequantisation for a block of long coefficients, which have 64 bits
+//! (T.814 7.3.8, 7.4 and 7.5).
 
 use bytemuck::cast_slice_mut;
 
@@ -41,8 +42,9 @@ impl BlockDecoder {
         decode(None, &mut BlockRows::packed(cast_slice_mut(samples), 2 * width))?;
         laps.lap(Activity::HtCleanup);
         if job.passes > 1 {
-            // Refinement doubles a significant `t` and adds what the passes say, whatever its size.
-            // So it can work on stand-ins of 32 bits, whose `t` is 1.
+            // Refinement doubles a significant `t` and adds a term that does not depend on its size.
+            // So the 32-bit routine can run on stand-ins whose `t` is 1, and the rest is added
+            // afterwards.
             let stand_ins = &mut self.samples[..samples.len()];
             for (stand_in, &sample) in stand_ins.iter_mut().zip(&*samples) {
                 *stand_in = (sample >> 63 << 31) as u32 | u32::from(sample != 0);
@@ -68,7 +70,7 @@ pub fn coefficient(t: u64, plane: u8, is_negative: bool) -> i64 {
     if is_negative { magnitude.wrapping_neg() } else { magnitude }
 }
 
-/// `samples` holds sign and `t`, from either block decoder.
+/// `samples` holds each sample's sign and `t`, from the HT decoder or the Part 1 decoder.
 pub fn dequantise(
     samples: &[u64],
     stride: usize,

@@ -1,4 +1,5 @@
-//! The parallel half of the cleanup pass: MagSgn bits to samples, in plain code (T.814 7.3.7 and 7.3.8).
+//! The parallel half of the cleanup pass: from MagSgn bits to samples, in portable code (T.814 7.3.7
+//! and 7.3.8).
 
 use bytemuck::{Pod, Zeroable, try_cast_slice_mut};
 
@@ -8,22 +9,25 @@ use super::unstuff::{self, peek};
 use crate::backend::cpu::grid::BlockRows;
 use crate::plan::{BlockFault, BlockJob};
 
-/// 4096 samples of 48 bits, which this many stuffed bytes surely hold.
+/// No block needs more MagSgn bytes than this, which is enough for 4096 samples of 48 bits with
+/// stuffing.
 const MAX_BYTES: usize = 28_100;
-/// 512 quads, with a zero before them and a vector's length after.
+/// Room for the widest row, of 512 quads, with a zero before it and a vector's length after it.
 pub const EDGE_LENGTH: usize = 512 + 16;
 
 /// The working memory for one block.
 #[derive(Zeroable)]
 pub struct MagSgn {
     pub(super) stream: [u8; 32768 + 8],
-    /// For two rows of quads in turn, the MagSgn values of the bottom left and right samples.
+    /// The MagSgn values of each quad's bottom left and bottom right samples, which predict the
+    /// exponents of the next row. The row above and the current row alternate between the two halves.
     pub(super) edges: [[[u32; EDGE_LENGTH]; 2]; 2],
-    /// The same for the plain code, which long coefficients go through too.
+    /// Like `edges`, for the portable code. The values have 64 bits because that code also decodes
+    /// long coefficients.
     plain_edges: [[[u64; EDGE_LENGTH]; 2]; 2],
 }
 
-/// What to make of each sample's `t` (see [`BlockJob`]).
+/// How each sample's `t` (see [`BlockJob`]) is converted for output.
 #[derive(Debug, Clone, Copy)]
 pub enum Output {
     Integer {
@@ -44,7 +48,7 @@ impl Output {
         }
     }
 
-    /// `sign` is the top bit or 0.
+    /// `sign` is `1 << 31` for a negative sample, and otherwise 0.
     #[inline(always)]
     pub fn convert(self, t: u32, sign: u32) -> u32 {
         match self {
@@ -58,14 +62,15 @@ impl Output {
     }
 }
 
-/// How far a block's decoding went.
+/// The MagSgn bits that a block consumed, and the largest exponent bound U among its quads.
 pub(super) struct Used {
     pub bits: usize,
     pub exponent: u32,
 }
 
 impl MagSgn {
-    /// Prepares for a block, and returns the number of bits that it has.
+    /// Unstuffs a block's MagSgn bytes (T.814 7.1.2) and clears the edges. Returns the number of bits
+    /// in the stream.
     #[inline(always)]
     pub(super) fn start(&mut self, bytes: &[u8], quads: Quads) -> Result<usize, BlockFault> {
         const { assert!(MAX_BYTES + unstuff::SLACK < 32768) };
@@ -79,7 +84,8 @@ impl MagSgn {
 }
 
 impl Used {
-    /// Bits past the end are left over from other blocks, so that fault has to come first.
+    /// An overrun is reported first. The bits past the end are left over from other blocks, so the
+    /// exponents that follow from them mean nothing.
     pub fn check(self, bits: usize, max_exponent: u32) -> Result<(), BlockFault> {
         if self.bits > bits {
             Err(BlockFault::MagSgnOverrun)
@@ -103,7 +109,8 @@ pub fn decode(
     decode_with(state, bytes, quads, max_exponent, rows, convert)
 }
 
-/// Gives long coefficients that end at `plane`, or without that, `t` with the sign in the top bit.
+/// Decodes to long coefficients whose lowest coded bit-plane is `plane`. If `plane` is `None`, gives
+/// `t` with the sign in the top bit instead.
 #[inline(always)]
 pub fn decode_long(
     state: &mut MagSgn,
@@ -137,7 +144,7 @@ fn decode_with<Word: Pod>(
     let mut used = Used { bits: 0, exponent: 0 };
     let [mut above, mut current] = state.plain_edges.each_mut();
     for y in 0..quads.grid.down {
-        // The row below a block is empty, and need not be aligned.
+        // A row below the block is an empty slice, which may be misaligned for the cast.
         let pair = rows.pair(2 * y).map(|row| try_cast_slice_mut(row).unwrap_or_default());
         for (x, &word) in quads.row(y)[..quads.grid.across].iter().enumerate() {
             let (rho, word) = (rho(word), u32::from(word));

@@ -1,4 +1,4 @@
-//! MagSgn with AVX2: eight quads at a time, one in each lane.
+//! MagSgn with AVX2: eight quads at a time, one in each lane (T.814 7.3.7 and 7.3.8).
 
 use std::arch::x86_64::*;
 
@@ -9,7 +9,7 @@ use super::quads::{Quads, RESIDUAL_SHIFT, TOP_BITS_SHIFT};
 use crate::backend::cpu::grid::BlockRows;
 use crate::plan::BlockFault;
 
-/// The most bits that eight quads may have for one load to hold the starts of all their samples.
+/// If eight quads have at most this many bits, all their samples start within one vector load.
 const NEAR_BITS: usize = 248;
 /// The most bytes that are read for eight quads.
 const FAR_BYTES: usize = 8 * 4 * 4 + 8;
@@ -95,11 +95,12 @@ fn decode_rows(
     Used { bits: position, exponent }
 }
 
-/// U: the predicted exponent κ plus the residual.
+/// The exponent bound U of each quad: the predicted exponent κ plus the residual u.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn exponent_bounds(words: __m256i, rho: __m256i, neighbours: __m256i) -> __m256i {
-    // With the bit below the leading one cleared, the conversion cannot round up.
+    // The logarithm comes from a conversion to float. Clearing the bit below the leading one keeps
+    // that conversion from rounding up.
     let leading = _mm256_andnot_si256(_mm256_srli_epi32::<1>(neighbours), neighbours);
     let exponent = _mm256_srli_epi32::<23>(_mm256_castps_si256(_mm256_cvtepi32_ps(leading)));
     let log2 = _mm256_sub_epi32(exponent, splat(127));
@@ -158,7 +159,7 @@ fn read_values(
     [value(0), value(1), value(2), value(3)]
 }
 
-/// The 32 bits from each of `starts`, which are below 256.
+/// The 32 bits that begin at each of the bit offsets `starts`, which have to be below 256.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn near_window(bytes: &[u8], starts: __m256i) -> __m256i {
@@ -169,7 +170,7 @@ fn near_window(bytes: &[u8], starts: __m256i) -> __m256i {
     join(pick(bytes), pick(&bytes[4..]), starts)
 }
 
-/// The 32 bits from each of `starts`, which are below 1024.
+/// The 32 bits that begin at each of the bit offsets `starts`, which have to be below 1024.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn far_window(bytes: &[u8], starts: __m256i) -> __m256i {
@@ -188,7 +189,8 @@ fn join(low: __m256i, high: __m256i, starts: __m256i) -> __m256i {
     _mm256_or_si256(_mm256_srlv_epi32(low, shift), high)
 }
 
-/// All ones where a word has the bit for each of the four samples set.
+/// For each of a quad's four samples, a mask of the lanes whose word has the bit `shift + sample`
+/// set.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn flags(words: __m256i, shift: u32) -> [__m256i; 4] {
@@ -199,7 +201,7 @@ fn flags(words: __m256i, shift: u32) -> [__m256i; 4] {
     [flag(0), flag(1), flag(2), flag(3)]
 }
 
-/// Writes as much of 16 samples as the row has room for from `x` on.
+/// Interleaves `even` and `odd` into 16 samples, and writes as many as fit in `row` from `x` on.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn store_interleaved(row: &mut [u32], x: usize, even: __m256i, odd: __m256i) {

@@ -1,4 +1,4 @@
-//! MagSgn with AVX-512: sixteen quads at a time, one in each lane.
+//! MagSgn with AVX-512: sixteen quads at a time, one in each lane (T.814 7.3.7 and 7.3.8).
 
 use std::arch::x86_64::*;
 
@@ -9,7 +9,7 @@ use super::quads::{Quads, RESIDUAL_SHIFT, TOP_BITS_SHIFT};
 use crate::backend::cpu::grid::BlockRows;
 use crate::plan::BlockFault;
 
-/// The most bits that sixteen quads may have for two loads to hold them all.
+/// If sixteen quads have at most this many bits, two vector loads hold them all.
 const NEAR_BITS: usize = 1024 - 64;
 /// The most bytes that are read for sixteen quads.
 const FAR_BYTES: usize = 16 * 4 * 4 + 8;
@@ -99,7 +99,7 @@ fn decode_rows(
     Used { bits: position, exponent: _mm512_reduce_max_epu32(largest_bound) }
 }
 
-/// U: the predicted exponent κ plus the residual.
+/// The exponent bound U of each quad: the predicted exponent κ plus the residual u.
 #[inline]
 #[target_feature(enable = "avx512f,avx512cd")]
 fn exponent_bounds(words: __m512i, neighbours: __m512i) -> __m512i {
@@ -162,7 +162,7 @@ fn read_values(
     [value(0), value(1), value(2), value(3)]
 }
 
-/// The 32 bits from each of `starts`, which are below 992.
+/// The 32 bits that begin at each of the bit offsets `starts`, which have to be below 992.
 #[inline]
 #[target_feature(enable = "avx512f,avx512vbmi2")]
 fn near_window(bytes: &[u8], starts: __m512i) -> __m512i {
@@ -177,7 +177,7 @@ fn near_window(bytes: &[u8], starts: __m512i) -> __m512i {
     _mm512_shrdv_epi32(pick(words), pick(_mm512_add_epi32(words, splat(1))), starts)
 }
 
-/// The 32 bits from each of `starts`, which are below 2048.
+/// The 32 bits that begin at each of the bit offsets `starts`, which have to be below 2048.
 #[inline]
 #[target_feature(enable = "avx512f,avx512vbmi2")]
 fn far_window(bytes: &[u8], starts: __m512i) -> __m512i {
@@ -197,7 +197,7 @@ fn significant_samples(words: __m512i) -> [__mmask16; 4] {
     [flag(0), flag(1), flag(2), flag(3)]
 }
 
-/// Writes as much of 32 samples as the row has room for from `x` on.
+/// Interleaves `even` and `odd` into 32 samples, and writes as many as fit in `row` from `x` on.
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn store_interleaved(row: &mut [u32], x: usize, even: __m512i, odd: __m512i) {

@@ -1,17 +1,17 @@
-//! The MEL run-length decoder.
+//! The MEL run-length decoder (T.814 7.1.3, 7.3.3).
 
 use crate::codestream::ht_tables::{MEL_STEP_BITS, MEL_STEPS};
 
 /// Decodes ahead into a queue of symbols, so that the VLC loop takes them without a branch.
 #[derive(Clone, Copy)]
 pub struct Mel<'a> {
-    /// The MEL and VLC bytes, without the last, which holds only their length.
+    /// The unread MEL and VLC bytes. The segment's last byte is left out, since it holds only Scup.
     bytes: &'a [u8],
     after_ff: bool,
     /// Unread bits, from the most significant.
     bits: u64,
     bit_count: u32,
-    /// The place of the state's first step in the table.
+    /// The index of the current state's first entry in [`MEL_STEPS`].
     state: u32,
     /// Decoded symbols, from the least significant.
     queue: u64,
@@ -27,7 +27,7 @@ impl<'a> Mel<'a> {
         Self { bytes: &suffix[..suffix.len() - 1], ..Self::EMPTY }
     }
 
-    /// The next 32 symbols.
+    /// The next 32 symbols, from the least significant bit, without consuming them.
     #[inline(always)]
     pub fn peek(&mut self) -> u32 {
         while self.queued < u32::BITS {

@@ -1,5 +1,8 @@
-//! The HT block decoder (T.814 clause 7). MEL and VLC give a word for each quad; MagSgn turns the words into
-//! samples; SigProp and MagRef, which need only the words, refine them.
+//! The HT block decoder (T.814 clause 7).
+//!
+//! MEL and VLC are decoded first, to a 16-bit *word* for each quad, which [`quads`] describes. MagSgn
+//! then turns the words into samples. SigProp and MagRef refine the samples, and need only the words
+//! to read their bits.
 
 pub mod dequantise;
 pub mod long;
@@ -26,10 +29,11 @@ use crate::profile::{Activity, Laps};
 /// How many blocks' MEL and VLC streams are decoded together.
 pub const LANES: usize = 16;
 const MAX_SUFFIX: usize = 4079;
-/// A block of 4 columns, with its rows padded to 8.
+/// The worst case: a block of 4×1024 samples, with its rows padded to 8.
 const MAX_PADDED_SAMPLES: usize = 8192;
 
-/// A block's fault, with the file offset of its bytes. The least is the one reported.
+/// A block's fault, after the file offset of its bytes. Of several failures, the one that sorts first
+/// is reported.
 pub type Failure = (u64, BlockFault);
 
 /// One thread's working memory.
@@ -38,7 +42,7 @@ pub struct BlockDecoder {
     magsgn: Box<MagSgn>,
     refinement: Box<Refinement>,
     samples: Vec<u32>,
-    /// Empty until a block of long coefficients needs them.
+    /// Like `samples`, for long (64-bit) coefficients. Empty until a block needs it.
     long_samples: Vec<u64>,
 }
 
@@ -47,7 +51,7 @@ pub struct BlockDecoder {
 pub struct BlockContext<'a> {
     pub file: &'a [u8],
     pub routines: &'a Routines,
-    /// Dequantise in a loop of its own, so that it can be timed.
+    /// Whether to dequantise in a loop of its own, so that it can be timed.
     pub unfused: bool,
     /// Whether the coefficients have 64 bits, and so two words each in a block's rows.
     pub is_long: bool,
@@ -72,8 +76,9 @@ impl Default for BlockDecoder {
 }
 
 impl BlockDecoder {
-    /// Decodes each job into the rows that `target` gives for its place in `jobs`. Of several
-    /// faults it gives the least. It is fastest if blocks of like size follow each other.
+    /// Decodes each job into the rows that `target` gives for the job's index. If several blocks are
+    /// faulty, returns the fault that comes first in the file. It is fastest if blocks of similar
+    /// size follow each other.
     pub fn decode<'j, 't>(
         &mut self,
         context: BlockContext,
@@ -173,7 +178,8 @@ impl BlockDecoder {
     }
 }
 
-/// Cleanup alone would dequantise as it goes, so a second loop for that is refinement's cost.
+/// The stage that a separate dequantisation loop is timed under. Without refinement the cleanup pass
+/// would dequantise as it goes, so for a refined block the extra loop counts as a cost of refinement.
 fn dequantising_stage(job: &BlockJob, unfused: bool) -> Activity {
     match job.passes {
         _ if unfused => Activity::Dequant,
@@ -186,7 +192,8 @@ fn segment<'a>(file: &'a [u8], job: &BlockJob, piece: usize) -> &'a [u8] {
     &file[job.offsets[piece] as usize..][..job.lengths[piece].into()]
 }
 
-/// The MagSgn bytes of a cleanup segment, and those of MEL and VLC, if their length is possible.
+/// Splits a cleanup segment into its MagSgn bytes and its MEL and VLC bytes (T.814 7.1.1). `None` if
+/// the suffix length Scup is impossible.
 fn split_cleanup<'a>(file: &'a [u8], job: &BlockJob) -> Option<(&'a [u8], &'a [u8])> {
     let cleanup = segment(file, job, 0);
     let length = cleanup.len();

@@ -1,7 +1,8 @@
-//! The serial half of the cleanup pass: MEL and VLC, to a word for each quad (T.814 7.3.4 to 7.3.6).
+//! The serial half of the cleanup pass: decodes MEL and VLC to a 16-bit *word* for each quad
+//! (T.814 7.3.3 to 7.3.6).
 //!
-//! From its lowest bits, a word has ε_k; then ε_1 where ε_k is set and ρ elsewhere; and then the
-//! exponent residual u.
+//! Bits 0 to 3 of a word are ε_k. Bits 4 to 7 are ε_1 where ε_k is set, and ρ elsewhere. The upper
+//! byte is the exponent residual u.
 
 use bytemuck::Zeroable;
 
@@ -13,23 +14,26 @@ use crate::plan::BlockFault;
 
 pub const TOP_BITS_SHIFT: u32 = 4;
 pub const RESIDUAL_SHIFT: u32 = 8;
-/// How many blocks' VLC streams are decoded in turns, to hide the latency of their look-ups.
+/// How many blocks' VLC streams are decoded interleaved, to hide the latency of their look-ups.
 const TURNS: usize = 4;
-/// Quads decoded between two looks at the MEL queue.
+/// The most quads in a *run*: the part of a row that is decoded between two reads of the MEL queue.
 const RUN: usize = 32;
-/// 512 rows of 8 words, a zero word before them, and room to read a whole run in the last.
+/// The worst case: 512 rows of 8 words, zero words before them, and room to read a whole run in the
+/// last row.
 const MAX_WORDS: usize = 4096 + 8 + RUN + 8;
 const FIRST_WORD: usize = 8;
-/// A block's 512 pairs of quads can use 38 bits each, which 2800 stuffed bytes surely hold.
+/// No block needs more VLC bytes than this, which is enough for 512 pairs of quads at 38 bits each,
+/// with stuffing.
 const MAX_VLC_BYTES: usize = 2800;
-/// The low half of the VLC stream's first byte belongs to the length.
+/// The low half of the VLC stream's first byte belongs to the suffix length Scup.
 pub const FIRST_VLC_BIT: usize = 4;
 
-/// Where the next MEL symbol goes in an index of [`QUADS`].
+/// The bit of an index into [`QUADS`] that holds the next MEL symbol.
 const MEL_BIT: u32 = 10;
 const TAKES_SYMBOL: u32 = 1 << 31;
 
-/// The VLC tables, extended by the next MEL symbol so that a quad needs no choice.
+/// The VLC tables, with the next MEL symbol as one more index bit, so that decoding a quad needs no
+/// branch. An entry has [`TAKES_SYMBOL`] set if the quad consumes that symbol.
 static QUADS: [[u32; 2 << MEL_BIT]; 2] = {
     let (mut tables, mut index) = ([[0; 2 << MEL_BIT]; 2], 0);
     while index < 4 << MEL_BIT {
@@ -49,7 +53,8 @@ static QUADS: [[u32; 2 << MEL_BIT]; 2] = {
 pub struct QuadGrid {
     pub across: usize,
     pub down: usize,
-    /// A multiple of 8, with at least one zero word after each row.
+    /// The distance between rows of words. It is a multiple of 8, and leaves at least one zero word
+    /// after each row.
     stride: usize,
 }
 
@@ -74,7 +79,8 @@ pub struct QuadLane {
     words: [u16; MAX_WORDS],
     /// What the row above adds to the contexts of the current run.
     contexts: [u16; RUN],
-    /// Its quads' table entries; and for each pair, its U-VLC table entry and the bits for that.
+    /// For the current run: the VLC table entries of each pair's first and second quad, and each
+    /// pair's U-VLC table entry with the VLC bits that it applies to.
     entries: [[u32; RUN / 2]; 2],
     residuals: [[u32; RUN / 2]; 2],
     pub(super) vlc: [u8; 4096 + 8],
@@ -85,7 +91,7 @@ pub struct QuadLane {
 #[derive(Clone, Copy)]
 struct Cursor {
     position: usize,
-    /// The next symbol is at [`MEL_BIT`].
+    /// The queued MEL symbols, with the next one at [`MEL_BIT`].
     mel: u64,
     /// The entry of the quad on the left.
     left: u32,
@@ -128,7 +134,7 @@ impl QuadLane {
         Ok(Quads { words: &self.words[FIRST_WORD..], grid })
     }
 
-    /// Unstuffs the VLC stream, and returns the number of its bits.
+    /// Unstuffs the VLC stream (T.814 7.1.4), and returns the number of its bits.
     #[inline(always)]
     pub(super) fn load(&mut self, suffix: &[u8]) -> usize {
         let (bytes, length) = suffix.split_at(suffix.len() - 2);
@@ -136,13 +142,14 @@ impl QuadLane {
         unstuff::backward(length[0] | 15, bytes, &mut self.vlc)
     }
 
-    /// The words from the row `y` on, with room for a run.
+    /// The words from row `y` on. The slice has room for a whole run.
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub(super) fn words_from(&mut self, grid: QuadGrid, y: usize) -> &mut [u16] {
         &mut self.words[FIRST_WORD + y * grid.stride..]
     }
 
+    /// Fills `contexts` from the words of the row above, which start at index `above` (T.814 7.3.5).
     /// Returns whether any context is not 0.
     #[inline(always)]
     fn find_contexts(&mut self, above: usize) -> bool {
@@ -160,7 +167,8 @@ impl QuadLane {
         contexts != [0; RUN]
     }
 
-    /// Makes the words of the current run. What follows its last quad is left undefined.
+    /// Writes the words of the current run from index `start` on. The words after the run's last quad
+    /// get arbitrary values.
     #[inline(always)]
     fn write_words(&mut self, start: usize) {
         let pairs = self.words[start..][..RUN].as_chunks_mut::<2>().0;
@@ -180,13 +188,15 @@ impl QuadLane {
     }
 }
 
-/// Decodes each block into the lane at the same place. Those of one size should follow each other.
+/// Decodes each block into the lane with the same index. It is fastest if blocks of one size follow
+/// each other.
 #[inline(always)]
 pub fn decode(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
     decode_in_turns::<false>(lanes, blocks);
 }
 
-/// The same for long coefficients, whose residuals alone can be large enough to have an extension.
+/// Like [`decode`], for long (64-bit) coefficients. Only their residuals can be large enough to have
+/// a U-VLC extension.
 #[inline(always)]
 pub fn decode_long(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
     decode_in_turns::<true>(lanes, blocks);
@@ -223,14 +233,15 @@ fn decode_together<const N: usize, const LONG: bool>(
     for y in 0..grid.down {
         let row = FIRST_WORD + y * grid.stride;
         cursors.iter_mut().for_each(|cursor| cursor.left = 0);
-        // In the first row, a pair's residuals can take a symbol too.
+        // In the first row, a pair's residuals can take a MEL symbol too. Runs are shorter there, so
+        // that 32 symbols suffice.
         let run = if y == 0 { RUN / 2 } else { RUN };
         for x in (0..grid.across).step_by(run) {
             let count = run.min(grid.across - x);
             let symbols = if y == 0 { count + count / 2 } else { count } as u32;
             let mut empty = y > 0;
             for lane in 0..N {
-                // A 1 above the symbols shows how many have been taken.
+                // A sentinel 1 above the symbols shows afterwards how many were taken.
                 let (next, end) = (u64::from(mels[lane].peek()), 1 << symbols);
                 cursors[lane].mel = (next & (end - 1) | end) << MEL_BIT;
                 let busy = y > 0 && lanes[lane].find_contexts(row + x - grid.stride);
@@ -297,7 +308,7 @@ impl Cursor {
             self.mel >>= 1;
         }
         let mut entry = DECODE_TABLES.residual[(mode | bits as u32 & 63) as usize % 512];
-        // All three have their lengths in their low bits.
+        // All three table entries have their lengths in their low bits, so one sum gives the total.
         self.position += (first.wrapping_add(second).wrapping_add(entry) & 63) as usize;
         if LONG {
             let mut following = bits >> (entry & 31);

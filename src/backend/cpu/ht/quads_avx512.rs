@@ -1,4 +1,4 @@
-//! MEL and VLC with AVX-512: sixteen blocks at a time, one in each lane.
+//! MEL and VLC with AVX-512: sixteen blocks at a time, one in each lane (T.814 7.3.3 to 7.3.6).
 //!
 //! The tables are looked up by permutes, a context at a time. Gathers would be no faster on the
 //! best processors, and several times as slow on others.
@@ -13,9 +13,10 @@ use super::quads::{self, FIRST_VLC_BIT, QuadLane, Suffix};
 use crate::codestream::ht_tables::{DECODE_TABLES, quad};
 
 const MOST_ACROSS: usize = 32;
-/// The quads whose VLC bits fit the 121 that one load gives.
+/// The quads in a *run*: as many as surely fit in the 121 VLC bits that one load gives.
 const RUN: usize = 8;
-/// Sixteen lanes take as long as plain code does for about so many blocks.
+/// The vector code takes as long as the portable code does for about this many blocks, so it is used
+/// only for more.
 const LEAST_BUSY_LANES: usize = 4;
 const U_OFF: u32 = 1 << 3;
 const RHO_SHIFT: u32 = 4;
@@ -24,8 +25,9 @@ const RHO_SHIFT: u32 = 4;
 #[repr(align(64))]
 struct Table([[u8; 128]; 8]);
 
-/// For the first and for later rows: the length, `u_off` and ρ, which the next quad depends on; and
-/// the low byte of the quad's word.
+/// Two tables for the first row of quads, and two for later rows. The first of each has the
+/// codeword's length, `u_off` and ρ, which the next quad depends on. The second has the low byte of
+/// the quad's word.
 static TABLES: [[Table; 2]; 2] = {
     let (mut tables, mut index) = ([const { [const { Table([[0; 128]; 8]) }; 2] }; 2], 0);
     while index < 2048 {
@@ -39,14 +41,15 @@ static TABLES: [[Table; 2]; 2] = {
     tables
 };
 
-/// For the next 4 bits, from the lowest byte: the length of a U-VLC prefix, that of its suffix, the
-/// suffix's mask, and the residual less its suffix.
+/// Decodes a U-VLC prefix from the next 4 bits. An entry has the prefix's length, the suffix's
+/// length, the suffix's mask, and the residual without its suffix.
 const PREFIXES: [[u8; 4]; 16] = {
     let (one, two, few, many) = ([1, 0, 0, 1], [2, 0, 0, 2], [3, 1, 1, 3], [3, 5, 31, 5]);
     [many, one, two, one, few, one, two, one, many, one, two, one, few, one, two, one]
 };
 
-/// From four bytes for each of sixteen lanes to sixteen for each of four quads, and back.
+/// Byte permutations. `BY_QUAD` turns four bytes for each of sixteen lanes into sixteen bytes for
+/// each of four quads, and `BY_LANE` undoes that.
 const BY_QUAD: [u8; 64] = transposing(16);
 const BY_LANE: [u8; 64] = transposing(4);
 
@@ -69,15 +72,17 @@ struct Decoder {
     taken: __m512i,
     /// The entry of the quad on the left.
     left: __m512i,
-    /// For the left edge of each quad, whether a sample just above it on either side is significant.
+    /// For the left edge of each quad, the lanes in which a sample of the row above is significant
+    /// just left or just right of that edge.
     above: [__mmask16; MOST_ACROSS + 1],
 }
 
-/// What is kept of a run's quads, to look their words up afterwards, four quads at a time.
+/// What is recorded of a run's quads, so that their words can be looked up afterwards, four quads at
+/// a time.
 struct Noted {
     /// The three bits of each quad's context, and whether it has a codeword.
     masks: [[__mmask16; RUN]; 4],
-    /// A byte for each quad.
+    /// Each quad's VLC bits and its residual, in a byte each.
     bits: [__m512i; 2],
     residuals: [__m512i; 2],
 }
@@ -116,7 +121,7 @@ pub fn decode(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
             _ => decoder.row::<false>(lanes, mels, widths, across, &mut words),
         }
         for (lane, block) in blocks.iter().enumerate().filter(|(_, it)| y < it.grid.down) {
-            // The unpacking has left the lanes in this order.
+            // Unpacking the words has permuted the lanes. This is where the words of `lane` ended up.
             let place = lane / 2 % 2 * 8 + lane / 4 * 2 + lane % 2;
             let row = lanes[lane].words_from(block.grid, y)[..MOST_ACROSS].as_chunks_mut().0;
             row.iter_mut().zip(&words).for_each(|(own, all)| *own = all[place % LANES]);
@@ -129,7 +134,8 @@ pub fn decode(lanes: &mut [QuadLane; LANES], blocks: &[Suffix]) {
 }
 
 impl Decoder {
-    /// `widths` has each lane's quads, and `across` the most of those.
+    /// Decodes one row of quads in every lane. `widths` has the number of quads in each lane's row,
+    /// and `across` is at least the largest of those numbers.
     #[inline]
     #[target_feature(
         enable = "avx512f,avx512bw,avx512dq,avx512vbmi,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt"
@@ -154,7 +160,8 @@ impl Decoder {
         self.left = splat(0);
         let runs = across.div_ceil(RUN).min(MOST_ACROSS / RUN);
         for (run, words) in words.as_chunks_mut::<2>().0.iter_mut().enumerate().take(runs) {
-            // In the first row, a pair's residuals can take a symbol too.
+            // In the first row, a pair's residuals can take a MEL symbol too, so 32 symbols do not
+            // last for the whole row.
             if FIRST_ROW && run == 2 {
                 self.refill_symbols(mels);
             }
@@ -212,7 +219,7 @@ impl Decoder {
         self.bits = [shifted(a, b), shifted(b, c), shifted(c, d), shifted(d, d)];
     }
 
-    /// The quads `AT` and `AT + 1` of the run that starts at `x`.
+    /// Decodes the quads `AT` and `AT + 1` of the run that starts at `x`.
     #[inline]
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vbmi,avx512vbmi2")]
     fn pair<const FIRST_ROW: bool, const AT: usize>(
@@ -226,7 +233,8 @@ impl Decoder {
         let (second_length, has_second) =
             self.quad::<FIRST_ROW>(x, AT + 1, widths, &mut bits, noted);
 
-        // A rotation reads only the low five bits of an entry, and no bit that it brings in is used.
+        // A rotation serves as a shift by the prefix's length. It reads only the low five bits of an
+        // entry, and the bits that wrap around are never used.
         let mut first = _mm512_maskz_permutexvar_epi32(has_first, bits, cast(PREFIXES));
         bits = _mm512_rorv_epi32(bits, first);
         let mut second = _mm512_maskz_permutexvar_epi32(has_second, bits, cast(PREFIXES));
@@ -297,7 +305,7 @@ impl Decoder {
         (length, _mm512_test_epi32_mask(entry, splat(U_OFF)))
     }
 
-    /// Returns those of `takers` whose symbol is 1.
+    /// Consumes a MEL symbol in each lane of `takers`, and returns the lanes whose symbol is 1.
     #[inline]
     #[target_feature(enable = "avx512f")]
     fn take_symbol(&mut self, takers: __mmask16) -> __mmask16 {
@@ -330,7 +338,8 @@ impl Noted {
 }
 
 impl Table {
-    /// `choose` picks between two results by a bit of the context. The middle bit is known last.
+    /// `choose` picks between two results by one bit of the context. The middle bit is applied last,
+    /// because it depends on the quad just decoded.
     #[inline]
     #[target_feature(enable = "avx512f,avx512vbmi")]
     fn look_up(

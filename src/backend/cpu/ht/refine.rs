@@ -1,4 +1,4 @@
-//! The SigProp and MagRef passes.
+//! The SigProp and MagRef passes (T.814 7.4 and 7.5).
 //!
 //! They work on groups of 4×4 samples. A group's mask has a nibble for each column, top row lowest.
 
@@ -9,10 +9,11 @@ use super::unstuff::{self, peek};
 use crate::codestream::ht_tables::DECODE_TABLES;
 use crate::plan::BlockJob;
 
-/// Two bits for each of 4096 samples, which this many stuffed bytes surely hold.
+/// Neither pass needs more bytes than this, which is enough for two bits for each of 4096 samples,
+/// with stuffing.
 const MAX_BYTES: usize = 1200;
 const STREAM_BYTES: usize = 2048 + 8;
-/// 256 groups, with a zero before and two after.
+/// Room for the widest stripe, of 256 groups, with one zero before it and two after.
 const STRIPE_LENGTH: usize = 256 + 4;
 const TOP_ROW: u32 = 0x1111;
 
@@ -29,12 +30,13 @@ pub struct Refinement {
     above: Stripe,
     /// The samples with a significant sample in their own column, at most a row away.
     near: Stripe,
-    /// For each column, the bits that either pass gave, and above them the new samples' signs.
+    /// A byte for each column. The low nibble has the bits that SigProp or MagRef gave its samples,
+    /// and the high nibble the signs of the newly significant ones.
     columns: [[u8; 4]; STRIPE_LENGTH],
 }
 
-/// Refines `samples`, which hold sign and `t` in rows padded to a multiple of 8, by one bit-plane.
-/// `BMI2` is for processors that have it.
+/// Refines `samples` by one bit-plane. They hold each sample's sign and `t` (see [`BlockJob`]), in
+/// rows padded to a multiple of 8. `BMI2` may be true only if the processor has those instructions.
 #[inline(always)]
 pub fn refine<const BMI2: bool>(
     state: &mut Refinement,
@@ -102,7 +104,8 @@ pub fn refine<const BMI2: bool>(
 }
 
 impl Refinement {
-    /// Unstuffs the segment from both ends. Both streams go on with zeros.
+    /// Unstuffs SigProp from the segment's start and MagRef from its end (T.814 7.1.5, 7.1.6). Both
+    /// streams continue with zeros.
     #[inline(always)]
     fn load(&mut self, pieces: [&[u8]; 2], with_magref: bool) {
         let mut joined = [0; MAX_BYTES];
@@ -159,7 +162,7 @@ fn deposit<const BMI2: bool>(bits: u32, mask: u32) -> u32 {
     column(0) | column(4) | column(8) | column(12)
 }
 
-/// Gives each nibble of a group's mask a byte.
+/// Moves each nibble of a group's mask into a byte of its own.
 #[inline(always)]
 fn by_column(mask: u32) -> u32 {
     let halves = (mask | mask << 8) & 0x00FF_00FF;

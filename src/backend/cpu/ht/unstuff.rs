@@ -1,19 +1,23 @@
-//! Removes the stuffed bits from a block's streams, so that the decoders can read at any bit.
+//! Removes the stuffed bits from a block's streams, so that the decoders can read from any bit
+//! position (T.814 7.1).
 
-/// Bytes taken in one step: with the 7 bits that can be left over, they fill a word.
+/// The bytes taken in one step. Together with up to 7 bits left over from the step before, they fit a
+/// 64-bit word.
 pub const STEP: usize = 7;
 const EACH_BYTE: u64 = 0x0001_0101_0101_0101;
 const TOP_BITS: u64 = 0x80 * EACH_BYTE;
 
 /// Bytes taken at once where none of them is stuffed, which is the usual case.
 const STRIDE: usize = 4 * STEP;
-/// Those, the two bytes before them, and room to read whole words from either of the last two.
+/// The bytes that one stride looks at: its own, the two before them, and padding so that four whole
+/// words can be read from its first byte or from the byte before.
 const VIEW: usize = 34;
 
 /// Room that an output needs beyond the length of its input.
 pub const SLACK: usize = 16;
 
-/// Packs bits from the least significant on. The eight bytes from the last bit are padded with 0.
+/// Packs bits, least significant first. Each write stores eight bytes, padded with zeros after the
+/// last bit.
 struct Packer<'a> {
     output: &'a mut [u8],
     bits: usize,
@@ -38,8 +42,8 @@ impl Packer<'_> {
         self.bits += count;
     }
 
-    /// Appends [`STRIDE`] bytes. `words` hold them, and `earlier` start one byte before. Neither they
-    /// nor that byte may be stuffed.
+    /// Appends [`STRIDE`] bytes. `words` holds them, and `earlier` holds the same bytes starting one
+    /// byte sooner. None of the bytes may have a stuffed bit, nor may the byte before them.
     #[inline(always)]
     fn push_plain(&mut self, words: [u64; 4], earlier: [u64; 4]) {
         let filled = self.bits % 8;
@@ -51,7 +55,7 @@ impl Packer<'_> {
         self.bits += 8 * STRIDE;
     }
 
-    /// Takes up the bits that are left of `last`, after [`Self::push_plain`].
+    /// Restores `pending` after [`Self::push_plain`]. `last` is the last byte that was appended.
     #[inline(always)]
     fn resume(&mut self, last: u8) {
         self.pending = u64::from(last) >> (8 - self.bits % 8);
@@ -69,14 +73,15 @@ pub fn low_seven_set(word: u64) -> u64 {
     ((word & (0x7F * EACH_BYTE)) + EACH_BYTE) & TOP_BITS
 }
 
-/// Has the top bit set in each byte that is over 0x8F.
+/// Sets the top bit of each byte that is over 0x8F, and clears it in the others. The remaining bits
+/// are arbitrary.
 #[inline(always)]
 pub fn over_8f(word: u64) -> u64 {
     word & ((word & (0x70 * EACH_BYTE)) + 0x70 * EACH_BYTE)
 }
 
-/// Unstuffs MagSgn or SigProp bytes, followed by one of `fill`. Returns the number of bits, and
-/// whether a stuffed bit was set, as in a marker code.
+/// Unstuffs MagSgn or SigProp bytes, and appends one `fill` byte. Returns the number of bits, and
+/// whether any stuffed bit was 1, as it is in a marker code.
 #[inline(always)]
 pub fn forward(bytes: &[u8], fill: u8, output: &mut [u8]) -> (usize, bool) {
     let mut packer = Packer { output, bits: 0, pending: 0 };
@@ -108,7 +113,8 @@ pub fn forward(bytes: &[u8], fill: u8, output: &mut [u8]) -> (usize, bool) {
     (packer.bits, set_stuffing != 0)
 }
 
-/// Unstuffs VLC or MagRef bytes: `first`, and then `bytes` from the last. Returns the number of bits.
+/// Unstuffs VLC or MagRef bytes: `first`, and then `bytes` in reverse order. Returns the number of
+/// bits.
 #[inline(always)]
 pub fn backward(first: u8, bytes: &[u8], output: &mut [u8]) -> usize {
     let mut packer = Packer { output, bits: 0, pending: 0 };
@@ -144,7 +150,7 @@ pub fn words(bytes: &[u8]) -> [u64; 4] {
     bytemuck::pod_read_unaligned(&bytes[..32])
 }
 
-/// Without a branch for each byte, so that it is vectorised.
+/// Whether `test` holds for any byte. It has no early exit, so that it is vectorised.
 #[inline(always)]
 pub fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
     bytes.iter().fold(false, |found, &byte| found | test(byte))

@@ -9,12 +9,14 @@ use crate::profile::{Activity, Laps};
 
 #[derive(Default)]
 pub struct CodedRow {
-    /// The blocks in `bytes`, in turn, each with its number in the codestream.
+    /// The blocks whose segments are in `bytes`, in the same order, each with its number in the
+    /// codestream.
     pub blocks: Vec<(usize, RecodedBlock)>,
     pub bytes: Vec<u8>,
 }
 
-/// A coefficient whose magnitude is known down to `plane`, in units of that.
+/// A coefficient whose magnitude is known down to the bit-plane `plane`. `value` is in units of that
+/// bit-plane.
 #[derive(Clone, Copy, Default)]
 struct Known {
     value: i64,
@@ -28,7 +30,7 @@ pub struct RowCoder {
     patch: Vec<Known>,
 }
 
-/// A patch is the least rectangle of whole blocks in both partitions.
+/// The size of a *patch*: the smallest rectangle that consists of whole blocks in both partitions.
 fn patch_log2(pair: &BandPair) -> [u8; 2] {
     [0, 1].map(|axis| pair.source.block_log2[axis].max(pair.target.block_log2[axis]))
 }
@@ -42,7 +44,7 @@ pub fn patch_bytes(pair: &BandPair) -> u64 {
 }
 
 impl RowCoder {
-    /// `row` counts patches.
+    /// Re-codes one row of a subband's patches.
     pub fn code(
         &mut self,
         work: &Recoding,
@@ -62,7 +64,8 @@ impl RowCoder {
                 self.write_block(pair, cell, depth, &mut out)?;
             }
             laps.lap(Activity::HtEncode);
-            // A few bytes of Part 1 can stand for kilobytes of HT.
+            // The output counts against the memory limit as it grows, since a few bytes of Part 1
+            // data can become kilobytes of HT.
             work.limits.add_memory(COPIES_OF_OUTPUT * (out.bytes.len() - before) as u64)?;
         }
         out.bytes.shrink_to_fit();
@@ -104,7 +107,8 @@ impl RowCoder {
         Ok(())
     }
 
-    /// A zero is the same at any bit-plane, so only the others have to agree on one.
+    /// Codes the output blocks of a patch. The coefficients of a block have to end at one bit-plane,
+    /// except for zeros, which are the same at any bit-plane.
     fn write_patch(&mut self, pair: &BandPair, area: Rect, out: &mut CodedRow) -> Result<()> {
         for cell in area.cells(pair.target.block_log2).points() {
             let block = pair.target.block_area(cell);
@@ -129,8 +133,8 @@ impl RowCoder {
 }
 
 impl Known {
-    /// What a decoder makes of it for the 5/3 wavelet: the middle of what it can be. If that does not
-    /// fit, it is still too large for the block coder.
+    /// The integer that a decoder reconstructs for the 5/3 wavelet: the midpoint of the possible
+    /// values. If that overflows it saturates, to a value that the block coder still refuses.
     fn as_integer(self) -> i64 {
         let doubled = self.value.saturating_mul(2).saturating_add(self.value.signum());
         doubled.saturating_mul(2i64.saturating_pow(self.plane)) / 2

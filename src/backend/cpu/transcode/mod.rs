@@ -1,4 +1,4 @@
-//! Re-codes a group's codestreams, whose rows of blocks all threads share.
+//! Re-codes a group's codestreams. Their rows of blocks are shared out among all threads.
 
 mod blocks;
 
@@ -17,7 +17,7 @@ use crate::profile::Activity;
 pub struct CodestreamRecoder {
     /// Each thread's working memory, which serves one group after another.
     coders: Vec<RowCoder>,
-    /// For each codestream of the group.
+    /// The coded rows, or the error, of each codestream of the group.
     rows: Vec<Result<Vec<CodedRow>>>,
 }
 
@@ -28,7 +28,8 @@ impl Lane for CodestreamRecoder {
 }
 
 impl TranscodeLane for CodestreamRecoder {
-    /// A codestream's error is the same at any thread count.
+    /// A faulty codestream gets the error of its first faulty row, so the error does not depend on
+    /// the number of threads.
     fn start(
         &mut self,
         work: &[&Recoding],
@@ -61,7 +62,8 @@ impl TranscodeLane for CodestreamRecoder {
                 coders,
                 rows.iter_mut(),
                 |(index, pair, row, coded), coder, laps| {
-                    // An error for each of the other rows could use up what memory is left.
+                    // Once memory is short, skip the remaining rows. Even an error for each could use
+                    // up what is left.
                     if !is_short.load(Relaxed) {
                         *coded = workers
                             .go_on()

@@ -1,15 +1,17 @@
-//! Which memory is ours, and for how long.
+//! Tracks the memory that we have allocated, so that a graph can tell whether memory that it has used
+//! was freed.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::runtime::lock;
 
-/// A context's device and pinned memory, by its first address. Both kinds share one address space.
+/// A context's device and pinned allocations, keyed by their first address. Both kinds share one
+/// address space.
 #[derive(Default)]
 pub struct Allocations(Mutex<BTreeMap<u64, (usize, Arc<()>)>>);
 
-/// Tells whether some memory can still be counted on.
+/// Tells whether an allocation is certain to exist still.
 pub struct Witness(Weak<()>);
 
 impl Allocations {
@@ -21,7 +23,8 @@ impl Allocations {
         lock(&self.0).remove(&address);
     }
 
-    /// Memory that is not ours may be freed at any time, so its witness never vouches for it.
+    /// A witness for the allocation that contains `address`. Memory that we did not allocate may be
+    /// freed at any time, so its witness never vouches for it.
     pub fn witness(&self, address: u64) -> Witness {
         let all = lock(&self.0);
         let last_before = all.range(..=address).next_back();

@@ -47,8 +47,9 @@ pub struct Context {
     pub kernels: Kernels,
     pub allocations: Allocations,
     pub handle: sys::CUcontext,
-    /// Spare ones for copies that the host waits for. The default stream could spoil another
-    /// thread's capture, and a shared one would hold each copy up behind the waits of the others.
+    /// Idle streams for copies that the host waits for. Using the default stream could spoil another
+    /// thread's graph capture, and on one shared stream each copy would queue behind the waits of the
+    /// others.
     pub copy_streams: Mutex<Vec<Stream>>,
     process: u32,
 }
@@ -74,8 +75,9 @@ thread_local! {
 }
 
 static STARTED: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
-/// The process that has started a device or is doing so, or 0. The child of a fork looks here
-/// first, because a thread that it lacks may hold the lock of `STARTED`.
+/// The ID of the process that has started a device or is doing so, or 0. The child of a fork checks
+/// this before it locks `STARTED`, because a thread that exists only in the parent may hold that
+/// lock.
 static STARTER: AtomicU32 = AtomicU32::new(0);
 
 fn started() -> MutexGuard<'static, Vec<&'static Context>> {
@@ -109,7 +111,8 @@ fn device_count() -> Result<usize> {
     match code {
         // SAFETY: the call writes only the count.
         SUCCESS => unsafe { call!(cuDeviceGetCount(&mut count))? },
-        // The driver's answer when the parent had started it, through whatever library.
+        // The driver answers this in the child of a fork if the parent had started CUDA, even through
+        // another library.
         NOT_INITIALIZED => return Err(forked()),
         _ => {}
     }
@@ -238,7 +241,8 @@ impl Context {
         Ok(Current(Some(Replaced { entered: ENTERED.replace(self), capture_mode })))
     }
 
-    /// Frees something of this context. If that fails, nothing more can be done about it.
+    /// Runs `free` with this context current. Errors are ignored, since nothing could be done about
+    /// them.
     pub fn release(&self, free: impl FnOnce() -> Code) {
         if let Ok(_current) = self.enter() {
             free();

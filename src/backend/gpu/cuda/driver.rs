@@ -160,7 +160,8 @@ impl Driver for &'static Context {
         }
         // SAFETY: the event is ours, and the caller vouches for the stream.
         unsafe { call!(cuEventRecord(event.handle, stream))? };
-        // If a capture has begun meanwhile, the event belongs to it, and using it would spoil that.
+        // If a capture has begun meanwhile, the event has become part of it, and using the event
+        // would spoil the capture.
         Ok((!is_capturing()?).then_some(event))
     }
 }

@@ -1,7 +1,7 @@
 //! Lists of copies, launches and events as CUDA graphs.
 //!
-//! They are built node by node. A stream that captured one would make every other thread's
-//! synchronisation of the device fail.
+//! The graphs are built node by node, and never by stream capture. While a stream captures, any other
+//! thread's synchronisation of the device would fail.
 
 use std::ffi::c_void;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
@@ -18,24 +18,27 @@ use crate::error::Result;
 use crate::image::Rows;
 use crate::profile::Announcement;
 
-/// Shapes whose graphs are kept.
+/// The most graphs that are cached. Each has a different sequence of nodes, called its *shape*.
 const MAX_GRAPHS: usize = 8;
-/// A graph that has named so many allocations is built anew, which forgets them.
+/// A graph whose copies have used this many allocations is built anew, which empties its list of
+/// witnesses.
 const MAX_WITNESSES: usize = 256;
 
-/// The one used last is at the end.
+/// A cache of graphs, with the most recently used at the end.
 #[derive(Default)]
 pub struct Graphs(Vec<Graph>);
 
 struct Graph {
     context: &'static Context,
-    /// Only its nodes name those of the executable, so it has to be kept.
+    /// The graph that `executable` was instantiated from. It has to be kept, because updates identify
+    /// the executable's nodes by the template's handles.
     template: sys::CUgraph,
     executable: sys::CUgraphExec,
-    /// A chain, with what each node of the executable holds now.
+    /// The nodes, in the order in which they run, each with its current content in the executable.
     nodes: Vec<(sys::CUgraphNode, Content)>,
-    /// For all memory that its copies have named. Once any of it has been freed, an updated graph
-    /// can crash the driver in `cuGraphLaunch`, although no node names that memory any longer.
+    /// A witness for each allocation that the graph's copies have ever used. Once any of those has
+    /// been freed, an updated graph can crash the driver in `cuGraphLaunch`, although no node refers
+    /// to that memory any longer.
     witnesses: Vec<Witness>,
 }
 
@@ -74,7 +77,8 @@ impl Content {
 }
 
 impl Graphs {
-    /// Updates a graph of the same shape if there is one, which is much cheaper than building one.
+    /// Launches the nodes as a graph. If a graph of the same shape is cached, it is updated, which is
+    /// much cheaper than building one.
     ///
     /// # Safety
     /// The memory that the commands name must stay valid until they have run.
@@ -187,7 +191,7 @@ impl Graph {
         current: &Current,
         apply: impl FnOnce(Parameters) -> Result<()>,
     ) -> Result<()> {
-        // Nsight ties a graph's node to the range in which it was made.
+        // Nsight attributes a graph's node to the NVTX range in which the node was made.
         let _announced = Announcement::of(command.activity);
         let one_row = |len| Rows { start: 0, pitch: len, len, count: 1 };
         let copy = match command.operation {

@@ -44,7 +44,7 @@ unsafe impl Send for PinnedMemory {}
 unsafe impl Sync for PinnedMemory {}
 
 impl Stream {
-    /// It neither waits for the default stream nor holds that up.
+    /// Makes a non-blocking stream, which neither waits for the default stream nor holds it up.
     pub fn new(context: &'static Context) -> Result<Self> {
         let (_current, mut handle) = (context.enter()?, null_mut());
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING;
@@ -74,7 +74,7 @@ impl DeviceMemory {
 }
 
 impl PinnedMemory {
-    /// It is filled with zeros.
+    /// Allocates `len` bytes, filled with zeros.
     pub fn new(context: &'static Context, len: usize) -> Result<Self> {
         let (_current, mut start) = (context.enter()?, null_mut());
         // SAFETY: the driver returns at least `len` bytes.

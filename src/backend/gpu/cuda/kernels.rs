@@ -11,7 +11,7 @@ use super::library::call;
 use crate::backend::gpu::kernels::Kernel;
 use crate::error::Result;
 
-/// In the order of [`Module`](crate::backend::gpu::kernels::Module).
+/// The PTX of each [`Module`](crate::backend::gpu::kernels::Module), in the order of that enum.
 const MODULES: [&str; 10] = [
     concat!(include_str!("../../../../kernels/ptx/ht_decode.ptx"), "\0"),
     concat!(include_str!("../../../../kernels/ptx/synthesis.ptx"), "\0"),
@@ -25,7 +25,8 @@ const MODULES: [&str; 10] = [
     concat!(include_str!("../../../../kernels/ptx/deep.ptx"), "\0"),
 ];
 
-/// A context's kernels. A module is loaded, for good, when one of its kernels is first needed.
+/// A context's kernels. A module is loaded when one of its kernels is first needed, and is never
+/// unloaded.
 #[derive(Default)]
 pub struct Kernels(Mutex<Loaded>);
 

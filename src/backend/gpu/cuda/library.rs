@@ -14,7 +14,7 @@ use libloading::Library;
 use crate::backend::use_the_cpu;
 use crate::error::{Error, ErrorKind, Remedy, Result, Setting};
 
-/// A `CUresult`. It is no enum, because a newer driver has codes that an enum would lack.
+/// A `CUresult` as an integer. An enum would lack the codes that newer drivers add.
 pub type Code = c_uint;
 
 pub const SUCCESS: Code = CUresult::CUDA_SUCCESS as Code;
@@ -24,7 +24,8 @@ const STUB_LIBRARY: Code = CUresult::CUDA_ERROR_STUB_LIBRARY as Code;
 /// Stubs from before CUDA 11.1 answer every call with -1.
 const OLD_STUB_LIBRARY: Code = Code::MAX;
 
-/// The driver has the versioned name. The plain one is often a toolkit's stub, made for linking.
+/// The library's names, in the order in which they are tried. The real driver has the versioned name.
+/// The unversioned one is often a toolkit's stub, made for linking.
 const NAMES: &[&str] =
     if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
 /// Where the driver is looked for if a stub has been given the versioned name too.
@@ -151,7 +152,7 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// Gives the code of `cuInit`, or `None` if there is no driver.
+/// Loads the driver if needed, and returns the result of `cuInit`. `None` if there is no driver.
 pub fn initialise() -> Option<Code> {
     if DRIVER.get().is_some() {
         // SAFETY: it takes no pointer.
@@ -177,8 +178,8 @@ pub fn initialise() -> Option<Code> {
     })
 }
 
-/// It is in drivers for CUDA 12.8 and later. The older call spends microseconds on looking for
-/// errors.
+/// Whether the driver has `cuEventElapsedTime_v2`, as those for CUDA 12.8 and later do. The older
+/// call spends microseconds on looking for errors.
 pub fn has_quick_elapsed_time() -> bool {
     DRIVER.get().is_some_and(|driver| driver.cuEventElapsedTime_v2.is_some())
 }

@@ -8,12 +8,13 @@ use crate::error::Result;
 
 /// Host memory that a GPU reads and writes without a copy on the host. It dereferences to its bytes.
 ///
-/// Read large files or pixels into one, and use it again, because pinning is slow. Memory that
-/// another library has pinned serves as well: the codec finds that out by itself.
+/// Read large files or pixels into one, and reuse it, because pinning is slow. Memory that another
+/// library has pinned works just as well, and the codec detects that by itself.
 pub struct PinnedBuffer(PinnedMemory);
 
 impl PinnedBuffer {
-    /// `len` zeros. It starts CUDA on `device`, and can be used with every GPU.
+    /// Allocates `len` zero bytes. This starts CUDA on `device`, but the buffer can be used with
+    /// every GPU.
     pub fn new(device: usize, len: usize) -> Result<Self> {
         PinnedMemory::new(Context::get(device)?, len).map(Self)
     }

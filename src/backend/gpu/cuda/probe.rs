@@ -1,4 +1,5 @@
-//! Times plain copies, fills and launches, as the ceilings that stages are held against.
+//! Times plain copies, fills and launches, as the speed limits that the codec's stages are compared
+//! with.
 
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
@@ -15,13 +16,13 @@ const TRIES: usize = 3;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceProbe {
-    /// To copy the bytes from pinned memory to the device.
+    /// The time to copy the bytes from pinned memory to the device.
     pub upload: Duration,
-    /// To copy them back.
+    /// The time to copy the bytes from the device to pinned memory.
     pub download: Duration,
-    /// To set them in the device's memory.
+    /// The time to fill that many bytes of device memory.
     pub fill: Duration,
-    /// To launch a kernel that does nothing.
+    /// The time to launch a kernel that does nothing.
     pub launch: Duration,
 }
 

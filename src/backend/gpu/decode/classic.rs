@@ -1,7 +1,8 @@
 //! The tables for a group's Part 1 blocks, which `kernels/classic_jobs.cuh` mirrors.
 //!
-//! A block is decoded by one lane, decision by decision. The lanes of a warp wait for each other,
-//! so a warp gets blocks of like length, and the longest blocks get warps with few others.
+//! A block is decoded by one lane of a warp, decision by decision. The lanes of a warp wait for each
+//! other, so a warp gets blocks of similar length, and the longest blocks share their warps with few
+//! others.
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
@@ -18,30 +19,33 @@ use crate::memory;
 use crate::plan::ClassicJob;
 use crate::profile::Activity;
 
-/// So many warps run on a multiprocessor almost as fast as one does alone.
+/// Up to this many warps run on a multiprocessor almost as fast as one does alone.
 const UNHINDERED_WARPS_PER_MULTIPROCESSOR: u64 = 8;
-/// The driver has so many queues to the hardware, however many streams there are.
+/// The driver has this many queues to the hardware, however many streams there are.
 const MOST_KERNELS_AT_ONCE: usize = 8;
-/// A warp whose blocks are n times shorter than the longest can take n to this power times as many,
-/// and end no later.
+/// If a warp's blocks are n times shorter than the longest block, it can take n^`LANES_FOR_SLACK`
+/// times as many blocks and still finish no later.
 const LANES_FOR_SLACK: f32 = 1.5;
-/// About how many decisions a byte holds, and how many a pass over 4×4 samples costs besides.
+/// The model of a block's effort: about how many MQ decisions a byte holds, and the further cost, in
+/// decisions, of one pass over a *patch* of 4×4 samples.
 const DECISIONS_PER_BYTE: u64 = 11;
 const DECISIONS_PER_PATCH: u64 = 2;
-/// A block's scratch has these layers before those of its bit-planes.
+/// A block's scratch memory has this many layers of state, and then a layer for each bit-plane. A
+/// layer has a word for each patch.
 const STATE_LAYERS: u64 = 2;
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct ClassicBlock {
-    /// What a fault in it is reported at.
+    /// The file offset to report if the block is faulty.
     file_offset: u64,
     first_piece: u32,
     piece_count: u32,
     /// As in a [`DeviceBlock`](super::jobs::DeviceBlock).
     target: u32,
     stride: u32,
-    /// The place of its first word. Its later ones follow at every `lanes`th.
+    /// The index of the block's first scratch word. The blocks of a warp interleave their words, so a
+    /// block's words lie `lanes` apart.
     scratch: u32,
     image: u32,
     scale: f32,
@@ -51,18 +55,18 @@ struct ClassicBlock {
     passes: u8,
     planes: u8,
     modes: u8,
-    /// Its table of significance contexts.
+    /// The index of the block's table of significance contexts.
     contexts: u8,
     plane: u8,
     roi_shift: u8,
-    /// 0 for 9/7 coefficients, 1 for those of 5/3, and 2 for [quantised](Output::Quantised) samples.
-    /// The last two are 3 and 4 where they are long.
+    /// What the kernel writes: 0 for 9/7 coefficients, 1 for 5/3 coefficients, and 2 for
+    /// [quantised](Output::Quantised) samples. The long (64-bit) forms of 1 and 2 are 3 and 4.
     output: u8,
-    /// The blocks of its warp.
+    /// The number of blocks in this block's warp.
     lanes: u8,
 }
 
-/// Bytes of a codeword segment, in the payload. There is at least one.
+/// A piece of a codeword segment, at its offset in the payload. It has at least one byte.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct ClassicPiece {
@@ -76,7 +80,7 @@ struct ClassicPiece {
 struct ClassicWarp {
     first_block: u32,
     lanes: u16,
-    /// The most that any of its blocks has.
+    /// The most bit-planes that any of the warp's blocks has.
     planes: u16,
 }
 
@@ -100,7 +104,7 @@ struct ClassicParams {
 #[derive(Clone, Copy)]
 pub struct Destination {
     pub target: u32,
-    /// The one that the target is in.
+    /// The plane of the arena that `target` lies in.
     pub plane: Plane,
     pub image: u32,
 }
@@ -116,13 +120,13 @@ pub enum Output {
 #[derive(Default)]
 pub struct ClassicTables {
     output: Output,
-    /// Of the three tables, in the lane's buffers.
+    /// The offsets of the three tables in the lane's buffers.
     offsets: [usize; 3],
     blocks: Vec<ClassicBlock>,
     pieces: Vec<ClassicPiece>,
     warps: Vec<ClassicWarp>,
     scratch_words: u64,
-    /// The decisions that each block is likely to take, with its place in `blocks`.
+    /// For each block, its estimated number of decisions and its index in `blocks`.
     efforts: Vec<(u32, u32)>,
 }
 
@@ -147,8 +151,8 @@ impl ClassicTables {
         })
     }
 
-    /// Adds a block, which is cleared if it is not `coded`. `locate` gives the place of a file
-    /// offset in the payload.
+    /// Adds a block. If `coded` is `None`, the kernel fills the block with zeros. `locate` turns a
+    /// file offset into an offset in the payload.
     pub fn add(
         &mut self,
         [width, height]: [u16; 2],
@@ -201,7 +205,8 @@ impl ClassicTables {
         self.blocks.push(block);
     }
 
-    /// Gives the blocks their warps and scratch, for a GPU that `sharers` such groups have to share.
+    /// Assigns the blocks to warps, and gives them their scratch memory. `sharers` is the number of
+    /// groups, including this one, that are on the GPU at once.
     pub fn share_out(&mut self, multiprocessors: u32, sharers: usize) -> Result<()> {
         let mut efforts = std::mem::take(&mut self.efforts);
         efforts.sort_unstable_by(|a, b| b.cmp(a));
@@ -230,19 +235,20 @@ impl ClassicTables {
         self.scratch_words as usize * size_of::<u32>()
     }
 
-    /// Gives the tables their places in a lane's buffers.
+    /// Gives the tables their offsets in a lane's buffers.
     pub fn place(&mut self, places: &mut Places) {
         self.offsets = self.bytes().map(|table| places.take(table.len()));
     }
 
-    /// `pinned` is the lane's buffer from `start` on.
+    /// Copies the tables into `pinned`, which is the lane's pinned buffer from offset `start` on.
     pub fn write(&self, pinned: &mut [u8], start: usize) {
         for (offset, table) in self.offsets.into_iter().zip(self.bytes()) {
             copy_past_the_cache(&mut pinned[offset - start..][..table.len()], table);
         }
     }
 
-    /// `buffer` is the device address of the lane's. All other memory is that of the HT kernels.
+    /// The launches that decode the blocks. `buffer` is the address of the lane's device buffer,
+    /// which holds these tables. All other addresses are taken from `ht`, the HT kernels' parameters.
     pub fn commands(&self, buffer: u64, ht: BlockParams) -> [Command; 2] {
         let BlockParams { payload, tables, scratch, arena, results, .. } = ht;
         let [blocks, pieces, warps] = self.offsets.map(|offset| buffer + offset as u64);

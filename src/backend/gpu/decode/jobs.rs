@@ -9,49 +9,54 @@ use crate::error::Result;
 use crate::plan::{BlockFault, BlockJob};
 use crate::profile::{Activity, Recorder};
 
-/// The bytes that hold the words of eight quads, or the refinement of 16×4 samples.
+/// The unit of scratch memory, in bytes. It holds the 16-bit words of eight quads, or the refinement
+/// bits of 16×4 samples.
 pub const SCRATCH_UNIT: usize = 16;
 const NO_FAULT: u64 = u64::MAX;
-/// One for each of a multiprocessor's schedulers.
+/// The warps of `ht_decode_quads` to aim for: one for each of a multiprocessor's schedulers.
 const SERIAL_WARPS_PER_MULTIPROCESSOR: u32 = 4;
-/// So many of `ht_refine_samples` run at once. Starting more takes longer than much of their work.
+/// This many warps of `ht_refine_samples` run at once on a multiprocessor. Starting further warps
+/// would take longer than much of their work.
 const REFINING_WARPS_PER_MULTIPROCESSOR: u32 = 40;
-/// What limits the thread blocks of `ht_decode_quads` on a multiprocessor.
+/// The shared memory of one thread block of `ht_decode_quads`. It limits how many run on a
+/// multiprocessor at once.
 const QUAD_SHARED_BYTES: u32 = 34_560;
 
 /// How a block's coefficients lie in the arena.
 #[derive(Clone, Copy)]
 pub enum Storage {
-    /// A word each.
+    /// One coefficient in each word.
     Wide,
-    /// Two to a word, and for the 9/7 wavelet not yet scaled. That halves the traffic of the block
-    /// decoder, and of the wavelet's input.
+    /// Two coefficients in each word, and for the 9/7 wavelet not yet scaled. That halves the memory
+    /// traffic of the block decoder, and of the wavelet's input.
     Narrow,
-    /// The same, with the first in the upper half of its word.
+    /// Like `Narrow`, but the block's first column is in the upper half of its word.
     NarrowFromOdd,
-    /// Two words each.
+    /// Two words for each coefficient.
     Long,
 }
 
-/// An image's first faulty block of each kind, or [`NO_FAULT`].
+/// An image's first faulty HT block and its first faulty Part 1 block. Each is [`NO_FAULT`] if there
+/// is none.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Statuses {
-    /// Its offset in the payload × 8 + the fault's code.
+    /// The HT block's offset in the payload × 8 + the fault's code.
     ht: u64,
-    /// Its offset in the file.
+    /// The Part 1 block's offset in the file.
     classic: u64,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceBlock {
-    /// Its offsets are into the group's payload.
+    /// The block's job, with offsets into the group's payload in place of file offsets.
     pub job: BlockJob,
-    /// The place of its first coefficient in the arena, and the distance between its rows.
+    /// The index of the block's first coefficient in the arena, and the distance between its rows,
+    /// both in words.
     pub target: u32,
     pub stride: u32,
-    /// In units of [`SCRATCH_UNIT`].
+    /// The offset of the block's scratch memory, in units of [`SCRATCH_UNIT`].
     pub scratch: u32,
     pub image: u32,
 }
@@ -67,18 +72,20 @@ pub struct BlockParams {
     /// Where the [`Results`] go.
     pub results: u64,
     pub count: u32,
-    /// The blocks of a warp in `ht_decode_quads`. With few blocks, more warps finish sooner.
+    /// The number of blocks that each warp of `ht_decode_quads` takes. With few blocks, spreading
+    /// them over more warps finishes sooner.
     pub blocks_per_warp: u32,
     pub has_refinement: u32,
     /// Whether dequantisation is left to its own kernel.
     pub unfused: u16,
-    /// Whether narrow blocks get their refinement bits from a kernel of its own. That is for small
-    /// blocks, where adding them is much of refinement's time, and so has to be timed.
+    /// Whether a separate kernel, `ht_refine_samples`, adds the refinement bits to narrow blocks.
+    /// That is done for small blocks, where adding the bits is much of refinement's time and so has
+    /// to be timed separately.
     pub refines_apart: u16,
 }
 
-/// The cycles of `ht_decode_quads` up to the end of cleanup and in all, if any block is refined:
-/// each of the slowest warp, and of all warps together.
+/// The clock cycles of `ht_decode_quads`, counted only if any block is refined: up to the end of the
+/// cleanup pass, and in all. Each has the slowest warp's count, and then the sum over all warps.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Cycles {
@@ -93,7 +100,7 @@ pub struct Results<'a> {
 }
 
 impl BlockParams {
-    /// The kernels for the HT blocks. It chooses `blocks_per_warp` itself.
+    /// The launches that decode the HT blocks. This sets `blocks_per_warp`, whatever value it had.
     pub fn commands(
         self,
         has_long: bool,
@@ -135,7 +142,7 @@ impl<'a> Results<'a> {
         size_of::<Cycles>() + images * size_of::<Statuses>()
     }
 
-    /// Makes `bytes` what the kernels start from.
+    /// Initialises the results in `bytes` for the kernels: no cycles, and no faults.
     pub fn clear(bytes: &mut [u8]) {
         let (cycles, statuses) = bytes.split_at_mut(size_of::<Cycles>());
         cycles.fill(0);
@@ -147,7 +154,8 @@ impl<'a> Results<'a> {
         Self { cycles: bytemuck::pod_read_unaligned(cycles), statuses }
     }
 
-    /// Gives the fractions of a command's time that belong to other activities.
+    /// Returns a function that gives the fractions of a command's time that belong to other
+    /// activities.
     pub fn split(&self, device: Properties) -> impl Fn(&Command) -> Vec<(Activity, f64)> + use<> {
         let share = self.cycles.refinement_share(device);
         move |command| match (command.operation, share) {
@@ -161,7 +169,8 @@ impl<'a> Results<'a> {
         }
     }
 
-    /// `file_offset` gives that of a byte of the payload.
+    /// An image's first fault, if it has one. `file_offset` turns an offset in the payload into a
+    /// file offset.
     pub fn outcome(&self, image: usize, file_offset: impl Fn(u64) -> u64) -> Result<()> {
         let own = &self.statuses[image * size_of::<Statuses>()..][..size_of::<Statuses>()];
         let Statuses { ht, classic } = bytemuck::pod_read_unaligned(own);
@@ -173,7 +182,7 @@ impl<'a> Results<'a> {
 }
 
 impl Cycles {
-    /// The share of the kernel's time that it would not take without SigProp and MagRef.
+    /// The fraction of the kernel's time that SigProp and MagRef add.
     fn refinement_share(self, device: Properties) -> Option<f64> {
         let blocks_at_once =
             device.multiprocessors * (device.shared_memory_bytes / QUAD_SHARED_BYTES).max(1);
@@ -181,7 +190,8 @@ impl Cycles {
         // The slowest warp sets the time, unless there are so many that they have to queue.
         let [cleanup, all] =
             [self.cleanup, self.all].map(|[slowest, sum]| slowest.max(sum / warps_at_once));
-        // At least a cycle, since a row's 0 means that no block is refined.
+        // Count at least one cycle, since a time of 0 in a profile's row means that no block is
+        // refined.
         (all > 0).then(|| all.saturating_sub(cleanup).max(1) as f64 / all as f64)
     }
 }

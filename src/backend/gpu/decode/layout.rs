@@ -14,9 +14,11 @@ use crate::image::PixelFormat;
 use crate::plan::{BandJob, BlockJob, ComponentJob, Gather, StoreJob, TilePlan};
 use crate::profile::Activity;
 
-/// The kernel for narrow coefficients takes no larger blocks, and smaller ones would share words.
+/// The block sizes that can be narrow. The kernel for narrow coefficients takes no larger blocks, and
+/// smaller ones would share words with their neighbours.
 const NARROW_BLOCK_LOG2: RangeInclusive<u8> = 1..=6;
-/// A thread of the portable kernels reads its neighbours' columns itself, so a strip has no spare ones.
+/// A strip's width in the portable (wgpu) kernels. Each thread reads its neighbours' columns itself,
+/// so no threads are set aside for the margins.
 const PORTABLE_STRIP_COLUMNS: u32 = 128;
 
 /// The kernels that a layout is for.
@@ -24,12 +26,13 @@ const PORTABLE_STRIP_COLUMNS: u32 = 128;
 pub struct KernelSet {
     /// Whether a kernel may run several stages.
     pub fused: bool,
-    /// Whether they are those for any GPU, which have wider strips and no narrow coefficients.
+    /// Whether they are the portable (wgpu) kernels, which have wider strips and no narrow
+    /// coefficients.
     pub portable: bool,
 }
 
-/// A launch, as the levels that are still to come after it and its kernel. They run in the
-/// reverse of this order.
+/// A kind of wavelet, colour or store launch. `levels_after` is the number of levels still to come
+/// after it. Launches run in the reverse of this type's order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     StoreDeep,
@@ -42,7 +45,7 @@ pub enum Step {
     Idwt { levels_after: u8 },
 }
 
-/// All places are from the start of the tile's own share of each buffer.
+/// One tile's layout. All offsets count from the start of the tile's own share of each buffer.
 #[derive(Default)]
 pub struct TileLayout {
     pub arena: Arena,
@@ -50,7 +53,7 @@ pub struct TileLayout {
     pub jobs: Jobs<Step>,
     pub has_small_narrow_blocks: bool,
     pub has_long: bool,
-    /// Each with the scratch units of the bands before it.
+    /// Each subband's plane, and the scratch units that the subbands before it take.
     bands: Vec<(Plane, u32)>,
     kernels: KernelSet,
     bytes_per_sample: usize,
@@ -72,7 +75,8 @@ impl WaveletStep for Step {
 }
 
 impl Step {
-    /// Its kernel, the stage that it counts under, and the others that it runs.
+    /// The step's kernel, the stage that its time counts under, and the other stages that are fused
+    /// into it.
     pub fn launch(self) -> (Kernel, Activity, &'static [Activity]) {
         match self {
             Self::Store => (Kernel::Store, Activity::Store, &[]),
@@ -90,7 +94,7 @@ impl Step {
 }
 
 impl TileLayout {
-    /// It is kept with the tile's shape, for the other images of a series.
+    /// The tile's layout. It is cached with the tile's shape, for the other images of a series.
     pub fn of(tile: &TilePlan, format: &PixelFormat, kernels: KernelSet) -> Arc<Self> {
         type Variants = [OnceLock<Arc<TileLayout>>; 16];
         let new = || Arc::new(Self::new(tile, format, kernels));
@@ -125,7 +129,7 @@ impl TileLayout {
         layout
     }
 
-    /// Adds the block jobs of some of the tile's bands, with their places moved to `base`.
+    /// Adds the block jobs of some of the tile's bands, with `base` added to their offsets.
     pub fn add_blocks(
         &self,
         tile: &TilePlan,
@@ -142,7 +146,7 @@ impl TileLayout {
         }
     }
 
-    /// Adds jobs for a band's blocks as if they had no data.
+    /// Adds jobs for a band's blocks, with their positions, sizes and memory but no data yet.
     #[inline(never)]
     fn add_places(
         &self,
@@ -177,7 +181,7 @@ impl TileLayout {
         }
     }
 
-    /// Adds the blocks that have no HT data.
+    /// Adds the blocks that have no HT data to the tables for Part 1 blocks.
     pub fn add_classic_blocks(
         &self,
         tile: &TilePlan,
@@ -208,7 +212,8 @@ impl TileLayout {
             && stride.is_some()
             && group.iter().all(|each| last_stride(each) == stride);
         let mut last_jobs = [WaveletJob::default(); 3];
-        // The kernel for a colour transform reads all three components in one way.
+        // The kernel with a fused colour transform reads all three components in the same way, so
+        // their last level is narrow for all or for none.
         let is_narrow = |component: &ComponentJob, level: usize| match level + 1
             == component.levels.len()
             && fused
@@ -235,7 +240,8 @@ impl TileLayout {
         self.jobs.push_group(&last_jobs[..group.len()], joined, alone);
     }
 
-    /// Adds the levels that end in the arena, and returns the job that stores the samples.
+    /// Adds the wavelet levels whose output stays in the arena, and returns the job that stores the
+    /// pixels.
     fn add_component(
         &mut self,
         tile: &TilePlan,
@@ -322,7 +328,7 @@ fn block_scratch(band: &BandJob, refined: bool) -> u32 {
     scratch_units(width, band.area.height().min(1 << band.block_log2[1]), refined)
 }
 
-/// The four inputs of a level share one stride, which saves the kernels registers.
+/// The stride of a level's four input subbands. They share one, which saves registers in the kernels.
 fn source_stride(tile: &TilePlan, component: &ComponentJob, level: usize) -> u32 {
     let bands = &tile.bands[component.bands.clone()];
     let lower = match level {

@@ -34,7 +34,7 @@ pub struct GpuDecodeLane<D: Driver> {
     payload: Payload<D>,
     /// The job tables, the results, and the kernels' working memory.
     buffers: Mirror<D>,
-    /// Of the group that has been started.
+    /// The layout of the group that is under way.
     layout: Option<GroupLayout>,
 }
 
@@ -44,7 +44,7 @@ impl<D: Driver> GpuDecodeLane<D> {
         Ok(Self { queue: Queue::new(&gpu, number)?, gpu, payload, buffers, layout: None })
     }
 
-    /// All that follows the payload's uploads.
+    /// The commands that follow the payload's uploads.
     fn commands(&self, layout: &GroupLayout, tables: u64, recorder: &mut Recorder) -> Vec<Command> {
         let (buffers, offsets) = (&self.buffers, &layout.offsets);
         let blocks = BlockParams {

@@ -22,12 +22,13 @@ use crate::memory;
 use crate::plan::{Gather, ImageWork, TilePlan};
 use crate::profile::Activity;
 
-/// At most: quads, samples, long samples, and refinement or dequantisation for HT; and passes and
-/// samples for Part 1.
+/// The most block kernels in one submission. HT has four: quads, samples, long samples, and
+/// refinement or dequantisation. Part 1 has two: passes and samples.
 const BLOCK_KERNELS: usize = 6;
 const TILES_PER_THREAD: usize = 32;
 const BLOCKS_PER_TASK: usize = 500;
-/// More pixels would not stay in the cache for the caller. Writing past it spares reading their lines.
+/// Larger outputs would not stay in the cache until the caller reads them. They are written past the
+/// cache, which spares reading their lines first.
 const MOST_CACHED_BYTES: usize = 8 << 20;
 
 /// Byte offsets that are the same in the pinned buffer and in the device's.
@@ -50,9 +51,9 @@ pub struct GroupLayout {
     tiles: Vec<PlacedTile>,
     pub launches: Launches<Step>,
     pub offsets: Offsets,
-    /// For each image, its place after `offsets.outputs` if it needs one.
+    /// Each image's offset from `offsets.outputs`, if its pixels go through that area.
     pub outputs: Vec<usize>,
-    /// Those in the table of HT blocks.
+    /// The number of blocks in the HT table.
     pub block_count: usize,
     pub classic: ClassicTables,
     pub has_refinement: bool,
@@ -65,21 +66,24 @@ struct PlacedTile {
     /// The parts of its file that are in the payload.
     gather: Gather,
     base: TileBase,
-    /// A tile with both kinds of block has them all in the HT table, whose kernels run first.
+    /// Whether the tile's blocks are in the HT table. A tile with both HT and Part 1 blocks has all
+    /// of them there: the HT kernels run first, and the Part 1 kernels then overwrite their own
+    /// blocks.
     is_in_ht_table: bool,
 }
 
 /// What a group's layout depends on, besides its images.
 pub struct Circumstances<'a> {
-    /// The place of each image's file, if the files are on the device already.
+    /// Each file's offset in the payload, if the files are on the device already.
     pub prefetched: Option<&'a [usize]>,
     pub kernels: KernelSet,
     pub multiprocessors: u32,
-    /// The other groups that the GPU has or is about to get.
+    /// The number of other groups that the GPU has or is about to get.
     pub rivals: usize,
 }
 
-/// Some of a tile's bands. Its wavelet jobs go with the first of them.
+/// A range of one tile's bands, whose jobs one task writes. The share with the tile's first band also
+/// has the tile's wavelet jobs.
 struct Share<'a> {
     plan: &'a TilePlan,
     tile: &'a PlacedTile,
@@ -100,7 +104,7 @@ fn tiles_of<'a>(work: &'a [ImageWork]) -> impl Iterator<Item = (usize, &'a TileP
 }
 
 impl GroupLayout {
-    /// `needs_room` says of each image whether its pixels lie among the lane's outputs.
+    /// `needs_room` says of each image whether its pixels need room in the lane's output area.
     pub fn new(
         work: &[ImageWork],
         needs_room: impl Fn(usize) -> bool,
@@ -149,7 +153,8 @@ impl GroupLayout {
                 Launches::new(group.tiles.iter().map(|tile| &tile.layout.jobs), multiprocessors)?;
             group.classic = classic_tables(&plans, &group.tiles)?;
             group.classic.share_out(multiprocessors, 1 + rivals)?;
-            // The HT kernels are done with their scratch before those of Part 1 begin.
+            // The HT kernels finish before the Part 1 kernels begin, so both use the same scratch
+            // memory.
             let scratch = group.classic.scratch_bytes().max(scratch as usize * SCRATCH_UNIT);
             group.place(work, needs_room, [scratch, arena as usize * size_of::<u32>()]);
             Ok(group)
@@ -188,7 +193,7 @@ impl GroupLayout {
         self.tiles.last().map_or(0, |tile| tile.base.payload as usize + tile.gather.len)
     }
 
-    /// The bytes of the files that the blocks lie in.
+    /// The pieces of the files that hold the blocks, each with its offset in the payload.
     pub fn payload<'a>(&self, work: &'a [ImageWork]) -> Result<Vec<Piece<'a>>> {
         let pieces = self.tiles.iter().flat_map(|PlacedTile { gather, base, .. }| {
             let (file, start) = (&work[base.image as usize].file, base.payload as usize);
@@ -299,7 +304,8 @@ fn classic_tables(plans: &[(usize, &TilePlan)], placed: &[PlacedTile]) -> Result
     Ok(tables)
 }
 
-/// Cuts a tile's bands into runs that are worth a task, each with its number of blocks.
+/// Cuts a tile's bands into ranges that are each large enough for a task. Each range comes with its
+/// number of blocks.
 fn runs_of_bands(tile: &TilePlan) -> impl Iterator<Item = (Range<usize>, usize)> {
     let (mut first, mut done) = (0, 0);
     std::iter::from_fn(move || {

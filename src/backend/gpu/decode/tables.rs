@@ -1,7 +1,8 @@
 //! The decoding kernels' constant tables. `kernels/ht_tables.cuh` mirrors those for HT.
 //!
-//! A thread's look-ups each wait for the one before, so the entries have their fields where the
-//! next look-up needs them: in place for a byte offset, or in the low five bits, which a shift reads.
+//! Each of a thread's look-ups waits for the one before. So an entry has each field where the next
+//! look-up needs it: at its position in a byte offset, or in the low five bits, which a shift
+//! instruction reads without masking.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,19 +14,22 @@ const RESIDUALS: usize = 6 * 64;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tables {
-    /// Indexed as the CPU's. An entry has the codeword's length; from bit 8, `u_off` and the next
-    /// context; from bit 16, the quad's word; and on top the bottom samples' significance.
+    /// Indexed like the CPU's `quad` table. An entry has the codeword's length in its low bits;
+    /// `u_off` and the next context from bit 8; the low byte of the quad's word from bit 16; and the
+    /// bottom samples' significance in the top two bits.
     quad: [[u32; 1024]; 2],
-    /// Indexed as the CPU's `residual`: the length of all U-VLC bits, and in the upper bytes each
-    /// residual less its suffix.
+    /// Indexed like the CPU's `residual` table. An entry has the length of all U-VLC bits in its low
+    /// byte, and in its two upper bytes each residual without its suffix.
     residual_prefixes: [u32; RESIDUALS],
-    /// From the lowest byte: the prefixes' length + 2, the first suffix's, and each suffix's mask.
+    /// Indexed like `residual_prefixes`. From the lowest byte: the prefixes' length + 2, the first
+    /// suffix's length, and the mask of each suffix.
     residual_suffixes: [u32; RESIDUALS],
     mel: [[u32; 2]; MEL_STEPS.len()],
-    /// Indexed as the CPU's: the bits used + 2⁵ × the new samples with their vertical neighbours +
-    /// 2¹² × the new samples.
+    /// Indexed like the CPU's `sigprop` table. An entry is the number of bits used + 2⁵ × the newly
+    /// significant samples with their vertical neighbours + 2¹² × the newly significant samples.
     sigprop: [u16; 4096],
-    /// Likewise, without the neighbours.
+    /// Indexed like the CPU's `deposit` table. An entry is the number of bits used + 2¹² × the
+    /// deposited bits.
     deposit: [u16; 256],
     pub classic: DeviceTables,
 }

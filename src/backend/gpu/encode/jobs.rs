@@ -4,18 +4,20 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::codestream::Rect;
 
-/// Slots and records are counted in these.
+/// The unit, in bytes, in which slots and records are counted. A block is coded into its *slot*, and
+/// its *record* says where in the slot its bytes are.
 pub const SLOT_UNIT: usize = 16;
-/// The place of a block that is not to be written.
+/// The file offset of a block that is not to be written.
 pub const NO_PLACE: u64 = u64::MAX;
 
-/// The blocks of one subband. Each warp works out its own from this.
+/// The blocks of one subband. Each warp works out its own block's position and size from this.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct BandJob {
     pub first_block: u32,
     pub blocks_across: u32,
-    /// The place in the arena of the first block's cell, which `extent` is relative to.
+    /// The arena index of the corner of the first block's cell in the block partition. `extent` is
+    /// relative to that corner.
     pub corner: u32,
     pub stride: u32,
     pub extent: Rect,
@@ -27,15 +29,16 @@ pub struct BandJob {
     pub block_log2: [u8; 2],
     pub magnitude_bits: u8,
     pub reversible: u8,
-    /// The end of each slot, which holds SigProp and MagRef.
+    /// The units at the end of each slot that hold SigProp and MagRef.
     pub refinement_units: u32,
     /// For the kernel that can refine: 1 for cleanup, 2 with SigProp, 3 with MagRef too. A block
     /// whose magnitudes are all below 2 gets cleanup alone.
     pub passes: u8,
     pub causal: u8,
-    /// Whether the coefficients are quantised already, two to a word. Only `ht_encode` reads such.
+    /// Whether the coefficients are quantised already, two to a word. Only `ht_encode` reads such
+    /// coefficients.
     pub is_narrow: u16,
-    /// Whether they take two words each. Only `ht_encode_long` reads such.
+    /// Whether the coefficients take two words each. Only `ht_encode_long` reads such coefficients.
     pub is_long: u32,
 }
 
@@ -49,8 +52,8 @@ pub struct EncodeParams {
     pub records: u64,
     /// A fault for each image, and then the blocks' lengths or the images' histograms.
     pub results: u64,
-    /// Where each block's largest magnitude goes, or 0. The upper words of long ones follow all
-    /// the lower words.
+    /// The address at which each block's largest magnitude is written, or 0 for none. For long
+    /// coefficients, the upper words follow the lower words of all blocks.
     pub largest: u64,
     pub band_count: u32,
     pub block_count: u32,
@@ -69,13 +72,13 @@ pub struct GatherParams {
     pub places: u64,
     pub files: u64,
     pub block_count: u32,
-    /// Whether the records are followed by as many for the blocks' refinement segments.
+    /// Whether the blocks' records are followed by as many again, for their refinement segments.
     pub has_refinement: u32,
 }
 
-/// The units that a block can need: MagSgn, 15 VLC bits and 2 MEL bits a quad, or 4 more if its
-/// residual can have an extension, all with their
-/// stuffing, and the bytes that end the streams.
+/// The slot units that a block's cleanup segment can need. Besides MagSgn, a quad can take 15 VLC
+/// bits and 2 MEL bits, and 4 more if its residual can have an extension. Bit stuffing and the bytes
+/// that end the streams are added to that.
 pub fn slot_units(width: u32, height: u32, magnitude_bits: u8) -> u32 {
     let quads = width.div_ceil(2).next_multiple_of(2) * height.div_ceil(2);
     let bits = width * height * (u32::from(magnitude_bits) + 1)
@@ -83,7 +86,8 @@ pub fn slot_units(width: u32, height: u32, magnitude_bits: u8) -> u32 {
     (bits.div_ceil(7) + 8).div_ceil(SLOT_UNIT as u32)
 }
 
-/// A sample has at most two bits in a refinement segment.
+/// The slot units that a block's refinement segment can need. It has at most two bits for each
+/// sample.
 pub fn refinement_units(width: u32, height: u32) -> u32 {
     ((2 * width * height).div_ceil(7) + 4).div_ceil(SLOT_UNIT as u32)
 }

@@ -15,14 +15,17 @@ use crate::memory;
 use crate::plan::{EncodePlan, EncodeWork, quantiser_scale};
 use crate::profile::Activity;
 
-/// What the finest steps give. Slots that are coded again with other steps have room for it.
+/// The magnitude bits that the finest steps give. A slot whose block may be coded again with other
+/// steps has room for this many.
 const MOST_MAGNITUDE_BITS: u8 = 27;
-/// A 9/7 coefficient that is clamped to 16 bits is then seen to be too large.
+/// The most magnitude bits of a narrow subband. A 9/7 coefficient that was clamped to 16 bits then
+/// still exceeds them, and is detected as too large.
 const MOST_NARROW_BITS: u8 = 14;
-/// The 5/3 wavelet gains less than 9 times, so even the differences of the RCT fit 16 bits.
+/// The greatest bit depth with narrow 5/3 subbands. That wavelet's gain is below 9, so even the RCT's
+/// difference components fit 16 bits.
 const MOST_NARROW_LOSSLESS_DEPTH: u8 = 11;
 
-/// A launch. They run in this order.
+/// A kind of load, colour or wavelet launch. Launches run in this type's order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Load,
@@ -35,17 +38,17 @@ pub enum Step {
     Dwt { level: u8 },
 }
 
-/// All places are from the start of the image's own share of each buffer.
+/// One image's layout. All offsets count from the start of the image's own share of each buffer.
 #[derive(Default)]
 pub struct ImageLayout {
     pub arena: Arena,
     pub slot_units: u64,
-    /// A job that reads pixels has the number of their buffer in place of the image's.
+    /// In a job that reads pixels, `image` holds the index of their buffer until the job is staged.
     pub jobs: Jobs<Step>,
-    /// Those that have blocks.
+    /// A job for each subband that has blocks.
     bands: Vec<BandJob>,
     block_count: u32,
-    /// What it was made for.
+    /// `plan`, `planes` and `kept` record what the layout was made for.
     plan: Weak<EncodePlan>,
     planes: Vec<(usize, Placement)>,
     kept: bool,
@@ -60,15 +63,16 @@ pub struct ImageBase {
     pub block: u32,
 }
 
-/// Writing bounds these kernels. It is faster where fewer strips share a sector of memory, and where
-/// the warps that run together are near each other.
+/// These kernels are limited by their writes. Writing is faster if fewer strips share a sector of
+/// memory, and if the warps that run together write near each other.
 impl WaveletStep for Step {
     const STRIP_COLUMNS: u32 = 112;
     const MOST_STRIP_ROWS: u32 = 32;
 }
 
 impl Step {
-    /// Its kernel, the stage that it counts under, and the others that it runs.
+    /// The step's kernel, the stage that its time counts under, and the other stages that are fused
+    /// into it.
     pub fn launch(self) -> (Kernel, Activity, &'static [Activity]) {
         match self {
             Self::Load => (Kernel::Load, Activity::Deinterleave, &[]),
@@ -133,7 +137,7 @@ impl ImageLayout {
         Ok(layout)
     }
 
-    /// Whether `new` would give the same.
+    /// Whether [`new`](Self::new) would give this same layout for `work`.
     pub fn serves(&self, work: &EncodeWork, kept: bool) -> bool {
         self.has_plan_of(work) && self.planes == work.planes && self.kept == kept
     }
@@ -181,7 +185,8 @@ impl ImageLayout {
             && !is_deep
             && work.levels() > 0
             && group.clone().all(|component| strides(component) == strides(group.start));
-        // The kernel for a colour transform writes all three components in one way.
+        // The kernel with a fused colour transform writes all three components in the same way, so a
+        // level is narrow for all or for none.
         let is_narrow =
             |level| may_narrow && group.clone().all(|each| can_be_narrow(work, tile, each, level));
         let mut first_jobs = [WaveletJob::default(); 3];
@@ -202,7 +207,8 @@ impl ImageLayout {
         self.jobs.push_group(&first_jobs[..group.len()], joined, alone);
     }
 
-    /// Adds the levels that start in the arena, and returns the job that reads the pixels.
+    /// Adds the wavelet levels whose input is in the arena, and returns the job that reads the
+    /// pixels.
     fn add_component(
         &mut self,
         work: &EncodeWork,
@@ -275,7 +281,7 @@ impl ImageLayout {
     }
 }
 
-/// `level` counts from the largest.
+/// Whether a level's detail subbands can be narrow. `level` counts from the largest.
 fn can_be_narrow(work: &EncodeWork, tile: &TileGeometry, component: usize, level: usize) -> bool {
     let resolution = &tile.resolutions[tile.components[component].resolutions.end - 1 - level];
     let cannot_wrap = !work.is_reversible()

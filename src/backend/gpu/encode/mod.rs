@@ -41,11 +41,11 @@ pub struct GpuEncodeLane<D: Driver> {
     payload: Payload<D>,
     spaces: [Space<D>; 2],
     files: Allocation<D>,
-    /// While the files are on their way into it.
+    /// The pinned memory that the files are being downloaded into.
     output: Option<Output<D>>,
 }
 
-/// A [`Workspace`].
+/// The buffers and state of one [`Workspace`].
 struct Space<D: Driver> {
     /// The job tables, the results, and the kernels' working memory.
     buffers: Mirror<D>,
@@ -73,7 +73,7 @@ impl<D: Driver> Space<D> {
         [quantising, coding, long, buffers.download(Activity::StatusD2h, layout.download(goal))]
     }
 
-    /// What the kernel for `goal` wrote after the faults.
+    /// The downloaded results of the kernel for `goal`, which follow the images' faults.
     fn results<T: bytemuck::Pod>(&self, goal: Goal) -> &[T] {
         cast_slice(
             &self.buffers.host.bytes()[self.layout.faults().end..self.layout.results(goal).end],
@@ -252,7 +252,8 @@ impl<D: Driver> EncodeLane for GpuEncodeLane<D> {
         let gather = GatherParams {
             records: params.records,
             slots: params.slots,
-            // Each place is read once, which over the link takes less than an upload would.
+            // The kernel reads this table from host memory. Each entry is read once, so that is
+            // faster than uploading it first.
             places: (buffers.host.address() + places.start) as u64,
             files: self.files.address,
             block_count: params.block_count,

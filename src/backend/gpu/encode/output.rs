@@ -10,11 +10,11 @@ use crate::runtime::lock;
 pub struct OutputPool<D: Driver> {
     driver: D,
     max_idle_bytes: u64,
-    /// From the smallest.
+    /// The buffers that are not in use, sorted from the smallest.
     idle: Mutex<Vec<Pinned<D>>>,
 }
 
-/// Goes back to its pool when it is dropped.
+/// A buffer that goes back to its pool when it is dropped.
 pub struct Output<D: Driver> {
     pub memory: Pinned<D>,
     pool: Arc<OutputPool<D>>,
@@ -25,7 +25,8 @@ impl<D: Driver> OutputPool<D> {
         Arc::new(Self { driver, max_idle_bytes, idle: Mutex::default() })
     }
 
-    /// The smallest buffer that is large enough. If none is, the largest is replaced.
+    /// Takes the smallest idle buffer that is large enough. If there is none, the largest is replaced
+    /// by a new one.
     pub fn take(self: &Arc<Self>, bytes: usize) -> Result<Output<D>> {
         let mut idle = self.idle();
         let fitting = idle.partition_point(|memory| memory.bytes().len() < bytes);

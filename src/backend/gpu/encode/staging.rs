@@ -17,7 +17,8 @@ use crate::image::Pixels;
 use crate::plan::{EncodeWork, Goal, Histogram};
 use crate::profile::Activity;
 
-/// At most: quantisation, and coding of either width or counting.
+/// The most block kernels in one submission: quantisation, coding or counting the histograms, and
+/// coding of long coefficients.
 const BLOCK_KERNELS: usize = 3;
 const IMAGES_PER_TASK: usize = 8;
 const IMAGES_PER_THREAD: usize = 32;
@@ -30,7 +31,7 @@ pub struct Offsets {
     pub bands: usize,
     /// A fault for each image, and then the blocks' lengths or the images' histograms.
     pub results: usize,
-    /// Of the blocks in the files.
+    /// The table of the blocks' offsets in the files.
     pub places: usize,
     /// The pinned buffer ends here.
     pub records: usize,
@@ -47,12 +48,13 @@ pub struct GroupLayout {
     pub block_count: usize,
     pub band_count: usize,
     pub has_long: bool,
-    /// For each image, the place of each buffer in the payload, if it is in host memory.
-    /// Buffers that overlap, as the planes of interleaved pixels do, go up once.
+    /// For each image, the payload offset of each of its host buffers. Buffers that overlap, as the
+    /// planes of interleaved pixels do, are uploaded once.
     uploads: Vec<Vec<usize>>,
 }
 
-/// Places an image's host buffers, and adds to `payload` the bytes that no earlier buffer has.
+/// Returns the payload offset of each of an image's host buffers. Adds their bytes to `payload`,
+/// except where a buffer overlaps the ones just before it.
 fn place_buffers<'a>(
     pixels: &'a Pixels,
     end: &mut usize,
@@ -76,7 +78,7 @@ fn place_buffers<'a>(
 }
 
 impl GroupLayout {
-    /// Becomes the layout of `work`, and returns the pixels that have to go to the device.
+    /// Replaces this layout by that of `work`, and returns the pixels that have to go to the device.
     pub fn lay_out<'a>(
         &mut self,
         work: &[EncodeWork<'a>],
@@ -137,7 +139,7 @@ impl GroupLayout {
                     .take(group.download(Goal::Code).len().max(group.download(goal).len())),
                 places: places.take(group.block_count * size_of::<u64>()),
                 records: places.take((1 + usize::from(refine)) * group.block_count * SLOT_UNIT),
-                // The gathering reads a word past a slot's end.
+                // One more unit, because `gather_blocks` reads a word past a slot's end.
                 slots: places.take((slots as usize + 1) * SLOT_UNIT),
                 arena: places.take(arena as usize * size_of::<u32>()),
                 end: places.len,

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::backend::gpu::decode::tables::{TABLES, Tables};
 use crate::codestream::{ENCODE_TABLES, EncodeTables};
 
-/// In place of a new block's bit-plane: its 9/7 samples end at several.
+/// Written in place of a new block's bit-plane if its 9/7 samples end at different bit-planes.
 pub const MIXED_PLANES: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -21,12 +21,14 @@ pub static BOTH_TABLES: BothTables = BothTables { decode: TABLES, encode: ENCODE
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RegroupJob {
-    /// The place of its first sample in the arena, and the distance between its rows.
+    /// The arena index of the block's first sample, and the distance between its rows.
     pub corner: u32,
     pub stride: u32,
-    /// Of its first sample, from the corner of the input band's first cell.
+    /// The position of the block's first sample, relative to the corner of the input band's first
+    /// cell.
     pub origin: [u32; 2],
-    /// The input band's blocks, row by row, in the table of depths.
+    /// The index of the input band's first block in the table of depths, where its blocks follow row
+    /// by row.
     pub first_depth: u32,
     pub depths_across: u32,
     pub size: [u16; 2],
@@ -39,7 +41,8 @@ pub struct RegroupJob {
 #[repr(C)]
 pub struct RegroupParams {
     pub jobs: u64,
-    /// The bit-plane and the passes of each block of the input.
+    /// The address of the table of depths, which has the bit-plane and the passes of each input
+    /// block.
     pub depths: u64,
     pub arena: u64,
     /// Where each job's bit-plane goes.

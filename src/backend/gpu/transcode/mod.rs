@@ -30,10 +30,12 @@ use crate::memory;
 use crate::plan::Recoding;
 use crate::profile::{Activity, Recorder};
 
-/// At most: three for HT blocks, two for those of Part 1, one to regroup and two to encode.
+/// The most kernels in one submission: three for HT blocks, two for Part 1 blocks, one to regroup and
+/// two to encode.
 const KERNELS: usize = 8;
 const CODESTREAMS_PER_THREAD: usize = 4;
-/// The memory of a smaller codestream has usually been used before.
+/// Output memory is prepared in advance only for a codestream of this size or more. The memory for a
+/// smaller one has usually been used before, so its pages exist already.
 const LEAST_BYTES_MADE_READY: usize = 1 << 20;
 
 pub struct GpuTranscodeLane<D: Driver> {
@@ -53,17 +55,20 @@ pub struct GpuTranscodeLane<D: Driver> {
 /// Byte offsets that are the same in the pinned buffer and in the device's.
 #[derive(Default)]
 struct Offsets {
-    /// The encoder's one fault, which `largest` makes needless, and then the blocks' lengths.
+    /// The encoder's fault word, and then the blocks' lengths. The fault is not read, since the host
+    /// checks `largest` itself.
     lengths: usize,
     largest: usize,
     planes: usize,
-    /// The decoder's results and the kernels' stamps. All up to their end is downloaded.
+    /// The decoder's results and the kernels' stamps. Everything up to the end of this range is
+    /// downloaded.
     results: Range<usize>,
     ht: usize,
     regroup: usize,
     depths: usize,
     encode: usize,
-    /// Of the blocks in the files. All from `results` up to here is uploaded.
+    /// The table of the blocks' offsets in the files. Everything from `results` up to this table is
+    /// uploaded.
     places: usize,
     /// The pinned buffer ends here.
     records: usize,
@@ -86,7 +91,7 @@ impl Offsets {
         let results = places.take(results_len);
         tables.classic.place(&mut places);
         let ht_scratch = tables.ht_scratch_units as usize * SCRATCH_UNIT;
-        // The gathering reads a word past a slot's end.
+        // One more unit, because `gather_blocks` reads a word past a slot's end.
         let slots = (tables.slot_units as usize + 1) * SLOT_UNIT;
         Ok(Self {
             lengths,
@@ -129,7 +134,7 @@ impl<D: Driver> GpuTranscodeLane<D> {
         }
     }
 
-    /// All that follows the payload's uploads.
+    /// The commands that follow the payload's uploads.
     fn commands(&self, constants: u64, recorder: &mut Recorder) -> Vec<Command> {
         let Self { buffers, tables, offsets, .. } = self;
         let decode = BlockParams {
@@ -338,8 +343,8 @@ impl<D: Driver> TranscodeLane for GpuTranscodeLane<D> {
     }
 }
 
-/// An empty list whose pages the system has supplied already. That takes several times as long as
-/// the copy, and is hidden while the GPU works. Few codestreams grow by more than an eighth.
+/// An empty list whose pages have been touched already. The page faults take several times as long as
+/// the later copy, and here they overlap the GPU's work. Few codestreams grow by more than an eighth.
 fn memory_for_output(input_bytes: usize) -> Vec<u8> {
     let mut output = memory::filled(1, input_bytes + input_bytes / 8).unwrap_or_default();
     std::hint::black_box(&mut output).clear();

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::memory;
 use crate::plan::{BandPair, Depth, Recoding, SourceBlock, block_size};
 
-/// A cell of this many samples across and down holds any block.
+/// The base-2 logarithms of a cell size that holds any block.
 const ANY_BLOCK_LOG2: [u8; 2] = [10, 10];
 
 #[derive(Default)]
@@ -24,11 +24,11 @@ pub struct Tables {
     pub classic: ClassicTables,
     pub regroup: Vec<RegroupJob>,
     pub depths: Vec<[u16; 2]>,
-    /// Each has one block of the output.
+    /// A band job for each coded block of the output, with that one block in it.
     pub encode: Vec<BandJob>,
-    /// Whether any of those keeps a SigProp pass.
+    /// Whether any output block keeps a SigProp pass.
     pub encodes_refinement: bool,
-    /// One for each block of the output.
+    /// One for each job in `encode`.
     targets: Vec<Target>,
     pub codestreams: Vec<Placed>,
     pub arena: Arena,
@@ -37,23 +37,26 @@ pub struct Tables {
 }
 
 pub struct Placed {
-    /// What makes an offset in its file a place in the payload, when it is added with wrapping.
+    /// Adding this, with wrapping, turns an offset in the codestream's file into an offset in the
+    /// payload.
     pub payload: u64,
     pub targets: Range<usize>,
-    /// What was found while its jobs were made. It may have only some of them then.
+    /// Any error in making the codestream's jobs. After an error, only some of its jobs may exist.
     pub fault: Result<()>,
 }
 
 /// What the kernels have written for all of a group's blocks.
 pub struct Coded<'a> {
     pub lengths: &'a [CodedBlock],
-    /// The lower words, and then, if any block is long, the upper words of those.
+    /// Each block's largest magnitude: the lower words of all blocks, and then, if any block is long,
+    /// the upper words.
     pub largest: &'a [u32],
     pub planes: &'a [u32],
 }
 
 struct Target {
-    /// The place of its band among the codestream's, and its own among the codestream's blocks.
+    /// `pair` is the index of the block's subband in its codestream, and `number` that of the block
+    /// itself.
     pair: u32,
     number: u32,
     depth: DepthOf,
@@ -78,7 +81,7 @@ impl Tables {
         })
     }
 
-    /// `place` is that of the codestream's first byte in the payload.
+    /// Adds the jobs of a codestream. `place` is the offset of its first byte in the payload.
     pub fn add(&mut self, work: &Recoding, place: usize) {
         let payload = (place as u64).wrapping_sub(work.range().start as u64);
         let (first, mut pairs) = (self.targets.len(), (0..).zip(work.band_pairs()));
@@ -136,7 +139,7 @@ impl Tables {
         Ok(())
     }
 
-    /// Without a block, the area is cleared.
+    /// Adds the job that decodes `block` into `area`. Without a block, the job clears the area.
     fn add_source(
         &mut self,
         block: Option<SourceBlock>,
@@ -206,12 +209,12 @@ impl Tables {
         self.targets.push(Target { pair: pair_number, number, depth });
     }
 
-    /// Those of [`Coded::largest`].
+    /// The number of words in [`Coded::largest`].
     pub fn largest_words(&self) -> usize {
         self.encode.len() << u8::from(self.has_long)
     }
 
-    /// For each of a codestream's coded blocks, its place among all of that codestream's.
+    /// For each of a codestream's coded blocks, its number among all blocks of that codestream.
     pub fn block_numbers(&self, codestream: usize) -> impl Iterator<Item = usize> {
         let targets = &self.targets[self.codestreams[codestream].targets.clone()];
         targets.iter().map(|target| target.number as usize)

@@ -10,11 +10,11 @@ use super::info::{AdapterInfo, unavailable};
 use crate::backend::use_the_cpu;
 use crate::error::{Remedy, Result, Setting};
 
-/// Shaders copy to and from mapped memory. All three APIs allow that.
+/// Shaders copy to and from mapped memory. Vulkan, Metal and Direct3D 12 all allow that.
 pub const REQUIRED_FEATURES: Features = Features::MAPPABLE_PRIMARY_BUFFERS;
 
 static INSTANCE: OnceLock<Instance> = OnceLock::new();
-/// The process that has loaded the drivers or is doing so, or 0.
+/// The ID of the process that has loaded the drivers or is doing so, or 0.
 static STARTER: AtomicU32 = AtomicU32::new(0);
 
 /// Lists the GPUs that wgpu offers, the likely fastest first. The error says why there is none.
@@ -32,8 +32,8 @@ pub fn adapter(index: usize) -> Result<Adapter> {
     Ok(all.swap_remove(index))
 }
 
-/// Whether an ancestor of this process had loaded the drivers. It lacks their threads then, and must
-/// touch nothing of theirs.
+/// Whether this process was forked from one that had loaded the drivers. It then lacks the drivers'
+/// threads, and must not call into the drivers.
 pub fn is_forked() -> bool {
     let process = std::process::id();
     STARTER.compare_exchange(0, process, SeqCst, SeqCst).is_err_and(|starter| starter != process)

@@ -8,16 +8,16 @@ use super::context::{Context, failed};
 use crate::backend::gpu::memory::{ALIGNMENT, size_class};
 use crate::error::Result;
 
-/// Who has a buffer besides the shaders.
+/// How the host accesses a buffer, besides the shaders.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Host {
     Never,
-    /// It is mapped when it is new.
+    /// The host writes the buffer, which is created mapped.
     Writes,
     Reads,
 }
 
-/// Room for at least `bytes`, which have to fit one binding.
+/// Allocates a buffer of at least `bytes`, which have to fit one binding.
 pub fn allocate(context: &Context, bytes: usize, host: Host) -> Result<Buffer> {
     let usage = match host {
         Host::Never => BufferUsages::UNIFORM | BufferUsages::COPY_SRC,
@@ -57,8 +57,8 @@ pub fn part(buffer: &Buffer, range: Range<usize>) -> BufferBinding<'_> {
     BufferBinding { buffer, offset: range.start as u64, size }
 }
 
-/// Lets `write` fill a mapped buffer, and hands that to the GPU. On a discrete GPU it can lie in the
-/// device's own memory, where reading it would be very slow.
+/// Lets `write` fill a mapped buffer, and then unmaps it for the GPU. `write` should not read the
+/// buffer: on a discrete GPU it can lie in the device's own memory, where reading is very slow.
 pub fn fill(buffer: &Buffer, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
     let mut view: BufferViewMut = buffer.get_mapped_range_mut(..).map_err(failed)?;
     let (start, len) = (view.slice(..).as_raw_element_ptr(), view.len());
@@ -70,7 +70,7 @@ pub fn fill(buffer: &Buffer, write: impl FnOnce(&mut [u8]) -> Result<()>) -> Res
     Ok(())
 }
 
-/// Lets `read` see a mapped buffer, and hands that back to the GPU.
+/// Lets `read` see a mapped buffer, and then unmaps it for the GPU.
 pub fn read<T>(buffer: &Buffer, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     let outcome = read(&buffer.get_mapped_range(..).map_err(failed)?);
     buffer.unmap();

@@ -22,8 +22,9 @@ const SPIN_LIMIT: Duration = Duration::from_millis(1);
 const NAP: Duration = Duration::from_micros(100);
 const APPLE: u32 = 0x106B;
 
-/// It lasts as long as the process, because compiling shaders is slow. One whose device is lost is
-/// replaced but not dropped, since wgpu would wait for that device and can then panic.
+/// An adapter's device and compiled shaders. It lasts as long as the process, because compiling
+/// shaders is slow. If its device is lost, it is replaced but not dropped, since wgpu would wait for
+/// that device and can then panic.
 pub struct Context {
     pub index: usize,
     pub kind: DeviceType,
@@ -40,12 +41,12 @@ pub struct Context {
 /// What wgpu's callbacks tell of a device.
 #[derive(Default)]
 struct Health {
-    /// Why it can do no more work.
+    /// Why the device can do no more work, once it has failed.
     fault: OnceLock<String>,
     last_answer: Mutex<Option<Instant>>,
 }
 
-/// Buffers that the host has asked to have back once the GPU is done with them.
+/// Tracks the buffers that the host has asked wgpu to map once the GPU is done with them.
 pub struct Mappings {
     context: Arc<Context>,
     outstanding: Arc<AtomicUsize>,
@@ -115,7 +116,8 @@ impl Context {
         })
     }
 
-    /// Runs calls of wgpu, which report their errors to the thread's scopes and not to their caller.
+    /// Runs `calls`, and returns any error that wgpu raises meanwhile. wgpu reports errors to the
+    /// thread's error scopes, and not to the caller.
     pub fn checked<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_health()?;
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
@@ -160,7 +162,7 @@ impl Mappings {
         self.outstanding.load(SeqCst) > 0
     }
 
-    /// Submits the commands, and asks for the buffers.
+    /// Submits the commands, and asks for the `wanted` buffers to be mapped afterwards.
     pub fn submit<'a>(
         &self,
         encoder: CommandEncoder,
@@ -172,7 +174,8 @@ impl Mappings {
         }
     }
 
-    /// If that fails, so does the first access to the buffer.
+    /// Asks for a buffer to be mapped. If mapping fails, the error shows at the first access to the
+    /// buffer.
     pub fn ask_for(&self, buffer: &Buffer, mode: MapMode) {
         let (outstanding, health) = (self.outstanding.clone(), self.context.health.clone());
         outstanding.fetch_add(1, SeqCst);
@@ -182,7 +185,8 @@ impl Mappings {
         });
     }
 
-    /// Returns whether they came before the GPU had been silent for too long. `go_on` can end the wait.
+    /// Waits until all the buffers are mapped. Returns false if the GPU finishes no work for
+    /// [`WAIT_LIMIT`]. An error from `go_on` ends the wait too.
     pub fn wait(&self, go_on: impl Fn() -> Result<()>) -> Result<bool> {
         let start = Instant::now();
         while !self.has_come()? {

@@ -11,11 +11,11 @@ use crate::codestream::Wavelet;
 use crate::plan::{BandJob, ImageWork};
 use crate::profile::{Activity, Recorder};
 
-/// Of the blocks that the usual shaders have workgroup memory for.
+/// The widest blocks that the usual shader variants have workgroup memory for.
 const MOST_USUAL_WIDTH_LOG2: u8 = 6;
-/// So many run at once without taking turns, on most GPUs.
+/// On most GPUs, a multiprocessor runs this many threads at once without switching between them.
 const SERIAL_THREADS_PER_MULTIPROCESSOR: u32 = 128;
-/// About as many threads as run in step. It only has to be near the truth.
+/// The largest [`Params::spacing`]: about as many threads as run in lockstep. It need not be exact.
 const MOST_SPACING: u32 = 32;
 
 pub struct Dispatch {
@@ -24,13 +24,13 @@ pub struct Dispatch {
     pub params: Params,
 }
 
-/// What in a group decides between the variants of a shader.
+/// The properties of a group that select the variants of the shaders.
 #[derive(Default)]
 struct Contents {
     has_wide_blocks: bool,
     /// Whether a block starts in an odd column.
     has_odd_blocks: bool,
-    /// Whether it has the 9/7 wavelet, and whether the 5/3.
+    /// Whether any component has the 9/7 wavelet, and whether any has the 5/3.
     has_wavelet: [bool; 2],
 }
 
@@ -54,7 +54,7 @@ impl Contents {
     }
 }
 
-/// It also tells the recorder which stages share a dispatch.
+/// Lists a group's dispatches in order, and tells the recorder which stages share a dispatch.
 pub fn dispatches(
     work: &[ImageWork],
     layout: &GroupLayout,

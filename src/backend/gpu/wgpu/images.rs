@@ -21,8 +21,8 @@ pub struct OutputPool {
     idle: Mutex<Vec<Buffer>>,
 }
 
-/// It goes back to its pool when it is dropped. Work that is still queued for it comes before that
-/// of its next user.
+/// An output buffer that goes back to its pool when it is dropped. That is safe while work on it is
+/// still queued, since the queue runs such work before that of the buffer's next user.
 pub struct Output {
     pub buffer: Buffer,
     pool: Weak<OutputPool>,
@@ -32,7 +32,7 @@ pub struct Output {
 pub struct Stored {
     pub output: Arc<Output>,
     pub bytes: Range<usize>,
-    /// For a part, with the format of the whole.
+    /// If this is only a part: where it belongs in the whole image, and the whole image's format.
     pub patch: Option<(Patch, PixelFormat)>,
 }
 
@@ -63,13 +63,14 @@ impl OutputPool {
 impl Drop for Output {
     fn drop(&mut self) {
         if is_forked() {
-            // Freeing it in the driver would take it from the parent too.
+            // Leak the buffer, since freeing it in the driver would take it from the parent process
+            // too.
             return std::mem::forget(self.buffer.clone());
         }
         let Some(pool) = self.pool.upgrade() else { return };
         let mut idle = lock(&pool.idle);
         idle.push(self.buffer.clone());
-        // The oldest go first, since calls of another size may have left them.
+        // Free the oldest buffers first, since they may be left from calls of another size.
         let mut bytes: u64 = idle.iter().map(Buffer::size).sum();
         while bytes > pool.max_idle_bytes {
             bytes -= idle.remove(0).size();

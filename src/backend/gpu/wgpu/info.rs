@@ -1,4 +1,4 @@
-//! What is told of an adapter, in builds with and without wgpu.
+//! The description of an adapter, which builds with and without wgpu both need.
 
 use serde::{Deserialize, Serialize};
 

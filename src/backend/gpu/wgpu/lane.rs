@@ -1,4 +1,5 @@
-//! Decodes one group of images at a time, in as many rounds as the device's bindings demand.
+//! Decodes one group of images at a time. A group is split into several submissions, called *rounds*,
+//! if its buffers would be too large to bind.
 
 use std::mem::take;
 use std::ops::Range;
@@ -27,16 +28,17 @@ pub struct WgpuLane {
     number: u32,
     signal: Arc<Mappings>,
     tables: Option<Buffer>,
-    /// Those of the last group's rounds, the first last.
+    /// The berths of the last group's rounds, in reverse order, so that popping gives each round the
+    /// berth that it had before.
     berths: Vec<Berth>,
     started: Vec<Started>,
 }
 
 struct Started {
     round: Round,
-    /// Among the group's.
+    /// The round's range of the group's images.
     images: Range<usize>,
-    /// If the round has only a part of its one image.
+    /// Where the round's pixels belong, if it has only a part of its one image.
     patch: Option<Patch>,
 }
 
@@ -104,7 +106,8 @@ impl WgpuLane {
 }
 
 impl Drop for WgpuLane {
-    /// What the child of a fork frees in the driver, its parent loses too.
+    /// The child of a fork leaks its buffers, since freeing them in the driver would take them from
+    /// the parent too.
     fn drop(&mut self) {
         if is_forked() {
             let Self { gpu, tables, berths, started, .. } = self;
@@ -118,7 +121,7 @@ impl Lane for WgpuLane {
         self.signal.are_outstanding().then(|| self.signal.clone() as _)
     }
 
-    /// wgpu keeps the buffers of queued work alive.
+    /// Dropping unfinished rounds is safe, since wgpu keeps the buffers of queued work alive.
     fn reset(&mut self) {
         self.started.clear();
     }
@@ -168,7 +171,7 @@ impl DecodeLane for WgpuLane {
     }
 }
 
-/// An image's error names the faulty block that comes first in its file.
+/// Keeps whichever fault comes first in the file, since that is the one an image's error names.
 fn keep_first_fault(outcome: &mut Result<()>, other: Result<()>) {
     let offset = |it: &Result<()>| it.as_ref().err().and_then(Error::offset).unwrap_or(u64::MAX);
     if offset(&other) < offset(outcome) {
@@ -176,7 +179,8 @@ fn keep_first_fault(outcome: &mut Result<()>, other: Result<()>) {
     }
 }
 
-/// With a `patch`, the round has a part of the one image in `work`.
+/// Hands a round's pixels to their targets. With a `patch`, the round has only a part of the one
+/// image in `work`.
 fn deliver(
     Round { layout, output, .. }: &Round,
     pixels: &[u8],

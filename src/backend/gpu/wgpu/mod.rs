@@ -1,7 +1,8 @@
 //! Decodes HT images on any GPU, through Vulkan, Metal or Direct3D 12.
 //!
-//! wgpu has one queue for a device, and runs its submissions one after the other. Only large groups
-//! keep a GPU busy then, so there are few lanes, whose host work overlaps the others' submissions.
+//! wgpu has one queue for a device, and runs its submissions one after the other, so only large
+//! groups keep a GPU busy. There are therefore few lanes: enough for one lane's host work to overlap
+//! another's submission.
 
 mod adapters;
 mod buffers;
@@ -38,7 +39,8 @@ use crate::runtime::Workers;
 const LANES: usize = 4;
 /// Small images have about 70 blocks each, and a GPU wants tens of thousands at once.
 const LEAST_IMAGES: u64 = 256;
-/// As a coefficient, in the levels between, and coded, both in staging memory and on the device.
+/// The memory that a sample takes: as a coefficient, in the intermediate wavelet levels, and as coded
+/// bytes, which are both in staging memory and on the device.
 const BYTES_PER_SAMPLE: u64 = 8;
 
 struct Wgpu(Settings);
@@ -52,7 +54,7 @@ struct WgpuGpu {
     outputs: Arc<OutputPool>,
 }
 
-/// wgpu tells neither a GPU's size nor its memory, so they are guessed from its kind.
+/// A GPU's size and memory. wgpu reports neither, so they are guessed from the kind of GPU.
 struct Size {
     multiprocessors: u32,
     least_samples: u64,
@@ -87,7 +89,7 @@ impl GpuApi<dyn DecodeLane> for Wgpu {
         }
     }
 
-    /// Only `Auto` asks, and it never chooses wgpu.
+    /// Only `Backend::Auto` asks this, and it never chooses wgpu.
     fn has_started(&self, _device: usize) -> bool {
         false
     }
@@ -124,7 +126,8 @@ impl Backend<dyn DecodeLane> for WgpuGpu {
 }
 
 impl Device for WgpuGpu {
-    /// The lane gives them their memory, since a dispatch can write only one buffer.
+    /// The images have no memory yet. The lane gives them parts of one buffer, since a dispatch can
+    /// write only one.
     fn new_images(&self, formats: &[&PixelFormat]) -> Vec<Result<DeviceImage>> {
         let surface = || Arc::new(WgpuSurface::new(self.context.clone()));
         formats.iter().map(|&format| Ok(DeviceImage::new(format.clone(), surface()))).collect()

@@ -1,5 +1,5 @@
-//! The compute passes of a round. Each copy and each dispatch has its own, because Apple's GPUs
-//! stamp only the ends of a pass.
+//! The compute passes of a round. Each copy and each dispatch has a pass of its own, because Apple's
+//! GPUs take timestamps only at the start and the end of a pass.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::profile::{Activity, DeviceWork};
 
 const BYTES_PER_COPYING_THREAD: usize = 16;
-/// In each dimension, on every device.
+/// The most workgroups along one dimension of a dispatch that every device allows.
 const MOST_WORKGROUPS: u32 = 65_535;
 
 /// The buffers of one round.
@@ -44,7 +44,7 @@ pub struct PassRecord {
 pub struct Pass {
     pipeline: ComputePipeline,
     bindings: BindGroup,
-    /// Of its parameters, if it has any.
+    /// The dynamic offset of the pass's parameters, if it has any.
     offset: Option<u32>,
     grid: [u32; 2],
     pub record: PassRecord,
@@ -84,7 +84,8 @@ impl Buffers {
             return Ok(Vec::new());
         }
         let (offsets, arena) = (&layout.offsets, whole(&self.arena));
-        // Each table is bound with all that follows it, so that an empty one has bytes too.
+        // Each table is bound together with all that follows it, because a binding must not be empty
+        // even if its table is.
         let table = |start| part(&self.inputs, start..places.params.end);
         let params = part(&self.inputs, places.params.start..places.params.start + ALIGNMENT);
         let for_blocks = [
@@ -159,7 +160,8 @@ impl Pass {
     }
 }
 
-/// Enough workgroups for `count` of what the shader takes.
+/// A grid with enough workgroups for `count` of the shader's items, which are vectors, blocks or
+/// strips.
 fn grid_of(shader: Shader, count: u32) -> [u32; 2] {
     let workgroups = count.div_ceil(shader.workgroup().1).max(1);
     let rows = workgroups.div_ceil(MOST_WORKGROUPS);

@@ -22,18 +22,19 @@ use crate::plan::ImageWork;
 use crate::profile::{Activity, DeviceSpan, DeviceWork};
 use crate::runtime::lock;
 
-/// The buffers that all rounds of a codec work in. The queue runs them one after the other, and each
-/// leaves nothing there that it still needs.
+/// The working buffers that all rounds of a codec share. The queue runs rounds one after the other,
+/// and a round needs nothing from these buffers once it has run.
 #[derive(Default)]
 pub struct Workspace {
-    /// The job tables, the parameters and the payload, at their places in the staging buffer.
+    /// The job tables, the parameters and the payload, at the same offsets as in the staging buffer.
     inputs: Option<Buffer>,
     results: Option<Buffer>,
     scratch: Option<Buffer>,
     arena: Option<Buffer>,
 }
 
-/// What a round has to itself, because the host needs it before or after the GPU's work.
+/// The buffers that one round has to itself, because the host uses them before or after the GPU's
+/// work.
 #[derive(Default)]
 pub struct Berth {
     staging: Option<Buffer>,
@@ -57,12 +58,13 @@ pub struct Means<'a> {
     /// The lane's constant tables, once a round has been submitted.
     pub tables: &'a mut Option<Buffer>,
     pub berth: Berth,
-    /// Comes when the host has the round's buffers back.
+    /// Signals when the round's buffers are mapped for the host again.
     pub signal: &'a Mappings,
 }
 
 impl Round {
-    /// After an error, the constant tables are of no more use.
+    /// Stages and submits a round. After an error the caller has to discard `means.tables`, which may
+    /// not have been uploaded.
     pub fn start(
         work: &[ImageWork],
         layout: GroupLayout,
@@ -108,7 +110,8 @@ impl Round {
         Ok(Self { layout, output: buffers.output, berth: means.berth, passes, submitted })
     }
 
-    /// Reports the passes as those of `stream`, and shows `read` the results and any pixels.
+    /// Reports the passes' times under the stream number `stream`, and calls `read` with the results
+    /// and any pixels.
     pub fn finish(
         mut self,
         stream: u32,

@@ -93,7 +93,8 @@ impl Shader {
         }
     }
 
-    /// A workgroup's threads, and the vectors, blocks or strips that it takes.
+    /// The number of threads in a workgroup, and the number of vectors, blocks or strips that a
+    /// workgroup takes.
     pub fn workgroup(self) -> (u32, u32) {
         match self {
             Self::Copy => (256, 256),
@@ -163,7 +164,8 @@ impl Family {
 
 impl Context {
     pub fn pipeline(&self, shader: Shader) -> Result<ComputePipeline> {
-        // Held meanwhile, so that lanes which start together compile each shader once.
+        // The lock is held during compilation, so that lanes which start together compile each shader
+        // once.
         let mut compiled = lock(&self.pipelines.compiled);
         if let Some(pipeline) = compiled.get(&shader) {
             return Ok(pipeline.clone());
@@ -175,7 +177,8 @@ impl Context {
         Ok(pipeline)
     }
 
-    /// `buffers` are in the order of the family's bindings. Any more are left out.
+    /// Makes a bind group. `buffers` are in the order of the family's bindings, and any further ones
+    /// are ignored.
     pub fn bind(&self, family: Family, buffers: &[BufferBinding]) -> Result<BindGroup> {
         let entry = |((binding, _), buffer): (_, &_)| wgpu::BindGroupEntry {
             binding,
@@ -234,7 +237,7 @@ impl Context {
                 entry_point: label,
                 compilation_options: wgpu::PipelineCompilationOptions {
                     constants: &shader.overrides(),
-                    // The shaders clear what they need to.
+                    // The shaders clear the workgroup memory that needs it themselves.
                     zero_initialize_workgroup_memory: false,
                 },
                 cache: None,

@@ -13,9 +13,10 @@ use crate::codestream::ht_tables::{DECODE_TABLES, MEL_STEPS};
 use crate::error::Result;
 use crate::plan::ImageWork;
 
-/// A block's status has its offset and its fault in 32 bits.
+/// A faulty block's status packs its payload offset and its fault into 32 bits, which limits the
+/// payload's size.
 const MOST_PAYLOAD_BYTES: usize = 1 << 28;
-/// A round has fewer, even with both wavelets in 32 levels.
+/// An upper bound on a round's dispatches, even with 32 levels of both wavelets.
 const MOST_DISPATCHES: usize = 80;
 pub const TABLE_BYTES: usize = size_of_val(&DECODE_TABLES) + size_of_val(&MEL_STEPS);
 

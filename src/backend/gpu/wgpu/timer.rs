@@ -12,20 +12,23 @@ use crate::backend::gpu::timer::Span;
 use crate::error::{Error, ErrorKind, Phrase, Remedy, Result, Setting};
 use crate::runtime::{Workers, lock};
 
-/// Two for each pass: the copies, the block decoder, and both wavelets' 32 levels and stores.
+/// Enough for two queries for each pass of the largest round: the copies, the block decoder, and the
+/// 32 levels and the stores of both wavelets.
 const MOST_QUERIES: u32 = 256;
-/// Between two passes the GPU flushes what the first wrote, which counts with that one. It takes some
-/// microseconds; the rest of a longer gap is a wait for other programs.
+/// The most of a gap between two passes that counts towards the first. The GPU takes some
+/// microseconds to flush what that pass wrote, and the rest of a longer gap is a wait for other
+/// programs.
 const MOST_BARRIER: Duration = Duration::from_micros(10);
 
 /// A pass's start and end, in ticks.
 type Stamps = [u64; 2];
 
-/// wgpu cannot read both clocks at once. But no pass starts before it is submitted, or ends after
-/// its stamps have been read, and the first of those bounds is tight on an idle GPU.
+/// Converts the GPU's timestamps to host times. wgpu cannot read both clocks at once. But no pass
+/// starts before it is submitted, or ends after its timestamps have been read, and the first of those
+/// bounds is tight on an idle GPU.
 pub struct Clock {
     nanos_per_tick: f64,
-    /// A stamp, and the earliest moment that it can stand for.
+    /// The last timestamp that was converted, and the earliest host time that it can stand for.
     anchor: Mutex<Option<(u64, Instant)>>,
 }
 
@@ -69,8 +72,9 @@ impl Timer {
         }
     }
 
-    /// Ends a submission with the copy of its stamps, and gives the buffer that has to be mapped.
-    /// Apple's GPUs can give zeros until the work has completed, so there [`read`](Self::read) does it.
+    /// Ends a submission with a copy of its timestamps, and returns the buffer that has to be mapped.
+    /// Apple's GPUs can give zeros until the work has completed, so on those it returns `None`, and
+    /// [`read`](Self::read) makes the copy later.
     pub fn resolve_early(&self, encoder: &mut CommandEncoder, passes: usize) -> Option<&Buffer> {
         (!self.context.is_apple).then(|| self.resolve(encoder, passes))
     }
@@ -80,7 +84,7 @@ impl Timer {
         &self.readings
     }
 
-    /// The spans of a submission that has completed. After an error the timer is of no more use.
+    /// The spans of a submission that has completed. After an error the timer must not be used again.
     pub fn read(&self, passes: usize, submitted: Instant, workers: &Workers) -> Result<Vec<Span>> {
         let context = &self.context;
         let stamps = context.checked(|| {
@@ -109,7 +113,8 @@ impl Clock {
         Self { nanos_per_tick: nanos_per_tick.into(), anchor: Mutex::default() }
     }
 
-    /// `bounds` are a moment before the passes and one after them.
+    /// Converts the passes' timestamps to spans. `bounds` are a host time before the passes and one
+    /// after them.
     fn spans(&self, passes: &[Stamps], bounds: [Instant; 2]) -> Result<Vec<Span>> {
         if passes.as_flattened().contains(&0) {
             return Err(fault("the GPU gave a timestamp of zero", "run again"));
@@ -121,7 +126,7 @@ impl Clock {
         let (Some(&[first, _]), Some(&[_, last])) = (passes.first(), passes.last()) else {
             return Ok(Vec::new());
         };
-        // The two clocks' rates differ a little.
+        // Allow some excess, since the two clocks' rates differ a little.
         let (window, whole) = (bounds[1] - bounds[0], self.duration(last - first));
         if whole > window + window / 8 {
             return Err(fault("the GPU gave timestamps that span more than the call", "run again"));
@@ -133,7 +138,8 @@ impl Clock {
             let start = start.max(std::mem::replace(&mut reached, end));
             let gap = passes.get(index + 1).map_or(0, |[next, _]| next.saturating_sub(end));
             let duration = self.duration(end - start) + self.duration(gap).min(MOST_BARRIER);
-            // Some clocks tick only once a microsecond, and 0 would mean that it did not run.
+            // Some clocks tick only once a microsecond, and a duration of 0 would mean that the pass
+            // did not run.
             (origin + self.duration(start - first), duration.max(Duration::from_nanos(1)))
         };
         Ok(passes.iter().enumerate().map(span).collect())
@@ -143,7 +149,8 @@ impl Clock {
         Duration::from_nanos((ticks as f64 * self.nanos_per_tick).round() as u64)
     }
 
-    /// The moment of a stamp: as far from the anchor as the device says, if the bounds allow that.
+    /// The host time of a timestamp: the anchor's time plus the ticks between the two, clamped to the
+    /// bounds. The result becomes the new anchor.
     fn place(&self, stamp: u64, [earliest, latest]: [Instant; 2]) -> Instant {
         let mut anchor = lock(&self.anchor);
         let expected =
@@ -171,9 +178,9 @@ mod tests {
         let first =
             clock.spans(&[[100, 120], [110, 160], [170, 180], [240, 250]], [at(0), at(900)]);
         assert_eq!(micros(first, now), [[0, 10], [10, 25], [35, 15], [70, 5]]);
-        // It was submitted early, and had to queue.
+        // This pass was submitted early, and had to queue.
         assert_eq!(micros(clock.spans(&[[300, 320]], [at(5), at(900)]), now), [[100, 10]]);
-        // It cannot have started before it was submitted.
+        // This pass cannot have started before it was submitted.
         assert_eq!(micros(clock.spans(&[[500, 520]], [at(207), at(900)]), now), [[207, 10]]);
     }
 

@@ -1,7 +1,7 @@
 //! Exercises for the block coders' routines. Each has the name of its routine.
 //!
-//! The stages before and after the one under test are the plain ones. A routine with working
-//! memory gets two blocks in a row, so that the second meets what the first left behind.
+//! The stages before and after the one under test run in plain code. A routine with working memory
+//! gets two blocks in a row, so that the second meets what the first left behind.
 
 use super::inputs::Inputs;
 use crate::backend::cpu::classic::{Passes, Shape};
@@ -25,7 +25,8 @@ type Size = [usize; 2];
 type QuantiseRoutine = fn(&mut BlockEncoder, Coefficients, Quantiser, u32);
 type CleanupRoutine = fn(&mut BlockEncoder, Size, &mut StuffedBits, &mut Vec<u8>);
 
-/// A whole block of any shape, or the part of it that is left at the edge of a subband.
+/// The size of a whole block of any shape, or of the part of one that is left at the edge of a
+/// subband.
 fn size(inputs: &mut Inputs) -> Size {
     let width_log2 = inputs.within(2, 10);
     [width_log2, 12 - width_log2].map(|log2| {
@@ -51,10 +52,11 @@ impl Block {
         Self { samples: std::iter::repeat_with(sample).take(count).collect(), size, quantiser }
     }
 
-    /// With any values at all, as before the encoder has measured them.
+    /// A block with any values at all, as the encoder meets it before it has checked the magnitudes.
     fn wild(inputs: &mut Inputs, is_float: bool) -> Self {
         let (size, scale) = (size(inputs), inputs.pick(&SCALES));
-        // One extreme in every block would make all their largest magnitudes the same.
+        // Some blocks are almost empty. Otherwise each would hold an extreme value, and all would
+        // have the same largest magnitude.
         let rarity = inputs.pick(&[1, size[0] * size[1]]);
         let quantiser = if is_float { Quantiser::Float { scale } } else { Quantiser::Integer };
         Self::new(size, quantiser, || match (inputs.one_in(rarity), is_float) {
@@ -64,7 +66,7 @@ impl Block {
         })
     }
 
-    /// With magnitudes below `2^planes`, of which at least one is not 0.
+    /// A block whose magnitudes are below `2^planes`, and not all 0.
     fn codable(inputs: &mut Inputs, size: Size, planes: u32) -> Self {
         let (largest, rarity) = ((1 << planes) - 1, inputs.pick(&[1, 1, 2, 16, 500]));
         let is_flat = inputs.one_in(3);
@@ -119,7 +121,8 @@ impl Segment {
             3 => self.magsgn = inputs.bytes(self.magsgn.len()),
             4 => self.max_exponent = inputs.within(1, MAX_EXPONENT),
             5 | 6 => {
-                // Enough bits, and no false marker among them, so that the noise is decoded.
+                // MagSgn gets enough bits and no false marker code, so that the random suffix is
+                // decoded and not refused.
                 self.magsgn = inputs.bytes(20_000).iter().map(|&byte| byte.min(0xFE)).collect();
                 let length = inputs.within(2, 4079);
                 (self.suffix, self.max_exponent) = (inputs.bytes(length as usize), MAX_EXPONENT);
@@ -152,7 +155,8 @@ fn job([width, height]: Size) -> BlockJob {
 pub fn quads(routine: QuadsRoutine, inputs: &mut Inputs) -> [Vec<Result<Vec<u16>, BlockFault>>; 2] {
     let mut lanes = bytemuck::zeroed_box();
     [(); 2].map(|()| {
-        // Many blocks share the lanes of a vector, if they are at most 64 wide and not too unlike.
+        // AVX-512 decodes blocks in the lanes of a vector only if they are many, at most 64 wide, and
+        // similar in size.
         let (is_many, [width, height]) = (inputs.one_in(2), size(inputs));
         let count = if is_many { inputs.within(5, LANES as u32) } else { inputs.within(1, 4) };
         let largest = if is_many { [width.min(64), height.min(12)] } else { [width, height] };
@@ -281,7 +285,7 @@ pub fn count_quads(
     histogram
 }
 
-/// What is quantised shows only in the coded bytes.
+/// The quantiser's output can be observed only through the coded bytes.
 pub fn quantise(routine: QuantiseRoutine, inputs: &mut Inputs) -> Vec<u8> {
     encode(routine, PLAIN.encode_cleanup, inputs)
 }
@@ -310,7 +314,7 @@ fn encode(quantise: QuantiseRoutine, cleanup: CleanupRoutine, inputs: &mut Input
     bytes
 }
 
-/// Of any depth that the coder takes, with at least one that is not 0.
+/// Long coefficients of any depth that the coder takes, and not all 0.
 fn long_samples(inputs: &mut Inputs, [width, height]: Size) -> Vec<i64> {
     let (planes, rarity) = (inputs.within(1, 47), inputs.pick(&[1, 2, 16]));
     let mut draw = || {
@@ -336,7 +340,7 @@ pub fn encode_long(routine: LongCleanupRoutine, inputs: &mut Inputs) -> Vec<u8> 
     long_segment(routine, &long_samples(inputs, size), size)
 }
 
-/// It also has to give back what was coded.
+/// Besides returning the samples for comparison, this checks that they are the ones that were coded.
 pub fn long_magsgn(routine: LongMagSgnRoutine, inputs: &mut Inputs) -> Vec<i64> {
     let size @ [width, height] = size(inputs);
     let samples = long_samples(inputs, size);

@@ -1,6 +1,7 @@
-//! The seeded choices of one trial, which lean towards the extremes.
+//! The seeded random inputs of one trial. They favour extreme values.
 
-/// Over four of the widest vectors of bytes, which is as far as the compiler unrolls a loop.
+/// Trials use every row length below this. It exceeds four of the widest vectors of bytes, which is
+/// as far as the compiler unrolls a loop.
 const ROW_LENGTHS: u64 = 300;
 
 pub struct Inputs {
@@ -37,7 +38,7 @@ impl Inputs {
         choices[self.below(choices.len())]
     }
 
-    /// One of the two bounds in half of all cases, and otherwise anything from one to the other.
+    /// A number from `low` to `high`. In half of all cases it is one of the two bounds.
     pub fn within(&mut self, low: u32, high: u32) -> u32 {
         match self.below(4) {
             0 => low,
@@ -58,20 +59,20 @@ impl Inputs {
         }
     }
 
-    /// Special values are rare, since one of them spoils all the results near it.
+    /// A random float. Special values are rare, since one of them spoils all the results near it.
     pub fn float(&mut self) -> f32 {
         const SPECIAL: [f32; 6] =
             [0.0, 1e-45, f32::MIN_POSITIVE, f32::MAX, f32::INFINITY, f32::NAN];
         match self.below(32) {
             0 => self.pick(&SPECIAL).copysign(self.pick(&[1.0, -1.0])),
             1 => f32::from_bits(self.word()),
-            // Halves are where ways of rounding differ.
+            // Values halfway between two integers show up differences in rounding.
             2..12 => self.integer() as f32 + 0.5,
             _ => self.integer() as f32 / (1 + self.below(1000)) as f32,
         }
     }
 
-    /// Noise, in some trials full of the bytes that bit stuffing looks for.
+    /// Random bytes. In some trials, many of them are the values that bit stuffing looks for.
     pub fn bytes(&mut self, count: usize) -> Vec<u8> {
         let rarity = self.pick(&[1, 4, 1000]);
         let mut byte = || match self.one_in(rarity) {

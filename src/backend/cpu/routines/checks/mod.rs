@@ -1,4 +1,5 @@
-//! Checks each routine of each instruction set against its plain twin, on the same seeded inputs.
+//! Checks each routine of each instruction set against its *twin*, the same routine in plain code, on
+//! the same seeded inputs.
 
 mod blocks;
 mod inputs;
@@ -59,7 +60,7 @@ fn every_routine_agrees_with_its_plain_twin() {
             None => {
                 let notice =
                     format!("skipped the {} routines: this processor lacks it\n", set.name);
-                // Straight to the stream, because the harness hides what a passing test prints.
+                // Write to stderr directly, because the harness hides what a passing test prints.
                 std::io::stderr().write_all(notice.as_bytes()).unwrap();
             }
         }
@@ -77,7 +78,7 @@ fn a_twin_that_errs_in_one_sample_of_one_length_is_caught() {
     assert!(first_difference([PLAIN.integer.to_rgb, faulty], rows::to_rgb).is_some());
 }
 
-/// Twins that refused every input would agree, and show nothing.
+/// If every input were refused, the versions of a routine would agree without proving anything.
 #[test]
 fn the_blocks_are_often_valid_and_reach_every_fault() {
     use crate::plan::BlockFault::{Exponent, MagSgnOverrun, Stuffing, VlcOverrun};

@@ -47,7 +47,7 @@ impl TestSample for f32 {
     }
 }
 
-/// A row at any alignment, between margins that show a stray write.
+/// A row at any alignment, between margins that reveal a stray write.
 struct Row<T> {
     memory: Vec<T>,
     start: usize,
@@ -91,7 +91,8 @@ pub fn to_rgb<T: TestSample>(routine: ThreeRows<T>, inputs: &mut Inputs) -> [Vec
     rows.map(Row::bits)
 }
 
-/// Each instruction set lays its state out in its own way, so that shows only in the later rows.
+/// The pairs of rows in a trial. Each instruction set lays out its lifting state differently, so the
+/// state can be checked only through its effect on later rows.
 const ROW_PAIRS: usize = 4;
 
 pub fn synthesise<T: TestSample>(routine: Synthesise<T>, inputs: &mut Inputs) -> Vec<Vec<u32>> {
@@ -163,7 +164,8 @@ pub fn load<T: TestSample>(
     let spare = inputs.pick(&[0, format.stride - 1]);
     let samples = (length * format.stride).saturating_sub(spare);
     let mut source = inputs.bytes(samples * format.width.bytes());
-    // Noise is nearly always too deep somewhere, so some rows have a single byte of it.
+    // Random bytes nearly always put some sample out of range, so half of the rows are zeros with one
+    // random byte.
     if inputs.one_in(2) && !source.is_empty() {
         let place = inputs.below(source.len());
         source.fill(0);

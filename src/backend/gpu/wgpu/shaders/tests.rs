@@ -1,4 +1,5 @@
-//! Every shader translates to each API's language, and agrees with the host about its tables.
+//! Checks that every shader translates to each API's language, and lays out its tables as the host
+//! does.
 
 use std::mem::offset_of;
 
@@ -37,7 +38,8 @@ fn all_shaders() -> Vec<Shader> {
     all
 }
 
-/// With its overrides in place, and only what its entry point uses. It may need no optional feature.
+/// A shader's module, with its overrides applied and only what its entry point uses. Panics if the
+/// shader needs an optional feature.
 fn module_of(shader: Shader) -> (Module, ModuleInfo) {
     let source = shader.source();
     let module = naga::front::wgsl::parse_str(&source)
