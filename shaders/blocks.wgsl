@@ -1,5 +1,5 @@
-// What the HT block decoder's shaders share: the tables that the host writes, and the scratch memory
-// through which the shaders talk.
+// What the shaders of the HT block decoder (T.814 clause 7) share: the tables that the host writes,
+// and the scratch memory through which the shaders pass their results.
 
 // `DeviceBlock` in src/backend/gpu/decode/jobs.rs, where its fields are explained. Fields of under
 // 32 bits share a word. The upper halves of the offsets are 0.
@@ -28,7 +28,7 @@ struct Tables {
     mel: array<vec2u, 832>,
 }
 
-// The first is the least of the faulty blocks' offsets × 8 + their fault.
+// `ht` is the payload offset of the image's first faulty block × 8 + its fault.
 struct Statuses {
     ht: atomic<u32>,
     ht_upper_half: atomic<u32>,
@@ -44,8 +44,9 @@ struct Results {
 @group(0) @binding(2) var<storage> payload: array<vec4u>;
 @group(0) @binding(3) var<storage> blocks: array<PackedBlock>;
 @group(0) @binding(4) var<storage, read_write> results: Results;
-// A block has a vector for each run of eight quads, row by row. A quad's 16 bits are ε_k, then ε_1
-// where ε_k is set and ρ elsewhere, then the residual u.
+// A block has a vector for each run of eight quads, row by row. Each quad has a 16-bit word: bits 0
+// to 3 are ε_k; bits 4 to 7 are ε_1 where ε_k is set, and ρ elsewhere; and the upper byte is the
+// residual u.
 //
 // If the block is refined, a vector for each 16×4 samples follows, with a word for each 4×4 group:
 // the bit that SigProp or MagRef gave each sample, then the signs of the newly significant ones.
@@ -59,7 +60,7 @@ override UNFUSED = false;
 
 const SIGN = 0x80000000u;
 
-// As `BlockFault` numbers them.
+// The same numbers as `BlockFault` in src/plan/block.rs.
 const FAULT_SUFFIX_LENGTH = 1u;
 const FAULT_VLC_OVERRUN = 2u;
 const FAULT_STUFFING = 3u;
@@ -126,8 +127,8 @@ fn payload_byte(offset: u32) -> u32 {
     return (payload_word(offset / 4u) >> (offset % 4u * 8u)) & 255u;
 }
 
-// The length of the cleanup segment's MEL and VLC bytes (T.814 7.1.1). It is 0 if the block has no
-// data, or gives an impossible one.
+// The suffix length Scup: the length of the cleanup segment's MEL and VLC bytes (T.814 7.1.1). It is
+// 0 if the block has no data, or states an impossible length.
 fn suffix_length() -> u32 {
     if block.passes == 0u {
         return 0u;
@@ -142,7 +143,7 @@ fn quad_pair(pair: u32, row: u32) -> u32 {
     return scratch[block.scratch + row * block.runs_across + pair / 4u][pair % 4u];
 }
 
-// The vector that has the refinement of a 4×4 group.
+// The index in `scratch` of the vector that has the refinement bits of a 4×4 group.
 fn refinement_place(group: u32, stripe: u32) -> u32 {
     return block.scratch + (block.quads_down + stripe) * block.runs_across + group / 4u;
 }
@@ -166,7 +167,7 @@ fn dequantised(t: vec4u, signs: vec4u) -> vec4u {
     return scaled(select(t, shifted | vec4(1u), is_of_interest), signs, select(vec4(block.plane), vec4(0u), is_of_interest));
 }
 
-// The 32 bits from bit `start` % 32 of `low` on.
+// The 32 bits that begin at bit `start` % 32 of `low`, and continue in `high`.
 fn funnel(low: u32, high: u32, start: u32) -> u32 {
     return (low >> (start % 32u)) | ((high << 1u) << (~start % 32u));
 }

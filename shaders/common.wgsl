@@ -1,15 +1,17 @@
-// What every shader begins with. No shader uses subgroups: its threads talk through workgroup memory.
+// What every shader begins with. No shader uses subgroups: threads exchange data through workgroup
+// memory.
 
 // `Params` in src/backend/gpu/wgpu/shaders.rs mirrors it.
 struct Params {
-    // The blocks or strips of the dispatch.
+    // The number of blocks or strips in the dispatch.
     count: u32,
     // The dispatch's part of the table of starts.
     first_start: u32,
     start_count: u32,
     strip_rows: u32,
-    // In `ht_decode_quads`, only one of so many threads has a block. Those that run in step wait for
-    // each other's branches, so few blocks finish sooner when they lie apart.
+    // In `ht_decode_quads`, only one thread in this many has a block. Threads that run in lockstep
+    // wait for each other's branches, so when there are few blocks, they finish sooner if they are
+    // spread out.
     spacing: u32,
 }
 
@@ -26,7 +28,7 @@ fn workgroup_number(invocation: Invocation) -> u32 {
     return invocation.workgroup.y * invocation.grid.x + invocation.workgroup.x;
 }
 
-// For counts below 32.
+// A mask of the low `count` bits. `count` has to be below 32.
 fn low_bits(count: u32) -> u32 {
     return (1u << count) - 1u;
 }

@@ -1,5 +1,6 @@
-// The arithmetic of the two pipelines, on the bits of integers or of floats. It has the operations of
-// src/backend/cpu/filter.rs in the same order, so the pixels are the same where `fma` is fused.
+// The arithmetic of the reversible and the irreversible path, on the bits of integers or of floats.
+// It has the operations of src/backend/cpu/filter.rs in the same order, so the pixels are the same on
+// devices whose `fma` is fused.
 
 // δ, γ, β and α of the 9/7 wavelet (T.800 table F.4).
 const LIFTING = vec4f(0.44350687, 0.8829111, -0.052980117, -1.5861343);
@@ -41,7 +42,7 @@ fn to_rgb(colours: Colours) -> Colours {
     return Colours(bitcast<vec4u>(red), bitcast<vec4u>(green), bitcast<vec4u>(blue));
 }
 
-// The nearest integers from −`limit` to `limit` − 1.
+// Rounds to the nearest integers, and clamps them to the range from −`limit` to `limit` − 1.
 fn rounded(samples: vec4u, limit: i32) -> vec4i {
     if REVERSIBLE {
         return clamp(bitcast<vec4i>(samples), vec4(-limit), vec4(limit - 1));

@@ -1,9 +1,10 @@
-// Passes over the samples that the cleanup pass has left as signs and `t`. Each has a workgroup for
-// a block, and a thread for each column of a stripe.
+// Refines (T.814 7.4 and 7.5) and dequantises the samples that the cleanup pass has left as signs and
+// `t`, which `BlockJob` in src/plan/block.rs defines. Each shader has a workgroup for each block, and
+// a thread for each column of a stripe.
 
 const THREADS = 64u;
 
-// Moves the samples down by a bit-plane, and adds the bits of SigProp and MagRef.
+// Extends the samples by one bit-plane, with the bits of SigProp and MagRef.
 fn refined(samples: vec4u, x: u32, stripe: u32) -> vec4u {
     let column = scratch[refinement_place(x / 4u, stripe)][x / 4u % 4u] >> (x % 4u * 4u);
     let rows = vec4(column) >> vec4(0u, 1u, 2u, 3u);

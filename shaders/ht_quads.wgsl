@@ -1,13 +1,13 @@
 // The serial half of the cleanup pass, with a thread for each block: MEL and VLC to a word for each
 // quad (T.814 7.3.3 to 7.3.6).
 
-// With so many, the workgroup memory stays within the 16 KiB that every device has.
+// With these numbers of threads, the workgroup memory stays within the 16 KiB that every device has.
 override THREADS = select(128u, 32u, HAS_WIDE_BLOCKS);
 override MOST_RUNS_ACROSS = select(4u, 64u, HAS_WIDE_BLOCKS);
 
 const RUNS_PER_TOP_UP = 2u;
-// A run has four pairs of quads, of up to 30 bits each. The window follows them, and the ring's last
-// word may be incomplete.
+// A run has four pairs of quads, of up to 30 bits each. The 64 bits of `vlc.window` have to follow
+// them, and the ring's last word may be incomplete.
 const VLC_BITS_PER_TOP_UP = RUNS_PER_TOP_UP * 4u * 30u + 64u + 32u;
 const RING_WORDS = 16u;
 
@@ -18,10 +18,11 @@ const BOTTOM_SHIFT = 10u;
 const PAIR_BOTH = 3u;
 const PAIR_FIRST_ROW_BOTH = 4u;
 
-// These are for the rows after the first. `residual_entry` explains the second word of an entry.
+// Copies of the tables for the rows after the first. `residual_entry` explains the second word of an
+// entry.
 var<workgroup> quad_table: array<u32, 1024>;
 var<workgroup> residual_table: array<vec2u, 256>;
-// These two have a column for each thread.
+// The next two arrays have a column for each thread.
 var<workgroup> vlc_rings: array<u32, RING_WORDS * THREADS>;
 // For each run, which of the 16 samples just above it are significant.
 var<workgroup> significance_above: array<u32, MOST_RUNS_ACROSS * THREADS>;
@@ -52,7 +53,8 @@ fn load_mel() {
 }
 
 fn take_mel_byte() {
-    // The last byte shares its low half with the length, and ones follow it.
+    // The low half of the last byte belongs to the suffix length Scup. It reads as ones, as do all
+    // later bytes.
     let ones = select(select(0u, 15u, mel.next == mel.last), 255u, mel.next > mel.last);
     let byte = ((mel.loaded >> (mel.next % 4u * 8u)) & 255u) | ones;
     mel.next += 1u;
@@ -78,19 +80,21 @@ fn top_up_mel() {
     }
 }
 
-// Unstuffs the VLC stream, which runs backwards, into the thread's ring. It takes whole vectors of
-// the payload, so the ring begins with up to 15 bytes that lie after the stream.
+// Unstuffs the VLC stream, which runs backwards (T.814 7.1.4), into the thread's ring. It takes whole
+// vectors of the payload, so the ring begins with up to 15 bytes that lie after the stream in the
+// file.
 struct Vlc {
     vector: u32,
     loaded: vec4u,
-    // From that vector's last byte to the end of the stream.
+    // The number of bytes from the last byte of the vector `vector` back to where the stream ends.
     bytes_left: i32,
     last_byte: u32,
     // The bits after the ring's last whole word.
     pending: u32,
     // The next 64 bits.
     window: vec2u,
-    // These count bits.
+    // Bit positions in the ring: how far it is filled, the next bit to read, and the end of the
+    // stream.
     filled: u32,
     position: u32,
     end: u32,
@@ -121,7 +125,7 @@ fn push_vlc_word(word: u32) {
     vlc.end -= removed;
 }
 
-// The words are in the stream's order. Zeros follow the stream.
+// `loaded` has its bytes in the stream's order. Bytes past the stream's end are replaced by zeros.
 fn push_vlc_vector(loaded: vec4u) {
     var words = loaded;
     if vlc.bytes_left < 16 {
@@ -135,14 +139,15 @@ fn push_vlc_vector(loaded: vec4u) {
     vlc.vector = max(vlc.vector, 1u) - 1u;
 }
 
-// `first` is the offset of the stream's first byte, whose low half belongs to the length.
+// `first` is the payload offset of the stream's first byte, whose low half belongs to Scup.
 fn start_vlc(first: u32, length: u32) {
     let skipped = 15u - first % 16u;
     vlc.vector = first / 16u;
     vlc.bytes_left = i32(skipped + length);
     vlc.position = 8u * skipped + 4u;
     vlc.end = 8u * (skipped + length);
-    // The stream begins as if after a byte over 0x8F, and this one has no stuffed bit itself.
+    // The stream begins as if after a byte over 0x8F. The skipped bytes are replaced by 0x90, which
+    // is such a byte and has no stuffed bit itself.
     vlc.last_byte = 0x90u;
     let before = first_bytes_of_vector(i32(skipped));
     let shared_half = first_bytes_of_vector(i32(skipped) + 1) & ~before & vec4(0x0F0F0F0Fu);
@@ -169,15 +174,15 @@ fn ring_bits(start: u32) -> u32 {
     return funnel(low, vlc_rings[(start / 32u + 1u) % RING_WORDS * THREADS + thread], start);
 }
 
-// The next quad waits only for the first line, and not for workgroup memory.
+// The next quad depends only on `window.x`, so it does not wait for the load from workgroup memory.
 fn skip_vlc(count: u32) {
     vlc.window.x = funnel(vlc.window.x, vlc.window.y, count);
     vlc.position += count;
     vlc.window.y = ring_bits(vlc.position + 32u);
 }
 
-// From the lowest byte: the length of a pair's U-VLC prefixes, that of its first suffix, and the
-// masks of both suffixes.
+// Pairs an entry of the residual table with a second word. From the lowest byte, that has the length
+// of a pair's U-VLC prefixes, the length of its first suffix, and the masks of both suffixes.
 fn residual_entry(entry: u32) -> vec2u {
     let prefixes = (entry >> 8u) & 7u;
     let first = (entry >> 11u) & 7u;
@@ -188,13 +193,13 @@ fn residual_entry(entry: u32) -> vec2u {
 // What passes from one quad of a run to the next.
 struct Cursor {
     bits: u32,
-    // The next MEL symbols, and a one above them that shows how many have been taken.
+    // The next MEL symbols, and a sentinel 1 above them that shows how many have been taken.
     symbols: u32,
-    // The table's entry for the last quad.
+    // The VLC table's entry for the quad on the left.
     left: u32,
     // Bits 0 and 2 are what the row above adds to the next quad's context.
     contexts: u32,
-    // The significance of the bottom samples, which enter from the top.
+    // The significance of the quads' bottom samples. Each quad shifts its two bits in from the top.
     bottom: u32,
 }
 
@@ -218,7 +223,7 @@ fn decode_quad(is_first_row: bool, is_inside: bool) -> u32 {
     return entry;
 }
 
-// Gives the two quads' words. `quads` are those that are left of the row.
+// Returns the words of the next two quads. `quads` is the number of quads that are left in the row.
 fn decode_pair(is_first_row: bool, quads: i32) -> u32 {
     cursor.bits = vlc.window.x;
     let first = decode_quad(is_first_row, quads > 0);
@@ -234,18 +239,18 @@ fn decode_pair(is_first_row: bool, quads: i32) -> u32 {
     } else {
         entry = residual_table[mode | (cursor.bits & 63u)];
     }
-    // All three have their lengths in their low bits.
+    // All three table entries have their lengths in their low bits, so one sum gives the total.
     skip_vlc((first + second + entry.x) % 32u);
 
     let first_suffix = cursor.bits >> (entry.y % 32u);
     let second_suffix = first_suffix >> ((entry.y >> 8u) % 32u);
-    // They are in the two upper bytes.
+    // The two residuals are in the upper two bytes.
     let residuals = entry.x + ((((first_suffix & 255u) << 16u) | (second_suffix << 24u)) & entry.y & 0xFFFF0000u);
     return ((first >> 16u) & 255u) | ((residuals >> 8u) & 0xFF00u) | (second & 0xFF0000u) | (residuals & 0xFF000000u);
 }
 
 fn decode_run(is_first_row: bool, quads: i32) -> vec4u {
-    // In the first row, a pair's residuals can take a symbol too.
+    // In the first row, a pair's residuals can take a MEL symbol too.
     let most_symbols = select(8u, 12u, is_first_row);
     cursor.symbols = (mel.queue.x & low_bits(most_symbols)) | (1u << most_symbols);
     let first = decode_pair(is_first_row, quads);
@@ -267,7 +272,7 @@ fn decode_runs() {
             top_up_vlc();
             top_up_mel();
         }
-        // Loaded now, so that they have come when they are needed.
+        // Load the next VLC and MEL bytes now, so that they have arrived when they are needed.
         vlc.loaded = payload[vlc.vector];
         load_mel();
         let is_last = x + 1u == block.runs_across;

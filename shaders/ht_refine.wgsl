@@ -6,7 +6,8 @@
 const THREADS = 64u;
 const TOP_ROW = 0x1111u;
 
-// Reads the refinement segment from one of its ends. Zeros follow it.
+// Reads the refinement segment: forwards for SigProp, or backwards for MagRef (T.814 7.1.5, 7.1.6).
+// Both streams continue with zeros.
 struct Reader {
     bytes_read: u32,
     last_byte: u32,
@@ -14,7 +15,7 @@ struct Reader {
     bit_count: u32,
 }
 
-// The segment can be in two pieces.
+// A byte of the refinement segment, which can be in two pieces. Returns 0 outside the segment.
 fn segment_byte(place: u32) -> u32 {
     if place >= block.lengths.y + block.lengths.z {
         return 0u;
@@ -43,7 +44,7 @@ fn skip(reader: ptr<function, Reader>, count: u32) {
     reader.bit_count -= count;
 }
 
-// Takes a bit for each one of `mask`, and gives them in those places.
+// Reads a bit for each set bit of `mask`, and returns the bits at those positions.
 fn deposit(reader: ptr<function, Reader>, is_backwards: bool, mask: u32) -> u32 {
     let bits = peek(reader, is_backwards);
     var spread = 0u;
@@ -74,7 +75,7 @@ fn two_rows(group: u32, row: u32) -> u32 {
     return (columns | (columns >> 8u)) & 0x3333u;
 }
 
-// Of a group, after the cleanup pass.
+// A group's significance after the cleanup pass.
 struct Significance {
     own: u32,
     // The samples with a significant one in their column, at most a row away.
@@ -98,7 +99,8 @@ fn significance(group: u32, stripe: u32) -> Significance {
     return Significance(own, near);
 }
 
-// The newly significant samples of a group. `from_left` carries their neighbours from column to column.
+// Decodes a group's SigProp bits, and returns its newly significant samples. `from_left` carries the
+// neighbours of such samples from one column to the next.
 fn propagate(reader: ptr<function, Reader>, candidates: u32, free: u32, from_left: ptr<function, u32>) -> u32 {
     var added = 0u;
     peek(reader, false);

@@ -1,27 +1,29 @@
 // The parallel half of the cleanup pass, with a workgroup for each block and a thread for each quad
-// of a row: MagSgn bits to samples (T.814 7.3.2, 7.3.7 and 7.3.8). They are dequantised too, unless
-// a later pass has work on them.
+// of a row: MagSgn bits to samples (T.814 7.3.2, 7.3.7 and 7.3.8). The samples are dequantised too,
+// unless the block is refined or dequantisation has a pass of its own.
 
 const THREADS = 32u;
-// A row has a quad of zeros at each end.
+// The length of a row of `edges`, which has a quad of zeros at each end.
 override EDGE_LENGTH = select(32u, 512u, HAS_WIDE_BLOCKS) + 2u;
 
 // 32 quads take at most 120 words, and a refill adds 32.
 const RING_WORDS = 256u;
-// 4096 samples of 30 bits, which this many stuffed bytes surely hold.
+// No block needs more MagSgn bytes than this, which is enough for 4096 samples of 30 bits with
+// stuffing.
 const MOST_BYTES = 17600u;
 
 var<workgroup> ring: array<atomic<u32>, RING_WORDS>;
-// The MagSgn values of each quad's bottom samples. With wide blocks, two rows of quads take turns.
+// The MagSgn values of each quad's bottom samples. With wide blocks there are two rows, which
+// alternate as the row above and the current row.
 var<workgroup> edges: array<vec2u, EDGE_LENGTH * select(1u, 2u, HAS_WIDE_BLOCKS)>;
 
-// Not a vector, since threads may not share the writing of one.
+// An array and not a vector, since different threads must not write the components of one vector.
 struct Four {
     @align(16) values: array<u32, 4>,
 }
 
-// `running_sum` takes the threads in eight teams of four. Each team has its threads' values, and the
-// sums of the teams before it.
+// `running_sum` divides the threads into eight teams of four. For each team, `addends` has its
+// threads' values, and `earlier_teams` the sums of the teams before it.
 var<workgroup> addends: array<Four, 8>;
 var<workgroup> earlier_teams: array<array<Four, 2>, 8>;
 var<workgroup> grand_total: u32;
@@ -36,14 +38,15 @@ fn sum_of(values: vec4u) -> u32 {
     return values.x + values.y + values.z + values.w;
 }
 
-// The sum over the threads before this one, and that over all. They call it together.
+// Returns the sum over the threads before this one, and the sum over all threads. All threads have to
+// call it together.
 fn running_sum(value: u32) -> vec2u {
     let team = thread / 4u;
     let member = thread % 4u;
     addends[team].values[member] = value;
     workgroupBarrier();
     let own = as_vector(addends[team]);
-    // Each member tells two teams.
+    // Each member passes its team's sum to two of the eight teams.
     earlier_teams[member][team / 4u].values[team % 4u] = select(0u, sum_of(own), team < member);
     earlier_teams[member + 4u][team / 4u].values[team % 4u] = select(0u, sum_of(own), team < member + 4u);
     workgroupBarrier();
@@ -55,14 +58,16 @@ fn running_sum(value: u32) -> vec2u {
     return vec2(before, workgroupUniformLoad(&grand_total));
 }
 
-// Unstuffs the MagSgn bytes into the ring, a word for each thread at a time.
+// Unstuffs the MagSgn bytes (T.814 7.1.2) into the ring. In each refill, every thread takes one word.
 struct MagSgn {
     length: u32,
-    // The place of this thread's next four bytes. They and the byte before them lie in `loaded`.
+    // The offset of this thread's next four bytes in the stream. `loaded` has them and the byte
+    // before them.
     next: u32,
     loaded: vec2u,
     has_marker: bool,
-    // These count bits.
+    // Bit positions in the ring: how far it is filled, the next bit to read, and the end of the
+    // stream.
     filled: u32,
     position: u32,
     end: u32,
@@ -112,9 +117,10 @@ fn bits_of(nibble: u32) -> vec4<bool> {
     return (vec4(nibble) & vec4(1u, 2u, 4u, 8u)) != vec4(0u);
 }
 
-// The MagSgn values of a quad's samples, each of which has `bound` bits if it is significant.
+// Reads the MagSgn values of each thread's quad. A significant sample has `bound` bits, of which ε_k
+// and ε_1 may supply the top one.
 fn read_quad(word: u32, rho: u32, bound: u32) -> vec4u {
-    // These have a byte for each sample.
+    // `packed_counts` has each sample's number of bits in a byte, and `ends` their running sums.
     let packed_counts = spread(rho) * bound - spread(word);
     let ends = packed_counts * 0x01010101u;
     let sums = running_sum(ends >> 24u);
@@ -140,7 +146,8 @@ fn read_quad(word: u32, rho: u32, bound: u32) -> vec4u {
     return (windows & (tops - 1u)) | select(vec4(0u), tops, bits_of(word & (word >> 4u)));
 }
 
-// The word of the pair that the quad `x` is in, or of any pair if the block has no such quad.
+// The two words of the pair that the quad `x` is in. If the block has no such quad, it returns those
+// of the nearest pair.
 fn own_pair(x: u32, row: u32) -> u32 {
     return quad_pair(min(x, block.quads_across - 1u) / 2u, min(row, block.quads_down - 1u));
 }

@@ -3,7 +3,7 @@
 // A strip has 128 columns, and a thread walks down four of them.
 
 // `WaveletJob` in src/backend/gpu/wavelet.rs, where its fields are explained. Only the low halves of
-// `plane` and `plane_stride` matter, since places wrap around.
+// `plane` and `plane_stride` matter, since indices wrap around at 32 bits.
 struct Job {
     // Each has x0, y0, x1 and y1.
     support: vec4i,
@@ -25,7 +25,8 @@ struct JobStart {
 
 @group(0) @binding(1) var<storage> jobs: array<Job>;
 @group(0) @binding(2) var<storage> starts: array<JobStart>;
-// The arena follows. Its places count words, and each row starts at an even one.
+// to_arena.wgsl or to_pixels.wgsl declares the next binding, `arena`. Positions in the arena count
+// words, and each row starts at an even one.
 
 // A dispatch does the jobs of one wavelet: integers with the 5/3, or floats with the 9/7.
 override REVERSIBLE = false;
@@ -42,7 +43,7 @@ struct Share {
 }
 
 var<private> share: Share;
-// The first of the strip's components. All have the same window.
+// The job of the strip's first component. All its components have the same window.
 var<private> job: Job;
 
 // Returns whether the thread has any work.
@@ -67,7 +68,8 @@ fn take_share(invocation: Invocation) -> bool {
     return is_reversible == REVERSIBLE && share.x < job.window.z;
 }
 
-// `origin` is the place of the plane's point (0, 0).
+// Reads this thread's four samples of row `y`. `origin` is the arena position of the plane's point
+// (0, 0).
 fn read_row(origin: u32, stride: u32, y: i32) -> vec4u {
     let pair = (origin + u32(y) * stride + u32(share.x)) / 2u;
     return vec4(arena[pair], arena[pair + 1u]);

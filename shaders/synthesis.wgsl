@@ -28,13 +28,16 @@ struct ColumnState {
 
 // No output depends on a coefficient further away than this.
 const MOST_REACH = 4;
-// A lone sample has zeros of the other parity around it.
+// The position that `mirror` returns for a coefficient that reads as zero. In a range of one sample,
+// all positions of the other parity do.
 const ZERO = -1;
-// In `mirrored_columns`: a column's distance from the thread's first is given with this added.
+// `mirrored_columns` stores a column's distance from the thread's first column plus this bias, so
+// that it is never negative.
 const COLUMN_BIAS = 32;
 const ZERO_COLUMN = 255u;
 
-// A byte for each of a `Row`'s columns, with the column that it repeats.
+// A byte for each of a `Row`'s twelve columns, which names the column that symmetric extension
+// repeats there.
 var<private> mirrored_columns: vec3u;
 
 // The position in [start, end) that symmetric extension repeats at `position`.
@@ -50,8 +53,9 @@ fn mirror(position: i32, start: i32, end: i32) -> i32 {
     return folded;
 }
 
-// Whether the thread can read whole vectors. On each side, its columns must either end the support
-// or have four more beside them. One reflection must bring each row that matters into the support.
+// Whether the thread can read whole vectors. On each side, its columns must either reach the edge of
+// the support or have four more columns beside them. One reflection must also bring every row that it
+// needs into the support.
 fn is_regular() -> bool {
     let left = share.x - job.support.x;
     let right = job.support.z - share.x - 4;
@@ -106,8 +110,8 @@ fn mirrored_pair(bands: vec4u, rows: vec2i) -> RowPair {
     return RowPair(mirrored_row(bands.xy, rows.x), mirrored_row(bands.zw, rows.y));
 }
 
-// The digits in the names count columns from the one two before the thread's first. The compiler
-// drops the elements that are not used.
+// Lifts a row horizontally. The digits in the variables' names are column numbers, in which the
+// thread's first column is 2. The compiler drops the vector elements that are not used.
 fn synthesise_row(row: Row) -> vec4u {
     let high_from_1 = vec4(row.before.w, row.own.yw, row.after.y);
     let high_from_3 = vec4(row.own.yw, row.after.yw);
@@ -140,9 +144,10 @@ fn synthesise_pair(rows: RowPair, state: ptr<function, ColumnState>) -> SamplePa
     return last[0];
 }
 
-// Hands each finished row to `deliver`, which the file for the destination has.
+// Passes each finished row to `deliver`, which to_arena.wgsl or to_pixels.wgsl defines.
 fn synthesise(has_colours: bool) {
-    // Without colours, nothing uses the other two components, and the compiler drops their code.
+    // Without a colour transform, nothing uses the other two components, and the compiler drops their
+    // code.
     let second_bands = jobs[share.job + u32(has_colours)].bands;
     let third_bands = jobs[share.job + 2u * u32(has_colours)].bands;
     let reads_vectors = is_regular();

@@ -5,7 +5,7 @@
 
 // Where one component's samples go.
 struct Output {
-    // The byte that the thread's first column has in row 0.
+    // The byte offset of the thread's first column in row 0.
     origin: u32,
     limit: i32,
     level_shift: i32,
@@ -60,7 +60,8 @@ fn write_words(address: u32, samples: vec4u) {
     }
 }
 
-// A shader cannot write less than a word, and other threads may have the rest of it.
+// Writes the samples one by one with atomics, because a shader cannot write less than a word, and
+// other threads may be writing the rest of that word.
 fn write_each(address: u32, samples: vec4u) {
     for (var column = max(0, job.window.x - share.x); column < min(4, job.window.z - share.x); column++) {
         let own = address + u32(column) * job.sample_stride * sample_bytes();
