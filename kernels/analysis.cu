@@ -1,7 +1,7 @@
 // Loading pixels, the forward colour transform and the forward wavelet.
 #include "analysis.cuh"
 
-// Reads rows of the level before from the arena.
+// Reads rows of the previous level's low-pass subband from the arena.
 template <bool INNER> struct ArenaInput {
     static constexpr int COMPONENTS = 1;
     static constexpr bool IS_INNER = INNER;
@@ -27,7 +27,7 @@ template <bool INNER> struct ArenaInput {
         row[0][2] = F::from_bits(loaded.z), row[0][3] = F::from_bits(loaded.w);
     }
 
-    // Odd lanes take the row after `y`.
+    // Prefetches two rows: `y` in the even lanes, and the next one in the odd lanes.
     __device__ __forceinline__ void fetch(int y) const { prefetch(arena + (columns[0] + (y + lane_id() % 2) * stride)); }
 
     __device__ void finish(const Strip &, const WaveletParams &) const {}
@@ -48,7 +48,8 @@ template <int N, typename Stored, Packing PACKING> struct PixelInput {
 
     uint64_t origins[N], row_bytes;
     uint32_t columns[4];
-    // The three components of a colour transform have the same depth and sign.
+    // One set of these serves all components, since those of a colour transform have the same depth
+    // and sign.
     uint32_t signs, offsets, half, seen = 0;
 
     __device__ PixelInput(const Strip &strip, const WaveletParams &) {
@@ -84,7 +85,8 @@ template <int N, typename Stored, Packing PACKING> struct PixelInput {
     }
 
     template <typename F> __device__ __forceinline__ void convert(Row loaded, typename F::Sample (&row)[N][4]) {
-        // A sample that is too low borrows from the next, but is itself seen to be out of range.
+        // The samples of a word are offset together. One that is too low borrows from the next, which
+        // does no harm, because it is itself detected as out of range.
 #pragma unroll
         for (uint32_t &word : loaded.words) seen |= word = (word ^ signs) + offsets;
         const auto sample = [&](uint32_t place) {
@@ -104,7 +106,7 @@ template <int N, typename Stored, Packing PACKING> struct PixelInput {
         }
     }
 
-    // Odd lanes take the row after `y`.
+    // Prefetches two rows: `y` in the even lanes, and the next one in the odd lanes.
     __device__ __forceinline__ void fetch(int y) const {
 #pragma unroll
         for (int c = 0; c < N; ++c) {
@@ -130,7 +132,7 @@ public:
         }
     }
 
-    // A row holds `first_band` and the next, interleaved.
+    // Each of `rows` holds the subband `first_band` and the next one, interleaved.
     __device__ __forceinline__ void write(int y, int first_band, const typename F::Sample (&rows)[COMPONENTS][4]) const {
         is_narrow_ ? write<true>(y, first_band, rows) : write<false>(y, first_band, rows);
     }

@@ -3,11 +3,13 @@
 
 #include "strip.cuh"
 
-// Two of these rows are loaded into registers, and the rest only into the cache.
+// How many rows ahead a warp fetches. The nearest two are loaded into registers, and the rest only
+// into the cache.
 constexpr int FETCHED_ROWS = PREFETCH_ROWS + 2;
 
-// Where a lane reads along one axis. A lone sample repeats at both parities, negated at the even
-// ones if its own is odd. That gives the results that the standard prescribes.
+// The position that a lane reads along one axis, with symmetric extension. A range of one sample
+// repeats it at every position. If that sample's position is odd, the caller negates it at the even
+// positions, which gives the results that the standard prescribes.
 __device__ __forceinline__ int extend(int position, int start, int end) { return max(start, mirror(position, start, end)); }
 
 __device__ __forceinline__ bool is_lone_and_odd(int start, int end) { return end - start == 1 && start % 2 == 1; }

@@ -12,7 +12,8 @@ enum Context : uint32_t {
     CONTEXT_COUNT = 19,
 };
 
-// The bytes of one codeword segment after another. A segment has a piece in each of its layers.
+// Reads a block's bytes, one codeword segment after another. A segment has a piece in each layer that
+// contributes to it.
 class SegmentBytes {
     const uint8_t *payload_, *next_ = nullptr;
     const ClassicPiece *piece_, *pieces_end_;
@@ -42,7 +43,8 @@ public:
         return __ldg(next_++);
     }
 
-    // Takes four bytes, the first at the top, if the piece has so many and none of them is 0xFF.
+    // Takes four bytes as a big-endian word, if the current piece has that many left and none is
+    // 0xFF.
     __device__ __forceinline__ bool take_plain_word(uint32_t &word) {
         if (left_ < 4) return false;
         const uint32_t skipped = reinterpret_cast<uintptr_t>(next_) % 4;
@@ -56,18 +58,20 @@ public:
 };
 
 class Decisions {
-    // The registers keep their 16 working bits at the top, and later code bits below. A decision
-    // uses up to 15, so with at most this many missing there are enough for two.
+    // The C and A registers keep their 16 working bits at the top, and C has further code bits below.
+    // A decision uses up to 15 code bits, so with at most this many unfilled there are enough for two
+    // decisions.
     static constexpr uint32_t MOST_UNFILLED = 33;
 
     SegmentBytes bytes_;
     uint64_t code_ = 0;
     uint32_t interval_ = 0;
-    // The low bits of the code that no byte has reached yet. For raw bits, those left of a byte.
+    // The number of low bits of `code_` that have not been filled from a byte yet. In a raw segment,
+    // the number of bits left in `last_byte_`.
     uint32_t unfilled_ = 0;
     uint32_t last_byte_ = 0;
     const ClassicTables &tables_;
-    // This thread's, with those of the other threads between them.
+    // This thread's context states in shared memory, interleaved with those of the other threads.
     uint32_t *contexts_;
 
     __device__ __forceinline__ uint32_t &state_of(uint32_t context) { return contexts_[context * CLASSIC_THREADS]; }
@@ -83,7 +87,7 @@ class Decisions {
         for (int count = 0; count < 4; ++count) {
             const bool follows_ff = last_byte_ == 0xFF;
             const uint32_t byte = bytes_.take();
-            // After a marker or the end, the code goes on with ones.
+            // After a marker or the end of the segment, the code continues with ones.
             const bool is_over = byte > (follows_ff ? 0x8Fu : 0xFFu);
             if (is_over) bytes_.stop();
             last_byte_ = is_over ? 0xFF : byte;
@@ -112,13 +116,15 @@ public:
         refill();
     }
 
-    // Has to come before every two coded decisions. It is called at the same points as on the CPU,
-    // and takes the same bytes, because in a damaged block it matters when a carry arrives.
+    // Refills the code register if needed. At most two coded decisions may follow each call. The CPU
+    // decoder refills at the same points and takes the same bytes, because in a damaged block the
+    // result depends on when a carry arrives.
     __device__ __forceinline__ void top_up() {
         if (__builtin_expect(unfilled_ > MOST_UNFILLED, false)) refill();
     }
 
-    // It has no branch, and reads the successors before it knows which it needs.
+    // Decodes one decision without a branch (T.800 C.3.2). Both successor states are loaded before it
+    // is known which is needed.
     __device__ __forceinline__ bool coded(uint32_t context) {
         uint32_t &state = state_of(context);
         const uint32_t before = state, lower = before & 0xFFFF0000u, upper = interval_ - lower, top = code_ >> 32;
@@ -135,8 +141,8 @@ public:
         return less_probable != bool(before & 0x100);
     }
 
-    // A number of up to four bits, in the context that does not adapt. Each uses up to two code
-    // bits, which leaves enough for one more decision.
+    // Decodes a number of up to four bits in the uniform context. Each bit uses up to two code bits,
+    // which leaves enough for one more decision.
     __device__ __forceinline__ uint32_t uniform_bits(uint32_t count) {
         top_up();
         uint32_t number = 0;
@@ -145,7 +151,7 @@ public:
         return number;
     }
 
-    // 7 bits follow a 0xFF byte, and ones follow the end.
+    // Reads one raw bit. A byte after 0xFF has only 7 bits, and ones follow the end of the segment.
     __device__ __forceinline__ bool raw() {
         if (unfilled_ == 0) {
             unfilled_ = last_byte_ == 0xFF ? 7 : 8;

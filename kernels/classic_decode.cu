@@ -1,22 +1,23 @@
-// The kernels that decode the code-blocks of Part 1.
+// The kernels that decode the code-blocks of Part 1 (T.800 Annexes C and D).
 #include "classic_passes.cuh"
 
-// With the bypass, the passes before this one still use the MQ coder.
+// In bypass mode, the passes before this one still use the MQ coder (T.800 D.6).
 constexpr uint32_t FIRST_RAW_PASS = 10;
 constexpr uint32_t SEGMENT_MARK = 0b1010;
 
-// Each cleanup pass has a multiple of 3 as its number.
+// A pass's kind is its number modulo 3.
 enum PassKind : uint32_t { CLEANUP, SIGNIFICANCE, REFINEMENT };
 
-// The first pass after the segment that starts with `pass`.
+// The first pass after the codeword segment that starts with `pass` (T.800 D.4, D.6).
 __device__ __forceinline__ uint32_t segment_end(uint32_t modes, uint32_t pass, bool is_raw) {
     if (modes & MODE_TERMINATE_ALL) return pass + 1;
     if (is_raw) return pass + 2;
     return modes & MODE_BYPASS ? max(FIRST_RAW_PASS, pass + 1) : 0xFFFFu;
 }
 
-// All passes, with a block for each lane that the host has given one. Every loop is bounded by the
-// block's size and its number of passes, whatever its bytes are.
+// Decodes all passes of the blocks, with one lane for each block. The host decides how many lanes of
+// a warp get one. Every loop is bounded by the block's size and its number of passes, whatever its
+// bytes are.
 extern "C" __global__ void __launch_bounds__(CLASSIC_THREADS, 12) classic_passes(const ClassicParams params) {
     __shared__ ClassicTables shared_tables;
     __shared__ uint32_t all_contexts[CONTEXT_COUNT * CLASSIC_THREADS];
@@ -34,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(CLASSIC_THREADS, 12) classic_passes
     const uint32_t modes = block.modes, count = block.passes;
     Decisions decisions(SegmentBytes(block, params), tables, contexts);
     Passes passes(block, params.scratch, tables, decisions);
-    // Blocks of like length have about as much to do in a plane, so the lanes keep to the same one.
+    // Blocks of similar length have about as much to do in a given bit-plane. So a block with fewer
+    // planes starts late, and all lanes work on the same plane.
     const uint32_t idle_turns = 3 * (warp.planes - block.planes);
     uint32_t next_segment = 0;
     for (uint32_t turn = 0; turn < 3u * warp.planes - 2; ++turn) {
@@ -52,7 +54,8 @@ extern "C" __global__ void __launch_bounds__(CLASSIC_THREADS, 12) classic_passes
             is_raw ? passes.refine_magnitudes<true>(plane) : passes.refine_magnitudes<false>(plane);
         } else {
             passes.clean_up(plane);
-            // OpenJPEG can cut a block short a little before its last symbol is whole.
+            // OpenJPEG can truncate a block a little before its last segmentation symbol (T.800 D.5)
+            // is complete, so that symbol may be wrong.
             if ((modes & MODE_SEGMENT_MARKS) && decisions.uniform_bits(4) != SEGMENT_MARK && (pass + 1 < count || block.plane == 0)) {
                 atomicMin(&params.results->statuses(block.image).classic, static_cast<unsigned long long>(block.file_offset));
             }
@@ -60,10 +63,11 @@ extern "C" __global__ void __launch_bounds__(CLASSIC_THREADS, 12) classic_passes
     }
 }
 
-// `t` is twice the magnitude plus a midpoint. The arithmetic is that of the CPU.
+// Dequantises a sample with the same arithmetic as the CPU. `t` is twice the magnitude plus a
+// midpoint.
 __device__ __forceinline__ uint32_t coefficient(const ClassicBlock &block, uint64_t t, bool negative) {
     if (block.output == QUANTISED) {
-        // The host refuses a block with the largest magnitude.
+        // A magnitude that does not fit saturates, and the host then refuses the block.
         const uint32_t magnitude = t >> 1 < SIGN ? uint32_t(t >> 1) : ~SIGN;
         return negative ? 0 - magnitude : magnitude;
     }

@@ -69,25 +69,28 @@ struct ClassicParams : Timed {
     uint32_t block_count;
 };
 
-// What is known of a block's samples, in layers that each have a word for every patch of 4×4. The
-// word has a byte for each column, and each half of that has a bit for each row. So the order of
-// its bits is the order in which the samples are coded.
+// A block's decoding state in scratch memory. It has several layers, each with a word for every patch
+// of 4×4 samples. A word has a byte for each column, and each nibble of that byte has a bit for each
+// row. So the order of the bits is the order in which the samples are coded.
 //
-// The blocks of a warp take turns word by word, which lets its lanes load together.
+// The blocks of a warp interleave their words, so that the lanes' loads coalesce.
 struct Patches {
-    // Significant, and negative.
+    // The first layer. Low nibbles say which samples are significant, and high nibbles which are
+    // negative.
     uint32_t *signs;
     uint32_t across, stripes;
-    // The distances between patches, stripes and layers.
+    // The distances in words between patches, stripes and layers.
     uint32_t step, stripe_step, layer_step;
 
     __device__ __forceinline__ Patches(const ClassicBlock &block, uint32_t *scratch)
         : signs(scratch + block.scratch), across((block.width + 3) / 4), stripes((block.height + 3) / 4),
           step(block.lanes), stripe_step(step * across), layer_step(stripe_step * stripes) {}
 
-    // Visited by this plane's significance pass, and refined before.
+    // The second layer. Low nibbles say which samples this bit-plane's significance pass has coded,
+    // and high nibbles which have been refined before.
     __device__ __forceinline__ uint32_t *marks() const { return signs + layer_step; }
 
-    // The magnitudes' bits. Planes count from the lowest that the block has any pass of.
+    // The layer for one bit-plane of the magnitudes. `plane` counts from the lowest bit-plane in
+    // which the block has a pass.
     __device__ __forceinline__ uint32_t *bits(uint32_t plane) const { return signs + (2 + plane) * layer_step; }
 };

@@ -1,34 +1,38 @@
 // The three coding passes of Part 1 (T.800 D.3), for one block on one thread.
 //
-// A pass goes from patch to patch, and within one through a mask of the samples that wait for it.
-// So the lanes of a warp meet again after each patch, and none steps over idle samples one by one.
+// A pass goes from one patch of 4×4 samples to the next, and within a patch loops over a mask of the
+// samples that it has to code. So the lanes of a warp reconverge after each patch, and no lane steps
+// over idle samples one by one.
 #pragma once
 
 #include "classic_decisions.cuh"
 
-// A patch with the rows above and below it: a byte for each column, and six bits in that.
+// A patch with the rows above and below it. Each column has a byte, with a bit for each of the six
+// rows.
 struct Columns {
     uint32_t significant, negative;
 };
 
-// Of the layer of signs: a patch's word, and those of the patches above and below it.
+// A patch's word in the layer of signs, and the words of the patches above and below it.
 struct Words {
     uint32_t above, own, below;
 };
 
-// One patch, while a pass is at it. A sample is named by a mask with its bit alone.
+// The patch that a pass is working on. A sample is identified by a mask that has only its bit set.
 class Patch {
-    // The same as `Columns`, from the column before the patch to the one after it.
+    // Laid out like `Columns`, but with six columns: from the one before the patch to the one after
+    // it.
     uint64_t significant_, negative_;
 
-    // What a sample's mask is multiplied by to give its bit there.
+    // Multiplying a sample's mask by this gives its bit in `significant_` and `negative_`.
     static constexpr uint32_t INTO_SURROUNDINGS = 1 << 9;
 
     __device__ __forceinline__ static uint64_t join(uint32_t left, uint32_t own, uint32_t right) {
         return uint64_t(__funnelshift_r(own, right, 24)) << 32 | __funnelshift_r(left, own, 24);
     }
 
-    // Three bytes, in whose low three bits the sample lies in the middle.
+    // Shifts `bits` so that the 3×3 samples around `sample` are the low three bits of the low three
+    // bytes.
     __device__ __forceinline__ static uint32_t around(uint64_t bits, uint32_t sample) {
         return __funnelshift_r(uint32_t(bits), uint32_t(bits >> 32), 31 - __clz(sample));
     }
@@ -36,7 +40,7 @@ class Patch {
 public:
     // The samples that lie within the block.
     const uint32_t present;
-    // Of its word in each layer.
+    // The index of the patch's word in each layer.
     const uint32_t place;
 
     __device__ __forceinline__ Patch(Columns left, Columns own, Columns right, uint32_t present, uint32_t place)
@@ -55,7 +59,8 @@ public:
         return (in_row | beside >> 1 | in_row >> 2) & NIBBLES;
     }
 
-    // For the first sample of a column: whether nothing in or around that column is significant.
+    // Whether nothing in or around a column is significant, so that it is coded in run-length mode.
+    // `sample` is the column's top sample.
     __device__ __forceinline__ bool is_quiet(uint32_t sample) const { return (around(significant_, sample) & 0x3F3F3F) == 0; }
 
     // The multiplications move the bits next to each other, in the order that the tables expect.
@@ -85,8 +90,8 @@ class Passes {
     const uint8_t *significance_contexts_, *sign_contexts_;
     Decisions &decisions_;
 
-    // `visit` gets each patch and its marks. Words are loaded a turn before they are needed, and
-    // those past the end of a stripe are loaded but not used.
+    // Calls `visit` with each patch and its word of marks, in coding order. Words are loaded an
+    // iteration before they are needed. Those past the end of a stripe are loaded but not used.
     template <typename Visit> __device__ __forceinline__ void scan(Visit visit) {
         const uint32_t step = patches_.step;
         uint32_t place = 0;
@@ -118,8 +123,8 @@ class Passes {
         }
     }
 
-    // The first waiting sample, with what the decisions about it need. Most samples stay
-    // insignificant, so a pass looks the next one up before it knows whether that was in vain.
+    // The next sample to code, and its context. Most samples stay insignificant, so a pass looks up
+    // the next candidate before it knows the current decision, and repeats the look-up if that was 1.
     struct Candidate {
         uint32_t sample, context;
     };
@@ -137,12 +142,12 @@ class Passes {
         patch.set_sign(sample, RAW ? decisions_.raw() : decisions_.coded(entry >> 1) != bool(entry & 1));
     }
 
-    // Keeps the samples that have become significant since `before`.
+    // Stores the samples that have become significant since `before`, and sets their magnitude bits.
     __device__ __forceinline__ void store_news(const Patch &patch, uint32_t before, uint32_t *bits) {
         const uint32_t news = patch.significant() & ~before;
         if (news == 0) return;
         patches_.signs[patch.place] = patch.signs_word();
-        // Unlike a load and a store, this leaves nothing to wait for.
+        // The atomic's result is unused, so unlike a load and a store it does not stall the thread.
         atomicOr(bits + patch.place, news);
     }
 
@@ -154,8 +159,10 @@ public:
         for (uint32_t *word = patches_.signs, *end = patches_.bits(block.planes); word != end; word += patches_.step) *word = 0;
     }
 
+    // The significance propagation pass (T.800 D.3.1).
     template <bool RAW> __device__ __forceinline__ void propagate_significance(uint32_t plane) {
-        // The sample below, and the three to the right.
+        // Multiplying a sample's mask by this gives its later neighbours: the one below, and the
+        // three to the right.
         constexpr uint32_t LATER_NEIGHBOURS = 1 << 1 | 7 << 7;
         uint32_t *const bits = patches_.bits(plane);
         scan([&](Patch &patch, uint32_t marks) {
@@ -182,6 +189,7 @@ public:
         });
     }
 
+    // The magnitude refinement pass (T.800 D.3.3).
     template <bool RAW> __device__ __forceinline__ void refine_magnitudes(uint32_t plane) {
         uint32_t *const bits = patches_.bits(plane);
         scan([&](const Patch &patch, uint32_t marks) {
@@ -204,6 +212,7 @@ public:
         });
     }
 
+    // The cleanup pass (T.800 D.3.4).
     __device__ __forceinline__ void clean_up(uint32_t plane) {
         uint32_t *const bits = patches_.bits(plane);
         scan([&](Patch &patch, uint32_t marks) {
@@ -224,7 +233,8 @@ public:
                 const uint32_t waited = waiting;
                 waiting ^= is_run ? 15 * now.sample : now.sample;
                 next = first_decision();
-                // After a run too: no sample of its column has a significant neighbour.
+                // This is right in run-length mode too, wherever the run ends: no sample of that
+                // column has a significant neighbour, so all have the same sign context.
                 const uint32_t sign = sign_entry(patch, now.sample);
                 if (decisions_.coded(now.context)) {
                     const uint32_t sample = is_run ? now.sample << decisions_.uniform_bits(2) : now.sample;

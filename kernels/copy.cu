@@ -3,7 +3,7 @@
 #include "stopwatch.cuh"
 
 constexpr int COPY_THREADS = 256;
-// The loads that a thread has under way at once, to hide the link's latency.
+// The number of loads that a thread has under way at once, to hide the link's latency.
 constexpr uint32_t LOADS = 2;
 
 // `CopyParams` in src/backend/gpu/command.rs mirrors it. Both ends are aligned to 16 bytes.
@@ -16,7 +16,8 @@ struct CopyParams : Timed {
 __device__ __forceinline__ void copy(const CopyParams &params) {
     const uint32_t bytes = params.bytes, first = blockIdx.x * COPY_THREADS + threadIdx.x, step = gridDim.x * COPY_THREADS;
     const uint32_t vectors = bytes / sizeof(uint4), tail = vectors * sizeof(uint4) + first;
-    // Read now, so that it crosses the link together with the first vectors.
+    // The bytes after the last whole vector are read now, so that they cross the link together with
+    // the first vectors.
     const uint8_t tail_byte = tail < bytes ? params.from[tail] : 0;
     const uint4 *from = reinterpret_cast<const uint4 *>(params.from);
     uint4 *to = reinterpret_cast<uint4 *>(params.to);
@@ -39,7 +40,8 @@ extern "C" __global__ void __launch_bounds__(COPY_THREADS) upload(const CopyPara
     copy(params);
 }
 
-// Has no `Stopwatch`, because a download is over only when its bytes have crossed the link.
+// This kernel writes its stamps without a `Stopwatch`, because a download is over only when its bytes
+// have crossed the link.
 extern "C" __global__ void __launch_bounds__(COPY_THREADS) download(const CopyParams params) {
     stamp_start(params);
     copy(params);
@@ -47,8 +49,9 @@ extern "C" __global__ void __launch_bounds__(COPY_THREADS) download(const CopyPa
     __syncthreads();
     if (threadIdx.x != 0) return;
     const uint64_t sent = global_time();
-    // On a busy link the bytes arrive long after they were sent. The kernel then waits as long
-    // again for its last stamp to arrive.
+    // On a busy link the bytes arrive long after they were sent, and the fence waits for that. The
+    // stamp then takes as long again to arrive before the kernel can end, so the wait is counted
+    // twice.
     __threadfence_system();
     params.stamps->end = sent + 2 * (global_time() - sent);
 }

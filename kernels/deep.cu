@@ -1,10 +1,11 @@
-// The kernels between pixels and subbands for floats and for samples of over 16 bits. Each runs one
-// stage. Where the coefficients have 32 bits, the ordinary wavelet and colour kernels serve.
+// The kernels between pixels and subbands for deep samples: floats, and samples of over 16 bits. Each
+// runs one stage. If the coefficients have 32 bits, the ordinary wavelet and colour kernels are used.
+// Those named "long" are for coefficients of 64 bits.
 #include "analysis.cuh"
 #include "deep_samples.cuh"
 #include "synthesis.cuh"
 
-// Four long coefficients of a row, from a place that is a multiple of 4.
+// Writes four long coefficients of a row. The arena index `place` has to be a multiple of 4.
 __device__ __forceinline__ void write_four(uint32_t *arena, uint32_t place, const uint64_t (&row)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; i += 2) {
@@ -96,7 +97,7 @@ struct LongBandOutput {
 
     __device__ LongBandOutput(const Strip &strip, const WaveletParams &params) : strip(strip), arena(params.arena) {}
 
-    // A row holds `first_band` and the next, interleaved.
+    // `rows` holds the subband `first_band` and the next one, interleaved.
     __device__ __forceinline__ void write(int y, int first_band, const uint64_t (&rows)[1][4]) const {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {

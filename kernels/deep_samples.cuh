@@ -1,4 +1,5 @@
-// Floats as the integers that stand for them in a codestream. src/image/float.rs explains these.
+// Converts between floats and the integers that stand for them in a codestream (T.801 K.2.3).
+// src/image/float.rs explains the constants and functions.
 #pragma once
 
 #include <stdint.h>
@@ -17,7 +18,7 @@ __device__ __forceinline__ uint32_t widen_half(uint32_t half) {
     return sign | (magnitude < HALF_INFINITY ? (magnitude << MORE_MANTISSA) + MORE_BIAS : magnitude << MORE_MANTISSA | SINGLE_INFINITY);
 }
 
-// If any half float widens to these bits, this is it.
+// Undoes `widen_half`. The result is meaningless if no half float widens to these bits.
 __device__ __forceinline__ uint32_t narrow_single(uint32_t single) {
     const uint32_t magnitude = single & INT32_MAX;
     uint32_t narrowed = __float2uint_rz(__fmul_rn(__uint_as_float(magnitude), SUBNORMALS_PER_UNIT));

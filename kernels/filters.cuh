@@ -1,5 +1,6 @@
-// The arithmetic of the two pipelines. src/backend/cpu/filter.rs does the same operations in the
-// same order, so both backends give the same pixels.
+// The arithmetic of the reversible and the irreversible path (T.800 Annexes F and G).
+// src/backend/cpu/filter.rs does the same operations in the same order, so both back ends give the
+// same pixels.
 #pragma once
 
 #include <stdint.h>
@@ -7,7 +8,8 @@
 // The 5/3 wavelet and RCT. Sums are unsigned, because damaged data can overflow.
 template <typename Unsigned, typename Signed> struct Reversible {
     using Sample = Unsigned;
-    // Pairs of lifting steps, which is also how many pairs of samples an output looks ahead.
+    // The number of pairs of lifting steps. An output also depends on this many pairs of samples
+    // ahead of it.
     static constexpr int REACH = 1;
 
     // Undoes one lifting step. Even steps change low-pass samples, odd ones high-pass samples.
@@ -39,8 +41,9 @@ struct Integer : Reversible<uint32_t, int> {
     static __device__ __forceinline__ Sample from_bits(uint32_t bits) { return bits; }
     static __device__ __forceinline__ uint32_t to_bits(Sample sample) { return sample; }
 
-    // An unsigned sample less `shift`. `field` is for __byte_perm: it takes the sample's bytes from
-    // `packed`, and the others from the same places in the second word.
+    // Extracts an unsigned sample from `packed`, and subtracts `shift`. `field` is a __byte_perm
+    // selector: it takes the sample's bytes from `packed`, and the other bytes from the same
+    // positions of the second operand.
     static __device__ __forceinline__ Sample from_field(uint32_t packed, uint32_t field, int shift) {
         return __byte_perm(packed, 0, field) - shift;
     }
@@ -48,7 +51,8 @@ struct Integer : Reversible<uint32_t, int> {
     static __device__ __forceinline__ Sample from_narrow(int16_t value, float) { return int(value); }
     static __device__ __forceinline__ uint32_t to_narrow(Sample sample, float) { return sample; }
 
-    // The nearest integer within the bounds, plus `shift`, which is even. Only its low 16 bits are right.
+    // The nearest integer within the bounds, plus `shift`, which has to be even. Only the result's
+    // low 16 bits are valid.
     static __device__ __forceinline__ uint32_t round(Sample sample, int low, int high, int shift) {
         return min(max(int(sample), low), high) + shift;
     }
@@ -76,14 +80,16 @@ struct Float {
         return __fmaf_rn(__fadd_rn(before, after), weight(step), own);
     }
 
-    // The sample becomes the low bits of ROUNDER, which is faster than a conversion.
+    // The sample is inserted as the low bits of ROUNDER's mantissa, which is faster than a
+    // conversion.
     static __device__ __forceinline__ Sample from_field(uint32_t packed, uint32_t field, int shift) {
         return __fadd_rn(__uint_as_float(__byte_perm(packed, __float_as_uint(ROUNDER), field)), -(ROUNDER + float(shift)));
     }
 
     static __device__ __forceinline__ Sample from_narrow(int16_t value, float scale) { return __fmul_rn(float(value), scale); }
 
-    // One that does not fit stays too large for its subband.
+    // Quantises to 16 bits. A value that does not fit saturates, and so is still too large for its
+    // subband.
     static __device__ __forceinline__ uint32_t to_narrow(Sample sample, float scale) {
 #ifdef __CUDA_ARCH__
         int16_t quantised;

@@ -1,15 +1,15 @@
-// Unstuffed bits for the kernel that gives each block a thread.
+// Rings of unstuffed bits in shared memory, for the kernel that gives each block a thread.
 #pragma once
 
 #include "warp.cuh"
 
 constexpr int QUAD_THREADS = 64;
-// The lanes top their streams up together, once in so many runs. If each did so when it ran short,
-// the warp would wait for one lane or another in nearly every run.
+// The lanes refill their rings together, once in this many runs of 16 columns. If each did so when it
+// ran short, the warp would wait for one lane or another in nearly every run.
 constexpr uint32_t RUNS_PER_TOP_UP = 4;
 
-// Each thread has a column, so that its accesses never conflict with another's. The last word
-// repeats the first, so that no window has to wrap around.
+// Each thread has a column of this array, so that its accesses have no bank conflicts with another's.
+// The last word repeats the first, so that no window has to wrap around.
 template <uint32_t WORDS> using BitColumns = uint32_t[WORDS + 1][QUAD_THREADS];
 
 // One thread's ring of bits, which are read from the least significant on.

@@ -1,4 +1,4 @@
-// The HT block decoder's kernels.
+// The HT block decoder's kernels (T.814 clause 7).
 #include "ht_narrow.cuh"
 #include "ht_serial.cuh"
 
@@ -21,7 +21,8 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 12) ht_decode_sampl
     const DeviceBlock block = params.blocks[warp];
     if (block.storage == LONG) return;
     const uint8_t *cleanup = params.payload + block.offsets[0];
-    // The loads that follow would each wait for memory in turn.
+    // Prefetch the quads' words and the MagSgn bytes. Otherwise each of the loads that follow would
+    // wait for memory in turn.
     if (block.passes > 0 && 8 * uint32_t(lane_id()) < BlockShape(block).quad_runs()) prefetch(params.scratch + block.scratch + 8 * lane_id());
     if (block.passes > 0 && 128 * lane_id() < block.lengths[0]) prefetch(cleanup + 128 * lane_id());
     const uint32_t suffix = block.passes > 0 ? suffix_length(cleanup, block.lengths[0]) : 0;
@@ -54,8 +55,9 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 12) ht_decode_sampl
     if (fault != 0 && lane_id() == 0) params.results->report(block, BlockFault(fault));
 }
 
-// Adds the refinement of narrow blocks, where `refines_apart` has left it out. A warp looks at up to
-// 32 blocks at once, since most may have none. They lie far apart, which shares the rest out evenly.
+// Adds the refinement bits to narrow blocks, if `refines_apart` has left that to this kernel. A warp
+// checks up to 32 blocks at once, since most may not be refined. Its blocks lie far apart in the
+// table, which spreads the refined ones evenly over the warps.
 extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_refine_samples(const BlockParams params) {
     const Stopwatch stopwatch(params);
     const uint32_t warp = warp_id(), warps = gridDim.x * (SAMPLE_THREADS / WARP), own = warp + lane_id() * warps;

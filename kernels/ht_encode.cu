@@ -1,5 +1,5 @@
-// The HT block encoder's kernels, with a warp for each block. They write the same bytes as
-// src/backend/cpu/encode/.
+// The HT block encoder's kernels, the inverse of T.814 clause 7, with a warp for each block. They
+// write the same bytes as src/backend/cpu/encode/.
 #include "ht_encode_cleanup.cuh"
 #include "ht_encode_refinement.cuh"
 
@@ -17,7 +17,8 @@ __device__ __forceinline__ uint2 finish_cleanup(BlockEncoder &encoder, const Blo
     return largest != 0 ? encoder.finish() : make_uint2(0, 0);
 }
 
-// `results` has a fault for each image, and then a length for each block.
+// Codes each block's cleanup pass. `results` has a fault for each image, and then a length for each
+// block.
 extern "C" __global__ void __launch_bounds__(THREADS, 7) ht_encode(const EncodeParams params) {
     __shared__ CleanupMemory memories[THREADS / WARP];
     const Stopwatch stopwatch(params);
@@ -38,8 +39,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 7) ht_encode(const EncodeP
     }
 }
 
-// The same for blocks that may keep their lowest bit-plane for SigProp and MagRef. The length of
-// those is in the upper half of the result, and their records follow those of all cleanup passes.
+// Like ht_encode, for blocks whose lowest bit-plane may be coded by SigProp and MagRef. The
+// refinement segment's length is the upper half of a block's result. The refinement segments' records
+// follow those of all cleanup segments.
 extern "C" __global__ void __launch_bounds__(THREADS, 5) ht_encode_refined(const EncodeParams params) {
     __shared__ CleanupMemory memories[THREADS / WARP];
     __shared__ PatchMemory patches[THREADS / WARP];
@@ -89,7 +91,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) quantise(const EncodeParam
     }
 }
 
-// `results` has a fault for each image, and then a histogram for each, as src/plan/encode.rs bins it.
+// Counts quads by their largest scaled coefficient, in the bins of src/plan/encode.rs. `results` has
+// a fault for each image, and then a histogram for each image.
 extern "C" __global__ void __launch_bounds__(THREADS) count_quads(const EncodeParams params) {
     __shared__ uint32_t histograms[THREADS / WARP][HISTOGRAM_BINS];
     const Stopwatch stopwatch(params);

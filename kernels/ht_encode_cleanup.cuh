@@ -1,12 +1,14 @@
-// Writes a block's cleanup pass, the inverse of T.814 7.3, with a warp. No quad depends on how another was coded, so the lanes
-// take 32 pairs of quads at a time in scan order, whatever rows they are in.
+// Writes a block's cleanup pass, the inverse of T.814 7.3, with a warp. No quad depends on how
+// another was coded, so the lanes take 32 pairs of quads at a time in scan order, whatever rows they
+// are in.
 #pragma once
 
 #include "ht_encode_mel.cuh"
 #include "jobs.cuh"
 
 constexpr uint32_t MOST_PAIRS = 512;
-// The length's byte, and the low half of the next, start the VLC stream as ones.
+// The suffix length Scup takes the segment's last byte and the low half of the byte before it
+// (T.814 7.1.1). The VLC stream starts with ones in those bits.
 constexpr uint32_t LENGTH_BITS_IN_VLC = 12;
 
 // src/codestream/encode_tables.rs derives and explains these.
@@ -16,8 +18,9 @@ struct EncodeTables {
     uint32_t mel[WARP];
 };
 
-// What later pairs need of a pair: the exponent less 1 of its bottom left sample, of the larger of the
-// two in the middle, and of the right one; and which samples of its second quad are significant.
+// What later pairs need to know of a pair of quads. `left`, `middle` and `right` are exponents minus
+// 1: of the bottom left sample, of the larger of the two bottom middle samples, and of the bottom
+// right sample. `rho` is the second quad's significance pattern.
 struct __align__(4) PairEdges {
     int8_t left, middle, right, rho;
 };
@@ -55,13 +58,13 @@ struct Block {
         corner = params.arena + (band->corner + y0 * stride + (x0 >> is_narrow << band->is_long));
     }
 
-    // 0 outside the block.
+    // A long (64-bit) coefficient, or 0 outside the block.
     __device__ __forceinline__ uint64_t long_sample(uint32_t x, uint32_t y) const {
         return x < width && y < height ? __ldg(long_at(corner, y * stride + 2 * x)) : 0;
     }
 };
 
-// A lane's place among a block's pairs, which are numbered in scan order.
+// A lane's position among a block's pairs of quads, which are numbered in scan order.
 class PairCursor {
 public:
     const uint32_t across, count;
@@ -79,7 +82,8 @@ public:
 
     __device__ __forceinline__ bool has_quad(uint32_t quad) const { return number < count && (quad == 0 || 4 * x + 2 < block_.width); }
 
-    // Two rows as they lie in memory, with zeros outside the block. Narrow ones fill half of a vector.
+    // A pair's two rows as they lie in memory, with zeros outside the block. A narrow row fills only
+    // two of its four words.
     struct Rows {
         uint32_t words[2][4];
     };
@@ -131,7 +135,8 @@ __device__ __forceinline__ uint32_t float_magnitude(uint32_t bits, float scale) 
     return __float2uint_rz(__fmul_rn(fabsf(__uint_as_float(bits)), scale));
 }
 
-// The VLC bits of a pair of long quads, whose residuals can be beyond the table's (T.814 7.3.6).
+// Builds the VLC bits of a pair of quads with long coefficients, whose residuals can be beyond the
+// table's (T.814 7.3.6).
 struct Code {
     uint64_t bits = 0;
     uint32_t length = 0;
@@ -159,7 +164,7 @@ struct Code {
 
 class BlockEncoder {
 public:
-    // Of this lane's magnitudes.
+    // The largest magnitude that this lane has seen.
     uint32_t largest_magnitude = 0;
 
     __device__ BlockEncoder(const EncodeTables &tables, CleanupMemory &memory, uint8_t *slot, uint8_t *slot_end)
@@ -170,17 +175,18 @@ public:
         __syncwarp();
     }
 
-    // The magnitudes' lowest `skipped` bits are left out.
+    // Codes all of the block's quads. The lowest `skipped` bits of each magnitude are left out.
     template <bool NARROW> __device__ __forceinline__ void code(const Block &block, bool integer, uint32_t skipped) {
         const uint32_t allowed = low_bits(block.band->magnitude_bits);
         const float scale = block.band->scale;
-        // An empty row of pairs takes less time than memory does to answer.
+        // Prefetch the whole block, because an empty row of pairs takes less time to code than the
+        // next one takes to load.
         for (uint32_t y = lane_id(); y < block.height; y += WARP) {
             prefetch(block.corner + y * block.stride);
             if (!NARROW) prefetch(block.corner + (y * block.stride + block.width - 1));
         }
         PairCursor cursor(block);
-        // From this pair on, none has a significant neighbour unless a new sample is significant.
+        // From this pair on, no pair has a significant neighbour among the samples seen so far.
         uint32_t quiet_from = 0;
         PairCursor::Rows rows = cursor.load<NARROW>();
         for (uint32_t first = 0; first < cursor.count; first += WARP) {
@@ -194,7 +200,8 @@ public:
             for_each_sample([&](int q, int i) { largest = max(largest, magnitudes.samples[q][i]); });
             largest_magnitude = max(largest_magnitude, largest);
 
-            // A block with a magnitude that is too large is refused, but must stay in its slot.
+            // A block with a magnitude that is too large will be refused. Skipping these pairs keeps
+            // its bytes within its slot.
             const bool is_refused = __any_sync(ALL_LANES, largest > allowed), is_empty = __all_sync(ALL_LANES, largest >> skipped == 0);
             if (is_refused || (is_empty && first >= quiet_from)) {
                 rows = cursor.load<NARROW>();
@@ -209,7 +216,7 @@ public:
         }
     }
 
-    // The same for long coefficients. Returns the largest magnitude of the whole block.
+    // Like `code`, for long coefficients. Returns the largest magnitude of the whole block.
     __device__ __forceinline__ uint64_t code_long(const Block &block, uint32_t skipped) {
         uint64_t largest = 0;
         for (PairCursor place(block); place.number - lane_id() < place.count; place.advance()) {
@@ -218,7 +225,8 @@ public:
                 samples[q][i] = block.long_sample(4 * place.x + 2 * q + i / 2, place.number / place.across * 2 + i % 2);
                 largest = max(largest, long_magnitude(samples[q][i]));
             });
-            // The slot has no room for it, and the caller reports it.
+            // The slot has no room for a magnitude that is too large, so stop. The caller reports the
+            // fault.
             if (__any_sync(ALL_LANES, largest >> block.band->magnitude_bits != 0)) break;
             const LongQuad quads[2] = {{samples[0], skipped}, {samples[1], skipped}};
             code_pairs(quads, place);
@@ -227,7 +235,7 @@ public:
         return largest;
     }
 
-    // Ends the streams, and returns the lengths of MagSgn and of the rest.
+    // Ends the streams, and returns the length of MagSgn and the length of MEL and VLC together.
     __device__ __forceinline__ uint2 finish() {
         magsgn_.finish_with_ones();
         auto *const mel_bytes = reinterpret_cast<uint8_t *>(memory_.writers.mel_bytes);
@@ -255,7 +263,8 @@ private:
     struct Quad {
         // The MagSgn values, which are 0 or 1 for a sample that is not significant.
         uint32_t values[4];
-        // For the bottom samples: twice the magnitude less 1, whose length is the exponent, or 0.
+        // For each bottom sample: twice the magnitude minus 1, whose bit length is the exponent
+        // (T.814 7.3.2). It is 0 if the sample is not significant.
         uint32_t bottom[2];
         uint32_t rho = 0;
 
@@ -285,7 +294,8 @@ private:
         }
     };
 
-    // A quad's entry in the VLC table, its residual, and in a byte each its samples' MagSgn bits.
+    // A quad's entry in the VLC table, its residual, and the number of MagSgn bits of each sample, in
+    // a byte each.
     struct Coded {
         uint32_t entry, residual, counts;
     };
@@ -295,11 +305,12 @@ private:
         for (int index = 0; index < 8; ++index) visit(index / 4, index % 4);
     }
 
-    // `place` is that of the quad's context in the VLC tables.
+    // `place` is the index at which the quad's context starts in the VLC tables.
     template <typename AnyQuad> __device__ __forceinline__ Coded code_quad(const AnyQuad &quad, uint32_t place, int top_bit_above) const {
         const int kappa = (quad.rho & (quad.rho - 1)) != 0 ? max(top_bit_above, 1) : 1;
         const int own = top_bit(quad.values[0] | quad.values[1] | quad.values[2] | quad.values[3]), bound = max(own + 1, kappa);
-        // Without a residual, the shift leaves nothing.
+        // The shift leaves a 1 for each sample that has the largest exponent. If the residual is 0,
+        // it leaves nothing.
         const uint32_t shift = max(own, kappa);
         uint32_t index = place + 16 * quad.rho;
 #pragma unroll
@@ -315,7 +326,8 @@ private:
         __syncwarp();
         const bool first_row = place.number < place.across;
         const uint32_t left_rho[2] = {place.x > 0 ? uint32_t(edges[-1].rho) : 0, quads[0].rho};
-        // Above the first quad's left, between the two quads, and above the second one's right.
+        // The largest exponent minus 1 in the row above: at the first quad's left edge, between the
+        // two quads, and at the second quad's right edge.
         int above[3] = {-1, -1, -1};
         uint32_t contexts[2];
         if (first_row) {
@@ -340,7 +352,8 @@ private:
             symbols += min(quads[q].rho, has_symbol) << symbol_count;
             symbol_count += has_symbol;
         }
-        // In the first row, a pair with two residuals has a symbol after those of its quads.
+        // In the first row, a pair in which both quads have a residual has one more MEL symbol, after
+        // those of its quads.
         const uint32_t smaller_residual = min(coded[0].residual, coded[1].residual);
         if (first_row && smaller_residual > 0) symbols += (smaller_residual > 2) << symbol_count++;
         put_pairs(quads, coded, first_row, symbols, symbol_count);
@@ -352,7 +365,8 @@ private:
         const uint32_t code = coded[0].entry >> 8 | (coded[1].entry >> 8 | residuals >> 8 << lengths[1]) << lengths[0];
         const uint32_t ends[2] = {coded[0].counts * BYTES, coded[1].counts * BYTES};
 
-        // One sum gives the places in all three streams.
+        // The three sizes share a word, so that one prefix sum gives the positions in MagSgn, VLC and
+        // the MEL symbols.
         const uint32_t sizes = (ends[0] >> 24) + (ends[1] >> 24) + ((lengths[0] + lengths[1] + (residuals & 255)) << 13) + (symbol_count << 23);
         const uint32_t through = running_sum(sizes), starts = through - sizes, totals = __shfl_sync(ALL_LANES, through, WARP - 1);
         const uint32_t start = magsgn_.end + (starts & low_bits(13));
@@ -385,7 +399,7 @@ private:
         magsgn_.end += totals & low_bits(14), symbols_.end += totals >> 25;
         __syncwarp();
         magsgn_.flush();
-        // The ring has room for the codes of half of the lanes.
+        // The VLC ring has room for the codes of only half of the lanes at a time.
         const uint32_t vlc_start = vlc_.end;
         for (int half = 0; half < 2; ++half) {
             if (lane_id() / (WARP / 2) == half) vlc_.put_long(vlc_start + (starts >> 14 & low_bits(11)), code.bits);
@@ -395,7 +409,8 @@ private:
         }
     }
 
-    // The bits of TOGETHER samples fit a word. They are shifted in from the top, which needs no mask.
+    // Writes the MagSgn bits in groups of TOGETHER samples, each of which has to fit a word. The bits
+    // are shifted in from the top, which needs no mask.
     template <int TOGETHER>
     __device__ __forceinline__ void put_values(const Quad (&quads)[2], const Coded (&coded)[2], const uint32_t (&ends)[2], uint32_t start) {
         uint32_t bits = 0;

@@ -1,15 +1,17 @@
-// Codes a block's MEL symbols with a warp, a lane for each one and the zeros before it.
+// Codes a block's MEL symbols with a warp, the inverse of T.814 7.3.3. Each lane takes one symbol 1
+// and the zeros before it.
 //
-// Think of the coder's states as marks on a line, each as far from the one before as that one's full
-// run is long. Zeros move along the line, and give a 1 for each mark that they pass. A one then gives
-// a 0 and the distance from the last mark, and goes back to the mark before that.
+// Think of the coder's states as marks on a line. The distance from a state's mark to the next mark
+// is that state's full run length. Each symbol 0 moves one step along the line, and each mark that is
+// reached writes a 1 bit. A symbol 1 writes a 0 bit and the distance from the last mark, and then
+// moves back to the mark before that one.
 #pragma once
 
 #include "ht_writers.cuh"
 
 class MelCoder {
 public:
-    // `ones` has room for the places of 32 words of symbols.
+    // `ones` has room for the position of every symbol in 32 words.
     __device__ MelCoder(const uint32_t *table, uint16_t *ones, MelWriter &writer) : entry_(__ldg(table + lane_id())), ones_(ones), writer_(writer) {}
 
     __device__ __forceinline__ void code(const MelSymbols &symbols) {
@@ -17,7 +19,7 @@ public:
             const uint32_t count = list_ones(symbols.word(first / 32 + lane_id()), first + 32 * lane_id());
             for (uint32_t done = 0; done < count; done += WARP) code_ones(ones_[done + lane_id()], min(count - done, uint32_t(WARP)));
         }
-        // The last zeros count as a full run.
+        // Zeros that are left at the end are coded as a full run.
         const Reach reach = reach_of(stop_ + symbols.end - coded_);
         const uint32_t runs = reach.runs + (reach.distance > 0) - reach_of(stop_).runs;
         if (lane_id() == 0) put_runs(writer_.end, runs);
@@ -26,13 +28,14 @@ public:
     }
 
 private:
-    // The marks up to a point of the line, the point's distance from the last of them, the bits for
-    // that distance, and the mark that a one leads to.
+    // Describes a point of the line: the number of marks up to it, its distance from the last of
+    // them, the number of bits that code this distance, and the mark that a symbol 1 moves back to.
     struct Reach {
         uint32_t runs, distance, exponent, next_stop;
     };
 
-    // From the fourth on the marks are odd, so that 32 lanes can hold an entry for every point.
+    // From the fourth mark on, all marks are at odd points. Two points then share an entry, so that
+    // the 32 lanes can hold the whole table.
     __device__ __forceinline__ uint32_t entry_of(uint32_t point) const {
         return __shfl_sync(ALL_LANES, entry_, min(min(point, (point + 3) / 2), uint32_t(WARP - 1)));
     }
@@ -42,7 +45,8 @@ private:
         return {(entry >> 16 & 255) + (beyond >> exponent), beyond & low_bits(exponent), exponent, entry & 255};
     }
 
-    // Returns the number of all lanes' ones. Each is listed as the place after it.
+    // Lists the position after each symbol 1 in `ones_`. Returns the number of such symbols in all
+    // lanes' words.
     __device__ __forceinline__ uint32_t list_ones(uint32_t word, uint32_t first) {
         const uint32_t through = running_sum(__popc(word));
         __syncwarp();
@@ -54,8 +58,9 @@ private:
     __device__ __forceinline__ void code_ones(uint32_t after, uint32_t count) {
         const bool has_one = uint32_t(lane_id()) < count;
         const uint32_t before = __shfl_up_sync(ALL_LANES, after, 1), zeros = has_one ? after - 1 - (lane_id() == 0 ? coded_ : before) : 0;
-        // Each lane starts where the one before stops. A wrong guess is soon forgotten along the
-        // lanes, so a few rounds usually settle all of them.
+        // Each lane starts at the mark where the lane before stops. All begin with a guess and repeat
+        // until none changes. The effect of a wrong guess dies out along the lanes, so a few rounds
+        // usually suffice.
         uint32_t start = stop_;
         for (bool has_changed = true; has_changed;) {
             const uint32_t stop_before = __shfl_up_sync(ALL_LANES, entry_of(start + zeros) & 255, 1);
@@ -74,7 +79,7 @@ private:
         stop_ = __shfl_sync(ALL_LANES, reach.next_stop, count - 1), coded_ = __shfl_sync(ALL_LANES, after, count - 1);
     }
 
-    // A block has too few symbols for over 64.
+    // Writes a 1 bit for each full run. A block has too few symbols for more than 64 of them.
     __device__ __forceinline__ void put_runs(uint32_t place, uint32_t runs) {
         writer_.put(place, __funnelshift_lc(~0u, 0u, runs));
         if (runs > 32) writer_.put(place + 32, __funnelshift_lc(~0u, 0u, runs - 32));
@@ -83,6 +88,6 @@ private:
     const uint32_t entry_;
     uint16_t *ones_;
     MelWriter &writer_;
-    // The mark of the present state, and the symbols that are coded.
+    // The mark of the current state, and the number of symbols that have been coded.
     uint32_t stop_ = 0, coded_ = 0;
 };

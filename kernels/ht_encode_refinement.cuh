@@ -1,8 +1,8 @@
-// Writes a block's SigProp and MagRef passes, with a warp. They are the same bytes as those of
-// src/backend/cpu/encode/refine.rs.
+// Writes a block's SigProp and MagRef passes with a warp, the inverse of T.814 7.4 and 7.5. The bytes
+// are the same as those of src/backend/cpu/encode/refine.rs.
 //
-// A word holds a patch of 4×4 samples: a byte for each column, and in each half of that a bit for
-// each row. So the order of its bits is the order in which the samples are coded.
+// A word holds a patch of 4×4 samples: a byte for each column, and in each nibble of that byte a bit
+// for each row. So the order of its bits is the order in which the samples are coded.
 #pragma once
 
 #include "ht_writers.cuh"
@@ -10,13 +10,14 @@
 constexpr uint32_t MOST_PATCHES = 256;
 
 struct PatchMemory {
-    // Significant after the cleanup pass, and found by SigProp.
+    // Low nibbles: the samples that are significant after the cleanup pass. High nibbles: those that
+    // SigProp makes significant.
     uint32_t significant[MOST_PATCHES];
-    // The magnitudes' lowest bits, and the signs.
+    // Low nibbles: the magnitudes' lowest bits. High nibbles: the signs.
     uint32_t values[MOST_PATCHES];
 };
 
-// The bits of `bits` that `mask` selects, next to each other.
+// Packs the bits of `bits` that `mask` selects into the low bits of the result.
 __device__ __forceinline__ uint32_t select_bits(uint32_t bits, uint32_t mask) {
     uint32_t selected = 0;
     for (uint32_t place = 1; mask != 0; place *= 2, mask &= mask - 1) selected |= bits & mask & (0 - mask) ? place : 0;
@@ -42,7 +43,8 @@ class RefinementEncoder {
                 (above >> 7 & BYTES) | (own >> 3 & NIBBLES << 1)};
     }
 
-    // The samples that SigProp codes. Of those that it finds, only the earlier ones count.
+    // The samples of a patch that SigProp codes. A neighbour that SigProp itself makes significant
+    // counts only if it comes earlier in coding order.
     __device__ __forceinline__ uint32_t members(uint32_t patch) const {
         const uint32_t x = patch % across_, y = patch / across_;
         const Columns left = columns(patch - 1, x > 0), own = columns(patch, true), right = columns(patch + 1, x + 1 < across_);
@@ -53,8 +55,10 @@ class RefinementEncoder {
         return (above | beside >> 1 | (beside | own.cleaned) >> 2) & present & ~memory_.significant[patch];
     }
 
-    // Each sample depends only on earlier ones, so there is one answer, however it is reached.
-    // Starting from all ones is quickest: a block that was decoded has no others.
+    // Finds the samples that SigProp makes significant, by iterating until nothing changes. Each
+    // sample depends only on earlier ones, so the result is unique. The iteration starts from all
+    // samples of magnitude 1, which is quickest: in a transcoded block, SigProp reaches every one of
+    // them.
     __device__ __forceinline__ void find_new_samples() {
         for (bool has_changed = true; has_changed;) {
             has_changed = false;
@@ -73,7 +77,8 @@ public:
     __device__ RefinementEncoder(PatchMemory &memory, uint32_t width, uint32_t height, bool causal)
         : memory_(memory), width_(width), height_(height), across_((width + 3) / 4), count_(across_ * ((height + 3) / 4)), causal_(causal) {}
 
-    // `sample(x, y)` gives a sign and a magnitude. Returns whether the cleanup pass has any sample.
+    // Loads the block. `sample(x, y)` gives a sign and a magnitude. Returns whether the cleanup pass
+    // has any significant sample.
     template <typename Sample> __device__ __forceinline__ bool load(Sample sample) {
         uint32_t any = 0;
         for (uint32_t patch = lane_id(); patch < count_; patch += WARP) {

@@ -1,8 +1,8 @@
-// The HT block decoder's kernels for a group that has coefficients of 64 bits.
+// The HT block decoder's kernels (T.814 clause 7) for a group that has long coefficients, of 64 bits.
 #include "ht_magsgn.cuh"
 #include "ht_serial.cuh"
 
-// In place of ht_decode_quads, for all blocks of the group.
+// Runs in place of ht_decode_quads, for all blocks of such a group.
 extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_long_quads(const BlockParams params) {
     __shared__ PhaseMemory shared_phase;
     __shared__ QuadMemory shared_memory;
@@ -12,7 +12,8 @@ extern "C" __global__ void __launch_bounds__(QUAD_THREADS) ht_decode_long_quads(
 
 constexpr int SAMPLE_THREADS = 128;
 
-// As read_quad. `kappa_above` is the largest top bit of the values around the quad in the row above.
+// Like read_quad, for long coefficients. `kappa_above` is the position of the highest set bit among
+// the neighbouring MagSgn values in the row above.
 __device__ __forceinline__ void read_long_quad(MagSgnBits &bits, uint32_t word, int kappa_above, uint32_t max_exponent,
                                                uint32_t &largest_bound, uint64_t (&values)[4]) {
     const uint32_t known = word & 15, rho = (word | word >> 4) & 15, top_bits = word >> 4 & known;
@@ -34,7 +35,8 @@ __device__ __forceinline__ void read_long_quad(MagSgnBits &bits, uint32_t word, 
     }
 }
 
-// `refinement` has the sample's bit from SigProp or MagRef, and 16 above that a new sample's sign.
+// Refines and dequantises a sample. Bit 0 of `refinement` is the sample's bit from SigProp or MagRef,
+// and bit 16 is its sign if it is newly significant.
 __device__ __forceinline__ uint64_t finish_sample(const DeviceBlock &block, bool is_significant, uint64_t value, uint32_t refinement) {
     const uint32_t bit = refinement & 1;
     uint64_t t = is_significant ? (value | 1) + 2 : 3 * bit;
@@ -51,7 +53,8 @@ __device__ __forceinline__ uint32_t decode_long_samples(const DeviceBlock &block
     const auto *groups = reinterpret_cast<const uint32_t *>(scratch + shape.quad_runs());
     const uint32_t lane = lane_id(), chunks = (shape.quads_across + WARP - 1) / WARP;
 
-    // The top bits of the bottom left and right values in the row above, for each chunk of a row.
+    // For each chunk of 32 quads: the position of the highest set bit in the bottom left and bottom
+    // right MagSgn values of this lane's quad in the row above.
     int above[512 / WARP][2];
     for (uint32_t chunk = 0; chunk < chunks; ++chunk) above[chunk][0] = above[chunk][1] = 0;
     uint32_t largest_bound = 0;
@@ -98,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS) ht_decode_long_samp
         }
         return;
     }
-    // Each refill would otherwise wait for memory in turn.
+    // Prefetch the whole segment. Otherwise each refill would wait for memory in turn.
     for (uint32_t offset = 128 * lane_id(); offset < block.lengths[0]; offset += 128 * WARP) prefetch(cleanup + offset);
     MagSgnBits bits(cleanup, block.lengths[0] - suffix, rings[threadIdx.x / WARP]);
     const uint32_t fault = decode_long_samples(block, params, bits);

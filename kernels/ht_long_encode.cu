@@ -1,4 +1,5 @@
-// The HT block encoder for coefficients of 64 bits, with a warp for each block.
+// The HT block encoder for long coefficients, of 64 bits, with a warp for each block. It is the
+// inverse of T.814 clause 7.
 #include "ht_encode_cleanup.cuh"
 #include "ht_encode_refinement.cuh"
 

@@ -5,12 +5,13 @@
 #include "ht_tables.cuh"
 #include "warp.cuh"
 
-// A row of 32 quads takes at most 120 words, or 192 if they are long, and a refill adds 32.
+// 32 quads take at most 120 words, or 192 with long coefficients, and a refill adds 32.
 constexpr uint32_t MAGSGN_RING_WORDS = 256;
 // The ring's first words are repeated after it, so that no window has to wrap around.
 constexpr uint32_t REPEATED_WORDS = 2;
 
-// Unstuffs the MagSgn bytes into a ring in shared memory, a word for each lane at a time.
+// Unstuffs the MagSgn bytes (T.814 7.1.2) into a ring in shared memory. In each refill, every lane
+// takes one word.
 class MagSgnBits {
 public:
     // The next bit to read.
@@ -46,7 +47,7 @@ public:
         return make_uint2(__funnelshift_r(words[0], words[1], start), __funnelshift_r(words[1], words[2], start));
     }
 
-    // Looks at the rest of the stream too. Returns the block's fault, or 0.
+    // Checks the unread rest of the stream for marker codes too. Returns the block's fault, or 0.
     __device__ __forceinline__ uint32_t finish(bool is_too_deep) {
         while (filled_ < end_) refill();
         if (__any_sync(ALL_LANES, set_stuffing_ != 0)) return FAULT_STUFFING;
@@ -64,7 +65,7 @@ private:
         left_ -= 4 * WARP;
         if (left_ > 0) loaded_ = __ldg(next_);
 
-        // Lane 0 gets the last byte of the refill before.
+        // Each lane needs the byte before its word. Lane 0 gets that from the previous refill.
         const uint32_t previous = __shfl_sync(ALL_LANES, lane_id() == WARP - 1 ? last_ : bits, lane_id() + WARP - 1);
         const uint32_t stuffed = stuffed_forwards(__funnelshift_l(previous, bits, 8));
         last_ = bits;
@@ -91,7 +92,7 @@ private:
 
     uint32_t *ring_;
     const uint32_t *next_;
-    // This lane's bytes from `next_` to the end of the stream.
+    // The number of bytes from this lane's `next_` to the end of the stream.
     int left_;
     uint32_t loaded_, end_;
     uint32_t last_ = 0, filled_ = 0, set_stuffing_ = 0;
@@ -148,7 +149,8 @@ private:
     bool in_pairs_;
 };
 
-// The MagSgn values of a quad's samples, from its word and the values around it in the row above.
+// Reads the MagSgn values of each lane's quad. `neighbours` is the OR of the adjacent MagSgn values
+// in the row above.
 __device__ __forceinline__ void read_quad(MagSgnBits &bits, uint32_t word, uint32_t neighbours, uint32_t max_exponent,
                                           uint32_t &largest_bound, uint32_t (&values)[4]) {
     const uint32_t known = word & 15, rho = (word | word >> 4) & 15, top_bits = word >> 4 & known;
@@ -156,7 +158,7 @@ __device__ __forceinline__ void read_quad(MagSgnBits &bits, uint32_t word, uint3
     largest_bound = max(largest_bound, kappa + (word >> 8));
     const uint32_t bound = min(kappa + (word >> 8), max_exponent);
 
-    // A byte for each sample.
+    // `counts` has each sample's number of bits in a byte, and `ends` their running sums.
     const uint32_t counts = spread_nibble(rho) * bound - spread_nibble(known), ends = counts * 0x01010101u;
     const uint32_t end = running_sum(ends >> 24), start = bits.position + end - (ends >> 24);
     bits.position += __shfl_sync(ALL_LANES, end, WARP - 1);
@@ -180,7 +182,8 @@ __device__ __forceinline__ void read_quad(MagSgnBits &bits, uint32_t word, uint3
 }
 
 // GENERAL adds what most blocks do not need: an ROI shift, over 32 quads in a row, and leaving
-// dequantisation to its own kernel. Refinement must not cost all that, since it is timed elsewhere.
+// dequantisation to its own kernel. MAY_BE_REFINED is separate, so that refinement does not bring
+// those costs with it: they would be timed as cleanup.
 template <bool REVERSIBLE, bool GENERAL, bool MAY_BE_REFINED = GENERAL>
 __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, const BlockParams &params, MagSgnBits &bits) {
     const BlockShape shape(block);
@@ -193,9 +196,11 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
         const bool inside = x < shape.quads_across && y < shape.quads_down;
         return inside ? __ldg(reinterpret_cast<const uint16_t *>(scratch) + (8 * y * shape.runs_across + x)) : 0;
     };
-    // A quad's refinement bits are at 0, 1, 4 and 5, and the signs of new samples 16 above those.
+    // In `refinement` below, a quad's four bits are at positions 0, 1, 4 and 5, and the signs of
+    // newly significant samples 16 higher.
     const bool refined = MAY_BE_REFINED && passes > 1;
-    // It is 2 if the block is refined. A constant would become a shift, which cannot fuse with a sum.
+    // This is 2 if the block is refined. Written as a constant it would compile to a shift, which
+    // cannot fuse with an addition as a multiplication does.
     const uint32_t scale = refined ? 1 + params.has_refinement : 1;
     const auto load_refinement = [&](uint32_t x, uint32_t y) -> uint32_t {
         const auto *groups = reinterpret_cast<const uint32_t *>(scratch + shape.quad_runs());
@@ -203,7 +208,8 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
         return inside ? __ldg(groups + (y / 2 * 4 * shape.runs_across + x / 2)) : 0;
     };
 
-    // The values of the bottom left and right samples in the row above, for each chunk of a row.
+    // For each chunk of 32 quads: the bottom left and bottom right MagSgn values of this lane's quad
+    // in the row above.
     uint2 above[GENERAL ? 512 / WARP : 1];
     for (uint32_t chunk = 0; chunk < chunks; ++chunk) above[chunk] = make_uint2(0, 0);
     uint32_t largest_bound = 0, next_word = load_word(lane, 0), next_group = load_refinement(lane, 0);
@@ -225,14 +231,16 @@ __device__ __forceinline__ uint32_t decode_samples(const DeviceBlock &block, con
             chunk_before = own.y;
             above[chunk] = make_uint2(values[1], values[3]);
 
-            // A byte for each sample: what `t` has besides the MagSgn value.
+            // `offsets` has a byte for each sample, with the term that is added to its scaled MagSgn
+            // value to give `t`.
             const uint32_t significant = spread_nibble((word | word >> 4) & 15);
             const uint32_t bits_set = (refinement & 0x33) * 0x00081081u & 0x01010101u;
             const uint32_t offsets = refined ? significant * (8 - passes) + 3 * bits_set - (bits_set & significant) : 3 * significant;
 #pragma unroll
             for (int sample = 0; sample < 4; ++sample) {
                 const uint32_t t = (values[sample] & ~1u) * scale + __byte_perm(offsets, 0, 0x4440 + sample);
-                // At most one of the two has a sign for this sample, and a sum fuses with the shift.
+                // The sign comes from MagSgn or from SigProp, never from both. So the two can be
+                // added, and an addition fuses with the shift.
                 const bool negative = ((values[sample] << 31) + (refinement << (15 - sample / 2 * 4 - sample % 2))) & SIGN;
                 samples[sample] = GENERAL && params.unfused ? t | (negative ? SIGN : 0) : dequantiser.coefficient<REVERSIBLE, GENERAL>(t, negative);
             }

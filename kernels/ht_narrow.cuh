@@ -1,14 +1,15 @@
-// MagSgn for the blocks whose coefficients are stored in 16 bits, as most are. A lane keeps the two
-// samples of a quad's row in one word, with the left one in the low half, and works on both at once.
+// MagSgn (T.814 7.3.7 and 7.3.8) for narrow blocks, whose coefficients are stored in 16 bits, as most
+// are. A lane keeps the two samples of a quad's row in one word, with the left one in the low half,
+// and works on both at once.
 #pragma once
 
 #include "ht_magsgn.cuh"
 
-// The lowest bit of each half.
+// The lowest bit of each 16-bit half of a word.
 constexpr uint32_t HALVES = 0x00010001u;
 constexpr uint32_t NARROW_RUNS_ACROSS = 4;
 
-// The scratch of a block, which has at most 64x64 samples.
+// A copy of a block's scratch memory. A narrow block has at most 64x64 samples.
 struct NarrowMemory {
     uint4 quads[WARP][NARROW_RUNS_ACROSS], groups[WARP / 2][NARROW_RUNS_ACROSS];
 };
@@ -22,8 +23,8 @@ public:
 
     __device__ __forceinline__ bool has_row(uint32_t y) const { return y < rows_; }
 
-    // A block that starts in an even column and has an odd width is the last of its band, and may
-    // write into the padding.
+    // Whole words may be written even if the right column is missing. A block that starts in an even
+    // column and has an odd width is the last in its row, so only padding follows it.
     template <uint32_t ROWS> __device__ __forceinline__ void write(uint32_t top, const uint32_t (&pairs)[ROWS]) const {
         if (!straddles_) {
 #pragma unroll
@@ -57,10 +58,11 @@ private:
     bool straddles_, has_right_;
 };
 
-// Negates the halves that `negative` has a 1 in. Those must not be 0.
+// Negates each half of `magnitudes` in which `negative` has a 1. Such a half must not be 0.
 __device__ __forceinline__ uint32_t with_signs(uint32_t magnitudes, uint32_t negative) { return (magnitudes ^ negative * 0xFFFFu) + negative; }
 
-// Returns a bit for each row of quads that has a significant sample.
+// Copies the block's scratch into `memory`. Returns a bit for each row of quads that has a
+// significant sample.
 __device__ __forceinline__ uint32_t load_scratch(const BlockShape &shape, const uint4 *scratch, bool is_refined, NarrowMemory &memory) {
     const uint32_t y = lane_id();
     uint32_t any = 0;
@@ -79,7 +81,8 @@ __device__ __forceinline__ uint32_t load_scratch(const BlockShape &shape, const 
     return __ballot_sync(ALL_LANES, any != 0);
 }
 
-// From a nibble for each of two columns: those of the right column come to lie 16 above the left one's.
+// Takes a nibble for each of two columns, and copies the right column's nibble to 16 bits above the
+// left column's.
 __device__ __forceinline__ uint32_t into_halves(uint32_t nibbles) { return nibbles * 0x1001u; }
 
 // The MagSgn values of a quad's top and bottom rows, and a 1 for each sample that is significant.
@@ -87,11 +90,12 @@ struct NarrowQuad {
     uint32_t values[2], significant[2];
 };
 
-// `above` has the values of the row just above the quad.
+// Reads each lane's quad. `above` has the MagSgn values of the two samples just above it.
 __device__ __forceinline__ NarrowQuad read_narrow_quad(MagSgnBits &bits, uint32_t word, uint32_t above, uint32_t max_exponent,
                                                        uint32_t &largest_bound) {
     NarrowQuad quad;
-    // Each flag of the right column comes to lie 16 above that of the left.
+    // The multiplication copies each flag of the right column to 16 bits above that of the left
+    // column.
     const uint32_t flags = (word & 255) * 0x4001u;
     uint32_t known[2], top_bits[2];
 #pragma unroll
@@ -126,8 +130,9 @@ __device__ __forceinline__ NarrowQuad read_narrow_quad(MagSgnBits &bits, uint32_
     return quad;
 }
 
-// GENERAL adds what most blocks do not need: refinement, and a start in an odd column. If the
-// refinement is added apart, the samples are left as if SigProp and MagRef had only zeros.
+// GENERAL adds what most blocks do not need: refinement, and a start in an odd column. With
+// `refines_apart`, the samples are written as if SigProp and MagRef had given only zeros, and
+// `refine_narrow` completes them.
 template <bool GENERAL>
 __device__ __forceinline__ uint32_t decode_narrow(const DeviceBlock &block, const BlockParams &params, MagSgnBits &bits, NarrowMemory &memory) {
     const BlockShape shape(block);
@@ -160,7 +165,8 @@ __device__ __forceinline__ uint32_t decode_narrow(const DeviceBlock &block, cons
     return bits.finish(largest_bound > max_exponent);
 }
 
-// Adds what SigProp and MagRef have found afterwards. A lane takes two columns of a stripe at a time.
+// Adds the bits of SigProp and MagRef to samples that have been written already. A lane takes two
+// columns of a stripe at a time.
 __device__ __forceinline__ void refine_narrow(const DeviceBlock &block, const BlockParams &params) {
     const BlockShape shape(block);
     const auto *groups = reinterpret_cast<const uint32_t *>(params.scratch + block.scratch + shape.quad_runs());

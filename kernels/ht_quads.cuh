@@ -1,4 +1,5 @@
-// The serial half of the cleanup pass, MEL and VLC (T.814 7.3.4 to 7.3.6), with a thread for each block.
+// The serial half of the cleanup pass, MEL and VLC (T.814 7.3.3 to 7.3.6), with a thread for each
+// block. A row of quads is decoded in runs of eight.
 #pragma once
 
 #include "ht_bit_column.cuh"
@@ -8,7 +9,7 @@ constexpr uint32_t RING_WORDS = 32;
 constexpr int MAX_RUNS_ACROSS = 64;
 
 struct QuadMemory {
-    // For VLC, and then for SigProp.
+    // The unstuffed VLC bits. The SigProp bits reuse this memory afterwards.
     BitColumns<RING_WORDS> bits;
     // The significance of the samples just above each run.
     uint16_t above[MAX_RUNS_ACROSS][QUAD_THREADS];
@@ -23,7 +24,7 @@ public:
         take_byte();
     }
 
-    // Sees that 32 symbols are queued.
+    // Decodes until at least 32 symbols are queued.
     __device__ __forceinline__ void top_up() {
         while (queued_ < 32) {
             const uint2 step = steps_[state_ | bits_ >> (32 - MEL_STEP_BITS)];
@@ -45,7 +46,7 @@ private:
     __device__ __forceinline__ void load_next() { loaded_ = left_ > 0 ? __ldg(next_) : 0xFF; }
 
     __device__ __forceinline__ void take_byte() {
-        // The last byte shares its low half with the length.
+        // The low half of the last byte belongs to the suffix length Scup, and reads as ones.
         const uint32_t byte = loaded_ | (left_ == 1 ? 15 : 0);
         ++next_, --left_;
         load_next();
@@ -61,7 +62,8 @@ private:
     uint32_t loaded_, queued_ = 0, state_ = 0, bits_ = 0, bit_count_ = 0, stuffed_ = 0;
 };
 
-// Unstuffs the VLC stream, which runs backwards. Each vector is loaded before it is needed.
+// Unstuffs the VLC stream, which runs backwards (T.814 7.1.4). Each 16-byte vector is loaded a step
+// before it is needed.
 template <uint32_t MOST_PAIR_BITS> class Vlc {
 public:
     __device__ Vlc(const uint8_t *suffix, uint32_t length, QuadMemory &memory)
@@ -73,7 +75,7 @@ public:
         low_ = ring_.window(position_ - 32), high_ = ring_.window(position_);
     }
 
-    // A run has four pairs of quads.
+    // Unstuffs enough bits for RUNS_PER_TOP_UP runs, each of four pairs of quads.
     __device__ __forceinline__ void top_up() {
         ring_.template top_up<RUNS_PER_TOP_UP * 4 * MOST_PAIR_BITS + 32>(position_, [&] {
             const uint32_t words[4] = {reversed(loaded_.w), reversed(loaded_.z), reversed(loaded_.y), reversed(loaded_.x)};
@@ -89,10 +91,11 @@ public:
         });
     }
 
-    // The next 30 bits, above two others. So they make a table's byte offset without a shift.
+    // The next 30 bits, in bits 2 to 31. Masking them then gives a byte offset into a table of words,
+    // without a shift.
     __device__ __forceinline__ uint32_t peek() const { return low_; }
 
-    // The next quad waits only for the first line, and not for shared memory.
+    // The next quad depends only on `low_`, so it does not wait for the load from shared memory.
     __device__ __forceinline__ void skip(uint32_t count_in_low_bits) {
         low_ = __funnelshift_r(low_, high_, count_in_low_bits);
         position_ += count_in_low_bits % 32;
@@ -108,7 +111,7 @@ private:
 
     static __device__ __forceinline__ uint32_t reversed(uint32_t word) { return __byte_perm(word, 0, 0x0123); }
 
-    // The byte at `next_`.
+    // Unstuffs `byte`, which has to be the byte at `next_`.
     __device__ __forceinline__ void push_byte(uint32_t byte) {
         const bool stuffed = last_ > 0x8F && (byte & 0x7F) == 0x7F;
         ring_.push(stuffed ? 0x7F : byte, 8 - stuffed);
@@ -116,7 +119,7 @@ private:
         last_ = byte;
     }
 
-    // The four bytes at `next_ + offset`.
+    // Unstuffs `bits`, which have to be the four bytes at `next_ + offset`.
     __device__ __forceinline__ void push_stuffed(uint32_t bits, uint32_t stuffed, int offset) {
         const int inside = max(0, min(4, int(next_ + offset + 4 - start_)));
         stream_bits_ -= __popc(stuffed & __funnelshift_lc(~0u, 0u, 8 * inside));
@@ -128,7 +131,8 @@ private:
     uint32_t stream_bits_;
     uint4 loaded_ = {0, 0, 0, 0};
     uint32_t last_ = 0xFF;
-    // Of `high_`. The low half of the first byte belongs to the length.
+    // The bit position of `high_` in the ring. The stream starts at bit 4, since the low half of its
+    // first byte belongs to Scup.
     uint32_t position_ = 4 + 30;
     uint32_t low_, high_;
 };
@@ -139,7 +143,8 @@ public:
     __device__ QuadDecoder(const uint8_t *suffix, uint32_t length, const CleanupTables &tables, QuadMemory &memory, bool is_long)
         : tables_(tables), above_(&memory.above[0][threadIdx.x]), mel_(suffix, length, tables), vlc_(suffix, length, memory), is_long_(is_long) {}
 
-    // Returns whether the VLC stream was long enough. With WHOLE_RUNS, each run has all its eight quads.
+    // Writes a word for each quad, and returns whether the VLC stream was long enough. WHOLE_RUNS
+    // promises that each run has all eight quads.
     template <bool WHOLE_RUNS> __device__ __forceinline__ bool decode(const BlockShape &shape, uint4 *words) {
         const auto quads_from = [&](uint32_t run) { return WHOLE_RUNS ? 8 : shape.quads_across - 8 * run; };
         for (uint32_t x = 0; x < shape.runs_across; ++x) {
@@ -155,7 +160,8 @@ public:
             if (done % RUNS_PER_TOP_UP == 0) vlc_.top_up(), mel_.top_up();
             const bool last = x + 1 == shape.runs_across;
             const uint32_t samples = above_left >> 15 | own << 1 | (last ? 0 : following << 17), next_x = last ? 0 : x + 1;
-            // The row above is read early, so that no run waits for it. In a narrow block, this run changes it.
+            // The row above is read ahead, so that no run waits for it. In a block that is only one
+            // or two runs wide, this run overwrites what was read, which is corrected below.
             const uint32_t after_next = next_x + 1 == shape.runs_across ? 0 : next_x + 1, early = above(after_next);
             uint32_t bottom;
             *words++ = run<false>(samples | samples >> 1, quads_from(x), bottom);
@@ -173,7 +179,7 @@ private:
     // Bits 2q and 2q + 2 of `contexts` are what the row above adds to the context of quad q.
     template <bool FIRST_ROW>
     __device__ __forceinline__ uint4 run(uint32_t contexts, uint32_t quads, uint32_t &bottom) {
-        // In the first row, a pair's residuals can take a symbol too.
+        // In the first row, a pair's residuals can take a MEL symbol too.
         constexpr uint32_t SYMBOLS = FIRST_ROW ? 12 : 8;
         uint32_t symbols = (mel_.peek() & low_bits(SYMBOLS)) | 1 << SYMBOLS;
         uint32_t words[4], significance = 0;
@@ -203,7 +209,8 @@ private:
         return make_uint4(words[0], words[1], words[2], words[3]);
     }
 
-    // What the extensions add to the residuals, in the upper two bytes, where `suffixes` has those.
+    // Reads a pair's U-VLC extensions, and returns what they add to its residuals. The two suffixes
+    // in `suffixes`, and the two results, are in the upper two bytes.
     __device__ __forceinline__ uint32_t extensions(uint32_t suffixes) {
         uint32_t added = 0;
 #pragma unroll
@@ -230,6 +237,6 @@ private:
     Mel mel_;
     Vlc<MAY_BE_LONG ? 38 : 30> vlc_;
     const bool is_long_;
-    // The table's entry for the last quad.
+    // The VLC table's entry for the quad on the left.
     uint32_t left_ = 0;
 };

@@ -1,5 +1,5 @@
-// The SigProp and MagRef passes, with a thread for each block. They need only the quads'
-// significance, so they run before MagSgn. Their bits join the samples afterwards.
+// The SigProp and MagRef passes (T.814 7.4 and 7.5), with a thread for each block. They need only the
+// quads' significance, so they run before MagSgn. Their bits are added to the samples afterwards.
 #pragma once
 
 #include "ht_quads.cuh"
@@ -13,7 +13,8 @@ struct RefinementMemory {
     BitColumns<MAGREF_WORDS> magref;
 };
 
-// Reads a refinement segment, which can be in two pieces, from either end. Zeros follow it.
+// Reads a refinement segment, which can be in two pieces: forwards for SigProp, or backwards for
+// MagRef (T.814 7.1.5, 7.1.6). Both streams continue with zeros.
 template <bool BACKWARDS, uint32_t WORDS> class RefinementBits {
 public:
     __device__ RefinementBits(const DeviceBlock &block, const uint8_t *payload, BitColumns<WORDS> &columns)
@@ -22,7 +23,8 @@ public:
         ring_.push(0, 1);
     }
 
-    // A run has 64 samples, each with a bit in MagRef or up to two in SigProp.
+    // Unstuffs enough bits for RUNS_PER_TOP_UP runs. A run has 64 samples, each with one bit in
+    // MagRef or up to two in SigProp.
     __device__ __forceinline__ void top_up() {
         ring_.template top_up<RUNS_PER_TOP_UP * (BACKWARDS ? 64 : 128) + 32>(position_, [&] {
             uint32_t words[4] = {0, 0, 0, 0};
@@ -38,7 +40,8 @@ public:
         });
     }
 
-    // The next 31 bits, above one other. So they make a table's byte offset without a shift.
+    // The next 31 bits, in bits 1 to 31. Masking them then gives a byte offset into a table of 16-bit
+    // entries, without a shift.
     __device__ __forceinline__ uint32_t peek() const { return ring_.window(position_); }
 
     __device__ __forceinline__ void skip(uint32_t count) { position_ += count; }
@@ -79,7 +82,8 @@ public:
             next = take(fetcher);
             if (x == 0) left_near = from_left = 0;
 
-            // The samples with a significant one in their column, at most a row away.
+            // `near` marks the samples that have a significant one in their own column, at most a row
+            // away.
             const uint32_t above = stripe == 0 ? 0 : above_[x * QUAD_THREADS], unfolded = (above & 0x3333) | (above & 0xCCCC) << 14;
             const uint32_t above_right = stripe == 0 || last ? 0 : above_[(x + 1) * QUAD_THREADS];
             const uint32_t near[4] = {left_near, run.near[0] | (unfolded & TOP_ROW), run.near[1] | (unfolded >> 1 & TOP_ROW),
@@ -103,12 +107,14 @@ public:
     }
 
 private:
-    // Sixteen columns after the cleanup pass. `near` lacks what the stripe above adds.
+    // Sixteen columns of a stripe after the cleanup pass, as two masks each. `free` marks the
+    // insignificant samples. `near` does not yet include the stripe above.
     struct Run {
         uint32_t significant[2], free[2], near[2];
     };
 
-    // Loads the quads of each run, and of the row below it, a whole run before they are looked at.
+    // Loads the words of a run's quads, and of the row of quads below it, one run before they are
+    // needed.
     struct Fetcher {
         const uint4 *quads;
         uint32_t x = 0, stripe = 0;
@@ -149,9 +155,11 @@ private:
         return run;
     }
 
-    // The newly significant samples of one of a mask's two groups, with their signs in the upper half.
+    // Decodes SigProp for one of a mask's two 4×4 groups. Returns the newly significant samples, with
+    // their signs in the upper half.
     template <int GROUP> __device__ __forceinline__ uint32_t propagate(uint32_t candidates, uint32_t free, uint32_t &from_left) {
-        // A byte for each even column, and for each odd one.
+        // Each column gets a byte with its candidates and its free samples. One word has the even
+        // columns, and the other the odd ones.
         const uint32_t columns[2] = {(candidates & NIBBLES) | (free << 4 & ~NIBBLES), (candidates >> 4 & NIBBLES) | (free & ~NIBBLES)};
         uint32_t bits = sigprop_.peek(), used = 0, added = 0;
 #pragma unroll
@@ -166,7 +174,8 @@ private:
         return added | signs << 16;
     }
 
-    // Takes one column's bits, and shifts its samples into `found` from the top. Returns the entry.
+    // Consumes one column's bits, and shifts the resulting nibble into the 16-bit mask `found` from
+    // the top. Returns the table's entry.
     static __device__ __forceinline__ uint32_t look_up(const uint16_t *table, uint32_t column, uint32_t &bits, uint32_t &found) {
         const uint32_t entry = at_byte(table, column | (bits & 15 * sizeof(uint16_t)));
         bits = shift_right(bits, entry);
@@ -190,7 +199,8 @@ private:
 
     const BlockShape shape_;
     const RefinementTables &tables_;
-    // The bottom row of each run of the stripe above, folded: bit 0 has its first column.
+    // The significance of the bottom row of each run in the stripe above. Nibble n has the columns n,
+    // n + 8, n + 4 and n + 12, so bit 0 is the run's first column.
     uint16_t *above_;
     RefinementBits<false, RING_WORDS> sigprop_;
     RefinementBits<true, MAGREF_WORDS> magref_;

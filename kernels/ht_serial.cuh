@@ -1,4 +1,5 @@
-// MEL, VLC, SigProp and MagRef: all that is serial within a block, with a thread for each.
+// MEL, VLC, SigProp and MagRef (T.814 7.3.3 to 7.3.6, 7.4 and 7.5): all the decoding that is serial
+// within a block, with a thread for each block.
 #pragma once
 
 #include "ht_refine.cuh"

@@ -1,5 +1,5 @@
 // The HT decoder's look-up tables, which src/backend/gpu/decode/tables.rs derives and explains, and
-// the scratch memory through which its kernels talk.
+// the scratch memory through which its kernels pass their results.
 #pragma once
 
 #include "jobs.cuh"
@@ -31,8 +31,9 @@ constexpr uint32_t CONTEXT_SHIFT = 9;
 constexpr uint32_t PAIR_BOTH = 3;
 constexpr uint32_t PAIR_FIRST_ROW_BOTH = 4;
 
-// A block's scratch has a vector for each run of eight quads, row by row. A quad's 16 bits are
-// e_k, then e_1 where e_k is set and rho elsewhere, then the residual u.
+// A block's scratch has a vector for each run of eight quads, row by row. Each quad has a 16-bit
+// word: bits 0 to 3 are e_k; bits 4 to 7 are e_1 where e_k is set, and rho elsewhere; and the upper
+// byte is the residual u.
 //
 // If the block is refined, a vector for each 16x4 samples follows, with a word for each 4x4 group:
 // the bit that SigProp or MagRef gave each sample, then the signs of the newly significant ones.
@@ -48,7 +49,8 @@ struct BlockShape {
     __device__ uint32_t quad_runs() const { return runs_across * quads_down; }
 };
 
-// The length of a cleanup segment's MEL and VLC bytes, or 0 if the one it gives is impossible.
+// The suffix length Scup: the length of a cleanup segment's MEL and VLC bytes (T.814 7.1.1). Returns
+// 0 if the segment states an impossible length.
 __device__ __forceinline__ uint32_t suffix_length(const uint8_t *cleanup, uint32_t length) {
     const uint32_t suffix = __ldg(cleanup + length - 1) << 4 | (__ldg(cleanup + length - 2) & 15);
     return suffix >= 2 && suffix <= min(length, 4079u) ? suffix : 0;

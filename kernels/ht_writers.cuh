@@ -1,12 +1,14 @@
-// A warp's writers for the bit streams of HT. SigProp is stuffed like MagSgn, and MagRef like VLC.
+// A warp's writers for the bit streams of HT (T.814 7.1). SigProp is stuffed like MagSgn, and MagRef
+// like VLC.
 #pragma once
 
 #include "warp.cuh"
 
-// Bits in shared memory, from the least significant on, which the lanes put in any order.
+// A ring of bits in shared memory, least significant first. The lanes may write their bits in any
+// order.
 template <uint32_t WORDS> class BitRing {
 public:
-    // The bits that have been put.
+    // The number of bits that have been written. The caller advances it.
     uint32_t end = 0;
 
     __device__ explicit BitRing(uint32_t *words) : words_(words) {
@@ -24,7 +26,8 @@ public:
     __device__ __forceinline__ uint32_t &word(uint32_t index) const { return words_[index % WORDS]; }
 
 private:
-    // Lanes that name the same word take turns. One without bits names its own, which costs less than a branch.
+    // Atomics on the same word are serialised. So a lane without bits uses the word at its own lane
+    // number, which changes nothing and costs less than a branch.
     __device__ __forceinline__ void add_ones(uint32_t index, uint32_t bits) { atomicOr(bits != 0 ? &word(index) : words_ + lane_id(), bits); }
 
     uint32_t *words_;
@@ -33,8 +36,8 @@ private:
 // MEL runs forwards too, but fills each byte from its most significant bit.
 enum class Order { FORWARDS, BACKWARDS, MEL };
 
-// Stuffs the ring's bits and writes them out, a word for each lane. A stuffed bit moves all that
-// follows, so a round ends with the first word that calls for one.
+// Stuffs the ring's bits and writes them out in rounds, in which each lane takes one word. A stuffed
+// bit shifts all later bits, so a round ends with the first word that needs one.
 template <Order ORDER, uint32_t WORDS> class StuffingWriter : public BitRing<WORDS> {
     static constexpr bool BACKWARDS = ORDER == Order::BACKWARDS;
 
@@ -44,11 +47,12 @@ public:
 
     uint32_t bytes = 0;
 
-    // `edge` is aligned. The bytes follow it, or go backwards from just before it.
+    // `edge` has to be aligned to a word. A forward stream starts there, and a backward stream starts
+    // at the byte before it.
     __device__ StuffingWriter(uint32_t *words, uint8_t *edge, uint32_t byte_before = 0)
         : BitRing<WORDS>(words), edge_(edge), last_(byte_before << 24) {}
 
-    // Leaves fewer than 32 words.
+    // Writes out words until fewer than 32 are waiting.
     __device__ __forceinline__ void flush() {
         while (waiting_bits() >= 32 * WARP) round(WARP);
     }
@@ -63,24 +67,28 @@ public:
         return as_byte(bits, size_of_byte(bits));
     }
 
-    // Of the unfinished byte, with a stuffed one that comes first.
+    // The number of bits in use in the unfinished byte. For MEL this includes a stuffed bit, which
+    // comes first in its byte.
     __device__ __forceinline__ uint32_t bits_in_use() const { return waiting_bits() + (ORDER == Order::MEL && last_ >> 24 == 0xFF); }
 
-    // As MagSgn ends: padded with ones, and without a last 0xFF, which a decoder supplies.
+    // Ends a MagSgn stream: pads it with ones, and leaves out a last byte of 0xFF, which a decoder
+    // supplies.
     __device__ __forceinline__ void finish_with_ones() {
         const uint32_t bits = finish();
         if (waiting_bits() > 0) add_byte((bits | ~low_bits(waiting_bits())) & low_bits(size_of_byte(bits)));
         bytes -= last_ >> 24 == 0xFF;
     }
 
-    // As SigProp and MagRef end. The former never ends with 0xFF.
+    // Ends a SigProp or MagRef stream by padding it with zeros. SigProp must not end with 0xFF, so a
+    // zero byte is added after one.
     __device__ __forceinline__ void finish_with_zeros() {
         const uint32_t bits = finish();
         if (waiting_bits() > 0 || (!BACKWARDS && last_ >> 24 == 0xFF)) add_byte(bits);
     }
 
 private:
-    // `previous` is the word before.
+    // The positions in the word `bits` at which a bit has to be stuffed. `previous` is the word
+    // before it.
     static __device__ __forceinline__ uint32_t stuffed_bits(uint32_t bits, uint32_t previous) {
         const uint32_t before = __funnelshift_l(previous, bits, 8);
         return BACKWARDS ? stuffed_backwards(bits, before) : stuffed_forwards(before) >> (ORDER == Order::MEL ? 7 : 0);
@@ -125,14 +133,16 @@ private:
     }
 
     uint8_t *edge_;
-    // The bits that have been taken, and in the top of `last_` the byte that was written last.
+    // `position_` counts the bits that have been taken from the ring. The top byte of `last_` is the
+    // byte that was written last.
     uint32_t position_ = 0, last_;
 };
 
-// 32 pairs of quads have up to 240 words of MagSgn, or 392 if they are long, and 30 of VLC. 32 are
-// left from before.
+// 32 pairs of quads have up to 240 words of MagSgn, or 392 with long coefficients, and 30 words of
+// VLC. Up to 32 more words can be left over from the last flush.
 constexpr uint32_t MAGSGN_WORDS = 512, VLC_WORDS = 64;
-// A block has up to 1280 symbols. They take at most 1.5 bits on average, before stuffing.
+// A block has up to 1280 MEL symbols. Any sequence of them averages at most 1.5 bits a symbol, before
+// stuffing.
 constexpr uint32_t MEL_WORDS = 128;
 
 using MagSgnWriter = StuffingWriter<Order::FORWARDS, MAGSGN_WORDS>;

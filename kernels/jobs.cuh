@@ -80,7 +80,8 @@ struct Rect {
     int x0, y0, x1, y1;
 };
 
-// Further values of a wavelet job's `reversible` and `is_signed`, which only the deep kernels meet.
+// Further values of a wavelet job's `reversible` and `is_signed`, which only the kernels in deep.cu
+// meet.
 constexpr uint8_t REVERSIBLE_AND_LONG = 2, SIGNED_FLOATS = 2, UNSIGNED_WRAPPING = 3;
 
 struct __align__(16) WaveletJob {

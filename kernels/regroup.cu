@@ -31,7 +31,7 @@ struct RegroupParams : Timed {
 // `Word` is unsigned, and as wide as the block's coefficients.
 template <typename Word> __device__ __forceinline__ void regroup(const RegroupParams &params, const RegroupJob &job, uint32_t warp) {
     constexpr Word TOP = Word(1) << (8 * sizeof(Word) - 1);
-    // A magnitude that is known down to `plane`, in units of that.
+    // A magnitude that is known down to the bit-plane `plane`, in units of that bit-plane.
     struct Known {
         Word magnitude;
         uint32_t plane;
@@ -44,7 +44,8 @@ template <typename Word> __device__ __forceinline__ void regroup(const RegroupPa
             const uint32_t column = (job.x0 + x) >> job.source_log2[0], row = (job.y0 + y) >> job.source_log2[1];
             const Depth depth = params.depths[job.first_depth + row * job.depths_across + column];
             const Word magnitude = sample & TOP ? 0 - sample : sample;
-            // After SigProp, the lowest bit of a magnitude above 1 is only a midpoint.
+            // After SigProp, the lowest bit of a magnitude above 1 has not been coded, and is only
+            // the reconstruction midpoint.
             const uint32_t unknown = depth.passes == 2 && magnitude > 1;
             visit(sample, Known{magnitude >> unknown, depth.plane + unknown});
         }
@@ -64,8 +65,9 @@ template <typename Word> __device__ __forceinline__ void regroup(const RegroupPa
     for_each_sample([&](Word &sample, Known known) {
         Word magnitude = known.magnitude;
         if (are_mixed) {
-            // What a decoder makes of it for the 5/3 wavelet: the middle of what it can be. If that
-            // does not fit, the largest magnitude has the host refuse the block.
+            // Use the integer that a decoder reconstructs for the 5/3 wavelet: the midpoint of the
+            // possible values. If that does not fit, it saturates, and the host then refuses the
+            // block.
             const bool fits = top_bit(magnitude) + known.plane + 2 < 8 * sizeof(Word);
             magnitude = fits ? (2 * magnitude + 1) << known.plane >> 1 : TOP - 1;
         }
@@ -73,7 +75,8 @@ template <typename Word> __device__ __forceinline__ void regroup(const RegroupPa
     });
 }
 
-// Gives each new block the one bit-plane that all its samples end at.
+// Brings all samples of each new block to one bit-plane, and writes that plane to `planes`. A 9/7
+// block for which this is impossible gets MIXED_PLANES.
 extern "C" __global__ void __launch_bounds__(128) regroup_blocks(const RegroupParams params) {
     const Stopwatch stopwatch(params);
     const uint32_t warp = warp_id();

@@ -8,7 +8,7 @@ struct Stamps {
     uint64_t start, end;
 };
 
-// Every kernel's parameters begin with this. It is null unless the launch is timed.
+// Every kernel's parameters begin with this. `stamps` is null unless the launch is timed.
 struct Timed {
     volatile Stamps *stamps;
 };
@@ -23,13 +23,15 @@ __device__ __forceinline__ uint64_t global_time() {
 
 __device__ __forceinline__ void stamp_start(const Timed &params) {
     if (blockIdx.x != 0 || threadIdx.x != 0) return;
-    // Before the parameters are read, which takes microseconds while memory is busy.
+    // Read the clock before the parameters, since reading those takes microseconds while memory is
+    // busy.
     const uint64_t now = global_time();
     if (params.stamps) params.stamps->start = now;
 }
 
-// Lives as long as a kernel's thread. Every thread block writes the end, so the last to finish leaves
-// it there, and neither an atomic nor a reset is needed. Writes to one address queue up: if each warp
+// Each thread of a kernel makes one first, and its destructor records the end. Every thread block
+// writes the end time, so that of the last to finish remains, and neither an atomic nor a reset is
+// needed. Only one thread of a block writes, because writes to one address queue up: if each warp
 // made one, a kernel of many brief warps would take longer when it is timed.
 class Stopwatch {
     const Timed &params;

@@ -1,7 +1,8 @@
 // What the wavelet kernels of both directions share.
 //
-// A warp walks down a strip of up to 120 columns, four to a lane, with spare lanes on each side. It
-// lifts each row through shuffles and each column through registers, so it needs no shared memory.
+// A warp walks down a strip of up to 120 columns, four to a lane. Spare lanes on each side hold the
+// margins that the wavelet reads. The warp lifts each row through shuffles and each column through
+// registers, so it needs no shared memory.
 #pragma once
 
 #include "filters.cuh"
@@ -9,9 +10,9 @@
 #include "warp.cuh"
 
 constexpr int THREADS = 128;
-// How far ahead of the rows that it lifts a warp fetches.
+// How many rows ahead of those being lifted a warp prefetches.
 constexpr int PREFETCH_ROWS = 4;
-// The most rows that a warp loads beyond either end of its own.
+// The most rows that a warp loads above or below its strip.
 constexpr int WIDEST_MARGIN = 8;
 
 // One lane's share of a launch: four columns from `x`, and the rows from `top` (even) to `bottom`.
@@ -35,8 +36,9 @@ struct Strip {
         written = spare ? 0 : before(window.x1) & ~before(window.x0);
     }
 
-    // Whether no lane of the warp has a column outside `area`, and one reflection brings any row
-    // into it. Such strips have loops of their own, without choices and with loads of whole vectors.
+    // Whether this is an inner strip: no lane of the warp has a column outside `area`, and one
+    // reflection brings any row into it. Inner strips have loops of their own, without branches and
+    // with loads of whole vectors.
     __device__ __forceinline__ bool is_inner(const Rect &area) const {
         const int first = __shfl_sync(ALL_LANES, x, 0);
         return first >= area.x0 && first + 4 * WARP <= area.x1 && area.y1 - area.y0 > WIDEST_MARGIN;
@@ -59,8 +61,8 @@ template <int COMPONENTS> __device__ __forceinline__ Packing packing_of(const Wa
     return planar ? Packing::PLANAR : interleaved ? Packing::INTERLEAVED : Packing::SCATTERED;
 }
 
-// The position in [start, end) that symmetric extension repeats at `position`. A lone sample has
-// zeros of the other parity around it, for which this gives -1.
+// The position in [start, end) that symmetric extension repeats at `position` (T.800 F.3.7). Returns
+// -1 for a position that reads as zero, as those of the other parity do in a range of one sample.
 __device__ __forceinline__ int mirror(int position, int start, int end) {
     const int last = end - 1;
     if (position >= start && position <= last) return position;
@@ -71,7 +73,7 @@ __device__ __forceinline__ int mirror(int position, int start, int end) {
     return position;
 }
 
-// The same for an inner strip's rows.
+// A faster `mirror` for the rows of an inner strip, which need at most one reflection.
 __device__ __forceinline__ int reflect(int position, int start, int end) {
     return min(max(position, 2 * start - position), 2 * (end - 1) - position);
 }
@@ -93,9 +95,9 @@ __device__ __forceinline__ void lift_column(typename F::Sample &first, typename 
     }
 }
 
-// Calls `lift` for every other row. In two turns the columns' state comes back to the same registers,
-// so a loop that is UNROLLED need not move it. That is kept for the loops that matter most, because
-// the driver has to compile all code before its first use.
+// Calls `lift` for every second row from `y` up to `end`. After two iterations the columns' state is
+// back in the same registers, so a loop that is UNROLLED need not move it. Only the loops that matter
+// most are unrolled, because the driver has to compile all code before its first use.
 template <bool UNROLLED, typename Lift> __device__ __forceinline__ void for_each_pair_of_rows(int y, int end, Lift lift) {
 #pragma unroll 1
     for (; y < end; y += 2) {

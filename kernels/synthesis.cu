@@ -21,7 +21,8 @@ struct ArenaOutput {
 // Writes rows of finished samples, after the colour transform if there are three components.
 template <int COMPONENTS> struct SampleOutput {
     uint64_t origins[COMPONENTS], row_bytes;
-    // A shift of 1 would round ties the other way. So it is 2, and the excess is taken off later.
+    // The level shift is added before rounding, where an odd shift would round ties the other way. So
+    // 1-bit samples get a shift of 2, and `write_each` subtracts the excess.
     int halves[COMPONENTS], shifts[COMPONENTS];
     uint32_t bytes, step, written;
     Packing packing;
@@ -83,7 +84,8 @@ template <int COMPONENTS> struct SampleOutput {
     }
 };
 
-// How a strip reads its subbands: an inner one in pairs of coefficients, and any other one by one.
+// How a strip reads its subbands. An inner strip reads pairs of coefficients, and any other strip
+// reads them one by one.
 enum class Reading { NARROW_PAIRS, WIDE_PAIRS, SINGLE };
 
 // Reads a lane's four columns of the subbands, interleaved.
@@ -105,7 +107,7 @@ public:
 #pragma unroll
         for (int i = 0; i < 4; ++i) columns_[i] = READING == Reading::SINGLE ? mirror(strip.x + i, support_.x0, support_.x1) >> 1 : 0;
 
-        // Each lane fetches part of one subband's row.
+        // Each lane prefetches part of one subband's row.
         constexpr int PARTS = COMPONENTS == 1 ? 8 : 2;
         const int band = lane_id() / PARTS % (4 * COMPONENTS);
         const int column = min((strip.x - 4 * lane_id()) / 2 + 2 + lane_id() % PARTS * (64 / PARTS), support_.x1 / 2);
@@ -114,7 +116,7 @@ public:
 
     __device__ __forceinline__ void fetch(int y) const { prefetch(arena_ + (fetched_ + (y >> 1) * fetched_stride_)); }
 
-    // `y` is even.
+    // Loads the rows `y` and `y + 1`. `y` has to be even.
     __device__ __forceinline__ void load(int y, Loaded &loaded) const {
 #pragma unroll
         for (int odd = 0; odd < 2; ++odd) {

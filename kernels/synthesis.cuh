@@ -22,7 +22,7 @@ __device__ __forceinline__ void synthesise(const Strip &strip, const uint32_t *a
     const int fetch_end = min(strip.bottom + 2 * F::REACH, strip.job->support.y1 - 1);
 
     Sample state[COMPONENTS][4][2 * F::REACH] = {};
-    // Three components leave no registers to load a turn ahead into.
+    // With three components, there are no registers left for loading the next iteration's rows early.
     constexpr bool LOADS_AHEAD = COMPONENTS == 1;
     const int start = strip.top - 2 * F::REACH, end = strip.bottom + 2 * F::REACH, fetch_rows = PREFETCH_ROWS + 2 * LOADS_AHEAD;
     typename Input::Loaded loaded;

@@ -6,19 +6,19 @@
 constexpr int WARP = 32;
 constexpr uint32_t ALL_LANES = 0xFFFFFFFFu;
 constexpr uint32_t SIGN = 1u << 31;
-// The low four bits of each byte, and the lowest.
+// Masks of the low four bits of each byte, and of the lowest bit of each byte.
 constexpr uint32_t NIBBLES = 0x0F0F0F0Fu;
 constexpr uint32_t BYTES = 0x01010101u;
 
 __device__ __forceinline__ int lane_id() { return threadIdx.x % WARP; }
 
-// All lanes call it together. The shuffle tells the compiler that they get the same number, which
-// spares it the code for lanes that part ways.
+// The warp's number in the grid. All lanes have to call this together. The shuffle tells the compiler
+// that all lanes get the same number, so it emits no code for divergence.
 __device__ __forceinline__ uint32_t warp_id() {
     return __shfl_sync(ALL_LANES, blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP, 0);
 }
 
-// For counts below 32.
+// A mask of the low `count` bits. `count` has to be below 32.
 __device__ __forceinline__ uint32_t low_bits(uint32_t count) { return (1u << count) - 1; }
 
 // Shifts by the low five bits of `count`, which saves masking a table entry.
@@ -26,9 +26,10 @@ __device__ __forceinline__ uint32_t shift_right(uint32_t value, uint32_t count) 
     return __funnelshift_r(value, 0u, count);
 }
 
-// The next three, for 32 bits, are one instruction for each step. From plain C++ the compiler makes two to four.
+// The 32-bit `top_bit`, `at_most_one` and `running_sum` use inline PTX to get one instruction for
+// each step. From plain C++ the compiler makes two to four.
 
-// The place of the highest bit that is set, or -1.
+// The position of the highest bit that is set, or -1 if none is.
 __device__ __forceinline__ int top_bit(uint32_t value) {
 #ifdef __CUDA_ARCH__
     asm("bfind.u32 %0, %0;" : "+r"(value));
@@ -64,7 +65,8 @@ __device__ __forceinline__ uint32_t running_sum(uint32_t value) {
     return value;
 }
 
-// The last of `entries` whose `first_warp` is not after `warp`. The lanes search together.
+// The index of the last of `entries` whose `first_warp` is not after `warp`. The lanes search
+// together.
 template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Entry *entries, uint32_t count, uint32_t warp) {
     uint32_t first = 0;
     while (count > 1) {
@@ -80,12 +82,13 @@ template <typename Entry> __device__ __forceinline__ uint32_t find_own(const Ent
 // A byte of 0 or 1 for each bit of a nibble.
 __device__ __forceinline__ uint32_t spread_nibble(uint32_t nibble) { return nibble * 0x00204081u & 0x01010101u; }
 
-// The coefficient of 64 bits at a place in the arena, which counts words.
+// A pointer to the long (64-bit) coefficient at the arena index `place`, which counts words.
 __device__ __forceinline__ uint64_t *long_at(uint32_t *arena, uint32_t place) { return reinterpret_cast<uint64_t *>(arena + place); }
 
 __device__ __forceinline__ uint64_t long_magnitude(uint64_t coefficient) { return int64_t(coefficient) < 0 ? 0 - coefficient : coefficient; }
 
-// An address in device memory. Saying so spares each access the check for other kinds of memory.
+// Turns an address into a pointer to global memory. Telling the compiler so spares each access the
+// check for other address spaces.
 template <typename T> __device__ __forceinline__ T *global(uint64_t address) {
 #ifdef __CUDA_ARCH__
     return static_cast<T *>(__cvta_global_to_generic(address));
@@ -94,8 +97,9 @@ template <typename T> __device__ __forceinline__ T *global(uint64_t address) {
 #endif
 }
 
-// For an address in shared memory, and all lanes together. The assembler would otherwise work it
-// out anew wherever it is needed, from a register that takes tens of cycles to read.
+// Makes the compiler keep a pointer to shared memory in a register. All lanes have to call this
+// together. The assembler would otherwise recompute the address at each use, from a special register
+// that takes tens of cycles to read.
 template <typename T> __device__ __forceinline__ T *kept_in_a_register(T *shared) {
 #ifdef __CUDA_ARCH__
     return static_cast<T *>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, uint32_t(__cvta_generic_to_shared(shared)), lane_id())));
@@ -104,7 +108,7 @@ template <typename T> __device__ __forceinline__ T *kept_in_a_register(T *shared
 #endif
 }
 
-// One load, from an address that is aligned for all the words.
+// Loads WORDS words with one instruction. `address` has to be aligned to their total size.
 template <int WORDS> __device__ __forceinline__ void load_words(uint32_t *words, const void *address) {
     if constexpr (WORDS == 4) {
         const uint4 vector = __ldg(static_cast<const uint4 *>(address));
@@ -135,10 +139,11 @@ template <typename Table> __device__ __forceinline__ void load_table(Table &to, 
     }
 }
 
-// From this value on, a U-VLC suffix is followed by four more bits, in units of 4.
+// A U-VLC suffix of this value or more is followed by a four-bit extension, which counts in units of
+// 4 (T.814 7.3.6).
 constexpr uint32_t LEAST_EXTENDED_SUFFIX = 28;
 
-// The exponent of the MEL coder's run length in each of its 13 states.
+// The exponent of the MEL coder's run length in each of its 13 states (T.814 7.3.3).
 __device__ __forceinline__ uint32_t mel_exponent(int state) { return uint32_t(05433222111000ull >> (3 * state)) & 7; }
 
 // The top bit of each byte whose other bits are all set.
@@ -146,10 +151,12 @@ __device__ __forceinline__ uint32_t low_seven_set(uint32_t word) {
     return ((word & 0x7F7F7F7Fu) + 0x01010101u) & 0x80808080u;
 }
 
-// The stuffed bits of a word of MagSgn or SigProp. `before` has the byte before each of its bytes.
+// The stuffed bits of a word of MagSgn or SigProp: the top bit of each byte that follows 0xFF.
+// `before` has the byte before each of the word's bytes.
 __device__ __forceinline__ uint32_t stuffed_forwards(uint32_t before) { return low_seven_set(before) & before; }
 
-// The same for VLC and MagRef.
+// The stuffed bits of a word of VLC or MagRef: the top bit of each byte that has its other bits set
+// and follows a byte over 0x8F.
 __device__ __forceinline__ uint32_t stuffed_backwards(uint32_t word, uint32_t before) {
     return low_seven_set(word) & before & ((before & 0x70707070u) + 0x70707070u);
 }
