@@ -174,13 +174,13 @@ def write_netpbm(ramp: Ramps) -> None:
 def write_refused(folder: Path) -> None:
     """Write files that must be refused. Each one's name holds words of its error."""
     grey = np.zeros((5, 6), np.uint8)
-    np.save(folder / "floating-point.npy", grey.astype(np.float16))
+    np.save(folder / "64-bit_floats.npy", grey.astype(np.float64))
     np.save(folder / "64-bit.npy", grey.astype(np.int64))
     np.save(folder / "4-dimensional.npy", grey[None, None])
     np.save(folder / "structured.npy", np.zeros((2, 2), [("red", "u1")]))
     np.save(folder / "is_empty.npy", grey[:0])
-    tifffile.imwrite(folder / "floating-point.tif", grey.astype(np.float32))
-    tifffile.imwrite(folder / "32-bit.tif", grey.astype(np.uint32))
+    tifffile.imwrite(folder / "64-bit_floats.tif", grey.astype(np.float64))
+    tifffile.imwrite(folder / "64-bit.tif", grey.astype(np.uint64))
     tifffile.imwrite(folder / "several_pages.tif", np.stack([grey] * 2))
     tifffile.imwrite(folder / "stack.tif", np.stack([grey] * 2), imagej=True, truncate=True)
     for mode, name in (("CMYK", "CMYK"), ("YCbCr", "YCbCr"), ("LAB", "CIELab")):

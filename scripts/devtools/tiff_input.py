@@ -190,7 +190,7 @@ def _unread_files() -> Iterator[tuple[str, bytes]]:
     differenced = written(grey, compression="zlib", predictor=True)
     yield "predictor 34892", _retagged(differenced, Predictor=34892)
     yield "stack", written(np.stack([grey] * 5), volumetric=True, tile=(1, 16, 16)).getvalue()
-    yield "floating-point", written(grey / 2, compression="zlib", predictor=True).getvalue()
+    yield "64-bit floats", written(grey / 2, compression="zlib", predictor=True).getvalue()
     yield "complex", written(grey.astype(np.complex64)).getvalue()
     yield "camera", written(grey, photometric="cfa").getvalue()
     yield "differ in depth", _retagged(written(rgb), BitsPerSample=(5, 6, 5))

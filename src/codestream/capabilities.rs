@@ -53,11 +53,15 @@ impl Capabilities {
     /// Refuses a header that uses an extension of Part 2. Some writers announce Part 2 without using
     /// any of it, so the announcement alone is accepted. Extensions that appear as new values in COD,
     /// QCD and RGN are refused where those markers are read.
-    pub fn check<'a>(self, mut header: impl Iterator<Item = Segment<'a>>) -> Result<()> {
+    pub fn check<'a>(
+        self,
+        component_count: usize,
+        mut header: impl Iterator<Item = Segment<'a>>,
+    ) -> Result<()> {
         if self.0 & PART_2 == 0 {
             return Ok(());
         }
-        header.try_for_each(|segment| match extension_in(segment) {
+        header.try_for_each(|segment| match extension_in(segment, component_count) {
             Some(name) => {
                 let feature = format_args!("extensions of JPEG 2000 Part 2, here {name}");
                 Err(Error::unsupported(feature, PART_2_REMEDY).at(segment.offset))
@@ -67,8 +71,10 @@ impl Capabilities {
     }
 }
 
-fn extension_in(segment: Segment) -> Option<&'static str> {
-    Some(match (segment.marker, segment.rest) {
+fn extension_in(segment: Segment, component_count: usize) -> Option<&'static str> {
+    // With over 256 components, the index that starts a COC has a second byte (T.800 A.6.2).
+    let skipped = usize::from(segment.marker == COC && component_count > 256);
+    Some(match (segment.marker, segment.rest.get(skipped..)?) {
         (0xFF5A | 0xFF5B, _) => "quantisation by precinct",
         (0xFF70, _) => "a variable DC offset",
         (0xFF71, _) => "visual masking",
@@ -80,8 +86,6 @@ fn extension_in(segment: Segment) -> Option<&'static str> {
         (NLT, [_, _, _, 2, ..]) => "a non-linear point transform of type 2, a look-up table",
         (NLT, _) => "a non-linear point transform of an unknown type",
         (COD, [flags, _, _, _, _, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,
-        // With over 256 components the component index has two bytes. This pattern then reads the
-        // fields one byte early, and can refuse a segment that does not ask for overlap.
         (COC, [_, flags, style @ ..]) if asks_for_overlap(*flags, style) => OVERLAP,
         _ => return None,
     })

@@ -50,7 +50,7 @@ impl Header {
             Err(error) => return Size::read(siz).and(Err(error)),
         };
         let capabilities = Capabilities::of(siz);
-        capabilities.check(segments.iter())?;
+        capabilities.check(Size::component_count(siz), segments.iter())?;
         let shared = MainParams::of(siz, &segments)?;
         let all = |marker| {
             segments.iter().filter(|it| it.marker == marker).map(|it| it.range()).collect()

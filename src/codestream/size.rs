@@ -91,6 +91,12 @@ impl Size {
         Ok(size)
     }
 
+    /// The number of components that a SIZ marker has room for, before the marker is checked.
+    pub fn component_count(siz: Segment) -> usize {
+        const BYTES_BEFORE_COMPONENTS: usize = 36;
+        siz.rest.len().saturating_sub(BYTES_BEFORE_COMPONENTS) / 3
+    }
+
     /// Whether any component needs long coefficients. If one does, all components with the 5/3
     /// wavelet get them.
     pub fn needs_long_coefficients(&self) -> bool {

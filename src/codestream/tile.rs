@@ -133,7 +133,7 @@ impl TileReader {
         for segment in headers.iter().flat_map(Segments::iter) {
             memory::push(&mut segments, segment)?;
         }
-        header.capabilities.check(segments.iter().copied())?;
+        header.capabilities.check(header.size.components.len(), segments.iter().copied())?;
         super::non_linearity::check_tile(&segments, &header.size.components)?;
         // A tile that has no sample of any component needs no tile-part.
         let start = parts.first().map_or(header.range.end, |part| part.header);

@@ -345,3 +345,15 @@ fn other_non_linear_transforms_and_deep_samples_on_wgpu_are_refused_by_name() {
         );
     }
 }
+
+#[test]
+fn floats_of_over_256_components_can_have_a_style_of_their_own() {
+    let original = image(&mut Random(1), [4, 4], &[Kind::Float(16); 257]);
+    let mut file = encoded(on(Backend::Cpu), &original).unwrap();
+    let cod = file.windows(4).position(|it| it == b"\xFF\x52\0\x0C").unwrap();
+    // It repeats COD's style for the last component, whose index takes two bytes.
+    let coc = [b"\xFF\x53\0\x0A\x01\0\0", &file[cod + 9..cod + 14]].concat();
+    file.splice(cod + 14..cod + 14, coc);
+    let back = decoded(Backend::Cpu, original.format().layout, Request::new(&file)).unwrap();
+    assert_eq!(back.as_bytes(), original.as_bytes());
+}

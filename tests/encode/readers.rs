@@ -121,7 +121,7 @@ fn depth_and_sign_come_back_from_our_own_files() {
 #[test]
 fn text_headers_are_read_as_people_write_them() {
     // The file; then its depth, negative if signed; then its samples, component by component.
-    let files: [(&[u8], i8, &[i32]); 16] = [
+    let files: [(&[u8], i8, &[i32]); 17] = [
         (b"P1\n# comment\n3 1\n011", 1, &[1, 0, 0]),
         (b"P2 2 1 1000\r\n0007\t1000", 10, &[7, 1000]),
         (b"P3#a\r1#b\n1 15 1 2 #c\n 3\n", 4, &[1, 2, 3]),
@@ -142,6 +142,7 @@ fn text_headers_are_read_as_people_write_them() {
         (b"PG ML - 4 2 1\r\n\xF8\x07", -4, &[-8, 7]),
         (b"PG LM +12 1 1\n\x01\x02", 12, &[513]),
         (b"PG\tML\t-16 1 1\n\xFF\xFE", -16, &[-2]),
+        (b"PG ML +20 1 1\n\0\x0F\0\x01", 20, &[0xF_0001]),
     ];
     let sandbox = Sandbox::with(&[]);
     for (file, depth, samples) in files {
@@ -159,13 +160,13 @@ fn text_headers_are_read_as_people_write_them() {
     let refused: [(&[u8], &str); 9] = [
         (b"P5 1 1 100\n\x65", "maxval of 100"),
         (b"P2 1 1 255 256", "maxval of 255"),
-        (b"P2 1 1 65536 0", "17-bit"),
+        (b"P2 1 1 65536 0", "maxval over 65535"),
         (b"P5 0 1 255\n", "is empty"),
         (b"P5 2 2 255\nabc", "cut short"),
         (b"P5 1 1 255\naP5 1 1 255\nb", "several images"),
-        (b"Pf\n1 1\n-1.0\n\0\0\0\0", "floating-point"),
+        (b"Pf\n1 1\n-1.0\n\0\0\0\0", "a PFM picture"),
         (b"PG ML +4 1 1\n\x10", "4 bits"),
-        (b"PG ML +24 1 1\n\0\0\0\0", "24-bit"),
+        (b"PG ML +33 1 1\n\0\0\0\0\0", "33-bit"),
     ];
     for (file, words) in refused {
         sandbox.write("input", file);

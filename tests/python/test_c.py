@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -62,6 +63,12 @@ def check_examples(decode, round_trip, folder):
     assert finished.stdout == "every sample came back\n"
     assert [row["path"] for row in lines_of(finished.stderr)] == ["encode_batch", "decode_batch"]
     assert json.loads(trace.read_text())["traceEvents"]
+
+
+def test_the_header_declares_just_what_the_library_exports(prefix):
+    exported = run("nm -D --defined-only -j lib/libhtscope.so", prefix).stdout.split()
+    header = (prefix / "include/htscope.h").read_text()
+    assert set(exported) == set(re.findall(r"^\w.*\b(htscope_\w+)\(", header, re.M))
 
 
 def test_the_examples_build_through_pkg_config(prefix, tmp_path):

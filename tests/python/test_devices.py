@@ -133,8 +133,10 @@ def use_tensors(kind):
     assert_same(out.array, IMAGES)
     assert htscope.encode(tensor(IMAGES[0])) == FILES[0]
     assert htscope.Encoder(device=0).encode(tensor(IMAGES[1])) == FILES[1]
-    with pytest.raises(TypeError, match="float32"):
-        htscope.encode(tensor(np.zeros((4, 4), np.float32), requires_grad=True))
+    weights = np.ones((4, 4), np.float32)
+    assert htscope.encode(tensor(weights, requires_grad=True)) == htscope.encode(weights)
+    with pytest.raises(TypeError, match="float64"):
+        htscope.encode(tensor(np.zeros((4, 4)), requires_grad=True))
     assert list(launches() > 0) == [False, kind == "cuda"] and Tensor.current_gpu == 0
 
 

@@ -190,8 +190,8 @@ def test_device_arrays_that_cannot_be_encoded():
     image = upload(noise((8, 8)))
     with pytest.raises(htscope.InputError, match="negative stride"):
         htscope.encode(CudaArray(image[::-1]))
-    with pytest.raises(TypeError, match="float32"):
-        htscope.encode(CudaArray(image.view(np.float32)))
+    with pytest.raises(TypeError, match="float64"):
+        htscope.encode(CudaArray(image.view(np.float64)))
     with pytest.raises(htscope.InputError, match="on the CPU"):
         htscope.encode(CudaArray(image), backend="cpu")
 

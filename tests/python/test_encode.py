@@ -70,8 +70,8 @@ def test_lossy_coding(rate):
 @pytest.mark.parametrize(
     ("image", "options", "kind", "words"),
     [
-        (np.zeros((4, 4), bool), {}, TypeError, "type bool .* uint8"),
-        (np.zeros((4, 4), np.float32), {}, TypeError, "type float32"),
+        (np.zeros((4, 4), bool), {}, TypeError, "type bool .* integers or floats of up to 32 bits"),
+        (np.zeros((4, 4)), {}, TypeError, "type float64"),
         ([[1, 2], [3, 4]], {}, TypeError, "type int64"),
         (None, {}, TypeError, "type object"),
         (noise((0, 4)), {}, ValueError, "holds no image"),

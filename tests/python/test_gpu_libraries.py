@@ -227,9 +227,11 @@ def test_decoding_into_a_tensor_in_host_memory(backend, pinned):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_a_tensor_that_requires_grad_is_refused_for_its_type(device):
-    with pytest.raises(TypeError, match="float32"):
-        htscope.encode(torch.zeros((8, 8), device=device, requires_grad=True))
+def test_a_tensor_that_requires_grad_is_encoded_if_its_type_can_be(device):
+    weights = torch.randn((8, 8), device=device, requires_grad=True)
+    assert_same(htscope.decode(htscope.encode(weights)), weights.detach().cpu().numpy())
+    with pytest.raises(TypeError, match="float64"):
+        htscope.encode(weights.double())
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

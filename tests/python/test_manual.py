@@ -12,6 +12,7 @@ from PIL import Image
 
 import htscope
 from devtools import archives, slides
+from instances import instance
 from servers import serving
 from support import COMMAND, RGB, ROOT, SIMULATED, TESTDATA, needs_command, needs_cuda, smooth
 
@@ -53,7 +54,7 @@ def files(tmp_path_factory):
     (folder / "scene.jph").write_bytes(htscope.encode(picture, container="jph", tile=(256, 256)))
     Image.fromarray(picture[:300, :400]).save(folder / "photo.png")
     Image.fromarray(picture[:300, :400]).save(folder / "old.jp2")
-    shutil.copy(TESTDATA / "series.dcm", folder / "scan.dcm")
+    instance([picture[:64, :64].copy()]).save_as(folder / "scan.dcm", enforce_file_format=True)
     (folder / "tiles").mkdir()
     for number in range(4):
         shutil.copy(RGB, folder / f"tiles/{number}.j2c")
@@ -78,7 +79,7 @@ def run_block(language, text, folder):
 
 
 @needs_command
-@pytest.mark.parametrize("section", sections())
+@pytest.mark.parametrize("section", list(sections()))
 def test_the_manual_s_commands_and_snippets_run(section, files, tmp_path):
     folder = shutil.copytree(files, tmp_path / "files", symlinks=True)
     for language, text in section:

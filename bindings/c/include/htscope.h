@@ -9,7 +9,7 @@
 // meanwhile gets HTSCOPE_STATUS_INVALID_ARGUMENT. No call may be using a handle that is freed, or
 // options that are set. After a fork, the child has to make its own decoders and encoders.
 //
-// This file is generated from bindings/c/src. docs/c.md is the manual.
+// scripts/make-header generates this file from bindings/c/src. docs/c.md is the manual.
 
 #ifndef HTSCOPE_H
 #define HTSCOPE_H

@@ -29,19 +29,3 @@ pub extern "C" fn htscope_flush_profile() -> status::htscope_status {
         Ok(())
     })
 }
-
-#[test]
-fn the_committed_header_is_what_these_sources_generate() {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let config = cbindgen::Config::from_file(folder.join("cbindgen.toml")).unwrap();
-    let builder = cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs"));
-    let (mut generated, header) = (Vec::new(), folder.join("include/htscope.h"));
-    builder.generate().unwrap().write(&mut generated);
-    if std::env::var_os("HTSCOPE_WRITE_HEADER").is_some() {
-        std::fs::write(&header, &generated).unwrap();
-    }
-    assert!(
-        std::fs::read(header).unwrap() == generated,
-        "run this test with HTSCOPE_WRITE_HEADER=1"
-    );
-}
