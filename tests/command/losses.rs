@@ -9,7 +9,7 @@ use tiff::tags::{ResolutionUnit, Tag};
 
 use crate::support::boxes::{GREY, boxed, enumerated_colours, jph};
 use crate::support::cases::named;
-use crate::support::command::{Outcome, Sandbox};
+use crate::support::command::Sandbox;
 use crate::support::read;
 
 /// One grey pixel, with these chunks before it and after it.
@@ -148,6 +148,7 @@ mod unix {
     use std::os::unix::process::{CommandExt, ExitStatusExt};
 
     use super::*;
+    use crate::support::command::Outcome;
 
     const ONCE: &str = "--runs 1 --no-findings --backend cpu --max-memory 16M";
 

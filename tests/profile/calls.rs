@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use htscope::{
-    Backend, Cancellation, DecodeReport, Decoder, DecoderOptions, Encoder, EncoderOptions, Label,
-    OwnedRequest, Pixels, Request, TranscodeInput, TranscodeOptions, Transcoder,
+    Backend, DecodeReport, Decoder, DecoderOptions, Encoder, EncoderOptions, Label, OwnedRequest,
+    Pixels, Request, TranscodeInput, TranscodeOptions, Transcoder,
 };
 use serde_json::Value;
 
@@ -138,7 +138,7 @@ fn processor_time_and_page_faults_are_those_that_the_system_counts() {
         }
         // Most calls this short read no processor clock. Now and then one sleeps, which must not count.
         let (mut decoder, before, mut told) = (profiling(Backend::Cpu, 1), counted(), 0);
-        decoder.set_cancellation(Some(Cancellation::when(|| {
+        decoder.set_cancellation(Some(htscope::Cancellation::when(|| {
             std::thread::sleep(Duration::from_millis(5));
             false
         })));

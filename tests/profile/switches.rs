@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use htscope::{DecodeReport, flush_profile, profile_summaries};
+use htscope::{DecodeReport, profile_summaries};
 use serde_json::Value;
 
 use crate::profiled::{decode_report, lines_of, stderr_of};
@@ -83,7 +83,7 @@ fn summaries_are_printed_and_emptied_at_intervals() {
         #[cfg(unix)]
         {
             // The flush waits for the lines that are being printed, whose lock a child would inherit.
-            flush_profile();
+            htscope::flush_profile();
             crate::profiled::in_fork(|| emit_and_wait(3));
         }
     });

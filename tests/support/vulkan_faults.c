@@ -25,13 +25,14 @@ typedef Function (*Finder)(void *, const char *);
 
 // Offsets in Vulkan's structs, in words of 32 bits.
 enum { VENDOR = 2, KIND = 4, MOST_STORAGE_BYTES = 81, PROPERTIES_IN_VERSION_2 = 4, FAMILY_WORDS = 6, TIMESTAMP_BITS = 2 };
-enum { APPLE = 0x106B, DISCRETE_GPU = 2 };
+enum { APPLE = 0x106B, DISCRETE_GPU = 2, DEVICE_LOST = -4 };
 
 static char fault[64];
 static long first_number, second_number;
 static atomic_long calls;
 static Finder find_in_instance, find_in_device;
-static Function failing, properties, properties_2, families, submit, copy_results, fill, stamp, progress;
+static Function failing, properties, properties_2, families, submit, copy_results, fill, stamp, progress, wait_for_queue;
+static _Atomic uint64_t busy_queue;
 
 static int is(const char *name) { return strcmp(fault, name) == 0; }
 
@@ -43,8 +44,17 @@ __attribute__((constructor)) static void start(void) {
 
 static int32_t fail_once(PARAMETERS) {
     if (++calls != second_number) return failing(ARGUMENTS);
+    // A lost device runs nothing, so the caller may free what its queued work uses. The real device is
+    // not lost, and has to finish that work first.
+    if (first_number == DEVICE_LOST && busy_queue) wait_for_queue(busy_queue, 0, 0, 0, 0, 0, 0, 0);
     fputs("the fault was injected\n", stderr);
     return first_number;
+}
+
+static int32_t submit_and_note_queue(PARAMETERS) {
+    const int32_t code = is("vkQueueSubmit") ? fail_once(ARGUMENTS) : submit(ARGUMENTS);
+    busy_queue = a;
+    return code;
 }
 
 static void change_properties(uint32_t *words) {
@@ -104,6 +114,9 @@ static Function wrapped(Finder find, void *owner, const char *name) {
 #define WRAP(wanted, condition, slot, wrapper) \
     if ((condition) && strcmp(name, wanted) == 0) return slot = (__typeof__(slot))real, (Function)wrapper
     WRAP("vkGetDeviceProcAddr", 1, find_in_device, get_device_function);
+    WRAP("vkQueueSubmit", is("vkQueueSubmit"), failing, submit_and_note_queue);
+    WRAP("vkQueueSubmit", first_number == DEVICE_LOST, submit, submit_and_note_queue);
+    WRAP("vkQueueWaitIdle", 1, wait_for_queue, real);
     WRAP(fault, 1, failing, fail_once);
     WRAP("vkGetPhysicalDeviceProperties", 1, properties, get_properties);
     WRAP("vkGetPhysicalDeviceProperties2", 1, properties_2, get_properties_2);

@@ -42,9 +42,8 @@ impl htscope_request {
             unsafe { (bytes(self.data, self.length, "a request's data")?, label(self.label)?) };
         let mut request =
             Request::new(file).frame(self.frame).reduce(self.reduce.try_into().unwrap_or(u8::MAX));
-        if let [x, y, width, height] = self.region
-            && self.region != [0; 4]
-        {
+        if self.region != [0; 4] {
+            let [x, y, width, height] = self.region;
             request = request.region(x, y, width, height);
         }
         if self.layers > 0 {
