@@ -188,16 +188,8 @@ unsafe fn store<'a, T: Sample>(
             + (x - component.window.x0) as usize * placement.sample_stride
     };
     let Placement { row_stride, sample_stride, .. } = group.components[0].store.placement;
-    let output = |first: usize, count: usize| {
-        // SAFETY: only the row's own samples are asked for.
-        let bytes =
-            unsafe { group.output.slice(first * width.bytes()..(first + count) * width.bytes()) };
-        prefetch_to_write(
-            bytes.as_ptr().wrapping_add(PREFETCH_ROWS * row_stride * width.bytes()),
-            bytes.len(),
-        );
-        bytes
-    };
+    // SAFETY: only the row's own samples are asked for.
+    let output = |first, count| unsafe { output_row(group, first, count, row_stride) };
     let components = group.components.iter().enumerate();
     if sample_stride == 1 {
         return components.for_each(|(index, component)| {
@@ -224,6 +216,24 @@ unsafe fn store<'a, T: Sample>(
         // SAFETY: as above.
         unsafe { scatter(plane, group, (first_of(component)..).step_by(sample_stride)) };
     }
+}
+
+/// The bytes of `count` output samples from `first` on. The same part of a later row is prefetched.
+///
+/// # Safety
+/// No other thread may be writing those samples.
+#[inline(always)]
+unsafe fn output_row<'a>(
+    group: Group<'a>,
+    first: usize,
+    count: usize,
+    row_stride: usize,
+) -> &'a mut [u8] {
+    let size = group.sample_width.bytes();
+    // SAFETY: the caller vouches for them.
+    let bytes = unsafe { group.output.slice(first * size..(first + count) * size) };
+    prefetch_to_write(bytes.as_ptr().wrapping_add(PREFETCH_ROWS * row_stride * size), bytes.len());
+    bytes
 }
 
 /// # Safety
