@@ -92,7 +92,8 @@ def write_dicom(
         made.Rows = made.Columns = side
         made.SamplesPerPixel, made.PlanarConfiguration = 3, 0
         made.PhotometricInterpretation = photometric
-        made.BitsAllocated, made.BitsStored, made.HighBit, made.PixelRepresentation = 8, 8, 7, 0
+        made.BitsAllocated = made.BitsStored = 8 * level.itemsize
+        made.HighBit, made.PixelRepresentation = made.BitsStored - 1, 0
         measures.PixelSpacing = [MICRONS_PER_PIXEL * 2**number / 1000] * 2
         shared.PixelMeasuresSequence = [measures]
         made.SharedFunctionalGroupsSequence = [shared]

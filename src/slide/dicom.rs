@@ -64,7 +64,7 @@ pub fn read(files: &[File]) -> Result<(Vec<Tiles>, Facts)> {
         _ => (ColourSpace::Rgb, 3),
     };
     let facts = Facts {
-        pixel: PixelFormat::new(1, 1, channels, 8, false, Layout::Planar),
+        pixel: PixelFormat::new(1, 1, channels, base.bit_depth, false, Layout::Planar),
         presentation: Presentation::from(space)
             .with_icc_profile(base.icc_profile(files[*file].as_input())?),
         microns_per_pixel: base.microns_per_pixel,

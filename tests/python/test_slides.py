@@ -112,6 +112,14 @@ def test_a_dicom_slide_in_htj2k_with_the_colour_transform(tmp_path):
         assert_same(htscope.Slide(given).read((0, 0, 180, 140), 1), LEVELS[1])
 
 
+def test_a_dicom_slide_of_16_bits_is_budgeted_at_its_depth(tmp_path):
+    deep, whole = LEVELS[0].astype(np.uint16) * 257, (0, 0, 360, 280)
+    slide = htscope.Slide(slides.write_dicom(tmp_path / "slide", [deep], SIDE, part1, "YBR_RCT"))
+    assert_same(slide.read(whole), deep)
+    with pytest.raises(htscope.Error, match="max_memory"):
+        slide.read(whole, max_memory=deep.nbytes - 1)
+
+
 def test_ybr_ict_is_converted_even_if_the_codestream_does_not_say_so(tmp_path):
     """Slides that were converted from Aperio's YCbCr tiles are like this."""
     path = slides.write_dicom(tmp_path / "slide", LEVELS[2:], SIDE, subsampled, "YBR_ICT")

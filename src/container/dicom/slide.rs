@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::elements::{Element, ITEM, ITEM_END, text};
-use super::presentation::ICC_PROFILE;
+use super::presentation::{BITS_STORED, ICC_PROFILE};
 use super::{COLUMNS, PIXEL_DATA, ROWS, first_element};
 use crate::container::START_BYTES;
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ const OPTICAL_PATHS: u32 = 0x0048_0105;
 const OPTICAL_PATH_COUNT: u32 = 0x0048_0302;
 const FOCAL_PLANE_COUNT: u32 = 0x0048_0303;
 const SHARED_GROUPS: u32 = 0x5200_9229;
-const WANTED: [u32; 15] = [
+const WANTED: [u32; 16] = [
     IMAGE_TYPE,
     SERIES,
     CONCATENATION,
@@ -33,6 +33,7 @@ const WANTED: [u32; 15] = [
     ORGANISATION,
     ROWS,
     COLUMNS,
+    BITS_STORED,
     PIXEL_SPACING,
     ICC_PROFILE,
     PIXEL_MEASURES,
@@ -53,6 +54,7 @@ pub struct SlideInstance {
     pub is_tiled_full: bool,
     pub size: [u32; 2],
     pub tile_size: [u32; 2],
+    pub bit_depth: u8,
     /// Empty unless the level is spread over several instances.
     pub concatenation: String,
     /// The number of its first frame among those of the level.
@@ -101,6 +103,7 @@ impl SlideInstance {
             is_tiled_full: organisation == "TILED_FULL" || has_one_tile,
             size: [width, height],
             tile_size,
+            bit_depth: top.number(BITS_STORED)?.unwrap_or(8).clamp(1, 32) as u8,
             concatenation: top.text(CONCATENATION)?,
             first_frame: top.number(FIRST_FRAME_IN_CONCATENATION)?.unwrap_or(0),
             has_further_planes: top.number(OPTICAL_PATH_COUNT)?.max(top.number(FOCAL_PLANE_COUNT)?)
