@@ -164,11 +164,12 @@ def begin() -> int:
     return time.perf_counter_ns() if _open else 0
 
 
-def add(report: str | None, path: str, began: int) -> None:
+def add(reports: str | None, path: str, began: int) -> None:
+    """Record a call. `reports` is JSON, with one line for each batch of the call."""
     if not _open:
         return
     for collected in _listeners(began):
-        if report is not None:
+        for report in reports.split("\n") if reports else ():
             collected._add(report, path)
 
 

@@ -37,7 +37,8 @@ pub struct Decoder {
     options: DecoderOptions,
     calls: Calls,
     engine: Arc<DecodeEngine>,
-    report: Option<DecodeReport>,
+    /// One for each batch of the last call.
+    pub(crate) reports: Vec<DecodeReport>,
     losses: Vec<Loss>,
     warnings: Vec<(usize, Warning)>,
 }
@@ -59,7 +60,14 @@ impl Decoder {
             settings,
             spare,
         });
-        Ok(Self { options, calls, engine, report: None, losses: Vec::new(), warnings: Vec::new() })
+        Ok(Self {
+            options,
+            calls,
+            engine,
+            reports: Vec::new(),
+            losses: Vec::new(),
+            warnings: Vec::new(),
+        })
     }
 
     /// Decodes one image into host memory.
@@ -204,7 +212,13 @@ impl Decoder {
 
     /// The report of the last call, if it was profiled and decoded at least one image.
     pub fn report(&self) -> Option<&DecodeReport> {
-        self.report.as_ref()
+        self.reports.last()
+    }
+
+    /// The report of each batch of the last call. Only a [`Slide`](crate::Slide) that reads many
+    /// tiles needs several batches, and [`report`](Self::report) is then that of the last one.
+    pub fn reports(&self) -> &[DecodeReport] {
+        &self.reports
     }
 
     /// What the images of the last call lack, in the order of their requests. Always empty without
@@ -240,7 +254,7 @@ impl Decoder {
         destination: Destination<'a>,
         convert: fn(Decoded) -> T,
     ) -> Vec<Result<T>> {
-        self.report = None;
+        self.reports.clear();
         let _call = begin_call(path);
         let (mut session, inputs) = (self.calls.session(), Inputs::Borrowed(requests));
         let job = DecodeJob::new(
@@ -252,7 +266,8 @@ impl Decoder {
         );
         let (job, recorder) = run_now(job, &self.engine.fleet, session);
         let (outcome, report) = conclude(job, recorder, path, convert);
-        (self.report, self.losses, self.warnings) = (report, outcome.losses, outcome.warnings);
+        self.reports.extend(report);
+        (self.losses, self.warnings) = (outcome.losses, outcome.warnings);
         outcome.results
     }
 }

@@ -143,9 +143,10 @@ impl Slide {
     /// Decodes patches as grey or RGB pictures, in the decoder's layout. Each patch succeeds or fails
     /// independently.
     ///
-    /// The patches' tiles are decoded as one batch. A tile that several patches share is decoded once,
-    /// and only over the area that they cover. Where the slide has no tile, a colour patch is white and
-    /// a grey patch is 0.
+    /// The patches' tiles are decoded as one batch, or as several if they are too many for the memory
+    /// budget; [`Decoder::reports`] has a report for each. A tile that several patches share is
+    /// decoded once, and only over the area that they cover. Where the slide has no tile, a colour
+    /// patch is white and a grey patch is 0.
     pub fn read(
         &self,
         decoder: &mut Decoder,

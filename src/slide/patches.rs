@@ -64,9 +64,12 @@ pub fn read(slide: &Slide, decoder: &mut Decoder, patches: &[Patch]) -> Vec<Resu
         (need, (u64::from(width) * u64::from(height)).saturating_mul(slide.facts.pixel.byte_len()))
     });
     let limits = BatchLimits::new(max_memory.min(4 * MOST_BYTES), MOST_TILES.try_into().ok());
+    let mut reports = Vec::new();
     for needs in limits.group(sized) {
         paint(slide, decoder, &needs, &canvases);
+        reports.append(&mut decoder.reports);
     }
+    decoder.reports = reports;
     let blank = PixelFormat { layout: decoder.layout(), ..slide.facts.pixel.clone() };
     let finished = canvases.into_iter().enumerate().map(|(number, canvas)| {
         canvas.into_inner().unwrap_or_else(PoisonError::into_inner).finish(number, &blank)

@@ -138,6 +138,15 @@ def test_a_shared_tile_is_decoded_once(lossless):
         assert_same(patch, LEVELS[0][3:23, x : x + 20].transpose(2, 0, 1))
 
 
+def test_every_batch_of_a_call_is_in_the_profile(lossless):
+    regions = [(x, y, 9, 9) for x in range(0, 360, SIDE) for y in range(0, 280, SIDE)]
+    with htscope.profile() as profile:
+        htscope.Slide(lossless).read_batch(regions, max_memory=600_000)
+        htscope.Slide(lossless).read_batch([(999, 0, 9, 9)], return_exceptions=True)
+    counts = [report["image_count"] for report in profile.reports]
+    assert len(counts) > 1 and sum(counts) == len(regions)
+
+
 @needs_cuda
 def test_patches_go_to_the_device(lossless):
     (patch,) = htscope.Slide(lossless).read_batch([(50, 60, 30, 20)], to_device=True)

@@ -14,7 +14,7 @@ use crate::{errors, json};
 
 /// The number of an image, whether it is partial, and what the user should know about it.
 type Note = (usize, bool, String);
-/// The results, the notes, and the report as JSON.
+/// The results, the notes, and the reports as JSON, one on each line.
 pub type Outcome = (Vec<Py<PyAny>>, Vec<Note>, Option<String>);
 
 /// How a decoder's images become arrays.
@@ -175,7 +175,7 @@ impl<T: Decoded> Batch<T> {
 pub fn of_patches<T: Decoded>(
     py: Python<'_>,
     results: Vec<Result<T>>,
-    report: Option<String>,
+    reports: Option<String>,
     arrays: &Arrays,
 ) -> PyResult<Outcome> {
     let mut notes = Vec::new();
@@ -191,7 +191,7 @@ pub fn of_patches<T: Decoded>(
         let views = Views::of(patch.format(), arrays.arrangement).map_err(&raise)?;
         patch.into_python(py, views, arrays)
     });
-    Ok((errors::settle(py, outcomes)?, notes, report))
+    Ok((errors::settle(py, outcomes)?, notes, reports))
 }
 
 /// Adds warnings that are about no image in particular.

@@ -206,14 +206,14 @@ impl Decoder {
         profiled: bool,
         read: impl FnOnce(&mut htscope::Decoder) -> Vec<Result<T>> + Send,
     ) -> PyResult<Outcome> {
-        let (results, report, warnings) = self.codec.call(py, profiled, |codec, _| {
+        let (results, reports, warnings) = self.codec.call(py, profiled, |codec, _| {
             let results = read(codec);
-            // If no patch succeeded, the report could be from an earlier call.
-            let report = codec.report().filter(|_| profiled && results.iter().any(Result::is_ok));
+            let reports =
+                profiled.then(|| Vec::from_iter(codec.reports().iter().map(json)).join("\n"));
             let warnings = self.failed_devices.news(codec.failed_devices(), Call::Slide);
-            Ok((results, report.map(json), warnings))
+            Ok((results, reports, warnings))
         })?;
-        Ok(with_warnings(batch::of_patches(py, results, report, &self.arrays)?, warnings))
+        Ok(with_warnings(batch::of_patches(py, results, reports, &self.arrays)?, warnings))
     }
 
     fn fill(
