@@ -9,7 +9,7 @@ use super::outcome::{MigratedFile, MigrationOutcome, without_output};
 use super::sighting::{Sighting, look_at};
 use super::task::{COPIES_OF_FILE, Task, Written};
 use super::trees::{Trees, disk_error};
-use super::{Input, Migrator};
+use super::{Input, Migrator, check_nothing_unread};
 use crate::codec::{BatchLimits, Source};
 use crate::container::ContainerKind;
 use crate::engine::Request;
@@ -104,6 +104,7 @@ impl Migrator {
         let (source, file) = (open(&task.source())?, task.begin()?);
         let warnings =
             self.transcoder.transcode_in_tiles(&source, None, BufWriter::new(file.as_file()))?;
+        check_nothing_unread(&warnings)?;
         let output = open(file.path())?;
         self.compare_in_bands(
             Request::from(&source).label(&task.label),

@@ -18,9 +18,10 @@ use crate::codec::{
     Decoder, DecoderOptions, Encoder, EncoderOptions, Rate, TranscodeInput, TranscodeOptions,
     Transcoder,
 };
+use crate::codestream::Quirk;
 use crate::container::{self, ContainerKind, DicomRewriter, Meta};
 use crate::engine::Transcoded;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, Warning};
 use crate::profile::{JobSpan, JobStage, Label, Region};
 use crate::runtime::Cancellation;
 
@@ -172,6 +173,7 @@ impl Migrator {
             .transcode_batch(inputs.iter().map(|it| TranscodeInput::new(it.file).label(it.label)));
         let mut outputs = Vec::from_iter(outputs.into_iter().zip(inputs).map(|(file, input)| {
             let recoded = Recoded { file: file?, outcome: MigrationOutcome::Transcoded };
+            check_nothing_unread(&recoded.file.warnings)?;
             if self.is_progressive {
                 self.make_progressive(recoded, input.label)
             } else {
@@ -197,7 +199,8 @@ impl Migrator {
 fn way_for(file: &[u8], max_memory: u64) -> Result<Way<'_>> {
     let is_dicom = matches!(container::kind_by_signature(file), None | Some(ContainerKind::Dicom));
     let Some(meta) = Meta::read(file).filter(|_| is_dicom).transpose()? else {
-        return Ok(Way::Transcode);
+        let has_several = container::locate(file.into()).is_ok_and(|it| it.has_further_codestreams);
+        return if has_several { Err(several_codestreams()) } else { Ok(Way::Transcode) };
     };
     meta.check_syntax()?;
     if !meta.is_native(file) {
@@ -215,6 +218,17 @@ fn way_for(file: &[u8], max_memory: u64) -> Result<Way<'_>> {
         }
         _ => error,
     })
+}
+
+/// Only a file's first codestream can be compared with its source, so the others could be lost unnoticed.
+fn several_codestreams() -> Error {
+    container::not_exact("a file of several codestreams")
+}
+
+/// Fails if the transcoder's `warnings` say that it stopped after the first of several codestreams.
+fn check_nothing_unread(warnings: &[Warning]) -> Result<()> {
+    let has_several = warnings.contains(&Quirk::FurtherCodestreams.warning());
+    if has_several { Err(several_codestreams()) } else { Ok(()) }
 }
 
 impl std::fmt::Debug for Migrator {

@@ -168,6 +168,18 @@ def test_nothing_but_a_dicomdir_is_missing(tmp_path):
 
 
 @needs_command
+@pytest.mark.parametrize("budget", ["1G", "2M"])
+@pytest.mark.parametrize("container", ["codestream", "jph"])
+def test_a_file_of_several_codestreams_is_copied(container, budget, tmp_path):
+    frames = htscope.encode(noise((500, 500), np.uint8), container=container, tile=(64, 64)) * 2
+    (source := tmp_path / "old").mkdir()
+    (source / "film").write_bytes(frames)
+    finished = command("migrate", source, tmp_path / "new", "--max-memory", budget)
+    assert "copied as it is" in finished.stderr and "several codestreams" in finished.stderr
+    assert (tmp_path / "new/film").read_bytes() == frames
+
+
+@needs_command
 def test_a_file_in_the_target_is_never_replaced(tmp_path):
     save(instance(KINDS["explicit"], 1), tmp_path / "old/a")
     (tmp_path / "new").mkdir()
