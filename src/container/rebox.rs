@@ -75,6 +75,8 @@ pub fn rebox_as_jph(
     for found in top_boxes(file) {
         end = found.content.end;
         match &found.name {
+            // The signature of a further file that is joined to this one.
+            b"jP  " => memory::append(&mut out, &jph_start())?,
             b"ftyp" => {}
             name if INDEX_BOXES.contains(&name) => had_index = true,
             b"jp2c" => {
