@@ -18,6 +18,8 @@ const MAX_MEMORY: u64 = 1 << 20;
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     drop(files::read::raster_format(file));
+    let joined = files::read::Joined::new(file, MAX_MEMORY).collect::<Result<Vec<_>, _>>();
+    assert!(joined.is_err() || joined.is_ok_and(|files| file.starts_with(&files.concat())));
     let mut as_structures = htscope::Metadata::default();
     (as_structures.exif, as_structures.geotiff) = (Some(file.into()), Some(file.into()));
     let of_picture = files::read::read_raster(file.into(), MAX_MEMORY).map(|it| it.metadata);

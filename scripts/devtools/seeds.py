@@ -51,6 +51,8 @@ def main(folder: Path) -> None:
         Image.fromarray(picture).save(
             folder / f"described.{extension}", exif=exif.tobytes(), dpi=(300, 300)
         )
+    frames = [(folder / f"described.{name}").read_bytes() for name in ("png", "ppm", "tiff")]
+    (folder / "joined-pictures").write_bytes(b"".join(frames))
     deep = picture.astype(np.uint32) * 0x05F0_1234
     for name, samples in {"32": deep, "signed": deep[..., 0].view(np.int32)}.items():
         (folder / f"deep-{name}.j2c").write_bytes(

@@ -23,6 +23,11 @@ pytestmark = needs_command
 FRAMES = [noise((33, 47, 3), seed=seed) for seed in range(3)]
 
 
+def saved(frame, kind):
+    Image.fromarray(frame).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
 def video(colours, samples, dtype=np.uint8, bits=8):
     header = f"YUV4MPEG2 W46 H34 F30000:1001 It A1:1 C{colours} XCOLORRANGE=LIMITED\n".encode()
     frames = (noise(int(46 * 34 * samples), dtype, bits, seed).tobytes() for seed in range(3))
@@ -30,8 +35,7 @@ def video(colours, samples, dtype=np.uint8, bits=8):
 
 
 def test_a_picture_goes_through_standard_streams():
-    Image.fromarray(FRAMES[0]).save(png := io.BytesIO(), "png")
-    coded = command("encode", "-", "-o", "-", stdin=png.getvalue()).stdout
+    coded = command("encode", "-", "-o", "-", stdin=saved(FRAMES[0], "png")).stdout
     assert_same(openjpeg_decode(coded), FRAMES[0])
     coded = command("transcode", "-", "-o", "-", stdin=coded).stdout
     assert b"47x33" in command("info", "-", stdin=coded).stdout
@@ -59,12 +63,75 @@ def test_concatenated_files_are_frames(codec_format, tmp_path):
     assert "--sequence" in alone.stderr and alone.stdout == planar[: FRAMES[0].size]
 
 
+def test_joined_jp2_files_are_transcoded_to_joined_jph_files(tmp_path):
+    import openjpeg
+
+    (path := tmp_path / "a.jp2").write_bytes(
+        b"".join(openjpeg.encode(it, codec_format=1) for it in FRAMES)
+    )
+    command("transcode", path, "-o", tmp_path / "a.jph")
+    command(
+        "decode",
+        "-",
+        "-o",
+        f"{tmp_path}/",
+        "--format",
+        "npy",
+        stdin=(tmp_path / "a.jph").read_bytes(),
+    )
+    for number, frame in enumerate(FRAMES):
+        assert_same(np.load(tmp_path / f"stdin-{number:06}.npy"), frame)
+
+
 @pytest.mark.parametrize(
     "kind", [("422p10", 2, np.uint16, 10), ("420mpeg2", 1.5), ("444", 3), ("mono", 1)]
 )
 def test_a_video_comes_back_unchanged(kind):
     coded = command("encode", "-", "-o", "-", stdin=video(*kind)).stdout
     assert command("decode", "-", "-o", "-", "--format", "y4m", stdin=coded).stdout == video(*kind)
+
+
+@pytest.mark.parametrize("kind", ["png", "ppm"])
+def test_joined_pictures_are_frames(kind, tmp_path):
+    deep = noise((40, 9), np.uint16, 16)
+    frames = [*FRAMES, FRAMES[0][:2, :3], deep, FRAMES[1][..., 0] > 99, noise((300, 400, 3))]
+    stream = b"".join(saved(frame, kind) for frame in frames)
+    command("encode", "-", "-o", tmp_path / "a.jph", stdin=stream)
+    for path, frame in zip(sorted(tmp_path.iterdir()), frames, strict=True):
+        assert np.array_equal(htscope.decode(path), frame)
+    cut = command(
+        "encode", "-", "--sequence", "-o", tmp_path / "a.j2c", stdin=stream[:-99], status=1
+    )
+    assert "frame 6: the file is cut short" in cut.stderr and not (tmp_path / "a.j2c").exists()
+
+
+def test_the_budget_is_for_one_of_the_joined_pictures():
+    frame, flags = noise((100, 100, 3)), ("-o", "-", "--threads", 1, "--max-memory")
+    stream = saved(frame, "ppm") * 200
+    coded = command("encode", "-", *flags, "4M", stdin=stream).stdout
+    assert command("decode", "-", "-o", "-", "--format", "ppm", stdin=coded).stdout == stream
+    assert (
+        "raise --max-memory" in command("encode", "-", *flags, "20K", stdin=stream, status=1).stderr
+    )
+
+
+def test_joined_tiff_files_are_refused():
+    stream = b"".join(saved(frame, "tiff") for frame in FRAMES)
+    assert "several TIFF files" in command("encode", "-", "-o", "-", stdin=stream, status=1).stderr
+    assert_same(
+        htscope.decode(command("encode", "-", "-o", "-", stdin=saved(FRAMES[0], "tiff")).stdout),
+        FRAMES[0],
+    )
+
+
+@pytest.mark.parametrize("kind", ["png", "pgm", "pgx", "npy"])
+def test_bytes_after_a_picture_get_a_notice(kind, tmp_path):
+    command("decode", "-", "-o", tmp_path / f"a.{kind}", stdin=htscope.encode(FRAMES[0][..., 0]))
+    (picture,) = (path.read_bytes() for path in tmp_path.iterdir())
+    for rest, is_noticed in ((b"", False), (b"\0\r\n", False), (b"a trailer", True)):
+        finished = command("encode", "-", "-o", "-", stdin=picture + rest)
+        assert ("were left out" in finished.stderr) == is_noticed
+        assert_same(htscope.decode(finished.stdout), FRAMES[0][..., 0])
 
 
 def test_a_video_that_is_cut_short_is_an_error(tmp_path):

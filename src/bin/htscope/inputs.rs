@@ -11,7 +11,7 @@ use htscope::{
 
 use super::console;
 use super::remote::{self, Remote};
-use crate::files::io_error;
+use crate::files::{check_file_length, io_error};
 use crate::job::JOB;
 
 /// From this length on, a file's header is checked before the rest is read.
@@ -143,12 +143,12 @@ pub fn read(path: &Path, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
 }
 
 /// Like [`read`], from a stream.
-pub fn read_stream(mut stream: impl Read, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
+fn read_stream(mut stream: impl Read, kind: &InputKind, max_memory: u64) -> Result<Vec<u8>> {
     let mut file = Vec::new();
     stream.by_ref().take(FileOptions::START_BYTES).read_to_end(&mut file).map_err(read_error)?;
     if (kind.has_signature)(&file) {
         stream.take(max_memory).read_to_end(&mut file).map_err(read_error)?;
-        check_length(file.len() as u64, max_memory)?;
+        check_file_length(file.len() as u64, max_memory)?;
     }
     Ok(file)
 }
@@ -159,18 +159,11 @@ pub fn download(remote: &Remote, kind: &InputKind, max_memory: u64) -> Result<Ve
     if !(kind.has_signature)(&start) {
         return Ok(start);
     }
-    check_length(remote.len(), max_memory)?;
+    check_file_length(remote.len(), max_memory)?;
     let mut file = crate::memory::zeroed(remote.len() as usize)?;
     let unreadable =
         |why| Error::new(ErrorKind::Io, format!("cannot read the address: {why}"), "try again");
     remote.read_range(0, &mut file).map(|()| file).map_err(unreadable)
-}
-
-fn check_length(length: u64, max_memory: u64) -> Result<()> {
-    let cause = || format!("the file is larger than the memory budget of {max_memory} bytes");
-    (length <= max_memory)
-        .then_some(())
-        .ok_or_else(|| Error::new(ErrorKind::Limit, cause(), ("raise ", Setting::MaxMemory)))
 }
 
 /// Like [`read`], for a JPEG 2000 file. A large file on a disk is mapped instead of read.

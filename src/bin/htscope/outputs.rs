@@ -92,7 +92,11 @@ impl<F: OutputFormat> Destination<F> {
             Place::File(path) => return Ok(vec![path.clone(); inputs.len()]),
             Place::Folder { path, extension } => (path, extension),
         };
-        let inputs = &Vec::from_iter(inputs.iter().map(|input| remote::shown(input)));
+        // Other programs would take a name that starts with `-` for a flag.
+        let inputs = &Vec::from_iter(inputs.iter().map(|input| match is_standard_stream(input) {
+            true => Path::new("stdin").into(),
+            false => remote::shown(input),
+        }));
         let mut stem_uses = HashMap::<OsString, usize>::new();
         for input in inputs {
             *stem_uses.entry(comparable(input.file_stem().unwrap_or_default())).or_default() += 1;

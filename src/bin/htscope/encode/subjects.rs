@@ -1,5 +1,6 @@
 //! What an input of the `encode` command turns out to be, and the images that it holds.
 
+use std::iter::once;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use htscope::{
 use super::Pipeline;
 use super::source::{self, PICTURES, Source};
 use crate::files::Notice;
-use crate::files::read::{Raster, Windows};
+use crate::files::read::{Joined, Raster, Windows};
 use crate::job::{JOB, step};
 use crate::sequence::y4m::{self, Video};
 use crate::sequence::{self, FrameNumber, Stream};
@@ -87,16 +88,16 @@ impl Loaded {
             || path.metadata().is_ok_and(|it| !it.is_file())
             || remote::is_address(path);
         let source = if is_stream {
-            match sequence::open(path)? {
-                (start, stream) if start.starts_with(y4m::SIGNATURE) => {
-                    return Ok((video(index, stream, pipeline)?, 0));
-                }
-                (_, stream) => Source::default().with(
-                    inputs::read_stream(stream, &PICTURES, *max_memory)?,
-                    options,
-                    *max_memory,
-                ),
+            let (start, stream) = sequence::open(path)?;
+            if start.starts_with(y4m::SIGNATURE) {
+                return Ok((video(index, stream, pipeline)?, 0));
             }
+            let mut files = Joined::new(stream, *max_memory);
+            let first = files.next().expect("even an empty stream has a first file")?;
+            if !files.has_ended() {
+                return Ok((joined_pictures(index, once(Ok(first)).chain(files), pipeline), 0));
+            }
+            Source::default().with(first, options, *max_memory)
         } else {
             match Source::load(path, options, *max_memory) {
                 Err(error)
@@ -125,7 +126,7 @@ impl Loaded {
 
     pub fn subjects(self) -> Box<dyn Iterator<Item = Result<Subject>>> {
         match self {
-            Self::One(only) => Box::new(std::iter::once(Ok(only))),
+            Self::One(only) => Box::new(once(Ok(only))),
             Self::Video(frames) => frames,
         }
     }
@@ -182,13 +183,39 @@ fn video(index: usize, stream: Stream, pipeline: &Pipeline) -> Result<Loaded> {
     Ok(Loaded::Video(Box::new(frames)))
 }
 
+fn joined_pictures(
+    index: usize,
+    mut files: impl Iterator<Item = Result<Vec<u8>>> + Send + 'static,
+    pipeline: &Pipeline,
+) -> Loaded {
+    let path = remote::shown(&pipeline.inputs[index]).into_owned();
+    let (options, max_memory) = (pipeline.options.clone(), pipeline.max_memory);
+    let frames = (0..).map_while(move |number| {
+        let (label, frame) =
+            (Label::of_file(&path, Some(number)), Some(FrameNumber { number, count: None }));
+        let _stage = JOB.enter(JobStage::Read, Some(&label));
+        let source = files.next()?.and_then(|it| Source::default().with(it, &options, max_memory));
+        let subject = |source: Source| Subject {
+            index,
+            label,
+            frame,
+            bytes: source.sample_bytes,
+            working_bytes: source.working_bytes.saturating_add(source.file_bytes),
+            content: Content::Picture(source),
+        };
+        Some(source.map(subject).map_err(|error| error.prefixed(&FrameNumber::prefix(frame))))
+    });
+    Loaded::Video(Box::new(frames))
+}
+
 impl Subject {
     pub(super) fn unpack(self, pipeline: &Pipeline) -> Result<Unpacked> {
         let Self { content, index, label, frame, working_bytes, .. } = self;
         let content = match content {
             Content::Picture(source) => {
                 let mut raster =
-                    step(JobStage::Unpack, &label, || source.unpack(pipeline.max_memory))?;
+                    step(JobStage::Unpack, &label, || source.unpack(pipeline.max_memory))
+                        .map_err(|error| error.prefixed(&FrameNumber::prefix(frame)))?;
                 if pipeline.container == ContainerKind::Codestream {
                     raster.fit_to_codestream();
                 }

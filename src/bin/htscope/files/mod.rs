@@ -177,3 +177,10 @@ impl PictureFormat {
         }
     }
 }
+
+pub fn check_file_length(length: u64, max_memory: u64) -> Result<()> {
+    let cause = || format!("the file is larger than the memory budget of {max_memory} bytes");
+    (length <= max_memory)
+        .then_some(())
+        .ok_or_else(|| Error::new(ErrorKind::Limit, cause(), ("raise ", Setting::MaxMemory)))
+}

@@ -1,5 +1,6 @@
 //! Reads pictures from files, telling the format by the content.
 
+mod joined;
 mod npy;
 mod pgx;
 mod png;
@@ -12,6 +13,7 @@ mod windows;
 mod words;
 
 pub use super::pgx::component_path;
+pub use joined::Joined;
 pub use pgx::join_components;
 pub use raster::{Raster, check_memory};
 pub use tiff::Directory;
@@ -19,6 +21,7 @@ pub use windows::{Window, Windows};
 
 use htscope::{ContainerKind, Error, ErrorKind, Layout, PixelFormat, Result, Signature};
 
+use super::Notice;
 use raster::Shape;
 use windows::PlainRows;
 
@@ -103,6 +106,12 @@ fn cmyk() -> Error {
 
 fn several_images(what: &str) -> Error {
     Error::unsupported(what, "split it into one file for each image, and encode their folder")
+}
+
+/// A notice about the bytes that follow a picture in its file, unless they are only padding.
+fn notice_of_rest(rest: &[u8]) -> Option<Notice> {
+    let has_content = rest.iter().any(|&byte| byte != 0 && !byte.is_ascii_whitespace());
+    has_content.then(|| "the bytes after the picture's last sample were left out".into())
 }
 
 /// The error for damage whose offset in the file is unknown, as when another crate reports it.

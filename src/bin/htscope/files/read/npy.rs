@@ -44,6 +44,7 @@ pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Ra
     if file[end + items.len()..].starts_with(MAGIC) {
         return Err(super::several_images("an NPY file of several arrays"));
     }
+    let left_out = super::notice_of_rest(&file[end + items.len()..]);
     let (width, height) = (shape.width as usize, shape.height as usize);
     let is_as_in_memory = !is_fortran_order
         && !item.is_bool
@@ -70,6 +71,7 @@ pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Ra
     if !all_fit {
         return Err(damaged("a sample does not fit the depth in its header's comment"));
     }
+    raster.notices.extend(left_out);
     if has_more_channels_than_rows {
         raster.notices.push(
             "the array was taken as (height, width, channels); if its channels come first, move them last".into(),

@@ -3,9 +3,9 @@
 use htscope::{Error, Layout, PixelFormat, Result};
 
 use super::raster::{Raster, Shape};
-use super::sample_bytes;
 use super::windows::PlainRows;
 use super::words::Words;
+use super::{notice_of_rest, sample_bytes};
 use crate::files::packing::{ByteOrder, plane, write_plane};
 
 const MAGIC_BYTES: usize = 2;
@@ -25,10 +25,12 @@ pub fn plain_rows(file: &[u8]) -> Result<Option<PlainRows>> {
 pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Raster> {
     let (shape, order, words) = header(&file)?;
     let shape = shape.with_size(size);
-    let bytes = sample_bytes(&file, words.start_of_samples(shape.byte_len()), shape.byte_len())?;
+    let start = words.start_of_samples(shape.byte_len());
+    let bytes = sample_bytes(&file, start, shape.byte_len())?;
     let mut raster = Raster::blank(&shape, max_memory)?;
     raster.copy_from(bytes, order);
     raster.check_range()?;
+    raster.notices.extend(notice_of_rest(&file[start + bytes.len()..]));
     Ok(raster)
 }
 
@@ -69,6 +71,7 @@ pub fn join_components(parts: Vec<Raster>, max_memory: u64) -> Result<Raster> {
 
     let bytes = format.bytes_per_sample();
     let mut raster = Raster::with_format(format, max_memory)?;
+    raster.notices.extend(parts.iter().flat_map(|part| part.notices.clone()));
     let mut rest = raster.image.as_bytes_mut();
     for part in parts {
         write_plane(&mut rest, plane(&part.image.into_image()?, 0), bytes, ByteOrder::NATIVE)

@@ -9,7 +9,7 @@ use png::{ColorType, Decoder, DecodingError, Limits, Reader, Transformations};
 
 use super::raster::{Raster, Shape, apply_signs, unpack_bits};
 use super::windows::only_whole;
-use super::{damaged, png_chunks, several_images};
+use super::{damaged, notice_of_rest, png_chunks, several_images};
 use crate::files::io_error;
 use crate::files::packing::ByteOrder;
 use crate::memory;
@@ -42,6 +42,7 @@ pub fn read(file: Vec<u8>, _: Option<[u32; 2]>, max_memory: u64) -> Result<Raste
         reader.next_frame(bytes).map(drop)
     })?;
     let depths = rows.describe(&file, &mut raster, max_memory)?;
+    raster.notices.extend(notice_of_rest(png_chunks::rest(&file)));
     // Undoing the scaling makes a second picture, so the file is freed first to make room.
     drop(rows);
     drop(file);

@@ -10,7 +10,8 @@ use crate::files::metadata_notice;
 use crate::files::png::{SIGNS_KEYWORD, XMP_KEYWORD};
 use crate::memory;
 
-const SIGNATURE_BYTES: usize = 8;
+pub const SIGNATURE_BYTES: usize = 8;
+pub const HEADER_BYTES: usize = 8;
 const CHECKSUM_BYTES: usize = 4;
 const MAX_PROFILE_BYTES: u64 = 256 << 20;
 const MAX_METADATA_BYTES: u64 = 32 << 20;
@@ -115,6 +116,23 @@ pub fn without_image_data(
         }
     }
     Ok(kept)
+}
+
+/// The whole length of the chunk with this header, and whether it is the file's last.
+pub fn extent(&[a, b, c, d, ref name @ ..]: &[u8; HEADER_BYTES]) -> (usize, bool) {
+    let content = u32::from_be_bytes([a, b, c, d]) as usize;
+    (content.saturating_add(HEADER_BYTES + CHECKSUM_BYTES), name == b"IEND")
+}
+
+/// What follows the file's last chunk.
+pub fn rest(file: &[u8]) -> &[u8] {
+    let framing = HEADER_BYTES + CHECKSUM_BYTES;
+    let before_last: usize = chunks(file).map(|(_, content)| framing + content.len()).sum();
+    let last = &file[SIGNATURE_BYTES + before_last..];
+    match last.first_chunk().map(extent) {
+        Some((length, true)) => last.get(length..).unwrap_or_default(),
+        _ => &[],
+    }
 }
 
 /// The record of signed channels that our writer leaves.

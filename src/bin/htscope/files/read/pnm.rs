@@ -37,6 +37,21 @@ pub fn plain_rows(file: &[u8]) -> Result<Option<PlainRows>> {
         .then(|| PlainRows { start: words.start_of_samples(shape.byte_len()), pixel_bytes }))
 }
 
+/// The length of a file of binary samples, from its first bytes.
+pub fn file_length(start: &[u8]) -> Option<usize> {
+    let Header { shape, kind, words, .. } = header(start).ok()?;
+    let samples = match kind {
+        ..=3 => return None,
+        4 => bitmap_bytes(&shape),
+        _ => shape.byte_len(),
+    };
+    words.start_of_samples(samples).checked_add(samples.try_into().ok()?)
+}
+
+fn bitmap_bytes(shape: &Shape) -> u64 {
+    u64::from(shape.width.div_ceil(8)) * u64::from(shape.height)
+}
+
 pub fn read(file: Vec<u8>, size: Option<[u32; 2]>, max_memory: u64) -> Result<Raster> {
     let Header { shape, maxval, kind, tuple_type, words } = header(&file)?;
     let shape = shape.with_size(size);
@@ -91,7 +106,7 @@ fn notice_of_rest(file: &[u8], end: usize) -> Result<Option<Notice>> {
     if has_signature(&file[rest.position..]) {
         return Err(several_images("a PNM file of several images"));
     }
-    Ok(Some("the bytes after the picture's last sample were left out".into()))
+    Ok(super::notice_of_rest(&file[rest.position..]))
 }
 
 fn header(file: &[u8]) -> Result<Header<'_>> {
@@ -156,8 +171,7 @@ fn read_bitmap(
     shape: &Shape,
     max_memory: u64,
 ) -> Result<(Raster, usize)> {
-    let row_bytes = shape.width.div_ceil(8);
-    let length = u64::from(row_bytes) * u64::from(shape.height);
+    let (row_bytes, length) = (shape.width.div_ceil(8), bitmap_bytes(shape));
     let start = words.start_of_samples(length);
     let bytes = sample_bytes(file, start, length)?;
     let mut raster = Raster::blank(shape, max_memory)?;
