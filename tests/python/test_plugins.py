@@ -49,6 +49,19 @@ def test_pillow_opens_through_htscope_and_reduces(pillow):
     assert image.size == (20, 20) and profile.reports[0]["pixel_count"] == 64 * 64
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_a_thumbnail_needs_no_more_levels_than_a_component_has(pillow, dtype):
+    picture = smooth((256, 256))[..., 0].astype(dtype)
+    coded = htscope.encode(picture, levels=1)
+    before, marker, after = coded.partition(b"\xff\x52\0\x0c")
+    # COD now states five levels, and a COC marker gives the only component its one level.
+    cod, coc = after[:5] + b"\5" + after[6:10], b"\xff\x53\0\x09\0\0" + after[5:10]
+    with Image.open(io.BytesIO(before + marker + cod + coc + after[10:])) as image:
+        image.thumbnail((16, 16))
+        expected = Image.fromarray(picture).resize((16, 16))
+        assert np.abs(np.asarray(image, float) - np.asarray(expected)).max() < 5
+
+
 @pytest.mark.parametrize(
     ("channels", "dtype", "bits"),
     [

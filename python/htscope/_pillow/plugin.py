@@ -134,15 +134,35 @@ class _Decoding(ImageFile.PyDecoder):
         }
         try:
             with _labelled(image.filename), without("region", "frame", "layout"):
-                pixels: Any = Decoder._kept(options).decode(
-                    self.fd.read(), reduce=image._reduction, layers=image.layers or None
+                pixels, reduction = _reduced(
+                    Decoder._kept(options), self.fd.read(), image._reduction, image.layers or None
                 )
         except Error as error:
             raise OSError(str(error)) from error
         if not is_plain:
             pixels = in_mode(pixels, image._appearance, image.mode)
-        self.set_as_raw(pixels.data.cast("B"), {"I": "I;32S", "F": "F;32F"}.get(image.mode))
+        raw, raw_mode = (
+            pixels.data.cast("B"),
+            {"I": "I;32S", "F": "F;32F"}.get(image.mode, image.mode),
+        )
+        if reduction < image._reduction:
+            larger = Image.frombytes(image.mode, image._size_at(reduction), raw, "raw", raw_mode)
+            raw = larger.resize(image.size, Image.Resampling.BOX).tobytes("raw", raw_mode)
+        self.set_as_raw(raw, raw_mode)
         return -1, 0
+
+
+def _reduced(decoder: Decoder, file: bytes, most: int, layers: int | None) -> tuple[Any, int]:
+    """Return the pixels at the greatest reduction up to `most` that works, and that reduction.
+
+    A tile or a component can have fewer wavelet levels than the file's header states.
+    """
+    try:
+        return decoder.decode(file, reduce=most, layers=layers), most
+    except Error as error:
+        if not most or error.kind != "invalid_request":
+            raise
+    return _reduced(decoder, file, most - 1, layers)
 
 
 def _save(image: Image.Image, file: IO[bytes] | io.BufferedIOBase, path: str | bytes) -> None:
