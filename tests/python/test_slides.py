@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 
 import htscope
 from devtools import slides
-from support import BACKENDS, RGB, assert_same, command, needs_command, needs_cuda, smooth
+from support import BACKENDS, COMMAND, RGB, assert_same, command, needs_command, needs_cuda, smooth
 
 openslide = pytest.importorskip("openslide")
 
@@ -99,6 +99,14 @@ def test_the_command_reads_a_level_with_its_profile(written, tmp_path):
 def test_a_whole_level_is_written_in_bands(lossless, tmp_path):
     command("decode", lossless, "--level", 0, "--max-memory", "600K", "-o", tmp_path / "a.tif")
     assert_same(tifffile.imread(tmp_path / "a.tif"), LEVELS[0])
+
+
+@needs_command
+def test_a_slide_is_recorded_and_no_command_is_advised_that_refuses_it(lossless):
+    assert "htscope record" in command("profile", lossless, status=1).stderr
+    report = command("record", "--", COMMAND, "decode", lossless)
+    said = report.stdout.decode() + report.stderr
+    assert "Part 1 code-blocks" in said and "htscope profile" not in said
 
 
 def test_a_dicom_slide_in_htj2k_with_the_colour_transform(tmp_path):

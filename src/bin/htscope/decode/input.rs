@@ -12,7 +12,7 @@ use htscope::{
 
 use super::job::{Settings, image_bytes, needs_bands};
 use super::slide::SlideJob;
-use crate::files::read::is_tiff;
+use crate::files::read::is_tiff_alone;
 use crate::inputs::{self, Content};
 use crate::job::{JOB, step};
 use crate::remote::{self, Remote};
@@ -74,10 +74,7 @@ impl Loaded {
         let slide = |slide| {
             Ok(Self::Slide(Box::new(SlideJob::new(index, shown.clone(), slide, settings)?)))
         };
-        let is_slide = |start: &[u8]| {
-            arguments.level.is_some()
-                || is_tiff(start) && Signature::of(start).container().is_none()
-        };
+        let is_slide = |start: &[u8]| arguments.level.is_some() || is_tiff_alone(start);
         let frames = |input: Input, only| Ok(Self::Frames(input.frames(only)));
         if inputs::is_standard_stream(path) || arguments.sequence {
             return match sequence::open_files(path, arguments.frame, settings.max_memory)? {

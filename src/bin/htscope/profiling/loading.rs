@@ -11,6 +11,7 @@ use htscope::{ContainerKind, Error, ErrorKind, Remedy, Result, Setting, Signatur
 use crate::analysis::format::{FailedFile, Operation};
 use crate::analysis::{Content, InputFile, Workload};
 use crate::encode::{PICTURES, Source};
+use crate::files::read::is_tiff_alone;
 use crate::inputs::{self, JPEG2000};
 use crate::{Failure, console, flags, remote};
 
@@ -99,6 +100,11 @@ fn read(path: &Path, workload: &Workload, max_memory: u64) -> Result<(InputFile,
     let file = |bytes, content| InputFile { path: path.to_owned(), bytes, content };
     if workload.operation != Operation::Encode {
         let coded = inputs::read(path, &JPEG2000, max_memory)?;
+        if is_tiff_alone(&coded) {
+            let cause = "this is a TIFF picture or a slide, not a JPEG 2000 file";
+            let remedy = "for a slide, put `htscope record --` before the command that reads it";
+            return Err(Error::new(ErrorKind::UnknownFormat, cause, remedy));
+        }
         let bytes = coded.len() as u64;
         return Ok((file(bytes, Content::Coded(coded)), Duration::ZERO, bytes));
     }

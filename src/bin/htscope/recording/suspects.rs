@@ -74,7 +74,11 @@ pub fn suspects(report: &Report) -> Vec<Suspect> {
 }
 
 /// A command line that profiles the file that `label` names, with the operation and backend of `group`.
-fn command(group: Option<&Group>, label: &str, flags: &str) -> String {
+/// `None` for a slide, which that command does not take.
+fn command(group: Option<&Group>, label: &str, flags: &str) -> Option<String> {
+    if group.is_some_and(is_of_slides) {
+        return None;
+    }
     let (path, frame) = match label.rsplit_once('#') {
         Some((path, frame)) if frame.parse::<u32>().is_ok() => (path, format!("--frame {frame}")),
         _ => (label, String::new()),
@@ -92,7 +96,13 @@ fn command(group: Option<&Group>, label: &str, flags: &str) -> String {
         _ => "",
     };
     let words = ["htscope profile", &input, operation, frame, backend, flags];
-    Vec::from_iter(words.into_iter().filter(|word| !word.is_empty())).join(" ")
+    Some(Vec::from_iter(words.into_iter().filter(|word| !word.is_empty())).join(" "))
+}
+
+fn is_of_slides(group: &Group) -> bool {
+    let extension = Path::new(&group.example).extension().unwrap_or_default();
+    !group.op.ends_with("encode")
+        && ["svs", "tif", "tiff"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 /// The folder of one of a group's files, or its only file.
@@ -103,12 +113,12 @@ fn folder_of(group: &Group) -> &str {
 }
 
 impl Inquiry<'_> {
-    fn suspect(&mut self, cause: Cause, share: f64, evidence: String, command: String) {
-        self.suspects.push(Suspect::new(cause, share, evidence, Some(command)));
+    fn suspect(&mut self, cause: Cause, share: f64, evidence: String, command: Option<String>) {
+        self.suspects.push(Suspect::new(cause, share, evidence, command));
     }
 
     /// A command line that profiles the files of the costliest group.
-    fn usual_command(&self, flags: &str) -> String {
+    fn usual_command(&self, flags: &str) -> Option<String> {
         let group = self.report.groups.first();
         command(group, group.map_or("", folder_of), flags)
     }

@@ -56,6 +56,11 @@ pub fn is_tiff(start: &[u8]) -> bool {
     matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
 }
 
+/// Whether a file that starts like this is TIFF, and not a DICOM file that has a TIFF header too.
+pub fn is_tiff_alone(start: &[u8]) -> bool {
+    is_tiff(start) && Signature::of(start).container().is_none()
+}
+
 /// Whether a file that starts like this is in a format that can be read.
 pub fn is_picture(start: &[u8]) -> bool {
     reader_for(start).is_some()
@@ -64,7 +69,11 @@ pub fn is_picture(start: &[u8]) -> bool {
 /// The size and depths of a file's picture, from its header alone.
 pub fn raster_format(file: &[u8]) -> Result<PixelFormat> {
     let reader = reader_for(file).ok_or_else(|| refusal(file))?;
-    Ok((reader.shape)(file)?.format(Layout::Interleaved))
+    // The TIFF header in a DICOM file's preamble often leads nowhere, and the file is sound even so.
+    let is_dicom = is_tiff(file) && !is_tiff_alone(file);
+    let shape =
+        (reader.shape)(file).map_err(|error| if is_dicom { refusal(file) } else { error })?;
+    Ok(shape.format(Layout::Interleaved))
 }
 
 pub fn read_raster(file: Vec<u8>, max_memory: u64) -> Result<Raster> {
