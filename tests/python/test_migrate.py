@@ -13,6 +13,7 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.data import get_testdata_file
 from pydicom.encaps import generate_frames
 from pydicom.pixels import pixel_array
 
@@ -211,6 +212,17 @@ def test_the_command_encodes_dicom_to_dicom(tmp_path):
     assert_equivalent(pydicom.dcmread(tmp_path / "new.dcm"), pydicom.dcmread(old))
     lossy = command("encode", old, "-o", tmp_path / "lossy.dcm", "--bpp", 1, status=[1, 2])
     assert "without loss" in lossy.stderr and not (tmp_path / "lossy.dcm").exists()
+
+
+@needs_command
+def test_dicom_and_other_formats_do_not_mix(tmp_path):
+    also_tiff = get_testdata_file("CT_small.dcm")
+    assert (
+        "a .dcm output" in command("encode", also_tiff, "-o", tmp_path / "a.jph", status=1).stderr
+    )
+    for other in (b"YUV4MPEG2 W1 H1 Cmono\nFRAME\n\0", b"P5 1 1 255 \0"):
+        finished = command("encode", "-", "-o", tmp_path / "a.dcm", stdin=other, status=1)
+        assert "only DICOM can become DICOM" in finished.stderr
 
 
 @pytest.mark.parametrize("name", CODED)

@@ -4,12 +4,10 @@ use std::iter::once;
 use std::path::Path;
 use std::sync::Arc;
 
-use htscope::{
-    ContainerKind, Error, ErrorKind, Image, JobStage, Label, Result, Setting, Signature,
-};
+use htscope::{ContainerKind, Error, ErrorKind, Image, JobStage, Label, Result, Setting};
 
 use super::Pipeline;
-use super::source::{self, PICTURES, Source};
+use super::source::{self, Source};
 use crate::files::Notice;
 use crate::files::read::{Joined, Raster, Windows};
 use crate::job::{JOB, step};
@@ -72,9 +70,7 @@ impl Loaded {
         };
         if pipeline.is_dicom[index] {
             let file = inputs::read(path, &source::DICOM_OR_NOT, *max_memory)?;
-            if Signature::of(&file).container().is_some_and(|it| it != ContainerKind::Dicom)
-                || (PICTURES.has_signature)(&file) && !(source::DICOM.has_signature)(&file)
-            {
+            if !file.is_empty() && !(source::DICOM_OR_NOT.has_signature)(&file) {
                 let cause = "only DICOM can become DICOM, which needs a header";
                 return Err(Error::invalid(cause, ("use ", Setting::Container.choice("jph"))));
             }
